@@ -1,0 +1,1 @@
+"""Rates, algorithms and decisions: no Django and no I/O."""

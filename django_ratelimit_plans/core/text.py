@@ -1,0 +1,24 @@
+"""Making outside text safe to count by and to store."""
+
+import unicodedata
+from binascii import b2a_base64
+from hashlib import blake2b
+
+
+def digest(*parts: object, size: int = 12) -> str:
+    """A short name for the parts, in base 64. Lengths are hashed too, so parts cannot run together."""
+    text = "".join([f"{len(part)}:{part}" for part in map(str, parts)])
+    raw = blake2b(text.encode(errors="surrogatepass"), digest_size=size).digest()
+    return b2a_base64(raw, newline=False).decode()
+
+
+def fold(name: str) -> str:
+    """One spelling for everything that a form would take as the same name."""
+    # Normalising is slow on long input, and no real name is this long.
+    return unicodedata.normalize("NFKC", name.strip()[:1000]).strip().casefold()
+
+
+def printable(text: object, length: int) -> str:
+    """Text that fits a column and a log line: no NUL, line break or lone surrogate."""
+    short = str(text)[:length]
+    return short if short.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in short)

@@ -1,0 +1,46 @@
+"""Noticing a host project's tests, so that one test's rules and counters never reach the next."""
+
+import os
+import sys
+from typing import Any
+
+from django.core import mail
+from django.db import connections
+from django.dispatch import Signal
+
+changed = Signal()  # another TestCase test, or none, is now running
+
+_mail = vars(mail)
+_current: tuple[Any, Any] | None = None  # the test's connection, and its transaction
+
+
+def under_runner() -> bool:
+    return "outbox" in _mail  # Django's test set-up adds it
+
+
+def follow() -> bool:
+    """Whether a test that will be rolled back is running. Sends `changed` when it is a new one."""
+    global _current
+    if "outbox" not in _mail:
+        return False
+    found = _own_transaction()
+    if found is None and _current and _current[1] in _current[0].atomic_blocks:
+        return True  # another thread of the same test
+    if found != _current:
+        _current = found
+        changed.send(None, active=found is not None)
+    return found is not None
+
+
+def worker() -> str:
+    """Names this process among parallel test workers, which may share one Redis."""
+    number = getattr(sys.modules.get("django.test.runner"), "_worker_id", 0)
+    return os.environ.get("PYTEST_XDIST_WORKER") or (f"w{number}" if number else "")
+
+
+def _own_transaction() -> tuple[Any, Any] | None:
+    for connection in connections.all(initialized_only=True):
+        for block in reversed(connection.atomic_blocks):
+            if getattr(block, "_from_testcase", False):
+                return connection, block
+    return None
