@@ -1,0 +1,45 @@
+"""What the rule models share: they validate on every save."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from django.core.exceptions import ValidationError
+from django.db import models, router
+from django.utils.translation import gettext
+
+from ..core.errors import RuleError
+
+
+def primary(model: type[models.Model]) -> Any:
+    """Rows from where they are written: a replica could hand back a rule that has just been changed."""
+    return model._default_manager.using(router.db_for_write(model))
+
+
+@contextmanager
+def blame(field: str = "") -> Iterator[None]:
+    """Shows a RuleError, translated, beside its field."""
+    try:
+        yield
+    except RuleError as error:
+        raise ValidationError({field or error.field: gettext(error.template) % error.values}) from error
+
+
+class Validated(models.Model):
+    class Meta:
+        abstract = True
+
+    def save(self, **options: Any) -> None:
+        self.full_clean()
+        super().save(**options)
+
+    def save_unchecked(self) -> None:
+        """For changing several rows that are valid only together. The caller validates them afterwards."""
+        super().save()
+
+    def validate_constraints(self, exclude: Collection[str] | None = None) -> None:
+        """clean() checks the same things in plainer words; the database is there for races."""
+
+    def others(self) -> models.QuerySet[Self]:
+        rows: models.QuerySet[Self] = primary(type(self)).exclude(pk=self.pk)
+        return rows

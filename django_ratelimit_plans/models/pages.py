@@ -1,0 +1,37 @@
+"""Proxies with no rows of their own. They give admin pages a place in the index, permissions and history."""
+
+from django.utils.translation import gettext_lazy as _
+
+from .records import Tally
+
+
+class Overview(Tally):
+    class Meta:
+        proxy = True
+        verbose_name = verbose_name_plural = _("overview")
+        default_permissions = ("view",)
+
+
+class Customer(Tally):
+    class Meta:
+        proxy = True
+        verbose_name = _("customer")
+        verbose_name_plural = _("customers")
+        default_permissions = ("view",)
+        permissions = [("reset_counter", "Can reset a customer's counter")]
+
+
+class Explain(Tally):
+    class Meta:
+        proxy = True
+        verbose_name = verbose_name_plural = _("explain a request")
+        default_permissions = ("view",)
+
+
+class Lockout(Tally):
+    class Meta:
+        proxy = True
+        verbose_name = _("lockout")
+        verbose_name_plural = _("lockouts")
+        default_permissions = ("view",)
+        permissions = [("unlock_login", "Can unlock a login")]

@@ -1,0 +1,71 @@
+"""The violation log, and the running totals that keep its overview quick."""
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from ..identity.subject import LONGEST_ID
+
+
+class Violation(models.Model):
+    """One limit refusing one key during one minute. The request's details are those of the first refusal."""
+
+    class State(models.TextChoices):
+        NEW = "new", _("New")
+        REVIEWED = "reviewed", _("Reviewed")
+        IGNORED = "ignored", _("Ignored")
+
+    OVERFLOW = "(overflow)"  # the limit name of the row that counts what a flood left no room for
+
+    limit_name = models.CharField(_("limit"), max_length=100)
+    endpoint = models.CharField(_("endpoint"), max_length=100, blank=True)
+    key_hash = models.CharField(_("key hash"), max_length=32)
+    subject = models.CharField(_("subject"), max_length=LONGEST_ID, blank=True)
+    label = models.CharField(_("label"), max_length=190, blank=True)
+    plan = models.CharField(_("plan"), max_length=50, blank=True)
+    address = models.CharField(_("address"), max_length=45, blank=True)
+    method = models.CharField(_("method"), max_length=10, blank=True)
+    route = models.CharField(_("route"), max_length=200, blank=True)
+    minute = models.DateTimeField(_("minute"))
+    first_seen = models.DateTimeField(_("first seen"))
+    last_seen = models.DateTimeField(_("last seen"))
+    count = models.PositiveBigIntegerField(_("count"), default=1)
+    shadow = models.BooleanField(_("shadow"), default=False)
+    state = models.CharField(_("state"), max_length=10, choices=State, default=State.NEW)
+    # A name, not a foreign key: a router may keep this app in another database than the users.
+    reviewer = models.CharField(_("reviewer"), max_length=150, blank=True)
+    note = models.TextField(_("note"), blank=True, help_text=_("What you found, for your colleagues."))
+
+    class Meta:
+        verbose_name = _("violation")
+        verbose_name_plural = _("violations")
+        default_permissions = ("view", "change")
+        permissions = [("export_violation", "Can export violations")]
+        unique_together = [("minute", "key_hash")]
+        # Every search and filter of the admin reads the newest rows of one of these.
+        indexes = [
+            models.Index(fields=[name, "id"], name=f"ratelimit_v_{name}")
+            for name in ("subject", "label", "address", "limit_name", "state", "shadow")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.limit_name}: {self.label or self.subject}"
+
+
+class Tally(models.Model):
+    """Refusals of one limit, endpoint or subject in one minute, hour or day."""
+
+    kind = models.CharField(max_length=10)
+    span = models.CharField(max_length=10)
+    start = models.DateTimeField()
+    value = models.CharField(max_length=LONGEST_ID)
+    shadow = models.BooleanField()
+    label = models.CharField(max_length=190, blank=True)
+    count = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("kind", "span", "start", "value", "shadow")]
+        indexes = [models.Index(fields=["kind", "span", "start", "-count"], name="ratelimit_t_top")]
+
+    def __str__(self) -> str:
+        return f"{self.value}: {self.count}"

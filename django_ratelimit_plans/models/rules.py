@@ -1,0 +1,273 @@
+"""Plans, endpoints and the limits that join them."""
+
+from http import HTTPMethod
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.validators import ProhibitNullCharactersValidator
+from django.db import models
+from django.db.models.functions import Coalesce
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..core.meters import build_meter
+from ..core.rates import parse_rate
+from ..core.statuses import parse_statuses
+from ..identity.keys import parse_key
+from .base import Validated, blame
+
+
+class Mode(models.TextChoices):
+    ENFORCE = "enforce", _("Enforce")
+    SHADOW = "shadow", _("Shadow: log, but never refuse")
+    OFF = "off", _("Off")
+
+
+class Plan(Validated):
+    class DefaultFor(models.TextChoices):
+        NOBODY = "nobody", _("Nobody")
+        ANONYMOUS = "anonymous", _("Anonymous callers")
+        AUTHENTICATED = "authenticated", _("Authenticated callers")
+
+    slug = models.SlugField(_("slug"), unique=True, help_text=_("How code and rules files name this plan."))
+    name = models.CharField(
+        _("name"),
+        max_length=100,
+        blank=True,
+        validators=[ProhibitNullCharactersValidator()],
+        help_text=_("What people call it."),
+    )
+    default_for = models.CharField(
+        _("default for"),
+        max_length=20,
+        choices=DefaultFor,
+        default=DefaultFor.NOBODY,
+        help_text=_("Who gets this plan when they have not been given another."),
+    )
+
+    class Meta:
+        verbose_name = _("plan")
+        verbose_name_plural = _("plans")
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.name or self.slug
+
+    def clean(self) -> None:
+        self.clean_alone()
+        for other in self.others().filter(default_for=self.default_for).exclude(default_for="nobody"):
+            self.check_beside(other)
+
+    def clean_alone(self) -> None:
+        self.slug = self.slug.lower()
+        self.name = self.name or self.slug.replace("-", " ").replace("_", " ").capitalize()
+
+    def check_beside(self, other: "Plan") -> None:
+        if other.default_for == self.default_for != "nobody":
+            message = gettext("The plan “%(plan)s” is already that default. Change it first.")
+            raise ValidationError({"default_for": message % {"plan": other.slug}})
+
+
+class Endpoint(Validated):
+    slug = models.SlugField(
+        _("slug"), unique=True, help_text=_("A decorator's group or a view's throttle_scope can name it too.")
+    )
+    paths = models.TextField(
+        _("paths"),
+        blank=True,
+        help_text=_("One a line, such as /api/*. A * stands for anything, slashes too."),
+    )
+    views = models.TextField(
+        _("views"), blank=True, help_text=_("URL names, one a line, such as shop:search.")
+    )
+    methods = models.CharField(
+        _("methods"), max_length=100, blank=True, help_text=_("Such as GET, POST. Leave empty for all.")
+    )
+    cost = models.PositiveIntegerField(
+        _("cost"), default=1, help_text=_("What one request takes from limits that count cost.")
+    )
+    exempt = models.BooleanField(
+        _("exempt"), default=False, help_text=_("Lifts every stored limit from these requests.")
+    )
+
+    class Meta:
+        verbose_name = _("endpoint")
+        verbose_name_plural = _("endpoints")
+        ordering = ["slug"]
+
+    def __str__(self) -> str:
+        return self.slug
+
+    @property
+    def path_list(self) -> list[str]:
+        return [line.strip() for line in self.paths.splitlines() if line.strip()]
+
+    @property
+    def view_list(self) -> list[str]:
+        return [line.strip() for line in self.views.replace(",", "\n").splitlines() if line.strip()]
+
+    @property
+    def method_list(self) -> list[str]:
+        return self.methods.upper().replace(",", " ").split()
+
+    def clean(self) -> None:
+        self.clean_alone()
+
+    def clean_alone(self) -> None:
+        self.slug = self.slug.lower()
+        self.paths, self.views = "\n".join(self.path_list), "\n".join(self.view_list)
+        self.methods = ", ".join(self.method_list)
+        for path in self.path_list:
+            mistaken = any(sign in path for sign in (*"^$?<>[]{}()\\|", "/.*", ", ", ",/", " /"))
+            if path[0] not in "/*" or mistaken or not path.isprintable():
+                message = gettext(
+                    "“%(text)s” is not a path. Give one a line, starting with /, with * for the parts that "
+                    "vary. Regular expressions and query strings do not work here."
+                )
+                raise ValidationError({"paths": message % {"text": path[:120]}})
+        for view in self.view_list:
+            if "/" in view or "*" in view or not view.isprintable():
+                message = gettext("“%(text)s” is not a URL name. Paths go under paths.")
+                raise ValidationError({"views": message % {"text": view[:120]}})
+        for method in self.method_list:
+            if method not in HTTPMethod.__members__:
+                raise ValidationError(
+                    {"methods": gettext("“%(text)s” is not an HTTP method.") % {"text": method}}
+                )
+
+
+class Limit(Validated):
+    class Algorithm(models.TextChoices):
+        SLIDING_WINDOW = "sliding_window", _("Sliding window")
+        FIXED_WINDOW = "fixed_window", _("Fixed window")
+        SLIDING_LOG = "sliding_log", _("Sliding log")
+        TOKEN_BUCKET = "token_bucket", _("Token bucket")
+        LEAKY_BUCKET = "leaky_bucket", _("Leaky bucket")
+        QUOTA = "quota", _("Calendar quota")
+        CONCURRENCY = "concurrency", _("Concurrency")
+
+    class Counts(models.TextChoices):
+        REQUESTS = "requests", _("Requests")
+        COST = "cost", _("The endpoint's cost")
+        CHARGES = "charges", _("What the code charges")
+
+    SHARED = ("endpoint", "per", "counts")  # by all limits of one name
+
+    name = models.SlugField(
+        _("name"),
+        help_text=_("Clients see it. A plan's limit replaces the one of the same name for everyone."),
+    )
+    plan = models.ForeignKey(
+        Plan,
+        models.CASCADE,
+        related_name="limits",
+        null=True,
+        blank=True,
+        verbose_name=_("plan"),
+        help_text=_("Leave empty for everyone."),
+    )
+    endpoint = models.ForeignKey(
+        Endpoint,
+        models.PROTECT,
+        related_name="limits",
+        verbose_name=_("endpoint"),
+        help_text=_("The requests that it applies to."),
+    )
+    rate = models.CharField(
+        _("rate"),
+        max_length=60,
+        help_text=_(
+            "Such as 60/m, 10/5m, 10k/day, 10000/month or unlimited. A new amount keeps what has been used; "
+            "a new window or algorithm starts every counter afresh."
+        ),
+    )
+    algorithm = models.CharField(
+        _("algorithm"),
+        max_length=20,
+        choices=Algorithm,
+        blank=True,
+        help_text=_("Leave empty for a sliding window, or a calendar quota if the rate is monthly."),
+    )
+    burst = models.PositiveIntegerField(
+        _("burst"),
+        null=True,
+        blank=True,
+        help_text=_(
+            "Token bucket: how many at once (default: the amount). Leaky: how many may wait (default 5)."
+        ),
+    )
+    per = models.CharField(
+        _("per"),
+        max_length=200,
+        default="subject",
+        help_text=_(
+            "What gets its own counter: subject, user, ip, api_key, global, view, method, header:X, get:X, "
+            "post:X or url:X, or several joined with +."
+        ),
+    )
+    counts = models.CharField(
+        _("counts"), max_length=20, choices=Counts, default=Counts.REQUESTS, help_text=_("What uses it up.")
+    )
+    refund_on = models.CharField(
+        _("refund on"),
+        max_length=100,
+        blank=True,
+        help_text=_("Statuses that give the charge back, such as 5xx."),
+    )
+    mode = models.CharField(
+        _("mode"),
+        max_length=10,
+        choices=Mode,
+        default=Mode.ENFORCE,
+        help_text=_("A shadow limit runs beside the enforced one, to show whom it would refuse."),
+    )
+    # Stands in for a conditional unique constraint, which MariaDB lacks.
+    slot = models.GeneratedField(
+        expression=Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2
+        + models.Case(models.When(mode="shadow", then=1), default=0),
+        output_field=models.BigIntegerField(),
+        db_persist=True,
+    )
+
+    moves_namesakes = False  # set it to carry a change of the shared fields to the others of this name
+
+    class Meta:
+        verbose_name = _("limit")
+        verbose_name_plural = _("limits")
+        ordering = ["name", "pk"]
+        constraints = [models.UniqueConstraint(fields=["name", "slot"], name="ratelimit_one_limit")]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.plan or gettext('everyone')}): {self.rate}"
+
+    def save(self, **options: Any) -> None:
+        super().save(**options)
+        if self.moves_namesakes:
+            self.others().filter(name=self.name).update(**{name: getattr(self, name) for name in self.SHARED})
+
+    def clean(self) -> None:
+        self.clean_alone()
+        for other in self.others().filter(name=self.name).select_related("endpoint", "plan"):
+            self.check_beside(other)
+
+    def clean_alone(self) -> None:
+        self.name, self.rate = self.name.lower(), " ".join(self.rate.split())
+        with blame():
+            if self.rate:  # an empty field has its own error
+                build_meter(parse_rate(self.rate), self.algorithm, self.burst)
+            if self.per:
+                self.per = parse_key(self.per).text
+            parse_statuses(self.refund_on)
+        if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
+            message = gettext("A concurrency limit counts requests, and always gives them back.")
+            raise ValidationError({"algorithm": message})
+
+    def check_beside(self, other: "Limit") -> None:
+        if other.plan == self.plan and (other.mode == "shadow") == (self.mode == "shadow"):
+            raise ValidationError(
+                {"name": gettext("There is already the limit %(limit)s.") % {"limit": other}}
+            )
+        for name in () if self.moves_namesakes else self.SHARED:
+            if getattr(self, name, None) not in (None, "", getattr(other, name)):
+                message = gettext("Limits of one name must agree here, and %(limit)s has “%(value)s”.")
+                raise ValidationError({name: message % {"limit": other, "value": getattr(other, name)}})

@@ -1,0 +1,177 @@
+"""Making the database match a rules file: all of it, or none of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.db import router, transaction
+
+from ..models import Limit, Plan
+from ..models.base import primary
+from .rules_file import FIELDS, MODELS, Entry, Rules, RulesFileError, read
+
+
+def apply(rules: Rules, *, prune: bool = False, dry_run: bool = False) -> list[str]:
+    """Returns a line for each change."""
+    alias = router.db_for_write(Plan)
+    with transaction.atomic(alias):
+        changes = _Application(rules).run(prune)
+        transaction.set_rollback(dry_run, alias)
+    return changes
+
+
+def add_starter_rules() -> list[str]:
+    """Adds what is missing and fits beside what is there."""
+    with (files(__package__) / "starter.toml").open("rb") as file:
+        rules = read(file)
+    with transaction.atomic(router.db_for_write(Plan)):
+        return _Application(rules).add_missing()
+
+
+class _Application:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.changes: list[str] = []
+        self.places: dict[tuple[str, Any], str] = {}  # of the rows that the file names
+        self.rows: dict[str, dict[Any, Any]] = {}
+        for kind, model in MODELS.items():
+            stored = (
+                primary(model).select_related("plan", "endpoint") if model is Limit else primary(model).all()
+            )
+            self.rows[kind] = {_identity(kind, row): row for row in stored}
+
+    def run(self, prune: bool) -> list[str]:
+        for kind in MODELS:
+            wanted = self._wanted(kind)
+            for identity, row in wanted.items():
+                stored = self.rows[kind].get(identity)
+                # A shadow rule that the file now enforces is the same rule. The reverse would lift a limit.
+                if (
+                    not stored
+                    and isinstance(identity, tuple)
+                    and (trial := (*identity[:-1], True)) not in wanted
+                ):
+                    stored = self.rows[kind].pop(trial, None)
+                self._store(kind, identity, row, stored)
+        for kind in reversed(MODELS) if prune else ():
+            if kind in self.rules:
+                self._prune(kind)
+        self._check_together()
+        return self.changes
+
+    def add_missing(self) -> list[str]:
+        for kind in MODELS:
+            for identity, row in self._wanted(kind).items():
+                if identity in self.rows[kind]:
+                    continue
+                if kind == "plans" and any(
+                    p.default_for == row.default_for for p in self.rows[kind].values()
+                ):
+                    row.default_for = "nobody"
+                try:
+                    row.clean()
+                except ValidationError as error:
+                    self.changes.append(f"skipped {row._meta.verbose_name} {row}: {' '.join(error.messages)}")
+                else:
+                    self._store(kind, identity, row, None)
+        return self.changes
+
+    def _wanted(self, kind: str) -> dict[Any, Any]:
+        wanted = {}
+        for entry in self.rules.get(kind, ()):
+            with _at(entry.place):
+                row = self._build(kind, entry)
+            identity = _identity(kind, row)
+            if identity in wanted:
+                raise RulesFileError(f"{entry.place} repeats {self.places[kind, identity]}.")
+            wanted[identity], self.places[kind, identity] = row, entry.place
+        return wanted
+
+    def _build(self, kind: str, entry: Entry) -> Any:
+        values = dict(entry.values)
+        if kind == "plans" and (stored := self.rows[kind].get(values["slug"])):
+            values.setdefault("name", stored.name)
+        if kind == "limits":
+            values["endpoint"] = self._find("endpoint", values.get("endpoint", "default"))
+            values["plan"] = self._find("plan", values["plan"]) if values.get("plan") else None
+        row: Any = MODELS[kind](**values)
+        for field in row._meta.fields:
+            if field.choices and values.get(field.name) and values[field.name] not in dict(field.choices):
+                choices = ", ".join(dict(field.choices))
+                raise ValidationError({field.name: f"{values[field.name][:60]!r} is not one of {choices}."})
+        row.clean_fields(exclude=["plan", "endpoint"])
+        row.clean_alone()
+        return row
+
+    def _find(self, field: str, slug: str) -> Any:
+        if slug not in self.rows[f"{field}s"]:
+            raise ValidationError({field: f"there is no {field} {slug[:60]!r}. Add [{field}s.{slug[:60]}]."})
+        return self.rows[f"{field}s"][slug]
+
+    def _store(self, kind: str, identity: Any, row: Any, stored: Any) -> None:
+        differing = [name for name in FIELDS[kind] if stored and getattr(stored, name) != getattr(row, name)]
+        if stored is None:
+            self.changes.append(f"add {row._meta.verbose_name} {_title(row)}")
+            row.save_unchecked()
+        elif differing:
+            details = "; ".join(
+                f"{n} {_shown(getattr(stored, n))} -> {_shown(getattr(row, n))}" for n in differing
+            )
+            self.changes.append(f"change {row._meta.verbose_name} {_title(stored)}: {details}")
+            for name in differing:
+                setattr(stored, name, getattr(row, name))
+            stored.save_unchecked()
+        self.rows[kind][identity] = stored or row
+
+    def _prune(self, kind: str) -> None:
+        for identity, row in list(self.rows[kind].items()):
+            if (kind, identity) in self.places:
+                continue
+            for relation in ("limits", "assignments"):
+                if hasattr(row, relation) and getattr(row, relation).using(row._state.db).exists():
+                    raise RulesFileError(
+                        f"cannot prune the {row._meta.verbose_name} {row.slug}: it has {relation}."
+                    )
+            self.changes.append(f"remove {row._meta.verbose_name} {_title(row)}")
+            self.rows[kind].pop(identity).delete()
+
+    def _check_together(self) -> None:
+        """What holds between rows, judged once all of them have their new values."""
+        for kind, group_by in (("plans", "default_for"), ("limits", "name")):
+            first: dict[str, Any] = {}
+            # Stored rows first, so that the fault is reported at a place in the file.
+            for identity, row in sorted(
+                self.rows[kind].items(), key=lambda item: (kind, item[0]) in self.places
+            ):
+                other = first.setdefault(getattr(row, group_by), row)
+                if other is not row and (kind, identity) in self.places:
+                    with _at(self.places[kind, identity]):
+                        row.check_beside(other)
+
+
+def _identity(kind: str, row: Any) -> Any:
+    if kind == "limits":
+        return row.name, row.plan and row.plan.slug, row.mode == "shadow"
+    return (row.per, row.action, row.mode == "shadow") if kind == "login_rules" else row.slug
+
+
+def _title(row: Any) -> str:
+    return getattr(row, "slug", None) or f"{row}{' (shadow)' if row.mode == 'shadow' else ''}"
+
+
+def _shown(value: Any) -> str:
+    return repr(getattr(value, "slug", value))
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        faults = [
+            f"{place}{'' if field == NON_FIELD_ERRORS else f', {field}'}: {' '.join(messages)}"
+            for field, messages in error.message_dict.items()
+        ]
+        raise RulesFileError("\n".join(faults)) from error

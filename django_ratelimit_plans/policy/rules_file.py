@@ -1,0 +1,148 @@
+"""The rules file's format: reading it into plain values, and writing it from rows."""
+
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import IO, Any
+
+import tomli_w
+from django.db.models import Model
+
+from ..core.text import printable
+from ..models import Endpoint, Limit, LoginRule, Plan
+from ..models.base import primary
+
+LARGEST = 5_000_000
+
+MODELS: dict[str, type[Model]] = {
+    "plans": Plan,
+    "endpoints": Endpoint,
+    "limits": Limit,
+    "login_rules": LoginRule,
+}
+FIELDS: dict[str, dict[str, type]] = {
+    "plans": {"name": str, "default_for": str},
+    "endpoints": {"paths": list, "views": list, "methods": list, "cost": int, "exempt": bool},
+    "limits": {
+        "name": str,
+        "plan": str,
+        "endpoint": str,
+        "rate": str,
+        "algorithm": str,
+        "burst": int,
+        "per": str,
+        "counts": str,
+        "refund_on": list,
+        "mode": str,
+    },
+    "login_rules": {"per": str, "rate": str, "action": str, "lockout": str, "max_lockout": str, "mode": str},
+}
+_BY_SLUG = ("plans", "endpoints")
+_ANY_CASE = {"default_for", "plan", "endpoint", "algorithm", "counts", "mode", "action"}
+_WANTED = {str: "text in quotes", int: "a whole number", bool: "true or false", list: "a list of texts"}
+
+
+class RulesFileError(Exception):
+    """Says where the fault is and what it is."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    place: str
+    values: dict[str, Any]
+
+
+Rules = dict[str, list[Entry]]  # only the kinds that the file has
+
+
+def read(file: IO[bytes]) -> Rules:
+    raw = file.read(LARGEST + 1)
+    if len(raw) > LARGEST:
+        raise RulesFileError("the file is over 5 MB, the most that a rules file may be.")
+    try:
+        document = tomllib.loads(raw.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise RulesFileError(f"line {line} is not UTF-8. Save the file with the UTF-8 encoding.") from error
+    except (ValueError, RecursionError) as error:
+        raise RulesFileError(f"it is not valid TOML: {error}.") from error
+    rules = {
+        kind: list(_entries(kind, found)) for kind, found in _known(document, FIELDS, "the top level").items()
+    }
+    if not rules:
+        raise RulesFileError("it holds no rules.")
+    return rules
+
+
+def export() -> str:
+    blocks = []
+    for kind, model in MODELS.items():
+        rows = primary(model).select_related("plan", "endpoint") if model is Limit else primary(model).all()
+        for row in rows:
+            heading = f"[{kind}.{row.slug}]" if kind in _BY_SLUG else f"[[{kind}]]"
+            blocks.append(f"{heading}\n{tomli_w.dumps(dict(_exported(kind, row)))}")
+    return "\n".join(blocks)
+
+
+def _exported(kind: str, row: Any) -> Iterator[tuple[str, Any]]:
+    for name in FIELDS[kind]:
+        value = getattr(row, name)
+        if isinstance(value, Model):
+            yield name, value.slug  # type: ignore[attr-defined]
+        elif value != row._meta.get_field(name).get_default() and value is not None:
+            yield name, getattr(row, f"{name[:-1]}_list") if name in ("paths", "views", "methods") else value
+
+
+def _entries(kind: str, found: object) -> Iterator[Entry]:
+    if kind in _BY_SLUG and isinstance(found, dict):
+        for slug, table in found.items():
+            place = f"[{kind}.{printable(slug, 60)}]"
+            yield Entry(place, {"slug": slug.strip().lower(), **_values(kind, table, place)})
+    elif kind not in _BY_SLUG and isinstance(found, list):
+        for number, table in enumerate(found, 1):
+            place = f"[[{kind}]] number {number}"
+            values = _values(kind, table, place)
+            known_as = values.get("name") or values.get("per")
+            yield Entry(f"{place} ({printable(known_as, 60)})" if known_as else place, values)
+    else:
+        form = f"[{kind}.its-slug]" if kind in _BY_SLUG else f"[[{kind}]]"
+        raise RulesFileError(f"each of the {kind} starts with a line like {form}.")
+
+
+def _values(kind: str, table: object, place: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise RulesFileError(f"{place} must be a table with a heading of its own.")
+    values = {}
+    for name, value in _known(table, FIELDS[kind], place).items():
+        wanted = FIELDS[kind][name]
+        if wanted is list:
+            items = value if isinstance(value, list) else [value]
+            if all(type(item) is str or (name == "refund_on" and type(item) is int) for item in items):
+                value, wanted = ("\n" if name in ("paths", "views") else ", ").join(map(str, items)), str
+            else:
+                raise RulesFileError(f"{place}, {name}: it must be {_WANTED[list]}.")
+        if type(value) is not wanted:
+            raise RulesFileError(
+                f"{place}, {name}: it must be {_WANTED[wanted]}, not {printable(value, 60)!r}."
+            )
+        if isinstance(value, str):
+            value = value.strip().lower() if name in _ANY_CASE else value.strip()
+        if (kind, name) == ("login_rules", "per"):
+            value = "+".join(sorted((part.strip() for part in value.lower().split("+")), reverse=True))
+        values[name] = value
+    return values
+
+
+def _known(table: dict[str, Any], names: Any, place: str) -> dict[str, Any]:
+    known = {}
+    for key, value in table.items():
+        name = key.strip().lower()
+        if name not in names:
+            close = get_close_matches(name[:60], names, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(names)}."
+            raise RulesFileError(f"{place} has the unknown key {printable(key, 60)!r}. {hint}")
+        if name in known:
+            raise RulesFileError(f"{place} has {name} twice, in different letter case or spacing.")
+        known[name] = value
+    return known
