@@ -1,0 +1,1 @@
+"""Integrations. Each imports the package that it is for, and nothing else imports it."""

@@ -1,0 +1,81 @@
+"""From a caller and its endpoints to the checks that must be made."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..core import clock
+from ..core.steps import LOOK, QUOTA, TAKE, TRY
+from ..identity.caller import Caller
+from ..identity.subject import Subject
+from ..policy.cache import policy
+from ..policy.rule import Rule
+from ..policy.rulebook import Rulebook, Scope
+from ..policy.terms import NO_TERMS, Terms
+from .counting import Check, make_step
+from .declared import Applied
+
+
+def select(book: Rulebook, caller: Caller, scope: Scope, applied: Sequence[Applied] = ()) -> list[Check]:
+    request = caller.request
+    scope_cost = scope.cost
+    in_code, costs = [], {}
+    for declared, view in applied:
+        cost = declared.cost_of(view, request)
+        if cost > 1:
+            scope_cost = max(scope_cost, cost)
+        if rule := declared.rule(view, request):
+            in_code.append(rule)
+            costs[rule.counter] = cost
+
+    names = scope.names
+    if names and book.access.allows_anyone and book.access.covers("allow", caller, clock.now()):
+        names = ()
+    terms = NO_TERMS
+    rules: Sequence[Rule] = in_code
+    if not caller.identify:
+        rules = [rule for rule in book.rules(names, None, False) if not rule.per.needs_identity]
+    elif names or any(not rule.identity or rule.algorithm == "quota" for rule in in_code):
+        terms = policy.terms(caller.subject.id)
+        rules = rules_of(book, caller.subject, terms, names, in_code)
+
+    preflight = _is_preflight(request)
+    checks: dict[str, Check] = {}
+    for rule in rules:
+        if rule.meter is None or (preflight and rule.meter.algorithm == QUOTA):
+            continue
+        if rule.counts == "cost":
+            cost = costs.get(rule.counter, scope_cost)
+            action = LOOK if cost == 0 else TRY if rule.shadow else TAKE
+        else:
+            cost, action = int(rule.counts == "requests"), TRY if rule.shadow else TAKE
+        tag = rule.per.tag(caller) + ("p" if preflight else "")
+        step = make_step(rule, tag, action, cost, terms.quota_day if rule.per.needs_identity else None)
+        # Two limits in code can share a counter. It is charged once, and the stricter one decides.
+        if step.key not in checks or step.meter < checks[step.key].step.meter:
+            owned = rule.meter.algorithm == QUOTA and rule.per.belongs_to(caller.subject)
+            checks[step.key] = Check(rule, step, caller.subject if owned else None)
+    return list(checks.values())
+
+
+def rules_of(
+    book: Rulebook, subject: Subject, terms: Terms, names: tuple[str, ...], in_code: Sequence[Rule] = ()
+) -> Sequence[Rule]:
+    """Among limits of one name: the override, else the plan's, else the one for everyone, else the code's."""
+    rules: Sequence[Rule] = book.rules(names, book.plan_of(subject, terms)[0], subject.anonymous)
+    if in_code:
+        stored = {rule.name for rule in rules if not rule.shadow}
+        rules = [*rules, *[rule for rule in in_code if rule.identity or rule.name not in stored]]
+    for name, rate, until in terms.overrides:
+        if until > clock.now():
+            replaced = [rule for rule in rules if rule.name == name and not rule.shadow and not rule.identity]
+            # A limit that the subject's plan lacks takes its shape from another plan's.
+            shapes = replaced or [*book.named[name].values()][:1] if replaced or name in names else []
+            rules = [
+                *[rule for rule in rules if rule not in replaced],
+                *[rule.overridden(rate) for rule in shapes],
+            ]
+    return rules
+
+
+def _is_preflight(request: Any) -> bool:
+    return request.method == "OPTIONS" and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in request.META

@@ -1,0 +1,153 @@
+"""manage.py ratelimit ..."""
+
+import sys
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import DatabaseError
+from django.utils import timezone
+
+from ... import finding, retention, stores, subjects
+from ...explaining import explain
+from ...login.locks import unlock
+from ...policy import applying, rules_file
+from ...policy.cache import policy
+from ...wording import plan_reason, roughly
+
+_SUBJECT = "an id such as user:42 or org:7, a username, an email address or an IP address"
+
+
+class Command(BaseCommand):
+    help = "Manages rate limit rules, customers' plans and counters, and login locks."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+
+        def add(name: str, description: str) -> Callable[..., object]:
+            return actions.add_parser(name, help=description, description=description).add_argument
+
+        add("init", "Add the starter rules. Overwrites nothing.")
+        option = add("apply", "Make the stored rules match a rules file: all of it or none of it.")
+        option("file", help="a TOML file, or - for standard input")
+        option("--dry-run", action="store_true", help="show the changes, and make none")
+        option(
+            "--prune", action="store_true", help="also remove rules of the file's kinds that it leaves out"
+        )
+        add("export", "Print the stored rules as a rules file.")
+        add("usage", "Show a subject's plan and counters.")("subject", help=_SUBJECT)
+        option = add("reset", "Clear a subject's counters.")
+        option("subject", help=_SUBJECT)
+        option("name", nargs="?", help="one limit's name (default: all)")
+        option = add("set-plan", "Put a subject on a plan.")
+        option("subject", help=_SUBJECT)
+        option("plan", nargs="?", help="a plan's slug")
+        option("--default", action="store_true", help="return the subject to the default plan")
+        option("--expires-at", type=_moment, help="makes it a trial, such as 2030-01-31 or 2030-01-31T12:00Z")
+        option("--quota-day", type=int, help="the day of the month on which monthly quotas start again")
+        option = add("unlock", "Lift login locks.")
+        option("--username")
+        option("--ip")
+        option = add("explain", "Show what would happen to a request. Charges nothing.")
+        option("method")
+        option("path")
+        option("subject", help=_SUBJECT)
+        option = add("prune", "Delete old violations, quota history and expired rules.")
+        option(
+            "--days", type=int, help="keep this many days of violations (default: VIOLATION_RETENTION_DAYS)"
+        )
+
+    def handle(self, *args: Any, action: str, **options: Any) -> None:
+        if action in ("usage", "reset", "unlock") and stores.in_memory():
+            raise CommandError(
+                "Counters are in each server's own memory (the cache is a LocMemCache), which a command "
+                "cannot reach. Use the admin, or point the cache at Redis."
+            )
+        try:
+            lines = getattr(self, f"_{action.replace('-', '_')}")(**options)
+        except ValueError as error:
+            raise CommandError(str(error)) from error
+        except stores.StoreError as error:
+            raise CommandError(f"Redis cannot be reached: {error}") from error
+        except DatabaseError as error:
+            raise CommandError(f"The database refused: {error}. Has `migrate` been run?") from error
+        for line in lines:
+            self.stdout.write(line)
+
+    def _init(self, **options: Any) -> list[str]:
+        return applying.add_starter_rules() or ["The starter rules are all there already."]
+
+    def _apply(self, file: str, dry_run: bool, prune: bool, **options: Any) -> list[str]:
+        try:
+            with sys.stdin.buffer if file == "-" else open(file, "rb") as source:
+                changes = applying.apply(rules_file.read(source), prune=prune, dry_run=dry_run)
+        except OSError as error:
+            raise CommandError(f"{file}: {error.strerror}.") from error
+        except rules_file.RulesFileError as error:
+            raise CommandError(f"{file}: {error}\nNothing was changed.") from error
+        return (
+            [*changes, "Dry run: nothing was changed."] if changes and dry_run else changes or ["No changes."]
+        )
+
+    def _export(self, **options: Any) -> list[str]:
+        return [rules_file.export()]
+
+    def _usage(self, subject: str, **options: Any) -> list[str]:
+        found = finding.one(subject)
+        plan, why = policy.rulebook().plan_of(found, policy.terms(found.id))
+        lines = [f"{found.id}: plan {plan or '-'} ({plan_reason(why)})"]
+        for item in subjects.usage(found):
+            figures = f"{item.used} of {item.limit} used, {item.remaining} left"
+            resets = f", resets in {roughly(item.reset)}" if item.used else ""
+            lines.append(f"{item.name}: {'unlimited' if item.limit is None else figures + resets}")
+        return lines
+
+    def _reset(self, subject: str, name: str | None, **options: Any) -> list[str]:
+        found = finding.one(subject)
+        subjects.reset(found, name)
+        return [f"Reset {name or 'every counter'} for {found.id}."]
+
+    def _set_plan(self, subject: str, plan: str | None, default: bool, **options: Any) -> list[str]:
+        if bool(plan) == default:
+            raise CommandError("Give a plan, or --default.")
+        found = finding.one(subject)
+        subjects.set_plan(found, plan, expires_at=options["expires_at"], quota_day=options["quota_day"])
+        now_on, why = policy.rulebook().plan_of(found, policy.terms(found.id))
+        return [f"{found.id} is on the plan {now_on or '-'} ({plan_reason(why)})."]
+
+    def _unlock(self, username: str | None, ip: str | None, **options: Any) -> list[str]:
+        return [f"Locks lifted: {unlock(username, ip)}."]
+
+    def _explain(self, method: str, path: str, subject: str, **options: Any) -> list[str]:
+        found = explain(method, path, finding.one(subject))
+        lines = [
+            f"View: {found.view or '-'}",
+            f"Plan: {found.plan}",
+            f"Endpoints: {', '.join(found.endpoints) or '-'}",
+        ]
+        for heading, group in (("Applies", found.applied), ("Replaced", found.replaced)):
+            for line in group:
+                name = line.rule.name + (" (shadow)" if line.rule.shadow else "")
+                lines.append(
+                    f"{heading}: {name}, {line.words}, from {line.source}; {line.state}".rstrip("; ")
+                )
+        if stores.in_memory():
+            found.notes.append("A command cannot reach a server's memory, so every counter reads as unused.")
+        return [*lines, *(f"Note: {note}" for note in found.notes), f"Answer: {found.answer}"]
+
+    def _prune(self, days: int | None, **options: Any) -> list[str]:
+        if days is not None and not 1 <= days <= 36_500:
+            raise CommandError("--days must be from 1 to 36500.")
+        return [f"Deleted {count} {what}." for what, count in retention.prune(days).items()]
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a date like 2030-01-31 or 2030-01-31T12:00Z") from None
+    moment = moment if timezone.is_aware(moment) else timezone.make_aware(moment)
+    return moment if settings.USE_TZ else timezone.make_naive(moment)

@@ -1,0 +1,1 @@
+"""Quotas that outlive Redis: checkpoints, thresholds, and usage owed after an outage."""

@@ -1,0 +1,94 @@
+"""Helpers for a host project's tests. Each works as a context manager and as a decorator."""
+
+import inspect
+import sys
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.test.utils import TestContextDecorator, override_settings
+
+from . import stores
+from .core import clock as limiter_clock
+from .models import QuotaUsage, buffers
+from .models.base import primary
+from .models.lanes import writes
+from .models.times import to_datetime, to_milliseconds
+from .policy.cache import policy
+
+__all__ = ["clock", "disabled", "reset"]
+
+
+class reset(TestContextDecorator):
+    """Forgets counters, locks and cached rules: when called, and again as each decorated test starts."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # At import, a decorator must not reach for a database or a Redis that no test has set up yet.
+        if not _importing():
+            self.enable()
+
+    def enable(self) -> None:
+        stores.get_store().clear()
+        stores.memory.clear()
+        buffers.discard()
+        policy.forget()
+        writes.attempt(lambda: primary(QuotaUsage).exclude(mark=0).update(total=0, mark=0))
+
+    def disable(self) -> None:
+        """Nothing to undo."""
+
+
+class disabled(TestContextDecorator):
+    """Turns limits and login protection off."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def enable(self) -> None:
+        self._override = override_settings(
+            RATELIMIT_PLANS={**getattr(settings, "RATELIMIT_PLANS", {}), "ENABLED": False}
+        )
+        self._override.enable()
+
+    def disable(self) -> None:
+        self._override.disable()
+
+
+class clock(TestContextDecorator):
+    """Freezes the limiter's time on every store, now or at `start`. A decorated class gets `self.clock`."""
+
+    def __init__(self, start: datetime | None = None) -> None:
+        super().__init__(attr_name="clock")
+        self._start = start
+
+    def enable(self) -> Any:
+        self._outer = limiter_clock.frozen
+        limiter_clock.frozen = round(to_milliseconds(self._start)) if self._start else limiter_clock.now()
+        return self
+
+    def disable(self) -> None:
+        limiter_clock.frozen = self._outer
+
+    def __enter__(self) -> "clock":  # type: ignore[override]
+        self.enable()
+        return self
+
+    @staticmethod
+    def advance(seconds: float | timedelta) -> None:
+        if not limiter_clock.frozen:
+            raise RuntimeError("The clock can be advanced only while testing.clock() is active.")
+        limiter_clock.frozen += round(
+            (seconds.total_seconds() if isinstance(seconds, timedelta) else seconds) * 1000
+        )
+
+    @staticmethod
+    def now() -> datetime:
+        return to_datetime(limiter_clock.now())
+
+
+def _importing() -> bool:
+    """Whether reset() was called from the top of a test module or of a class, as a decorator is."""
+    frame = sys._getframe(2)
+    in_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    return not in_function and getattr(frame.f_globals.get("__spec__"), "_initializing", False)
