@@ -1,0 +1,124 @@
+"""What every page of ours shares: links, permissions, history and the outage notice."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.admin.utils import quote
+from django.contrib.contenttypes.models import ContentType
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.views.decorators.http import require_POST
+
+from .. import stores
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+APP = "django_ratelimit_plans"
+MOST_LISTED = 10_000
+
+
+class CappedPaginator(Paginator):  # type: ignore[type-arg]
+    """Counting a million rows would be most of the page's time. Filters reach the rest."""
+
+    @cached_property
+    def count(self) -> int:
+        rows: Any = self.object_list
+        return int(rows.values("pk")[:MOST_LISTED].count())
+
+
+class BaseAdmin(ModelAdmin):
+    show_facets = admin.ShowFacets.NEVER
+
+    class Media:
+        css = {"all": [f"{APP}/admin.css"]}
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return self._noting_outage(request, super().changelist_view(request, extra_context))
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._noting_outage(request, super().changeform_view(request, *args, **kwargs))
+
+    def page(self, request: HttpRequest, template: str, title: object, **context: Any) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        shared = {**self.admin_site.each_context(request), "opts": self.opts, "title": title}
+        response = TemplateResponse(request, f"admin/{APP}/{template}.html", {**shared, **context})
+        return self._noting_outage(request, response)
+
+    def route(self, pattern: str, name: str, view: Callable[..., Any], *needs: str) -> URLPattern:
+        """A page for those with the permissions named, or else for those who may view this model."""
+
+        def guarded(request: HttpRequest, **kwargs: Any) -> Any:
+            if not (may(request, *needs) if needs else self.has_view_permission(request)):
+                raise PermissionDenied
+            return view(request, **kwargs)
+
+        return path(pattern, self.admin_site.admin_view(guarded), name=f"{APP}_{self.opts.model_name}_{name}")
+
+    def button(self, pattern: str, name: str, view: Callable[..., Any], *needs: str) -> URLPattern:
+        return self.route(pattern, name, require_POST(view), *needs)
+
+    def url(self, name: str, *args: object) -> str:
+        return reverse(
+            f"admin:{APP}_{name}", args=[quote(str(arg)) for arg in args], current_app=self.admin_site.name
+        )
+
+    def customer_link(self, subject_id: str, label: str = "") -> str:
+        if not subject_id:
+            return "-"
+        return format_html(
+            '<a href="{}">{}</a>', self.url("customer_change", subject_id), label or subject_id
+        )
+
+    def _noting_outage(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        if isinstance(response, TemplateResponse) and (failure := stores.failure()):
+            text = gettext(
+                "Redis is unavailable, so live usage and locks cannot be read or changed: %(error)s"
+            )
+            messages.error(request, text % {"error": failure})
+        return response
+
+
+class PageAdmin(BaseAdmin):
+    """For a proxy that stands for a page, and has no rows to edit."""
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+def may(request: Any, *codenames: str) -> bool:
+    return bool(request.user.has_perms([f"{APP}.{codename}" for codename in codenames]))
+
+
+def kind_of(model: type[Model]) -> ContentType:
+    return ContentType.objects.get_for_model(model, for_concrete_model=False)
+
+
+def record(request: Any, model: type[Model], about: str, title: str, message: str) -> None:
+    """Tells the person what they did, and puts it in the admin's history."""
+    LogEntry.objects.create(
+        user_id=request.user.pk,
+        content_type=kind_of(model),
+        object_id=about,
+        object_repr=title[:200],
+        action_flag=CHANGE,
+        change_message=message,
+    )
+    messages.success(request, message)

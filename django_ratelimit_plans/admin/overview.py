@@ -1,0 +1,119 @@
+"""The overview: refusals over time, who meets them, and what needs attention."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+from django.contrib import messages
+from django.db import connections
+from django.db.models import Max, Q, Sum
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils import timezone
+from django.utils.formats import date_format
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from .. import stores
+from ..core import clock
+from ..models import Limit, Overview, Plan, QuotaNotice, Tally
+from ..models.base import primary
+from ..models.times import to_datetime, to_milliseconds
+from ..policy.applying import add_starter_rules
+from ..violations.tallies import span_start
+from .base import PageAdmin, may, record
+from .charts import bar_chart
+from .lockouts import lock_rows
+
+# Each range's title, the span of one bar, how many bars, and the format of a bar's label.
+RANGES = {
+    "hour": (_("Last hour"), "minute", 60, "H:i"),
+    "day": (_("Last day"), "hour", 24, "D H:i"),
+    "month": (_("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT"),
+}
+TOP = 10
+_TO_START = ("add_plan", "add_endpoint", "add_limit")
+
+
+class OverviewAdmin(PageAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.route("", "changelist", self.show),
+            self.button("start/", "start", self.start, *_TO_START),
+        ]
+
+    def show(self, request: HttpRequest) -> HttpResponse:
+        chosen = request.GET["range"] if request.GET.get("range") in RANGES else "day"
+        _, span, count, form = RANGES[chosen]
+        starts = _starts(span, count)
+        tallies = primary(Tally).filter(span=span, start__gte=starts[0])
+        by_limit = tallies.filter(kind="limit")
+        totals = {row[:2]: row[2] for row in by_limit.values_list("start", "shadow").annotate(Sum("count"))}
+        columns = [(_label(at, form), totals.get((at, False), 0), totals.get((at, True), 0)) for at in starts]
+        subjects = _top(tallies.filter(kind="subject", value__in=_leading_subjects(span, starts)))
+        return self.page(
+            request,
+            "overview",
+            gettext("Rate limit overview"),
+            ranges=[(name, details[0], name == chosen) for name, details in RANGES.items()],
+            chart=bar_chart(columns),
+            enforced=sum(column[1] for column in columns),
+            shadow=sum(column[2] for column in columns),
+            subjects=[{**row, "link": self.customer_link(row["value"], row["name"])} for row in subjects],
+            limits=_top(by_limit),
+            endpoints=_top(tallies.filter(kind="endpoint")),
+            locks=lock_rows(self, most=TOP),
+            near_quota=[(self.customer_link(row.subject, row.label), row) for row in _near_quota()],
+            store_failure=stores.failure(),
+            in_memory=stores.in_memory(),
+            empty=not primary(Plan).exists() and not primary(Limit).exists(),
+            may_start=may(request, *_TO_START),
+        )
+
+    def start(self, request: HttpRequest) -> HttpResponse:
+        if add_starter_rules():
+            record(request, Overview, "", gettext("Starter rules"), gettext("Added the starter rules."))
+        else:
+            messages.info(request, gettext("The starter rules are all there already."))
+        return HttpResponseRedirect(self.url("plan_changelist"))
+
+
+def _starts(span: str, count: int) -> list[datetime]:
+    starts = [span_start(to_datetime(clock.now()), span)]
+    while len(starts) < count:
+        starts.append(span_start(to_datetime(int(to_milliseconds(starts[-1])) - 1000), span))
+    return starts[::-1]
+
+
+def _label(moment: datetime, form: str) -> str:
+    return date_format(timezone.localtime(moment) if timezone.is_aware(moment) else moment, form)
+
+
+def _top(tallies: Any) -> list[dict[str, Any]]:
+    sums = tallies.values("value").annotate(
+        total=Sum("count"), in_shadow=Sum("count", filter=Q(shadow=True), default=0), name=Max("label")
+    )
+    return [
+        {**row, "enforced": row["total"] - row["in_shadow"]} for row in sums.order_by("-total", "value")[:TOP]
+    ]
+
+
+def _leading_subjects(span: str, starts: list[datetime]) -> list[str]:
+    """Adding up every subject would grow with a flood, so only those who led in some bar are considered."""
+    rows = primary(Tally).filter(kind="subject", span=span).order_by("-count").values_list("value", "count")
+    leaders = [rows.filter(start=start)[: 2 * TOP] for start in starts]
+    if connections[rows.db].features.supports_slicing_ordering_in_compound:
+        leaders = [leaders[0].union(*leaders[1:], all=True)]
+    counts: Counter[str] = Counter()
+    for found in leaders:
+        for subject, count in found:
+            counts[subject] += count
+    return [subject for subject, _ in counts.most_common(3 * TOP)]
+
+
+def _near_quota() -> list[QuotaNotice]:
+    current = primary(QuotaNotice).filter(period_end__gt=to_datetime(clock.now())).exclude(subject="")
+    latest: dict[str, QuotaNotice] = {}
+    for notice in current.order_by("-pk")[: 2 * TOP]:
+        latest.setdefault(notice.key, notice)
+    return list(latest.values())[:TOP]

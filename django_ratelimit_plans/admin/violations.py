@@ -1,0 +1,201 @@
+"""Violations for review: search, filters, review states and CSV export."""
+
+import csv
+from collections.abc import AsyncIterator, Iterator
+from io import StringIO
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.core.handlers.asgi import ASGIRequest
+from django.db.models import Q
+from django.http import HttpRequest, StreamingHttpResponse
+from django.utils.html import format_html
+from django.utils.http import urlencode
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from .. import finding
+from ..core import clock
+from ..core.text import printable
+from ..limiter.admission import BLOCKED
+from ..limiter.counters import limit_names
+from ..models import Violation
+from ..models.times import to_datetime
+from ..policy.cache import policy
+from .base import BaseAdmin, CappedPaginator, may, record
+
+BATCH = 500
+_FACTS = [
+    "limit_name",
+    "endpoint",
+    "subject",
+    "label",
+    "plan",
+    "address",
+    "method",
+    "route",
+    "first_seen",
+    "last_seen",
+    "count",
+    "shadow",
+]
+_COLUMNS = [*_FACTS, "state", "reviewer", "note"]
+
+
+class LimitFilter(admin.SimpleListFilter):
+    """Its choices come from the rules, since asking the log for them would read all of it."""
+
+    title, parameter_name = _("limit"), "limit"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        logins = sorted({limit.name for limit in policy.rulebook().logins})
+        asked = [printable(value, 100) for value in request.GET.getlist("limit")]
+        return [
+            (name, name)
+            for name in dict.fromkeys([*limit_names(), *logins, BLOCKED, Violation.OVERFLOW, *asked])
+        ]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.filter(limit_name=printable(self.value(), 100)) if self.value() else queryset
+
+
+class AgeFilter(admin.SimpleListFilter):
+    title, parameter_name = _("time"), "hours"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("1", _("Last hour")), ("24", _("Last day")), ("168", _("Last week"))]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if (hours := self.value()) not in dict(self.lookup_choices):
+            return queryset
+        return queryset.filter(minute__gte=to_datetime(clock.now() - int(hours) * 3_600_000))
+
+
+class ViolationAdmin(BaseAdmin):
+    list_display = [
+        "last_seen",
+        "customer",
+        "limit_name",
+        "count",
+        "request",
+        "address",
+        "kind",
+        "state",
+        "reviewer",
+    ]
+    list_filter = ["state", "shadow", AgeFilter, LimitFilter]
+    search_fields = ["subject"]
+    search_help_text = _(
+        "A username, an email address, an IP address, an id such as org:7, or a limit's name."
+    )
+    paginator = CappedPaginator
+    show_full_result_count = False
+    ordering = ["-pk"]
+    sortable_by = ()
+    actions = ["mark_reviewed", "mark_ignored", "mark_new", "export"]
+    readonly_fields = ["customer", "why", *_FACTS, "reviewer"]
+    fieldsets = [
+        (None, {"fields": ["customer", "limit_name", "count", "why"]}),
+        (_("Review"), {"fields": ["state", "note", "reviewer"]}),
+        (_("Details"), {"fields": [name for name in _FACTS if name not in ("limit_name", "count", "label")]}),
+    ]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_export_permission(self, request: HttpRequest) -> bool:
+        return may(request, "export_violation")
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        if not (text := printable(search_term.strip(), 300)):
+            return queryset, False
+        if text.lower() in limit_names():
+            return queryset.filter(limit_name=text.lower()), False
+        subjects = [subject.id for subject in finding.search(text)]
+        return queryset.filter(Q(subject__in=subjects) | Q(address=text) | Q(limit_name=text)), False
+
+    def save_model(self, request: Any, obj: Violation, form: Any, change: bool) -> None:
+        obj.reviewer = request.user.get_username()[:150]
+        obj.save(update_fields=["state", "note", "reviewer"])  # the count may be rising meanwhile
+
+    @admin.display(description=_("customer"))
+    def customer(self, row: Violation) -> str:
+        return self.customer_link(row.subject, row.label)
+
+    @admin.display(description=_("request"))
+    def request(self, row: Violation) -> str:
+        return f"{row.method} {row.route}"
+
+    @admin.display(description=_("mode"))
+    def kind(self, row: Violation) -> str:
+        return gettext("Shadow") if row.shadow else gettext("Enforced")
+
+    @admin.display(description=_("why"))
+    def why(self, row: Violation) -> str:
+        query = urlencode({"method": row.method, "path": row.route, "subject": row.subject})
+        link = f"{self.url('explain_changelist')}?{query}"
+        return format_html('<a href="{}">{}</a>', link, gettext("Explain a request")) if row.route else "-"
+
+    @admin.action(description=_("Mark as reviewed"), permissions=["change"])
+    def mark_reviewed(self, request: HttpRequest, queryset: Any) -> None:
+        self._mark(request, queryset, Violation.State.REVIEWED)
+
+    @admin.action(description=_("Mark as ignored"), permissions=["change"])
+    def mark_ignored(self, request: HttpRequest, queryset: Any) -> None:
+        self._mark(request, queryset, Violation.State.IGNORED)
+
+    @admin.action(description=_("Mark as new"), permissions=["change"])
+    def mark_new(self, request: HttpRequest, queryset: Any) -> None:
+        self._mark(request, queryset, Violation.State.NEW)
+
+    @admin.action(description=_("Export as CSV"), permissions=["export"])
+    def export(self, request: HttpRequest, queryset: Any) -> StreamingHttpResponse:
+        record(request, Violation, "", gettext("CSV export"), gettext("Exported violations."))
+        # Under ASGI, Django would gather a plain iterator's whole output before sending any.
+        chunks = _awaited(_csv(queryset)) if isinstance(request, ASGIRequest) else _csv(queryset)
+        headers = {"Content-Disposition": 'attachment; filename="violations.csv"'}
+        return StreamingHttpResponse(chunks, content_type="text/csv; charset=utf-8", headers=headers)
+
+    def _mark(self, request: Any, queryset: Any, state: Violation.State) -> None:
+        done, total = gettext("Marked as “%(state)s”.") % {"state": state.label}, 0
+        for rows in _batches(queryset):
+            marked = Violation.objects.filter(pk__in=[row.pk for row in rows])
+            total += marked.update(state=state, reviewer=request.user.get_username()[:150])
+            LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, done)
+        messages.success(request, f"{done} ({total})")
+
+
+def _batches(queryset: Any) -> Iterator[list[Violation]]:
+    newest_first = queryset.order_by("-pk")
+    rows = list(newest_first[:BATCH])
+    while rows:
+        yield rows
+        rows = list(newest_first.filter(pk__lt=rows[-1].pk)[:BATCH])
+
+
+def _csv(queryset: Any) -> Iterator[str]:
+    yield "\ufeff" + ",".join(_COLUMNS) + "\r\n"  # the mark tells Excel that it is UTF-8
+    for rows in _batches(queryset):
+        text = StringIO()
+        csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
+            [_cell(getattr(row, name)) for name in _COLUMNS] for row in rows
+        )
+        yield text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    risky = isinstance(value, str) and (
+        value[:1].isspace() or value.startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20"))
+    )
+    return f"'{value}" if risky else value
+
+
+async def _awaited(chunks: Iterator[str]) -> AsyncIterator[str]:
+    while chunk := await sync_to_async(lambda: next(chunks, ""))():
+        yield chunk
