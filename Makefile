@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+PORT ?= 8000
+BIN = $(VENV)/bin
+
+.PHONY: demo test test-all lint bench messages
+
+demo: $(VENV)/.has-demo
+	$(BIN)/python manage.py migrate --verbosity 0
+	$(BIN)/python manage.py seed --port $(PORT)
+	$(BIN)/python manage.py runserver --noreload 127.0.0.1:$(PORT)
+
+test: $(VENV)/.has-dev
+	$(BIN)/pytest -m "not slow"
+
+# Needs the servers that .ci/run installs.
+test-all: $(VENV)/.has-dev $(VENV)/.has-servers
+	TEST_DATABASE=postgresql $(BIN)/pytest -q -m "not slow and not live"
+	TEST_DATABASE=mariadb $(BIN)/pytest -q -m "not slow and not live"
+	$(BIN)/pytest
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python manage.py makemigrations --check --dry-run
+
+bench: $(VENV)/.has-dev $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+messages: $(VENV)/.has-dev
+	cd django_ratelimit_plans && $(abspath $(BIN))/django-admin makemessages --all --no-location --no-obsolete
+	cd django_ratelimit_plans && $(abspath $(BIN))/django-admin compilemessages
+
+$(VENV)/.has-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[$*]" $(PINS)
+	touch $@

@@ -1,0 +1,73 @@
+"""Fills the example project with rules, customers and sample traffic."""
+
+import logging
+import random
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from django.contrib.auth.models import Group, User
+from django.core.management import BaseCommand, CommandParser, call_command
+from django.test import Client, override_settings
+from django.utils import timezone
+from rest_framework.authtoken.models import Token
+
+from django_ratelimit_plans import set_override, set_plan, testing
+from django_ratelimit_plans.models import Plan
+
+SAMPLES = ["sample-scraper", "sample-dashboard", "sample-importer"]
+
+
+class Command(BaseCommand):
+    help = __doc__
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--port", default="8000", help="for the addresses that it prints")
+
+    def handle(self, *args: Any, port: str, **options: Any) -> None:
+        if not Plan.objects.filter(slug="team").exists():  # a second run keeps your edits
+            call_command("ratelimit", "init")
+            call_command("ratelimit", "apply", str(Path(__file__).parents[2] / "rules.toml"))
+            _add_customers()
+            _send_sample_traffic()
+        site, token = f"http://127.0.0.1:{port}", Token.objects.get(user__username="free")
+        self.stdout.write(
+            f"\nHome   {site}/\nAdmin  {site}/admin/  (username admin, password admin)\n"
+            f'Try    curl -i -H "Authorization: Token {token}" {site}/api/books/\n\n'
+        )
+
+
+def _add_customers() -> None:
+    User.objects.create_superuser("admin", "admin@example.com", "admin")
+    organisation = Group.objects.create(name="Example Org")
+    set_plan(f"org:{organisation.pk}", "team")
+    for name in ("free", "pro", "enterprise", "member-1", "member-2"):
+        user = User.objects.create_user(name, f"{name}@example.com", name)
+        Token.objects.create(user=user)
+        if name.startswith("member"):
+            user.groups.add(organisation)
+        elif name != "free":
+            set_plan(user, name)
+
+
+def _send_sample_traffic() -> None:
+    """Real requests at made-up times in the last day, from users whose names begin with "sample"."""
+    dice, clients = random.Random(1), []
+    for number, name in enumerate(SAMPLES, 1):
+        clients.append(Client(REMOTE_ADDR=f"203.0.113.{number}"))
+        clients[-1].force_login(User.objects.create_user(name, f"{name}@example.com"))
+    set_override(User.objects.get(username=SAMPLES[2]), "monthly", "100/month", reason="Sample data")
+    logging.disable(logging.WARNING)  # Django logs every 429
+    with (
+        override_settings(ALLOWED_HOSTS=["testserver"]),
+        testing.clock(timezone.now() - timedelta(days=1)) as clock,
+    ):
+        for _ in range(12):
+            clock.advance(7150)
+            path, most = dice.choice([("/api/books/", 100), ("/api/search/", 45)])
+            client = dice.choice(clients)
+            for _ in range(dice.randint(most // 2, most)):
+                client.get(path)
+            clock.advance(10)
+            client.post("/api/blurb/")
+    logging.disable(logging.NOTSET)

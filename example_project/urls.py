@@ -1,0 +1,20 @@
+from django.contrib import admin
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import include, path
+
+from . import api, pages
+
+urlpatterns = [
+    path("", pages.home),
+    path("contact/", pages.contact),
+    path("clock/", pages.clock),
+    path("login/", LoginView.as_view(authentication_form=pages.LoginForm)),
+    path("logout/", LogoutView.as_view()),
+    path("captcha/", include("captcha.urls")),
+    path("api/books/", api.books, name="books"),
+    path("api/search/", api.search, name="search"),
+    path("api/blurb/", api.blurb, name="blurb"),
+    path("api/export/", api.export, name="export"),
+    path("api/", include("django_ratelimit_plans.urls")),
+    path("admin/", admin.site.urls),
+]
