@@ -85,7 +85,7 @@ def bucket(state: State, step: Step, now: int, need: int, change: int) -> Result
     """
     algorithm, amount, window, capacity = step.meter
     amount = max(amount, 1)
-    _, stamp, spent, parts = state or (0, now, 0, 0)
+    expires, stamp, spent, parts = state or (now, now, 0, 0)
     refilled, parts = divmod(max(now - stamp, 0) * amount + parts, window)
     spent, parts = (spent - refilled, parts) if refilled < spent else (0, 0)
 
@@ -98,6 +98,7 @@ def bucket(state: State, step: Step, now: int, need: int, change: int) -> Result
         wait = max(until_spent_is((capacity - 1) * need), delay - step.extra[0])
     else:
         wait = until_spent_is(capacity - need)
+    wait = min(wait, expires - now)  # after a cut in the amount, the state ends sooner than it would refill
     spent = _clamp(spent + change)
     full_in = until_spent_is(0)
     state = (now + full_in, max(now, stamp), spent, parts) if spent else None

@@ -92,7 +92,7 @@ class Limiter:
         yield decision
 
     def _decide(self, key: object, action: int, cost: int, patience: int = MOST) -> tuple[Decision, int]:
-        """Also returns the exact wait or delay, in milliseconds."""
+        """Also returns how long it is until the call may go ahead, in milliseconds."""
         if self._rule.meter is None or not conf().enabled:
             return Decision(True, self.name), 0
         try:
@@ -100,7 +100,7 @@ class Limiter:
         except stores.StoreError:
             denied = conf().on_store_failure == "deny"
             return (unavailable(self.name), 1000) if denied else (Decision(True, self.name), 0)
-        return check.decision(), check.reading.wait or check.reading.delay
+        return check.decision(), max(check.reading.wait, check.reading.delay)
 
     def _run(self, key: Any, action: int, cost: int, patience: int, send: Send) -> Check:
         is_subject = isinstance(key, Subject) or hasattr(key, "is_authenticated")

@@ -84,8 +84,8 @@ end
 
 local function bucket(step, state, need, change)
   local amount, window = max(step.amount, 1), step.window
-  local _, stamp, spent, parts = 0, now, 0, 0
-  if state then _, stamp, spent, parts = unpack_from(STATE, state) end
+  local expires, stamp, spent, parts = now, now, 0, 0
+  if state then expires, stamp, spent, parts = unpack_from(STATE, state) end
   local refilled, more = scale(max(now - stamp, 0), amount, window)
   parts = parts + more
   if parts >= window then refilled, parts = refilled + 1, parts - window end
@@ -104,6 +104,7 @@ local function bucket(step, state, need, change)
   else
     wait = until_spent_is(step.capacity - need)
   end
+  wait = min(wait, expires - now)
   spent = clamp(spent + change)
   if spent == 0 then return 0, wait, 0, delay, 0 end
   local full_in = until_spent_is(0)

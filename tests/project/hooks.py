@@ -1,0 +1,64 @@
+"""What the settings of various tests point at."""
+
+import os
+
+from asgiref.sync import iscoroutinefunction
+from django.conf import settings
+from django.http import HttpResponse
+from django.utils.decorators import sync_and_async_middleware
+
+from django_ratelimit_plans import Subject
+
+
+@sync_and_async_middleware
+def marking(get_response):
+    """Says which worker answered, and sets a policy that forbids inline script and style."""
+
+    def mark(response):
+        response["X-Worker"] = os.getpid()
+        response["Content-Security-Policy"] = "default-src 'self'"
+        return response
+
+    async def amiddleware(request):
+        return mark(await get_response(request))
+
+    return amiddleware if iscoroutinefunction(get_response) else lambda request: mark(get_response(request))
+
+
+def organisation(request):
+    user = request.user
+    return (
+        Subject(f"org:{user.last_name}", user.first_name or None, user.last_name)
+        if getattr(user, "last_name", "")
+        else None
+    )
+
+
+def named_in_header(request):
+    return Subject(request.headers["X-Subject"]) if "X-Subject" in request.headers else None
+
+
+def teapot(request, decision):
+    return HttpResponse(f"{decision.name} {decision.retry_after}", status=429)
+
+
+def two_a_minute(group, request):
+    return None if "free" in request.GET else (2, 60)
+
+
+def cluster():
+    from redis import RedisCluster
+
+    return RedisCluster(host="127.0.0.1", port=settings.CLUSTER_PORT)
+
+
+class ToOther:
+    """Keeps this app, alone, in the database "other"."""
+
+    def db_for_read(self, model, **hints):
+        return "other" if model._meta.app_label == "django_ratelimit_plans" else None
+
+    db_for_write = db_for_read
+
+    def allow_migrate(self, db, app_label, **hints):
+        return (db == "other") == (app_label == "django_ratelimit_plans")

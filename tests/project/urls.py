@@ -1,0 +1,116 @@
+import asyncio
+import json
+import time
+from dataclasses import asdict
+
+from django.conf.urls.i18n import i18n_patterns
+from django.contrib import admin
+from django.contrib.auth import aauthenticate, authenticate
+from django.contrib.auth.views import LoginView
+from django.contrib.staticfiles.views import serve
+from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
+from django.urls import include, path
+from rest_framework.authtoken.views import obtain_auth_token
+from rest_framework.decorators import api_view, permission_classes, throttle_classes
+from rest_framework.permissions import IsAuthenticated
+from rest_framework.response import Response
+from rest_framework.urlpatterns import format_suffix_patterns
+from rest_framework_simplejwt.views import TokenObtainPairView
+
+import django_ratelimit_plans
+from django_ratelimit_plans import charge, ratelimit
+from django_ratelimit_plans.admin import register
+
+
+def work(request, **kwargs):
+    """Does what the query string says."""
+    wanted = request.GET
+    if "raise" in wanted:
+        raise RuntimeError("The view failed.")
+    if "charge" in wanted and "stream" not in wanted:
+        charge(request, "tokens", int(wanted["charge"]))
+
+    def chunks():
+        for _ in range(int(wanted["stream"])):
+            yield b"."
+            time.sleep(float(wanted.get("pause", 0)))
+        if "charge" in wanted:
+            charge(request, "tokens", int(wanted["charge"]))
+
+    if "stream" in wanted:
+        return StreamingHttpResponse(chunks())
+    return HttpResponse("ok", status=int(wanted.get("status", 200)))
+
+
+async def awork(request):
+    async def chunks():
+        for _ in range(int(request.GET["stream"])):
+            yield b"."
+            await asyncio.sleep(0.05)
+
+    return StreamingHttpResponse(chunks()) if "stream" in request.GET else HttpResponse("ok")
+
+
+@api_view(["GET", "HEAD", "POST"])
+def drf(request, format=None):
+    return work(request)
+
+
+@api_view()
+@permission_classes([IsAuthenticated])
+def private(request):
+    return Response({"user": request.user.get_username()})
+
+
+@api_view()
+@throttle_classes([])
+def opted_out(request):
+    return Response({})
+
+
+def check_password(request):
+    return HttpResponse(status=200 if authenticate(request, **request.POST.dict()) else 401)
+
+
+async def acheck_password(request):
+    return HttpResponse(status=200 if await aauthenticate(request, **request.POST.dict()) else 401)
+
+
+def call(request, name):
+    """Lets a test use the public functions inside a running site."""
+    result = getattr(django_ratelimit_plans, name)(*json.loads(request.body))
+    return JsonResponse([asdict(item) for item in result] if name == "usage" else result, safe=False)
+
+
+support = admin.AdminSite(name="support")
+register(support)
+
+urlpatterns = [
+    path("api/plain/", work, name="plain"),
+    path("api/async/", awork),
+    path("api/decorated/", ratelimit(work)),
+    path("api/all-three/", ratelimit(drf)),
+    path("api/private/", private),
+    path("api/opted-out/", opted_out),
+    path("api/items/<pk>/", work, name="item"),
+    *format_suffix_patterns([path("api/drf/", drf, name="drf")]),
+    path("api/", include("django_ratelimit_plans.urls")),
+    path("free/", work),
+    path("free/async/", awork),
+    path("decorated/", ratelimit(work)),
+    path("throttled/", drf),
+    path("signup/", ratelimit("2/m", name="signup")(work)),
+    path("in-code/", ratelimit("2/m", key="ip")(work)),
+    path("login/", LoginView.as_view(template_name="admin/login.html")),
+    path("password/", check_password),
+    path("password/async/", acheck_password),
+    path("token/", obtain_auth_token),
+    path("jwt/", TokenObtainPairView.as_view()),
+    path("accounts/", include("allauth.urls")),
+    path("_allauth/", include("allauth.headless.urls")),
+    path("call/<name>/", call),
+    path("admin/", admin.site.urls),
+    path("support/", support.urls),
+    path("static/<path:path>", serve, {"insecure": True}),
+    *i18n_patterns(path("search/", work)),
+]

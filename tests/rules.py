@@ -1,0 +1,64 @@
+"""Short ways to store a rule and to send requests."""
+
+import json
+
+from django.http import HttpResponse
+from django.test import Client
+from rest_framework.authtoken.models import Token
+
+from django_ratelimit_plans.models import Endpoint, Limit, Plan
+
+ADMIN = "/admin/django_ratelimit_plans"
+# The middleware, the decorator and the throttle, each alone.
+ENTRY_POINTS = ["/api/plain/", "/decorated/", "/throttled/"]
+
+
+def plan(slug):
+    default_for = {"anonymous": "anonymous", "free": "authenticated"}.get(slug, "nobody")
+    return Plan.objects.get_or_create(slug=slug, defaults={"default_for": default_for})[0]
+
+
+def endpoint(slug="default", paths="/api/*", **fields):
+    return Endpoint.objects.get_or_create(slug=slug, defaults={"paths": paths, **fields})[0]
+
+
+def limit(rate, name="requests", on=None, of=None, **fields):
+    return Limit.objects.create(
+        name=name, rate=rate, endpoint=on or endpoint(), plan=of and plan(of), **fields
+    )
+
+
+def edit(row, **fields):
+    for name, value in fields.items():
+        setattr(row, name, value)
+    row.save()
+
+
+def rules_file(*limits):
+    """Limits for everyone on /api/*."""
+    tables = [
+        "[[limits]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in each.items()) for each in limits
+    ]
+    return '[endpoints.default]\npaths = ["/api/*"]\n' + "".join(tables)
+
+
+def statuses(client, path, count, **extra):
+    return [client.get(path, **extra).status_code for _ in range(count)]
+
+
+def passed(client, path, count, **extra):
+    return statuses(client, path, count, **extra).count(200)
+
+
+def with_token(user):
+    return Client(headers={"Authorization": f"Token {Token.objects.get_or_create(user=user)[0].key}"})
+
+
+def logged_in(user, **extra):
+    client = Client(**extra)
+    client.force_login(user)
+    return client
+
+
+def ok(request, *args, **kwargs):
+    return HttpResponse("ok")

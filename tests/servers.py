@@ -1,0 +1,301 @@
+"""Real servers, each on a free loopback port with a directory of its own."""
+
+import http.client
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlencode
+
+import pytest
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+ROOT = Path(__file__).parent.parent
+
+
+def find(program, package, *places):
+    path = os.pathsep.join([*map(str, places), os.environ["PATH"], "/usr/sbin"])
+    return shutil.which(program, path=path) or missing(f"{program} is not installed: apt install {package}")
+
+
+def missing(message):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(message)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def until(condition, seconds=20):
+    """Waits for another process. Whatever is in this one uses the fake clock."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Still not so after {seconds} s."
+        time.sleep(0.02)
+    return result
+
+
+def in_parallel(job, count, threads=32):
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(job, range(count)))
+
+
+class Server:
+    user = None  # whom it runs as when the tests run as root
+    env = None
+    stop_signal = signal.SIGTERM
+
+    def __init__(self):
+        self.port, self.process = free_port(), None
+        self.directory = Path(tempfile.mkdtemp(prefix="rl-"))
+        self.user = self.user if os.geteuid() == 0 else None
+        self.directory.chmod(0o755)
+        if self.user:
+            shutil.chown(self.directory, self.user)
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exception):
+        self.stop()
+        shutil.rmtree(self.directory)
+
+    def start(self):
+        with (self.directory / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                [*map(str, self.command())],
+                stdout=log,
+                stderr=log,
+                cwd=self.directory,
+                env=self.env,
+                user=self.user,
+            )
+        until(lambda: self.process.poll() is not None or self.ready(), 60)
+        assert self.process.poll() is None, self.log
+        return self
+
+    def ready(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self, how=None):
+        if self.process and self.process.poll() is None:
+            self.thaw()
+            self.process.send_signal(how or self.stop_signal)
+            self.process.wait(60)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def run(self, *command):
+        done = subprocess.run(
+            [*map(str, command)],
+            capture_output=True,
+            text=True,
+            cwd=self.directory,
+            env=self.env,
+            user=self.user,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    @property
+    def log(self):
+        return (self.directory / "log").read_text()
+
+
+class Redis(Server):
+    stop_signal = signal.SIGKILL
+
+    def __init__(self, *lines, program=None, sentinel=False):
+        self.program = program or find("redis-server", "redis-server (or brew install redis)")
+        super().__init__()
+        self.url, self.flags = f"redis://127.0.0.1:{self.port}/0", ["--sentinel"] * sentinel
+        self.client = redis.Redis(port=self.port, protocol=2, retry=Retry(NoBackoff(), 0))
+        lines = [f"port {self.port}", "bind 127.0.0.1", *['save ""'] * (not sentinel), *lines]
+        (self.directory / "redis.conf").write_text("\n".join(lines) + "\n")
+
+    def command(self):
+        return [self.program, self.directory / "redis.conf", *self.flags]
+
+    def caches(self, backend="django_redis.cache.RedisCache", **extra):
+        return {"default": {"BACKEND": backend, "LOCATION": self.url, **extra}}
+
+
+class PostgreSQL(Server):
+    user = "postgres"
+    stop_signal = signal.SIGINT
+
+    def __init__(self):
+        self.bin = Path(find("initdb", "postgresql", *Path("/usr/lib/postgresql").glob("*/bin"))).parent
+        super().__init__()
+        self.run(
+            self.bin / "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"
+        )
+        self.settings = {
+            "ENGINE": "django.db.backends.postgresql",
+            "NAME": "postgres",
+            "USER": "postgres",
+            "HOST": "127.0.0.1",
+            "PORT": self.port,
+        }
+
+    def command(self):
+        return [
+            self.bin / "postgres",
+            "-D",
+            "data",
+            "-p",
+            self.port,
+            "-h",
+            "127.0.0.1",
+            "-k",
+            self.directory,
+            "-F",
+        ]
+
+    def ready(self):
+        return subprocess.call([self.bin / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]) == 0
+
+
+class MariaDB(Server):
+    user = "mysql"
+
+    def __init__(self):
+        self.program = find("mariadbd", "mariadb-server")
+        super().__init__()
+        self.options = ["--no-defaults", f"--datadir={self.directory}/data"]
+        self.run("mariadb-install-db", *self.options, "--auth-root-authentication-method=normal")
+
+    def command(self):
+        network = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.directory}/socket"]
+        return [self.program, *self.options, *network, "--character-set-server=utf8mb4"]
+
+
+class Site(Server):
+    """tests.project under gunicorn (given its options) or uvicorn, with a database of its own."""
+
+    def __init__(self, *options, database=None, **settings):
+        super().__init__()
+        self.options, self.url = options, f"http://127.0.0.1:{self.port}"
+        self.file = self.directory / "db.sqlite3"
+        tuning = {"timeout": 20, "transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
+        sqlite = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.file), "OPTIONS": tuning}
+        logging = {
+            "version": 1,
+            "disable_existing_loggers": False,
+            "handlers": {"all": {"class": "logging.StreamHandler", "level": "ERROR"}},
+            "root": {"handlers": ["all"]},
+        }
+        settings = {
+            "DATABASES": {"default": database or sqlite},
+            "LOGGING": logging,
+            "RATELIMIT_PLANS": {},
+            **settings,
+        }
+        self.env = {
+            **{name: value for name, value in os.environ.items() if not name.startswith("PYTEST")},
+            "PYTHONPATH": str(ROOT),
+            "DJANGO_SETTINGS_MODULE": "tests.project.settings",
+            "TEST_SETTINGS": json.dumps(settings),
+        }
+
+    def command(self):
+        if self.options[:1] == ("uvicorn",):
+            return [
+                sys.executable,
+                "-m",
+                *self.options,
+                "--port",
+                self.port,
+                "--no-access-log",
+                "--no-proxy-headers",
+                "--factory",
+                "django.core.asgi:get_asgi_application",
+            ]
+        return [
+            sys.executable,
+            "-m",
+            "gunicorn",
+            "-b",
+            f"127.0.0.1:{self.port}",
+            "--graceful-timeout",
+            3,
+            *self.options,
+            "django.core.wsgi:get_wsgi_application()",
+        ]
+
+    def ready(self):
+        with suppress(OSError):
+            return self.get("/free/").status == 200
+        return False
+
+    def manage(self, *arguments):
+        return self.run(sys.executable, "-m", "django", *arguments)
+
+    def shell(self, code):
+        return self.manage(
+            "shell", "-v0", "-c", f"from django_ratelimit_plans.models import *\n{code}"
+        ).strip()
+
+    def apply(self, rules):
+        (self.directory / "rules.toml").write_text(rules)
+        self.manage("ratelimit", "apply", "rules.toml")
+
+    def open(self, path, body=None, port=None, source="127.0.0.1", **headers):
+        connection = http.client.HTTPConnection(
+            "127.0.0.1", port or self.port, timeout=60, source_address=(source, 0)
+        )
+        headers = {
+            "Connection": "close",
+            **{name.replace("_", "-"): value for name, value in headers.items()},
+        }
+        if isinstance(body, dict):
+            body, headers["Content-Type"] = urlencode(body), "application/x-www-form-urlencoded"
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        return connection.getresponse()
+
+    def get(self, path, body=None, **options):
+        with self.open(path, body, **options) as response:
+            response.body = response.read()
+        return response
+
+    def call(self, name, *arguments):
+        response = self.get(f"/call/{name}/", json.dumps(arguments))
+        assert response.status == 200, self.log
+        return json.loads(response.body)
+
+    def from_each_worker(self, workers, path, **options):
+        """One response from each of that many workers."""
+        found = {}
+
+        def ask():
+            found.update(
+                {r.headers["X-Worker"]: r for r in in_parallel(lambda _: self.get(path, **options), 8)}
+            )
+            return len(found) >= workers
+
+        until(ask)
+        return list(found.values())

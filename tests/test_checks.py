@@ -1,0 +1,64 @@
+import pytest
+from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
+
+from django_ratelimit_plans import Limiter
+from django_ratelimit_plans.middleware import RateLimitMiddleware
+
+from .project import settings as project
+from .rules import ok
+
+OURS, BACKENDS = project.MIDDLEWARE[-1], project.AUTHENTICATION_BACKENDS
+
+
+def found():
+    ours = [m for m in checks.run_checks() if (m.id or "").startswith("django_ratelimit_plans.")]
+    assert all(message.hint for message in ours)
+    return {message.id.partition(".")[2]: f"{message.msg} {message.hint}" for message in ours}
+
+
+def test_a_sound_project_hears_only_of_its_view_that_opts_out():
+    assert list(found()) == ["W005"]
+    assert "tests.project.urls.opted_out" in found()["W005"]
+    assert "ObtainAuthToken" not in found()["W005"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "check", "cause"),
+    [
+        ("RATELIMIT_PLANS", {"TRUSTED_PROXY": []}, "E001", "Did you mean 'TRUSTED_PROXIES'"),
+        ("RATELIMIT_PLANS", {"TRUSTED_PROXIES": ["0.0.0.0/0"]}, "E001", "choose its own"),
+        ("RATELIMIT_PLANS", {"HEADERS": ["draft-7", "draft-10"]}, "E001", "choose one"),
+        ("RATELIMIT_PLANS", {"SUBJECT": "no.such"}, "E001", "No module named"),
+        ("RATELIMIT_PLANS", {"CACHE": "nope"}, "E001", "an alias in CACHES"),
+        ("RATELIMIT_PLANS", {}, "E002", "each worker would count alone"),
+        (
+            "CACHES",
+            {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}},
+            "E002",
+            "cannot hold",
+        ),
+        ("MIDDLEWARE", [OURS, *project.MIDDLEWARE[:-1]], "E003", "comes before"),
+        ("REST_FRAMEWORK", {}, "E004", "PlanThrottle"),
+        ("AUTHENTICATION_BACKENDS", BACKENDS[::-1], "E007", "not first"),
+        ("AUTHENTICATION_BACKENDS", BACKENDS[:1], "E008", "nobody could log in"),
+        ("MIDDLEWARE", project.MIDDLEWARE[:-1], "W009", "instead of answering 429"),
+    ],
+)
+def test_each_mistake_has_its_check(settings, name, value, check, cause):
+    setattr(settings, name, value)
+    assert cause in found()[check]
+
+
+def test_a_dotted_path_that_leads_nowhere(monkeypatch):
+    monkeypatch.setattr("django_ratelimit_plans.checks.dotted_paths", {"tests.nothing"})
+    assert "tests.nothing" in found()["E006"]
+
+
+def test_production_refuses_to_count_in_memory(settings):
+    settings.RATELIMIT_PLANS = {}
+    for use in (lambda: RateLimitMiddleware(ok), lambda: Limiter("x", "1/m").hit("a")):
+        with pytest.raises(ImproperlyConfigured, match="SINGLE_PROCESS"):
+            use()
+    settings.RATELIMIT_PLANS = {"ENABLED": False}
+    RateLimitMiddleware(ok)
