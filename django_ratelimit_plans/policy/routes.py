@@ -31,8 +31,10 @@ def routes_of(endpoint: Endpoint) -> list[Route]:
     """The URL patterns of which the endpoint covers some requests, by their path or their view."""
     matcher, method = Matcher([endpoint]), next(iter(endpoint.method_list), "GET")
     # A glob may fix a part that the pattern leaves open, as /items/7/* does.
-    reached = [is_valid_path(glob.replace("*", "1")) for glob in endpoint.path_list]
-    views = {match.func for match in reached if match}
+    reached = [
+        is_valid_path(glob.replace("*", fill)) for glob in endpoint.path_list for fill in ("", "1", "1/")
+    ]
+    views = {*endpoint.view_list, *(match.view_name for match in reached if match)}
     return [
         route
         for route in project_routes()

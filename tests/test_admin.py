@@ -1,0 +1,242 @@
+"""What each page shows and each button does."""
+
+import csv
+from io import StringIO
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.test import Client
+
+from django_ratelimit_plans import set_override, set_plan, usage
+from django_ratelimit_plans.models import Endpoint, Limit, LoginRule, Override, Plan, Violation
+
+from .rules import ADMIN, edit, endpoint, limit, passed, plan, with_token
+
+pytestmark = pytest.mark.usefixtures("db", "clock")
+
+
+def text_of(client, page, **query):
+    response = client.get(f"{ADMIN}/{page}", query, follow=True)
+    assert response.status_code == 200
+    return " ".join(response.text.split())
+
+
+def test_an_empty_install_offers_the_starter_rules(admin_client):
+    assert "Add the starter rules" in text_of(admin_client, "overview/")
+    table = admin_client.post(f"{ADMIN}/overview/start/", follow=True).text
+    assert all(words in table for words in ("60 a minute", "10,000 a month", "unlimited"))
+    assert "Add the starter rules" not in text_of(admin_client, "overview/")
+
+
+@pytest.mark.parametrize(("span", "enforced"), [("hour", 3), ("day", 7), ("month", 11)])
+def test_the_overview_adds_up_its_range(admin_client, sam, clock, span, enforced):
+    limit("0/m")
+    limit("0/m", "trial", mode="shadow")
+    for calls, pause in ((4, 2 * 86_400), (4, 7200), (3, 0)):
+        passed(with_token(sam), "/api/drf/", calls)
+        clock.advance(pause)
+    shown = admin_client.get(f"{ADMIN}/overview/", {"range": span}).context
+    assert (shown["enforced"], shown["shadow"]) == (enforced, enforced)
+    assert [(row["name"], row["enforced"]) for row in shown["subjects"]] == [("sam", enforced)]
+
+
+def test_the_overview_lists_locks_and_customers_near_their_quota(admin_client, sam):
+    limit("5/month")
+    passed(with_token(sam), "/api/drf/", 4)
+    for _ in range(5):
+        Client().post("/password/", {"username": "sam", "password": "wrong"})
+    page = text_of(admin_client, "overview/")
+    assert "reached 80% this period" in page
+    assert "Username and address" in page
+
+
+@pytest.mark.parametrize("known_by", ["sam", "SAM@example.com", "user:{pk}", "{pk}", "am@exa"])
+def test_a_customers_page_says_why(admin_client, sam, known_by):
+    limit("2/m", of="pro", algorithm="token_bucket", burst=3)
+    set_plan(sam, "pro")
+    passed(with_token(sam), "/api/drf/", 4)
+    page = text_of(admin_client, "customer/", q=known_by.format(pk=sam.pk))
+    for words in (
+        "(assigned)",
+        "2 a minute, bursts of 3",
+        "from the plan “pro”",
+        "3 of 3 used",
+        "GET /api/drf/",
+    ):
+        assert words in page
+
+
+def test_an_organisation_is_found_by_its_label_with_the_resolvers_plan(admin_client, sam, configure):
+    configure(SUBJECT="tests.project.hooks.organisation")
+    limit("1/m", of="pro")
+    edit(sam, first_name="pro", last_name="Acme_Ltd")
+    passed(with_token(sam), "/api/drf/", 2)
+    assert "org:Acme_Ltd" in text_of(admin_client, "customer/", q="Acme_Ltd")
+    page = text_of(admin_client, "customer/org:Acme_5FLtd/change/")
+    assert "1 of 1 used" in page
+    assert "resolver may set another plan" in page
+
+
+def test_each_button_on_a_customers_page_acts_at_once_and_is_in_the_history(admin_client, sam, clock):
+    limit("1/d", of="free", algorithm="quota")
+    limit("9/d", of="pro", algorithm="quota")
+    api = with_token(sam)
+    assert passed(api, "/api/drf/", 20) == 1
+    for button, data, then_passing in [
+        ("raise", {"name": "requests", "amount": 3}, 2),
+        ("reset", {"name": "requests"}, 3),
+        ("block", {"reason": "Abuse"}, 0),
+        ("unblock", {}, 0),
+    ]:
+        admin_client.post(f"{ADMIN}/customer/user:{sam.pk}/{button}/", data)
+        assert passed(api, "/api/drf/", 20) == then_passing
+        assert api.get("/api/drf/").status_code == (403 if button == "block" else 429)
+    assert (Override.objects.get().rate, Override.objects.get().author) == ("3/d", "admin")
+    clock.advance(86_400)
+    admin_client.post(f"{ADMIN}/customer/user:{sam.pk}/plan/", {"plan": plan("pro").pk, "days": 7})
+    assert usage(sam)[0].limit == 9
+    assert [admin_client.get(entry.get_admin_url()).status_code for entry in LogEntry.objects.all()] == [
+        200
+    ] * 5
+
+
+def test_a_bad_amount_is_named_and_changes_nothing(admin_client, sam):
+    limit("1/d")
+    response = admin_client.post(
+        f"{ADMIN}/customer/user:{sam.pk}/raise/", {"name": "requests", "amount": "x"}, follow=True
+    )
+    assert "Amount: Enter a whole number." in response.text
+    assert not Override.objects.exists()
+
+
+def test_explain_shows_what_applies_and_what_was_replaced_for_nothing(admin_client, sam):
+    limit("5/m", "signup", on=endpoint("signup", ""))
+    set_override(sam, "signup", "0/m")
+    page = text_of(admin_client, "explain/", path="/signup/", subject="sam@example.com")
+    assert "429 from “signup”" in page
+    assert page.count("replaced by an override") == 2
+    set_override(sam, "signup", None)
+    assert "Allowed." in text_of(admin_client, "explain/", path="/signup/", subject="sam")
+    assert usage(sam)[0].used == 0
+    assert "Nobody is called" in text_of(admin_client, "explain/", path="//[", subject="kim")
+
+
+def plan_form(*rows):
+    data = {
+        "slug": "gold",
+        "default_for": "nobody",
+        "limits-TOTAL_FORMS": len(rows),
+        "limits-INITIAL_FORMS": 0,
+    }
+    for number, row in enumerate(rows):
+        row = {
+            "name": "requests",
+            "endpoint": endpoint().pk,
+            "per": "subject",
+            "counts": "requests",
+            "mode": "enforce",
+            **row,
+        }
+        data.update({f"limits-{number}-{name}": value for name, value in row.items()})
+    return data
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([{"rate": "5/banana"}], "is not a rate"),
+        ([{"rate": "1/m"}, {"rate": "2/m"}], "already the limit"),
+        ([{"rate": "1/m", "endpoint": ""}], "required"),
+    ],
+)
+def test_a_plans_page_refuses_bad_limits(admin_client, rows, cause):
+    assert cause in admin_client.post(f"{ADMIN}/plan/add/", plan_form(*rows)).text
+    assert not Plan.objects.exists()
+
+
+def test_a_plan_is_made_with_its_limits_copied_and_kept_while_it_has_customers(admin_client):
+    limit("9/m")
+    admin_client.post(f"{ADMIN}/plan/add/", plan_form({"rate": "5/m"}))
+    for _ in range(2):
+        admin_client.post(f"{ADMIN}/plan/{plan('gold').pk}/copy/")
+    assert [row.plan.slug for row in Limit.objects.filter(rate="5/m")] == ["gold", "gold-copy", "gold-copy2"]
+    set_plan("org:1", "gold")
+    assert "protected" in admin_client.post(f"{ADMIN}/plan/{plan('gold').pk}/delete/", {"post": "yes"}).text
+
+
+def test_limits_of_one_name_can_move_together(admin_client):
+    row = limit("1/m")
+    limit("2/m", of="pro")
+    form = {
+        "name": "requests",
+        "rate": "1/m",
+        "endpoint": row.endpoint_id,
+        "per": "ip",
+        "counts": "requests",
+        "mode": "enforce",
+    }
+    assert "must agree" in admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", form).text
+    admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", {**form, "moves_namesakes": "on"})
+    assert set(Limit.objects.values_list("per", flat=True)) == {"ip"}
+
+
+def test_an_endpoint_shows_its_urls_and_warns_of_none(admin_client):
+    page = text_of(admin_client, f"endpoint/{endpoint('items', '/api/items/7/*').pk}/change/")
+    assert "/api/items/&lt;pk&gt;/" in page
+    assert "<code>/api/plain/" not in page
+    saved = admin_client.post(
+        f"{ADMIN}/endpoint/add/", {"slug": "typo", "paths": "/aip/*", "cost": 1}, follow=True
+    )
+    assert "No URL of this project matches" in saved.text
+    assert Endpoint.objects.filter(slug="typo").exists()
+
+
+def test_an_override_is_made_by_email_and_listed_by_name(admin_client, sam):
+    limit("1/m")
+    admin_client.post(
+        f"{ADMIN}/override/add/", {"subject": "sam@example.com", "name": "requests", "rate": "7/m"}
+    )
+    assert usage(sam)[0].limit == 7
+    assert ">sam</a>" in text_of(admin_client, "override/", q="sam")
+
+
+def test_a_shadow_limit_is_reviewed_and_enforced(admin_client, sam):
+    limit("9/m")
+    trial = limit("1/m", mode="shadow")
+    passed(with_token(sam), "/api/drf/", 3)
+    assert '>sam</a></td><td class="rl-number">2<' in text_of(admin_client, f"limit/{trial.pk}/shadow/")
+    admin_client.post(f"{ADMIN}/limit/{trial.pk}/enforce/")
+    assert list(Limit.objects.values_list("rate", "mode")) == [("1/m", "enforce")]
+    rule = LoginRule.objects.create(per="ip", rate="9/m", mode="shadow")
+    admin_client.post(f"{ADMIN}/loginrule/{rule.pk}/enforce/")
+    assert LoginRule.objects.get(per="ip").rate == "9/m"
+
+
+def test_violations_are_searched_reviewed_and_exported_safely(admin_client, sam, client, monkeypatch):
+    monkeypatch.setattr("django_ratelimit_plans.admin.violations.BATCH", 1)
+    limit("0/m")
+    edit(sam, username="=cmd|x")
+    with_token(sam).get("/api/drf/")
+    client.get("/api/drf/", REMOTE_ADDR="192.0.2.1")
+    for query, count in [
+        ({"q": "sam@example.com"}, 1),
+        ({"q": "192.0.2.1"}, 1),
+        ({"q": "requests"}, 2),
+        ({"limit": "x"}, 0),
+        ({"hours": 1}, 2),
+    ]:
+        assert admin_client.get(f"{ADMIN}/violation/", query).context["cl"].result_count == count
+    everything = {"_selected_action": list(Violation.objects.values_list("pk", flat=True))}
+    admin_client.post(f"{ADMIN}/violation/", {"action": "mark_ignored", **everything})
+    assert set(Violation.objects.values_list("state", "reviewer")) == {("ignored", "admin")}
+    first = Violation.objects.earliest("pk")
+    admin_client.post(
+        f"{ADMIN}/violation/{first.pk}/change/", {"state": "reviewed", "note": '@SUM(1)\n"x"', "count": 9}
+    )
+    export = admin_client.post(f"{ADMIN}/violation/", {"action": "export", **everything})
+    rows = list(csv.DictReader(StringIO(export.getvalue().decode("utf-8-sig"))))
+    assert [(row["label"], row["note"], row["count"]) for row in rows] == [
+        ("", "", "1"),
+        ("'=cmd|x", '\'@SUM(1)\n"x"', "1"),
+    ]
+    assert LogEntry.objects.count() == 4
