@@ -11,6 +11,7 @@ from django.utils.module_loading import import_string
 
 from . import stores
 from .conf import conf, read_settings
+from .contrib.counterparts import COUNTERPARTS, DRF_COUNTERPARTS
 from .decorators import is_drf
 from .limiter.declared import dotted_paths
 from .policy.routes import import_views, project_routes
@@ -91,6 +92,31 @@ def check_login_protection(**kwargs: Any) -> list[CheckMessage]:
         )
         found.append(Warning(message, hint=f"Add {_MIDDLEWARE!r} to MIDDLEWARE.", id=f"{_ID}W009"))
     return found
+
+
+@register()
+def check_leftovers(**kwargs: Any) -> list[CheckMessage]:
+    """Settings of the libraries that this app replaces, which nothing reads once those are gone."""
+    left = {
+        name: ours
+        for app, counterparts in COUNTERPARTS.items()
+        if not apps.is_installed(app)
+        for name, ours in counterparts.items()
+        if hasattr(settings, name)
+    }
+    if not apps.is_installed("axes"):
+        left = {name: "nothing; remove it" for name in dir(settings) if name.startswith("AXES_")} | left
+    drf = getattr(settings, "REST_FRAMEWORK", {})
+    if not any("RateThrottle" in str(path) for path in drf.get("DEFAULT_THROTTLE_CLASSES", ())):
+        left |= {
+            f"REST_FRAMEWORK[{name!r}]": ours for name, ours in DRF_COUNTERPARTS.items() if drf.get(name)
+        }
+    return [
+        Warning(
+            f"django-ratelimit-plans does not read {name}.", hint=f"In its place: {ours}.", id=f"{_ID}W010"
+        )
+        for name, ours in left.items()
+    ]
 
 
 def _check_drf() -> list[CheckMessage]:

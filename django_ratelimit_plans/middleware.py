@@ -82,7 +82,7 @@ class RateLimitMiddleware:
 
 def _task(request: HttpRequest, view: Any) -> tuple[Sequence[Applied], bool] | None:
     """The limits in code to decide along with the stored ones, and whether the caller can be identified."""
-    if nothing_applies(request):
+    if _left_to_ninja(request, view) or nothing_applies(request):
         return None
     if is_drf(getattr(view, "cls", None)):
         from .throttling import has_throttle
@@ -90,6 +90,14 @@ def _task(request: HttpRequest, view: Any) -> tuple[Sequence[Applied], bool] | N
         return None if has_throttle(view) else ((), False)
     guard = guard_of(view)
     return guard.applied() if guard else (), True
+
+
+def _left_to_ninja(request: HttpRequest, view: Any) -> bool:
+    if getattr(view, "__module__", "") != "ninja.operation":
+        return False
+    from .contrib.ninja import throttled_methods
+
+    return request.method in throttled_methods(view)
 
 
 def _on_the_way_out(request: Any, response: HttpResponse) -> HttpResponse:
@@ -108,7 +116,7 @@ def _charge_uncounted(request: Any, response: HttpResponse) -> HttpResponse:
     visit, match = getattr(request, "_ratelimit", None), request.resolver_match
     if (visit and visit.decided) or (response.status_code == 404 and (match or _will_be_redirected(request))):
         return response
-    groups: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ("default",) if match and _left_to_ninja(request, match.func) else ()
     if match and is_drf(getattr(match.func, "cls", None)):
         from .throttling import groups_of
 

@@ -8,27 +8,33 @@ from django.core import mail
 from django.db import connections
 from django.dispatch import Signal
 
-changed = Signal()  # another TestCase test, or none, is now running
+changed = Signal()  # another test is now running
 
 _mail = vars(mail)
 _current: tuple[Any, Any] | None = None  # the test's connection, and its transaction
+_outbox: object = None
 
 
 def under_runner() -> bool:
-    return "outbox" in _mail  # Django's test set-up adds it
+    # The outbox alone is quick to look for, but the locmem email backend makes one too.
+    return "outbox" in _mail and hasattr(
+        getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data"
+    )
 
 
 def follow() -> bool:
-    """Whether a test that will be rolled back is running. Sends `changed` when it is a new one."""
-    global _current
-    if "outbox" not in _mail:
+    """Whether a test that will be rolled back is running. Sends `changed` when any new test is."""
+    global _current, _outbox
+    if "outbox" not in _mail or not under_runner():
         return False
     found = _own_transaction()
     if found is None and _current and _current[1] in _current[0].atomic_blocks:
         return True  # another thread of the same test
-    if found != _current:
-        _current = found
-        changed.send(None, active=found is not None)
+    # Django gives each test a new outbox, which is all that shows of a test without a transaction.
+    is_new = found != _current or (found is None and _outbox is not None and _mail["outbox"] is not _outbox)
+    _current, _outbox = found, _mail["outbox"]
+    if is_new:
+        changed.send(None)
     return found is not None
 
 

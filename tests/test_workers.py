@@ -55,12 +55,14 @@ def test_exactly_100_of_2000_pass_and_the_log_has_the_rest(start):
     ],
     ids=["preload", "gevent", "500 threads", "uvicorn"],
 )
+@pytest.mark.slow
 def test_other_kinds_of_worker(start, redis, options, threads):
     site = start(*options, rules=rules_file(ONE_LIMIT))
     assert tally(site, "/api/plain/", 600, threads) == {200: 100, 429: 500}
     assert redis.client.info()["connected_clients"] < 80
 
 
+@pytest.mark.slow
 def test_uvicorn_serves_others_during_a_delay_and_reuses_connections(start, redis):
     site = start("uvicorn", rules=rules_file({"name": "paced", "rate": "1/4s", "algorithm": "leaky_bucket"}))
     site.get("/api/async/")
@@ -79,6 +81,7 @@ def test_uvicorn_serves_others_during_a_delay_and_reuses_connections(start, redi
     assert redis.client.info()["total_connections_received"] - before < 3
 
 
+@pytest.mark.slow
 def test_an_edit_and_an_upgrade_reach_every_worker_and_keep_usage(start):
     rules = "[plans.pro]\n" + rules_file(
         {"name": "m", "rate": "10000/month"}, {"name": "m", "plan": "pro", "rate": "50000/month"}
@@ -101,6 +104,7 @@ def test_an_edit_and_an_upgrade_reach_every_worker_and_keep_usage(start):
     assert site.call("usage", "org:1")[0]["used"] > used > 0
 
 
+@pytest.mark.slow
 def test_a_quota_outlives_flushall(start, redis):
     site = start(*GUNICORN, rules=rules_file({"name": "monthly", "rate": "1000/month"}))
     assert tally(site, "/api/plain/", 600) == {200: 600}
@@ -109,6 +113,7 @@ def test_a_quota_outlives_flushall(start, redis):
     assert tally(site, "/api/plain/", 600)[200] == 400
 
 
+@pytest.mark.slow
 def test_a_cap_of_two_holds_and_recovers_from_a_killed_worker(start):
     site = start(*GUNICORN, rules=rules_file({"name": "streams", "rate": "2/4s", "algorithm": "concurrency"}))
     streams = in_parallel(lambda _: site.open("/api/plain/?stream=600&pause=0.1"), 30)
@@ -120,6 +125,7 @@ def test_a_cap_of_two_holds_and_recovers_from_a_killed_worker(start):
 
 
 @pytest.mark.parametrize(("options", "path"), [(GUNICORN[2:], "/api/plain/"), (("uvicorn",), "/api/async/")])
+@pytest.mark.slow
 def test_a_client_that_goes_away_frees_its_slot(start, options, path):
     site = start(*options, rules=rules_file({"name": "streams", "rate": "1/h", "algorithm": "concurrency"}))
     with site.open(f"{path}?stream=2000&pause=0.05") as stream:
@@ -144,6 +150,7 @@ def test_parallel_logins_and_an_unlock(start):
     assert tally(site, "/api/private/", 40, 40, Authorization=basic) == {200: 40}
 
 
+@pytest.mark.slow
 def test_wait_is_shared_between_processes(start):
     site = start()
     code = (

@@ -1,1 +1,1 @@
-"""Integrations. Each imports the package that it is for, and nothing else imports it."""
+"""Integrations with other packages, each of which is imported only if the project uses it."""

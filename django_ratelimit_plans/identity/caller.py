@@ -39,7 +39,9 @@ class Caller:
 
     @property
     def user(self) -> Any:
-        user = getattr(self.request, "user", None) if self.identify else None
+        if not self.identify:
+            return None
+        user = self.request.__dict__.get("_ratelimit_user") or getattr(self.request, "user", None)
         try:
             return user if user is not None and user.is_authenticated else None
         except DatabaseError:  # loading the session; the view may well not need it

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.dispatch import Signal
 from django.urls import ResolverMatch
 
 from ..conf import conf
@@ -24,6 +25,8 @@ from .selection import select
 from .visit import Visit, give_back, state_of, visit_of
 
 BLOCKED = "(blocked)"
+
+allowed = Signal()  # with `checks` and `plan`, for metrics
 
 
 def enter(
@@ -112,6 +115,8 @@ def admit(
             state["limited"] = True
         else:
             checks += more
+    if allowed.receivers and checks:
+        allowed.send_robust(None, checks=checks, plan=_plan(book, caller))
     return None, max(
         [check.reading.delay for check in checks if check.took and not check.rule.shadow], default=0
     ) / 1000
@@ -161,14 +166,17 @@ def is_free(match: ResolverMatch | None) -> bool:
     return match is not None and hasattr(match.func, "ratelimit_free")
 
 
+def _plan(book: Rulebook, caller: Caller) -> str | None:
+    return book.plan_of(caller.subject, policy.terms(caller.subject.id))[0] if caller.identify else None
+
+
 def _report(book: Rulebook, caller: Caller, decision: Decision, key: str, check: Check | None = None) -> None:
-    subject = caller.subject
     limit_exceeded.send_robust(
         Decision,
         request=caller.request,
         decision=decision,
-        subject=subject,
-        plan=book.plan_of(subject, policy.terms(subject.id))[0] if caller.identify else None,
+        subject=caller.subject,
+        plan=_plan(book, caller),
         endpoint=check.rule.endpoint if check else "",
         key_hash=key,
         shadow=bool(check and check.rule.shadow),

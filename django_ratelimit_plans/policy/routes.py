@@ -38,9 +38,7 @@ def routes_of(endpoint: Endpoint) -> list[Route]:
     return [
         route
         for route in project_routes()
-        if route.view in views
-        or route.name in endpoint.view_list
-        or matcher.match(method, route.path, None, ())
+        if route.name in views or matcher.match(method, route.path, None, ())
     ]
 
 

@@ -3,12 +3,14 @@
 import secrets
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import count
+from time import perf_counter
 from typing import Any
 
 from django.conf import settings
 from django.core.cache import caches
 from django.core.exceptions import ImproperlyConfigured
-from django.dispatch import receiver
+from django.dispatch import Signal, receiver
 from django.utils.module_loading import import_string
 
 from .. import testcase
@@ -22,9 +24,11 @@ __all__ = ["Store", "StoreError", "failure", "get_store", "in_memory", "memory",
 # The store itself when the cache is LocMemCache, and the stand-in during a Redis outage.
 memory = MemoryStore()
 
+called = Signal()  # with `seconds`, for metrics
+
 # Taken as the app loads, because test runners turn DEBUG off afterwards.
 _DEBUG = settings.DEBUG
-_test_namespace = ""
+_TEST_RUN, _test_numbers, _test_namespace = secrets.token_hex(4), count(), ""
 
 _LOCMEM = "django.core.cache.backends.locmem.LocMemCache"
 _DJANGO_REDIS = "django_redis.cache.RedisCache"
@@ -38,12 +42,16 @@ def get_store() -> Store:
 
 def run(steps: Sequence[Step]) -> Reply:
     """Raises StoreError only if Redis fails and ON_STORE_FAILURE is not "local"."""
+    began = perf_counter()
     try:
         return get_store().run(steps)
     except StoreError as error:
         if conf().on_store_failure != "local":
             raise
         return memory.run(steps)._replace(local=True, in_doubt=error.in_doubt)
+    finally:
+        if called.receivers:
+            called.send(None, seconds=perf_counter() - began)
 
 
 @cache
@@ -121,9 +129,9 @@ def _backend() -> str:
 
 
 @receiver(testcase.changed)
-def _start_afresh(active: bool, **kwargs: object) -> None:
+def _start_afresh(**kwargs: object) -> None:
     # New names rather than deleting: nobody has asked us to remove anything from this Redis.
     global _test_namespace
-    _test_namespace = secrets.token_hex(4) if active else ""
+    _test_namespace = f"{_TEST_RUN}-{next(_test_numbers)}"
     _store.cache_clear()
     memory.clear()

@@ -15,6 +15,7 @@ from ..core import clock
 from ..core.steps import LOOK, Reading, Reply, Step, counter_key, refunds
 from .base import BOARD_SIZE, PROBE
 from .breaker import Breaker
+from .floods import Floods
 from .topology import Topology
 
 
@@ -37,11 +38,16 @@ class RedisStore:
     def __init__(self, topology: Topology, prefix: str) -> None:
         self.topology = topology
         self.prefix = prefix
+        self._floods = Floods()
         self.breaker = Breaker(lambda: self._run([PROBE]))
 
     def run(self, steps: Sequence[Step]) -> Reply:
+        if reply := self._floods.recall(steps):
+            return reply
         with self.breaker:
-            return self._run_by_slot(steps) if self.topology.sharded() else self._run(steps)
+            reply = self._run_by_slot(steps) if self.topology.sharded() else self._run(steps)
+        self._floods.note(steps, reply)
+        return reply
 
     def _run(self, steps: Sequence[Step]) -> Reply:
         keys, packed = [], _TIME.pack(clock.frozen)
@@ -88,6 +94,7 @@ class RedisStore:
         return self._ask(BOARD, board, clock.frozen, most)
 
     def clear(self) -> None:
+        self._floods = Floods()
         pattern = re.sub(r"([][*?\\])", r"\\\1", self.prefix) + "{*"
         with self.breaker:
             for key in self.topology.scan(pattern.encode()):

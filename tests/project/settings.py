@@ -11,10 +11,12 @@ STATIC_URL = "/static/"
 TIME_ZONE = "UTC"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 INSTALLED_APPS = [
-    *(
-        f"django.contrib.{app}"
-        for app in ["admin", "auth", "contenttypes", "messages", "sessions", "staticfiles"]
-    ),
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
     "allauth",
     "allauth.account",
     "allauth.headless",

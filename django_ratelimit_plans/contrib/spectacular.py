@@ -1,0 +1,54 @@
+"""For drf-spectacular: a schema class that documents the 429 and the RateLimit headers."""
+
+from typing import Any
+
+from drf_spectacular import openapi
+
+from ..conf import conf
+from ..decorators import guard_of
+from ..throttling import PlanThrottle
+
+_TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
+_DRAFT = {
+    "RateLimit": ("The limit that is nearest exhaustion: what is left, and when it resets.", _TEXT),
+    "RateLimit-Policy": ("The limits that apply, with their windows in seconds.", _TEXT),
+}
+_HEADERS = {
+    "draft-7": _DRAFT,
+    "draft-10": _DRAFT,
+    "x-ratelimit": {
+        "X-RateLimit-Limit": ("The limit that is nearest exhaustion.", _NUMBER),
+        "X-RateLimit-Remaining": ("What is left of it.", _NUMBER),
+        "X-RateLimit-Reset": ("When it resets, in seconds since the epoch.", _NUMBER),
+    },
+}
+_RETRY = {"Retry-After": ("The seconds after which the same request will pass.", _NUMBER)}
+_BODY = {"error": _TEXT, "message": _TEXT, "detail": _TEXT, "limit_name": _TEXT, "retry_after": _NUMBER}
+
+
+class AutoSchema(openapi.AutoSchema):
+    def get_operation(self, *args: Any, **kwargs: Any) -> Any:
+        operation = super().get_operation(*args, **kwargs)
+        if not operation or not self._is_limited():
+            return operation
+        headers = {name: header for style in conf().headers for name, header in _HEADERS[style].items()}
+        responses = operation["responses"]
+        for status, response in responses.items() if headers else ():
+            if status.startswith("2"):
+                response["headers"] = {**_described(headers), **response.get("headers", {})}
+        refusal = {"description": "Too many requests.", "headers": _described(_RETRY | headers)}
+        if not conf().response:  # the project's own response has a body that we do not know
+            body = {"type": "object", "properties": {name: dict(kind) for name, kind in _BODY.items()}}
+            refusal["content"] = {"application/json": {"schema": body}}
+        responses.setdefault("429", refusal)
+        return operation
+
+    def _is_limited(self) -> bool:
+        handlers = (getattr(self.view, name, None) for name in ("dispatch", self.method.lower()))
+        return any(isinstance(each, PlanThrottle) for each in self.view.get_throttles()) or any(
+            map(guard_of, handlers)
+        )
+
+
+def _described(headers: dict[str, Any]) -> dict[str, Any]:
+    return {name: {"description": text, "schema": dict(kind)} for name, (text, kind) in headers.items()}
