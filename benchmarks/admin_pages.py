@@ -21,12 +21,13 @@ connection.cursor().execute("VACUUM ANALYZE")
 # Thirty days of refusals, spread over as many customers as have assignments.
 FILL = (
     """
-INSERT INTO auth_user (id, username, email, password, first_name, last_name, is_superuser, is_staff, is_active, date_joined)
+INSERT INTO auth_user (id, username, email, password, first_name, last_name,
+  is_superuser, is_staff, is_active, date_joined)
 SELECT n + 1, 'user' || n, 'user' || n || '@example.com', '', '', '', false, false, true, now()
 FROM generate_series(1, 1000) n;
 INSERT INTO @assignment (subject, plan_id) SELECT 'user:' || n + 1, 3 FROM generate_series(1, {customers}) n;
-INSERT INTO @violation (limit_name, endpoint, key_hash, subject, label, plan, address, method, route, minute,
-  first_seen, last_seen, count, shadow, state, reviewer, note)
+INSERT INTO @violation (limit_name, endpoint, key_hash, subject, label, plan, address, method, route,
+  minute, first_seen, last_seen, count, shadow, state, reviewer, note)
 SELECT 'requests', 'default', n, 'user:' || who + 1, 'user' || who, 'pro', '10.0.0.' || n % 250, 'GET', '/api/',
   at, at, at, 1 + n % 50, n % 10 = 0, 'new', '', ''
 FROM generate_series(1, {rows}) n, LATERAL (SELECT 1 + n::bigint * 7919 % {customers} AS who,

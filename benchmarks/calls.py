@@ -72,7 +72,8 @@ def chart(times, file):
     rows, scale = sorted(times.items(), key=lambda item: item[1]), 400 / max(times.values())
     bars = "".join(
         f'<text x="190" y="{52 + 24 * n}" text-anchor="end">{escape(name)}</text>'
-        f'<rect x="200" y="{39 + 24 * n}" width="{value * scale:.0f}" height="18" fill="{"#2f7fb5" if name.startswith("ours") else "#aaa"}"/>'
+        f'<rect x="200" y="{39 + 24 * n}" width="{value * scale:.0f}" height="18" '
+        f'fill="{"#2f7fb5" if name.startswith("ours") else "#aaa"}"/>'
         f'<text x="{206 + value * scale:.0f}" y="{52 + 24 * n}">{value:.0f}</text>\n'
         for n, (name, value) in enumerate(rows)
     )

@@ -1,4 +1,4 @@
-"""Each contender guards the same view with the given limits, as (amount, seconds), set up as its docs advise."""
+"""Each contender guards the same view with limits of (amount, seconds), set up as its docs advise."""
 
 import os
 from itertools import count
@@ -68,7 +68,7 @@ def our_decorator(rates, algorithm=None):
 
 def _checks(checks):
     return lambda request: (
-        view(request) if all([check(request) for check in checks]) else HttpResponse(status=429)
+        view(request) if all(check(request) for check in checks) else HttpResponse(status=429)
     )
 
 

@@ -40,7 +40,7 @@ def requests(path="/none/", clients=CALLS, signed_in=False, count=CALLS):
 
 
 def race(entries, status=200):
-    """The median microseconds that each adds to the bare view. An entry is a handler and its requests' options."""
+    """Median microseconds added to the bare view. An entry is a handler and options for requests()."""
     from .urls import view
 
     entries = {**entries, None: (view, {})}
@@ -52,7 +52,7 @@ def race(entries, status=200):
             began = perf_counter()
             statuses = [handler(request).status_code for request in batch]
             times[name].append((perf_counter() - began) / CALLS * 1e6)
-            assert name is None or set(statuses) == {status}, (name, statuses)
+            assert name is None or set(statuses) == {status}, name
     medians = {name: median(samples[2:]) for name, samples in times.items()}  # two rounds warm up
     bare = medians.pop(None)
     return {name: value - bare for name, value in medians.items()}

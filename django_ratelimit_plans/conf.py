@@ -22,7 +22,7 @@ class Proxies:
     unix: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Conf:
     enabled: bool = True
     cache: str = "default"

@@ -1,17 +1,19 @@
 """The RateLimit headers, and the refusal itself."""
 
+import json
 from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from django.http import HttpResponse, HttpResponseBase, JsonResponse
+from django.http import HttpResponse, HttpResponseBase
 from django.template import TemplateDoesNotExist, loader
-from django.utils.translation import gettext, ngettext
+from django.utils.translation import get_language, gettext, ngettext
 
 from .conf import conf
 from .core.clock import whole_seconds
 from .core.decision import Decision
-from .core.steps import QUOTA
+from .core.steps import QUOTA, Extra, Meter
 
 if TYPE_CHECKING:
     from .limiter.counting import Check
@@ -79,21 +81,28 @@ def mark_refused(response: HttpResponseBase, refusal: Decision) -> None:
 
 
 def add_headers(response: HttpResponseBase, visit: "Visit") -> None:
-    shown = [check for check in visit.checks.values() if not (check.rule.shadow or check.rule.per.shared)]
-    nearest = visit.refused_by if visit.refusal else min(shown, key=_closeness, default=None)
-    if nearest is None or nearest not in shown:
+    shown, nearest, least = [], None, (0, 0)
+    for check in visit.checks.values():
+        if not (check.rule.shadow or check.rule.per.shared):
+            shown.append(check)
+            left = check.step.meter.capacity - check.reading.used
+            closeness = (left if left > 0 else 0, -check.reading.reset)
+            if check is visit.refused_by or (
+                visit.refusal is None and (nearest is None or closeness < least)
+            ):
+                nearest, least = check, closeness
+    if nearest is None:
         return
-    limit = nearest.step.meter.capacity
-    remaining = max(limit - nearest.reading.used, 0)
-    reset = visit.refusal.retry_after if visit.refusal else whole_seconds(nearest.reading.reset)
+    limit, remaining = nearest.step.meter.capacity, least[0]
+    reset = whole_seconds(nearest.reading.reset) if visit.refusal is None else visit.refusal.retry_after
     headers, styles = response.headers, conf().headers
     if "draft-7" in styles:
         headers["RateLimit"] = f"limit={limit}, remaining={remaining}, reset={reset}"
         # The draft forbids two policies of one amount; the one described above is the one kept.
-        windows = {check.step.meter.amount: _window(check) for check in (*shown, nearest)}
-        headers["RateLimit-Policy"] = ", ".join(
-            [f"{amount};w={window}" for amount, window in windows.items()]
-        )
+        policies = {}
+        for check in (*shown, nearest):
+            policies[check.step.meter.amount] = _policy(check.step.meter, check.step.extra)
+        headers["RateLimit-Policy"] = ", ".join(policies.values())
     if "draft-10" in styles:
         headers["RateLimit"] = f'"{quote(nearest.rule.name)}";r={remaining};t={reset}'
         headers["RateLimit-Policy"] = ", ".join([_named_policy(check) for check in shown])
@@ -104,26 +113,36 @@ def add_headers(response: HttpResponseBase, visit: "Visit") -> None:
         headers["X-RateLimit-Reset"] = str(whole_seconds(ends))
 
 
-def _closeness(check: "Check") -> tuple[int, int]:
-    return max(check.step.meter.capacity - check.reading.used, 0), -check.reading.reset
+@lru_cache(maxsize=1024)
+def _policy(meter: Meter, starts: Extra) -> str:
+    return f"{meter.amount};w={_window(meter, starts)}"
 
 
-def _window(check: "Check") -> int:
-    meter, starts = check.step.meter, check.step.extra
+def _window(meter: Meter, starts: Extra) -> int:
     return (starts[2] - starts[1] if meter.algorithm == QUOTA else meter.window) // 1000
 
 
 def _named_policy(check: "Check") -> str:
-    span = 'qu="concurrent-requests"' if check.rule.algorithm == "concurrency" else f"w={_window(check)}"
+    span = (
+        'qu="concurrent-requests"'
+        if check.rule.algorithm == "concurrency"
+        else f"w={_window(check.step.meter, check.step.extra)}"
+    )
     return f'"{quote(check.rule.name)}";q={check.step.meter.amount};{span}'
 
 
 def _built_in(request: Any, refusal: Decision) -> HttpResponse:
-    body, status = body_of(refusal), status_of(refusal)
-    accept = request.META.get("HTTP_ACCEPT", "")
+    accept, status = request.META.get("HTTP_ACCEPT", ""), status_of(refusal)
     if "text/html" in accept and "json" not in accept:
         with suppress(TemplateDoesNotExist):  # a project that serves only an API may load no templates
-            context = {**body, "decision": refusal, "status": status}
+            context = {**body_of(refusal), "decision": refusal, "status": status}
             page = loader.render_to_string("django_ratelimit_plans/429.html", context, request)
             return HttpResponse(page, status=status)
-    return JsonResponse(body, status=status)
+    body = _json(refusal.name, refusal.reason, refusal.retry_after, get_language())
+    return HttpResponse(body, content_type="application/json", status=status)
+
+
+@lru_cache(maxsize=1024)
+def _json(name: str, reason: str, retry_after: int, language: str | None) -> bytes:
+    """Translating and encoding it would be a third of the cost of a flood."""
+    return json.dumps(body_of(Decision(False, name, retry_after=retry_after, reason=reason))).encode()

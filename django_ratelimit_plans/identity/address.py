@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from typing import Any
 
-from ..conf import Proxies, conf
+from ..conf import Conf, Proxies, conf
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -18,11 +18,24 @@ _WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")
 
 def client_address(meta: Mapping[str, Any]) -> Address | None:
     """None when the peer has no address, as on a unix socket, and no trusted proxy names one."""
-    address = parse_address(meta.get("REMOTE_ADDR") or "")
+    return client_of(meta)[0]
+
+
+def client_of(meta: Mapping[str, Any]) -> tuple[Address | None, str]:
+    """The address, and its subject id."""
     settings = conf()
-    forwarded = meta.get(meta_name(settings.client_ip_header))
-    if not forwarded:
-        return address
+    peer, forwarded = meta.get("REMOTE_ADDR") or "", meta.get(meta_name(settings.client_ip_header)) or ""
+    find = _client if len(forwarded) < 200 else _client.__wrapped__  # a long header is not worth keeping
+    return find(peer, forwarded, settings)
+
+
+@lru_cache(maxsize=4096)
+def _client(peer: str, forwarded: str, settings: Conf) -> tuple[Address | None, str]:
+    address = _behind_proxies(parse_address(peer), forwarded, settings) if forwarded else parse_address(peer)
+    return address, client_id(address)
+
+
+def _behind_proxies(address: Address | None, forwarded: str, settings: Conf) -> Address | None:
     proxies = settings.trusted_proxies
     for passed, hop in enumerate(reversed(forwarded.rsplit(",", MOST_HOPS))):
         if not _trusted(address, passed, proxies):
@@ -36,23 +49,7 @@ def client_address(meta: Mapping[str, Any]) -> Address | None:
 
 
 def parse_address(text: str) -> Address | None:
-    text = text.strip()
-    return _parse(text) if len(text) < 80 else None
-
-
-def client_id(address: Address | None) -> str:
-    """The subject id of an address. One customer holds a whole IPv6 prefix."""
-    return _client_id(address, conf().ipv6_prefix)
-
-
-@cache
-def meta_name(header: str) -> str:
-    name = header.upper().replace("-", "_")
-    return name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
-
-
-@lru_cache(maxsize=4096)
-def _parse(text: str) -> Address | None:
+    text = text.strip()[:80]
     if found := _WITH_PORT.fullmatch(text):
         text = found[1] or found[2]
     try:
@@ -62,11 +59,17 @@ def _parse(text: str) -> Address | None:
     return getattr(address, "ipv4_mapped", None) or address
 
 
-@lru_cache(maxsize=4096)
-def _client_id(address: Address | None, prefix: int) -> str:
-    if isinstance(address, IPv6Address) and prefix < 128:
+def client_id(address: Address | None) -> str:
+    """The subject id of an address. One customer holds a whole IPv6 prefix."""
+    if isinstance(address, IPv6Address) and (prefix := conf().ipv6_prefix) < 128:
         return f"ip:{IPv6Network((address, prefix), strict=False)}"
     return f"ip:{address or 'unknown'}"
+
+
+@cache
+def meta_name(header: str) -> str:
+    name = header.upper().replace("-", "_")
+    return name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
 
 
 def _trusted(address: Address | None, passed: int, proxies: Proxies) -> bool:

@@ -7,8 +7,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
 
 from ..conf import conf
-from .address import Address, client_address, client_id
-from .subject import Subject, user_subject
+from .address import Address, client_of
+from .subject import Subject, plain_subject, user_subject
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -29,8 +29,7 @@ class Caller:
     def client(self) -> str:
         """The address as a subject id."""
         if not self._client:
-            self._address = client_address(self.request.META)
-            self._client = client_id(self._address)
+            self._address, self._client = client_of(self.request.META)
         return self._client
 
     @property
@@ -64,4 +63,4 @@ class Caller:
                 f"RATELIMIT_PLANS['SUBJECT'] must return a Subject or None, not {found!r}."
             )
         user = self.user
-        return Subject(self.client) if user is None else user_subject(user)
+        return plain_subject(self.client, None) if user is None else user_subject(user)

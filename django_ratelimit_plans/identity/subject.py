@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from django.apps import apps
@@ -35,9 +36,14 @@ class Subject:
         return self.id.startswith("ip:")
 
 
+@lru_cache(maxsize=4096)
+def plain_subject(subject_id: str, label: str | None) -> Subject:
+    return Subject(subject_id, None, label)
+
+
 def user_subject(user: Any) -> Subject:
     name = user.get_username() if hasattr(user, "get_username") else None
-    return Subject(f"user:{user.pk}", None, name)
+    return plain_subject(f"user:{user.pk}", name and str(name))
 
 
 def as_subject(value: Any) -> Subject:

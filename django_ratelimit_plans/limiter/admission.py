@@ -98,14 +98,15 @@ def admit(
     checks = visit.not_yet_charged(select(book, caller, scope, hard))
     refused = _take(visit, checks)
     for check in checks:
-        if check.reading.wait and (check.rule.shadow or check is refused):
+        if check.reading.wait and check.rule.shadow:
             _report(book, caller, check.decision(), check.step.key, check)
     if refused and not refused.reading.wait:
         return _refuse(visit, state, unavailable(refused.rule.name)), 0.0
     if refused:
-        visit.checks.update({check.step.key: check for check in checks})
-        visit.refused_by = refused
-        return _refuse(visit, state, refused.decision()), 0.0
+        refusal, visit.refused_by = _refuse(visit, state, refused.decision()), refused
+        visit.add(checks)  # for the headers
+        _report(book, caller, refusal, refused.step.key, refused)
+        return refusal, 0.0
 
     for each in soft:
         # Only what this decorator names: its refusal lets the view run, and must not spare other limits.
@@ -117,9 +118,11 @@ def admit(
             checks += more
     if allowed.receivers and checks:
         allowed.send_robust(None, checks=checks, plan=_plan(book, caller))
-    return None, max(
-        [check.reading.delay for check in checks if check.took and not check.rule.shadow], default=0
-    ) / 1000
+    delay = 0
+    for check in checks:
+        if check.reading.delay > delay and check.took and not check.rule.shadow:
+            delay = check.reading.delay
+    return None, delay / 1000
 
 
 def _take(visit: Visit, checks: Sequence[Check]) -> Check | None:
@@ -133,14 +136,12 @@ def _take(visit: Visit, checks: Sequence[Check]) -> Check | None:
         return enforced[0] if enforced and conf().on_store_failure == "deny" else None
     if not admitted:
         return longest_wait(checks)
-    for check in checks:
-        visit.checks[check.step.key] = check
+    visit.add(checks)
     return None
 
 
 def longest_wait(checks: Sequence[Check]) -> Check:
-    refusing = [check for check in checks if check.reading.wait and check.step.action == TAKE]
-    return max(refusing, key=lambda check: check.reading.wait)
+    return max(checks, key=lambda check: check.reading.wait * (check.step.action == TAKE))
 
 
 def unavailable(name: str) -> Decision:
@@ -148,7 +149,8 @@ def unavailable(name: str) -> Decision:
 
 
 def _refuse(visit: Visit, state: dict[str, Any], refusal: Decision) -> Decision:
-    give_back(visit.checks.values())  # what earlier entry points took
+    if visit.checks:
+        give_back(visit.checks.values())  # what earlier entry points took
     state["limited"] = True
     visit.refusal = refusal
     return refusal

@@ -23,25 +23,29 @@ def close(request: Any, outcome: object) -> None:
     if visit is None:
         return
     response: Any = outcome if isinstance(outcome, HttpResponseBase) else None
-    owed, slots = visit.refundable(_status(outcome)), visit.slots()
-    if slots and response is not None and response.streaming:
-        stream = _AsyncStream if response.is_async else _Stream
-        response.streaming_content, slots = stream(response.streaming_content, visit), []
-    if owed or slots:
-        give_back(owed + slots)
-        for extra in visit.extras:
-            if (met := visit.checks.get(extra.step.key)) and extra in owed:  # for the headers
-                met.reading = min(met.reading, extra.reading)
+    if visit.may_owe:
+        _settle(visit, response, _status(outcome))
     if response is not None:
         add_headers(response, visit)
 
 
 async def aclose(request: Any, outcome: object) -> None:
     visit: Visit | None = state_of(request).get("_ratelimit")
-    if visit and (visit.slots() or visit.refundable(_status(outcome))):
+    if visit and visit.may_owe:
         await sync_to_async(close, thread_sensitive=False)(request, outcome)
     else:
         close(request, outcome)
+
+
+def _settle(visit: Visit, response: Any, status: int) -> None:
+    owed, slots = visit.refundable(status), visit.slots()
+    if slots and response is not None and response.streaming:
+        stream = _AsyncStream if response.is_async else _Stream
+        response.streaming_content, slots = stream(response.streaming_content, visit), []
+    give_back(owed + slots)
+    for extra in visit.extras:
+        if (met := visit.checks.get(extra.step.key)) and extra in owed:  # for the headers
+            met.reading = min(met.reading, extra.reading)
 
 
 def _status(outcome: object) -> int:

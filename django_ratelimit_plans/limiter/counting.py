@@ -35,6 +35,7 @@ Send = Callable[[Sequence[Step]], Reply]
 
 LONGEST_VIEW_DELAY = 5000
 NOT_READ = Reading(0, 0, 0)
+_CHARGING = (TAKE, TRY, FORCE)
 
 quota_counted = Signal()  # with `checks` and `reply`, after an admitted call that has a quota in it
 
@@ -79,18 +80,21 @@ def make_step(
 
 def count(checks: Sequence[Check], send: Send = stores.run) -> bool:
     """Runs the checks together, fills in their readings, and says whether they were admitted."""
-    steps = [check.step for check in checks]
+    steps, has_quota = [], False
+    for check in checks:
+        steps.append(check.step)
+        has_quota = has_quota or check.step.meter.algorithm == QUOTA
     reply = send(steps)
-    has_quota = reply.admitted and QUOTA in [step.meter.algorithm for step in steps]
-    if has_quota:
-        reply = _resumed(steps, reply, send)
-    for check, reading in zip(checks, reply.readings, strict=True):
-        check.reading, check.local = reading, reply.local
-        if reply.admitted and not reading.wait and check.step.action in (TAKE, TRY, FORCE):
-            check.took = check.step.cost
     if has_quota and reply.admitted:
+        reply = _resumed(steps, reply, send)
+    admitted, readings, local, _ = reply
+    for check, reading in zip(checks, readings):  # noqa: B905 (strict is slow)
+        check.reading, check.local = reading, local
+        if admitted and not reading.wait and check.step.action in _CHARGING:
+            check.took = check.step.cost
+    if has_quota and admitted:
         quota_counted.send(None, checks=checks, reply=reply)
-    return reply.admitted
+    return admitted
 
 
 def in_shared_store(steps: Sequence[Step]) -> Reply:

@@ -20,6 +20,7 @@ class Visit:
         "deferred",
         "extras",
         "groups",
+        "may_owe",
         "refusal",
         "refused_by",
         "renewed",
@@ -34,6 +35,7 @@ class Visit:
         self.refusal: Decision | None = None
         self.refused_by: Check | None = None
         self.decided = False
+        self.may_owe = False  # a slot or a refund, once the response is known
         self.renewed = 0
 
     def not_yet_charged(self, checks: list[Check]) -> list[Check]:
@@ -51,10 +53,17 @@ class Visit:
         give_back(outdated)
         return fresh
 
+    def add(self, checks: Iterable[Check]) -> None:
+        for check in checks:
+            self.checks[check.step.key] = check
+            if check.rule.refund_on or check.step.meter.algorithm == CONCURRENCY:
+                self.may_owe = True
+
     def add_charges(self, charges: list[Check]) -> None:
         for charge in charges:
             if charge.rule.refund_on:
                 self.extras.append(charge)
+                self.may_owe = True
             if met := self.checks.get(charge.step.key):  # for the headers
                 met.reading = met.reading._replace(used=charge.reading.used, reset=charge.reading.reset)
 

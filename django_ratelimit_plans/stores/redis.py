@@ -4,9 +4,9 @@ import re
 import secrets
 import struct
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from hashlib import sha1
 from importlib.resources import files
-from itertools import starmap
 from typing import Any
 
 from redis.exceptions import NoScriptError
@@ -32,6 +32,13 @@ BOARD = Script("board")
 _TIME = struct.Struct("<d")
 _STEP = struct.Struct("<11d")
 _READING = struct.Struct("<6q")
+_as_reading = partial(tuple.__new__, Reading)  # a third of the time of Reading(*numbers)
+
+
+@lru_cache(maxsize=1024)
+def _packed(step: tuple[Any, ...]) -> bytes:
+    meter, action, cost, at, extra = step
+    return _STEP.pack(*meter, action, cost, at, *extra)
 
 
 class RedisStore:
@@ -51,11 +58,11 @@ class RedisStore:
 
     def _run(self, steps: Sequence[Step]) -> Reply:
         keys, packed = [], _TIME.pack(clock.frozen)
-        for key, meter, action, cost, at, extra in steps:
-            keys.append((self.prefix + key).encode())
-            packed += _STEP.pack(*meter, action, cost, at, *extra)
+        for step in steps:
+            keys.append((self.prefix + step.key).encode())
+            packed += _packed(step[1:])
         raw = self._call(COUNT, keys, packed)
-        return Reply(raw[:1] == b"Y", list(starmap(Reading, _READING.iter_unpack(raw[1:]))))
+        return Reply(raw[:1] == b"Y", list(map(_as_reading, _READING.iter_unpack(raw[1:]))))
 
     def _run_by_slot(self, steps: Sequence[Step]) -> Reply:
         """A script cannot span Cluster slots, so a late refusal refunds the earlier slots."""

@@ -16,7 +16,7 @@ local function sliding_window(step, state, need, change)
   if state then expires, previous, current = unpack_from(STATE, state) end
   local ends = expires - window
   if now >= ends then ends, previous, current = ends + window, current, 0 end
-  local left = min(ends - now, window)
+  local left = ends - now < window and ends - now or window
 
   local wait = 0
   if scale(previous, left, window) + current + need > amount then

@@ -15,16 +15,18 @@ local now, position = unpack_from('<d', ARGV[1])
 local grace = 3600000
 if now == 0 then
   local time = call('TIME')
-  now, grace = time[1] * 1000 + math.floor(time[2] / 1000), 0
+  local thousandths = time[2] / 1000
+  now, grace = time[1] * 1000 + thousandths - thousandths % 1, 0
 end
 
 local function clamp(used)
-  return min(max(used, 0), MOST)
+  return used < 0 and 0 or used > MOST and MOST or used
 end
 
 -- The quotient and remainder of a * b / c, exact even where a * b is past 2^53.
 local function scale(a, b, c)
   local product = a * b
+  if product == 0 then return 0, 0 end
   if product < 9e15 then
     local rest = fmod(product, c)
     return (product - rest) / c, rest
