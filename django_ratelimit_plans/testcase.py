@@ -2,6 +2,9 @@
 
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.core import mail
@@ -13,6 +16,7 @@ changed = Signal()  # another test is now running
 _mail = vars(mail)
 _current: tuple[Any, Any] | None = None  # the test's connection, and its transaction
 _outbox: object = None
+_lending = threading.RLock()
 
 
 def under_runner() -> bool:
@@ -36,6 +40,23 @@ def follow() -> bool:
     if is_new:
         changed.send(None)
     return found is not None
+
+
+@contextmanager
+def in_own_transaction() -> Iterator[None]:
+    """Lends the test's connection to another thread, such as the one in which AsyncClient ends a request."""
+    if not follow() or _current is None:
+        yield
+        return
+    theirs = _current[0]
+    with _lending:
+        ours, connections[theirs.alias] = connections[theirs.alias], theirs
+        theirs.inc_thread_sharing()
+        try:
+            yield
+        finally:
+            theirs.dec_thread_sharing()
+            connections[theirs.alias] = ours
 
 
 def worker() -> str:

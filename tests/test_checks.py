@@ -62,3 +62,17 @@ def test_production_refuses_to_count_in_memory(settings):
             use()
     settings.RATELIMIT_PLANS = {"ENABLED": False}
     RateLimitMiddleware(ok)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "ours"),
+    [
+        ("RATELIMIT_USE_CACHE", "default", "RATELIMIT_PLANS['CACHE']"),
+        ("AXES_FAILURE_LIMIT", 3, "a login rule's rate"),
+        ("AXES_VERBOSE", True, "remove it"),
+        ("REST_FRAMEWORK", {**project.REST_FRAMEWORK, "NUM_PROXIES": 1}, "TRUSTED_PROXIES"),
+    ],
+)
+def test_a_setting_left_behind_is_noticed(settings, name, value, ours):
+    setattr(settings, name, value)
+    assert ours in found()["W010"]

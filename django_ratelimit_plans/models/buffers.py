@@ -60,7 +60,8 @@ class Buffer(Generic[V]):
             atexit.register(self._flush_at_exit)
 
     def flush(self) -> None:
-        writes.run(self._drain, PATIENCE)
+        with testcase.in_own_transaction():
+            writes.run(self._drain, PATIENCE)
 
     def discard(self) -> None:
         self.pending = {}

@@ -21,6 +21,8 @@ import django_ratelimit_plans
 from django_ratelimit_plans import charge, ratelimit
 from django_ratelimit_plans.admin import register
 
+from .ninja_api import api as ninja_api
+
 
 def work(request, **kwargs):
     """Does what the query string says."""
@@ -95,6 +97,7 @@ urlpatterns = [
     path("api/items/<pk>/", work, name="item"),
     *format_suffix_patterns([path("api/drf/", drf, name="drf")]),
     path("api/", include("django_ratelimit_plans.urls")),
+    path("ninja/", ninja_api.urls),
     path("free/", work),
     path("free/async/", awork),
     path("decorated/", ratelimit(work)),

@@ -1,0 +1,20 @@
+from django.contrib.auth.models import User
+from ninja import NinjaAPI
+
+from django_ratelimit_plans.contrib.ninja import PlanThrottle
+
+api = NinjaAPI(throttle=PlanThrottle())
+
+
+def by_name(request):
+    return User.objects.filter(username=request.headers.get("X-Name")).first()
+
+
+@api.get("/sync/", auth=by_name)
+def sync_operation(request):
+    return {}
+
+
+@api.get("/async/", auth=by_name)
+async def async_operation(request):
+    return {}
