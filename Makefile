@@ -30,10 +30,10 @@ bench: $(VENV)/.has-dev $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
 messages: $(VENV)/.has-dev
-	cd django_ratelimit_plans && $(abspath $(BIN))/django-admin makemessages --all --no-location --no-obsolete
+	cd django_ratelimit_plans && $(abspath $(BIN))/django-admin makemessages --all --no-location --no-obsolete --no-wrap
 	cd django_ratelimit_plans && $(abspath $(BIN))/django-admin compilemessages
 
 $(VENV)/.has-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[$*]" $(PINS)
+	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

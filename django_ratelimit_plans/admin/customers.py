@@ -135,7 +135,7 @@ def _limits(subject: Subject) -> list[dict[str, Any]]:
             )
             row["resets"] = roughly(check.decision().reset) if check.reading.used else ""
         rows.append(row)
-    return rows
+    return sorted(rows, key=lambda row: (not row.get("full"), not row.get("used")))  # the answer comes first
 
 
 def _quota_charts(subject: Subject) -> list[tuple[str, dict[str, Any]]]:

@@ -80,6 +80,14 @@ class ShadowAdmin(BaseAdmin):
         link = self.url(f"{self.opts.model_name}_shadow", rule.pk)
         return format_html('<a href="{}">{}</a>', link, gettext("Who would have been refused?"))
 
+    @admin.display(description=_("mode"), ordering="mode")
+    def short_mode(self, rule: Any) -> str:
+        if rule.mode != "shadow":
+            return str(rule.get_mode_display())
+        return format_html(
+            '<a href="{}">{}</a>', self.url(f"{self.opts.model_name}_shadow", rule.pk), gettext("Shadow")
+        )
+
     def review(self, request: HttpRequest, pk: int) -> HttpResponse:
         rule = get_object_or_404(primary(self.model), pk=pk, mode="shadow")
         counts: Counter[tuple[str, str]] = Counter()
@@ -126,7 +134,7 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
 
 class LimitAdmin(ShadowAdmin):
     form = LimitForm
-    list_display = ["name", "whose", "rate", "endpoint", "per", "algorithm", "mode", "trial"]
+    list_display = ["name", "whose", "rate", "endpoint", "per", "short_mode"]
     list_filter = ["plan", "endpoint", "mode"]
     list_select_related = ["plan", "endpoint"]
     search_fields = ["name"]
@@ -156,7 +164,7 @@ class LimitAdmin(ShadowAdmin):
 
 
 class LoginRuleAdmin(ShadowAdmin):
-    list_display = ["per", "rate", "action", "lockout", "max_lockout", "mode", "trial"]
+    list_display = ["per", "rate", "action", "lockout", "max_lockout", "short_mode"]
 
     def refusals(self, rule: LoginRule) -> Any:
         return primary(Violation).filter(limit_name=login_limit(rule).name)

@@ -74,17 +74,7 @@ class AgeFilter(admin.SimpleListFilter):
 
 
 class ViolationAdmin(BaseAdmin):
-    list_display = [
-        "last_seen",
-        "customer",
-        "limit_name",
-        "count",
-        "request",
-        "address",
-        "kind",
-        "state",
-        "reviewer",
-    ]
+    list_display = ["last_seen", "customer", "limit", "count", "request", "review"]
     list_filter = ["state", "shadow", AgeFilter, LimitFilter]
     search_fields = ["subject"]
     search_help_text = _(
@@ -131,9 +121,13 @@ class ViolationAdmin(BaseAdmin):
     def request(self, row: Violation) -> str:
         return f"{row.method} {row.route}"
 
-    @admin.display(description=_("mode"))
-    def kind(self, row: Violation) -> str:
-        return gettext("Shadow") if row.shadow else gettext("Enforced")
+    @admin.display(description=_("limit"))
+    def limit(self, row: Violation) -> str:
+        return f"{row.limit_name} ({gettext('Shadow')})" if row.shadow else row.limit_name
+
+    @admin.display(description=_("state"))
+    def review(self, row: Violation) -> str:
+        return f"{row.get_state_display()} ({row.reviewer})" if row.reviewer else row.get_state_display()
 
     @admin.display(description=_("why"))
     def why(self, row: Violation) -> str:
