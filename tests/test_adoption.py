@@ -118,7 +118,7 @@ def test_the_wheel_and_the_sdist_hold_everything(built):
 def test_the_readme_protects_a_new_site_bare_and_then_with_redis_and_drf(built, tmp_path, redis, source):
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     python = tmp_path / "env/bin/python"
-    url = next(built.glob("*.whl")).as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    url = next(built.glob("*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     for extras in ("", "[redis,drf]"):
         run(python, "-m", "pip", "install", "-q", f"django-ratelimit-plans{extras} @ {url}", cwd=tmp_path)
         manage = start_project(python, tmp_path / f"site{len(extras)}", extras and redis, bool(extras))

@@ -70,7 +70,7 @@ def failure() -> str:
 
 def verify() -> None:
     """Raises ImproperlyConfigured if the settings cannot give a working store. Connects to nothing."""
-    _store()
+    get_store()
 
 
 def forget() -> None:
