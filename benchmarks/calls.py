@@ -23,22 +23,19 @@ TIGHT = [(5, 86_400)]
 def field(rates, **options):
     return {
         "ours, middleware": (our_middleware(), {"path": store_plan(rates), "signed_in": True, **options}),
+        "ours, throttle": (our_throttle(), {"path": store_plan(rates), "signed_in": True, **options}),
         "ours, decorator": (our_decorator(rates), options),
         **{name: (build(rates), options) for name, build in PEERS.items()},
-    }
-
-
-def with_throttle(rates):
-    return {
-        **field(rates),
-        "ours, throttle": (our_throttle(), {"path": store_plan(rates), "signed_in": True}),
     }
 
 
 def flood():
     """Also shows that each contender really counts."""
     entries = field(TIGHT, clients=1)
-    for name, (handler, options) in entries.items():
+    counting = [name for name in ALGORITHMS if name not in ("leaky_bucket", "concurrency")]
+    for name, (handler, options) in (
+        entries | {n: (our_decorator(TIGHT, n), {"clients": 1}) for n in counting}
+    ).items():
         statuses = [handler(request).status_code for request in requests(**options, count=8)]
         assert statuses == [200] * 5 + [429] * 3, (name, statuses)
     return race(entries, 429)
@@ -97,8 +94,8 @@ def main():
         "ours, no limit matches": (our_middleware(), {}),
     }
     one, three, refused = (
-        race({**with_throttle(ONE), **algorithms, **floors}),
-        race(with_throttle(THREE)),
+        race({**field(ONE), **algorithms, **floors}),
+        race(field(THREE)),
         flood(),
     )
     scaled = many_rules()

@@ -9,9 +9,11 @@ from django.http import HttpResponse
 from django_ratelimit.decorators import ratelimit as django_ratelimit
 from django_ratelimit.exceptions import Ratelimited
 from django_smart_ratelimit import rate_limit as smart_ratelimit
+from rest_framework.exceptions import Throttled
 from rest_framework.throttling import AnonRateThrottle
 
 from django_ratelimit_plans import ratelimit, set_plan
+from django_ratelimit_plans.limiter.closing import close
 from django_ratelimit_plans.middleware import RateLimitMiddleware
 from django_ratelimit_plans.models import Endpoint, Limit, Plan, buffers
 from django_ratelimit_plans.throttling import PlanThrottle
@@ -56,7 +58,16 @@ def our_middleware():
 
 
 def our_throttle():
-    return finishing(_checks([lambda request: PlanThrottle().allow_request(request, None)]))
+    def run(request):
+        try:
+            PlanThrottle().allow_request(request, None)
+            response = view(request)
+        except Throttled:
+            response = HttpResponse(status=429)
+        close(request, response)  # the headers, which DRF's own last step would ask for
+        return response
+
+    return finishing(run)
 
 
 def our_decorator(rates, algorithm=None):

@@ -36,7 +36,7 @@ class LoginProtectionBackend:
     def authenticate(self, request: Any, **credentials: Any) -> Any:
         if (attempt := _attempt(request, credentials)) is None:
             return None
-        while not _reserve(attempt, credentials):
+        while not _reserve(attempt):
             time.sleep(_pause())
         outcome = None
         try:
@@ -47,14 +47,14 @@ class LoginProtectionBackend:
             outcome = error
             raise
         finally:
-            _settle(attempt, credentials, outcome)
+            _settle(attempt, outcome)
         return _verdict(outcome)
 
     @sensitive_variables()
     async def aauthenticate(self, request: Any, **credentials: Any) -> Any:
         if (attempt := _attempt(request, credentials)) is None:
             return None
-        while not await sync_to_async(_reserve)(attempt, credentials):
+        while not await sync_to_async(_reserve)(attempt):
             await asyncio.sleep(_pause())
         outcome = None
         try:
@@ -66,7 +66,7 @@ class LoginProtectionBackend:
             outcome = error
             raise
         finally:
-            await sync_to_async(_settle)(attempt, credentials, outcome)
+            await sync_to_async(_settle)(attempt, outcome)
         return _verdict(outcome)
 
     def get_user(self, user_id: Any) -> Any:
@@ -91,12 +91,16 @@ def restore_backend(request: Any, user: Any, **kwargs: object) -> None:
 def _attempt(request: Any, credentials: dict[str, Any]) -> Attempt | None:
     """None where there is nothing to guess at, as with REMOTE_USER; Django then asks the others itself."""
     name = name_in(credentials)
-    return Attempt(request, name) if conf().enabled and (name or "password" in credentials) else None
+    if not conf().enabled or not (name or "password" in credentials):
+        return None
+    # Only a hash goes further: an error report would show the arguments of a function run in a thread.
+    guess = hash((name, *sorted(str(value) for value in credentials.values() if str(value) != name)))
+    return Attempt(request, name, guess if "password" in credentials else None)
 
 
-def _reserve(attempt: Attempt, credentials: dict[str, Any]) -> bool:
+def _reserve(attempt: Attempt) -> bool:
     # One request may try the same guess twice, as an email and then as a username. It is one guess.
-    if _guess(attempt, credentials) in attempt.state.get("_ratelimit_guesses", ()):
+    if attempt.guess in attempt.state.get("_ratelimit_guesses", ()):
         return True
     if not attempt.reserve():
         return False
@@ -114,23 +118,18 @@ def _reserve(attempt: Attempt, credentials: dict[str, Any]) -> bool:
     raise LoginRefused(attempt.refusal)
 
 
-def _settle(attempt: Attempt, credentials: dict[str, Any], outcome: object) -> None:
+def _settle(attempt: Attempt, outcome: object) -> None:
     # Hanging up while the hash runs must not make a guess free.
     if outcome is None or isinstance(outcome, PermissionDenied | asyncio.CancelledError):
         attempt.fail()
         if not attempt.state:
             buffers.settle()
-        elif "password" in credentials:
-            attempt.state.setdefault("_ratelimit_guesses", set()).add(_guess(attempt, credentials))
+        elif attempt.guess is not None:
+            attempt.state.setdefault("_ratelimit_guesses", set()).add(attempt.guess)
     elif isinstance(outcome, BaseException):
         attempt.abandon()
     else:
         attempt.succeed(outcome)
-
-
-def _guess(attempt: Attempt, credentials: dict[str, Any]) -> int:
-    others = sorted(str(value) for value in credentials.values() if str(value) != attempt.name)
-    return hash((attempt.name, *others))
 
 
 def _verdict(user: Any) -> Any:

@@ -1,15 +1,9 @@
 """What would happen to a request, and why. It follows the real request path, and charges nothing."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
-from io import BytesIO
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from django.conf import settings
-from django.core.handlers.wsgi import WSGIRequest
-from django.urls import Resolver404, resolve
-from django.utils import translation
 from django.utils.translation import gettext
 
 from .conf import conf
@@ -17,7 +11,7 @@ from .core import clock
 from .core.steps import LOOK, TAKE
 from .decorators import is_drf
 from .identity.caller import Caller
-from .identity.subject import Subject, users_by_subject
+from .identity.subject import Subject
 from .limiter.admission import escapes_rules, is_free
 from .limiter.counting import Check, count, in_shared_store
 from .limiter.declared import Applied
@@ -25,6 +19,7 @@ from .limiter.selection import rules_of, select
 from .policy.cache import policy
 from .policy.rule import Rule
 from .policy.rulebook import NO_SCOPE
+from .pretending import payer_of, pretend_request
 from .responses import message_of
 from .stores import StoreError
 from .wording import in_words, plan_reason, source_of
@@ -56,7 +51,8 @@ class Explanation:
 
 
 def explain(method: str, url: str, subject: Subject) -> Explanation:
-    request, book = _pretend_request(method.upper(), url, subject), policy.rulebook()
+    request, book = pretend_request(method.upper(), url, subject), policy.rulebook()
+    subject = payer_of(subject, request)
     match, terms = request.resolver_match, policy.terms(subject.id)
     applied, groups, identify, notes = _entry_points(request)
     caller = Caller(request, identify, subject)
@@ -171,24 +167,3 @@ def _declared_on(view: Any, method: str) -> list[Applied]:
             found.update({each.declared: each for each in guard.applied(instance)})
             layer = guard.view
     return list(found.values())
-
-
-def _pretend_request(method: str, url: str, subject: Subject) -> Any:
-    parts = urlsplit(url.strip())
-    path = "/" + unquote(parts.path).removeprefix("/")
-    address = subject.id.removeprefix("ip:").partition("/")[0] if subject.anonymous else ""
-    environ = {
-        "REQUEST_METHOD": method,
-        "QUERY_STRING": parts.query,
-        "REMOTE_ADDR": address,
-        "wsgi.input": BytesIO(),
-    }
-    request: Any = WSGIRequest(environ)
-    request.path = request.path_info = path
-    request.user = users_by_subject([subject.id]).get(subject.id)
-    with (
-        suppress(Resolver404),
-        translation.override(translation.get_language_from_path(path) or settings.LANGUAGE_CODE),
-    ):
-        request.resolver_match = resolve(path)
-    return request

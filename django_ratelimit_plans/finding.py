@@ -24,7 +24,7 @@ def exactly(text: str) -> list[Subject]:
         return [user_subject(user)]
     if ":" in subject.id and not subject.id.startswith("user:"):
         return [subject]
-    users = accounts_named(text) if apps.is_installed("django.contrib.auth") else []
+    users = accounts_named(text, MOST) if apps.is_installed("django.contrib.auth") else []
     users = [user for user in users if user.get_username() == text] or users
     return [user_subject(user) for user in users or users_by_subject([f"user:{text}"]).values()]
 
@@ -43,11 +43,15 @@ def one(text: str) -> Subject:
 
 
 def search(text: str) -> list[Subject]:
-    if found := exactly(text):
-        return found
     text = text.strip()
-    if not text or not text.isprintable():
+    try:
+        found = exactly(text)
+    except ValueError:  # a network
         return []
+    if found or not text or not text.isprintable():
+        return found
+    if text.startswith("user:"):  # deleted, but still in the log
+        return [Subject(text)]
     model = get_user_model()
     fields = {field.name for field in model._meta.fields} & {
         model.USERNAME_FIELD,

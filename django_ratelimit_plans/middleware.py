@@ -122,7 +122,9 @@ def _charge_uncounted(request: Any, response: HttpResponse) -> HttpResponse:
 
         if not (groups := groups_of(match)):
             return response
-    refusal, _ = admit(request, (), groups, turned_away=True)
+    # No view has checked the credentials of a request whose path leads nowhere, so do not guess.
+    identify = match is not None or "HTTP_AUTHORIZATION" not in request.META
+    refusal, _ = admit(request, (), groups, identify, turned_away=True)
     return response if refusal is None else refuse(request, refusal)
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,7 @@ changed = Signal()  # another test is now running
 
 _mail = vars(mail)
 _current: tuple[Any, Any] | None = None  # the test's connection, and its transaction
-_outbox: object = None
+_test: object = None
 _lending = threading.RLock()
 
 
@@ -28,15 +29,14 @@ def under_runner() -> bool:
 
 def follow() -> bool:
     """Whether a test that will be rolled back is running. Sends `changed` when any new test is."""
-    global _current, _outbox
+    global _current, _test
     if "outbox" not in _mail or not under_runner():
         return False
     found = _own_transaction()
     if found is None and _current and _current[1] in _current[0].atomic_blocks:
         return True  # another thread of the same test
-    # Django gives each test a new outbox, which is all that shows of a test without a transaction.
-    is_new = found != _current or (found is None and _outbox is not None and _mail["outbox"] is not _outbox)
-    _current, _outbox = found, _mail["outbox"]
+    test = found or _running_test()
+    is_new, _current, _test = test != _test, found, test
     if is_new:
         changed.send(None)
     return found is not None
@@ -63,6 +63,13 @@ def worker() -> str:
     """Names this process among parallel test workers, which may share one Redis."""
     number = getattr(sys.modules.get("django.test.runner"), "_worker_id", 0)
     return os.environ.get("PYTEST_XDIST_WORKER") or (f"w{number}" if number else "")
+
+
+def _running_test() -> int | None:
+    """A test without a transaction shows only on the stack."""
+    run = sys.modules["unittest"].TestCase.run.__code__
+    frames = traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))
+    return next((hash(frame.f_locals["self"]) for frame, _ in frames if frame.f_code is run), None)
 
 
 def _own_transaction() -> tuple[Any, Any] | None:

@@ -91,4 +91,5 @@ def _importing() -> bool:
     """Whether reset() was called from the top of a test module or of a class, as a decorator is."""
     frame = sys._getframe(2)
     in_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
-    return not in_function and getattr(frame.f_globals.get("__spec__"), "_initializing", False)
+    in_module = frame.f_code.co_filename == frame.f_globals.get("__file__")
+    return in_module and not in_function and frame.f_globals["__name__"] != "__main__"

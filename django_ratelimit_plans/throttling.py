@@ -117,10 +117,16 @@ def _watch(request: Any, view: Any) -> None:
         if (refusal := visit_of(request).refusal) is not None:
             response = custom_response(request, refusal) or response
             mark_refused(response, refusal)
-        response = finalize_response(request, response, *args, **kwargs)
-        if outermost:
-            close(request, response)
-        return response
+        outcome: object = None
+        try:
+            outcome = finalize_response(request, response, *args, **kwargs)
+            return outcome
+        except Exception as error:
+            outcome = error
+            raise
+        finally:
+            if outermost:
+                close(request, outcome)
 
     def fail(error: Exception) -> None:
         close(view.request, error)

@@ -240,3 +240,51 @@ def test_violations_are_searched_reviewed_and_exported_safely(admin_client, sam,
         ("'=cmd|x", '\'@SUM(1)\n"x"', "1"),
     ]
     assert LogEntry.objects.count() == 4
+
+
+def test_a_members_page_leads_to_the_organisation_and_shows_their_share(admin_client, sam, configure):
+    configure(SUBJECT="tests.project.hooks.organisation")
+    limit("9/m", of="pro")
+    limit("1/m", "member", of="pro", per="user")
+    edit(sam, first_name="pro", last_name="Acme")
+    passed(with_token(sam), "/api/drf/", 1)
+    page = text_of(admin_client, "customer/", q="sam")
+    assert "org_3AAcme" in page
+    assert "1 of 1 used" in page
+    assert "429 from “member”" in text_of(admin_client, "explain/", path="/api/drf/?q=한", subject="sam")
+    admin_client.post(f"{ADMIN}/customer/user:{sam.pk}/raise/", {"name": "member", "amount": 3})
+    assert passed(with_token(sam), "/api/drf/", 9) == 2
+
+
+def test_a_former_assignment_is_not_taken_for_the_resolvers_plan(admin_client, client, configure):
+    configure(SUBJECT="tests.project.hooks.named_in_header")
+    limit("0/m", of="pro")
+    limit("5/m", of="free")
+    set_plan("acme", "pro")
+    client.get("/api/plain/", headers={"X-Subject": "acme"})
+    set_plan("acme", None)
+    assert "5 a minute" in text_of(admin_client, "customer/acme/change/")
+
+
+def test_raising_never_lowers(admin_client, sam):
+    limit("9/m")
+    admin_client.post(f"{ADMIN}/customer/user:{sam.pk}/raise/", {"name": "requests", "amount": 1})
+    assert usage(sam)[0].limit == 9
+
+
+def test_a_network_is_no_subject_but_its_block_shows_on_an_addresss_page(admin_client):
+    rule = {"action": "block", "reason": "Scraping"}
+    assert (
+        "is a network"
+        in admin_client.post(f"{ADMIN}/accessrule/add/", {**rule, "subject": "192.0.2.0/24"}).text
+    )
+    admin_client.post(f"{ADMIN}/accessrule/add/", {**rule, "network": "192.0.2.0/24"})
+    assert "Scraping" in text_of(admin_client, "customer/", q="192.0.2.7")
+
+
+@pytest.mark.parametrize(
+    "text", ["9" * 25, "user:" + "9" * 25, "10.0.0.0/8", "ip:[", "a\x00b", "2001:db8::1"]
+)
+def test_any_search_opens(admin_client, text):
+    for page in ("customer/", "violation/", "override/", "accessrule/"):
+        assert admin_client.get(f"{ADMIN}/{page}", {"q": text}, follow=True).status_code == 200

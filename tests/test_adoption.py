@@ -29,6 +29,7 @@ client.force_login(User.objects.create_superuser("root"))
 print(client.get("/admin/django_ratelimit_plans/overview/").status_code)
 """
 HOST_TESTS = """
+from django.core import mail
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
 from django_ratelimit_plans import Limiter, testing
 from django_ratelimit_plans.models import Endpoint, Limit, Violation
@@ -51,7 +52,10 @@ class TestRolledBack(Fresh, TestCase):
         assert self.client.get("/a/").status_code == 404
 
 class TestFlushed(Fresh, TransactionTestCase):
-    pass
+    def test_a_new_outbox_resets_nothing(self):
+        passes()
+        mail.outbox = []
+        assert passes() == 0
 
 @testing.reset()
 @testing.clock()
@@ -136,4 +140,4 @@ def test_a_hosts_suite_is_not_made_flaky(tmp_path, redis, on_redis):
         manage("test", "--parallel", 2)
         manage("test", "test_host.TestWithoutDatabase")
         output = run(sys.executable, "-m", "pytest", "-n2", "--ds=mysite.settings", cwd=tmp_path / "site")
-        assert "18 passed" in output
+        assert "19 passed" in output

@@ -171,3 +171,41 @@ def test_a_leaky_bucket_delays_views_for_at_most_five_seconds(monkeypatch):
 def test_a_mistake_is_refused_where_it_is_written(options, cause):
     with pytest.raises(ImproperlyConfigured, match=cause):
         ratelimit(**options)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_soft_limit_beside_a_hard_one(order):
+    outer, inner = [ratelimit("4/m"), ratelimit("2/m", block=False)][::order]
+    view = outer(inner(lambda request: HttpResponse(status=202 if request.limited else 200)))
+    assert [send(view).status_code for _ in range(5)] == [200, 200, 202, 202, 429]
+
+
+def test_without_block_a_stored_limit_refuses_nothing():
+    limit("1/m")
+    assert passes(ratelimit(block=False)(ok), path="/api/x/") == 5
+
+
+def test_stacked_limits_with_other_costs_or_key_functions_are_apart():
+    assert passes(ratelimit("10/m")(ratelimit("300/m", cost=100)(ok))) == 3
+    by_team = ratelimit("9/m", key=lambda group, request: request.GET["team"])
+    view = by_team(ratelimit("2/m", key=lambda group, request: request.GET["user"])(ok))
+    assert [passes(view, path=path) for path in ("/?team=7&user=1", "/?team=9&user=7")] == [2, 2]
+
+
+def test_a_cost_reaches_stored_limits_only_from_a_decorator_without_a_rate():
+    limit("10/m", counts="cost")
+    assert passes(ratelimit("1000/m", cost=500)(ok), path="/api/x/") == 2
+    assert passes(ratelimit(cost=4)(ok)) == 2
+
+
+def test_a_function_is_told_the_views_dotted_name():
+    told = []
+    send(ratelimit(rate=lambda group, request: told.append(group))(ok))
+    assert told == ["tests.rules.ok"]
+
+
+def test_a_drf_handler_that_returns_nothing_frees_its_slot():
+    limit("1/h", algorithm="concurrency")
+    for _ in range(2):
+        with pytest.raises(AssertionError, match="Expected a `Response`"):
+            send(api_view()(lambda request: None))

@@ -10,6 +10,7 @@ import pytest
 
 from django_ratelimit_plans import Limiter, stores, testing, unlock, usage
 from django_ratelimit_plans.core.meters import ALGORITHMS
+from django_ratelimit_plans.stores import breaker
 
 from .rules import limit, passed, rules_file, statuses
 from .servers import ROOT, PostgreSQL, Redis, Server, find, free_port, in_parallel, missing, until
@@ -76,7 +77,8 @@ def test_ways_to_connect(db, client, settings, running, tmp_path, backend, way):
     everything_works(client)
 
 
-def test_a_cluster_of_three(db, client, settings, configure, running):
+def test_a_cluster_of_three(db, client, settings, configure, running, caplog, clock, monkeypatch):
+    monkeypatch.setattr(breaker, "monotonic", lambda: clock.now().timestamp())
     nodes = [running(Redis("cluster-enabled yes", f"cluster-port {free_port()}")) for _ in range(3)]
     addresses = [f"127.0.0.1:{node.port}" for node in nodes]
     nodes[0].run("redis-cli", "--cluster", "create", *addresses, "--cluster-yes")
@@ -96,6 +98,19 @@ def test_a_cluster_of_three(db, client, settings, configure, running):
     moving = ["--cluster-from", source, "--cluster-to", target, "--cluster-slots", 2000, "--cluster-yes"]
     nodes[0].run("redis-cli", "--cluster", "reshard", addresses[0], *moving)
     assert not any(limiter.hit(n) for n in range(30))
+
+    configure(STORE_TIMEOUT=0.1)
+    for node in nodes:  # whichever is frozen, the probe asks that one, so the outage does not flap
+        until(lambda: not stores.failure())
+        limiter.hit(0)
+        caplog.clear()
+        node.freeze()
+        for number in range(600):
+            clock.advance(0.01)
+            limiter.hit(number)
+        node.thaw()
+        assert [record.levelname for record in caplog.records] == ["ERROR"]
+        clock.advance(5)
 
 
 def test_sentinel_fails_over_in_mid_traffic(db, client, settings, running):

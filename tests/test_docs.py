@@ -6,7 +6,6 @@ from copy import deepcopy
 from io import BytesIO
 from types import SimpleNamespace
 
-import django
 import pytest
 from django.contrib.auth.models import AnonymousUser
 from django.core import checks
@@ -86,15 +85,12 @@ def test_the_billing_webhook(starter, sam):
     assert limits == [1000, 10_000, 60]
 
 
-def test_the_quota_warning(sam, settings, mailoutbox):
-    settings.ADMINS = (
-        [("Support", "support@example.com")] if django.VERSION < (6,) else ["support@example.com"]
-    )
+def test_the_quota_warning(sam, caplog):
     names = run("docs/recipes.md", "def warn")
     limit("5/month")
     passed(with_token(sam), "/api/drf/", 4)
     quota_threshold.disconnect(names.warn)
-    assert "has used 80% of requests" in mailoutbox[0].subject
+    assert "has used 80% of requests" in caplog.text
 
 
 def test_the_organisation_resolver(starter, sam, rf, configure):

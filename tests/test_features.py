@@ -180,3 +180,35 @@ def test_changing_one_subject_reloads_no_other(sam, admin_user, django_assert_nu
         assert usage(admin_user)[0].limit == 9
     with django_assert_num_queries(2):
         assert usage(sam) == []
+
+
+@pytest.mark.parametrize(("rate", "capacity"), [("2/s", 400), ("10/d", 10), ("10000/30d", 10_000)])
+def test_an_override_scales_a_burst_only_within_its_window(sam, rate, capacity):
+    limit("1/s", algorithm="token_bucket", burst=200)
+    set_override(sam, "requests", rate)
+    assert usage(sam)[0].limit == capacity
+
+
+@pytest.mark.parametrize("algorithm", ["concurrency", ""])
+def test_an_override_of_an_unlimited_limit_keeps_the_algorithm(sam, algorithm):
+    limit("2/m", of="pro", algorithm="concurrency")
+    limit("unlimited", of="free", algorithm=algorithm)
+    set_override(sam, "requests", "1/m")
+    assert passed(logged_in(sam), "/api/plain/", 3) == 3
+
+
+def test_a_members_override_replaces_their_share_and_not_the_pool(sam, configure):
+    configure(SUBJECT="tests.project.hooks.organisation")
+    edit(sam, last_name="acme")
+    limit("5/m")
+    limit("1/m", "member", per="user")
+    for name in ("member", "requests"):
+        set_override(sam, name, "9/m")
+    assert passed(with_token(sam), "/api/drf/", 9) == 5
+    assert {item["limit"] for item in with_token(sam).get("/api/usage/").json()["limits"]} == {5, 9}
+
+
+def test_a_token_users_dead_ends_leave_the_anonymous_allowance_alone(sam, client):
+    limit("1/m", of="anonymous")
+    assert statuses(with_token(sam), "/api/nowhere/", 3) == [404] * 3
+    assert passed(client, "/api/plain/", 2) == 1

@@ -2,10 +2,13 @@ import base64
 from io import StringIO
 
 import pytest
+from asgiref.sync import async_to_sync
 from django import forms
-from django.contrib.auth import BACKEND_SESSION_KEY, authenticate
+from django.contrib.auth import BACKEND_SESSION_KEY, aauthenticate, authenticate
+from django.contrib.auth.backends import BaseBackend
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.hashers import MD5PasswordHasher
+from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test import Client, RequestFactory
@@ -117,6 +120,7 @@ def test_logging_in_to_ones_own_account_forgives_no_other_failures(django_user_m
     assert [lock.per for lock, _ in current_locks()] == ["ip"]
 
 
+@pytest.mark.skipif(connection.vendor == "mysql", reason="Its usernames cannot differ only in case.")
 def test_an_account_spelled_like_another_cannot_forgive_guesses_at_it(django_user_model):
     django_user_model.objects.create_user("SAM", password="own")
     fail(4)
@@ -265,3 +269,46 @@ def test_past_its_rate_a_login_must_pass_the_challenge():
     assert basic(Client(), "sam", "right").status_code == 429
     assert submit(password="right") == submit(password="right", captcha="robot") == (False, True)
     assert submit(password="right", captcha="human") == (True, True)
+
+
+@pytest.mark.skipif(connection.vendor == "mysql", reason="Its usernames cannot differ only in case.")
+def test_a_look_alike_accounts_cookie_forgives_no_guesses(django_user_model):
+    django_user_model.objects.create_user("SAM", password="own")
+    laptop = Client()
+    attempt("own", "SAM", client=laptop)
+    fail(4)
+    assert attempt("own", "SAM", client=laptop).status_code == 200
+    assert fail(2) == [401, 429]
+
+
+class ByLogin(BaseBackend):
+    def authenticate(self, request, login, password):
+        return User.objects.filter(username=login).first() if password == "right" else None
+
+
+def test_a_backend_with_its_own_word_for_the_name(settings, admin_user):
+    settings.AUTHENTICATION_BACKENDS = [settings.AUTHENTICATION_BACKENDS[0], f"{__name__}.ByLogin"]
+    tries = [("sam", "no")] * 4 + [("admin", "right"), ("sam", "no"), ("sam", "no"), ("admin", "right")]
+    answers = [Client().post("/password/", {"login": name, "password": password}) for name, password in tries]
+    assert [answer.status_code for answer in answers[4:]] == [200, 401, 429, 200]
+
+
+def test_an_async_error_report_shows_no_password(monkeypatch):
+    monkeypatch.setattr("django_ratelimit_plans.login.attempt.Attempt.fail", lambda self: 1 / 0)
+
+    async def report():
+        try:
+            await aauthenticate(username="sam", password="-".join("secret"))
+        except ZeroDivisionError as error:
+            return ExceptionReporter(None, type(error), error, error.__traceback__).get_traceback_html()
+
+    assert "-".join("secret") not in async_to_sync(report)()
+
+
+def test_a_challenge_is_logged_under_the_account_and_a_rule_turned_off_lists_no_locks():
+    LoginRule.objects.create(per="username", rate="5/h", action="challenge")
+    fail(5)
+    attempt(ip="192.0.2.2")
+    assert Violation.objects.get(limit_name="challenge:username").label == "sam"
+    edit(LoginRule.objects.get(per="username+ip"), mode="off")
+    assert current_locks() == []

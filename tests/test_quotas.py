@@ -4,11 +4,11 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from django_ratelimit_plans import reset, set_plan, testing, usage
+from django_ratelimit_plans import charge, ratelimit, reset, set_plan, testing, usage
 from django_ratelimit_plans.models import QuotaUsage
 from django_ratelimit_plans.signals import quota_threshold
 
-from .rules import ENTRY_POINTS, endpoint, limit, logged_in, passed, statuses
+from .rules import ENTRY_POINTS, endpoint, limit, logged_in, ok, passed, statuses
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -151,3 +151,14 @@ def test_the_commands(redis, sam, clock):
     run("reset", f"user:{sam.pk}", "requests")
     assert "Answer: Allowed." in run("explain", "GET", "/api/drf/", "sam")
     assert "0 of 10 used" in run("usage", "sam")
+
+
+def test_a_long_stream_checkpoints_its_charges_as_it_goes(rf, store, clock):
+    limit("1000/month", "tokens", counts="charges")
+    request = rf.get("/api/plain/")
+    ratelimit(ok)(request)
+    for _ in range(16):
+        clock.advance(1)
+        charge(request, "tokens", 50)
+    store.clear()
+    assert usage("127.0.0.1")[0].used == 800

@@ -107,6 +107,10 @@ def may(request: Any, *codenames: str) -> bool:
     return bool(request.user.has_perms([f"{APP}.{codename}" for codename in codenames]))
 
 
+def username_of(request: Any) -> str:
+    return str(request.user.get_username())[:150]
+
+
 def kind_of(model: type[Model]) -> ContentType:
     return ContentType.objects.get_for_model(model, for_concrete_model=False)
 

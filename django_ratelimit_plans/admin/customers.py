@@ -1,6 +1,7 @@
 """One page per customer: the plan and why, live usage, history, violations and locks."""
 
 from datetime import timedelta
+from ipaddress import ip_network
 from typing import Any
 
 from django.contrib.admin.models import LogEntry
@@ -15,18 +16,20 @@ from .. import finding
 from ..conf import conf
 from ..core import clock
 from ..core.steps import LOOK
-from ..identity.subject import Subject, as_subject, users_by_subject
-from ..limiter.counters import act_on, rules_for
+from ..identity.address import parse_address
+from ..identity.subject import Subject, as_subject, user_subject
+from ..limiter.counters import act_on
 from ..login.locks import board_of
 from ..models import AccessRule, Assignment, Customer, Override, Plan, QuotaUsage, Violation
 from ..models.base import primary
 from ..models.times import local_day, to_datetime
 from ..policy.cache import policy
+from ..pretending import payer_of, pretend_request
 from ..stores import StoreError
 from ..wording import in_words, plan_reason, roughly, source_of
 from .base import PageAdmin, kind_of
 from .charts import bar_chart
-from .customer_actions import ACTIONS, PlanForm, perform
+from .customer_actions import ACTIONS, Account, PlanForm, perform
 from .lockouts import lock_rows
 
 HISTORY_DAYS = 60
@@ -56,30 +59,32 @@ class CustomerAdmin(PageAdmin):
         return self.page(request, "find", gettext("Find a customer"), text=text, links=links)
 
     def show(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        subject, user = _subject(object_id)
-        slug, why = policy.rulebook().plan_of(subject, policy.terms(subject.id))
+        account = _account(object_id)
+        subject, payer = account.subject, account.payer
+        slug, why = policy.rulebook().plan_of(payer, policy.terms(payer.id))
         current = Q(subject=subject.id) & ~Q(expires_at__lte=to_datetime(clock.now()))
         plan = primary(Plan).filter(slug=slug or "").first()
         theirs = (
             Q(subject=subject.id) | Q(address=subject.id[3:]) if subject.anonymous else Q(subject=subject.id)
         )
-        access_rules = primary(AccessRule).filter(current)
+        access_rules = _access_rules(subject)
         history = LogEntry.objects.filter(content_type=kind_of(Customer), object_id=subject.id)
         return self.page(
             request,
             "customer",
             subject.label or subject.id,
             subject=subject,
-            email=getattr(user, "email", ""),
+            email=getattr(account.user, "email", ""),
             plan=plan,
             why=plan_reason(why),
             resolver_may_differ=conf().subject and why in ("default", "resolver"),
             assignments=primary(Assignment).filter(current).select_related("plan"),
             overrides=primary(Override).filter(current),
             access_rules=access_rules,
-            blocked=any(rule.action == "block" for rule in access_rules),
+            blocked=any(rule.action == "block" and rule.subject for rule in access_rules),
             plan_form=PlanForm(initial={"plan": plan if why in ("trial", "assignment") else None}),
-            limits=_limits(subject),
+            limits=_limits(account),
+            organisation=payer.id != subject.id and self.customer_link(payer.id, payer.label or ""),
             quotas=_quota_charts(subject),
             violations=primary(Violation).filter(theirs).order_by("-pk")[:10],
             locks=lock_rows(self, board_of(subject.id)),
@@ -88,50 +93,52 @@ class CustomerAdmin(PageAdmin):
 
     def _doing(self, name: str) -> Any:
         def view(request: HttpRequest, object_id: str) -> HttpResponse:
-            subject, _ = _subject(object_id)
-            perform(name, request, subject)
-            return HttpResponseRedirect(self.url("customer_change", subject.id))
+            account = _account(object_id)
+            perform(name, request, account)
+            return HttpResponseRedirect(self.url("customer_change", account.subject.id))
 
         return view
 
 
-def _subject(object_id: str) -> tuple[Subject, Any]:
-    text = unquote(object_id)
-    if ":" not in text:
-        raise Http404
-    subject = as_subject(text)
-    user = users_by_subject([subject.id]).get(subject.id)
-    # The log is the only place that knows what a resolver has called this subject, and which plan it gave.
-    seen = primary(Violation).filter(subject=subject.id).order_by("-pk").values_list("label", "plan").first()
-    label, plan = seen or ("", "")
-    assigned = not conf().subject or primary(Assignment).filter(subject=subject.id).exists()
-    return Subject(
-        subject.id, None if assigned else plan or None, user.get_username() if user else label
-    ), user
-
-
-def _limits(subject: Subject) -> list[dict[str, Any]]:
-    rules = rules_for(subject)
+def _account(object_id: str) -> Account:
     try:
-        checks = {
-            check.rule: check
-            for check in act_on(subject, [r for r in rules if r.per.belongs_to(subject)], LOOK)
-        }
+        subject = as_subject(unquote(object_id))
+    except ValueError as error:
+        raise Http404 from error
+    request = pretend_request("GET", "/", subject)
+    payer = payer_of(subject, request)
+    return Account(payer if payer.id == subject.id else user_subject(request.user), payer, request.user)
+
+
+def _access_rules(subject: Subject) -> list[AccessRule]:
+    rows = primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now()))
+    found = list(rows.filter(subject=subject.id))
+    if subject.anonymous and parse_address(subject.id[3:].partition("/")[0]):
+        place = ip_network(subject.id[3:])
+        found += rows.filter(network__in=[str(place.supernet(bits)) for bits in range(place.prefixlen + 1)])
+    return found
+
+
+def _limits(account: Account) -> list[dict[str, Any]]:
+    subject, rules = account.subject, account.rules()
+    own = [rule for rule in rules if rule.per.belongs_to(subject)]
+    try:
+        checks = {check.rule: check for check in act_on(subject, own, LOOK, policy.terms(account.payer.id))}
     except StoreError:
         checks = {}
     rows = []
     for rule in rules:
-        row: dict[str, Any] = {"rule": rule, "words": in_words(rule.meter), "source": source_of(rule)}
-        row["own"] = rule.per.belongs_to(subject)
+        row: dict[str, Any] = {
+            "rule": rule,
+            "words": in_words(rule.meter),
+            "source": source_of(rule),
+            "own": rule in own,
+        }
         if rule.meter and not rule.shadow:
             row["doubled"] = 2 * rule.meter.amount or 1
         if check := checks.get(rule):
-            capacity = check.step.meter.capacity
             row.update(
-                used=check.reading.used,
-                capacity=capacity,
-                full=bool(check.reading.wait),
-                high=capacity * 4 // 5,
+                used=check.reading.used, capacity=check.step.meter.capacity, full=bool(check.reading.wait)
             )
             row["resets"] = roughly(check.decision().reset) if check.reading.used else ""
         rows.append(row)

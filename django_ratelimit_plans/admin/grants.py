@@ -6,13 +6,12 @@ from django import forms
 from django.contrib import admin
 from django.db.models import Q
 from django.http import HttpRequest
-from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import finding
 from ..identity.subject import Subject, user_labels
 from ..limiter.counters import limit_names
-from .base import BaseAdmin, CappedPaginator
+from .base import BaseAdmin, CappedPaginator, username_of
 
 
 class SubjectField(forms.CharField):
@@ -77,14 +76,13 @@ class OverrideAdmin(GrantAdmin):
     readonly_fields = ["author"]
     list_display = ["subject", "customer", "name", "rate", "expires_at", "reason", "author"]
 
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        if db_field.name != "name":
-            return super().formfield_for_dbfield(db_field, request, **kwargs)
-        choices = [(name, name) for name in limit_names()]
-        return forms.ChoiceField(choices=choices, label=gettext("Limit"), help_text=db_field.help_text)
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        names = sorted({*limit_names(), *([obj.name] if obj else [])})  # its limit may have been deleted
+        widgets = {"name": forms.Select(choices=[(name, name) for name in names])}
+        return super().get_form(request, obj, change, widgets=widgets, **kwargs)
 
     def save_model(self, request: Any, obj: Any, form: Any, change: bool) -> None:
-        obj.author = request.user.get_username()[:150]
+        obj.author = username_of(request)
         super().save_model(request, obj, form, change)
 
 

@@ -1,6 +1,7 @@
 """Violations for review: search, filters, review states and CSV export."""
 
 import csv
+import re
 from collections.abc import AsyncIterator, Iterator
 from io import StringIO
 from typing import Any
@@ -11,6 +12,7 @@ from django.contrib.admin.models import CHANGE, LogEntry
 from django.core.handlers.asgi import ASGIRequest
 from django.db.models import Q
 from django.http import HttpRequest, StreamingHttpResponse
+from django.urls import is_valid_path
 from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.translation import gettext
@@ -24,7 +26,7 @@ from ..limiter.counters import limit_names
 from ..models import Violation
 from ..models.times import to_datetime
 from ..policy.cache import policy
-from .base import BaseAdmin, CappedPaginator, may, record
+from .base import BaseAdmin, CappedPaginator, may, record, username_of
 
 BATCH = 500
 _FACTS = [
@@ -110,7 +112,7 @@ class ViolationAdmin(BaseAdmin):
         return queryset.filter(Q(subject__in=subjects) | Q(address=text) | Q(limit_name=text)), False
 
     def save_model(self, request: Any, obj: Violation, form: Any, change: bool) -> None:
-        obj.reviewer = request.user.get_username()[:150]
+        obj.reviewer = username_of(request)
         obj.save(update_fields=["state", "note", "reviewer"])  # the count may be rising meanwhile
 
     @admin.display(description=_("customer"))
@@ -131,7 +133,11 @@ class ViolationAdmin(BaseAdmin):
 
     @admin.display(description=_("why"))
     def why(self, row: Violation) -> str:
-        query = urlencode({"method": row.method, "path": row.route, "subject": row.subject})
+        # The log has the route, not the path. Where a made-up path does not fit it, the page asks for one.
+        path = re.sub(r"<[^>]*>", "1", row.route).removesuffix("$")
+        query = urlencode(
+            {"method": row.method, "subject": row.subject} | ({"path": path} if is_valid_path(path) else {})
+        )
         link = f"{self.url('explain_changelist')}?{query}"
         return format_html('<a href="{}">{}</a>', link, gettext("Explain a request")) if row.route else "-"
 
@@ -159,7 +165,7 @@ class ViolationAdmin(BaseAdmin):
         done, total = gettext("Marked as “%(state)s”.") % {"state": state.label}, 0
         for rows in _batches(queryset):
             marked = Violation.objects.filter(pk__in=[row.pk for row in rows])
-            total += marked.update(state=state, reviewer=request.user.get_username()[:150])
+            total += marked.update(state=state, reviewer=username_of(request))
             LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, done)
         messages.success(request, f"{done} ({total})")
 

@@ -9,6 +9,7 @@ from typing import Any
 from django.apps import apps
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
+from django.utils.translation import gettext
 
 from ..core.text import digest, printable
 from .address import client_id, parse_address
@@ -52,7 +53,18 @@ def as_subject(value: Any) -> Subject:
         return value
     if isinstance(value, str):
         text = value.strip()
-        address = parse_address(text.removeprefix("ip:").partition("/")[0])
+        host, slash, length = text.removeprefix("ip:").partition("/")
+        address = parse_address(host)
+        if (
+            address
+            and slash
+            and not client_id(address).endswith(f"/{length}")
+            and length != str(address.max_prefixlen)
+        ):
+            message = gettext(
+                "“%(text)s” is a network, not one client. An access rule can name it as its network."
+            )
+            raise ValueError(message % {"text": printable(text, 120)})
         return Subject(client_id(address) if address else text)
     if getattr(value, "is_authenticated", False) and value.pk is not None:
         return user_subject(value)
@@ -67,7 +79,9 @@ def users_by_subject(subject_ids: Iterable[str]) -> dict[str, Any]:
     model, pks = get_user_model(), []
     for text in texts:
         with suppress(ValidationError):
-            pks.append(model._meta.pk.to_python(text))
+            pk = model._meta.pk.to_python(text)
+            model._meta.pk.run_validators(pk)  # SQLite raises on a number that no column could hold
+            pks.append(pk)
     return {f"user:{pk}": user for pk, user in model._default_manager.in_bulk(pks).items()}
 
 

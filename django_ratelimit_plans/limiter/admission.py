@@ -92,8 +92,11 @@ def admit(
         return _refuse(visit, state, refusal), 0.0
 
     free = is_free(match) and not turned_away  # it is no place to try tokens for nothing
+    only_soft = soft and not (hard or groups or state.get("_ratelimit_claimed") == "middleware")
     scope = (
-        NO_SCOPE if escapes or free else book.scope(request.method, request.path_info, match, visit.groups)
+        NO_SCOPE
+        if escapes or free or only_soft
+        else book.scope(request.method, request.path_info, match, visit.groups)
     )
     checks = visit.not_yet_charged(select(book, caller, scope, hard))
     refused = _take(visit, checks)
@@ -109,13 +112,7 @@ def admit(
         return refusal, 0.0
 
     for each in soft:
-        # Only what this decorator names: its refusal lets the view run, and must not spare other limits.
-        scope = book.scope(request.method, "", None, each.declared.endpoints)
-        more = visit.not_yet_charged(select(book, caller, scope, [each]))
-        if _take(visit, more):
-            state["limited"] = True
-        else:
-            checks += more
+        checks += _take_softly(visit, book, caller, each)
     if allowed.receivers and checks:
         allowed.send_robust(None, checks=checks, plan=_plan(book, caller))
     delay = 0
@@ -123,6 +120,20 @@ def admit(
         if check.reading.delay > delay and check.took and not check.rule.shadow:
             delay = check.reading.delay
     return None, delay / 1000
+
+
+def _take_softly(visit: Visit, book: Rulebook, caller: Caller, applied: Applied) -> list[Check]:
+    """For block=False. Only what this decorator names: its refusal must not spare other limits."""
+    scope = book.scope(caller.request.method, "", None, applied.declared.endpoints)
+    fresh, over = [], False
+    for check in select(book, caller, scope, [applied]):
+        if charged := visit.checks.get(check.step.key):  # a blocking limit has the same counter
+            over = over or charged.reading.used > check.step.meter.capacity
+        else:
+            fresh.append(check)
+    if _take(visit, fresh) or over:
+        state_of(caller.request)["limited"] = True
+    return fresh
 
 
 def _take(visit: Visit, checks: Sequence[Check]) -> Check | None:

@@ -11,12 +11,13 @@ from ..conf import conf
 from ..core.meters import check_cost
 from ..core.steps import FORCE
 from ..identity.caller import Caller
+from ..models import buffers
 from ..policy.cache import policy
 from ..policy.rulebook import Scope
 from ..stores import StoreError
 from .counting import count
 from .selection import select
-from .visit import visit_of
+from .visit import state_of, visit_of
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -38,6 +39,8 @@ def charge(request: Any, name: str, amount: int) -> None:
         with suppress(StoreError):  # the breaker has reported it, and the work is done either way
             count(charges)
             visit.add_charges(charges)
+        if not state_of(request).get("_ratelimit_claimed"):
+            buffers.settle()  # in a stream, which may flow for long before its request finishes
 
 
 acharge = sync_to_async(charge)

@@ -8,7 +8,6 @@ from asgiref.sync import sync_to_async
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.http import Http404, HttpResponseBase
 
-from ..core import clock
 from ..responses import add_headers
 from .visit import Visit, give_back, state_of
 
@@ -60,7 +59,6 @@ class _Held:
 
     def __init__(self, chunks: Any, visit: Visit) -> None:
         self._chunks, self._visit = chunks, visit
-        visit.renewed = clock.now()
 
     def close(self) -> None:
         give_back(self._visit.slots())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..core.steps import LOOK
 from ..identity.caller import Caller
@@ -15,7 +16,7 @@ from ..policy.rule import Rule
 from ..policy.terms import Terms
 from .counting import Check, count, in_shared_store, make_step
 from .declared import named_in_code
-from .selection import rules_of
+from .selection import for_member, rules_of
 
 _CALLERS_OWN = ("user", "api_key", "ip")
 
@@ -33,7 +34,7 @@ def usage_of(subject: Subject, caller: Caller | None = None) -> list[Usage]:
     """With the caller, also the limits on its own user, key and address, as inside an organisation."""
     rules = [
         rule
-        for rule in rules_for(subject)
+        for rule in rules_for(subject, caller and caller.user)
         if not rule.shadow and (rule.per.belongs_to(subject) or (caller and rule.per.text in _CALLERS_OWN))
     ]
     checks = {check.rule: check for check in act_on(subject, rules, LOOK, caller=caller)}
@@ -58,10 +59,15 @@ def limit_names() -> list[str]:
     return sorted({*primary(Limit).values_list("name", flat=True), *(rule.name for rule in code_rules())})
 
 
-def rules_for(subject: Subject) -> Sequence[Rule]:
-    """The limits that the subject would meet, on any endpoint."""
+def rules_for(subject: Subject, member: Any = None) -> Sequence[Rule]:
+    """The limits that the subject would meet on any endpoint, in a request by the user `member`."""
     book = policy.rulebook()
-    return rules_of(book, subject, policy.terms(subject.id), tuple(book.named), code_rules())
+    rules = rules_of(book, subject, policy.terms(subject.id), tuple(book.named), code_rules())
+    return (
+        for_member(book, rules, f"user:{member.pk}")
+        if member and subject.id != f"user:{member.pk}"
+        else rules
+    )
 
 
 def every_rule_for(subject: Subject) -> list[Rule]:

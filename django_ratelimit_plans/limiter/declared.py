@@ -12,6 +12,7 @@ from ..core.bounded import Bounded
 from ..core.errors import RuleError
 from ..core.meters import build_meter, check_cost
 from ..core.rates import parse_rate
+from ..core.text import digest
 from ..identity.keys import Key, computed_key, parse_key
 from ..policy.endpoints import as_method
 from ..policy.rule import Rule
@@ -43,6 +44,7 @@ class Declared:
         self.block = block
         self._algorithm, self._burst = algorithm, burst
         self._key_name = key if isinstance(key, str) else _name_of(key)
+        self._cost_name = _name_of(cost) if callable(cost) else cost
         listed = [method] if method is None or isinstance(method, str) else list(method)
         self.methods = () if None in listed else tuple(sorted({as_method(str(m).upper()) for m in listed}))
         self.endpoints = (self.group.lower(),) if self.group else ("default",) if rate is None else ()
@@ -56,7 +58,7 @@ class Declared:
         return not self.methods or as_method(method) in self.methods
 
     def rule(self, view: str, request: Any) -> Rule | None:
-        rate = self.rate(self.group or view, request) if callable(self.rate) else self.rate
+        rate = self.rate(self._group_for(view), request) if callable(self.rate) else self.rate
         if rate is None:
             return None
         rate = tuple(rate) if isinstance(rate, list) else rate
@@ -68,11 +70,15 @@ class Declared:
             raise ImproperlyConfigured(f"@ratelimit on {view}, in what its rate returned: {error}") from error
 
     def cost_of(self, view: str, request: Any) -> int:
-        return check_cost(self.cost(self.group or view, request)) if callable(self.cost) else self.cost
+        return check_cost(self.cost(self._group_for(view), request)) if callable(self.cost) else self.cost
+
+    def _group_for(self, view: str) -> str:
+        """What a function is told: the group, or else the view's dotted name."""
+        return self.group or view.partition(" ")[2].replace(" ", ".")
 
     def _build(self, view: str, rate: Any) -> Rule:
-        group = self.group or view
-        per = self._parsed_key() or computed_key(self._key_name, partial(self.key, group))
+        group = self.group or f"{view} {self._cost_name}"  # views that share a group may differ in cost
+        per = self._parsed_key() or computed_key(self._key_name, partial(self.key, self._group_for(view)))
         return Rule(
             name=self.name or self.group or view.partition(" ")[0],
             meter=build_meter(parse_rate(rate), self._algorithm, self._burst),
@@ -130,6 +136,10 @@ def _maybe_callable(value: Any) -> Any:
 
 def _name_of(function: Any) -> str:
     function = getattr(function, "func", function)
-    return (
-        f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', type(function).__name__)}"
-    )
+    name = getattr(function, "__qualname__", type(function).__name__)
+    if name.endswith("<lambda>"):  # they are all called that, so go by what this one says
+        code = function.__code__
+        name += digest(
+            code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, str | int)], size=6
+        )
+    return f"{getattr(function, '__module__', '')}.{name}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..conf import conf
 from ..core import clock
 from ..core.steps import LOOK, QUOTA, TAKE, TRY
 from ..identity.caller import Caller
@@ -21,7 +22,7 @@ def select(book: Rulebook, caller: Caller, scope: Scope, applied: Sequence[Appli
     in_code, costs = [], {}
     for declared, view in applied:
         cost = declared.cost_of(view, request)
-        if cost > 1:
+        if cost > 1 and (declared.rate is None or declared.name):  # else it is that limit's alone
             scope_cost = max(scope_cost, cost)
         if rule := declared.rule(view, request):
             in_code.append(rule)
@@ -37,6 +38,8 @@ def select(book: Rulebook, caller: Caller, scope: Scope, applied: Sequence[Appli
     elif names or any(not rule.identity or rule.algorithm == "quota" for rule in in_code):
         terms = policy.terms(caller.subject.id)
         rules = rules_of(book, caller.subject, terms, names, in_code)
+        if conf().subject and (user := caller.user) is not None and caller.subject.id != f"user:{user.pk}":
+            rules = for_member(book, rules, f"user:{user.pk}")
 
     preflight = _is_preflight(request)
     checks: dict[str, Check] = {}
@@ -65,15 +68,34 @@ def rules_of(
     if in_code:
         stored = {rule.name for rule in rules if not rule.shadow}
         rules = [*rules, *[rule for rule in in_code if rule.identity or rule.name not in stored]]
+    return _overridden(book, rules, terms, names) if terms.overrides else rules
+
+
+def for_member(book: Rulebook, rules: Sequence[Rule], member_id: str) -> Sequence[Rule]:
+    """Inside an organisation, a user's own overrides replace the limits that are per user."""
+    own = [rule for rule in rules if rule.per.text == "user"]
+    if not own or not (terms := policy.terms(member_id)).overrides:
+        return rules
+    return [
+        *[rule for rule in rules if rule not in own],
+        *_overridden(book, own, terms, ()),
+    ]
+
+
+def _overridden(
+    book: Rulebook, rules: Sequence[Rule], terms: Terms, names: tuple[str, ...]
+) -> Sequence[Rule]:
     for name, rate, until in terms.overrides:
-        if until > clock.now():
-            replaced = [rule for rule in rules if rule.name == name and not rule.shadow and not rule.identity]
-            # A limit that the subject's plan lacks takes its shape from another plan's.
-            shapes = replaced or [*book.named[name].values()][:1] if replaced or name in names else []
-            rules = [
-                *[rule for rule in rules if rule not in replaced],
-                *[rule.overridden(rate) for rule in shapes],
-            ]
+        if until <= clock.now():
+            continue
+        namesakes = list(book.named.get(name, {}).values())
+        replaced = [rule for rule in rules if rule.name == name and not rule.shadow and not rule.identity]
+        # A limit that the subject's plan lacks takes its shape from another plan's.
+        shapes = replaced or (namesakes[:1] if name in names else [])
+        usual = next((rule.algorithm for rule in namesakes if rule.meter), "")
+        rules = [rule for rule in rules if rule not in replaced] + [
+            rule.overridden(rate, usual) for rule in shapes
+        ]
     return rules
 
 

@@ -57,7 +57,7 @@ class Visit:
         for check in checks:
             self.checks[check.step.key] = check
             if check.rule.refund_on or check.step.meter.algorithm == CONCURRENCY:
-                self.may_owe = True
+                self.may_owe, self.renewed = True, self.renewed or clock.now()
 
     def add_charges(self, charges: list[Check]) -> None:
         for charge in charges:

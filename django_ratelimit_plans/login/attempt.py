@@ -8,7 +8,7 @@ from typing import Any
 from .. import stores
 from ..conf import conf
 from ..core.decision import Decision
-from ..core.lockout import BUSY, LOCKED_NOW
+from ..core.lockout import BUSY
 from ..core.steps import CLEAR, FAIL, FORCE, FORGIVE, LOOK, REFUND, TAKE, TRY, Reading, Step
 from ..identity.address import client_address, client_id
 from ..limiter.admission import unavailable
@@ -22,7 +22,8 @@ LONGEST_WAIT = 30.0  # seconds, for the attempts ahead of this one to be settled
 
 
 class Attempt:
-    def __init__(self, request: Any, name: str) -> None:
+    def __init__(self, request: Any, name: str, guess: int | None = None) -> None:
+        self.guess = guess  # a hash of the credentials, if they hold a password
         self.request, self.name, self.tag = request, name, name_tag(name)
         has_address = hasattr(request, "META")
         self.client = client_id(client_address(request.META)) if has_address else ""
@@ -74,27 +75,32 @@ class Attempt:
 
     def fail(self) -> None:
         readings = self._settle([step._replace(action=FAIL) for step in self._held.values()])
-        for (limit, step), reading in zip(self._held.items(), readings, strict=False):
-            if reading.mark == LOCKED_NOW and not limit.shadow:
-                reporting.locked(self, limit, step.key, reading, self._store or stores.get_store())
+        reporting.failed(
+            self, list(zip(self._held.items(), readings, strict=False)), self._store or stores.get_store()
+        )
 
     def abandon(self) -> None:
         self._settle([step._replace(action=REFUND) for step in self._held.values()])
 
     def succeed(self, user: Any) -> None:
-        # Whoever owns "SAM" must not be able to wipe out their guesses at "sam" by logging in.
-        if self._had_failures and any(account.pk != user.pk for account in accounts_named(self.name)):
-            self.abandon()
+        held = {step.key: step._replace(action=FORGIVE) for step in self._held.values()}
+        everywhere = [login_step(limit, FORGIVE, self.tag, self.client) for limit in policy.rulebook().logins]
+        skipped = [step for step in everywhere if step.key not in held]  # by a known device
+        seen = self._settle([step._replace(action=LOOK) for step in skipped])
+        if self._may_forgive(user, self._had_failures or any(reading.used for reading in seen)):
+            self._settle([*skipped, *held.values()])
         else:
-            everywhere = [
-                login_step(limit, FORGIVE, self.tag, self.client) for limit in policy.rulebook().logins
-            ]
-            held = [step._replace(action=FORGIVE) for step in self._held.values()]
-            self._settle(list({step.key: step for step in (*everywhere, *held)}.values()))
+            self.abandon()
         if self.client and self.name:
             for action in (CLEAR, FORCE):  # the 30 days start again
                 self._settle([devices.address_step(action, self.name, self.client)])
             self.state["_ratelimit_login"] = self  # the middleware sets the cookie
+
+    def _may_forgive(self, user: Any, has_failures: bool) -> bool:
+        """Whoever owns "SAM" must not be able to wipe out their guesses at "sam" by logging in."""
+        if not has_failures:
+            return True
+        return bool(self.name) and all(account.pk == user.pk for account in accounts_named(self.name))
 
     def _planned(self) -> dict[LoginLimit, Step]:
         if self._steps is None:

@@ -48,13 +48,14 @@ def pin(lock: Lock, life: int, store: stores.Store) -> None:
             store.pin(board, lock.note, life)
 
 
-def pinned(board: str, most: int, store: stores.Store | None = None) -> list[Lock]:
-    return [Lock(*json.loads(note)) for note in (store or stores.get_store()).pinned(board, most)]
+def pinned(board: str, most: int) -> list[Lock]:
+    return [Lock(*json.loads(note)) for note in stores.get_store().pinned(board, most)]
 
 
 def current_locks(board: str = ALL, most: int = _BATCH) -> list[tuple[Lock, int]]:
     """Each with the seconds that it has left, longest first."""
-    locks = list({lock.key: lock for lock in pinned(board, most)}.values())
+    enforced = {limit.per for limit in policy.rulebook().logins if limit.first_lock and not limit.shadow}
+    locks = list({lock.key: lock for lock in pinned(board, most) if lock.per in enforced}.values())
     readings = (
         stores.get_store().run([Step(lock.key, _ANY_METER, LOOK) for lock in locks]).readings if locks else ()
     )
@@ -72,7 +73,7 @@ def unlock(username: Any = None, ip: str | None = None) -> int:
     boards = []
     if username:
         is_user = hasattr(username, "get_username")
-        tag = name_tag(username.get_username() if is_user else str(username))
+        tag = name_tag(str(username.get_username() if is_user else username))
         accounts = [username] if is_user else accounts_named(str(username))
         boards += [board_of(tag), *(board_of(user_subject(account).id) for account in accounts)]
     if ip:

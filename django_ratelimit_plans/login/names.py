@@ -1,5 +1,6 @@
 """Usernames as they are typed. One may well be a password typed in the wrong box, so none is kept."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +12,17 @@ from ..core.steps import Step, counter_key
 from ..core.text import digest, fold
 from ..policy.logins import LoginLimit
 
+_SECRET = re.compile("pass|token|key|secret|signature|otp|code|pin", re.IGNORECASE)
+
 
 def name_in(credentials: Mapping[str, Any]) -> str:
     fields = ("username", get_user_model().USERNAME_FIELD, "email", "phone")
-    return next((str(credentials[field]) for field in fields if credentials.get(field)), "")
+    name = next((str(credentials[field]) for field in fields if credentials.get(field)), "")
+    if name or "password" not in credentials:
+        return name
+    # A backend of the project's own may have any word for it.
+    others = (value for field, value in credentials.items() if not _SECRET.search(field))
+    return next((str(value) for value in others if isinstance(value, str | int)), "")
 
 
 def name_tag(name: str) -> str:
@@ -29,8 +37,8 @@ def secret_tag(text: str) -> str:
     return keyed.hexdigest()[:24]
 
 
-def accounts_named(name: str) -> list[Any]:
-    """Up to two accounts with that username or email address, in any letter case."""
+def accounts_named(name: str, most: int = 2) -> list[Any]:
+    """Accounts with that username or email address, in any letter case."""
     model: Any = get_user_model()
     spellings = {
         spelling for spelling in (name.strip()[:300], fold(name)) if spelling and spelling.isprintable()
@@ -43,7 +51,7 @@ def accounts_named(name: str) -> list[Any]:
     for field in fields:
         for spelling in spellings:
             query |= Q(**{f"{field}__iexact": spelling})
-    return list(model._default_manager.filter(query).order_by("pk")[:2])
+    return list(model._default_manager.filter(query).order_by("pk")[:most])
 
 
 def login_step(limit: LoginLimit, action: int, tag: str, client: str, device: str = "") -> Step:

@@ -2,17 +2,18 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..core.clock import whole_seconds
 from ..core.decision import Decision
-from ..core.steps import Reading
+from ..core.lockout import LOCKED_NOW
+from ..core.steps import Reading, Step
 from ..identity.subject import Subject, user_subject
 from ..policy.logins import LoginLimit
 from ..signals import limit_exceeded, login_locked
 from ..stores import Store, StoreError
 from ..violations.log import record
-from .locks import Lock, board_of, pin, pinned
+from .locks import Lock, pin
 from .names import accounts_named
 
 if TYPE_CHECKING:
@@ -21,9 +22,24 @@ if TYPE_CHECKING:
 NOWHERE = "ip:unknown"
 
 
-def locked(attempt: "Attempt", limit: LoginLimit, key: str, reading: Reading, store: Store) -> None:
+def failed(attempt: "Attempt", counted: list[tuple[tuple[LoginLimit, Step], Reading]], store: Store) -> None:
+    full = [
+        (limit, step.key, reading) for (limit, step), reading in counted if reading.used >= limit.meter.amount
+    ]
+    lives = [max(reading.reset, limit.meter.window) for limit, _, reading in full if limit.per != "ip"]
+    account = next(iter(accounts_named(attempt.name)), None) if lives else None
+    if account:
+        with suppress(StoreError):  # for the refusals to come, which run no SQL
+            store.pin(f"account {attempt.tag}", user_subject(account).id, max(lives))
+    for limit, key, reading in full:
+        if reading.mark == LOCKED_NOW and not limit.shadow:
+            _locked(attempt, limit, key, reading, None if limit.per == "ip" else account, store)
+
+
+def _locked(
+    attempt: "Attempt", limit: LoginLimit, key: str, reading: Reading, account: Any, store: Store
+) -> None:
     by_name, by_address = limit.per != "ip", limit.per != "username"
-    account = next(iter(accounts_named(attempt.name)), None) if by_name else None
     subject = user_subject(account) if account else Subject(attempt.client or NOWHERE)
     lock = Lock(
         key, limit.per, attempt.tag * by_name, subject.id if account else "", attempt.client * by_address
@@ -45,9 +61,9 @@ def locked(attempt: "Attempt", limit: LoginLimit, key: str, reading: Reading, st
 
 def refused(attempt: "Attempt", limit: LoginLimit, key: str, reading: Reading, store: Store) -> Decision:
     account = ""
-    with suppress(StoreError):  # from the lock's note, as a locked attempt runs no SQL
+    with suppress(StoreError):
         if limit.per != "ip":
-            account = next((lock.account for lock in pinned(board_of(attempt.tag), 1, store)), "")
+            account = "".join(store.pinned(f"account {attempt.tag}", 1))
     decision = _decision(limit, reading.wait)
     limit_exceeded.send_robust(
         Decision,

@@ -476,6 +476,7 @@ class Migration(migrations.Migration):
                 ("subject", models.CharField(blank=True, max_length=190, verbose_name="subject")),
                 ("label", models.CharField(blank=True, max_length=190, verbose_name="label")),
                 ("plan", models.CharField(blank=True, max_length=50, verbose_name="plan")),
+                ("resolver_plan", models.CharField(blank=True, editable=False, max_length=50)),
                 ("address", models.CharField(blank=True, max_length=45, verbose_name="address")),
                 ("method", models.CharField(blank=True, max_length=10, verbose_name="method")),
                 ("route", models.CharField(blank=True, max_length=200, verbose_name="route")),

@@ -4,6 +4,7 @@ import atexit
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from django.core.signals import request_finished
@@ -55,7 +56,8 @@ class Buffer(Generic[V]):
         if self.pending and not (self._timer and self._timer.is_alive()) and not runs_inline():
             # Best effort, for idle workers, and for uvicorn, which ends without running exit handlers.
             self._timer = threading.Thread(target=self._flush_when_quiet, name="ratelimit-flush", daemon=True)
-            self._timer.start()
+            with suppress(RuntimeError):
+                self._timer.start()
             atexit.unregister(self._flush_at_exit)
             atexit.register(self._flush_at_exit)
 

@@ -54,20 +54,21 @@ class Lane:
             future.set_result(self.attempt(job))
             return future
         with self._lock:
-            if self._jobs is None or self._pid != os.getpid():
-                self._jobs, self._pid, self._busy_since = queue.Queue(), os.getpid(), 0.0
-                worker = threading.Thread(
-                    target=self._work, args=[self._jobs], name="ratelimit-db", daemon=True
-                )
-            else:
-                worker = None
-            if self._jobs.qsize() < MOST_WAITING:
-                self._jobs.put((job, future))
+            jobs = self._jobs if self._jobs and self._pid == os.getpid() else self._start()
+            if jobs and jobs.qsize() < MOST_WAITING:
+                jobs.put((job, future))
             else:
                 future.set_result(None)
-        if worker:
-            worker.start()
         return future
+
+    def _start(self) -> "queue.Queue[Any] | None":
+        self._jobs, self._pid, self._busy_since = queue.Queue(), os.getpid(), 0.0
+        try:
+            threading.Thread(target=self._work, args=[self._jobs], name="ratelimit-db", daemon=True).start()
+        except RuntimeError:
+            logger.exception("Cannot start a thread to reach the rate limit tables.")
+            self._jobs = None
+        return self._jobs
 
     def result(self, future: Future[T | None], patience: float) -> T | None:
         # Once one job has hung for that long, nobody else waits for it.

@@ -33,7 +33,10 @@ class AboutSubject(Validated):
         abstract = True
 
     def clean(self) -> None:
-        self.subject = as_subject(self.subject).id if self.subject.strip() else ""
+        try:
+            self.subject = as_subject(self.subject).id if self.subject.strip() else ""
+        except ValueError as error:
+            raise ValidationError({"subject": str(error)}) from error
 
 
 class Assignment(AboutSubject):

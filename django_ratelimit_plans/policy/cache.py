@@ -170,5 +170,4 @@ for _signal in (post_save, post_delete):
     [testcase.changed, post_migrate]
 )  # a TransactionTestCase sends post_migrate as it empties the tables
 def _start_afresh(**kwargs: object) -> None:
-    testcase.follow()
     policy.forget()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from ..core import steps
+from ..core.errors import RuleError
 from ..core.meters import ALGORITHMS, build_meter, on_calendar
 from ..core.rates import Rate, parse_rate
 from ..core.statuses import parse_statuses
@@ -27,6 +28,7 @@ class Rule:
     shadow: bool = False
     identity: str = ""  # tells apart limits in code that have no name of their own
     pk: int | None = None
+    asked_for: str = ""  # the algorithm, which an unlimited limit has no meter to hold
     counter: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -39,16 +41,21 @@ class Rule:
     def algorithm(self) -> str:
         return _ALGORITHM_NAMES[self.meter.algorithm] if self.meter else ""
 
-    def overridden(self, rate: Rate | None) -> "Rule":
-        """The same limit at another rate, keeping its algorithm if that can count the rate."""
-        algorithm, burst, old = self.algorithm, None, self.meter
+    def overridden(self, rate: Rate | None, usual: str = "") -> "Rule":
+        """The same limit at another rate, keeping its algorithm (or its namesakes') if that can count it."""
+        algorithm, burst, old = self.algorithm or self.asked_for or usual, None, self.meter
         if rate and (rate.monthly or (algorithm == "quota" and not on_calendar(rate))):
             algorithm = ""
-        elif rate and old and old.amount and old.algorithm == steps.TOKEN_BUCKET:
-            burst = max(min(old.capacity * rate.amount // old.amount, 10**12), 1)  # it grows with the amount
-        elif old and old.amount and old.algorithm == steps.LEAKY_BUCKET:
-            burst = old.capacity - 1
-        return replace(self, meter=build_meter(rate, algorithm, burst), source="override", shadow=False)
+        elif rate and old and old.amount and old.window == rate.seconds * 1000:
+            if old.algorithm == steps.TOKEN_BUCKET:
+                burst = max(old.capacity * rate.amount // old.amount, 1)  # it grows with the amount
+            elif old.algorithm == steps.LEAKY_BUCKET:
+                burst = old.capacity - 1
+        try:
+            meter = build_meter(rate, algorithm, burst)
+        except RuleError:  # that burst is out of range at this rate
+            meter = build_meter(rate, algorithm)
+        return replace(self, meter=meter, source="override", shadow=False)
 
 
 def stored_rule(row: Limit) -> Rule:
@@ -63,4 +70,5 @@ def stored_rule(row: Limit) -> Rule:
         refund_on=parse_statuses(row.refund_on),
         shadow=row.mode == "shadow",
         pk=row.pk,
+        asked_for=row.algorithm,
     )

@@ -70,7 +70,7 @@ def failure() -> str:
 
 def verify() -> None:
     """Raises ImproperlyConfigured if the settings cannot give a working store. Connects to nothing."""
-    get_store()
+    _store()
 
 
 def forget() -> None:

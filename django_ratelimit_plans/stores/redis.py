@@ -13,7 +13,7 @@ from redis.exceptions import NoScriptError
 
 from ..core import clock
 from ..core.steps import LOOK, Reading, Reply, Step, counter_key, refunds
-from .base import BOARD_SIZE, PROBE
+from .base import BOARD_SIZE, PROBE, StoreError
 from .breaker import Breaker
 from .floods import Floods
 from .topology import Topology
@@ -46,7 +46,8 @@ class RedisStore:
         self.topology = topology
         self.prefix = prefix
         self._floods = Floods()
-        self.breaker = Breaker(lambda: self._run([PROBE]))
+        self._suspect = "{probe}"  # the hash tag of the last failure, which leads to the same Cluster node
+        self.breaker = Breaker(lambda: self._run([PROBE._replace(key=self._suspect + "probe")]))
 
     def run(self, steps: Sequence[Step]) -> Reply:
         if reply := self._floods.recall(steps):
@@ -116,6 +117,10 @@ class RedisStore:
     def _call(self, script: Script, keys: list[bytes], *args: bytes) -> Any:
         rest = [b"%d" % len(keys), *keys, *args]
         try:
-            return self.topology.send(keys[0], [b"EVALSHA", script.sha, *rest])
-        except NoScriptError:  # nothing ran, so sending it again cannot count twice
-            return self.topology.send(keys[0], [b"EVAL", script.source, *rest])
+            try:
+                return self.topology.send(keys[0], [b"EVALSHA", script.sha, *rest])
+            except NoScriptError:  # nothing ran, so sending it again cannot count twice
+                return self.topology.send(keys[0], [b"EVAL", script.source, *rest])
+        except StoreError:
+            self._suspect = keys[0].decode().removeprefix(self.prefix).partition("}")[0] + "}"
+            raise

@@ -130,6 +130,7 @@ def record(
             "subject": subject.id,
             "label": printable(subject.label or "", 190),
             "plan": plan or "",
+            "resolver_plan": printable(subject.plan or "", 50),
             **(_describe_request(request) if hasattr(request, "META") else {}),
         }
 

@@ -74,6 +74,8 @@ class Command(BaseCommand):
             raise CommandError(f"Redis cannot be reached: {error}") from error
         except DatabaseError as error:
             raise CommandError(f"The database refused: {error}. Has `migrate` been run?") from error
+        if hasattr(self.stdout, "reconfigure"):  # a rules file is UTF-8, whatever the terminal is
+            self.stdout.reconfigure(encoding="utf-8")
         for line in lines:
             self.stdout.write(line)
 
