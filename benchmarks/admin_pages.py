@@ -27,9 +27,9 @@ SELECT n + 1, 'user' || n, 'user' || n || '@example.com', '', '', '', false, fal
 FROM generate_series(1, 1000) n;
 INSERT INTO @assignment (subject, plan_id) SELECT 'user:' || n + 1, 3 FROM generate_series(1, {customers}) n;
 INSERT INTO @violation (limit_name, endpoint, key_hash, subject, label, plan, address, method, route,
-  minute, first_seen, last_seen, count, shadow, state, reviewer, note)
+  minute, first_seen, last_seen, count, shadow, state, reviewer, note, resolver_plan)
 SELECT 'requests', 'default', n, 'user:' || who + 1, 'user' || who, 'pro', '10.0.0.' || n % 250,
-  'GET', '/api/', at, at, at, 1 + n % 50, n % 10 = 0, 'new', '', ''
+  'GET', '/api/', at, at, at, 1 + n % 50, n % 10 = 0, 'new', '', '', ''
 FROM generate_series(1, {rows}) n, LATERAL (SELECT 1 + n::bigint * 7919 % {customers} AS who,
   date_trunc('minute', now() - interval '30 days' * (1 - n::float / {rows})) AS at) made;
 INSERT INTO @tally (kind, span, start, value, shadow, label, count)

@@ -8,16 +8,25 @@ from .timing import client, race, requests, set_up, table, verdict
 
 set_up()
 
-from django_ratelimit_plans.core.meters import ALGORITHMS  # noqa: E402
-from django_ratelimit_plans.models import Assignment, Endpoint, Limit, Plan  # noqa: E402
-from django_ratelimit_plans.policy import cache  # noqa: E402
+from django_ratelimit_plans.core.meters import ALGORITHMS
+from django_ratelimit_plans.models import Assignment, Endpoint, Limit, Plan
+from django_ratelimit_plans.policy import cache
 
-from .contenders import CLIENTS, PEERS, our_decorator, our_middleware, our_throttle, store_plan  # noqa: E402
-from .urls import view  # noqa: E402
+from .contenders import (
+    CLIENTS,
+    PEERS,
+    our_decorator,
+    our_middleware,
+    our_store_call,
+    our_throttle,
+    store_plan,
+)
+from .urls import view
 
 ONE = [(100_000, 86_400)]
 THREE = [(100_000, 60), (100_000, 3600), *ONE]
 TIGHT = [(5, 86_400)]
+ALONE = "our store call alone"
 
 
 def field(rates, **options):
@@ -90,12 +99,13 @@ def main():
         for name in list(ALGORITHMS)[1:]
     }
     floors = {
+        ALONE: (our_store_call(ONE), {}),
         "a Redis PING": (lambda request: client.ping() and view(request), {}),
         "ours, no limit matches": (our_middleware(), {}),
     }
     one, three, refused = (
         race({**field(ONE), **algorithms, **floors}),
-        race(field(THREE)),
+        race({**field(THREE), ALONE: (our_store_call(THREE), {})}),
         flood(),
     )
     scaled = many_rules()
@@ -119,7 +129,7 @@ def main():
         verdict("1,000 endpoints and 100,000 assignments / few", scaled["many"] / scaled["few"], 1.2),
     )
     if file := os.environ.get("CHART"):
-        chart(three, file)
+        chart({name: value for name, value in three.items() if name != ALONE}, file)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,10 @@ from django_smart_ratelimit import rate_limit as smart_ratelimit
 from rest_framework.exceptions import Throttled
 from rest_framework.throttling import AnonRateThrottle
 
-from django_ratelimit_plans import ratelimit, set_plan
+from django_ratelimit_plans import ratelimit, set_plan, stores
+from django_ratelimit_plans.core.meters import build_meter
+from django_ratelimit_plans.core.rates import Rate
+from django_ratelimit_plans.core.steps import TAKE, Step
 from django_ratelimit_plans.limiter.closing import close
 from django_ratelimit_plans.middleware import RateLimitMiddleware
 from django_ratelimit_plans.models import Endpoint, Limit, Plan, buffers
@@ -75,6 +78,12 @@ def our_decorator(rates, algorithm=None):
     for rate in rates:
         guarded = ratelimit(rate, key="ip", group=next(_names), algorithm=algorithm)(guarded)
     return finishing(guarded)
+
+
+def our_store_call(rates):
+    """The round trip and the script, with no identity, rules or headers."""
+    steps = [Step(next(_names), build_meter(Rate(*rate)), TAKE, 1) for rate in rates]
+    return lambda request: stores.run(steps).admitted and view(request)
 
 
 def _checks(checks):

@@ -11,7 +11,7 @@ from .timing import set_up, table
 
 set_up()
 
-from django_ratelimit_plans.models import Endpoint, Limit  # noqa: E402
+from django_ratelimit_plans.models import Endpoint, Limit
 
 SERVERS = {"gunicorn": ((), "/api/items/"), "uvicorn": (("uvicorn",), "/api/async/")}
 

@@ -4,9 +4,9 @@ from .timing import client, requests, set_up, table, verdict
 
 set_up()
 
-from django_ratelimit_plans.core.meters import ALGORITHMS  # noqa: E402
+from django_ratelimit_plans.core.meters import ALGORITHMS
 
-from .contenders import PEERS, our_decorator  # noqa: E402
+from .contenders import PEERS, our_decorator
 
 RATES, CLIENTS, EACH = [(1000, 86_400)], 500, 10
 

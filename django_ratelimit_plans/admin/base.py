@@ -26,7 +26,7 @@ else:
     ModelAdmin = admin.ModelAdmin
 
 APP = "django_ratelimit_plans"
-MOST_LISTED = 10_000
+MOST_LISTED = 5000
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
@@ -45,7 +45,13 @@ class BaseAdmin(ModelAdmin):
         css = {"all": [f"{APP}/admin.css"]}
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        return self._noting_outage(request, super().changelist_view(request, extra_context))
+        response = super().changelist_view(request, extra_context)
+        listing = (getattr(response, "context_data", None) or {}).get("cl")
+        if listing and listing.result_count == MOST_LISTED:
+            messages.info(
+                request, gettext("Only the newest 5,000 are listed, but “Select all” covers every match.")
+            )
+        return self._noting_outage(request, response)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return self._noting_outage(request, super().changeform_view(request, *args, **kwargs))

@@ -404,7 +404,7 @@ class Migration(migrations.Migration):
             options={
                 "default_permissions": (),
                 "indexes": [models.Index(fields=["kind", "span", "start", "-count"], name="ratelimit_t_top")],
-                "unique_together": {("kind", "span", "start", "value", "shadow")},
+                "unique_together": {("kind", "span", "value", "start", "shadow")},
             },
         ),
         migrations.CreateModel(

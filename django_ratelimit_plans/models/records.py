@@ -65,7 +65,7 @@ class Tally(models.Model):
 
     class Meta:
         default_permissions = ()
-        unique_together = [("kind", "span", "start", "value", "shadow")]
+        unique_together = [("kind", "span", "value", "start", "shadow")]
         indexes = [models.Index(fields=["kind", "span", "start", "-count"], name="ratelimit_t_top")]
 
     def __str__(self) -> str:
