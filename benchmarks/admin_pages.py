@@ -4,7 +4,8 @@ import os
 from statistics import median
 from time import perf_counter
 
-from tests.servers import PostgreSQL, Site
+from tests.servers import PostgreSQL
+from tests.sites import Site
 
 from .timing import table, verdict
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 from statistics import median
 
-from tests.servers import Site
+from tests.sites import Site
 
 from .timing import set_up, table
 

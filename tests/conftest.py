@@ -10,7 +10,8 @@ from hypothesis import settings as hypothesis_settings
 from django_ratelimit_plans import stores, testing
 from django_ratelimit_plans.policy.applying import add_starter_rules
 
-from .servers import MariaDB, PostgreSQL, Redis, Site
+from .servers import MariaDB, PostgreSQL, Redis
+from .sites import Site
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

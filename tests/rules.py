@@ -62,3 +62,11 @@ def logged_in(user, **extra):
 
 def ok(request, *args, **kwargs):
     return HttpResponse("ok")
+
+
+def attempt(password="wrong", name="sam", ip="192.0.2.1", client=None):
+    return (client or Client()).post("/password/", {"username": name, "password": password}, REMOTE_ADDR=ip)
+
+
+def fail(count, **who):
+    return [attempt(**who).status_code for _ in range(count)]

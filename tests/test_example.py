@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from .servers import Server, Site, in_parallel
+from .servers import Server, in_parallel
+from .sites import Site
 
 
 class Demo(Site):

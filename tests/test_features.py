@@ -7,7 +7,7 @@ from django.test import Client
 from rest_framework_api_key.models import APIKey
 
 from django_ratelimit_plans import set_override, set_plan, usage
-from django_ratelimit_plans.models import AccessRule, Violation
+from django_ratelimit_plans.models import AccessRule, Assignment, Violation
 from django_ratelimit_plans.views import usage_view
 
 from .rules import ENTRY_POINTS, edit, endpoint, limit, logged_in, passed, statuses, with_token
@@ -170,8 +170,10 @@ def test_the_usage_endpoint_costs_nothing_and_answers_an_exhausted_caller(sam, r
     assert b'"used": 2' in usage_view(request).content
 
 
-def test_changing_one_subject_reloads_no_other(sam, admin_user, django_assert_num_queries):
-    limit("9/m", of="pro")
+@pytest.mark.slow
+def test_among_100_000_assignments_changing_one_reloads_no_other(sam, admin_user, django_assert_num_queries):
+    pro = limit("9/m", of="pro").plan
+    Assignment.objects.bulk_create(Assignment(subject=f"org:{n}", plan=pro) for n in range(100_000))
     for user in (sam, admin_user):
         set_plan(user, "pro")
         usage(user)

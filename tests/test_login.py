@@ -3,26 +3,23 @@ from io import StringIO
 
 import pytest
 from asgiref.sync import async_to_sync
-from django import forms
 from django.contrib.auth import BACKEND_SESSION_KEY, aauthenticate, authenticate
 from django.contrib.auth.backends import BaseBackend
-from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.hashers import MD5PasswordHasher
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 from django.db import connection
-from django.test import Client, RequestFactory
+from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.views.debug import ExceptionReporter
 
 from django_ratelimit_plans import unlock
-from django_ratelimit_plans.forms import ChallengeMixin
 from django_ratelimit_plans.login.devices import COOKIE
 from django_ratelimit_plans.login.locks import current_locks
-from django_ratelimit_plans.models import LoginRule, Violation
+from django_ratelimit_plans.models import Violation
 from django_ratelimit_plans.signals import login_locked
 
-from .rules import edit
+from .rules import attempt, edit, fail
 
 pytestmark = pytest.mark.usefixtures("store", "clock", "sam")
 MODEL_BACKEND = "django.contrib.auth.backends.ModelBackend"
@@ -47,14 +44,6 @@ DOORS = {
     "headless": form_post("/_allauth/app/v1/auth/login", content_type="application/json"),
     "async": form_post("/password/async/"),
 }
-
-
-def attempt(password="wrong", name="sam", ip="192.0.2.1", client=None):
-    return (client or Client()).post("/password/", {"username": name, "password": password}, REMOTE_ADDR=ip)
-
-
-def fail(count, **who):
-    return [attempt(**who).status_code for _ in range(count)]
 
 
 @pytest.mark.parametrize("door", DOORS)
@@ -246,31 +235,6 @@ def test_the_unlock_command(settings):
     assert (out.getvalue(), attempt("right").status_code) == ("Locks lifted: 1.\n", 200)
 
 
-def test_a_shadow_rule_logs_beside_the_enforced_one():
-    LoginRule.objects.create(per="username+ip", rate="2/m", mode="shadow")
-    assert fail(6) == [401] * 5 + [429]
-    assert Violation.objects.get(shadow=True).count >= 3
-
-
-class CaptchaForm(ChallengeMixin, AuthenticationForm):
-    def challenge_field(self):
-        return forms.RegexField("^human$")
-
-
-def test_past_its_rate_a_login_must_pass_the_challenge():
-    LoginRule.objects.create(per="username", rate="2/h", action="challenge")
-
-    def submit(**data):
-        form = CaptchaForm(RequestFactory().post("/"), {"username": "sam", **data})
-        return form.is_valid(), "captcha" in form.fields
-
-    assert [submit(password="wrong") for _ in range(2)] == [(False, False), (False, True)]
-    assert attempt("right").json()["error"] == "challenge_required"
-    assert basic(Client(), "sam", "right").status_code == 429
-    assert submit(password="right") == submit(password="right", captcha="robot") == (False, True)
-    assert submit(password="right", captcha="human") == (True, True)
-
-
 @pytest.mark.skipif(connection.vendor == "mysql", reason="Its usernames cannot differ only in case.")
 def test_a_look_alike_accounts_cookie_forgives_no_guesses(django_user_model):
     django_user_model.objects.create_user("SAM", password="own")
@@ -303,12 +267,3 @@ def test_an_async_error_report_shows_no_password(monkeypatch):
             return ExceptionReporter(None, type(error), error, error.__traceback__).get_traceback_html()
 
     assert "-".join("secret") not in async_to_sync(report)()
-
-
-def test_a_challenge_is_logged_under_the_account_and_a_rule_turned_off_lists_no_locks():
-    LoginRule.objects.create(per="username", rate="5/h", action="challenge")
-    fail(5)
-    attempt(ip="192.0.2.2")
-    assert Violation.objects.get(limit_name="challenge:username").label == "sam"
-    edit(LoginRule.objects.get(per="username+ip"), mode="off")
-    assert current_locks() == []

@@ -26,7 +26,7 @@ else:
     ModelAdmin = admin.ModelAdmin
 
 APP = "django_ratelimit_plans"
-MOST_LISTED = 5000
+MOST_LISTED = 2000
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
@@ -49,7 +49,7 @@ class BaseAdmin(ModelAdmin):
         listing = (getattr(response, "context_data", None) or {}).get("cl")
         if listing and listing.result_count == MOST_LISTED:
             messages.info(
-                request, gettext("Only the newest 5,000 are listed, but “Select all” covers every match.")
+                request, gettext("Only the newest 2,000 are listed, but “Select all” covers every match.")
             )
         return self._noting_outage(request, response)
 

@@ -83,6 +83,7 @@ class ViolationAdmin(BaseAdmin):
         "A username, an email address, an IP address, an id such as org:7, or a limit's name."
     )
     paginator = CappedPaginator
+    list_per_page = 50
     show_full_result_count = False
     ordering = ["-pk"]
     sortable_by = ()

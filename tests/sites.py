@@ -1,0 +1,117 @@
+"""The test project under a real web server."""
+
+import http.client
+import json
+import os
+import sys
+from contextlib import suppress
+from urllib.parse import urlencode
+
+from .servers import ROOT, Server, in_parallel, until
+
+
+class Site(Server):
+    """tests.project under gunicorn (given its options) or uvicorn, with a database of its own."""
+
+    def __init__(self, *options, database=None, **settings):
+        super().__init__()
+        self.options, self.url = options, f"http://127.0.0.1:{self.port}"
+        self.file = self.directory / "db.sqlite3"
+        tuning = {"timeout": 20, "transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
+        sqlite = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.file), "OPTIONS": tuning}
+        logging = {
+            "version": 1,
+            "disable_existing_loggers": False,
+            "handlers": {"all": {"class": "logging.StreamHandler", "level": "ERROR"}},
+            "root": {"handlers": ["all"]},
+        }
+        settings = {
+            "DATABASES": {"default": database or sqlite},
+            "LOGGING": logging,
+            "RATELIMIT_PLANS": {},
+            **settings,
+        }
+        self.env = {
+            **{name: value for name, value in os.environ.items() if not name.startswith("PYTEST")},
+            "PYTHONPATH": str(ROOT),
+            "DJANGO_SETTINGS_MODULE": "tests.project.settings",
+            "TEST_SETTINGS": json.dumps(settings),
+        }
+
+    def command(self):
+        if self.options[:1] == ("uvicorn",):
+            return [
+                sys.executable,
+                "-m",
+                *self.options,
+                "--port",
+                self.port,
+                "--no-access-log",
+                "--no-proxy-headers",
+                "--factory",
+                "django.core.asgi:get_asgi_application",
+            ]
+        return [
+            sys.executable,
+            "-m",
+            "gunicorn",
+            "-b",
+            f"127.0.0.1:{self.port}",
+            "--graceful-timeout",
+            3,
+            *self.options,
+            "django.core.wsgi:get_wsgi_application()",
+        ]
+
+    def ready(self):
+        with suppress(OSError):
+            return self.get("/free/").status == 200
+        return False
+
+    def manage(self, *arguments):
+        return self.run(sys.executable, "-m", "django", *arguments)
+
+    def shell(self, code):
+        return self.manage(
+            "shell", "-v0", "-c", f"from django_ratelimit_plans.models import *\n{code}"
+        ).strip()
+
+    def apply(self, rules):
+        (self.directory / "rules.toml").write_text(rules)
+        self.manage("ratelimit", "apply", "rules.toml")
+
+    def open(self, path, body=None, port=None, source="127.0.0.1", **headers):
+        connection = http.client.HTTPConnection(
+            "127.0.0.1", port or self.port, timeout=60, source_address=(source, 0)
+        )
+        headers = {
+            "Connection": "close",
+            **{name.replace("_", "-"): value for name, value in headers.items()},
+        }
+        if isinstance(body, dict):
+            body, headers["Content-Type"] = urlencode(body), "application/x-www-form-urlencoded"
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        return connection.getresponse()
+
+    def get(self, path, body=None, **options):
+        with self.open(path, body, **options) as response:
+            response.body = response.read()
+        return response
+
+    def call(self, name, *arguments):
+        response = self.get(f"/call/{name}/", json.dumps(arguments))
+        assert response.status == 200, self.log
+        return json.loads(response.body)
+
+    def from_each_worker(self, workers, path, **options):
+        """One response from each of that many workers."""
+        found = {}
+
+        def ask():
+            found.update(
+                {r.headers["X-Worker"]: r for r in in_parallel(lambda _: self.get(path, **options), 8)}
+            )
+            return len(found) >= workers
+
+        until(ask)
+        return list(found.values())
