@@ -183,6 +183,13 @@ class MariaDB(Server):
         super().__init__()
         self.options = ["--no-defaults", f"--datadir={self.directory}/data"]
         self.run("mariadb-install-db", *self.options, "--auth-root-authentication-method=normal")
+        self.settings = {
+            "ENGINE": "django.db.backends.mysql",
+            "NAME": "test",
+            "USER": "root",
+            "HOST": "127.0.0.1",
+            "PORT": self.port,
+        }
 
     def command(self):
         network = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.directory}/socket"]

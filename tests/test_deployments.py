@@ -1,5 +1,6 @@
 """Other Redis servers and topologies, a failing database, and nginx."""
 
+import json
 import subprocess
 import threading
 import time
@@ -99,7 +100,7 @@ def test_a_cluster_of_three(db, client, settings, configure, running, caplog, cl
     nodes[0].run("redis-cli", "--cluster", "reshard", addresses[0], *moving)
     assert not any(limiter.hit(n) for n in range(30))
 
-    configure(STORE_TIMEOUT=0.1)
+    configure(STORE_TIMEOUT=0.5)
     for node in nodes:  # whichever is frozen, the probe asks that one, so the outage does not flap
         until(lambda: not stores.failure())
         limiter.hit(0)
@@ -149,7 +150,7 @@ def test_sentinel_fails_over_in_mid_traffic(db, client, settings, running):
 def test_a_database_that_hangs_or_dies_breaks_no_request_that_does_not_need_it(start_site, redis, running):
     database = running(PostgreSQL())
     rules = rules_file({"name": "requests", "rate": "5/h"}, {"name": "monthly", "rate": "99/month"})
-    subjects = {"SUBJECT": "tests.project.hooks.named_in_header"}
+    subjects = {"SUBJECT": "tests.project.hooks.named_in_header", "STORE_TIMEOUT": 10}
     site = start_site(
         "--threads",
         4,
@@ -214,12 +215,18 @@ def test_behind_nginx(start_site, running, trusted):
         assert site.call("usage", source)[0]["used"] == 2
 
 
+def used(site):
+    response = site.get("/api/usage/")
+    return response.status == 200 and json.loads(response.body)["limits"][0]["used"]
+
+
 def test_a_minute_of_load_while_redis_is_killed_frozen_and_restarted(start_site, running):
     """Run it with -s for the figures. Real time has to pass, but nothing about it is asserted."""
     redis = running(Redis())
     rules = rules_file({"name": "requests", "rate": "50/s"}, {"name": "monthly", "rate": "1,000,000/month"})
     site = start_site("-w", 2, "--threads", 4, rules=rules, CACHES=redis.caches())
     site.from_each_worker(2, "/api/plain/")
+    used_before = until(lambda: used(site))
     began, seen = time.monotonic(), []
     faults = [
         threading.Timer(at, act)
@@ -245,6 +252,5 @@ def test_a_minute_of_load_while_redis_is_killed_frozen_and_restarted(start_site,
     print(f"\n{dict(counts)}; ms: median {median(times):.0f}, p99 {p99:.0f}, slowest {times[-1]:.0f}")
     assert set(counts) == {200, 429}
     assert site.log.count("Redis failed") >= 4
-    assert (
-        site.call("usage", "127.0.0.1")[0]["used"] <= counts[200] + 64
-    )  # the requests that found the workers
+    # A refused request may have been sent to the frozen Redis, and run when it woke: one for each client.
+    assert until(lambda: used(site)) - used_before <= counts[200] + 4

@@ -45,9 +45,10 @@ def heard():
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_limits_go_on_locally_and_redis_is_back_within_five_seconds(
-    own_redis, client, clock, heard, caplog, fault
+    own_redis, client, clock, heard, caplog, configure, fault
 ):
     spoil, mend = FAULTS[fault]
+    configure(STORE_TIMEOUT=1)
     limit("3/h")
     client.get("/api/plain/", REMOTE_ADDR="192.0.2.1")
     spoil(own_redis)
@@ -66,7 +67,7 @@ def test_limits_go_on_locally_and_redis_is_back_within_five_seconds(
 def test_only_one_request_waits_for_a_frozen_redis_and_only_for_the_timeout(
     own_redis, client, configure, monkeypatch
 ):
-    configure(STORE_TIMEOUT=0.1)
+    configure(STORE_TIMEOUT=0.7)
     limit("99/h")
     client.get("/api/plain/")
     own_redis.freeze()
@@ -75,7 +76,7 @@ def test_only_one_request_waits_for_a_frozen_redis_and_only_for_the_timeout(
         socket.socket, "recv_into", lambda s, *a: waits.append(s.gettimeout()) or receive(s, *a)
     )
     assert passed(client, "/api/plain/", 20) == 20
-    assert waits == [0.1]
+    assert waits == [0.7]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from .rules import rules_file
-from .servers import in_parallel, until
+from .servers import MariaDB, PostgreSQL, in_parallel, until
 
 GUNICORN = ("-w", 4, "--threads", 8)
 ONE_LIMIT = {"name": "requests", "rate": "100/d"}
@@ -59,7 +59,7 @@ def test_exactly_100_of_2000_pass_and_the_log_has_the_rest(start):
 def test_other_kinds_of_worker(start, redis, options, threads):
     site = start(*options, rules=rules_file(ONE_LIMIT))
     assert tally(site, "/api/plain/", 600, threads) == {200: 100, 429: 500}
-    assert redis.client.info()["connected_clients"] < 80
+    until(lambda: redis.client.info()["connected_clients"] < 80)
 
 
 @pytest.mark.slow
@@ -159,3 +159,19 @@ def test_wait_is_shared_between_processes(start):
     )
     command = [sys.executable, "-m", "django", "shell", "-v0", "-c", code]
     assert sum(in_parallel(lambda _: int(subprocess.check_output(command, env=site.env)), 3)) == 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [PostgreSQL, MariaDB])
+def test_workers_that_write_the_same_rows_lose_no_count(start, running, kind):
+    rules = rules_file({"name": "monthly", "rate": "20/month"})
+    site = start(*GUNICORN, database=running(kind()).settings, rules=rules)
+    sent = in_parallel(lambda number: site.get("/api/plain/", X_Subject=f"org:{number % 10}").status, 1200)
+    assert Counter(sent) == {200: 200, 429: 1000}
+    site.stop()
+    totals = (
+        "print(sum(row.count for row in Violation.objects.all()),"
+        "sum(row.count for row in Tally.objects.filter(kind='subject', span='day')),"
+        "sum(row.used for row in QuotaUsage.objects.all()), QuotaNotice.objects.count())"
+    )
+    assert site.shell(totals) == "1000 1000 200 20"

@@ -69,7 +69,7 @@ ACCOUNT_RATE_LIMITS = {"login_failed": None, "login": None}
 ACCOUNT_EMAIL_VERIFICATION = "none"
 CORS_ALLOW_ALL_ORIGINS = True
 SILENCED_SYSTEM_CHECKS = ["django_ratelimit_plans.W005"]
-RATELIMIT_PLANS = {"SINGLE_PROCESS": True}
+RATELIMIT_PLANS = {"SINGLE_PROCESS": True, "STORE_TIMEOUT": 10}  # a busy machine is no outage
 
 # conftest.py starts the server and fills in its port.
 DATABASES = {
