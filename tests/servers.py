@@ -1,6 +1,7 @@
 """Real servers, each on a free loopback port with a directory of its own."""
 
 import os
+import random
 import shutil
 import signal
 import socket
@@ -8,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 ROOT = Path(__file__).parent.parent
+_ports = iter(random.SystemRandom().sample(range(10_000, 32_000), 5000))
 
 
 def find(program, package, *places):
@@ -28,9 +31,12 @@ def missing(message):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A server binds it only later, so it comes from below the range that outgoing connections draw on."""
+    for port in _ports:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("No port is free.")
 
 
 def until(condition, seconds=20):
