@@ -12,7 +12,7 @@ from .core.steps import LOOK, TAKE
 from .decorators import is_drf
 from .identity.caller import Caller
 from .identity.subject import Subject
-from .limiter.admission import escapes_rules, is_free
+from .limiter.admission import escapes_rules, is_free, longest_wait
 from .limiter.counting import Check, count, in_shared_store
 from .limiter.declared import Applied
 from .limiter.selection import rules_of, select
@@ -118,13 +118,10 @@ def _judge(found: Explanation, checks: list[Check]) -> None:
                 "key": look.rule.per.text
             }
         found.applied.append(Line(look.rule, state))
-    refusing = [
-        look
-        for look, check in zip(looks, checks, strict=True)
-        if look.reading.wait and check.step.action == TAKE
-    ]
-    if refusing:
-        refusal = max(refusing, key=lambda look: look.reading.wait).decision()
+    for check, look in zip(checks, looks, strict=True):
+        check.reading = look.reading
+    if checks and (worst := longest_wait(checks)).reading.wait and worst.step.action == TAKE:
+        refusal = worst.decision()
         found.answer = gettext("429 from “%(name)s”: %(message)s") % {
             "name": refusal.name,
             "message": message_of(refusal),

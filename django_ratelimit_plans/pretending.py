@@ -13,6 +13,7 @@ from django.utils import translation
 from django.utils.encoding import iri_to_uri
 
 from .conf import conf
+from .identity.address import address_in
 from .identity.subject import Subject, user_subject, users_by_subject
 from .models import Violation
 from .models.base import primary
@@ -23,7 +24,7 @@ logger = logging.getLogger("django_ratelimit_plans")
 def pretend_request(method: str, url: str, subject: Subject) -> Any:
     parts = urlsplit(url.strip())
     path = "/" + unquote(parts.path).removeprefix("/")
-    address = subject.id.removeprefix("ip:").partition("/")[0] if subject.anonymous else ""
+    address = str(address_in(subject.id) or "") if subject.anonymous else ""
     environ = {"REQUEST_METHOD": method, "QUERY_STRING": iri_to_uri(parts.query), "REMOTE_ADDR": address}
     request: Any = WSGIRequest({**environ, "wsgi.input": BytesIO()})
     request.path = request.path_info = path

@@ -9,7 +9,17 @@ from django.db.models import ProtectedError
 from django.test import Client
 from rest_framework_simplejwt.tokens import AccessToken
 
-from django_ratelimit_plans import reset, set_plan, usage
+from django_ratelimit_plans import (
+    Limiter,
+    areset,
+    aset_override,
+    aset_plan,
+    aunlock,
+    ausage,
+    reset,
+    set_plan,
+    usage,
+)
 from django_ratelimit_plans.models import Assignment, Limit
 from django_ratelimit_plans.signals import limit_exceeded
 
@@ -231,3 +241,16 @@ def test_the_off_switch(client, configure):
     limit("0/m")
     configure(ENABLED=False)
     assert [passed(client, path, 3) for path in [*ENTRY_POINTS, "/in-code/"]] == [3] * 4
+
+
+def test_the_async_twins(tiers, sam):
+    async def use():
+        await aset_plan(sam, "pro")
+        await aset_override(sam, "requests", "7/m")
+        await areset(sam)
+        limiter = Limiter("x", "2/m")
+        left = [(await limiter.ahit("a")).remaining, (await limiter.apeek("a")).remaining]
+        await limiter.areset("a")
+        return (await ausage(sam))[0].limit, left, (await limiter.apeek("a")).remaining, await aunlock("sam")
+
+    assert async_to_sync(use)() == (7, [1, 1], 2, 0)

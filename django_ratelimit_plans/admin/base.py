@@ -93,6 +93,7 @@ class BaseAdmin(ModelAdmin):
                 "Redis is unavailable, so live usage and locks cannot be read or changed: %(error)s"
             )
             messages.error(request, text % {"error": failure})
+            response.context_data = {**(response.context_data or {}), "store_failure": failure}
         return response
 
 

@@ -16,7 +16,7 @@ from .. import finding
 from ..conf import conf
 from ..core import clock
 from ..core.steps import LOOK
-from ..identity.address import parse_address
+from ..identity.address import address_in
 from ..identity.subject import Subject, as_subject, user_subject
 from ..limiter.counters import act_on
 from ..login.locks import board_of
@@ -113,7 +113,7 @@ def _account(object_id: str) -> Account:
 def _access_rules(subject: Subject) -> list[AccessRule]:
     rows = primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now()))
     found = list(rows.filter(subject=subject.id))
-    if subject.anonymous and parse_address(subject.id[3:].partition("/")[0]):
+    if subject.anonymous and address_in(subject.id):
         place = ip_network(subject.id[3:])
         found += rows.filter(network__in=[str(place.supernet(bits)) for bits in range(place.prefixlen + 1)])
     return found

@@ -64,7 +64,6 @@ class OverviewAdmin(PageAdmin):
             endpoints=_top(tallies.filter(kind="endpoint")),
             locks=lock_rows(self, most=TOP),
             near_quota=[(self.customer_link(row.subject, row.label), row) for row in _near_quota()],
-            store_failure=stores.failure(),
             in_memory=stores.in_memory(),
             empty=not primary(Plan).exists() and not primary(Limit).exists(),
             may_start=may(request, *_TO_START),

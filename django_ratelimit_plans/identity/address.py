@@ -59,6 +59,11 @@ def parse_address(text: str) -> Address | None:
     return getattr(address, "ipv4_mapped", None) or address
 
 
+def address_in(client: str) -> Address | None:
+    """The reverse of client_id(), which also takes a bare address. Of a prefix, it gives the first one."""
+    return parse_address(client.strip().removeprefix("ip:").partition("/")[0])
+
+
 def client_id(address: Address | None) -> str:
     """The subject id of an address. One customer holds a whole IPv6 prefix."""
     if isinstance(address, IPv6Address) and (prefix := conf().ipv6_prefix) < 128:

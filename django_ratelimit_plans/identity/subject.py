@@ -12,7 +12,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext
 
 from ..core.text import digest, printable
-from .address import client_id, parse_address
+from .address import address_in, client_id
 
 LONGEST_ID = 190
 
@@ -53,8 +53,7 @@ def as_subject(value: Any) -> Subject:
         return value
     if isinstance(value, str):
         text = value.strip()
-        host, slash, length = text.removeprefix("ip:").partition("/")
-        address = parse_address(host)
+        address, (_, slash, length) = address_in(text), text.partition("/")
         if (
             address
             and slash

@@ -63,11 +63,7 @@ def rules_for(subject: Subject, member: Any = None) -> Sequence[Rule]:
     """The limits that the subject would meet on any endpoint, in a request by the user `member`."""
     book = policy.rulebook()
     rules = rules_of(book, subject, policy.terms(subject.id), tuple(book.named), code_rules())
-    return (
-        for_member(book, rules, f"user:{member.pk}")
-        if member and subject.id != f"user:{member.pk}"
-        else rules
-    )
+    return for_member(book, rules, subject, member)
 
 
 def every_rule_for(subject: Subject) -> list[Rule]:

@@ -38,8 +38,8 @@ def select(book: Rulebook, caller: Caller, scope: Scope, applied: Sequence[Appli
     elif names or any(not rule.identity or rule.algorithm == "quota" for rule in in_code):
         terms = policy.terms(caller.subject.id)
         rules = rules_of(book, caller.subject, terms, names, in_code)
-        if conf().subject and (user := caller.user) is not None and caller.subject.id != f"user:{user.pk}":
-            rules = for_member(book, rules, f"user:{user.pk}")
+        if conf().subject:
+            rules = for_member(book, rules, caller.subject, caller.user)
 
     preflight = _is_preflight(request)
     checks: dict[str, Check] = {}
@@ -71,8 +71,10 @@ def rules_of(
     return _overridden(book, rules, terms, names) if terms.overrides else rules
 
 
-def for_member(book: Rulebook, rules: Sequence[Rule], member_id: str) -> Sequence[Rule]:
+def for_member(book: Rulebook, rules: Sequence[Rule], subject: Subject, user: Any) -> Sequence[Rule]:
     """Inside an organisation, a user's own overrides replace the limits that are per user."""
+    if user is None or (member_id := f"user:{user.pk}") == subject.id:
+        return rules
     own = [rule for rule in rules if rule.per.text == "user"]
     if not own or not (terms := policy.terms(member_id)).overrides:
         return rules

@@ -10,7 +10,7 @@ from ..conf import conf
 from ..core.decision import Decision
 from ..core.lockout import BUSY
 from ..core.steps import CLEAR, FAIL, FORCE, FORGIVE, LOOK, REFUND, TAKE, TRY, Reading, Step
-from ..identity.address import client_address, client_id
+from ..identity.address import client_of
 from ..limiter.admission import unavailable
 from ..limiter.visit import state_of
 from ..policy.cache import policy
@@ -26,7 +26,7 @@ class Attempt:
         self.guess = guess  # a hash of the credentials, if they hold a password
         self.request, self.name, self.tag = request, name, name_tag(name)
         has_address = hasattr(request, "META")
-        self.client = client_id(client_address(request.META)) if has_address else ""
+        self.client = client_of(request.META)[1] if has_address else ""
         self.state = state_of(request) if has_address else {}
         self.refusal: Decision | None = None
         self._deadline = time.monotonic() + LONGEST_WAIT

@@ -11,7 +11,7 @@ from .. import stores
 from ..core.clock import whole_seconds
 from ..core.steps import CLEAR, FORGIVE, LOCKOUT, LOOK, Meter, Step
 from ..core.text import digest
-from ..identity.address import client_id, parse_address
+from ..identity.address import address_in, client_id
 from ..identity.subject import user_subject
 from ..policy.cache import policy
 from ..stores.base import BOARD_SIZE
@@ -77,7 +77,7 @@ def unlock(username: Any = None, ip: str | None = None) -> int:
         accounts = [username] if is_user else accounts_named(str(username))
         boards += [board_of(tag), *(board_of(user_subject(account).id) for account in accounts)]
     if ip:
-        if (address := parse_address(ip.strip().removeprefix("ip:").partition("/")[0])) is None:
+        if (address := address_in(ip)) is None:
             raise ValueError(f"{ip!r} is not an IP address.")
         client = client_id(address)
     locks = {
