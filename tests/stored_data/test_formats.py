@@ -1,0 +1,112 @@
+"""What earlier versions stored opens whole. README.md says how the fixtures were made."""
+
+import json
+from io import StringIO
+from pathlib import Path
+
+import pytest
+from django.apps import apps
+from django.core import serializers
+from django.core.management import call_command
+from django.core.management.color import no_style
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from django_ratelimit_plans import stores, testing
+
+from . import scenario
+
+APP = "django_ratelimit_plans"
+LAST_MIGRATION = {"v1": "0002_login_rules"}
+
+
+@pytest.fixture(params=LAST_MIGRATION)
+def folder(request):
+    return Path(__file__).parent / request.param
+
+
+def saved_rows(folder):
+    return json.loads((folder / "rows.json").read_text())
+
+
+@pytest.fixture
+def upgraded(folder, transactional_db, redis, settings, configure):
+    """The saved rows, put in the tables of their day and then migrated."""
+    release = (APP, LAST_MIGRATION[folder.name])
+    executor = MigrationExecutor(connection)
+    executor.migrate([release])
+    old_apps = executor.loader.project_state(release).apps
+    old_apps.get_model(APP, "LoginRule").objects.all().delete()
+    for row in sorted(saved_rows(folder), key=lambda row: row["model"].endswith((".limit", ".assignment"))):
+        model = old_apps.get_model(row["model"])
+        fields = {model._meta.get_field(name): value for name, value in row["fields"].items()}
+        model.objects.create(pk=row["pk"], **{f.attname: v for f, v in fields.items() if not f.generated})
+    with connection.cursor() as cursor:
+        for sql in connection.ops.sequence_reset_sql(no_style(), old_apps.get_app_config(APP).get_models()):
+            cursor.execute(sql)
+    executor = MigrationExecutor(connection)
+    executor.migrate(executor.loader.graph.leaf_nodes(APP))
+
+    for name, value in scenario.SETTINGS.items():
+        setattr(settings, name, value)
+    configure(SUBJECT=scenario.subject)
+    with testing.clock(scenario.END):
+        yield
+
+
+def restore_redis(folder, redis):
+    for key, value in json.loads((folder / "redis.json").read_text()).items():
+        redis.client.set(stores.get_store().prefix + key.removeprefix("rl:"), bytes.fromhex(value), ex=3600)
+
+
+def command(*arguments):
+    call_command("ratelimit", *arguments, stdout=(out := StringIO()))
+    return out.getvalue()
+
+
+def calls_left():
+    return {name: sum(call() for _ in range(25)) for name, (call, _, _) in scenario.QUOTAS.items()}
+
+
+EXPECTED_LEFT = {name: left for name, (_, _, left) in scenario.QUOTAS.items()}
+
+
+def test_every_row_keeps_every_value(upgraded, folder):
+    for saved in saved_rows(folder):
+        row = apps.get_model(saved["model"]).objects.get(pk=saved["pk"])
+        (now,) = json.loads(serializers.serialize("json", [row]))
+        assert {name: now["fields"][name] for name in saved["fields"]} == saved["fields"]
+
+
+def test_the_rules_file_says_what_the_rows_say(upgraded, folder):
+    assert command("apply", str(folder / "rules.toml"), "--prune") == "No changes.\n"
+
+
+def test_the_rules_file_fills_an_empty_database(db, folder):
+    command("apply", str(folder / "rules.toml"))
+    assert set((folder / "rules.toml").read_text().splitlines()) <= set(command("export").splitlines())
+
+
+def test_quotas_carry_on_from_redis(upgraded, folder, redis):
+    restore_redis(folder, redis)
+    apps.get_model(APP, "QuotaUsage").objects.exclude(name="view").delete()  # so Redis alone must know
+    assert calls_left() == EXPECTED_LEFT
+
+
+def test_quotas_carry_on_from_both(upgraded, folder, redis):
+    restore_redis(folder, redis)
+    assert calls_left() == EXPECTED_LEFT
+
+
+def test_quotas_carry_on_from_the_database_when_redis_is_empty(upgraded):
+    assert calls_left() == EXPECTED_LEFT
+
+
+def test_a_bucket_carries_on_from_redis(upgraded, folder, redis):
+    restore_redis(folder, redis)
+    assert sum(scenario.search() for _ in range(9)) == 4
+
+
+def test_a_block_holds(upgraded):
+    assert not scenario.blocked()
+    assert scenario.get("/api/items/", "org:other")()
