@@ -8,7 +8,7 @@ from .timing import client, race, requests, set_up, table, verdict
 
 set_up()
 
-from django_ratelimit_plans.core.meters import ALGORITHMS
+from django_ratelimit_plans.core.specs import ALGORITHMS
 from django_ratelimit_plans.models import Assignment, Endpoint, Limit, Plan
 from django_ratelimit_plans.policy import cache
 
@@ -50,10 +50,19 @@ def flood():
     return race(entries, 429)
 
 
+def new_ids():
+    """Two other endpoints name paths beside the route's, as a real site's would."""
+    store_plan(THREE, "shop")
+    Endpoint.objects.create(slug="list", paths="/shop/items/")
+    Endpoint.objects.create(slug="export", paths="/shop/items/*/export/")
+    paths = {"same": "/shop/items/7/", "new": "/shop/items/{id}/"}
+    return race({name: (our_middleware(), {"path": path, "signed_in": True}) for name, path in paths.items()})
+
+
 def many_rules():
     """One process holds both rulebooks, so that they can take turns."""
     entry = (our_middleware(), {"path": store_plan(THREE), "signed_in": True})
-    few, plan, policy = cache.Policy(), Plan.objects.get(), cache.policy
+    few, plan, policy = cache.PolicyCache(), Plan.objects.get(), cache.policy_cache
 
     def using(state):
         def run(request):
@@ -62,15 +71,15 @@ def many_rules():
 
         return run
 
-    cache.OLDEST = few._oldest = 10**9  # or the small one would reload, and be small no longer
+    cache.MAX_AGE = 10**9  # or the small one would reload, and be small no longer
     few.rulebook()
     endpoints = Endpoint.objects.bulk_create(Endpoint(slug=f"e{n}", paths=f"/e{n}/*") for n in range(1000))
     Limit.objects.bulk_create(Limit(name=each.slug, endpoint=each, rate="9/m") for each in endpoints)
     Assignment.objects.bulk_create(
         Assignment(subject=f"user:{CLIENTS + 1 + n}", plan=plan) for n in range(100_000)
     )
-    many = cache.Policy()
-    assert len(few.rulebook().named) < 50 < 1000 < len(many.rulebook().named)
+    many = cache.PolicyCache()
+    assert len(few.rulebook().stored.by_name) < 50 < 1000 < len(many.rulebook().stored.by_name)
     return race({"few": (using(vars(few)), entry[1]), "many": (using(vars(many)), entry[1])})
 
 
@@ -108,7 +117,7 @@ def main():
         race({**field(THREE), ALONE: (our_store_call(THREE), {})}),
         flood(),
     )
-    scaled = many_rules()
+    ids, scaled = new_ids(), many_rules()
 
     columns = (one, three, refused)
     table(
@@ -125,6 +134,7 @@ def main():
         verdict("One limit, decorator / fastest peer", one["ours, decorator"] / best[0], 1.0),
         verdict("Flood, decorator / fastest peer", refused["ours, decorator"] / best[2], 0.4),
         verdict("Flood, middleware / fastest peer", refused["ours, middleware"] / best[2], 0.4),
+        verdict("A new id in every URL / the same URL", ids["new"] / ids["same"], 1.05),
         verdict("No limit matches / PING", one["ours, no limit matches"] / one["a Redis PING"], 0.1),
         verdict("1,000 endpoints and 100,000 assignments / few", scaled["many"] / scaled["few"], 1.2),
     )

@@ -13,12 +13,14 @@ from rest_framework.exceptions import Throttled
 from rest_framework.throttling import AnonRateThrottle
 
 from django_ratelimit_plans import ratelimit, set_plan, stores
-from django_ratelimit_plans.core.meters import build_meter
+from django_ratelimit_plans.core.operations import CONSUME, Operation
 from django_ratelimit_plans.core.rates import Rate
-from django_ratelimit_plans.core.steps import TAKE, Step
-from django_ratelimit_plans.limiter.closing import close
+from django_ratelimit_plans.core.specs import build_spec
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.limiter.finishing import finish
+from django_ratelimit_plans.limiter.state import state_of
 from django_ratelimit_plans.middleware import RateLimitMiddleware
-from django_ratelimit_plans.models import Endpoint, Limit, Plan, buffers
+from django_ratelimit_plans.models import Endpoint, Limit, Plan
 from django_ratelimit_plans.throttling import PlanThrottle
 
 from .urls import view
@@ -28,9 +30,9 @@ CLIENTS = 200
 _names = (f"n{number}" for number in count())
 
 
-def store_plan(rates):
+def store_plan(rates, name=None):
     """Returns a path that has those limits, on the plan of every client."""
-    name = next(_names)
+    name = name or next(_names)
     plan, created = Plan.objects.get_or_create(slug="pro")
     for pk in range(1, CLIENTS + 1) if created else ():
         set_plan(f"user:{pk}", plan)
@@ -47,7 +49,7 @@ def finishing(handler):
 
     def run(request):
         response = handler(request)
-        buffers.settle()
+        writer.write_due()
         return response
 
     return run
@@ -67,7 +69,7 @@ def our_throttle():
             response = view(request)
         except Throttled:
             response = HttpResponse(status=429)
-        close(request, response)  # the headers, which DRF's own last step would ask for
+        finish(state_of(request), response)  # the headers, which DRF's own last step would ask for
         return response
 
     return finishing(run)
@@ -82,8 +84,8 @@ def our_decorator(rates, algorithm=None):
 
 def our_store_call(rates):
     """The round trip and the script, with no identity, rules or headers."""
-    steps = [Step(next(_names), build_meter(Rate(*rate)), TAKE, 1) for rate in rates]
-    return lambda request: stores.run(steps).admitted and view(request)
+    operations = {next(_names): Operation(build_spec(Rate(*rate)), CONSUME, 1) for rate in rates}
+    return lambda request: stores.run(operations).admitted and view(request)
 
 
 def _checks(checks):

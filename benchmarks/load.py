@@ -7,13 +7,13 @@ from statistics import median
 
 from tests.sites import Site
 
-from .timing import set_up, table
+from .timing import set_up, table, verdict
 
 set_up()
 
 from django_ratelimit_plans.models import Endpoint, Limit
 
-SERVERS = {"gunicorn": ((), "/api/items/"), "uvicorn": (("uvicorn",), "/api/async/")}
+SERVERS = {"gunicorn": ((), "/api/items/", 0.75), "uvicorn": (("uvicorn",), "/api/async/", 0.8)}
 
 
 class BenchSite(Site):
@@ -39,12 +39,19 @@ endpoint = Endpoint.objects.create(slug="default", paths="/api/*")
 for unit in "mhd":
     Limit.objects.create(name=unit, endpoint=endpoint, rate=f"10,000,000/{unit}")
 rows = []
-for name, (options, path) in SERVERS.items():
+for name, (options, path, target) in SERVERS.items():
     with BenchSite(options, False) as bare, BenchSite(options, True) as limited:
         assert ["RateLimit" in site.get(path).headers for site in (bare, limited)] == [False, True]
         runs = [(*wrk(bare.url + path), *wrk(limited.url + path)) for _ in range(3)]
     rate, p99, our_rate, our_p99 = map(median, zip(*runs, strict=True))
     rows.append(
-        [name, f"{rate:,.0f}", f"{our_rate:,.0f}", f"{our_rate / rate:.2f}", f"{p99:.1f}", f"{our_p99:.1f}"]
+        [
+            name,
+            f"{rate:,.0f}",
+            f"{our_rate:,.0f}",
+            f"{p99:.1f}",
+            f"{our_p99:.1f}",
+            *verdict("", our_rate / rate, target, at_least=True)[1:],
+        ]
     )
-table(["One worker", "Requests/s, bare", "Limited", "Ratio", "p99 ms, bare", "Limited"], *rows)
+table(["One worker", "Requests/s, bare", "Limited", "p99 ms, bare", "Limited", "Ratio", "Target", ""], *rows)

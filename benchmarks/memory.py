@@ -4,7 +4,7 @@ from .timing import client, requests, set_up, table, verdict
 
 set_up()
 
-from django_ratelimit_plans.core.meters import ALGORITHMS
+from django_ratelimit_plans.core.specs import ALGORITHMS
 
 from .contenders import PEERS, our_decorator
 

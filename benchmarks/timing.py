@@ -1,5 +1,6 @@
 """Timing handlers against each other."""
 
+import itertools
 import logging
 import os
 import random
@@ -14,6 +15,7 @@ from django.core.management import call_command
 from django.urls import resolve
 
 ROUNDS, CALLS = 31, 200
+_ids = itertools.count(1)
 client = redis.Redis.from_url(os.environ["REDIS_URL"])
 
 
@@ -24,17 +26,19 @@ def set_up():
 
 
 def requests(path="/none/", clients=CALLS, signed_in=False, count=CALLS):
+    """An {id} in the path is one that no request has had before."""
     from django.contrib.auth.models import AnonymousUser, User
 
-    made, match = [], resolve(path)
+    made, pattern = [], path
     for number in range(count):
+        path = pattern.format(id=next(_ids))
         pk = number % clients + 1
         address = f"10.{pk >> 16}.{pk >> 8 & 255}.{pk & 255}"
         request = WSGIRequest(
             {"REQUEST_METHOD": "GET", "PATH_INFO": path, "REMOTE_ADDR": address, "wsgi.input": BytesIO()}
         )
         request.user = User(pk=pk, username=f"user{pk}") if signed_in else AnonymousUser()
-        request.resolver_match, request.parser_context = match, {}
+        request.resolver_match, request.parser_context = resolve(path), {}
         made.append(request)
     return made
 
@@ -63,5 +67,6 @@ def table(*rows):
     print("", *(f"| {' | '.join(map(str, row))} |" for row in (head, ["---"] * len(head), *body)), sep="\n")
 
 
-def verdict(case, ratio, target):
-    return case, f"{ratio:.2f}", target, "met" if ratio <= target else "MISSED"
+def verdict(case, ratio, target, at_least=False):
+    is_met = ratio >= target if at_least else ratio <= target
+    return case, f"{ratio:.2f}", target, "met" if is_met else "MISSED"

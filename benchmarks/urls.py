@@ -12,5 +12,6 @@ async def async_view(request):
 
 urlpatterns = [
     path("api/async/", async_view),
+    path("shop/items/<int:pk>/", lambda request, pk: view(request)),
     path("<path:anything>", lambda request, anything: view(request)),
 ]

@@ -4,16 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .core.decision import Decision
+from .core.errors import StoreError
+from .core.subjects import Subject
 
 if TYPE_CHECKING:
     from . import testing
+    from .api import (
+        Limiter,
+        acharge,
+        areset,
+        aset_override,
+        aset_plan,
+        aunlock,
+        ausage,
+        charge,
+        reset,
+        set_override,
+        set_plan,
+        unlock,
+        usage,
+    )
     from .decorators import ratelimit
-    from .identity.subject import Subject
-    from .limiter.charging import acharge, charge
-    from .limiter.standalone import Limiter
-    from .login.locks import aunlock, unlock
-    from .stores import StoreError
-    from .subjects import areset, aset_override, aset_plan, ausage, reset, set_override, set_plan, usage
 
 __all__ = [
     "Decision",
@@ -36,22 +47,11 @@ __all__ = [
     "usage",
 ]
 
-# Imported on first use, since Django imports this package before any model may be.
-_HOMES = {
-    "ratelimit": "decorators",
-    "Subject": "identity.subject",
-    "Limiter": "limiter.standalone",
-    "StoreError": "stores",
-    "charge": "limiter.charging",
-    "acharge": "limiter.charging",
-    "unlock": "login.locks",
-    "aunlock": "login.locks",
-}
-
 
 def __getattr__(name: str) -> Any:
+    """These names need the models, and Django imports this package before any model may be imported."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "testing":
         return import_module(".testing", __name__)
-    return getattr(import_module(f".{_HOMES.get(name, 'subjects')}", __name__), name)
+    return getattr(import_module(".decorators" if name == "ratelimit" else ".api", __name__), name)

@@ -1,19 +1,8 @@
-from importlib import import_module
-
 from django.apps import AppConfig
-from django.core.signals import setting_changed
+from django.core.signals import request_finished, setting_changed
 from django.utils.translation import gettext_lazy as _
 
-# These register system checks and signal receivers as they are imported.
-_LISTENERS = [
-    "backends",
-    "checks",
-    "violations.log",
-    "quotas.checkpoints",
-    "quotas.thresholds",
-    "quotas.arrears",
-    "quotas.billing_day",
-]
+_CACHED_SETTINGS = {"RATELIMIT_PLANS", "CACHES", "ROOT_URLCONF", "DATABASE_ROUTERS", "TIME_ZONE"}
 
 
 class RateLimitPlansConfig(AppConfig):
@@ -22,17 +11,30 @@ class RateLimitPlansConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        for module in _LISTENERS:
-            import_module(f"{self.name}.{module}")
-        setting_changed.connect(_follow_settings)
+        """Connects every receiver. The imports are here because models cannot be imported any earlier."""
+        from . import backends, checks
+        from .adapters import isolation
+        from .db.writer import writer
+        from .limiter import billing_day
+        from .metering.history import history
+        from .metering.thresholds import thresholds
+        from .metering.tracking import outage_usage
+        from .policy import changes
+        from .violations import log
+
+        for module in (backends, billing_day, changes, checks, isolation, log):
+            module.connect()
+        writer.connect(log.violation_log, outage_usage, history, thresholds)
+        request_finished.connect(writer.write_due)
+        setting_changed.connect(_forget_settings)
 
 
-def _follow_settings(setting: str, **kwargs: object) -> None:
+def _forget_settings(setting: str, **kwargs: object) -> None:
     from . import stores
     from .conf import conf
-    from .policy.cache import policy
+    from .policy.cache import policy_cache
 
-    if setting in ("RATELIMIT_PLANS", "CACHES", "ROOT_URLCONF", "DATABASE_ROUTERS"):
+    if setting in _CACHED_SETTINGS:
         conf.cache_clear()
-        stores.forget()
-        policy.forget()
+        stores.forget_settings()
+        policy_cache.forget()

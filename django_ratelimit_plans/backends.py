@@ -1,4 +1,4 @@
-"""LoginProtectionBackend: reserves an attempt, lets the other backends check it, and settles it."""
+"""LoginProtectionBackend: reserves an attempt, lets the other backends check it, and records how it ended."""
 
 import asyncio
 import inspect
@@ -11,24 +11,15 @@ from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.contrib.auth import BACKEND_SESSION_KEY, load_backend
 from django.contrib.auth.signals import user_logged_in
-from django.core.exceptions import BadRequest, PermissionDenied
-from django.dispatch import receiver
+from django.core.exceptions import PermissionDenied
 from django.views.decorators.debug import sensitive_variables
 
+from .adapters.frameworks import is_in_drf_view
 from .conf import conf
-from .core.decision import Decision
-from .decorators import is_drf
-from .login.attempt import Attempt
+from .db.writer import writer
+from .limiter.state import MIDDLEWARE
+from .login.attempt import Attempt, LoginRefused
 from .login.names import name_in
-from .models import buffers
-
-
-class LoginRefused(BadRequest):
-    """The middleware turns it into the 429. Django would take a PermissionDenied for a wrong password."""
-
-    def __init__(self, refusal: Decision) -> None:
-        super().__init__("Too many failed logins.")
-        self.refusal = refusal
 
 
 class LoginProtectionBackend:
@@ -40,15 +31,17 @@ class LoginProtectionBackend:
             time.sleep(_pause())
         outcome = None
         try:
-            for path, backend in _accepting(request, credentials):
-                if (outcome := _from(path, backend.authenticate(request, **credentials))) is not None:
+            for path, backend in _backends_accepting(request, credentials):
+                if (
+                    outcome := _noting_backend(path, backend.authenticate(request, **credentials))
+                ) is not None:
                     break
         except BaseException as error:
             outcome = error
             raise
         finally:
-            _settle(attempt, outcome)
-        return _verdict(outcome)
+            _end(attempt, outcome)
+        return _user_or_denied(outcome)
 
     @sensitive_variables()
     async def aauthenticate(self, request: Any, **credentials: Any) -> Any:
@@ -58,100 +51,104 @@ class LoginProtectionBackend:
             await asyncio.sleep(_pause())
         outcome = None
         try:
-            for path, backend in _accepting(request, credentials):
+            for path, backend in _backends_accepting(request, credentials):
                 check = getattr(backend, "aauthenticate", None) or sync_to_async(backend.authenticate)
-                if (outcome := _from(path, await check(request, **credentials))) is not None:
+                if (outcome := _noting_backend(path, await check(request, **credentials))) is not None:
                     break
         except BaseException as error:
             outcome = error
             raise
         finally:
-            await sync_to_async(_settle)(attempt, outcome)
-        return _verdict(outcome)
+            await sync_to_async(_end)(attempt, outcome)
+        return _user_or_denied(outcome)
 
     def get_user(self, user_id: Any) -> Any:
         """For a session that names this backend, as one from force_login() does at first."""
         return next(
-            (backend.get_user(user_id) for _, backend in _others() if hasattr(backend, "get_user")), None
+            (backend.get_user(user_id) for _, backend in _other_backends() if hasattr(backend, "get_user")),
+            None,
         )
 
     async def aget_user(self, user_id: Any) -> Any:
         return await sync_to_async(self.get_user)(user_id)
 
 
-@receiver(user_logged_in)
-def restore_backend(request: Any, user: Any, **kwargs: object) -> None:
-    """Django has put our path in the session. The real one lets the session outlive this app."""
+def connect() -> None:
+    user_logged_in.connect(_restore_backend)
+
+
+def _restore_backend(request: Any, user: Any, **kwargs: object) -> None:
+    """Django has put our path in the session. With the real one, it survives this app's removal."""
     path = getattr(request, "session", {}).get(BACKEND_SESSION_KEY)
     if path in settings.AUTHENTICATION_BACKENDS and isinstance(load_backend(path), LoginProtectionBackend):
-        first = next((other for other, backend in _others() if hasattr(backend, "get_user")), path)
+        first = next((other for other, backend in _other_backends() if hasattr(backend, "get_user")), path)
         user.backend = request.session[BACKEND_SESSION_KEY] = getattr(user, "_ratelimit_backend", first)
 
 
 def _attempt(request: Any, credentials: dict[str, Any]) -> Attempt | None:
-    """None where there is nothing to guess at, as with REMOTE_USER; Django then asks the others itself."""
+    """None where there is nothing to guess at, as with REMOTE_USER. Django then asks the others itself."""
     name = name_in(credentials)
     if not conf().enabled or not (name or "password" in credentials):
         return None
-    # Only a hash goes further: an error report would show the arguments of a function run in a thread.
+    # Only a hash goes further, as an error report would show the arguments of a function run in a thread.
     guess = hash((name, *sorted(str(value) for value in credentials.values() if str(value) != name)))
     return Attempt(request, name, guess if "password" in credentials else None)
 
 
 def _reserve(attempt: Attempt) -> bool:
-    # One request may try the same guess twice, as an email and then as a username. It is one guess.
-    if attempt.guess in attempt.state.get("_ratelimit_guesses", ()):
-        return True
+    """Returns False if it must be called again in a moment. A refusal is raised."""
     if not attempt.reserve():
         return False
     if attempt.refusal is None:
         return True
-    if not attempt.state:
-        buffers.settle()  # no response will end, to have the log written
-    if is_drf(type(getattr(attempt.request, "parser_context", {}).get("view"))):
-        from .throttling import refusal_in_drf
+    _write_log_if_outside_request(attempt)
+    if is_in_drf_view(attempt.login.request):
+        from .adapters.drf import raise_refusal  # DRF is optional
 
-        raise refusal_in_drf(attempt.request, attempt.refusal)
-    if attempt.state.get("_ratelimit_claimed") != "middleware":
+        raise_refusal(attempt.login.request, attempt.refusal)
+    if attempt.state.finisher != MIDDLEWARE:
         raise PermissionDenied
-    attempt.state["_ratelimit_login"] = attempt
+    attempt.state.login_refusal = attempt.refusal
     raise LoginRefused(attempt.refusal)
 
 
-def _settle(attempt: Attempt, outcome: object) -> None:
-    # Hanging up while the hash runs must not make a guess free.
+def _end(attempt: Attempt, outcome: object) -> None:
+    """`outcome` is the user, None, or the exception that a backend raised."""
+    # A client that hangs up while its password is being hashed has still made a guess.
     if outcome is None or isinstance(outcome, PermissionDenied | asyncio.CancelledError):
         attempt.fail()
-        if not attempt.state:
-            buffers.settle()
-        elif attempt.guess is not None:
-            attempt.state.setdefault("_ratelimit_guesses", set()).add(attempt.guess)
+        _write_log_if_outside_request(attempt)
     elif isinstance(outcome, BaseException):
         attempt.abandon()
     else:
         attempt.succeed(outcome)
 
 
-def _verdict(user: Any) -> Any:
+def _write_log_if_outside_request(attempt: Attempt) -> None:
+    if not attempt.login.client:
+        writer.write_due()
+
+
+def _user_or_denied(user: Any) -> Any:
     if user is None:
-        raise PermissionDenied  # or Django would have the other backends check the password again
+        raise PermissionDenied  # after None, Django would have the other backends check the password again
     return user
 
 
-def _from(path: str, user: Any) -> Any:
+def _noting_backend(path: str, user: Any) -> Any:
     if user is not None:
         user._ratelimit_backend = path
     return user
 
 
-def _others() -> Iterator[tuple[str, Any]]:
+def _other_backends() -> Iterator[tuple[str, Any]]:
     for path in settings.AUTHENTICATION_BACKENDS:
         if not isinstance(backend := load_backend(path), LoginProtectionBackend):
             yield path, backend
 
 
-def _accepting(request: Any, credentials: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for path, backend in _others():
+def _backends_accepting(request: Any, credentials: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for path, backend in _other_backends():
         try:
             inspect.signature(backend.authenticate).bind(request, **credentials)
         except TypeError:
@@ -160,4 +157,5 @@ def _accepting(request: Any, credentials: dict[str, Any]) -> Iterator[tuple[str,
 
 
 def _pause() -> float:
+    """Seconds before the next try to reserve. They vary, so that waiting attempts do not all try at once."""
     return random.uniform(0.02, 0.08)

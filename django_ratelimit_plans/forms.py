@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from django import forms
 
 from .conf import conf
-from .limiter.visit import state_of
+from .limiter.state import RequestState, state_of
 from .login.attempt import Attempt
 
 if TYPE_CHECKING:
@@ -32,17 +32,17 @@ class ChallengeMixin(_Form):
     def clean(self) -> dict[str, Any] | None:
         challenged = self.challenge_field_name in self.fields
         if challenged and self.challenge_field_name not in self.cleaned_data:
-            return self.cleaned_data  # the password stays unchecked
-        state = state_of(self.request) if self.request is not None else {}
-        state["_ratelimit_solved"] = challenged
+            return self.cleaned_data  # the CAPTCHA is unsolved, so the password is not checked
+        state = state_of(self.request) if self.request is not None else RequestState()
+        state.challenge_solved = challenged
         try:
             return super().clean()
         finally:
-            state["_ratelimit_solved"] = False
+            state.challenge_solved = False
 
     def full_clean(self) -> None:
         super().full_clean()
-        if self.errors:  # this failure may be the one after which the next try needs it
+        if self.errors:  # this failure may have used up the rate, so that the next try needs a CAPTCHA
             self._add_challenge_if_needed()
 
     def _add_challenge_if_needed(self) -> None:

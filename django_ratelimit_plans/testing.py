@@ -10,13 +10,16 @@ from django.test.utils import TestContextDecorator, override_settings
 
 from . import stores
 from .core import clock as limiter_clock
-from .models import QuotaUsage, buffers
+from .db.queries import SafeQuery
+from .db.times import to_datetime, to_milliseconds
+from .db.writer import writer
+from .models import QuotaUsage
 from .models.base import primary
-from .models.lanes import writes
-from .models.times import to_datetime, to_milliseconds
-from .policy.cache import policy
+from .policy.cache import policy_cache
 
 __all__ = ["clock", "disabled", "reset"]
+
+_query = SafeQuery("testing.reset() cannot clear the quota checkpoints in the database.")
 
 
 class reset(TestContextDecorator):
@@ -30,10 +33,10 @@ class reset(TestContextDecorator):
 
     def enable(self) -> None:
         stores.get_store().clear()
-        stores.memory.clear()
-        buffers.discard()
-        policy.forget()
-        writes.attempt(lambda: primary(QuotaUsage).exclude(mark=0).update(total=0, mark=0))
+        stores.clear_memory()
+        writer.discard()
+        policy_cache.forget()
+        _query.run(lambda: primary(QuotaUsage).exclude(mark=0).update(total=0, mark=0))
 
     def disable(self) -> None:
         """Nothing to undo."""

@@ -3,12 +3,17 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
-from django.conf import settings as django_settings
+from django.db import connections, transaction
+from django.test.utils import setup_databases
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from django_ratelimit_plans import stores, testing
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import LoginRule
 from django_ratelimit_plans.policy.applying import add_starter_rules
+from django_ratelimit_plans.policy.cache import policy_cache
+from django_ratelimit_plans.policy.logins import default_login_rules
 
 from .servers import MariaDB, PostgreSQL, Redis
 from .sites import Site
@@ -26,12 +31,58 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def django_db_modify_db_settings():
+def django_db_setup(django_test_environment, django_db_blocker, tmp_path_factory):
+    """SQLite's databases are files, so that the writer's own connection reaches them."""
     kind = {"postgresql": PostgreSQL, "mariadb": MariaDB}.get(os.environ.get("TEST_DATABASE"))
     with ExitStack() as stack:
         if kind:
-            django_settings.DATABASES["default"]["PORT"] = stack.enter_context(kind()).port
+            connections["default"].settings_dict["PORT"] = stack.enter_context(kind()).port
+        for connection in connections.all():
+            if connection.vendor == "sqlite":
+                connection.settings_dict["TEST"]["NAME"] = str(tmp_path_factory.mktemp("db") / "db.sqlite3")
+        with django_db_blocker.unblock():
+            setup_databases(verbosity=0, interactive=False, serialized_aliases=())
         yield
+        connections.close_all()
+
+
+@pytest.fixture
+def db(django_db_setup, django_db_blocker):
+    """Unlike pytest-django's, it wraps the test in no transaction, so commit hooks run as in production."""
+    with django_db_blocker.unblock():
+        yield
+        writer.discard()
+        writer.stop()
+        empty_tables("default")
+
+
+@pytest.fixture
+def other_db(db):
+    yield
+    writer.stop()
+    empty_tables("other")
+
+
+def empty_tables(alias):
+    """Leaves what `migrate` does. Django's `flush` would take fifty times as long."""
+    connection = connections[alias]
+    kept = {"django_content_type", "auth_permission"}
+    with connection.constraint_checks_disabled(), transaction.atomic(alias), connection.cursor() as cursor:
+        for table in set(connection.introspection.django_table_names()) - kept:
+            cursor.execute(f"DELETE FROM {connection.ops.quote_name(table)}")
+        LoginRule.objects.using(alias).bulk_create(default_login_rules())
+
+
+@pytest.fixture(autouse=True)
+def _new_worker(monkeypatch):
+    """Each test meets the app as a new process would."""
+    stores.forget_settings()
+    stores.clear_memory()
+    policy_cache.forget()
+    writer.discard()
+    # The writer acts only as a request ends, and is waited for however busy the machine is.
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.TICK", 600)
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.MAX_WAIT", 60)
 
 
 @pytest.fixture(scope="session")

@@ -199,4 +199,10 @@ class MariaDB(Server):
 
     def command(self):
         network = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.directory}/socket"]
-        return [self.program, *self.options, *network, "--character-set-server=utf8mb4"]
+        return [
+            self.program,
+            *self.options,
+            *network,
+            "--character-set-server=utf8mb4",
+            "--innodb-flush-log-at-trx-commit=0",
+        ]

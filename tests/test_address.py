@@ -1,10 +1,8 @@
 import pytest
-from django.test import RequestFactory
 from hypothesis import given
 from hypothesis import strategies as st
 
 from django_ratelimit_plans.identity import address
-from django_ratelimit_plans.identity.caller import Caller
 
 from .rules import limit, passed
 
@@ -12,7 +10,7 @@ PROXY = ["10.0.0.0/8"]
 
 
 def client_of(peer, forwarded="", **meta):
-    return Caller(RequestFactory().get("/", REMOTE_ADDR=peer, HTTP_X_FORWARDED_FOR=forwarded, **meta)).client
+    return address.client_of({"REMOTE_ADDR": peer, "HTTP_X_FORWARDED_FOR": forwarded, **meta}).id
 
 
 @pytest.mark.parametrize(

@@ -176,7 +176,7 @@ def test_limits_of_one_name_can_move_together(admin_client):
         "mode": "enforce",
     }
     assert "must agree" in admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", form).text
-    admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", {**form, "moves_namesakes": "on"})
+    admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", {**form, "update_same_name": "on"})
     assert set(Limit.objects.values_list("per", flat=True)) == {"ip"}
 
 
@@ -213,7 +213,7 @@ def test_a_shadow_limit_is_reviewed_and_enforced(admin_client, sam):
 
 
 def test_violations_are_searched_reviewed_and_exported_safely(admin_client, sam, client, monkeypatch):
-    monkeypatch.setattr("django_ratelimit_plans.admin.violations.BATCH", 1)
+    monkeypatch.setattr("django_ratelimit_plans.admin.violations.BATCH_SIZE", 1)
     limit("0/m")
     edit(sam, username="=cmd|x")
     with_token(sam).get("/api/drf/")

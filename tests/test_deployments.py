@@ -10,8 +10,8 @@ from statistics import median
 import pytest
 
 from django_ratelimit_plans import Limiter, stores, testing, unlock, usage
-from django_ratelimit_plans.core.meters import ALGORITHMS
-from django_ratelimit_plans.stores import breaker
+from django_ratelimit_plans.core.specs import ALGORITHMS
+from django_ratelimit_plans.stores.redis import breaker
 
 from .rules import limit, passed, rules_file, statuses
 from .servers import ROOT, PostgreSQL, Redis, Server, find, free_port, in_parallel, missing, until
@@ -32,7 +32,7 @@ def everything_works(client):
         4:
     ] == [401, 429]
     assert unlock("a") == 1
-    assert not stores.memory._counters
+    assert not stores.fallback._counters
     testing.reset()
     assert passed(client, "/api/plain/", 5) == 3
 
@@ -147,7 +147,7 @@ def test_sentinel_fails_over_in_mid_traffic(db, client, settings, running):
     assert passed(client, "/api/plain/", 60) == 40
 
 
-def test_a_database_that_hangs_or_dies_breaks_no_request_that_does_not_need_it(start_site, redis, running):
+def test_a_write_that_hangs_or_a_database_that_dies_breaks_no_request(start_site, redis, running):
     database = running(PostgreSQL())
     rules = rules_file({"name": "requests", "rate": "5/h"}, {"name": "monthly", "rate": "99/month"})
     subjects = {"SUBJECT": "tests.project.hooks.named_in_header", "STORE_TIMEOUT": 10}
@@ -167,9 +167,7 @@ def test_a_database_that_hangs_or_dies_breaks_no_request_that_does_not_need_it(s
     assert visit("org:1") == expected
     locking = ["psql", "-h", "127.0.0.1", "-p", str(database.port), "-U", "postgres", "-At"]
     with subprocess.Popen(locking, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as locker:
-        tables = ", ".join(
-            f"django_ratelimit_plans_{name}" for name in ("assignment", "violation", "quotausage", "plan")
-        )
+        tables = ", ".join(f"django_ratelimit_plans_{name}" for name in ("violation", "tally", "quotanotice"))
         print(f"BEGIN; LOCK {tables};", file=locker.stdin, flush=True)
         assert [locker.stdout.readline() for _ in range(2)] == ["BEGIN\n", "LOCK TABLE\n"]
         assert visit("org:2") == expected

@@ -56,7 +56,7 @@ def test_what_is_not_a_glob_is_refused(paths):
 @given(st.text())
 def test_any_path_under_a_glob_matches_it(rest):
     matcher = Matcher([Endpoint(slug="api", paths="/api/*"), Endpoint(slug="other", paths="/b/*a*a*a*c")])
-    assert matcher.match("GET", f"/api/{rest}", None, ()) == {"api"}
+    assert matcher.match("GET", f"/api/{rest}") == {"api"}
 
 
 @pytest.mark.parametrize(

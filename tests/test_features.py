@@ -180,7 +180,7 @@ def test_among_100_000_assignments_changing_one_reloads_no_other(sam, admin_user
     set_plan(sam, None)
     with django_assert_num_queries(0):
         assert usage(admin_user)[0].limit == 9
-    with django_assert_num_queries(2):
+    with django_assert_num_queries(1):
         assert usage(sam) == []
 
 

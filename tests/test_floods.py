@@ -5,8 +5,9 @@ import pytest
 from django.db.models import Sum
 
 from django_ratelimit_plans import Limiter, ratelimit, stores
-from django_ratelimit_plans.core.bounded import Bounded
-from django_ratelimit_plans.models import Violation, buffers
+from django_ratelimit_plans.core.bounded import BoundedDict
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import Violation
 
 from .rules import limit, ok, passed
 
@@ -15,15 +16,16 @@ pytestmark = pytest.mark.usefixtures("db", "clock")
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("addresses", "rows"), [(1, 1), (100_000, 999)])
-def test_100_000_refusals_make_few_rows_true_totals_and_no_growth(redis, rf, client, addresses, rows):
+def test_100_000_refusals_make_few_rows_true_totals_and_no_growth(redis, rf, client, clock, addresses, rows):
     view, blocks = ratelimit("0/m", key="ip")(ok), []
     for number in range(100_000):
         host = number % addresses
         view(rf.get("/", REMOTE_ADDR=f"10.{host >> 16}.{host >> 8 & 255}.{host & 255}"))
-        buffers.settle()
+        writer.write_due()
         if number in (30_000, 99_999):
             gc.collect()
             blocks.append(sys.getallocatedblocks())
+    clock.advance(1)
     client.get("/free/")
     assert (Violation.objects.count(), Violation.objects.aggregate(n=Sum("count"))["n"]) == (rows, 100_000)
     assert blocks[1] - blocks[0] < 30_000  # a leak would hold at least one block a request
@@ -67,8 +69,8 @@ def test_ordinary_refusals_always_ask_redis(redis, clock):
 
 
 def test_new_keys_do_not_wash_a_login_lock_out_of_memory(client, monkeypatch):
-    for shelf in ("_counters", "_failures", "_locks"):
-        monkeypatch.setattr(stores.memory, shelf, Bounded(20))
+    for table in ("_counters", "_failures", "_locks"):
+        monkeypatch.setattr(stores.get_store(), table, BoundedDict(20))
 
     def guess(name, address):
         return client.post(
@@ -80,7 +82,7 @@ def test_new_keys_do_not_wash_a_login_lock_out_of_memory(client, monkeypatch):
     for number in range(50):
         guess(f"name{number}", f"10.0.0.{number}")
         passed(client, "/api/plain/", 1, REMOTE_ADDR=f"10.0.0.{number}")
-    assert len(stores.memory._counters) == len(stores.memory._failures) == 20
+    assert len(stores.get_store()._counters) == len(stores.get_store()._failures) == 20
     assert guess("sam", "192.0.2.1") == 429
 
 

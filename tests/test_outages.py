@@ -5,8 +5,8 @@ import socket
 import pytest
 
 from django_ratelimit_plans import set_plan, signals, stores, usage
-from django_ratelimit_plans.policy.cache import Policy
-from django_ratelimit_plans.stores import breaker, pool
+from django_ratelimit_plans.policy.cache import PolicyCache
+from django_ratelimit_plans.stores.redis import breaker, pool
 
 from .rules import ENTRY_POINTS, edit, limit, passed, plan, statuses
 from .servers import free_port
@@ -121,26 +121,25 @@ def test_a_quota_counted_during_an_outage_is_added_once_afterwards(own_redis, cl
 def test_another_worker_follows_an_edit_within_a_second_and_reloads_only_that_subject(
     redis, clock, django_assert_num_queries
 ):
-    row, other = limit("1/m"), Policy()
+    row, other = limit("1/m"), PolicyCache()
     plan("pro")
     for subject in ("org:1", "org:2"):
-        other.rulebook()
-        other.terms(subject)
+        other.subject_policy(other.rulebook(), subject)
     set_plan("org:1", "pro")
     clock.advance(0.9)
-    with django_assert_num_queries(2):
-        other.rulebook()
-        assert [len(other.terms(subject).plans) for subject in ("org:1", "org:2")] == [1, 0]
+    with django_assert_num_queries(1):
+        book = other.rulebook()
+        assert [len(other.subject_policy(book, subject).plans) for subject in ("org:1", "org:2")] == [1, 0]
     edit(row, rate="2/m")
     clock.advance(0.9)
-    assert other.rulebook().named["requests"][None, False].meter.amount == 2
+    assert other.rulebook().stored.by_name["requests"][0].spec.amount == 2
 
 
 def test_an_edit_made_during_an_outage_arrives_when_it_ends(own_redis, clock):
-    row, other = limit("1/m"), Policy()
+    row, other = limit("1/m"), PolicyCache()
     other.rulebook()
     own_redis.kill()
     edit(row, rate="2/m")
     own_redis.start()
     clock.advance(5)
-    assert other.rulebook().named["requests"][None, False].meter.amount == 2
+    assert other.rulebook().stored.by_name["requests"][0].spec.amount == 2

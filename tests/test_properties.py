@@ -8,22 +8,30 @@ from hypothesis import strategies as st
 
 from django_ratelimit_plans import stores, testing
 from django_ratelimit_plans.core import clock as limiter_clock
-from django_ratelimit_plans.core import steps
 from django_ratelimit_plans.core.clock import whole_seconds
-from django_ratelimit_plans.core.meters import ALGORITHMS
-from django_ratelimit_plans.core.steps import (
+from django_ratelimit_plans.core.operations import (
     CLEAR,
+    CONSUME,
+    CONSUME_SHADOW,
     FAIL,
+    FIXED_WINDOW,
     FORCE,
     FORGIVE,
-    LOOK,
+    LEAKY_BUCKET,
+    LOCKOUT,
+    PEEK,
+    QUOTA,
     REFUND,
+    RESTART,
     RESUME,
-    TAKE,
-    TRY,
-    Meter,
-    Step,
+    SLIDING_WINDOW,
+    CounterResult,
+    LimitSpec,
+    LockoutOptions,
+    Operation,
+    Periods,
 )
+from django_ratelimit_plans.core.specs import ALGORITHMS
 from django_ratelimit_plans.stores.memory import MemoryStore
 
 fresh = count()
@@ -33,47 +41,52 @@ pauses = st.just(0) | st.integers(0, 1500) | st.integers(0, 130_000)
 windows = st.sampled_from([1000, 7000, 60_000, 366 * 86_400_000])
 
 
-def make(key, algorithm, amount, window, action, cost, at, start):
-    capacity, extra = amount, steps.NO_EXTRA
-    if algorithm == steps.LEAKY_BUCKET:
-        capacity, extra = 3, (5000, 0, 0, 0)
-    elif algorithm == steps.QUOTA:
-        first = start + ((limiter_clock.now() - start) // window - 1) * window
-        extra = tuple(first + n * window for n in range(4))
-    elif algorithm == steps.LOCKOUT:
-        extra, cost, amount = (cost % 3, 2000 * (window != 7000), 9000, cost % 2), 1, amount % 5 + 1
-    return Step(key, Meter(algorithm, amount, window, capacity), action, cost, at, extra)
+def make(algorithm, amount, window, action, cost, start):
+    if algorithm == LOCKOUT:
+        options = LockoutOptions(cost % 3, 2000 * (window != 7000), 9000, private=bool(cost % 2))
+        return Operation(LimitSpec(LOCKOUT, amount % 5 + 1, window, amount), action, 1, lockout=options)
+    spec = LimitSpec(algorithm, amount, window, 3 if algorithm == LEAKY_BUCKET else amount)
+    previous = start + ((limiter_clock.now() - start) // window - 1) * window
+    periods = Periods(*(previous + n * window for n in range(4)))
+    return Operation(spec, action, cost, max_delay=5000, periods=periods, version=cost % 7)
 
 
-@pytest.mark.parametrize("algorithm", [*ALGORITHMS.values(), steps.LOCKOUT])
+@pytest.mark.parametrize("algorithm", [*ALGORITHMS.values(), LOCKOUT])
 @settings(max_examples=80)
 @given(windows, st.data())
 def test_python_and_lua_agree(redis, algorithm, window, data):
-    settling = {steps.LOCKOUT: [FAIL, FAIL, FORGIVE], steps.QUOTA: [RESUME]}.get(algorithm, [])
-    actions = st.sampled_from([TAKE, TAKE, TAKE, TRY, LOOK, FORCE, REFUND, CLEAR, *settling])
+    own_actions = {LOCKOUT: [FAIL, FAIL, FORGIVE], QUOTA: [RESUME], FIXED_WINDOW: [RESTART]}.get(
+        algorithm, []
+    )
+    actions = st.sampled_from([*[CONSUME] * 3, CONSUME_SHADOW, PEEK, FORCE, REFUND, CLEAR, *own_actions])
     script = data.draw(
         st.lists(st.tuples(pauses, actions, st.none() | amounts, costs), min_size=5, max_size=40)
     )
     amount, tag, python, lua = data.draw(amounts), next(fresh), MemoryStore(), stores.get_store()
     with testing.clock() as clock:
-        start = taken_at = limiter_clock.now()
-        taken = 1
+        start = limiter_clock.now()
+        charges = [(1, CounterResult(0, 0, 0, at=start))]
         for pause, action, edit, cost in script:
             clock.advance(pause / 1000)
             amount = amount if edit is None else edit
-            cost, at = (
-                (taken, taken_at)
-                if action in (REFUND, FAIL, FORGIVE)
-                else (cost, cost % 7 * (action == RESUME))
-            )
-            batch = [make(f"{{{tag}}}a", algorithm, amount, window, action, cost, at, start)]
-            if action == TAKE:  # a second limit, which sometimes refuses the whole call
-                batch.append(Step(f"{{{tag}}}b", Meter(steps.FIXED_WINDOW, 4, 2000, 4), TAKE, 1))
-                taken, taken_at = cost, limiter_clock.now()
-            assert lua.run(batch) == python.run(batch)
+            operation = make(algorithm, amount, window, action, cost, start)
+            if action in (REFUND, FAIL, FORGIVE):
+                charged, result = charges[-1 - cost % 2 % len(charges)]
+                operation = (
+                    make(algorithm, amount, window, action, charged, start)
+                    .refund(result)
+                    ._replace(action=action)
+                )
+            call = {f"{{{tag}}}a": operation}
+            if action == CONSUME:  # a second limit, which sometimes refuses the whole call
+                call[f"{{{tag}}}b"] = Operation(LimitSpec(FIXED_WINDOW, 4, 2000, 4), CONSUME, 1)
+            reply = python.run(call)
+            assert lua.run(call) == reply
+            if action == CONSUME:
+                charges.append((cost, reply.results[0]))
 
 
-@pytest.mark.parametrize("algorithm", range(steps.SLIDING_WINDOW, steps.QUOTA + 1))
+@pytest.mark.parametrize("algorithm", range(SLIDING_WINDOW, QUOTA + 1))
 @settings(max_examples=60)
 @given(
     st.integers(1, 9),
@@ -88,10 +101,10 @@ def test_a_retry_fails_a_second_early_and_passes_on_time(store, algorithm, amoun
             clock.advance(pause % window / 4000)
 
             def hit(cost=cost, limit=amount + raised):
-                return store.run([make(key, algorithm, limit, window, TAKE, min(cost, limit), 0, start)])
+                return store.run({key: make(algorithm, limit, window, CONSUME, min(cost, limit), start)})
 
             if not (reply := hit()).admitted:
-                clock.advance(whole_seconds(reply.readings[0].wait) - 1)
+                clock.advance(whole_seconds(reply.results[0].wait) - 1)
                 assert not hit().admitted
                 clock.advance(1)
                 assert hit().admitted

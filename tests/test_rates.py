@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from django_ratelimit_plans.core.errors import RuleError
-from django_ratelimit_plans.core.meters import build_meter
 from django_ratelimit_plans.core.rates import MONTH, Rate, parse_rate, write_rate
+from django_ratelimit_plans.core.specs import build_spec
 
 
 @pytest.mark.parametrize(
@@ -50,4 +50,4 @@ def test_the_error_names_the_cause(text, cause):
 def test_any_text_gives_a_rate_that_can_be_written_back_or_a_rule_error(text):
     with suppress(RuleError):
         if rate := parse_rate(text):
-            assert parse_rate(write_rate(rate.amount, build_meter(rate))) == rate
+            assert parse_rate(write_rate(rate.amount, build_spec(rate))) == rate

@@ -4,12 +4,12 @@ import pytest
 from django.core.cache import cache
 
 from django_ratelimit_plans import Limiter, testing
-from django_ratelimit_plans.core.meters import ALGORITHMS
+from django_ratelimit_plans.core.specs import ALGORITHMS
 from django_ratelimit_plans.models import Violation
 
 from .rules import endpoint, limit, passed
 
-pytestmark = pytest.mark.django_db
+pytestmark = pytest.mark.usefixtures("db")
 
 
 def commands_during(redis, job):

@@ -8,7 +8,7 @@ from django_ratelimit_plans.models import Limit, LoginRule, Plan
 
 from .rules import edit
 
-pytestmark = pytest.mark.django_db
+pytestmark = pytest.mark.usefixtures("db")
 
 RULES = """\
 [plans.free]

@@ -68,7 +68,7 @@ def test_a_drf_refusal_survives_atomic_requests(client, monkeypatch):
     assert Violation.objects.count() == 1
 
 
-def test_a_failed_write_fails_no_request_and_is_made_later(client, monkeypatch, caplog):
+def test_a_failed_write_fails_no_request_and_is_made_later(client, clock, monkeypatch, caplog):
     limit("0/m")
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -76,12 +76,12 @@ def test_a_failed_write_fails_no_request_and_is_made_later(client, monkeypatch, 
         )
         assert statuses(client, "/api/plain/", 2) == [429, 429]
     assert caplog.text.count("Cannot write") == 1
+    clock.advance(2)
     client.get("/free/")
     assert Violation.objects.get().count == 2
 
 
-@pytest.mark.django_db(databases=["default", "other"])
-def test_a_router_may_keep_the_app_elsewhere(sam, settings):
+def test_a_router_may_keep_the_app_elsewhere(other_db, sam, settings):
     settings.DATABASE_ROUTERS = ["tests.project.hooks.ToOther"]
     limit("1/m", of="pro")
     set_plan(sam, "pro")
@@ -91,7 +91,7 @@ def test_a_router_may_keep_the_app_elsewhere(sam, settings):
 
 
 def test_prune_deletes_what_is_past_retention_in_batches(clock, monkeypatch):
-    monkeypatch.setattr("django_ratelimit_plans.retention.BATCH", 2)
+    monkeypatch.setattr("django_ratelimit_plans.db.retention.BATCH_SIZE", 2)
     limit("0/m")
     for number in range(5):
         Client(REMOTE_ADDR=f"192.0.2.{number}").get("/api/plain/")

@@ -26,7 +26,7 @@ else:
     ModelAdmin = admin.ModelAdmin
 
 APP = "django_ratelimit_plans"
-MOST_LISTED = 2000
+MAX_LISTED = 2000
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
@@ -35,7 +35,7 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
     @cached_property
     def count(self) -> int:
         rows: Any = self.object_list
-        return int(rows.values("pk")[:MOST_LISTED].count())
+        return int(rows.values("pk")[:MAX_LISTED].count())
 
 
 class BaseAdmin(ModelAdmin):
@@ -47,33 +47,34 @@ class BaseAdmin(ModelAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         response = super().changelist_view(request, extra_context)
         listing = (getattr(response, "context_data", None) or {}).get("cl")
-        if listing and listing.result_count == MOST_LISTED:
+        if listing and listing.result_count == MAX_LISTED:
             messages.info(
                 request, gettext("Only the newest 2,000 are listed, but “Select all” covers every match.")
             )
-        return self._noting_outage(request, response)
+        return self._with_outage_notice(request, response)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._noting_outage(request, super().changeform_view(request, *args, **kwargs))
+        return self._with_outage_notice(request, super().changeform_view(request, *args, **kwargs))
 
     def page(self, request: HttpRequest, template: str, title: object, **context: Any) -> HttpResponse:
         request.current_app = self.admin_site.name
         shared = {**self.admin_site.each_context(request), "opts": self.opts, "title": title}
         response = TemplateResponse(request, f"admin/{APP}/{template}.html", {**shared, **context})
-        return self._noting_outage(request, response)
+        return self._with_outage_notice(request, response)
 
-    def route(self, pattern: str, name: str, view: Callable[..., Any], *needs: str) -> URLPattern:
-        """A page for those with the permissions named, or else for those who may view this model."""
+    def page_url(self, pattern: str, name: str, view: Callable[..., Any], *permissions: str) -> URLPattern:
+        """The URL of a page for those who have the permissions, or by default may view this model."""
 
         def guarded(request: HttpRequest, **kwargs: Any) -> Any:
-            if not (may(request, *needs) if needs else self.has_view_permission(request)):
+            if not (has_perms(request, *permissions) if permissions else self.has_view_permission(request)):
                 raise PermissionDenied
             return view(request, **kwargs)
 
         return path(pattern, self.admin_site.admin_view(guarded), name=f"{APP}_{self.opts.model_name}_{name}")
 
-    def button(self, pattern: str, name: str, view: Callable[..., Any], *needs: str) -> URLPattern:
-        return self.route(pattern, name, require_POST(view), *needs)
+    def button_url(self, pattern: str, name: str, view: Callable[..., Any], *permissions: str) -> URLPattern:
+        """The URL that a button posts to."""
+        return self.page_url(pattern, name, require_POST(view), *permissions)
 
     def url(self, name: str, *args: object) -> str:
         return reverse(
@@ -87,7 +88,7 @@ class BaseAdmin(ModelAdmin):
             '<a href="{}">{}</a>', self.url("customer_change", subject_id), label or subject_id
         )
 
-    def _noting_outage(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+    def _with_outage_notice(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         if isinstance(response, TemplateResponse) and (failure := stores.failure()):
             text = gettext(
                 "Redis is unavailable, so live usage and locks cannot be read or changed: %(error)s"
@@ -98,7 +99,7 @@ class BaseAdmin(ModelAdmin):
 
 
 class PageAdmin(BaseAdmin):
-    """For a proxy that stands for a page, and has no rows to edit."""
+    """For a proxy model that stands for a page, and has no rows to edit."""
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -110,7 +111,7 @@ class PageAdmin(BaseAdmin):
         return False
 
 
-def may(request: Any, *codenames: str) -> bool:
+def has_perms(request: Any, *codenames: str) -> bool:
     return bool(request.user.has_perms([f"{APP}.{codename}" for codename in codenames]))
 
 
@@ -118,15 +119,15 @@ def username_of(request: Any) -> str:
     return str(request.user.get_username())[:150]
 
 
-def kind_of(model: type[Model]) -> ContentType:
+def content_type_of(model: type[Model]) -> ContentType:
     return ContentType.objects.get_for_model(model, for_concrete_model=False)
 
 
-def record(request: Any, model: type[Model], about: str, title: str, message: str) -> None:
+def log_action(request: Any, model: type[Model], about: str, title: str, message: str) -> None:
     """Tells the person what they did, and puts it in the admin's history."""
     LogEntry.objects.create(
         user_id=request.user.pk,
-        content_type=kind_of(model),
+        content_type=content_type_of(model),
         object_id=about,
         object_repr=title[:200],
         action_flag=CHANGE,

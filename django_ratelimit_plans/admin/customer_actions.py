@@ -1,38 +1,27 @@
-"""The buttons on a customer's page. Each returns a sentence that says what it did."""
+"""The buttons on a customer's page.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+Each returns a sentence that says what it did, or raises ValueError with one that says why it did nothing.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from django import forms
 from django.contrib import messages
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import subjects
+from .. import api
 from ..core import clock
+from ..core.errors import StoreError
 from ..core.rates import DAY, MAX_AMOUNT, write_rate
-from ..identity.subject import Subject
-from ..limiter.counters import rules_for
+from ..db.times import to_datetime
+from ..identity.caller import NamedCaller, is_key_of
+from ..limiter.standing import Standing
 from ..models import AccessRule, Assignment, Customer, Override, Plan
 from ..models.base import primary
-from ..models.times import to_datetime
 from ..policy.rule import Rule
-from ..stores import StoreError
-from .base import may, record, username_of
-
-
-@dataclass
-class Account:
-    subject: Subject
-    payer: Subject  # the subject itself, or a user's organisation
-    user: Any
-
-    def rules(self) -> Sequence[Rule]:
-        rules = rules_for(self.payer, self.user)
-        return (
-            rules if self.payer.id == self.subject.id else [rule for rule in rules if rule.per.text == "user"]
-        )
+from .base import has_perms, log_action, username_of
 
 
 class PlanForm(forms.Form):
@@ -51,65 +40,86 @@ class BlockForm(forms.Form):
     reason = forms.CharField(required=False, max_length=500, label=_("Reason"))
 
 
-def perform(name: str, request: Any, account: Account) -> None:
+def is_organisations(rule: Rule, customer: NamedCaller) -> bool:
+    """Whether the customer is a member, and only the organisation's page can change this limit."""
+    return customer.subject.id != customer.named.id and rule.per.text != "user"
+
+
+def can_raise(rule: Rule, customer: NamedCaller) -> bool:
+    return rule.spec is not None and not rule.shadow and not is_organisations(rule, customer)
+
+
+def can_reset(rule: Rule, customer: NamedCaller) -> bool:
+    return (
+        is_key_of(rule.per.text, customer.named) and not rule.shadow and not is_organisations(rule, customer)
+    )
+
+
+def perform(name: str, request: Any, customer: NamedCaller) -> None:
     try:
-        done = ACTIONS[name][0](request, account)
+        done = ACTIONS[name].run(request, customer)
     except ValueError as error:
         messages.error(request, str(error))
     except StoreError:
         messages.error(request, gettext("Nothing was reset."))
     else:
-        record(request, Customer, account.subject.id, account.subject.label or account.subject.id, done)
+        log_action(request, Customer, customer.named.id, customer.named.label or customer.named.id, done)
 
 
-def _change_plan(request: Any, account: Account) -> str:
+def _change_plan(request: Any, customer: NamedCaller) -> str:
     given = _cleaned(PlanForm(request.POST))
     plan, days = given["plan"], given["days"]
     if days and not plan:
         raise ValueError(gettext("Choose a plan."))
-    subjects.set_plan(account.subject, plan, expires_at=days and _in_days(days))
+    api.set_plan(customer.named, plan, expires_at=days and _in_days(days))
     if days:
         return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
-    primary(Assignment).filter(subject=account.subject.id, slot=1).delete()  # a trial would hide the change
+    primary(Assignment).filter(subject=customer.named.id).exclude(
+        expires_at=None
+    ).delete()  # a trial would hide the change
     return gettext("Changed the plan to %(plan)s.") % {"plan": plan or gettext("the default")}
 
 
-def _raise(request: Any, account: Account) -> str:
+def _raise(request: Any, customer: NamedCaller) -> str:
     given, until = _cleaned(RaiseForm(request.POST)), _in_days(1)
     name = given["name"]
-    meter = next((rule.meter for rule in account.rules() if rule.name == name and not rule.shadow), None)
-    if meter is None:
+    spec = next((rule.spec for rule in _rules_named(name, customer) if can_raise(rule, customer)), None)
+    if spec is None:
         raise ValueError(gettext("That limit no longer applies to this customer."))
-    if given["amount"] <= meter.amount:
-        raise ValueError(gettext("Give an amount above the present %(amount)d.") % {"amount": meter.amount})
+    if given["amount"] <= spec.amount:
+        raise ValueError(gettext("Give an amount above the present %(amount)d.") % {"amount": spec.amount})
     current = (
-        primary(Override).filter(subject=account.subject.id, name=name, expires_at__gt=_in_days(0)).first()
+        primary(Override).filter(subject=customer.named.id, name=name, expires_at__gt=_in_days(0)).first()
     )
-    if current and (current.expires_at > until or not may(request, "change_override")):
+    if current and (current.expires_at > until or not has_perms(request, "change_override")):
         raise ValueError(gettext("This limit already has an override that expires. Edit that instead."))
-    rate = write_rate(given["amount"], meter)
-    subjects.set_override(account.subject, name, rate, expires_at=until, author=username_of(request))
+    rate = write_rate(given["amount"], spec)
+    api.set_override(customer.named, name, rate, expires_at=until, author=username_of(request))
     return gettext("Set “%(name)s” to %(rate)s for 24 hours.") % {"name": name, "rate": rate}
 
 
-def _reset(request: Any, account: Account) -> str:
+def _reset(request: Any, customer: NamedCaller) -> str:
     name = request.POST.get("name", "")
-    if not any(rule.name == name and rule.per.belongs_to(account.subject) for rule in account.rules()):
+    if not any(can_reset(rule, customer) for rule in _rules_named(name, customer)):
         raise ValueError(gettext("Nothing was reset."))
-    subjects.reset(account.subject, name)
+    api.reset(customer.named, name)
     return gettext("Reset “%(name)s”.") % {"name": name}
 
 
-def _block(request: Any, account: Account) -> str:
+def _block(request: Any, customer: NamedCaller) -> str:
     reason = _cleaned(BlockForm(request.POST))["reason"]
-    if not primary(AccessRule).filter(subject=account.subject.id, action="block", expires_at=None).exists():
-        AccessRule(subject=account.subject.id, action="block", reason=reason).save()
+    if not primary(AccessRule).filter(subject=customer.named.id, action="block", expires_at=None).exists():
+        AccessRule(subject=customer.named.id, action="block", reason=reason).save()
     return gettext("Blocked.")
 
 
-def _unblock(request: Any, account: Account) -> str:
-    primary(AccessRule).filter(subject=account.subject.id, action="block").delete()
+def _unblock(request: Any, customer: NamedCaller) -> str:
+    primary(AccessRule).filter(subject=customer.named.id, action="block").delete()
     return gettext("Unblocked.")
+
+
+def _rules_named(name: str, customer: NamedCaller) -> list[Rule]:
+    return [rule for rule in Standing(customer).rules if rule.name == name]
 
 
 def _in_days(days: int) -> Any:
@@ -123,11 +133,16 @@ def _cleaned(form: forms.Form) -> dict[str, Any]:
     return form.cleaned_data
 
 
-# Each with the permission that it needs.
-ACTIONS: dict[str, tuple[Callable[[Any, Account], str], str]] = {
-    "plan": (_change_plan, "change_assignment"),
-    "raise": (_raise, "add_override"),
-    "reset": (_reset, "reset_counter"),
-    "block": (_block, "add_accessrule"),
-    "unblock": (_unblock, "delete_accessrule"),
+class Action(NamedTuple):
+    run: Callable[[Any, NamedCaller], str]
+    permission: str
+
+
+# Each gets the URL <customer>/<name>/. A new one also needs its form in the template customer.html.
+ACTIONS = {
+    "plan": Action(_change_plan, "change_assignment"),
+    "raise": Action(_raise, "add_override"),
+    "reset": Action(_reset, "reset_counter"),
+    "block": Action(_block, "add_accessrule"),
+    "unblock": Action(_unblock, "delete_accessrule"),
 }

@@ -12,24 +12,23 @@ from django.urls import URLPattern
 from django.utils.formats import date_format
 from django.utils.translation import gettext
 
-from .. import finding
+from ..adapters.synthetic_request import as_last_logged, named_caller
 from ..conf import conf
 from ..core import clock
-from ..core.steps import LOOK
-from ..identity.address import address_in
-from ..identity.subject import Subject, as_subject, user_subject
-from ..limiter.counters import act_on
-from ..login.locks import board_of
+from ..core.errors import StoreError
+from ..core.subjects import Subject
+from ..db.times import local_day, to_datetime
+from ..identity.caller import NamedCaller
+from ..identity.subjects import as_subject, find_user, user_subject
+from ..limiter.standing import Standing
+from ..login.locks import index_of
 from ..models import AccessRule, Assignment, Customer, Override, Plan, QuotaUsage, Violation
 from ..models.base import primary
-from ..models.times import local_day, to_datetime
-from ..policy.cache import policy
-from ..pretending import payer_of, pretend_request
-from ..stores import StoreError
-from ..wording import in_words, plan_reason, roughly, source_of
-from .base import PageAdmin, kind_of
+from ..reports import lookup
+from ..reports.formatting import describe_plan_reason, describe_source, describe_spec, rough_duration
+from .base import PageAdmin, content_type_of
 from .charts import bar_chart
-from .customer_actions import ACTIONS, Account, PlanForm, perform
+from .customer_actions import ACTIONS, PlanForm, can_raise, can_reset, is_organisations, perform
 from .lockouts import lock_rows
 
 HISTORY_DAYS = 60
@@ -38,18 +37,18 @@ HISTORY_DAYS = 60
 class CustomerAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         buttons = [
-            self.button(f"<path:object_id>/{name}/", name, self._doing(name), permission)
-            for name, (_, permission) in ACTIONS.items()
+            self.button_url(f"<path:object_id>/{name}/", name, self._action_view(name), action.permission)
+            for name, action in ACTIONS.items()
         ]
         return [
-            self.route("", "changelist", self.find),
-            self.route("<path:object_id>/change/", "change", self.show),
+            self.page_url("", "changelist", self.find),
+            self.page_url("<path:object_id>/change/", "change", self.show),
             *buttons,
         ]
 
     def find(self, request: HttpRequest) -> HttpResponse:
         text = request.GET.get("q", "")[:300]
-        found = finding.search(text)
+        found = lookup.search(text)
         if len(found) == 1:
             return HttpResponseRedirect(self.url("customer_change", found[0].id))
         if not text.strip():
@@ -59,90 +58,91 @@ class CustomerAdmin(PageAdmin):
         return self.page(request, "find", gettext("Find a customer"), text=text, links=links)
 
     def show(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        account = _account(object_id)
-        subject, payer = account.subject, account.payer
-        slug, why = policy.rulebook().plan_of(payer, policy.terms(payer.id))
-        current = Q(subject=subject.id) & ~Q(expires_at__lte=to_datetime(clock.now()))
-        plan = primary(Plan).filter(slug=slug or "").first()
-        theirs = (
-            Q(subject=subject.id) | Q(address=subject.id[3:]) if subject.anonymous else Q(subject=subject.id)
-        )
-        access_rules = _access_rules(subject)
-        history = LogEntry.objects.filter(content_type=kind_of(Customer), object_id=subject.id)
+        customer = _customer(object_id)
+        named, subject, standing = customer.named, customer.subject, Standing(customer)
+        choice = standing.evaluation.plan()
+        plan = primary(Plan).filter(slug=choice.slug or "").first()
+        live = ~Q(expires_at__lte=to_datetime(clock.now()))
+        violations = Q(subject=named.id)
+        if named.anonymous:
+            violations |= Q(address=named.id.removeprefix("ip:"))
+        access_rules = _access_rules(customer, live)
+        history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
         return self.page(
             request,
             "customer",
-            subject.label or subject.id,
-            subject=subject,
-            email=getattr(account.user, "email", ""),
+            named.label or named.id,
+            subject=named,
+            email=getattr(customer.user, "email", ""),
+            organisation=subject.id != named.id and self.customer_link(subject.id, subject.label or ""),
             plan=plan,
-            why=plan_reason(why),
-            resolver_may_differ=conf().subject and why in ("default", "resolver"),
-            assignments=primary(Assignment).filter(current).select_related("plan"),
-            overrides=primary(Override).filter(current),
+            why=describe_plan_reason(choice),
+            resolver_may_differ=conf().subject and choice.reason in ("default", "resolver"),
+            plan_form=PlanForm(initial={"plan": plan if choice.reason in ("trial", "assignment") else None}),
+            assignments=primary(Assignment).filter(live, subject=subject.id).select_related("plan"),
+            overrides=primary(Override).filter(live, subject=named.id),
+            blocked=standing.evaluation.blocked,
             access_rules=access_rules,
-            blocked=any(rule.action == "block" and rule.subject for rule in access_rules),
-            plan_form=PlanForm(initial={"plan": plan if why in ("trial", "assignment") else None}),
-            limits=_limits(account),
-            organisation=payer.id != subject.id and self.customer_link(payer.id, payer.label or ""),
-            quotas=_quota_charts(subject),
-            violations=primary(Violation).filter(theirs).order_by("-pk")[:10],
-            locks=lock_rows(self, board_of(subject.id)),
+            has_own_block=any(rule.action == "block" and rule.subject == named.id for rule in access_rules),
+            limits=_limit_rows(customer, standing),
+            quotas=_quota_charts(named),
+            violations=primary(Violation).filter(violations).order_by("-pk")[:10],
+            locks=lock_rows(self, index_of(named.id)),
             history=history.select_related("user").order_by("-pk")[:10],
         )
 
-    def _doing(self, name: str) -> Any:
+    def _action_view(self, name: str) -> Any:
         def view(request: HttpRequest, object_id: str) -> HttpResponse:
-            account = _account(object_id)
-            perform(name, request, account)
-            return HttpResponseRedirect(self.url("customer_change", account.subject.id))
+            customer = _customer(object_id)
+            perform(name, request, customer)
+            return HttpResponseRedirect(self.url("customer_change", customer.named.id))
 
         return view
 
 
-def _account(object_id: str) -> Account:
+def _customer(object_id: str) -> NamedCaller:
     try:
-        subject = as_subject(unquote(object_id))
+        named = as_subject(unquote(object_id))
     except ValueError as error:
         raise Http404 from error
-    request = pretend_request("GET", "/", subject)
-    payer = payer_of(subject, request)
-    return Account(payer if payer.id == subject.id else user_subject(request.user), payer, request.user)
+    user = find_user(named.id)
+    return named_caller(user_subject(user) if user else as_last_logged(named), user)
 
 
-def _access_rules(subject: Subject) -> list[AccessRule]:
-    rows = primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now()))
-    found = list(rows.filter(subject=subject.id))
-    if subject.anonymous and address_in(subject.id):
-        place = ip_network(subject.id[3:])
-        found += rows.filter(network__in=[str(place.supernet(bits)) for bits in range(place.prefixlen + 1)])
-    return found
+def _access_rules(customer: NamedCaller, live: Q) -> list[AccessRule]:
+    covering = Q(subject__in=[customer.named.id, customer.subject.id])
+    if customer.client.address:
+        network = ip_network(customer.client.id.removeprefix("ip:"))
+        covering |= Q(network__in=[str(network.supernet(bits)) for bits in range(network.prefixlen + 1)])
+    return list(primary(AccessRule).filter(covering, live))
 
 
-def _limits(account: Account) -> list[dict[str, Any]]:
-    subject, rules = account.subject, account.rules()
-    own = [rule for rule in rules if rule.per.belongs_to(subject)]
+def _limit_rows(customer: NamedCaller, standing: Standing) -> list[dict[str, Any]]:
     try:
-        checks = {check.rule: check for check in act_on(subject, own, LOOK, policy.terms(account.payer.id))}
+        checks = standing.read_counters()
     except StoreError:
         checks = {}
     rows = []
-    for rule in rules:
+    for rule in standing.rules:
         row: dict[str, Any] = {
             "rule": rule,
-            "words": in_words(rule.meter),
-            "source": source_of(rule),
-            "own": rule in own,
+            "words": describe_spec(rule.spec),
+            "source": describe_source(rule),
+            "lifted": rule in standing.lifted,
+            "own": customer.owns(rule.per.text),
+            "pooled": rule.per.text == "subject" and is_organisations(rule, customer),
+            "resettable": can_reset(rule, customer),
         }
-        if rule.meter and not rule.shadow:
-            row["doubled"] = 2 * rule.meter.amount or 1
+        if rule.spec and can_raise(rule, customer) and not row["lifted"]:
+            row["doubled"] = 2 * rule.spec.amount or 1
         if check := checks.get(rule):
             row.update(
-                used=check.reading.used, capacity=check.step.meter.capacity, full=bool(check.reading.wait)
+                used=check.result.used, capacity=check.operation.spec.capacity, full=bool(check.result.wait)
             )
-            row["resets"] = roughly(check.decision().reset) if check.reading.used else ""
+            row["resets"] = rough_duration(check.decision().reset) if check.result.used else ""
         rows.append(row)
-    return sorted(rows, key=lambda row: (not row.get("full"), not row.get("used")))  # the answer comes first
+    # The limit that is refusing the customer comes first.
+    return sorted(rows, key=lambda row: (not row.get("full"), not row.get("used")))
 
 
 def _quota_charts(subject: Subject) -> list[tuple[str, dict[str, Any]]]:
@@ -151,7 +151,9 @@ def _quota_charts(subject: Subject) -> list[tuple[str, dict[str, Any]]]:
     used: dict[str, dict[Any, int]] = {}
     for row in primary(QuotaUsage).filter(subject=subject.id, day__gte=days[0]).order_by("name"):
         by_day = used.setdefault(row.name, {})
-        by_day[row.day] = max(by_day.get(row.day, 0), row.used)  # a shadow twin counts the same requests
+        by_day[row.day] = max(
+            by_day.get(row.day, 0), row.used
+        )  # a shadow limit of this name counts the same requests
     return [
         (name, bar_chart([(date_format(day, "MONTH_DAY_FORMAT"), by_day.get(day, 0), 0) for day in days]))
         for name, by_day in used.items()

@@ -9,7 +9,7 @@ from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..explaining import explain
+from ..reports.explain import explain
 from .base import PageAdmin
 from .grants import SubjectField
 
@@ -32,7 +32,7 @@ class ExplainForm(forms.Form):
 
 class ExplainAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
-        return [self.route("", "changelist", self.show)]
+        return [self.page_url("", "changelist", self.show)]
 
     def show(self, request: HttpRequest) -> HttpResponse:
         given = {"method": "GET", **request.GET.dict()}

@@ -8,9 +8,10 @@ from django.db.models import Q
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from .. import finding
-from ..identity.subject import Subject, user_labels
-from ..limiter.counters import limit_names
+from ..core.subjects import Subject
+from ..identity.subjects import user_labels
+from ..limiter.standing import limit_names
+from ..reports import lookup
 from .base import BaseAdmin, CappedPaginator, username_of
 
 
@@ -27,7 +28,7 @@ class SubjectField(forms.CharField):
         if not (text := super().clean(value)):
             return ""
         try:
-            self.found = finding.one(text)
+            self.found = lookup.find_one(text)
         except ValueError as error:
             raise forms.ValidationError(str(error)) from error
         return self.found.id
@@ -50,7 +51,7 @@ class GrantAdmin(BaseAdmin):
         return queryset.filter(self.matching(search_term)) if search_term.strip() else queryset, False
 
     def matching(self, text: str) -> Q:
-        return Q(subject__in=[subject.id for subject in finding.search(text)])
+        return Q(subject__in=[subject.id for subject in lookup.search(text)])
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         listing = super().get_changelist_instance(request)

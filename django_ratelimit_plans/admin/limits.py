@@ -13,11 +13,11 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from ..adapters.routes import routes_of
 from ..models import Endpoint, Limit, LoginRule, Violation
 from ..models.base import primary
 from ..policy.logins import login_limit
-from ..policy.routes import routes_of
-from .base import BaseAdmin, may
+from .base import BaseAdmin, has_perms
 
 RECENT_ROWS = 1000
 
@@ -58,23 +58,25 @@ def _no_match(endpoint: Endpoint) -> str:
 class ShadowAdmin(BaseAdmin):
     """For rules that have a mode."""
 
-    readonly_fields = ["trial"]
+    readonly_fields = ["shadow_report"]
 
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.route("<int:pk>/shadow/", "shadow", self.review, "view_violation"),
-            self.button("<int:pk>/enforce/", "enforce", self.enforce, f"change_{self.opts.model_name}"),
+            self.page_url("<int:pk>/shadow/", "shadow", self.review, "view_violation"),
+            self.button_url("<int:pk>/enforce/", "enforce", self.enforce, f"change_{self.opts.model_name}"),
             *super().get_urls(),
         ]
 
     def refusals(self, rule: Any) -> Any:
+        """The violations that are logged under the rule's name."""
         raise NotImplementedError
 
-    def enforced_twin(self, rule: Any) -> Any:
+    def enforced_rule(self, rule: Any) -> Any:
+        """The rule that this shadow rule would replace, or None."""
         raise NotImplementedError
 
     @admin.display(description=_("shadow"))
-    def trial(self, rule: Any) -> str:
+    def shadow_report(self, rule: Any) -> str:
         if not rule.pk or rule.mode != "shadow":
             return "-"
         link = self.url(f"{self.opts.model_name}_shadow", rule.pk)
@@ -101,8 +103,8 @@ class ShadowAdmin(BaseAdmin):
             "shadow",
             gettext("In shadow: %(rule)s") % {"rule": rule},
             refused=[(self.customer_link(*who), count) for who, count in counts.most_common(100)],
-            twin=self.enforced_twin(rule),
-            enforce_url=may(request, f"change_{self.opts.model_name}")
+            twin=self.enforced_rule(rule),
+            enforce_url=has_perms(request, f"change_{self.opts.model_name}")
             and self.url(f"{self.opts.model_name}_enforce", pk),
         )
 
@@ -110,9 +112,9 @@ class ShadowAdmin(BaseAdmin):
         rule = get_object_or_404(primary(self.model), pk=pk, mode="shadow")
         done = gettext("%(rule)s is now enforced.") % {"rule": rule}
         with transaction.atomic(router.db_for_write(self.model)):
-            if twin := self.enforced_twin(rule):
-                self.log_deletions(request, [twin])  # type: ignore[arg-type]
-                twin.delete()
+            if enforced := self.enforced_rule(rule):
+                self.log_deletions(request, [enforced])  # type: ignore[arg-type]
+                enforced.delete()
             rule.mode = "enforce"
             rule.save()
         self.log_change(request, rule, done)
@@ -121,45 +123,45 @@ class ShadowAdmin(BaseAdmin):
 
 
 class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
-    moves_namesakes = forms.BooleanField(
+    update_same_name = forms.BooleanField(
         required=False,
         label=_("Change all limits of this name"),
         help_text=_("They must share their endpoint, what they are per, and what they count."),
     )
 
     def clean(self) -> dict[str, Any] | None:
-        self.instance.moves_namesakes = self.cleaned_data.get("moves_namesakes", False)
+        self.instance.update_same_name = self.cleaned_data.get("update_same_name", False)
         return super().clean()
 
 
 class LimitAdmin(ShadowAdmin):
     form = LimitForm
-    list_display = ["name", "whose", "rate", "endpoint", "per", "short_mode"]
+    list_display = ["name", "plan_name", "rate", "endpoint", "per", "short_mode"]
     list_filter = ["plan", "endpoint", "mode"]
     list_select_related = ["plan", "endpoint"]
     search_fields = ["name"]
     fieldsets = [
-        (None, {"fields": ["name", "plan", "rate", "mode", "trial"]}),
-        (_("What it counts"), {"fields": ["endpoint", "per", "counts", "moves_namesakes"]}),
+        (None, {"fields": ["name", "plan", "rate", "mode", "shadow_report"]}),
+        (_("What it counts"), {"fields": ["endpoint", "per", "counts", "update_same_name"]}),
         (_("How it counts"), {"fields": ["algorithm", "burst", "refund_on"]}),
     ]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         fieldsets: Any = super().get_fieldsets(request, obj)
-        hidden = () if obj and self.has_change_permission(request, obj) else ("moves_namesakes",)
+        hidden = () if obj and self.has_change_permission(request, obj) else ("update_same_name",)
         return [
             (title, {"fields": [f for f in part["fields"] if f not in hidden]}) for title, part in fieldsets
         ]
 
     @admin.display(description=_("plan"), ordering="plan")
-    def whose(self, limit: Limit) -> str:
+    def plan_name(self, limit: Limit) -> str:
         return str(limit.plan or gettext("everyone"))
 
     def refusals(self, rule: Limit) -> Any:
         rows = primary(Violation).filter(limit_name=rule.name)
         return rows.filter(plan=rule.plan.slug) if rule.plan else rows
 
-    def enforced_twin(self, rule: Limit) -> Any:
+    def enforced_rule(self, rule: Limit) -> Any:
         return rule.others().filter(name=rule.name, plan=rule.plan).first()
 
 
@@ -169,5 +171,5 @@ class LoginRuleAdmin(ShadowAdmin):
     def refusals(self, rule: LoginRule) -> Any:
         return primary(Violation).filter(limit_name=login_limit(rule).name)
 
-    def enforced_twin(self, rule: LoginRule) -> Any:
+    def enforced_rule(self, rule: LoginRule) -> Any:
         return rule.others().filter(per=rule.per, action=rule.action).first()

@@ -7,34 +7,33 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.translation import gettext
 
-from ..identity.subject import user_labels
-from ..login.locks import ALL, board_of, current_locks, lift, pinned
+from ..core.errors import StoreError
+from ..identity.subjects import user_labels
+from ..login.locks import ALL_LOCKS, current_locks, index_of, indexed_locks, lift
 from ..models import Customer, Lockout, LoginRule
-from ..stores import StoreError
-from ..stores.base import BOARD_SIZE
-from ..wording import roughly
-from .base import BaseAdmin, PageAdmin, record
+from ..reports.formatting import rough_duration
+from .base import BaseAdmin, PageAdmin, log_action
 
-MOST = 200
+MAX_LOCKS = 200
 
 
 class LockoutAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.route("", "changelist", self.show),
-            self.button("unlock/", "unlock", self.unlock, "unlock_login"),
+            self.page_url("", "changelist", self.show),
+            self.button_url("unlock/", "unlock", self.unlock, "unlock_login"),
         ]
 
     def show(self, request: HttpRequest) -> HttpResponse:
-        locks = lock_rows(self, most=MOST)
+        locks = lock_rows(self, count=MAX_LOCKS)
         return self.page(
-            request, "lockouts", gettext("Current lockouts"), locks=locks, full=len(locks or ()) == MOST
+            request, "lockouts", gettext("Current lockouts"), locks=locks, full=len(locks or ()) == MAX_LOCKS
         )
 
     def unlock(self, request: HttpRequest) -> HttpResponse:
         customer = request.POST.get("customer", "")
         try:
-            listed = pinned(board_of(customer) if customer else ALL, BOARD_SIZE)
+            listed = indexed_locks(index_of(customer) if customer else ALL_LOCKS)
             locks = [lock for lock in listed if lock.key == request.POST.get("key")]
             lift(locks)
         except StoreError:
@@ -44,7 +43,7 @@ class LockoutAdmin(PageAdmin):
                 subject = locks[0].account or locks[0].client or gettext("an unknown name")
                 name = user_labels([subject]).get(subject, subject)
                 model = Customer if locks[0].account or locks[0].client else Lockout
-                record(
+                log_action(
                     request, model, subject, name, gettext("Unlocked logins for %(name)s.") % {"name": name}
                 )
             else:
@@ -54,10 +53,10 @@ class LockoutAdmin(PageAdmin):
         )
 
 
-def lock_rows(page: BaseAdmin, board: str = ALL, most: int = MOST) -> list[dict[str, Any]] | None:
+def lock_rows(page: BaseAdmin, index: str = ALL_LOCKS, count: int = MAX_LOCKS) -> list[dict[str, Any]] | None:
     """For locks.html. None while Redis is down."""
     try:
-        locks = current_locks(board, most)
+        locks = current_locks(index, count)
     except StoreError:
         return None
     names = user_labels(lock.account for lock, _ in locks)
@@ -70,7 +69,7 @@ def lock_rows(page: BaseAdmin, board: str = ALL, most: int = MOST) -> list[dict[
             else unknown,
             "address": page.customer_link(lock.client, lock.client.removeprefix("ip:")),
             "per": LoginRule.Per(lock.per).label,
-            "left": roughly(seconds),
+            "left": rough_duration(seconds),
         }
         for lock, seconds in locks
     ]

@@ -1,4 +1,4 @@
-"""The overview: refusals over time, who meets them, and what needs attention."""
+"""The overview: refusals over time, who meets them, and what permissions attention."""
 
 from collections import Counter
 from datetime import datetime
@@ -16,12 +16,12 @@ from django.utils.translation import gettext_lazy as _
 
 from .. import stores
 from ..core import clock
+from ..db.times import to_datetime, to_milliseconds
 from ..models import Limit, Overview, Plan, QuotaNotice, Tally
 from ..models.base import primary
-from ..models.times import to_datetime, to_milliseconds
 from ..policy.applying import add_starter_rules
 from ..violations.tallies import span_start
-from .base import PageAdmin, may, record
+from .base import PageAdmin, has_perms, log_action
 from .charts import bar_chart
 from .lockouts import lock_rows
 
@@ -32,14 +32,14 @@ RANGES = {
     "month": (_("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT"),
 }
 TOP = 10
-_TO_START = ("add_plan", "add_endpoint", "add_limit")
+_STARTER_PERMISSIONS = ("add_plan", "add_endpoint", "add_limit")
 
 
 class OverviewAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.route("", "changelist", self.show),
-            self.button("start/", "start", self.start, *_TO_START),
+            self.page_url("", "changelist", self.show),
+            self.button_url("start/", "start", self.start, *_STARTER_PERMISSIONS),
         ]
 
     def show(self, request: HttpRequest) -> HttpResponse:
@@ -62,16 +62,16 @@ class OverviewAdmin(PageAdmin):
             subjects=[{**row, "link": self.customer_link(row["value"], row["name"])} for row in subjects],
             limits=_top(by_limit),
             endpoints=_top(tallies.filter(kind="endpoint")),
-            locks=lock_rows(self, most=TOP),
+            locks=lock_rows(self, count=TOP),
             near_quota=[(self.customer_link(row.subject, row.label), row) for row in _near_quota()],
             in_memory=stores.in_memory(),
             empty=not primary(Plan).exists() and not primary(Limit).exists(),
-            may_start=may(request, *_TO_START),
+            may_start=has_perms(request, *_STARTER_PERMISSIONS),
         )
 
     def start(self, request: HttpRequest) -> HttpResponse:
         if add_starter_rules():
-            record(request, Overview, "", gettext("Starter rules"), gettext("Added the starter rules."))
+            log_action(request, Overview, "", gettext("Starter rules"), gettext("Added the starter rules."))
         else:
             messages.info(request, gettext("The starter rules are all there already."))
         return HttpResponseRedirect(self.url("plan_changelist"))

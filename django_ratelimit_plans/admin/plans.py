@@ -13,9 +13,9 @@ from django.utils.translation import gettext
 
 from ..models import Assignment, Limit, Plan
 from ..models.base import primary
-from ..policy.cache import policy
+from ..policy.cache import policy_cache
 from ..policy.rule import Rule
-from ..wording import in_words, source_of
+from ..reports.formatting import describe_source, describe_spec
 from .base import BaseAdmin
 
 
@@ -28,7 +28,7 @@ class LimitFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
         for first, second in combinations(kept, 2):
             if first.instance.name == second.instance.name:
                 try:
-                    second.instance.check_beside(first.instance)
+                    second.instance.check_against(first.instance)
                 except forms.ValidationError as error:
                     second.add_error(None, error.messages)
 
@@ -49,22 +49,22 @@ class PlanAdmin(BaseAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.button("<int:pk>/copy/", "copy", self.copy, "add_plan", "add_limit"),
+            self.button_url("<int:pk>/copy/", "copy", self.copy, "add_plan", "add_limit"),
             *super().get_urls(),
         ]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        book, plans = policy.rulebook(), list(primary(Plan))
+        stored, plans = policy_cache.rulebook().stored, list(primary(Plan))
         table = []
-        for name, variants in sorted(book.named.items()):
+        for name, same_name in sorted(stored.by_name.items()):
             cells = [
                 [
                     _cell(rule, plan)
-                    for rule in book.rules((name,), plan.slug, plan.default_for == "anonymous")
+                    for rule in stored.for_plan([name], plan.slug, plan.default_for == "anonymous")
                 ]
                 for plan in plans
             ]
-            table.append((next(iter(variants.values())), cells))
+            table.append((same_name[0], cells))
         return super().changelist_view(request, {"plans": plans, "table": table, **(extra_context or {})})
 
     def copy(self, request: HttpRequest, pk: int) -> HttpResponse:
@@ -95,6 +95,6 @@ class PlanAdmin(BaseAdmin):
 def _cell(rule: Rule, plan: Plan) -> dict[str, Any]:
     return {
         "rule": rule,
-        "words": in_words(rule.meter),
-        "source": "" if rule.plan == plan.slug else source_of(rule),
+        "words": describe_spec(rule.spec),
+        "source": "" if rule.plan == plan.slug else describe_source(rule),
     }

@@ -18,18 +18,18 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .. import finding
 from ..core import clock
 from ..core.text import printable
+from ..db.times import to_datetime
 from ..limiter.admission import BLOCKED
-from ..limiter.counters import limit_names
+from ..limiter.standing import limit_names
 from ..models import Violation
-from ..models.times import to_datetime
-from ..policy.cache import policy
-from .base import BaseAdmin, CappedPaginator, may, record, username_of
+from ..policy.cache import policy_cache
+from ..reports import lookup
+from .base import BaseAdmin, CappedPaginator, has_perms, log_action, username_of
 
-BATCH = 500
-_FACTS = [
+BATCH_SIZE = 500
+_DETAIL_FIELDS = [
     "limit_name",
     "endpoint",
     "subject",
@@ -43,7 +43,7 @@ _FACTS = [
     "count",
     "shadow",
 ]
-_COLUMNS = [*_FACTS, "state", "reviewer", "note"]
+_COLUMNS = [*_DETAIL_FIELDS, "state", "reviewer", "note"]
 
 
 class LimitFilter(admin.SimpleListFilter):
@@ -52,7 +52,7 @@ class LimitFilter(admin.SimpleListFilter):
     title, parameter_name = _("limit"), "limit"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        logins = sorted({limit.name for limit in policy.rulebook().logins})
+        logins = sorted({limit.name for limit in policy_cache.rulebook().logins})
         asked = [printable(value, 100) for value in request.GET.getlist("limit")]
         return [
             (name, name)
@@ -88,11 +88,14 @@ class ViolationAdmin(BaseAdmin):
     ordering = ["-pk"]
     sortable_by = ()
     actions = ["mark_reviewed", "mark_ignored", "mark_new", "export"]
-    readonly_fields = ["customer", "why", *_FACTS, "reviewer"]
+    readonly_fields = ["customer", "why", *_DETAIL_FIELDS, "reviewer"]
     fieldsets = [
         (None, {"fields": ["customer", "limit_name", "count", "why"]}),
         (_("Review"), {"fields": ["state", "note", "reviewer"]}),
-        (_("Details"), {"fields": [name for name in _FACTS if name not in ("limit_name", "count", "label")]}),
+        (
+            _("Details"),
+            {"fields": [name for name in _DETAIL_FIELDS if name not in ("limit_name", "count", "label")]},
+        ),
     ]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -102,14 +105,14 @@ class ViolationAdmin(BaseAdmin):
         return False
 
     def has_export_permission(self, request: HttpRequest) -> bool:
-        return may(request, "export_violation")
+        return has_perms(request, "export_violation")
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not (text := printable(search_term.strip(), 300)):
             return queryset, False
         if text.lower() in limit_names():
             return queryset.filter(limit_name=text.lower()), False
-        subjects = [subject.id for subject in finding.search(text)]
+        subjects = [subject.id for subject in lookup.search(text)]
         return queryset.filter(Q(subject__in=subjects) | Q(address=text) | Q(limit_name=text)), False
 
     def save_model(self, request: Any, obj: Violation, form: Any, change: bool) -> None:
@@ -156,9 +159,9 @@ class ViolationAdmin(BaseAdmin):
 
     @admin.action(description=_("Export as CSV"), permissions=["export"])
     def export(self, request: HttpRequest, queryset: Any) -> StreamingHttpResponse:
-        record(request, Violation, "", gettext("CSV export"), gettext("Exported violations."))
+        log_action(request, Violation, "", gettext("CSV export"), gettext("Exported violations."))
         # Under ASGI, Django would gather a plain iterator's whole output before sending any.
-        chunks = _awaited(_csv(queryset)) if isinstance(request, ASGIRequest) else _csv(queryset)
+        chunks = _as_async(_csv(queryset)) if isinstance(request, ASGIRequest) else _csv(queryset)
         headers = {"Content-Disposition": 'attachment; filename="violations.csv"'}
         return StreamingHttpResponse(chunks, content_type="text/csv; charset=utf-8", headers=headers)
 
@@ -173,14 +176,14 @@ class ViolationAdmin(BaseAdmin):
 
 def _batches(queryset: Any) -> Iterator[list[Violation]]:
     newest_first = queryset.order_by("-pk")
-    rows = list(newest_first[:BATCH])
+    rows = list(newest_first[:BATCH_SIZE])
     while rows:
         yield rows
-        rows = list(newest_first.filter(pk__lt=rows[-1].pk)[:BATCH])
+        rows = list(newest_first.filter(pk__lt=rows[-1].pk)[:BATCH_SIZE])
 
 
 def _csv(queryset: Any) -> Iterator[str]:
-    yield "\ufeff" + ",".join(_COLUMNS) + "\r\n"  # the mark tells Excel that it is UTF-8
+    yield "\ufeff" + ",".join(_COLUMNS) + "\r\n"  # the byte order mark tells Excel that it is UTF-8
     for rows in _batches(queryset):
         text = StringIO()
         csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
@@ -197,6 +200,6 @@ def _cell(value: object) -> object:
     return f"'{value}" if risky else value
 
 
-async def _awaited(chunks: Iterator[str]) -> AsyncIterator[str]:
+async def _as_async(chunks: Iterator[str]) -> AsyncIterator[str]:
     while chunk := await sync_to_async(lambda: next(chunks, ""))():
         yield chunk

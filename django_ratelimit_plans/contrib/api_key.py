@@ -6,22 +6,20 @@ from typing import Any
 from rest_framework_api_key.models import APIKey
 from rest_framework_api_key.permissions import KeyParser
 
-from ..identity.subject import Subject
-from ..limiter.visit import state_of
+from ..core.subjects import Subject
+from ..limiter.state import state_of
 
 
 def verified_key(request: Any, model: Any = APIKey) -> Any:
     """The request's key, if it is real, unrevoked and unexpired. `per = "api_key"` then counts by it."""
     state = state_of(request)
-    if "_ratelimit_api_key" not in state:
+    if not state.api_key_checked:  # checking one takes a query and a hash
         text, key = KeyParser().get(request), None
         if text and len(text) <= 200 and text.isprintable():
             with suppress(model.DoesNotExist):
                 key = model.objects.get_from_key(text)
-        state["_ratelimit_api_key"] = None if key is None or key.has_expired else key
-    key = state["_ratelimit_api_key"]
-    state["ratelimit_api_key"] = key and key.prefix
-    return key
+        state.api_key, state.api_key_checked = None if key is None or key.has_expired else key, True
+    return state.api_key
 
 
 def subject(request: Any) -> Subject | None:

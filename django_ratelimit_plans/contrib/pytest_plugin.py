@@ -11,9 +11,9 @@ import django_ratelimit_plans
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup() -> None:
-    # A test that uses no database leaves no other sign that it has begun.
-    if (testcase := sys.modules.get("django_ratelimit_plans.testcase")) and testcase.under_runner():
-        testcase.changed.send(None)
+    # The module has been imported only if this project has the app installed.
+    if isolation := sys.modules.get("django_ratelimit_plans.adapters.isolation"):
+        isolation.begin_test()
 
 
 @pytest.fixture

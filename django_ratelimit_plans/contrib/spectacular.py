@@ -4,9 +4,9 @@ from typing import Any
 
 from drf_spectacular import openapi
 
+from ..adapters.drf import PlanThrottle
+from ..adapters.stacks import stacks_on
 from ..conf import conf
-from ..decorators import guard_of
-from ..throttling import PlanThrottle
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 _DRAFT = {
@@ -45,9 +45,8 @@ class AutoSchema(openapi.AutoSchema):
 
     def _is_limited(self) -> bool:
         handlers = (getattr(self.view, name, None) for name in ("dispatch", self.method.lower()))
-        return any(isinstance(each, PlanThrottle) for each in self.view.get_throttles()) or any(
-            map(guard_of, handlers)
-        )
+        is_throttled = any(isinstance(each, PlanThrottle) for each in self.view.get_throttles())
+        return is_throttled or any(map(stacks_on, handlers))
 
 
 def _described(headers: dict[str, Any]) -> dict[str, Any]:

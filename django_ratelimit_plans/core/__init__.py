@@ -1,1 +1,1 @@
-"""Rates, algorithms and decisions: no Django and no I/O."""
+"""Rates, algorithms and the values that every layer shares. Nothing here uses Django or does I/O."""

@@ -1,31 +1,34 @@
-"""The counting algorithms as pure functions. Mirrored by stores/lua/algorithms.lua.
+"""The counting algorithms, as pure functions. stores/redis/lua/algorithms.lua mirrors them.
 
-Each takes a counter's live state (or None), the step, the time, the room that is needed, and the change
-to make (a charge, a refund or 0). It returns the reading and the new state, whose first item is the time
-at which it expires. `wait` is judged before the change; the rest of the reading comes after it.
+Each takes a counter's state (None if it has none), the operation, the time, the room that is needed, and
+the change to make: a charge, a refund as a negative number, or 0. It returns the result and the new state.
+The result's `wait` is judged before the change, and the rest of it after.
 """
 
 from typing import Any
 
-from .steps import CLEAR, CONCURRENCY, LEAKY_BUCKET, RESUME, Reading, Step
+from .operations import CLEAR, CONCURRENCY, LEAKY_BUCKET, RESUME, CounterResult, Operation
 
+# Each algorithm unpacks its own state. The first item is always the time at which the state expires.
 State = tuple[Any, ...] | None
-Result = tuple[Reading, State]
+Outcome = tuple[CounterResult, State]
 
-MOST = 10**14  # debts and times stop here, so that they fit Redis's six bytes
+MAX_VALUE = 10**14  # counts and times stop here, so that they fit the six bytes that Redis has for each
+QUOTA_GRACE = 7_200_000  # a quota's counter outlasts its window by two hours, as a day can have 25
 
 
-def fixed_window(state: State, step: Step, now: int, need: int, change: int) -> Result:
-    _, amount, window, _ = step.meter
+def fixed_window(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
+    _, amount, window, _ = operation.spec
     end, used = state or (now + window, 0)
     wait = end - now if used + need > amount else 0
-    if change > 0 or step.at >= end - window:
+    if change > 0 or operation.charged_at >= end - window:
         used = _clamp(used + change)
-    return Reading(used, wait, end - now if used else 0), (end, used) if used else None
+    return CounterResult(used, wait, end - now if used else 0), (end, used) if used else None
 
 
-def sliding_window(state: State, step: Step, now: int, need: int, change: int) -> Result:
-    _, amount, window, _ = step.meter
+def sliding_window(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
+    """Counts this window in full, and the previous one by the share of it that is still in view."""
+    _, amount, window, _ = operation.spec
     expires, previous, current = state or (now + 2 * window, 0, 0)
     end = expires - window
     if now >= end:
@@ -34,30 +37,31 @@ def sliding_window(state: State, step: Step, now: int, need: int, change: int) -
 
     wait = 0
     if previous * left // window + current + need > amount:
-        # The last moment at which the older of the two windows still weighs too much.
+        # The wait ends just after the last moment at which the older window still weighs too much.
         if current + need <= amount:
             wait = end - now - _divide_up((amount - current - need + 1) * window, previous) + 1
         else:
             wait = end - now + window - _divide_up((amount - need + 1) * window, current) + 1
 
-    if change > 0 or step.at >= end - window:
+    if change > 0 or operation.charged_at >= end - window:
         current = _clamp(current + change)
-    elif step.at >= end - 2 * window:
+    elif operation.charged_at >= end - 2 * window:
         previous = _clamp(previous + change)
     used = previous * left // window + current
     state = (end + window, previous, current) if previous or current else None
-    return Reading(used, wait, end - now if used else 0), state
+    return CounterResult(used, wait, end - now if used else 0), state
 
 
-def sliding_log(state: State, step: Step, now: int, need: int, change: int) -> Result:
-    """Also counts concurrency: a slot is an entry that is refunded when its request ends."""
-    algorithm, amount, window, _ = step.meter
+def sliding_log(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
+    """Keeps the time and cost of each charge. A concurrency slot is a charge that is always refunded."""
+    algorithm, amount, window, _ = operation.spec
     _, used, entries = state or (0, 0, ())
-    aged = 0
-    while aged < len(entries) and entries[aged][0] + window <= now:
-        used -= entries[aged][1]
-        aged += 1
-    entries = entries[aged:]
+    expired = 0
+    for at, cost in entries:
+        if at + window > now:
+            break
+        used, expired = used - cost, expired + 1
+    entries = entries[expired:]
 
     wait, excess = 0, used + need - amount
     for at, cost in entries:
@@ -67,72 +71,89 @@ def sliding_log(state: State, step: Step, now: int, need: int, change: int) -> R
     if wait and algorithm == CONCURRENCY:
         wait = 1  # a slot can come free at any moment
 
+    refunded = (operation.charged_at, -change)
     if change > 0:
         used, entries = used + change, (*entries, (now, change))
-    elif change and (step.at, -change) in entries:
-        index = len(entries) - 1 - entries[::-1].index((step.at, -change))
+    elif change and refunded in entries:
+        index = len(entries) - 1 - entries[::-1].index(refunded)
         used, entries = used + change, entries[:index] + entries[index + 1 :]
     if not entries:
-        return Reading(0, wait, 0), None
-    return Reading(used, wait, entries[0][0] + window - now), (entries[-1][0] + window, used, entries)
+        return CounterResult(0, wait, 0), None
+    (oldest, _), (newest, _) = entries[0], entries[-1]
+    return CounterResult(used, wait, oldest + window - now), (newest + window, used, entries)
 
 
-def bucket(state: State, step: Step, now: int, need: int, change: int) -> Result:
-    """Token and leaky buckets. `extra[0]` is the longest delay that a leaky bucket's caller accepts.
+def bucket(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
+    """Token buckets and leaky buckets.
 
-    The state is what is spent, so that a new amount keeps it, and how far the next token has refilled,
-    in parts of which `window` make one token.
+    The state holds the tokens that are spent, not those that are left, so that a new amount keeps them. It
+    also holds how far the next token has refilled, in parts, of which `window` make one token.
     """
-    algorithm, amount, window, capacity = step.meter
+    algorithm, amount, window, capacity = operation.spec
     amount = max(amount, 1)
-    expires, stamp, spent, parts = state or (now, now, 0, 0)
-    refilled, parts = divmod(max(now - stamp, 0) * amount + parts, window)
+    expires, written_at, spent, parts = state or (now, now, 0, 0)
+    refilled, parts = divmod(max(now - written_at, 0) * amount + parts, window)
     spent, parts = (spent - refilled, parts) if refilled < spent else (0, 0)
 
     def until_spent_is(level: int) -> int:
-        return min(_divide_up((spent - level) * window - parts, amount), MOST) if spent > level else 0
+        return min(_divide_up((spent - level) * window - parts, amount), MAX_VALUE) if spent > level else 0
 
     delay = 0
     if algorithm == LEAKY_BUCKET:
         delay = until_spent_is(0)
-        wait = max(until_spent_is((capacity - 1) * need), delay - step.extra[0])
+        wait = max(until_spent_is((capacity - 1) * need), delay - operation.max_delay)
     else:
         wait = until_spent_is(capacity - need)
-    wait = min(wait, expires - now)  # after a cut in the amount, the state ends sooner than it would refill
+    wait = min(wait, expires - now)  # after a cut in the amount, the state expires before it would refill
+
+    if change < 0:
+        # Time may already have refilled the charge. Refunding that again would cancel a later charge.
+        unrefilled = max(operation.full_at - written_at, 0) * amount
+        refunded, parts = divmod(min(unrefilled, -change * window) + parts, window)
+        change = -refunded
     spent = _clamp(spent + change)
     full_in = until_spent_is(0)
-    state = (now + full_in, max(now, stamp), spent, parts) if spent else None
-    return Reading(spent, wait, full_in, delay), state
+    state = (now + full_in, max(now, written_at), spent, parts) if spent else None
+    return CounterResult(spent, wait, full_in, delay), state
 
 
-def quota(state: State, step: Step, now: int, need: int, change: int) -> Result:
-    """`extra` is four period starts around the worker's time; the store's time picks the period.
+def quota(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
+    """Usage belongs to the period in which it was last written, so a new billing day carries it over.
 
-    Usage belongs to the period in which it was last written, so a new billing day carries it over.
-    `mark` numbers the counter's writes. It stays 0 until RESUME has brought in the checkpoint (its
-    total in `cost`, its mark in `at`), and a mark behind the checkpoint's shows that Redis lost writes.
+    `version` counts the writes. It stays 0 until RESUME has brought in the database's checkpoint, and a
+    version below the checkpoint's shows that Redis has lost writes.
     """
-    _, amount, window, _ = step.meter
-    first = 0 if now < step.extra[1] else 1 if now < step.extra[2] else 2
-    start, end = step.extra[first], max(step.extra[first + 1], now + 1)
-    _, stamp, used, mark = state or (0, now, 0, 0)
-    if stamp < start:
+    _, amount, window, _ = operation.spec
+    start, end = _period_around(now, operation)
+    _, written_at, used, version = state or (0, now, 0, 0)
+    if written_at < start:
         used = 0
     wait = end - now if used + need > amount else 0
 
-    if step.action == CLEAR:
-        used, mark = 0, mark + 1
-    elif step.action == RESUME:
-        if not mark or mark < step.at:
-            used, mark = _clamp(max(used, step.cost) if mark else used + step.cost), step.at + 1
-    elif change > 0 or (change and step.at >= start):
-        used, mark = _clamp(used + change), mark + 1 if mark else 0
-    # It outlasts the period by two hours, as a day can have 25 of them.
-    return Reading(used, wait, end - now, 0, mark), (now + window + 7_200_000, now, used, mark)
+    if operation.action == CLEAR:
+        used, version = 0, version + 1
+    elif operation.action == RESUME:
+        if not version:  # a new counter, which holds only what came after the checkpoint
+            used, version = _clamp(used + operation.cost), operation.version + 1
+        elif version < operation.version:
+            used, version = _clamp(max(used, operation.cost)), operation.version + 1
+    elif change > 0 or (change and operation.charged_at >= start):
+        used, version = _clamp(used + change), version + 1 if version else 0
+    state = (now + window + QUOTA_GRACE, now, used, version)
+    return CounterResult(used, wait, end - now, version=version), state
+
+
+def _period_around(now: int, operation: Operation) -> tuple[int, int]:
+    periods = operation.periods
+    if now < periods.current:
+        return periods.previous, periods.current
+    if now < periods.next:
+        return periods.current, periods.next
+    return periods.next, max(periods.after_next, now + 1)
 
 
 def _clamp(used: int) -> int:
-    return min(max(used, 0), MOST)
+    return min(max(used, 0), MAX_VALUE)
 
 
 def _divide_up(a: int, b: int) -> int:

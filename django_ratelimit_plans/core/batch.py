@@ -1,48 +1,64 @@
-"""Deciding all of a call's steps together. Mirrored by stores/lua/batch.lua."""
+"""Deciding all the operations of one call together. stores/redis/lua/batch.lua mirrors it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from . import algorithms, steps
-from .algorithms import Result, State
+from . import algorithms
+from . import operations as kinds
+from .algorithms import Outcome, State
 from .lockout import lockout
-from .steps import CLEAR, FORCE, LOOK, QUOTA, REFUND, TAKE, TRY, Reply, Step
+from .operations import (
+    ASKING_ACTIONS,
+    CHARGING_ACTIONS,
+    CLEAR,
+    CONSUME,
+    PEEK,
+    REFUND,
+    RESTART,
+    Operation,
+    Operations,
+    Reply,
+    amount_charged,
+)
 
 _ALGORITHMS = {
-    steps.SLIDING_WINDOW: algorithms.sliding_window,
-    steps.FIXED_WINDOW: algorithms.fixed_window,
-    steps.SLIDING_LOG: algorithms.sliding_log,
-    steps.TOKEN_BUCKET: algorithms.bucket,
-    steps.LEAKY_BUCKET: algorithms.bucket,
-    steps.QUOTA: algorithms.quota,
-    steps.CONCURRENCY: algorithms.sliding_log,
-    steps.LOCKOUT: lockout,
+    kinds.SLIDING_WINDOW: algorithms.sliding_window,
+    kinds.FIXED_WINDOW: algorithms.fixed_window,
+    kinds.SLIDING_LOG: algorithms.sliding_log,
+    kinds.TOKEN_BUCKET: algorithms.bucket,
+    kinds.LEAKY_BUCKET: algorithms.bucket,
+    kinds.QUOTA: algorithms.quota,
+    kinds.CONCURRENCY: algorithms.sliding_log,
+    kinds.LOCKOUT: lockout,
 }
-_SIGN = {TAKE: 1, TRY: 1, FORCE: 1, REFUND: -1}
 
 
-def decide(batch: Sequence[Step], states: Sequence[State], now: int) -> tuple[Reply, dict[Step, State]]:
-    """Returns the reply, and the states to write (None deletes one)."""
-    results = [
-        _run(step, state, now, step.cost * _SIGN.get(step.action, 0))
-        for step, state in zip(batch, states, strict=True)
-    ]
-    admitted = not any(s.action == TAKE and r.wait for s, (r, _) in zip(batch, results, strict=True))
-    readings, writes = [], {}
-    for step, state, (reading, after) in zip(batch, states, results, strict=True):
-        if admitted and (step.action > LOOK or (step.action != LOOK and step.cost and not reading.wait)):
-            writes[step] = after
-        else:
-            reading, _ = _run(step._replace(action=LOOK), state, now, 0)
-        readings.append(reading._replace(at=now))
-    return Reply(admitted, readings), writes
+def decide(operations: Operations, states: Mapping[str, State], now: int) -> tuple[Reply, dict[str, State]]:
+    """Returns the reply, and the states that the store must write. A state of None deletes its counter."""
+    outcomes = {key: _apply(operation, states[key], now) for key, operation in operations.items()}
+    admitted = not any(
+        result.wait and operations[key].action == CONSUME for key, (result, _) in outcomes.items()
+    )
+    results, writes = [], {}
+    for key, (result, new_state) in outcomes.items():
+        operation = operations[key]
+        if admitted and (operation.action not in ASKING_ACTIONS or amount_charged(operation, result)):
+            writes[key] = new_state
+        else:  # nothing is written, so report the counter as it stands
+            result, _ = _apply(operation._replace(action=PEEK), states[key], now)
+        results.append(result._replace(at=now))
+    return Reply(admitted, tuple(results)), writes
 
 
-def _run(step: Step, state: State, now: int, change: int) -> Result:
-    if (state and state[0] <= now) or (step.action == CLEAR and step.meter.algorithm != QUOTA):
+def _apply(operation: Operation, state: State, now: int) -> Outcome:
+    spec, action, cost = operation.spec, operation.action, operation.cost
+    expired = state is not None and state[0] <= now
+    emptied = action in (CLEAR, RESTART) and spec.algorithm != kinds.QUOTA  # a quota keeps its version
+    if expired or emptied:
         state = None
-    need = max(step.cost, 1)
-    fits = step.meter.can_fit(need)
-    reading, after = _ALGORITHMS[step.meter.algorithm](state, step, now, need if fits else 0, change)
-    if step.action > LOOK:
-        return reading._replace(wait=0), after
-    return (reading if fits else reading._replace(wait=step.meter.window)), after
+    change = cost if action in CHARGING_ACTIONS else -cost if action == REFUND else 0
+    need = max(cost, 1)
+    fits = spec.can_fit(need)
+    result, new_state = _ALGORITHMS[spec.algorithm](state, operation, now, need if fits else 0, change)
+    if action not in ASKING_ACTIONS:
+        return result._replace(wait=0), new_state
+    return (result if fits else result._replace(wait=spec.window)), new_state

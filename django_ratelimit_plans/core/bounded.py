@@ -1,4 +1,4 @@
-"""The one kind of in-process cache, so that no flood can grow a worker."""
+"""A dict of bounded size, so that no flood of new keys can grow a worker."""
 
 from collections import OrderedDict
 from contextlib import suppress
@@ -8,8 +8,8 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Bounded(OrderedDict[K, V]):
-    """A dict that forgets whatever was put longest ago once it holds `size` items."""
+class BoundedDict(OrderedDict[K, V]):
+    """Once it holds `size` items, put() drops the item that was put longest ago."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -17,7 +17,7 @@ class Bounded(OrderedDict[K, V]):
 
     def put(self, key: K, value: V) -> V:
         self[key] = value
-        with suppress(KeyError):  # another thread got there first
+        with suppress(KeyError):  # another thread has just dropped the same item
             self.move_to_end(key)
             if len(self) > self.size:
                 self.popitem(last=False)

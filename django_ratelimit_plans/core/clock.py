@@ -2,7 +2,7 @@
 
 from time import time_ns
 
-# Set by testing.clock(). Stores that have a clock of their own use it only while this is 0.
+# The fake time that testing.clock() sets, or 0. While it is set, Redis uses it in place of its own clock.
 frozen = 0
 
 
@@ -11,4 +11,5 @@ def now() -> int:
 
 
 def whole_seconds(milliseconds: int) -> int:
+    """Rounds up, so that a client who waits that long never comes back too early."""
     return -(-milliseconds // 1000)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .clock import whole_seconds
-from .steps import Reading, Step
+from .operations import CounterResult, Operation
 
 
 @dataclass(slots=True)
@@ -24,10 +24,15 @@ class Decision:
         return self.allowed
 
 
-def decision_from(name: str, step: Step, reading: Reading) -> Decision:
-    capacity = step.meter.capacity
-    remaining, reset = max(capacity - reading.used, 0), whole_seconds(reading.reset)
-    if not reading.wait:
-        return Decision(True, name, capacity, remaining, reset, 0, reading.delay / 1000)
-    reason = "rate_limited" if step.meter.can_fit(step.cost) else "never_fits"
-    return Decision(False, name, capacity, remaining, reset, whole_seconds(reading.wait), 0.0, reason)
+def decision_from(name: str, operation: Operation, result: CounterResult) -> Decision:
+    capacity = operation.spec.capacity
+    remaining, reset = max(capacity - result.used, 0), whole_seconds(result.reset)
+    if not result.wait:
+        return Decision(True, name, capacity, remaining, reset, 0, result.delay / 1000)
+    reason = "rate_limited" if operation.spec.can_fit(operation.cost) else "never_fits"
+    return Decision(False, name, capacity, remaining, reset, whole_seconds(result.wait), 0.0, reason)
+
+
+def unavailable(name: str) -> Decision:
+    """The refusal for when the store is down and the project has chosen to deny."""
+    return Decision(False, name, retry_after=5, reason="unavailable")

@@ -1,16 +1,24 @@
-"""The error for a rule that cannot be understood."""
+"""The errors that every layer may raise or catch."""
 
 
 def gettext_noop(message: str) -> str:
-    """Marks a message for makemessages; the layers that have Django translate it."""
+    """Marks a message for makemessages. The layers that have Django translate it."""
     return message
 
 
 class RuleError(ValueError):
-    """Keeps its template and values apart, so that forms can show it translated."""
+    """A rule that cannot be understood. It keeps its template, so that a form can show it translated."""
 
     def __init__(self, template: str, field: str = "", **values: object) -> None:
         self.template = template
         self.field = field
         self.values = {name: str(value)[:120] for name, value in values.items()}
         super().__init__(template % self.values)
+
+
+class StoreError(Exception):
+    """Redis could not be reached, or would not do the work."""
+
+    def __init__(self, message: str, *, in_doubt: bool = False) -> None:
+        super().__init__(message)
+        self.in_doubt = in_doubt  # the call was sent, so Redis may yet run it

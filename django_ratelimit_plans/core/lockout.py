@@ -1,51 +1,65 @@
-"""Counting failed logins, in the form of algorithms.py. Mirrored by stores/lua/lockout.lua."""
+"""Counting failed logins, in the form of algorithms.py. stores/redis/lua/lockout.lua mirrors it."""
 
-from .algorithms import Result, State
-from .steps import FAIL, FORGIVE, REFUND, Reading, Step
+from typing import NamedTuple
 
-LEASE = 60_000  # after this, a reservation is taken to have died with its worker
+from .algorithms import Outcome, State
+from .operations import FAIL, FORGIVE, REFUND, CounterResult, Operation
 
-# Marks
-BUSY = 1  # held up only by attempts whose passwords are still being checked
-LOCKED_NOW = 2
+LEASE = 60_000  # after this long, a reservation is taken to have died with its worker
+MAX_DOUBLINGS = 40
+
+# The values of CounterResult.lock_status.
+BUSY = 1  # the only thing in the way is attempts whose passwords are still being checked
+JUST_LOCKED = 2  # this failure started a lock
 
 
-def lockout(state: State, step: Step, now: int, need: int, change: int) -> Result:
-    """`extra` is who is trying, the first and the longest lock, and whether the counter is theirs alone.
+class Entry(NamedTuple):
+    at: int
+    by: int
+    pending: bool  # a reservation; otherwise a failure
 
-    With no first lock, the counter just refuses while it is full. Otherwise failures outlive a lock, and
-    each one past the amount locks again: ending a short lock must not hand out a long window afresh.
+
+def lockout(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
+    """Reserves an attempt, or records how one ended.
+
+    Failures outlive a lock, and each one past the amount locks again. Otherwise the end of a short lock
+    would hand out a long window's attempts afresh.
     """
-    _, amount, window, _ = step.meter
-    who, first, longest, private = step.extra
-    memory = max(window, longest)
-    _, until, strikes, entries = state or (0, 0, 0, ())
-    entries = [(at, by, pending) for at, by, pending in entries if at + (LEASE if pending else window) > now]
-    if until + memory <= now:
-        strikes = 0
+    _, amount, window, _ = operation.spec
+    by, first_lock, longest_lock, private = operation.lockout
+    remembered_for = max(window, longest_lock)
+    _, locked_until, doublings, entries = state or (0, 0, 0, ())
+    entries = [entry for entry in entries if entry.at + (LEASE if entry.pending else window) > now]
+    if locked_until + remembered_for <= now:
+        doublings = 0
 
-    failures = [at for at, _, pending in entries if not pending]
-    wait = mark = 0
-    if until > now:
-        wait = until - now
-    elif not first and len(failures) >= amount:
+    failures = [entry.at for entry in entries if not entry.pending]
+    wait = status = 0
+    if locked_until > now:
+        wait = locked_until - now
+    elif not first_lock and len(failures) >= amount:
         wait = failures[-amount] + window - now
     elif len(entries) >= amount and len(entries) > len(failures):
-        wait, mark = 1, BUSY
+        wait, status = 1, BUSY
 
+    reservation = Entry(operation.charged_at, by, pending=True)
     if change > 0:
-        entries.append((now, who, 1))
-    elif step.action in (REFUND, FAIL, FORGIVE) and (step.at, who, 1) in entries:
-        entries.remove((step.at, who, 1))
-    if step.action == FAIL:
-        entries.append((now, who, 0))
-        if first and len(failures) + 1 >= amount and until <= now:
-            until, strikes, mark = now + min(first * 2**strikes, longest), min(strikes + 1, 40), LOCKED_NOW
-    elif step.action == FORGIVE:
-        entries = [entry for entry in entries if entry[1:] != (who, 0)]
-        strikes = 0 if private else strikes
+        entries.append(Entry(now, by, pending=True))
+    elif operation.action in (REFUND, FAIL, FORGIVE) and reservation in entries:
+        entries.remove(reservation)
+    if operation.action == FAIL:
+        entries.append(Entry(now, by, pending=False))
+        if first_lock and len(failures) + 1 >= amount and locked_until <= now:
+            locked_until = now + min(first_lock * 2**doublings, longest_lock)
+            doublings, status = min(doublings + 1, MAX_DOUBLINGS), JUST_LOCKED
+    elif operation.action == FORGIVE:
+        # A failure that came while the right password was being checked is somebody else's guess.
+        entries = [e for e in entries if e.pending or e.by != by or e.at > operation.charged_at]
+        doublings = 0 if private else doublings
 
-    reading = Reading(sum(not entry[2] for entry in entries), wait, max(until - now, 0), 0, mark)
-    if not entries and not strikes and until <= now:
-        return reading, None
-    return reading, (max(now + max(window, LEASE), until + memory), until, strikes, tuple(entries))
+    used = sum(not entry.pending for entry in entries)
+    result = CounterResult(used, wait, max(locked_until - now, 0), lock_status=status)
+    if not entries and not doublings and locked_until <= now:
+        return result, None
+    expires = max(now + max(window, LEASE), locked_until + remembered_for)
+    return result, (expires, locked_until, doublings, tuple(entries))

@@ -5,11 +5,11 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from .errors import RuleError, gettext_noop
-from .steps import QUOTA, Meter
+from .operations import QUOTA, LimitSpec
 
 DAY = 86_400
 WEEK = 7 * DAY
-MONTH = 31 * DAY  # the longest one; real months come from the calendar
+MONTH = 31 * DAY  # the longest month; real months come from the calendar
 MAX_AMOUNT = 10**12
 MAX_SECONDS = 366 * DAY
 
@@ -28,7 +28,7 @@ _UNITS = {
 _FLAGS = re.ASCII | re.IGNORECASE
 _RATE = re.compile(r"((?:[1-9]\d{0,2}(?:,\d{3})+|\d+)|\d+\.\d+(?= ?k)) ?(k?) ?(?:/|per) ?(.+)", _FLAGS)
 _SPAN = re.compile(r"(\d*) ?([a-z]*)", _FLAGS)
-_LONGEST_TEXT = 60
+_MAX_LENGTH = 60
 
 _BAD_RATE = gettext_noop(
     "“%(text)s” is not a rate. Write one like 100/m, 10/5m, 1,000 per hour, 10k/day, 10000/month "
@@ -64,17 +64,17 @@ def parse_rate(value: object) -> Rate | None:
 
 
 def parse_duration(text: str) -> int:
-    """Seconds."""
+    """Returns seconds."""
     count, unit = _read_span(" ".join(text.split()), text, _BAD_DURATION)
     if unit == MONTH or not 1 <= count * unit <= MAX_SECONDS:
         raise RuleError(_BAD_DURATION, text=text)
     return count * unit
 
 
-def write_rate(amount: int, meter: Meter) -> str:
-    """Another amount for a meter's window, as parse_rate() reads it."""
-    seconds = meter.window // 1000
-    if seconds == MONTH and meter.algorithm == QUOTA:
+def write_rate(amount: int, spec: LimitSpec) -> str:
+    """The text of a rate with this amount and the spec's window, as parse_rate() reads it."""
+    seconds = spec.window // 1000
+    if seconds == MONTH and spec.algorithm == QUOTA:
         return f"{amount}/month"
     size, unit = next(
         each for each in ((DAY, "d"), (3600, "h"), (60, "m"), (1, "s")) if seconds % each[0] == 0
@@ -83,7 +83,7 @@ def write_rate(amount: int, meter: Meter) -> str:
 
 
 def _read_rate(text: str) -> Rate:
-    found = _RATE.fullmatch(text) if len(text) <= _LONGEST_TEXT else None
+    found = _RATE.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if not found:
         raise RuleError(_BAD_RATE, "rate", text=text)
     amount = Decimal(found[1].replace(",", "")) * (1000 if found[2] else 1)
@@ -96,12 +96,13 @@ def _read_rate(text: str) -> Rate:
     return Rate(int(amount), count * unit, unit == MONTH)
 
 
-def _read_span(span: str, text: str, complaint: str) -> tuple[int, int]:
-    found = _SPAN.fullmatch(span) if 0 < len(span) <= _LONGEST_TEXT else None
+def _read_span(span: str, text: str, error_message: str) -> tuple[int, int]:
+    """Reads a span such as "5m" as its count and its unit in seconds. `text` is for the error."""
+    found = _SPAN.fullmatch(span) if 0 < len(span) <= _MAX_LENGTH else None
     if found and found[2] == "M":
         message = gettext_noop("“%(text)s”: M could be a minute or a month. Write min or month.")
         raise RuleError(message, "rate", text=text)
     unit = _UNITS.get(found[2].lower() or "s") if found else None
     if not found or not unit:
-        raise RuleError(complaint, "rate", text=text)
+        raise RuleError(error_message, "rate", text=text)
     return int(found[1] or 1), unit

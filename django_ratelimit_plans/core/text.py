@@ -6,7 +6,10 @@ from hashlib import blake2b
 
 
 def digest(*parts: object, size: int = 12) -> str:
-    """A short name for the parts, in base 64. Lengths are hashed too, so parts cannot run together."""
+    """A short hash of the parts, in base 64. Their lengths are hashed too, so they cannot run together.
+
+    Stored quota counters are named by it, so it must never change.
+    """
     text = "".join([f"{len(part)}:{part}" for part in map(str, parts)])
     raw = blake2b(text.encode(errors="surrogatepass"), digest_size=size).digest()
     return b2a_base64(raw, newline=False).decode()

@@ -1,1 +1,1 @@
-"""Who is calling: the address, the subject, and the key that a limit counts by."""
+"""Who is calling: the address, the subject, and the value of the key that a limit counts by."""

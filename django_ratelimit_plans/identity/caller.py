@@ -1,66 +1,111 @@
-"""What one request says about its sender, worked out only when a limit needs it."""
+"""Who sent a request. Each fact is worked out only when a limit needs it."""
 
 import logging
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
+from django.utils.functional import cached_property
 
 from ..conf import conf
-from .address import Address, client_of
-from .subject import Subject, plain_subject, user_subject
+from ..core.addresses import UNKNOWN_CLIENT, address_in
+from ..core.subjects import Subject
+from .address import Client, client_of
+from .subjects import cached_subject, user_subject
 
 logger = logging.getLogger("django_ratelimit_plans")
 
 
+class Credentials:
+    """What an integration has found out about a request's sender. RequestState inherits these."""
+
+    user: Any = None  # the user whom Ninja authenticated, as it leaves request.user alone
+    api_key: Any = None  # the row of djangorestframework-api-key that contrib/api_key.py verified
+    api_key_checked = False
+
+
 class Caller:
-    """`request` is Django's or DRF's. Without `identify` it is not authenticated, and we do not guess."""
+    """`request` is Django's or DRF's.
 
-    __slots__ = ("_address", "_client", "_subject", "identify", "request")
+    `identified` is False where authentication has yet to happen, as in the middleware before a DRF view.
+    Such a caller is known by its address alone: guessing at its user would charge the wrong counter.
+    """
 
-    def __init__(self, request: Any, identify: bool = True, subject: Subject | None = None) -> None:
+    def __init__(self, request: Any, credentials: Credentials, identified: bool = True) -> None:
         self.request = request
-        self.identify = identify
-        self._address: Address | None = None
-        self._client = ""
-        self._subject = subject
+        self.credentials = credentials
+        self.identified = identified
 
-    @property
-    def client(self) -> str:
-        """The address as a subject id."""
-        if not self._client:
-            self._address, self._client = client_of(self.request.META)
-        return self._client
+    @cached_property
+    def client(self) -> Client:
+        return client_of(self.request.META)
 
-    @property
-    def address(self) -> Address | None:
-        return self._address if self.client else None
-
-    @property
+    @cached_property
     def user(self) -> Any:
-        if not self.identify:
+        """None for an anonymous caller."""
+        if not self.identified:
             return None
-        user = self.request.__dict__.get("_ratelimit_user") or getattr(self.request, "user", None)
+        user = self.credentials.user or getattr(self.request, "user", None)
         try:
             return user if user is not None and user.is_authenticated else None
-        except DatabaseError:  # loading the session; the view may well not need it
+        except DatabaseError:  # the session could not be loaded, and the view may not need it
             logger.warning("Cannot load the request's user, so it is limited by its address.")
             return None
 
-    @property
-    def subject(self) -> Subject:
-        if self._subject is None:
-            self._subject = self._resolve()
-        return self._subject
+    @cached_property
+    def user_id(self) -> str | None:
+        """The user as a subject id, which differs from `subject.id` inside an organisation."""
+        return None if self.user is None else f"user:{self.user.pk}"
 
-    def _resolve(self) -> Subject:
+    @cached_property
+    def subject(self) -> Subject:
+        """Whose plan and allowance the request uses."""
         resolver = conf().subject
-        found = resolver(self.request) if resolver and self.identify else None
-        if isinstance(found, Subject):
-            return found
-        if found is not None:
+        found = resolver(self.request) if resolver and self.identified else None
+        if found is None:
+            return cached_subject(self.client.id) if self.user is None else user_subject(self.user)
+        if not isinstance(found, Subject):
             raise ImproperlyConfigured(
                 f"RATELIMIT_PLANS['SUBJECT'] must return a Subject or None, not {found!r}."
             )
-        user = self.user
-        return plain_subject(self.client, None) if user is None else user_subject(user)
+        return found
+
+    def owns(self, key_text: str) -> bool:
+        """Whether a limit with this key has one counter for this caller, whatever it asks for."""
+        return key_text in ("subject", "user", "ip", "api_key")
+
+
+class NamedCaller(Caller):
+    """A customer whom a function, a command or the admin names, and who has sent no request.
+
+    `named` is that customer. `subject` is whose allowance they use, if not their own.
+    """
+
+    def __init__(
+        self, named: Subject, subject: Subject | None = None, user: Any = None, request: Any = None
+    ) -> None:
+        super().__init__(request, Credentials())
+        self.named = named
+        self.subject = subject or named
+        self.user = user
+        self.user_id = named.id if named.id.startswith("user:") else None
+        self.client = (
+            Client(address_in(named.id), named.id) if named.anonymous else Client(None, UNKNOWN_CLIENT)
+        )
+
+    def unidentified(self) -> "NamedCaller":
+        """This customer as seen before authentication, which is as an address."""
+        caller = NamedCaller(Subject(self.client.id), request=self.request)
+        caller.identified = False
+        return caller
+
+    def owns(self, key_text: str) -> bool:
+        """Without a request, the address and the API key of a user or an organisation are unknown."""
+        return key_text == "subject" or is_key_of(key_text, self.named)
+
+
+def is_key_of(key_text: str, subject: Subject) -> bool:
+    """Whether a limit with this key counts the subject's own requests under the subject's own id."""
+    if subject.anonymous:
+        return key_text in ("subject", "ip", "user")
+    return key_text == "subject" or (key_text == "user" and subject.id.startswith("user:"))

@@ -1,1 +1,1 @@
-"""The one request path: select the limits, count them together, and settle up afterwards."""
+"""The request path: evaluate which limits apply, charge them, finish, and respond."""

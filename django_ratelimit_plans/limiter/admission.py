@@ -1,196 +1,180 @@
-"""Admitting a request: block, select, count, report. Every entry point comes through here."""
+"""Admitting or refusing a request. The middleware, the decorator and the throttles all come through here."""
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.dispatch import Signal
-from django.urls import ResolverMatch
+from django.http import HttpResponse
 
 from ..conf import conf
-from ..core import clock
-from ..core.decision import Decision
-from ..core.steps import TAKE
+from ..core import clock, metrics
+from ..core.decision import Decision, unavailable
+from ..core.errors import StoreError
 from ..core.text import digest
 from ..identity.caller import Caller
-from ..policy.cache import policy
-from ..policy.rulebook import NO_SCOPE, Rulebook
+from ..identity.requests import django_request
+from ..policy.cache import policy_cache
 from ..signals import limit_exceeded
-from ..stores import StoreError
-from .counting import Check, count
-from .declared import Applied
-from .selection import select
-from .visit import Visit, give_back, state_of, visit_of
+from .counting import Check, count, refusing_check, separate_buckets
+from .entry_points import EntryPoint, target_of
+from .evaluation import BY_GROUP, Evaluation, evaluate
+from .responses import refusal_response
+from .state import RequestState
 
-BLOCKED = "(blocked)"
+BLOCKED = "(blocked)"  # the limit name under which a block is logged
 
-allowed = Signal()  # with `checks` and `plan`, for metrics
+# Turns a refusal into a response, or raises the framework's own exception.
+Respond = Callable[[Any, Decision], HttpResponse]
 
 
 def enter(
-    request: Any, applied: Sequence[Applied] = (), groups: tuple[str, ...] = (), identify: bool = True
-) -> Decision | None:
-    """Returns the refusal, if there is one, having waited out any delay."""
-    refusal, delay = admit(request, applied, groups, identify)
+    request: Any, state: RequestState, entry: EntryPoint, respond: Respond = refusal_response
+) -> HttpResponse | None:
+    """Returns the refusal. If there is none, it first waits out a leaky bucket's delay."""
+    response, delay = admit(request, state, entry, respond)
     if delay:
         time.sleep(delay)
-    return refusal
+    return response
 
 
 async def aenter(
-    request: Any, applied: Sequence[Applied] = (), groups: tuple[str, ...] = (), identify: bool = True
-) -> Decision | None:
-    # In a thread, since the lazy user, the project's resolver and Redis can all block.
-    refusal, delay = await sync_to_async(admit)(request, applied, groups, identify)
+    request: Any, state: RequestState, entry: EntryPoint, respond: Respond = refusal_response
+) -> HttpResponse | None:
+    response, delay = await _admit_in_thread(request, state, entry, respond)
     if delay:
         await asyncio.sleep(delay)
-    return refusal
+    return response
+
+
+def admit(
+    request: Any, state: RequestState, entry: EntryPoint, respond: Respond = refusal_response
+) -> tuple[HttpResponse | None, float]:
+    """Returns the refusal or None, and the seconds for which to delay the request."""
+    if entry.limits:
+        django_request(request).__dict__.setdefault("limited", False)
+    if not conf().enabled or not (undecided := state.arrive_at(entry)):
+        return None, 0.0
+
+    evaluation = evaluate(Caller(request, state, undecided.identified), undecided.target(request))
+    if evaluation.blocked:
+        return respond(request, _refuse_blocked(evaluation, state)), 0.0
+    checks = evaluation.checks()
+    if state.checks:
+        checks = state.not_yet_charged(checks)
+    if checks and (refusal := _charge(evaluation, state, checks)) is not None:
+        return respond(request, refusal), 0.0
+    if undecided.non_blocking:
+        checks += _charge_non_blocking(evaluation.caller, state, undecided)
+    return None, _admitted(evaluation, checks)
+
+
+# The lazy user, the project's resolver and Redis can all block, so async code decides in a thread.
+_admit_in_thread = sync_to_async(admit)
 
 
 def nothing_applies(request: Any) -> bool:
-    """True if that is known without any I/O, going by the request's path and view."""
-    book = policy.warm()
-    if book is None or book.access.blocks_anyone:
+    """True if no block or stored limit can apply to the request's URL, and no I/O is needed to tell."""
+    book = policy_cache.warm_rulebook(clock.now())
+    if book is None or book.blocks.until:
         return False
     return not book.scope(request.method, request.path_info, request.resolver_match).names
 
 
-def admit(
-    request: Any,
-    applied: Sequence[Applied] = (),
-    groups: tuple[str, ...] = (),
-    identify: bool = True,
-    *,
-    turned_away: bool = False,
-) -> tuple[Decision | None, float]:
-    """Returns the refusal or None, and the seconds for which to delay the request."""
-    state = state_of(request)
-    if applied:
-        state.setdefault("limited", False)
-    if not conf().enabled:
-        return None, 0.0
-    visit, book, caller = visit_of(request), policy.rulebook(), Caller(request, identify)
-    visit.decided = True
-    hard, soft = [], []
-    for each in applied:
-        if each not in visit.applied and each.declared.applies_to(request.method):
-            visit.applied.append(each)
-            if each.declared.block:
-                hard.append(each)
-                groups += each.declared.endpoints
-            else:
-                soft.append(each)
-    visit.groups += groups
-
-    match = request.resolver_match
-    escapes = escapes_rules(caller, match)
-    if book.access.blocks_anyone and not escapes and book.access.covers("block", caller, clock.now()):
-        refusal = Decision(False, BLOCKED, reason="blocked")
-        _report(book, caller, refusal, digest(BLOCKED, caller.subject.id))
-        return _refuse(visit, state, refusal), 0.0
-
-    free = is_free(match) and not turned_away  # it is no place to try tokens for nothing
-    only_soft = soft and not (hard or groups or state.get("_ratelimit_claimed") == "middleware")
-    scope = (
-        NO_SCOPE
-        if escapes or free or only_soft
-        else book.scope(request.method, request.path_info, match, visit.groups)
-    )
-    checks = visit.not_yet_charged(select(book, caller, scope, hard))
-    refused = _take(visit, checks)
-    for check in checks:
-        if check.reading.wait and check.rule.shadow:
-            _report(book, caller, check.decision(), check.step.key, check)
-    if refused and not refused.reading.wait:
-        return _refuse(visit, state, unavailable(refused.rule.name)), 0.0
-    if refused:
-        refusal, visit.refused_by = _refuse(visit, state, refused.decision()), refused
-        visit.add(checks)  # for the headers
-        _report(book, caller, refusal, refused.step.key, refused)
-        return refusal, 0.0
-
-    for each in soft:
-        checks += _take_softly(visit, book, caller, each)
-    if allowed.receivers and checks:
-        allowed.send_robust(None, checks=checks, plan=_plan(book, caller))
-    delay = 0
-    for check in checks:
-        if check.reading.delay > delay and check.took and not check.rule.shadow:
-            delay = check.reading.delay
-    return None, delay / 1000
+def blocked_decision() -> Decision:
+    return Decision(False, BLOCKED, reason="blocked")
 
 
-def _take_softly(visit: Visit, book: Rulebook, caller: Caller, applied: Applied) -> list[Check]:
-    """For block=False. Only what this decorator names: its refusal must not spare other limits."""
-    scope = book.scope(caller.request.method, "", None, applied.declared.endpoints)
-    fresh, over = [], False
-    for check in select(book, caller, scope, [applied]):
-        if charged := visit.checks.get(check.step.key):  # a blocking limit has the same counter
-            over = over or charged.reading.used > check.step.meter.capacity
-        else:
-            fresh.append(check)
-    if _take(visit, fresh) or over:
-        state_of(caller.request)["limited"] = True
-    return fresh
-
-
-def _take(visit: Visit, checks: Sequence[Check]) -> Check | None:
-    """Counts the checks into the visit, or returns the one that makes the caller wait longest."""
-    if not checks:
-        return None
+def _charge(evaluation: Evaluation, state: RequestState, checks: Sequence[Check]) -> Decision | None:
+    """Returns the refusal, if there is one."""
     try:
         admitted = count(checks)
     except StoreError:
-        enforced = [check for check in checks if not check.rule.shadow]
-        return enforced[0] if enforced and conf().on_store_failure == "deny" else None
-    if not admitted:
-        return longest_wait(checks)
-    visit.add(checks)
-    return None
-
-
-def longest_wait(checks: Sequence[Check]) -> Check:
-    return max(checks, key=lambda check: check.reading.wait * (check.step.action == TAKE))
-
-
-def unavailable(name: str) -> Decision:
-    return Decision(False, name, retry_after=5, reason="unavailable")
-
-
-def _refuse(visit: Visit, state: dict[str, Any], refusal: Decision) -> Decision:
-    if visit.checks:
-        give_back(visit.checks.values())  # what earlier entry points took
-    state["limited"] = True
-    visit.refusal = refusal
+        refusal = _refusal_in_outage(checks)
+        return None if refusal is None else _refuse(evaluation, state, refusal)
+    for check in checks:
+        if check.result.wait and check.rule.shadow:
+            _report(evaluation, check.decision(), check.key, check.rule.endpoint, shadow=True)
+    state.add(checks)
+    refusing = None if admitted else refusing_check(checks)
+    if refusing is None:
+        return None
+    state.refused_by = refusing
+    refusal = _refuse(evaluation, state, refusing.decision())
+    _report(evaluation, refusal, refusing.key, refusing.rule.endpoint)
     return refusal
 
 
-def escapes_rules(caller: Caller, match: ResolverMatch | None) -> bool:
-    """Staff must always be able to reach the admin, to undo a bad rule."""
-    if match is None or "admin" not in match.app_names:
-        return False
-    return match.url_name == "login" or bool(getattr(caller.user, "is_staff", False))
+def _charge_non_blocking(caller: Caller, state: RequestState, entry: EntryPoint) -> list[Check]:
+    """For block=False. Each such limit gets a call of its own, so that being over it spares no other."""
+    charged = []
+    for each in entry.non_blocking:
+        target = target_of([each], caller.request, BY_GROUP, each.limit.endpoints)
+        fresh, is_over = [], False
+        for check in evaluate(caller, target).checks():
+            separate_buckets(check, state.checks)
+            if earlier := state.check_on(check.key):  # a blocking limit has charged the same counter
+                is_over = is_over or earlier.result.used > check.operation.spec.capacity
+            else:
+                fresh.append(check)
+        try:
+            if fresh and count(fresh):
+                state.add(fresh)
+                charged += fresh
+            elif fresh:
+                is_over = True
+        except StoreError:
+            is_over = is_over or _refusal_in_outage(fresh) is not None
+        if is_over:
+            django_request(caller.request).limited = True
+    return charged
 
 
-def is_free(match: ResolverMatch | None) -> bool:
-    """The usage endpoint costs its caller nothing."""
-    return match is not None and hasattr(match.func, "ratelimit_free")
+def _admitted(evaluation: Evaluation, checks: Sequence[Check]) -> float:
+    """Returns the longest delay that a leaky bucket asks for, in seconds."""
+    delay = 0
+    for check in checks:
+        if check.result.delay > delay and check.charged and not check.rule.shadow:
+            delay = check.result.delay
+        if metrics.recorder and not check.rule.shadow:
+            metrics.recorder.allowed(check.rule.name, _plan_slug(evaluation))
+    return delay / 1000
 
 
-def _plan(book: Rulebook, caller: Caller) -> str | None:
-    return book.plan_of(caller.subject, policy.terms(caller.subject.id))[0] if caller.identify else None
+def _refusal_in_outage(checks: Sequence[Check]) -> Decision | None:
+    enforced = [check for check in checks if not check.rule.shadow]
+    return unavailable(enforced[0].rule.name) if enforced and conf().on_store_failure == "deny" else None
 
 
-def _report(book: Rulebook, caller: Caller, decision: Decision, key: str, check: Check | None = None) -> None:
+def _refuse_blocked(evaluation: Evaluation, state: RequestState) -> Decision:
+    refusal = _refuse(evaluation, state, blocked_decision())
+    _report(evaluation, refusal, digest(BLOCKED, evaluation.caller.subject.id))
+    return refusal
+
+
+def _refuse(evaluation: Evaluation, state: RequestState, refusal: Decision) -> Decision:
+    if len(state.entries) > 1:  # a refused request costs nothing, whatever earlier entry points took
+        state.give_back(state.checks)
+    django_request(evaluation.caller.request).limited = True
+    state.refusal = refusal
+    return refusal
+
+
+def _report(
+    evaluation: Evaluation, decision: Decision, key: str, endpoint: str = "", *, shadow: bool = False
+) -> None:
     limit_exceeded.send_robust(
         Decision,
-        request=caller.request,
+        request=evaluation.caller.request,
         decision=decision,
-        subject=caller.subject,
-        plan=_plan(book, caller),
-        endpoint=check.rule.endpoint if check else "",
+        subject=evaluation.caller.subject,
+        plan=_plan_slug(evaluation),
+        endpoint=endpoint,
         key_hash=key,
-        shadow=bool(check and check.rule.shadow),
+        shadow=shadow,
     )
+
+
+def _plan_slug(evaluation: Evaluation) -> str | None:
+    return evaluation.plan().slug if evaluation.caller.identified else None

@@ -1,49 +1,52 @@
-"""charge(): costs that are known only after the work."""
+"""charge(): recording a cost that is known only after the work."""
 
 import logging
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from asgiref.sync import sync_to_async
-
 from ..conf import conf
-from ..core.meters import check_cost
-from ..core.steps import FORCE
+from ..core.errors import StoreError
+from ..core.operations import FORCE
+from ..core.specs import check_cost
+from ..db.writer import writer
 from ..identity.caller import Caller
-from ..models import buffers
-from ..policy.cache import policy
-from ..policy.rulebook import Scope
-from ..stores import StoreError
-from .counting import count
-from .selection import select
-from .visit import state_of, visit_of
+from .counting import Check, count
+from .evaluation import EVERYWHERE, Target, evaluate
+from .state import RequestState, state_of
 
 logger = logging.getLogger("django_ratelimit_plans")
 
 
 def charge(request: Any, name: str, amount: int) -> None:
-    """Records `amount` against the caller's limit of that name, even into debt."""
+    """Records `amount` against the caller's limit of that name, even past the limit."""
     if not check_cost(amount) or not conf().enabled:
         return
-    visit, name = visit_of(request), name.lower()
-    met = [check for check in visit.checks.values() if check.rule.name == name]
-    if not met:  # no entry point applied it, yet the work was done
-        book = policy.rulebook()
-        if name not in book.named:
-            _warn_of_name(name)
-        elif not book.scope(request.method, request.path_info, request.resolver_match, visit.groups).exempt:
-            met = select(book, Caller(request), Scope(names=(name,)))
-    charges = [check.then(FORCE, amount) for check in met if check.rule.algorithm != "concurrency"]
-    if charges:
-        with suppress(StoreError):  # the breaker has reported it, and the work is done either way
-            count(charges)
-            visit.add_charges(charges)
-        if not state_of(request).get("_ratelimit_claimed"):
-            buffers.settle()  # in a stream, which may flow for long before its request finishes
+    state, name = state_of(request), name.lower()
+    checks = [check for check in state.checks if check.rule.name == name] or _unmet_checks(
+        request, state, name
+    )
+    charges = [check.then(FORCE, amount) for check in checks if check.rule.algorithm != "concurrency"]
+    if not charges:
+        return
+    with suppress(StoreError):  # the breaker has logged it, and the work is done either way
+        count(charges)
+        state.add_later_charges(charges)
+    if not state.finisher:  # as in a stream, which may flow for long before its request ends
+        writer.write_due()
 
 
-acharge = sync_to_async(charge)
+def _unmet_checks(request: Any, state: RequestState, name: str) -> list[Check]:
+    """For a limit that the request did not meet, as on another endpoint. The work counts all the same."""
+    caller = Caller(request, state)
+    here = evaluate(caller, Target(groups=state.entries[-1].groups if state.entries else ()))
+    if name not in here.book.stored.by_name:
+        _warn_of_name(name)
+        return []
+    if here.scope.exempt:
+        return []
+    anywhere = evaluate(caller, Target(EVERYWHERE))
+    return anywhere.checks(limit for limit in anywhere.limit_set.limits if limit.rule.name == name)
 
 
 @lru_cache(maxsize=100)

@@ -1,139 +1,130 @@
-"""Sending checks to the store, and resuming quotas that it has lost."""
+"""Checks, and sending them to the store."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-
-from django.dispatch import Signal
-from django.utils import timezone
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from copy import copy
 
 from .. import stores
-from ..core import clock
 from ..core.decision import Decision, decision_from
-from ..core.periods import period_starts
-from ..core.steps import (
-    FORCE,
+from ..core.errors import StoreError
+from ..core.operations import (
+    CHARGING_ACTIONS,
+    CONSUME,
     LEAKY_BUCKET,
-    LOOK,
-    NO_EXTRA,
     QUOTA,
-    RESUME,
-    TAKE,
-    TRY,
-    Reading,
-    Reply,
-    Step,
+    TOKEN_BUCKET,
+    CounterResult,
+    Operation,
     counter_key,
-    refunds,
 )
-from ..identity.subject import Subject
-from ..models import QuotaUsage
-from ..models.base import primary
-from ..models.lanes import reads
-from ..policy.rule import Rule
-
-Send = Callable[[Sequence[Step]], Reply]
-
-LONGEST_VIEW_DELAY = 5000
-NOT_READ = Reading(0, 0, 0)
-_CHARGING = (TAKE, TRY, FORCE)
-
-quota_counted = Signal()  # with `checks` and `reply`, after an admitted call that has a quota in it
+from ..core.text import digest
+from ..identity.caller import Caller, is_key_of
+from ..metering.events import Quota
+from ..metering.tracking import track
+from ..policy.compiled import CompiledLimit
 
 
 class Check:
-    """One step for one limit, and what the store said. `owner` is set when the key is a subject."""
+    """One limit on one caller's counter: what to ask the store, and then what it said."""
 
-    __slots__ = ("local", "owner", "reading", "rule", "step", "took")
+    result = CounterResult(0, 0, 0)
+    latest: CounterResult | None = None  # the counter after a later charge() or refund, for the headers
+    charged = 0  # what this check took and has not given back
+    local = False  # it was counted in the fallback, so it must be refunded there
+    quota: Quota | None = None
 
-    def __init__(self, rule: Rule, step: Step, owner: Subject | None = None) -> None:
-        self.rule = rule
-        self.step = step
-        self.owner = owner
-        self.reading = NOT_READ
-        self.local = False
-        self.took = 0  # what could still be given back
+    def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None) -> None:
+        """`tag` is the hash of the key's value. The caller is needed only to file a quota's history."""
+        rule = self.rule = limit.rule
+        self.limit = limit
+        self.operation = limit.operation
+        self.key = counter_key(tag, limit.counter)
+        if limit.operation.spec.algorithm == QUOTA:
+            owner = caller.subject if caller and is_key_of(rule.per.text, caller.subject) else None
+            former_key = rule.former_code_id and counter_key(tag, rule.counter_for(rule.former_code_id))
+            self.quota = Quota(self.key, rule.name, rule.shadow, owner, former_key)
 
     def decision(self) -> Decision:
-        return decision_from(self.rule.name, self.step, self.reading)
+        return decision_from(self.rule.name, self.operation, self.result)
 
-    def then(self, action: int, cost: int = 0) -> "Check":
-        """Another action on the same counter."""
-        return Check(self.rule, self.step._replace(action=action, cost=cost, at=self.reading.at), self.owner)
+    def then(self, action: int, cost: int) -> "Check":
+        """A check that does something else to the same counter."""
+        return self._with(self.operation._replace(action=action, cost=cost))
 
+    def refund(self) -> "Check":
+        return self._with(self.operation.refund(self.result))
 
-def make_step(
-    rule: Rule,
-    tag: str,
-    action: int,
-    cost: int,
-    quota_day: int | None = None,
-    patience: int = LONGEST_VIEW_DELAY,
-) -> Step:
-    meter, extra = rule.meter, NO_EXTRA
-    assert meter is not None
-    if meter.algorithm == QUOTA:
-        extra = period_starts(clock.now(), meter.window, timezone.get_default_timezone(), quota_day)
-    elif meter.algorithm == LEAKY_BUCKET:
-        extra = (patience, 0, 0, 0)
-    return Step(counter_key(tag, rule.counter), meter, action, cost, 0, extra)
+    def _with(self, operation: Operation) -> "Check":
+        other = copy(self)
+        other.operation, other.result, other.latest, other.charged = operation, Check.result, None, 0
+        return other
 
 
-def count(checks: Sequence[Check], send: Send = stores.run) -> bool:
-    """Runs the checks together, fills in their readings, and says whether they were admitted."""
-    steps, has_quota = [], False
+def count(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
+    """Runs the checks in one call to the store and fills in their results. Returns whether they all pass."""
+    operations, quotas = {}, {}
     for check in checks:
-        steps.append(check.step)
-        has_quota = has_quota or check.step.meter.algorithm == QUOTA
-    reply = send(steps)
-    if has_quota and reply.admitted:
-        reply = _resumed(steps, reply, send)
-    admitted, readings, local, _ = reply
-    for check, reading in zip(checks, readings):  # noqa: B905 (strict is slow)
-        check.reading, check.local = reading, local
-        if admitted and not reading.wait and check.step.action in _CHARGING:
-            check.took = check.step.cost
-    if has_quota and admitted:
-        quota_counted.send(None, checks=checks, reply=reply)
+        operations[check.key] = check.operation
+        if check.quota:
+            quotas[check.key] = check.quota
+    reply = run(operations)
+    if quotas and reply.admitted:
+        reply = track(quotas, operations, reply, run)
+    admitted, results, local, _ = reply
+    for check, result in zip(checks, results):  # noqa: B905 (strict=True doubles the time of this loop)
+        check.result, check.local = result, local
+        if admitted and not result.wait and check.operation.action in CHARGING_ACTIONS:
+            check.charged = check.operation.cost
     return admitted
 
 
-def in_shared_store(steps: Sequence[Step]) -> Reply:
-    """For reading and clearing counters, where one worker's stand-in would be a lie."""
-    return stores.get_store().run(steps)
+def refusing_check(checks: Iterable[Check]) -> Check | None:
+    """Of the enforced limits that have no room, the one that makes the caller wait longest."""
+    worst, longest = None, 0
+    for check in checks:
+        if check.result.wait > longest and check.operation.action == CONSUME:
+            worst, longest = check, check.result.wait
+    return worst
 
 
-def in_stand_in(steps: Sequence[Step]) -> Reply:
-    return stores.memory.run(steps)._replace(local=True)
+def refund(checks: Sequence[Check]) -> list[Check]:
+    """Gives back what the checks took, and returns the refunds that were made.
+
+    If Redis has failed since a charge, that charge stays until it expires.
+    """
+    made = []
+    while owed := [check for check in checks if check.charged]:
+        # One call goes to one store, and can name each counter only once.
+        local = owed[0].local
+        batch = {check.key: check for check in owed if check.local == local}.values()
+        refunds = [check.refund() for check in batch]
+        for check in batch:
+            check.charged = 0
+        with suppress(StoreError):
+            count(refunds, stores.run_on_fallback if local else stores.run_without_fallback)
+            made += refunds
+    return made
 
 
-def _resumed(steps: Sequence[Step], reply: Reply, send: Send) -> Reply:
-    """A quota counter that is new to the store may have a checkpoint. If so, the call is judged again."""
-    new = {
-        step.key: step
-        for step, reading in zip(steps, reply.readings, strict=True)
-        if step.meter.algorithm == QUOTA and not reading.mark and step.meter.amount
-    }
-    # If the database cannot say, the counters go on from zero, and a later call adds the checkpoints.
-    resumes = reads.run(partial(_checkpoints, list(new.values())), 2.0) if new else None
-    if not resumes:
-        return reply
-    send = in_stand_in if reply.local else send
-    resumed = dict(zip(new, send(resumes).readings, strict=True))
-    if any(step.cost for step in resumes) and all(step.action <= LOOK for step in steps):
-        if undo := refunds(steps, reply):
-            send(undo)
-        return send(steps)._replace(in_doubt=reply.in_doubt)
-    readings = [
-        resumed[step.key]._replace(wait=reading.wait) if step.key in resumed else reading
-        for step, reading in zip(steps, reply.readings, strict=True)
-    ]
-    return reply._replace(readings=readings)
+def one_per_counter(checks: Iterable[Check]) -> list[Check]:
+    """Two limits in code can come to one counter. It is charged once, and the stricter limit decides."""
+    kept: dict[str, Check] = {}
+    for check in checks:
+        separate_buckets(check, kept.values())
+        if check.key not in kept or check.operation.spec < kept[check.key].operation.spec:
+            kept[check.key] = check
+    return list(kept.values())
 
 
-def _checkpoints(steps: Sequence[Step]) -> list[Step]:
-    resumes = []
-    for step in steps:
-        rows = primary(QuotaUsage).filter(key=step.key, stamp__gte=step.extra[1]).order_by("-stamp")
-        total, mark = rows.values_list("total", "mark").first() or (0, 0)
-        resumes.append(step._replace(action=RESUME, cost=total, at=mark))
-    return resumes
+def separate_buckets(check: Check, earlier: Iterable[Check]) -> None:
+    """Moves a bucket in code to a counter of its own, if it would share one with a different bucket.
+
+    Windows can share a count. Buckets cannot: each refills at its own rate, and neither need be the stricter.
+    """
+    spec = check.operation.spec
+    if spec.algorithm not in (TOKEN_BUCKET, LEAKY_BUCKET) or check.rule.pk:
+        return
+    if any(
+        other.key == check.key and other.operation.spec != spec and not other.rule.pk for other in earlier
+    ):
+        check.key += digest(spec.amount, spec.capacity, size=3)

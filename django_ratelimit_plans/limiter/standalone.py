@@ -11,18 +11,22 @@ from asgiref.sync import sync_to_async
 from .. import stores
 from ..conf import conf
 from ..core import clock
-from ..core.algorithms import MOST
-from ..core.decision import Decision
-from ..core.meters import build_meter, check_cost
+from ..core.algorithms import MAX_VALUE
+from ..core.decision import Decision, unavailable
+from ..core.errors import StoreError
+from ..core.operations import CLEAR, CONSUME, PEEK
 from ..core.rates import parse_rate
-from ..core.steps import CLEAR, LOOK, TAKE
+from ..core.specs import build_spec, check_cost
+from ..core.subjects import Subject
 from ..core.text import digest
+from ..db.writer import writer
 from ..identity.keys import parse_key
-from ..identity.subject import Subject, as_subject
-from ..models import buffers
+from ..identity.subjects import as_subject
+from ..policy.compiled import compile_limit
 from ..policy.rule import Rule
-from .admission import unavailable
-from .counting import Check, Send, count, in_shared_store, make_step
+from .counting import Check, count
+
+FOREVER = MAX_VALUE
 
 
 class Limiter:
@@ -39,20 +43,21 @@ class Limiter:
         if algorithm == "concurrency":
             raise ValueError("Concurrency needs a request whose end frees the slot; use @ratelimit.")
         self.name = name
-        meter = build_meter(parse_rate(rate), algorithm, burst)
-        self._rule = Rule(name, meter, parse_key("global"), identity=f"Limiter {name}")
+        spec = build_spec(parse_rate(rate), algorithm, burst)
+        # The rule's key is never read, as each call is given its value.
+        self._rule = Rule(name, spec, parse_key("global"), code_id=f"Limiter {name}")
 
     def hit(self, key: object, cost: int = 1) -> Decision:
         """Charges `cost` if there is room. A leaky bucket's delay is reported, not slept."""
-        return self._decide(key, TAKE if check_cost(cost) else LOOK, cost)[0]
+        return self._decide(key, CONSUME if check_cost(cost) else PEEK, cost)[0]
 
     def peek(self, key: object) -> Decision:
         """What is left, and whether a hit would pass. Charges nothing."""
-        return self._decide(key, LOOK, 1)[0]
+        return self._decide(key, PEEK, 1)[0]
 
     def reset(self, key: object) -> None:
-        if self._rule.meter:
-            self._run(key, CLEAR, 0, MOST, in_shared_store)
+        if self._rule.spec:
+            self._run(key, CLEAR, 0, FOREVER, stores.run_without_fallback)
 
     def wait(self, key: object, timeout: float | None = None) -> Decision:
         """Sleeps until a hit passes. Returns the refusal as soon as that cannot happen within `timeout`."""
@@ -77,36 +82,37 @@ class Limiter:
         return outcome
 
     def _attempts(self, key: object, timeout: float | None) -> Iterator[float | Decision]:
-        """Yields seconds to sleep, and at last the decision."""
-        deadline = clock.now() + (MOST if timeout is None else int(timeout * 1000))
+        """Yields the seconds to sleep before each further try, and at last the decision."""
+        deadline = clock.now() + (FOREVER if timeout is None else int(timeout * 1000))
         while True:
-            decision, wait = self._decide(key, TAKE, 1, patience=max(deadline - clock.now(), 0))
+            decision, wait = self._decide(key, CONSUME, 1, max_delay=max(deadline - clock.now(), 0))
             if not decision and (decision.reason == "never_fits" or clock.now() + wait > deadline):
                 break
-            if clock.frozen:  # nothing else would move it
+            if clock.frozen:  # sleeping would not move a fake clock
                 clock.frozen += wait
             elif wait:
-                yield wait / 1000 + (0 if decision else random.uniform(0, 0.01))
+                jitter = 0 if decision else random.uniform(0, 0.01)  # so that waiters do not all try at once
+                yield wait / 1000 + jitter
             if decision:
                 break
         yield decision
 
-    def _decide(self, key: object, action: int, cost: int, patience: int = MOST) -> tuple[Decision, int]:
+    def _decide(self, key: object, action: int, cost: int, max_delay: int = FOREVER) -> tuple[Decision, int]:
         """Also returns how long it is until the call may go ahead, in milliseconds."""
-        if self._rule.meter is None or not conf().enabled:
+        if self._rule.spec is None or not conf().enabled:
             return Decision(True, self.name), 0
         try:
-            check = self._run(key, action, cost, patience, stores.run)
-        except stores.StoreError:
+            check = self._run(key, action, cost, max_delay, stores.run)
+        except StoreError:
             denied = conf().on_store_failure == "deny"
             return (unavailable(self.name), 1000) if denied else (Decision(True, self.name), 0)
-        return check.decision(), max(check.reading.wait, check.reading.delay)
+        return check.decision(), max(check.result.wait, check.result.delay)
 
-    def _run(self, key: Any, action: int, cost: int, patience: int, send: Send) -> Check:
+    def _run(self, key: Any, action: int, cost: int, max_delay: int, run: stores.Run) -> Check:
         is_subject = isinstance(key, Subject) or hasattr(key, "is_authenticated")
-        tag = digest(as_subject(key).id if is_subject else key)
-        check = Check(self._rule, make_step(self._rule, tag, action, cost, patience=patience))
-        count([check], send)
-        if self._rule.algorithm == "quota":
-            buffers.settle()  # no response will end, to have its checkpoint written
+        limit = compile_limit(self._rule, action, cost, clock.now(), max_delay=max_delay)
+        check = Check(limit, digest(as_subject(key).id if is_subject else key))
+        count([check], run)
+        if check.quota:
+            writer.write_due()  # no request will end to have the usage written
         return check

@@ -1,1 +1,1 @@
-"""Login protection."""
+"""Login protection. backends.py starts an Attempt for each call to authenticate()."""

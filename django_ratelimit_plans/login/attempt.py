@@ -1,147 +1,185 @@
-"""One login attempt: reserved before the password is checked, and settled afterwards."""
+"""One login attempt. It is reserved before the password is checked, and ended afterwards.
+
+The reservation is what keeps parallel guesses from outrunning the count. A successful login makes at most
+three calls to the store: is the address known, reserve, and forgive.
+"""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from django.core.exceptions import BadRequest
+from django.utils.functional import cached_property
+
 from .. import stores
 from ..conf import conf
-from ..core.decision import Decision
+from ..core.decision import Decision, unavailable
+from ..core.errors import StoreError
 from ..core.lockout import BUSY
-from ..core.steps import CLEAR, FAIL, FORCE, FORGIVE, LOOK, REFUND, TAKE, TRY, Reading, Step
+from ..core.operations import (
+    CONSUME,
+    CONSUME_SHADOW,
+    FAIL,
+    FORCE,
+    FORGIVE,
+    PEEK,
+    REFUND,
+    RESTART,
+    Operations,
+    Reply,
+)
 from ..identity.address import client_of
-from ..limiter.admission import unavailable
-from ..limiter.visit import state_of
-from ..policy.cache import policy
+from ..limiter.state import RequestState, state_of
+from ..policy.cache import policy_cache
 from ..policy.logins import LoginLimit
 from . import devices, reporting
-from .names import accounts_named, login_step, name_tag, secret_tag
+from .counters import LoginCounter, login_counter
+from .names import Login, accounts_named, name_tag, secret_tag
 
-LONGEST_WAIT = 30.0  # seconds, for the attempts ahead of this one to be settled
+MAX_WAIT = 30.0  # seconds to wait for the attempts ahead of this one to end
+
+
+class LoginRefused(BadRequest):
+    """The middleware turns it into the 429. Django would take a PermissionDenied for a wrong password."""
+
+    def __init__(self, refusal: Decision) -> None:
+        super().__init__("Too many failed logins.")
+        self.refusal = refusal
 
 
 class Attempt:
     def __init__(self, request: Any, name: str, guess: int | None = None) -> None:
-        self.guess = guess  # a hash of the credentials, if they hold a password
-        self.request, self.name, self.tag = request, name, name_tag(name)
-        has_address = hasattr(request, "META")
-        self.client = client_of(request.META)[1] if has_address else ""
-        self.state = state_of(request) if has_address else {}
+        """`request` may be None. `guess` is a hash of the credentials, if they hold a password."""
+        has_request = hasattr(request, "META")
+        self.login = Login(request, name, name_tag(name), client_of(request.META).id if has_request else "")
+        self.state = state_of(request) if has_request else RequestState()
+        self.guess = guess
         self.refusal: Decision | None = None
-        self._deadline = time.monotonic() + LONGEST_WAIT
-        self._steps: dict[LoginLimit, Step] | None = None
-        self._held: dict[LoginLimit, Step] = {}
-        self._store: stores.Store | None = None  # where they are held, if not in the usual place
-        self._had_failures = False
+        self._deadline = time.monotonic() + MAX_WAIT
+        self._reserved: list[LoginCounter] = []
+        self._skipped: list[LoginCounter] = []
+        self._local = False  # the reservation is in the fallback, so it must be ended there
 
     def reserve(self) -> bool:
-        """False if it must be tried again in a moment. Otherwise it is reserved, or has a refusal."""
-        steps = self._planned()
-        if not steps:
+        """Returns False if it must be called again in a moment. If not, it has reserved or refused."""
+        if not self._limits:
             return True
+        # A success also forgives failures on the counters that this attempt skips, so those are read too.
+        keys = {counter.key for counter in self._counters}
+        skipped = [each for limit in self._limits if (each := self._counter(limit, PEEK)).key not in keys]
+        counters = [*self._counters, *skipped]
         try:
-            reply = stores.run(list(steps.values()))
-        except stores.StoreError:
+            reply = stores.run({counter.key: counter.operation for counter in counters})
+        except StoreError:
             self.refusal = unavailable("login") if conf().on_store_failure == "deny" else None
             return True
-        readings = dict(zip(steps, reply.readings, strict=True))
-        self._store = stores.memory if reply.local else None
-        over = [limit for limit, reading in readings.items() if reading.wait and reading.mark != BUSY]
-        if not reply.admitted:
-            stopping = [limit for limit in over if not limit.shadow]
-            if not stopping and time.monotonic() < self._deadline:
-                return False
-            stopping = stopping or [limit for limit in steps if readings[limit].wait and not limit.shadow]
-            worst = max(stopping, key=lambda limit: (limit.action == "lock", readings[limit].wait))
-            # Waiting has to outlast every rule that stops it.
-            longest = max((readings[limit] for limit in stopping), key=lambda reading: reading.wait)
-            self.refusal = self._report(worst, longest)
+        self._local = reply.local
+        for counter, result in zip(counters, reply.results, strict=True):
+            counter.result = result
+
+        full = [each for each in self._counters if each.result.wait and each.result.lock_status != BUSY]
+        if reply.admitted:
+            self._reserved = [each for each in self._counters if each not in full]
+            self._skipped = skipped + full
+        elif any(not each.limit.shadow for each in full):
+            self._refuse(full)
+        elif time.monotonic() < self._deadline:
+            return False
         else:
-            self._had_failures = any(reading.used for reading in reply.readings)
-            self._held = {
-                limit: steps[limit]._replace(at=readings[limit].at) for limit in steps if limit not in over
-            }
-        for limit in over:
-            if limit.shadow:
-                self._report(limit, readings[limit])
+            self._refuse(self._counters)
+        for counter in full:
+            if counter.limit.shadow:
+                reporting.refused(self.login, counter, counter.result.wait, self._store)
         return True
 
     def needs_challenge(self) -> bool:
-        steps = [s._replace(action=LOOK) for limit, s in self._planned().items() if _challenges(limit)]
-        with suppress(stores.StoreError):
-            return bool(steps) and any(reading.wait for reading in stores.run(steps).readings)
+        peeks = {each.key: each.then(PEEK) for each in self._counters if each.limit.enforces("challenge")}
+        with suppress(StoreError):
+            return bool(peeks) and any(result.wait for result in stores.run(peeks).results)
         return False
 
     def fail(self) -> None:
-        readings = self._settle([step._replace(action=FAIL) for step in self._held.values()])
-        reporting.failed(
-            self, list(zip(self._held.items(), readings, strict=False)), self._store or stores.get_store()
-        )
+        if self.guess is not None:
+            self.state.failed_guesses |= {self.guess}
+        if not self._reserved:
+            return
+        with suppress(StoreError):  # the reservation then ends with its lease
+            reply = self._run({counter.key: counter.then(FAIL) for counter in self._reserved})
+            for counter, result in zip(self._reserved, reply.results, strict=True):
+                counter.result = result
+            reporting.failed(self.login, self._reserved, self._store)
 
     def abandon(self) -> None:
-        self._settle([step._replace(action=REFUND) for step in self._held.values()])
+        """For when the password could not be checked."""
+        self._end({counter.key: counter.then(REFUND) for counter in self._reserved})
 
     def succeed(self, user: Any) -> None:
-        held = {step.key: step._replace(action=FORGIVE) for step in self._held.values()}
-        everywhere = [login_step(limit, FORGIVE, self.tag, self.client) for limit in policy.rulebook().logins]
-        skipped = [step for step in everywhere if step.key not in held]  # by a known device
-        seen = self._settle([step._replace(action=LOOK) for step in skipped])
-        if self._may_forgive(user, self._had_failures or any(reading.used for reading in seen)):
-            self._settle([*skipped, *held.values()])
+        counters = [*self._reserved, *self._skipped]
+        if self._may_forgive(user, counters):
+            operations = {counter.key: counter.then(FORGIVE) for counter in counters}
         else:
-            self.abandon()
-        if self.client and self.name:
-            for action in (CLEAR, FORCE):  # the 30 days start again
-                self._settle([devices.address_step(action, self.name, self.client)])
-            self.state["_ratelimit_login"] = self  # the middleware sets the cookie
+            operations = {counter.key: counter.then(REFUND) for counter in self._reserved}
+        if self.login.client and self.login.name:
+            operations.update(devices.known_address(RESTART, self.login))
+            self.state.logged_in_as = self.login.name
+        self._end(operations)
 
-    def _may_forgive(self, user: Any, has_failures: bool) -> bool:
-        """Whoever owns "SAM" must not be able to wipe out their guesses at "sam" by logging in."""
-        if not has_failures:
-            return True
-        return bool(self.name) and all(account.pk == user.pk for account in accounts_named(self.name))
+    @cached_property
+    def _limits(self) -> list[LoginLimit]:
+        """The rules for which the attempt has what they count by."""
+        has = {"username+ip": True, "ip": self.login.client, "username": self.login.name}
+        return [limit for limit in policy_cache.rulebook().logins if has[limit.per]]
 
-    def _planned(self) -> dict[LoginLimit, Step]:
-        if self._steps is None:
-            has = {"username+ip": True, "ip": self.client, "username": self.name}
-            limits = [limit for limit in policy.rulebook().logins if has[limit.per]]
-            device = ""
-            # A known device escapes the other rules only if there is one of its own to hold it.
-            if self.client and any(
-                x.per == "username+ip" and x.action == "lock" and not x.shadow for x in limits
-            ):
-                device = devices.devices_in_cookie(self.request).get(secret_tag(self.name), "")
-                if device or self._known_address():
-                    limits = [limit for limit in limits if limit.per == "username+ip"]
-            solved = self.state.get("_ratelimit_solved")
-            self._steps = {
-                limit: login_step(
-                    limit,
-                    FORCE if solved and limit.action == "challenge" else TRY if limit.shadow else TAKE,
-                    self.tag,
-                    self.client,
-                    device,
-                )
-                for limit in limits
-            }
-        return self._steps
+    @cached_property
+    def _counters(self) -> list[LoginCounter]:
+        """The counters on which the attempt needs room."""
+        # One request may try the same guess twice, as an email address and then as a username.
+        if self.guess in self.state.failed_guesses:
+            return []
+        limits, device = self._limits, ""
+        # A known device escapes the other rules only if there is a rule of its own to hold it.
+        own = [limit for limit in limits if limit.per == "username+ip"]
+        if self.login.client and any(limit.enforces("lock") for limit in own):
+            device = devices.devices_in_cookie(self.login.request).get(secret_tag(self.login.name), "")
+            if device or self._is_known_address():
+                limits = own
+        return [self._counter(limit, self._action_for(limit), device) for limit in limits]
 
-    def _known_address(self) -> bool:
-        with suppress(stores.StoreError):
-            return stores.run([devices.address_step(LOOK, self.name, self.client)]).readings[0].used > 0
+    @property
+    def _store(self) -> stores.Store:
+        return stores.fallback if self._local else stores.get_store()
+
+    def _counter(self, limit: LoginLimit, action: int, device: str = "") -> LoginCounter:
+        return login_counter(limit, action, self.login.tag, self.login.client, device)
+
+    def _action_for(self, limit: LoginLimit) -> int:
+        if limit.action == "challenge" and self.state.challenge_solved:
+            return FORCE
+        return CONSUME_SHADOW if limit.shadow else CONSUME
+
+    def _is_known_address(self) -> bool:
+        with suppress(StoreError):
+            return stores.run(devices.known_address(PEEK, self.login)).results[0].used > 0
         return False
 
-    def _settle(self, steps: Sequence[Step]) -> Sequence[Reading]:
-        with suppress(stores.StoreError):  # a reservation that stays behind ends with its lease
-            return (self._store or stores).run(steps).readings if steps else ()
-        return ()
+    def _may_forgive(self, user: Any, counters: list[LoginCounter]) -> bool:
+        """Whoever owns "SAM" must not be able to wipe out their guesses at "sam" by logging in."""
+        if not any(counter.result.used for counter in counters):
+            return True
+        name = self.login.name
+        return bool(name) and all(account.pk == user.pk for account in accounts_named(name))
 
-    def _report(self, limit: LoginLimit, reading: Reading) -> Decision:
-        return reporting.refused(
-            self, limit, self._planned()[limit].key, reading, self._store or stores.get_store()
-        )
+    def _refuse(self, counters: list[LoginCounter]) -> None:
+        """Names a lock before a challenge, and gives a wait that outlasts every rule in the way."""
+        stopping = [each for each in counters if each.result.wait and not each.limit.shadow]
+        named = max(stopping, key=lambda each: (each.limit.action == "lock", each.result.wait))
+        wait = max(each.result.wait for each in stopping)
+        self.refusal = reporting.refused(self.login, named, wait, self._store)
 
+    def _end(self, operations: Operations) -> None:
+        with suppress(StoreError):  # the reservation then ends with its lease
+            if operations:
+                self._run(operations)
 
-def _challenges(limit: LoginLimit) -> bool:
-    return limit.action == "challenge" and not limit.shadow
+    def _run(self, operations: Operations) -> Reply:
+        return stores.run_on_fallback(operations) if self._local else stores.run(operations)

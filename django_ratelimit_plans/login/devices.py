@@ -9,18 +9,20 @@ from django.conf import settings
 from django.core import signing
 from django.http import HttpResponseBase
 
+from ..core.operations import FIXED_WINDOW, LimitSpec, Operation, Operations, counter_key
 from ..core.rates import DAY
-from ..core.steps import FIXED_WINDOW, Meter, Step, counter_key
 from ..core.text import digest
-from .names import secret_tag
+from ..identity.address import client_of
+from .names import Login, secret_tag
 
 COOKIE = "ratelimit_device"
 COOKIE_AGE = 365 * DAY
-NAMES_A_COOKIE = 5
+MAX_NAMES = 5
 ADDRESS_AGE = 30 * DAY
 
 
 def devices_in_cookie(request: Any) -> dict[str, str]:
+    """The id of this device, for the hash of each name that has logged in on it."""
     value = getattr(request, "COOKIES", {}).get(COOKIE, "")
     try:
         devices: dict[str, str] = signing.loads(value, salt=COOKIE, max_age=COOKIE_AGE) if value else {}
@@ -29,11 +31,11 @@ def devices_in_cookie(request: Any) -> dict[str, str]:
     return devices
 
 
-def set_cookie(request: Any, response: HttpResponseBase, name: str, client: str) -> None:
-    devices = devices_in_cookie(request)
-    # Not random, or one right password could mint any number of counters to guess the next one with.
+def set_cookie(request: Any, response: HttpResponseBase, name: str) -> None:
+    devices, client = devices_in_cookie(request), client_of(request.META).id
+    # The device's id is not random, or each login could mint a fresh counter to guess passwords with.
     device = devices.pop(secret_tag(name), None) or secret_tag(f"{client} {name}")[:12]
-    kept = list(devices.items())[1 - NAMES_A_COOKIE :]
+    kept = list(devices.items())[1 - MAX_NAMES :]
     response.set_cookie(
         COOKIE,
         signing.dumps(dict([*kept, (secret_tag(name), device)]), salt=COOKIE),
@@ -45,7 +47,7 @@ def set_cookie(request: Any, response: HttpResponseBase, name: str, client: str)
     )
 
 
-def address_step(action: int, name: str, client: str) -> Step:
-    """A counter of one, for a name and an address that it has logged in from."""
-    key = counter_key(digest(secret_tag(name), client), "known")
-    return Step(key, Meter(FIXED_WINDOW, 1, ADDRESS_AGE * 1000, 1), action, 1)
+def known_address(action: int, login: Login) -> Operations:
+    """An operation on the counter that is not empty while the name has lately logged in from the address."""
+    key = counter_key(digest(secret_tag(login.name), login.client), "known")
+    return {key: Operation(LimitSpec(FIXED_WINDOW, 1, ADDRESS_AGE * 1000, 1), action, 1)}

@@ -1,85 +1,89 @@
-"""Telling the lock list, the violation log and the project about locked logins."""
+"""Telling the index of locks and the project about failed and refused logins. The log hears the signals."""
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..core.addresses import UNKNOWN_CLIENT
 from ..core.clock import whole_seconds
 from ..core.decision import Decision
-from ..core.lockout import LOCKED_NOW
-from ..core.steps import Reading, Step
-from ..identity.subject import Subject, user_subject
+from ..core.errors import StoreError
+from ..core.lockout import JUST_LOCKED
+from ..core.subjects import Subject
+from ..identity.subjects import user_subject
 from ..policy.logins import LoginLimit
 from ..signals import limit_exceeded, login_locked
-from ..stores import Store, StoreError
-from ..violations.log import record
-from .locks import Lock, pin
-from .names import accounts_named
-
-if TYPE_CHECKING:
-    from .attempt import Attempt
-
-NOWHERE = "ip:unknown"
+from ..stores import Store
+from .counters import LoginCounter
+from .locks import Lock, add_to_index
+from .names import Login, accounts_named
 
 
-def failed(attempt: "Attempt", counted: list[tuple[tuple[LoginLimit, Step], Reading]], store: Store) -> None:
-    full = [
-        (limit, step.key, reading) for (limit, step), reading in counted if reading.used >= limit.meter.amount
-    ]
-    lives = [max(reading.reset, limit.meter.window) for limit, _, reading in full if limit.per != "ip"]
-    account = next(iter(accounts_named(attempt.name)), None) if lives else None
+def failed(login: Login, counters: list[LoginCounter], store: Store) -> None:
+    full = [each for each in counters if each.result.used >= each.limit.spec.amount]
+    by_name = [each for each in full if each.limit.per != "ip"]
+    account = next(iter(accounts_named(login.name)), None) if by_name else None
     if account:
-        with suppress(StoreError):  # for the refusals to come, which run no SQL
-            store.pin(f"account {attempt.tag}", user_subject(account).id, max(lives))
-    for limit, key, reading in full:
-        if reading.mark == LOCKED_NOW and not limit.shadow:
-            _locked(attempt, limit, key, reading, None if limit.per == "ip" else account, store)
+        # Refused attempts run no query, so they learn from the store whose account it is.
+        ttl = max(max(each.result.reset, each.limit.spec.window) for each in by_name)
+        with suppress(StoreError):
+            store.index_add(_account_index(login), user_subject(account).id, ttl)
+    for counter in full:
+        if counter.result.lock_status == JUST_LOCKED and not counter.limit.shadow:
+            _locked(login, counter, account if counter in by_name else None, store)
 
 
-def _locked(
-    attempt: "Attempt", limit: LoginLimit, key: str, reading: Reading, account: Any, store: Store
-) -> None:
-    by_name, by_address = limit.per != "ip", limit.per != "username"
-    subject = user_subject(account) if account else Subject(attempt.client or NOWHERE)
-    lock = Lock(
-        key, limit.per, attempt.tag * by_name, subject.id if account else "", attempt.client * by_address
+def refused(login: Login, counter: LoginCounter, wait: int, store: Store) -> Decision:
+    """Returns the refusal for the client, which is not told which rule it met."""
+    accounts: list[str] = []
+    if counter.limit.per != "ip":
+        with suppress(StoreError):
+            accounts = store.index_list(_account_index(login), 1)
+    decision = _decision(counter.limit, wait)
+    limit_exceeded.send_robust(
+        Decision,
+        request=login.request,
+        decision=decision,
+        subject=Subject(accounts[0] if accounts else login.client or UNKNOWN_CLIENT),
+        plan=None,
+        endpoint="",
+        key_hash=counter.key,
+        shadow=counter.limit.shadow,
     )
-    pin(lock, reading.reset, store)
-    decision = _decision(limit, reading.reset)
-    # A row that has refused nobody yet, so that the lock is on record even if no attempt follows.
-    record(attempt.request, decision, subject, None, "", key, shadow=False, count=0)
+    return replace(decision, name="login", limit=None, remaining=None)
+
+
+def _locked(login: Login, counter: LoginCounter, account: Any, store: Store) -> None:
+    per = counter.limit.per
+    subject = user_subject(account) if account else Subject(login.client or UNKNOWN_CLIENT)
+    lock = Lock(
+        counter.key,
+        per,
+        tag="" if per == "ip" else login.tag,
+        account=subject.id if account else "",
+        client="" if per == "username" else login.client,
+    )
+    add_to_index(lock, counter.result.reset, store)
+    decision = _decision(counter.limit, counter.result.reset)
     login_locked.send_robust(
         Lock,
-        request=attempt.request,
+        request=login.request,
         user=account,
         username=account.get_username() if account else None,
         ip=lock.client.removeprefix("ip:") or None,
-        per=limit.per,
+        per=per,
         seconds=decision.retry_after,
-    )
-
-
-def refused(attempt: "Attempt", limit: LoginLimit, key: str, reading: Reading, store: Store) -> Decision:
-    account = ""
-    with suppress(StoreError):
-        if limit.per != "ip":
-            account = "".join(store.pinned(f"account {attempt.tag}", 1))
-    decision = _decision(limit, reading.wait)
-    limit_exceeded.send_robust(
-        Decision,
-        request=attempt.request,
         decision=decision,
-        subject=Subject(account or attempt.client or NOWHERE),
-        plan=None,
-        endpoint="",
-        key_hash=key,
-        shadow=limit.shadow,
+        subject=subject,
+        key_hash=counter.key,
     )
-    # The client is not told which rule it met.
-    return replace(decision, name="login", limit=None, remaining=None)
+
+
+def _account_index(login: Login) -> str:
+    return f"account {login.tag}"
 
 
 def _decision(limit: LoginLimit, wait: int) -> Decision:
     seconds = whole_seconds(wait)
     reason = "login_locked" if limit.action == "lock" else "challenge_required"
-    return Decision(False, limit.name, limit.meter.amount, 0, seconds, seconds, reason=reason)
+    return Decision(False, limit.name, limit.spec.amount, 0, seconds, seconds, reason=reason)

@@ -12,13 +12,13 @@ from ..core.errors import RuleError
 
 
 def primary(model: type[models.Model]) -> Any:
-    """Rows from where they are written: a replica could hand back a rule that has just been changed."""
+    """The model's rows, from the database that takes its writes. A replica may not have the latest edit."""
     return model._default_manager.using(router.db_for_write(model))
 
 
 @contextmanager
-def blame(field: str = "") -> Iterator[None]:
-    """Shows a RuleError, translated, beside its field."""
+def as_field_error(field: str = "") -> Iterator[None]:
+    """Turns a RuleError into a translated ValidationError on its field."""
     try:
         yield
     except RuleError as error:
@@ -26,6 +26,8 @@ def blame(field: str = "") -> Iterator[None]:
 
 
 class Validated(models.Model):
+    """clean_alone() checks what needs no other row, so that a rules file can check its rows together."""
+
     class Meta:
         abstract = True
 
@@ -38,7 +40,7 @@ class Validated(models.Model):
         super().save()
 
     def validate_constraints(self, exclude: Collection[str] | None = None) -> None:
-        """clean() checks the same things in plainer words; the database is there for races."""
+        """Skipped, as clean() checks the same things in plainer words. The constraints still catch races."""
 
     def others(self) -> models.QuerySet[Self]:
         rows: models.QuerySet[Self] = primary(type(self)).exclude(pk=self.pk)

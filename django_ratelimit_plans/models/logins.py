@@ -6,10 +6,10 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..core.rates import parse_duration, parse_rate
-from .base import Validated, blame
+from .base import Validated, as_field_error
 from .rules import Mode
 
-MOST_FAILURES = 1000  # a login counter keeps each failure, so that a success can take back its own
+MAX_FAILURES = 1000  # a login counter keeps each failure, so that a success can forgive its own
 
 
 class LoginRule(Validated):
@@ -51,6 +51,7 @@ class LoginRule(Validated):
         default=Mode.ENFORCE,
         help_text=_("A shadow rule runs beside the enforced one, to show whom it would stop."),
     )
+    # 1 in shadow, else 0. It stands in for a conditional unique constraint, which MariaDB lacks.
     slot = models.GeneratedField(
         expression=models.Case(models.When(mode="shadow", then=1), default=0),
         output_field=models.IntegerField(),
@@ -77,16 +78,16 @@ class LoginRule(Validated):
                 )
 
     def clean_alone(self) -> None:
-        with blame("rate"):
+        with as_field_error("rate"):
             rate = parse_rate(self.rate)
-        if rate is None or rate.monthly or not 1 <= rate.amount <= MOST_FAILURES:
+        if rate is None or rate.monthly or not 1 <= rate.amount <= MAX_FAILURES:
             message = gettext(
                 "Allow from 1 to 1,000 failures in a fixed time, such as 5/m. Or turn the mode off."
             )
             raise ValidationError({"rate": message})
-        with blame("lockout"):
+        with as_field_error("lockout"):
             first = parse_duration(self.lockout)
-        with blame("max_lockout"):
+        with as_field_error("max_lockout"):
             longest = parse_duration(self.max_lockout)
         if longest < first:
             raise ValidationError({"max_lockout": gettext("It cannot be shorter than the first lockout.")})

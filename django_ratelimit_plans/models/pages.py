@@ -1,4 +1,4 @@
-"""Proxies with no rows of their own. They give admin pages a place in the index, permissions and history."""
+"""Proxy models with no rows. Each gives an admin page its place in the index, permissions and history."""
 
 from django.utils.translation import gettext_lazy as _
 

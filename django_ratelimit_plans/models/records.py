@@ -3,7 +3,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from ..identity.subject import LONGEST_ID
+from ..core.subjects import MAX_ID_LENGTH
 
 
 class Violation(models.Model):
@@ -14,15 +14,17 @@ class Violation(models.Model):
         REVIEWED = "reviewed", _("Reviewed")
         IGNORED = "ignored", _("Ignored")
 
-    OVERFLOW = "(overflow)"  # the limit name of the row that counts what a flood left no room for
+    OVERFLOW = "(overflow)"  # the limit name of the row for refusals that a flood left no room for
 
     limit_name = models.CharField(_("limit"), max_length=100)
     endpoint = models.CharField(_("endpoint"), max_length=100, blank=True)
     key_hash = models.CharField(_("key hash"), max_length=32)
-    subject = models.CharField(_("subject"), max_length=LONGEST_ID, blank=True)
+    subject = models.CharField(_("subject"), max_length=MAX_ID_LENGTH, blank=True)
     label = models.CharField(_("label"), max_length=190, blank=True)
     plan = models.CharField(_("plan"), max_length=50, blank=True)
-    resolver_plan = models.CharField(max_length=50, blank=True, editable=False)  # as the resolver named it
+    resolver_plan = models.CharField(
+        max_length=50, blank=True, editable=False
+    )  # the plan that the resolver gave
     address = models.CharField(_("address"), max_length=45, blank=True)
     method = models.CharField(_("method"), max_length=10, blank=True)
     route = models.CharField(_("route"), max_length=200, blank=True)
@@ -55,10 +57,10 @@ class Violation(models.Model):
 class Tally(models.Model):
     """Refusals of one limit, endpoint or subject in one minute, hour or day."""
 
-    kind = models.CharField(max_length=10)
-    span = models.CharField(max_length=10)
+    kind = models.CharField(max_length=10)  # limit, endpoint or subject; `value` says which one
+    span = models.CharField(max_length=10)  # minute, hour or day
     start = models.DateTimeField()
-    value = models.CharField(max_length=LONGEST_ID)
+    value = models.CharField(max_length=MAX_ID_LENGTH)
     shadow = models.BooleanField()
     label = models.CharField(max_length=190, blank=True)
     count = models.PositiveBigIntegerField(default=0)

@@ -10,11 +10,11 @@ from django.db.models.functions import Coalesce
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core.meters import build_meter
+from ..core.keys import normalise_key
 from ..core.rates import parse_rate
+from ..core.specs import build_spec
 from ..core.statuses import parse_statuses
-from ..identity.keys import parse_key
-from .base import Validated, blame
+from .base import Validated, as_field_error
 
 
 class Mode(models.TextChoices):
@@ -56,13 +56,13 @@ class Plan(Validated):
     def clean(self) -> None:
         self.clean_alone()
         for other in self.others().filter(default_for=self.default_for).exclude(default_for="nobody"):
-            self.check_beside(other)
+            self.check_against(other)
 
     def clean_alone(self) -> None:
         self.slug = self.slug.lower()
         self.name = self.name or self.slug.replace("-", " ").replace("_", " ").capitalize()
 
-    def check_beside(self, other: "Plan") -> None:
+    def check_against(self, other: "Plan") -> None:
         if other.default_for == self.default_for != "nobody":
             message = gettext("The plan “%(plan)s” is already that default. Change it first.")
             raise ValidationError({"default_for": message % {"plan": other.slug}})
@@ -118,8 +118,8 @@ class Endpoint(Validated):
         self.paths, self.views = "\n".join(self.path_list), "\n".join(self.view_list)
         self.methods = ", ".join(self.method_list)
         for path in self.path_list:
-            mistaken = any(sign in path for sign in (*"^$?<>[]{}()\\|", "/.*", ", ", ",/", " /"))
-            if path[0] not in "/*" or mistaken or not path.isprintable():
+            looks_like_a_pattern = any(sign in path for sign in (*"^$?<>[]{}()\\|", "/.*", ", ", ",/", " /"))
+            if path[0] not in "/*" or looks_like_a_pattern or not path.isprintable():
                 message = gettext(
                     "“%(text)s” is not a path. Give one a line, starting with /, with * for the parts that "
                     "vary. Regular expressions and query strings do not work here."
@@ -151,7 +151,7 @@ class Limit(Validated):
         COST = "cost", _("The endpoint's cost")
         CHARGES = "charges", _("What the code charges")
 
-    SHARED = ("endpoint", "per", "counts")  # by all limits of one name
+    SHARED = ("endpoint", "per", "counts")  # all limits of one name must agree on these
 
     name = models.SlugField(
         _("name"),
@@ -221,7 +221,8 @@ class Limit(Validated):
         default=Mode.ENFORCE,
         help_text=_("A shadow limit runs beside the enforced one, to show whom it would refuse."),
     )
-    # Stands in for a conditional unique constraint, which MariaDB lacks.
+    # One number for each plan and for shadow or not. It stands in for a conditional unique constraint,
+    # which MariaDB lacks.
     slot = models.GeneratedField(
         expression=Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2
         + models.Case(models.When(mode="shadow", then=1), default=0),
@@ -229,7 +230,7 @@ class Limit(Validated):
         db_persist=True,
     )
 
-    moves_namesakes = False  # set it to carry a change of the shared fields to the others of this name
+    update_same_name = False  # if set, save() copies the shared fields to the other limits of this name
 
     class Meta:
         verbose_name = _("limit")
@@ -242,32 +243,32 @@ class Limit(Validated):
 
     def save(self, **options: Any) -> None:
         super().save(**options)
-        if self.moves_namesakes:
+        if self.update_same_name:
             self.others().filter(name=self.name).update(**{name: getattr(self, name) for name in self.SHARED})
 
     def clean(self) -> None:
         self.clean_alone()
         for other in self.others().filter(name=self.name).select_related("endpoint", "plan"):
-            self.check_beside(other)
+            self.check_against(other)
 
     def clean_alone(self) -> None:
         self.name, self.rate = self.name.lower(), " ".join(self.rate.split())
-        with blame():
+        with as_field_error():
             if self.rate:  # an empty field has its own error
-                build_meter(parse_rate(self.rate), self.algorithm, self.burst)
+                build_spec(parse_rate(self.rate), self.algorithm, self.burst)
             if self.per:
-                self.per = parse_key(self.per).text
+                self.per = normalise_key(self.per)
             parse_statuses(self.refund_on)
         if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
             message = gettext("A concurrency limit counts requests, and always gives them back.")
             raise ValidationError({"algorithm": message})
 
-    def check_beside(self, other: "Limit") -> None:
+    def check_against(self, other: "Limit") -> None:
         if other.plan == self.plan and (other.mode == "shadow") == (self.mode == "shadow"):
             raise ValidationError(
                 {"name": gettext("There is already the limit %(limit)s.") % {"limit": other}}
             )
-        for name in () if self.moves_namesakes else self.SHARED:
+        for name in () if self.update_same_name else self.SHARED:
             if getattr(self, name, None) not in (None, "", getattr(other, name)):
                 message = gettext("Limits of one name must agree here, and %(limit)s has “%(value)s”.")
                 raise ValidationError({name: message % {"limit": other, "value": getattr(other, name)}})

@@ -9,22 +9,23 @@ from django.db import models
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from ..conf import conf
 from ..core.rates import parse_rate
-from ..identity.subject import LONGEST_ID, as_subject
-from .base import Validated, blame
+from ..core.subjects import MAX_ID_LENGTH, parse_subject
+from .base import Validated, as_field_error
 from .rules import Plan
 
 _SUBJECT_HELP = _("An id such as user:42, org:7 or ip:203.0.113.7.")
 
 
-def _lasting_or_not() -> Any:
-    """0 for a grant that lasts and 1 for one that expires. A subject may hold one of each."""
+def _expiry_slot() -> Any:
+    """0 for a row that lasts and 1 for one that expires. A subject may hold one of each."""
     expiring = models.Case(models.When(expires_at__isnull=True, then=0), default=1)
     return models.GeneratedField(expression=expiring, output_field=models.IntegerField(), db_persist=True)
 
 
-class AboutSubject(Validated):
-    subject = models.CharField(_("subject"), max_length=LONGEST_ID, help_text=_SUBJECT_HELP)
+class SubjectRule(Validated):
+    subject = models.CharField(_("subject"), max_length=MAX_ID_LENGTH, help_text=_SUBJECT_HELP)
     expires_at = models.DateTimeField(
         _("expires at"), null=True, blank=True, help_text=_("It ends by itself then. Leave empty to keep it.")
     )
@@ -33,13 +34,11 @@ class AboutSubject(Validated):
         abstract = True
 
     def clean(self) -> None:
-        try:
-            self.subject = as_subject(self.subject).id if self.subject.strip() else ""
-        except ValueError as error:
-            raise ValidationError({"subject": str(error)}) from error
+        with as_field_error():
+            self.subject = parse_subject(self.subject, conf().ipv6_prefix).id if self.subject.strip() else ""
 
 
-class Assignment(AboutSubject):
+class Assignment(SubjectRule):
     plan = models.ForeignKey(
         Plan,
         models.PROTECT,
@@ -58,7 +57,7 @@ class Assignment(AboutSubject):
         validators=[MinValueValidator(1), MaxValueValidator(31)],
         help_text=_("The day of the month on which monthly quotas start again. Leave empty for the first."),
     )
-    slot = _lasting_or_not()
+    slot = _expiry_slot()
 
     class Meta:
         verbose_name = _("assignment")
@@ -79,7 +78,7 @@ class Assignment(AboutSubject):
             raise ValidationError({"subject": message})
 
 
-class Override(AboutSubject):
+class Override(SubjectRule):
     name = models.SlugField(
         _("limit name"), help_text=_("The limit that it replaces, for this subject alone.")
     )
@@ -88,7 +87,7 @@ class Override(AboutSubject):
     )
     reason = models.CharField(_("reason"), max_length=500, blank=True, help_text=_("For your colleagues."))
     author = models.CharField(_("author"), max_length=150, blank=True, editable=False)
-    slot = _lasting_or_not()
+    slot = _expiry_slot()
 
     class Meta:
         verbose_name = _("override")
@@ -104,7 +103,7 @@ class Override(AboutSubject):
         super().clean()
         self.name = self.name.lower()
         if self.rate:
-            with blame("rate"):
+            with as_field_error("rate"):
                 parse_rate(self.rate)
         if (
             self.others()
@@ -117,7 +116,7 @@ class Override(AboutSubject):
             raise ValidationError({"name": message})
 
 
-class AccessRule(AboutSubject):
+class AccessRule(SubjectRule):
     class Action(models.TextChoices):
         ALLOW = "allow", _("Allow: lift stored limits")
         BLOCK = "block", _("Block: answer 403")
@@ -126,7 +125,7 @@ class AccessRule(AboutSubject):
         _("action"), max_length=10, choices=Action, help_text=_("A block beats an allow.")
     )
     subject = models.CharField(
-        _("subject"), max_length=LONGEST_ID, blank=True, db_index=True, help_text=_SUBJECT_HELP
+        _("subject"), max_length=MAX_ID_LENGTH, blank=True, db_index=True, help_text=_SUBJECT_HELP
     )
     network = models.CharField(
         _("network"),

@@ -1,9 +1,9 @@
-"""Quota history, which is also what a vanished counter resumes from."""
+"""Quota history and threshold notices."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from ..identity.subject import LONGEST_ID
+from ..core.subjects import MAX_ID_LENGTH
 
 
 class QuotaUsage(models.Model):
@@ -11,15 +11,14 @@ class QuotaUsage(models.Model):
 
     key = models.CharField(max_length=32)
     day = models.DateField(db_index=True)
-    subject = models.CharField(
-        max_length=LONGEST_ID, blank=True, db_index=True
-    )  # empty if the key is not one
+    # Empty if the limit counts by something other than a subject.
+    subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
     name = models.CharField(max_length=100)
     used = models.BigIntegerField(default=0)  # on this day, less refunds
-    # The checkpoint: the counter's total for its period, as of the store's time `stamp` and its write `mark`.
-    total = models.BigIntegerField(default=0)
-    stamp = models.BigIntegerField(default=0)
-    mark = models.BigIntegerField(default=0)
+    # The checkpoint, from which a counter that Redis has lost resumes:
+    total = models.BigIntegerField(default=0)  # what the counter held for its whole period
+    stamp = models.BigIntegerField(default=0)  # the store's time then, in milliseconds
+    mark = models.BigIntegerField(default=0)  # the counter's version then
 
     class Meta:
         verbose_name = _("quota usage")
@@ -32,12 +31,12 @@ class QuotaUsage(models.Model):
 
 
 class QuotaNotice(models.Model):
-    """A threshold that has been announced, so that it is announced once a period, whatever Redis forgets."""
+    """A threshold that has been signalled. The row keeps that to once a period, whatever Redis loses."""
 
     key = models.CharField(max_length=32)
     period_end = models.DateTimeField(db_index=True)
     percent = models.PositiveSmallIntegerField()
-    subject = models.CharField(max_length=LONGEST_ID, blank=True)
+    subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     label = models.CharField(max_length=190, blank=True)
     name = models.CharField(max_length=100)
 

@@ -1,1 +1,1 @@
-"""Which limits apply: the rulebook, endpoint matching, a subject's plan, and the rules file."""
+"""Which limits apply: the rulebook and its cache, endpoints, subjects' plans, and the rules file."""

@@ -2,40 +2,45 @@
 
 from collections.abc import Iterable
 from ipaddress import ip_network
+from typing import NamedTuple
 
+from ..db.times import to_milliseconds
 from ..identity.caller import Caller
 from ..models import AccessRule
-from ..models.times import to_milliseconds
-
-Place = str | tuple[int, int, int]  # a subject id, or a network as its version, free bits and number
 
 
-class Access:
+class Network(NamedTuple):
+    version: int
+    host_bits: int
+    prefix: int
+
+
+class AccessList:
+    """The subjects and networks that the rules of one action name, each with the time at which it expires."""
+
     def __init__(self, rows: Iterable[AccessRule]) -> None:
-        self._until: dict[tuple[str, Place], float] = {}
-        self._sizes: set[tuple[int, int]] = set()
-        self._needs_identity = False
+        self.until: dict[str | Network, float] = {}
         for row in rows:
-            place: Place = row.subject
-            if row.network:
-                network = ip_network(row.network, strict=False)
-                free = network.max_prefixlen - network.prefixlen
-                place = (network.version, free, int(network.network_address) >> free)
-                self._sizes.add((network.version, free))
-            elif row.action == "block" and not row.subject.startswith("ip:"):
-                self._needs_identity = True
-            until = to_milliseconds(row.expires_at)
-            self._until[row.action, place] = max(until, self._until.get((row.action, place), 0))
-        self.blocks_anyone = any(action == "block" for action, _ in self._until)
-        self.allows_anyone = any(action == "allow" for action, _ in self._until)
+            target = _network(row.network) if row.network else row.subject
+            self.until[target] = max(to_milliseconds(row.expires_at), self.until.get(target, 0))
+        self._sizes = {(each.version, each.host_bits) for each in self.until if isinstance(each, Network)}
+        self._names_subjects = any(
+            isinstance(each, str) and not each.startswith("ip:") for each in self.until
+        )
 
-    def covers(self, action: str, caller: Caller, now: int) -> bool:
-        places: list[Place] = [caller.client]
-        if address := caller.address:
-            places += [(v, free, int(address) >> free) for v, free in self._sizes if v == address.version]
-        # Blocks are checked on every page, where looking at the user would load the session for nothing.
-        if action == "allow" or self._needs_identity:
-            places.append(caller.subject.id)
-            if (user := caller.user) is not None:  # one member of an organisation
-                places.append(f"user:{user.pk}")
-        return any(self._until.get((action, place), 0) > now for place in places)
+    def covers(self, caller: Caller, now: int) -> bool:
+        address, client_id = caller.client
+        candidates: list[str | Network | None] = [client_id]
+        if address:
+            sizes = [bits for version, bits in self._sizes if version == address.version]
+            candidates += [Network(address.version, bits, int(address) >> bits) for bits in sizes]
+        # Blocks are checked on every page, so the session is loaded only if some rule could name its user.
+        if self._names_subjects:
+            candidates += [caller.subject.id, caller.user_id]
+        return any(each and self.until.get(each, 0) > now for each in candidates)
+
+
+def _network(text: str) -> Network:
+    network = ip_network(text, strict=False)
+    host_bits = network.max_prefixlen - network.prefixlen
+    return Network(network.version, host_bits, int(network.network_address) >> host_bits)

@@ -31,10 +31,12 @@ def add_starter_rules() -> list[str]:
 
 
 class _Application:
+    """One run of a rules file. `kind` is always one of the file's tables, such as "limits"."""
+
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.changes: list[str] = []
-        self.places: dict[tuple[str, Any], str] = {}  # of the rows that the file names
+        self.places: dict[tuple[str, Any], str] = {}  # where in the file each row is, for error messages
         self.rows: dict[str, dict[Any, Any]] = {}
         for kind, model in MODELS.items():
             stored = (
@@ -46,14 +48,7 @@ class _Application:
         for kind in MODELS:
             wanted = self._wanted(kind)
             for identity, row in wanted.items():
-                stored = self.rows[kind].get(identity)
-                # A shadow rule that the file now enforces is the same rule. The reverse would lift a limit.
-                if (
-                    not stored
-                    and isinstance(identity, tuple)
-                    and (trial := (*identity[:-1], True)) not in wanted
-                ):
-                    stored = self.rows[kind].pop(trial, None)
+                stored = self.rows[kind].get(identity) or self._promoted(kind, identity, wanted)
                 self._store(kind, identity, row, stored)
         for kind in reversed(MODELS) if prune else ():
             if kind in self.rules:
@@ -66,9 +61,8 @@ class _Application:
             for identity, row in self._wanted(kind).items():
                 if identity in self.rows[kind]:
                     continue
-                if kind == "plans" and any(
-                    p.default_for == row.default_for for p in self.rows[kind].values()
-                ):
+                defaults_taken = {plan.default_for for plan in self.rows["plans"].values()}
+                if kind == "plans" and row.default_for in defaults_taken:
                     row.default_for = "nobody"
                 try:
                     row.clean()
@@ -78,10 +72,18 @@ class _Application:
                     self._store(kind, identity, row, None)
         return self.changes
 
+    def _promoted(self, kind: str, identity: Any, wanted: dict[Any, Any]) -> Any:
+        """The stored shadow rule that the file now enforces. The reverse would lift a limit."""
+        if not isinstance(identity, tuple):
+            return None
+        in_shadow = (*identity[:-1], True)
+        return None if in_shadow in wanted else self.rows[kind].pop(in_shadow, None)
+
     def _wanted(self, kind: str) -> dict[Any, Any]:
+        """The file's rows of that kind, unsaved, by identity."""
         wanted = {}
         for entry in self.rules.get(kind, ()):
-            with _at(entry.place):
+            with _errors_at(entry.place):
                 row = self._build(kind, entry)
             identity = _identity(kind, row)
             if identity in wanted:
@@ -138,7 +140,7 @@ class _Application:
             self.rows[kind].pop(identity).delete()
 
     def _check_together(self) -> None:
-        """What holds between rows, judged once all of them have their new values."""
+        """Checks what must hold between rows, now that all of them have their new values."""
         for kind, group_by in (("plans", "default_for"), ("limits", "name")):
             first: dict[str, Any] = {}
             # Stored rows first, so that the fault is reported at a place in the file.
@@ -147,11 +149,12 @@ class _Application:
             ):
                 other = first.setdefault(getattr(row, group_by), row)
                 if other is not row and (kind, identity) in self.places:
-                    with _at(self.places[kind, identity]):
-                        row.check_beside(other)
+                    with _errors_at(self.places[kind, identity]):
+                        row.check_against(other)
 
 
 def _identity(kind: str, row: Any) -> Any:
+    """What matches a row of the file with a stored one: a slug, or a tuple that ends with "is it shadow?"."""
     if kind == "limits":
         return row.name, row.plan and row.plan.slug, row.mode == "shadow"
     return (row.per, row.action, row.mode == "shadow") if kind == "login_rules" else row.slug
@@ -166,7 +169,7 @@ def _shown(value: Any) -> str:
 
 
 @contextmanager
-def _at(place: str) -> Iterator[None]:
+def _errors_at(place: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:

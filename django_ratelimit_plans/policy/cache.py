@@ -1,173 +1,172 @@
-"""Keeping the rulebook and each subject's terms in memory, and in step with the database."""
+"""Keeping the rulebook and each subject's policy in memory, and in step with the database.
 
-import threading
+A save publishes a topic to the store when it commits: a subject's id, or RULES for everything else. Each
+worker polls for topics, and reloads what they name when it next needs it. There is no lock here, so no
+request ever waits for another one's query.
+"""
+
+import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import transaction
-from django.db.models.signals import post_delete, post_migrate, post_save, pre_save
-from django.dispatch import receiver
+from django.db import connections, transaction
 
-from .. import stores, testcase
-from ..core import clock
-from ..core.bounded import Bounded
-from ..models import AccessRule, Assignment, Endpoint, Limit, LoginRule, Override, Plan
-from ..models.base import primary
-from ..models.lanes import reads
+from .. import stores
+from ..core import clock, environment
+from ..core.bounded import BoundedDict
+from ..core.errors import StoreError
+from ..db.queries import SafeQuery, app_alias
 from .logins import default_login_rules
 from .rulebook import Rulebook, load_rulebook
-from .terms import NO_TERMS, Terms, load_terms
+from .subjects import EMPTY_POLICY, SubjectPolicy, load_subject_policy
 
 T = TypeVar("T")
 
-POLL = 750  # how often a worker asks Redis what has changed
-OLDEST = 55_000  # catches changes that sent no signal
-OLDEST_IN_MEMORY = 1000  # without Redis, nothing tells us of another process's changes
-MOST_SUBJECTS = 50_000
-RULES = ""  # the topic for everything that is not about one subject
+RULES = ""
+
+POLL_INTERVAL = 750
+MAX_AGE = 55_000  # so that a change which sent no signal arrives within a minute
+RETRY_AFTER = 2000  # after a failed query, the last good value serves for this long
+MAX_SUBJECTS = 50_000
 
 
-class Cached(Generic[T]):
-    """Reloads in the background when half spent, and makes callers wait only when wholly spent."""
+class Entry(Generic[T]):
+    """A cached value. A change replaces the entry, so a query from before the change cannot pass as fresh."""
 
-    __slots__ = ("_loading", "_patience", "loaded_at", "value")
+    __slots__ = ("fresh_until", "generation", "loading", "may_serve_stale", "value")
 
-    def __init__(self, value: T, patience: float) -> None:
+    def __init__(self, value: T, *, may_serve_stale: bool = False) -> None:
         self.value = value
-        self.loaded_at = -OLDEST
-        self._patience = patience
-        self._loading: Future[bool | None] | None = None
-
-    def get(self, load: Callable[[], T], now: int, oldest: int) -> T:
-        loading = self._loading
-        if loading is None or loading.done():
-            loading = self._loading = reads.submit(partial(self._load, load, now))
-        if not 0 <= now - self.loaded_at < oldest:
-            reads.result(loading, self._patience)
-        return self.value
-
-    def spent(self) -> "Cached[T]":
-        """A new object, so that a load which began before the change cannot pass as fresh."""
-        return Cached(self.value, self._patience)
-
-    def _load(self, load: Callable[[], T], now: int) -> bool:
-        self.value = load()
-        self.loaded_at, self._patience, self._loading = (
-            now,
-            0.5,
-            None,
-        )  # now there is something to fall back on
-        return True
+        self.may_serve_stale = may_serve_stale  # to other threads, while one is loading
+        self.loading = False
+        self.fresh_until = 0
+        self.generation = -1
 
 
-class Policy:
+class PolicyCache:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._generation = 0  # adding to it makes every entry stale
+        # Entries for changes that are not yet committed, by connection and topic. The latest is last.
+        self._uncommitted: dict[tuple[int, str], dict[Entry[Any], None]] = {}
+        self._query = SafeQuery(
+            "Cannot read the rate limit tables, so the last good rules apply. Has `migrate` been run?"
+        )
         self.forget()
 
-    def forget(self) -> None:
-        self._book = Cached(Rulebook(login_rules=default_login_rules()), patience=5.0)
-        self._terms: Bounded[str, Cached[Terms]] = Bounded(MOST_SUBJECTS)
+    def forget(self, **signal_arguments: object) -> None:
+        self._generation += 1
+        self._rulebook = Entry(Rulebook(login_rules=default_login_rules()))
+        self._subjects: BoundedDict[str, Entry[SubjectPolicy]] = BoundedDict(MAX_SUBJECTS)
         self._cursor = ""
-        self._oldest = OLDEST
-        self._now = self._polled_at = -OLDEST
+        self._polled_at = self._next_poll = 0
 
-    def warm(self) -> Rulebook | None:
+    def warm_rulebook(self, now: int) -> Rulebook | None:
         """The rulebook, if it can be had without I/O."""
-        # Within a test only the fake clock ages anything, so that its query counts do not vary.
-        now = self._now = clock.frozen if testcase.follow() else clock.now()
-        book = self._book
-        fresh = 0 <= now - self._polled_at < POLL and 0 <= now - book.loaded_at < self._oldest // 2
-        return book.value if fresh else None
+        entry = self._rulebook
+        is_fresh = now < entry.fresh_until and entry.generation == self._generation
+        if is_fresh and self._polled_at <= now < self._next_poll and not self._uncommitted:
+            return entry.value
+        return None
 
-    def rulebook(self) -> Rulebook:
-        if book := self.warm():
+    def rulebook(self, now: int = 0) -> Rulebook:
+        now = now or clock.now()
+        if book := self.warm_rulebook(now):
             return book
-        now = self._now
-        if not 0 <= now - self._polled_at < POLL:
+        now = environment.current.cache_time(now)
+        if not self._polled_at <= now < self._next_poll:
             self._poll(now)
-        return self.warm() or self._book.get(partial(load_rulebook, self._book.value), now, self._oldest)
+        entry: Entry[Rulebook] = self._uncommitted_entry(RULES) or self._rulebook
+        if not self._refresh(entry, partial(load_rulebook, entry.value), now):
+            self._postpone(entry, now)
+        return entry.value
 
-    def terms(self, subject_id: str) -> Terms:
-        """Call rulebook() first: that is where changes are noticed."""
-        cached = self._terms.get(subject_id)
-        if cached is None:
-            if subject_id.startswith("ip:") and subject_id not in self._book.value.addresses:
-                return NO_TERMS
-            cached = Cached(NO_TERMS, patience=3.0)
-        elif 0 <= self._now - cached.loaded_at < self._oldest // 2:
-            return cached.value
-        with self._lock:
-            cached = self._terms.put(subject_id, self._terms.get(subject_id, cached))
-        return cached.get(partial(load_terms, subject_id), self._now, self._oldest)
+    def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
+        entry = self._subjects.get(subject_id)
+        if self._uncommitted and (own := self._uncommitted_entry(subject_id)):
+            entry = own
+        elif entry is None:
+            if subject_id.startswith("ip:") and subject_id not in book.addresses_with_policies:
+                return EMPTY_POLICY
+            entry = self._subjects.put(subject_id, Entry(EMPTY_POLICY))
+        now = self._polled_at
+        if now < entry.fresh_until and entry.generation == self._generation:
+            return entry.value
+        # If a subject's first query fails, the default plan applies to this request but is not remembered.
+        if not self._refresh(entry, partial(load_subject_policy, subject_id), now) and entry.may_serve_stale:
+            self._postpone(entry, now)
+        return entry.value
 
-    def changed(self, topic: str) -> None:
-        self._drop(topic)
-        # The edit stands even if it cannot be announced: workers reload when Redis is back.
-        with suppress(ImproperlyConfigured, stores.StoreError):
-            stores.get_store().announce(topic)
+    def changed(self, topic: str, using: str) -> None:
+        """Call it after each save. That transaction sees the change at once, and others once it commits."""
+        connection = connections[using]
+        on_commit = partial(self._publish, topic)
+        if connection.in_atomic_block:
+            key = (id(connection), topic)
+            entry: Entry[Any] = Entry(self._rulebook.value if topic == RULES else EMPTY_POLICY)
+            self._uncommitted.setdefault(key, {})[entry] = None
+            # Django has no hook for a rollback, but it lets go of the callback then, as it does on commit.
+            weakref.finalize(on_commit, self._drop_uncommitted, key, entry).atexit = False
+        transaction.on_commit(on_commit, using)
+
+    def _uncommitted_entry(self, topic: str) -> Entry[Any] | None:
+        connection = connections[app_alias()]
+        entries = self._uncommitted.get((id(connection), topic))
+        return next(reversed(entries)) if entries and connection.in_atomic_block else None
+
+    def _drop_uncommitted(self, key: tuple[int, str], entry: Entry[Any]) -> None:
+        entries = self._uncommitted[key]
+        del entries[entry]
+        if not entries:
+            del self._uncommitted[key]
+
+    def _publish(self, topic: str) -> None:
+        self._invalidate(topic)
+        # The edit stands even if Redis is down, as workers reload everything when it is back.
+        with suppress(ImproperlyConfigured, StoreError):
+            stores.get_store().publish_change(topic)
+
+    def _invalidate(self, topic: str) -> None:
+        if topic == RULES:
+            self._rulebook = Entry(self._rulebook.value, may_serve_stale=self._rulebook.may_serve_stale)
+        elif entry := self._subjects.get(topic):
+            self._subjects.put(topic, Entry(entry.value))
+        elif topic.startswith("ip:"):  # the rulebook does not yet list this address as having a policy
+            self._subjects.put(topic, Entry(EMPTY_POLICY))
 
     def _poll(self, now: int) -> None:
-        self._oldest = OLDEST_IN_MEMORY if stores.in_memory() and not testcase.under_runner() else OLDEST
+        clock_went_back = now < self._polled_at
+        self._polled_at, self._next_poll = now, now + POLL_INTERVAL
         try:
-            cursor, topics = stores.get_store().news(self._cursor)
-        except stores.StoreError:
-            cursor, topics = "", []  # with no cursor, the first answer after the outage drops everything
-        if topics is None:
-            with self._lock:
-                self._book = self._book.spent()
-                for cached in self._terms.values():
-                    cached.loaded_at = -OLDEST
+            self._cursor, topics = stores.get_store().changes_since(self._cursor)
+        except StoreError:
+            self._cursor, topics = "", []  # with no cursor, the first answer after the outage is None
+        if topics is None or clock_went_back:
+            self._generation += 1
         for topic in set(topics or ()):
-            self._drop(topic)
-        self._cursor, self._polled_at = cursor, now
+            self._invalidate(topic)
 
-    def _drop(self, topic: str) -> None:
-        with self._lock:
-            if topic == RULES:
-                self._book = self._book.spent()
-            elif topic in self._terms or topic.startswith("ip:"):
-                self._terms.put(topic, self._terms.get(topic, Cached(NO_TERMS, patience=3.0)).spent())
+    def _refresh(self, entry: Entry[T], load: Callable[[], T], now: int) -> bool:
+        """Loads the entry unless it is fresh or may be left to another thread. Returns False on a failure."""
+        generation = self._generation
+        is_fresh = now < entry.fresh_until and entry.generation == generation
+        if is_fresh or (entry.loading and entry.may_serve_stale):
+            return True
+        entry.loading = True
+        try:
+            value = self._query.run(load)
+        finally:
+            entry.loading = False
+        if value is None:
+            return False
+        entry.value, entry.generation, entry.fresh_until = value, generation, now + MAX_AGE
+        entry.may_serve_stale = True
+        return True
 
-
-policy = Policy()
-
-
-def _on_commit(topic: str, using: str) -> None:
-    if testcase.follow():  # a test's transaction never commits
-        policy.changed(topic)
-    else:
-        transaction.on_commit(partial(policy.changed, topic), using)
-
-
-def _rule_changed(using: str, **kwargs: object) -> None:
-    _on_commit(RULES, using)
+    def _postpone(self, entry: Entry[Any], now: int) -> None:
+        entry.generation, entry.fresh_until, entry.may_serve_stale = self._generation, now + RETRY_AFTER, True
 
 
-def _note_former_subject(sender: Any, instance: Any, **kwargs: object) -> None:
-    stored = primary(sender).filter(pk=instance.pk).values_list("subject", flat=True)
-    instance._former_subject = stored.first() if instance.pk else None
-
-
-def _subject_changed(instance: Any, using: str, **kwargs: object) -> None:
-    for subject_id in {instance.subject, getattr(instance, "_former_subject", "") or instance.subject}:
-        _on_commit(subject_id, using)
-
-
-for _signal in (post_save, post_delete):
-    for _model in (Plan, Endpoint, Limit, LoginRule, AccessRule):
-        _signal.connect(_rule_changed, _model)
-    for _owned in (Assignment, Override):
-        _signal.connect(_subject_changed, _owned)
-        pre_save.connect(_note_former_subject, _owned)
-
-
-@receiver(
-    [testcase.changed, post_migrate]
-)  # a TransactionTestCase sends post_migrate as it empties the tables
-def _start_afresh(**kwargs: object) -> None:
-    policy.forget()
+policy_cache = PolicyCache()

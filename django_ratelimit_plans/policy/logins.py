@@ -2,23 +2,26 @@
 
 from dataclasses import dataclass
 
+from ..core.operations import LOCKOUT, LimitSpec
 from ..core.rates import parse_duration, parse_rate
-from ..core.steps import LOCKOUT, Meter
 from ..models import LoginRule
 
 
 @dataclass(frozen=True, slots=True)
 class LoginLimit:
     per: str
-    action: str
+    action: str  # "lock" or "challenge"
     shadow: bool
-    meter: Meter
-    first_lock: int  # 0 for a challenge
+    spec: LimitSpec
+    first_lock: int  # in milliseconds, and 0 for a challenge
     longest_lock: int
 
     @property
     def name(self) -> str:
         return f"{'login' if self.action == 'lock' else 'challenge'}:{self.per}"
+
+    def enforces(self, action: str) -> bool:
+        return self.action == action and not self.shadow
 
 
 def login_limit(row: LoginRule) -> LoginLimit:
@@ -30,13 +33,13 @@ def login_limit(row: LoginRule) -> LoginLimit:
         row.per,
         row.action,
         row.mode == "shadow",
-        Meter(LOCKOUT, rate.amount, rate.seconds * 1000, rate.amount),
-        parse_duration(row.lockout) * 1000 * locks,
-        parse_duration(row.max_lockout) * 1000 * locks,
+        LimitSpec(LOCKOUT, rate.amount, rate.seconds * 1000, rate.amount),
+        parse_duration(row.lockout) * 1000 if locks else 0,
+        parse_duration(row.max_lockout) * 1000 if locks else 0,
     )
 
 
 def default_login_rules() -> list[LoginRule]:
-    """These protect logins until the table has been read. The data migration stores the same ones."""
+    """These protect logins until the table has been read. Migration 0002 stores the same ones."""
     rates = {"username+ip": "5/m", "ip": "20/m", "username": "50/h"}
     return [LoginRule(per=per, rate=rate) for per, rate in rates.items()]

@@ -1,13 +1,12 @@
-"""A limit in the form that requests use, whether it came from a row or from code."""
+"""Rule: one limit, parsed and checked, whether it came from a row or from code."""
 
 from dataclasses import dataclass, field, replace
 
-from ..core import steps
 from ..core.errors import RuleError
-from ..core.meters import ALGORITHMS, build_meter, on_calendar
+from ..core.operations import LEAKY_BUCKET, TOKEN_BUCKET, LimitSpec
 from ..core.rates import Rate, parse_rate
+from ..core.specs import ALGORITHMS, build_spec, fits_calendar
 from ..core.statuses import parse_statuses
-from ..core.steps import Meter
 from ..core.text import digest
 from ..identity.keys import Key, parse_key
 from ..models import Limit
@@ -18,50 +17,54 @@ _ALGORITHM_NAMES = {number: name for name, number in ALGORITHMS.items()}
 @dataclass(frozen=True, slots=True, eq=False)
 class Rule:
     name: str
-    meter: Meter | None  # None is unlimited
+    spec: LimitSpec | None  # None if it is unlimited
     per: Key
-    source: str = "code"  # or override, plan, everyone
+    source: str = "code"  # or "override", "plan" or "everyone"
     endpoint: str = ""
     plan: str | None = None
     counts: str = "cost"
     refund_on: frozenset[int] = frozenset()
     shadow: bool = False
-    identity: str = ""  # tells apart limits in code that have no name of their own
-    pk: int | None = None
-    asked_for: str = ""  # the algorithm, which an unlimited limit has no meter to hold
-    counter: str = field(init=False)
+    pk: int | None = None  # of its row; None if it is written in code
+    chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
+    # A limit in code that has no name of its own goes by this text, and nothing stored can replace it.
+    code_id: str = ""
+    former_code_id: str = ""  # what that text was in the first stored format, if it differs
+    counter: str = field(init=False)  # the part of a counter's key that names the limit
 
     def __post_init__(self) -> None:
-        # Neither the amount nor the plan is in it, so changing those keeps what has been used.
-        algorithm, _, window, _ = self.meter or (0, 0, 0, 0)
-        counter = digest(self.identity or self.name, algorithm, window, self.shadow, size=6)
-        object.__setattr__(self, "counter", counter)
+        object.__setattr__(self, "counter", self.counter_for(self.code_id or self.name))
+
+    def counter_for(self, text: str) -> str:
+        """Neither the amount nor the plan is in it, so changing those keeps what has been used.
+
+        Stored quota counters are named by it, so it must never change.
+        """
+        algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
+        return digest(text, algorithm, window, self.shadow, size=6)
 
     @property
     def algorithm(self) -> str:
-        return _ALGORITHM_NAMES[self.meter.algorithm] if self.meter else ""
+        return _ALGORITHM_NAMES[self.spec.algorithm] if self.spec else ""
 
-    def overridden(self, rate: Rate | None, usual: str = "") -> "Rule":
-        """The same limit at another rate, keeping its algorithm (or its namesakes') if that can count it."""
-        algorithm, burst, old = self.algorithm or self.asked_for or usual, None, self.meter
-        if rate and (rate.monthly or (algorithm == "quota" and not on_calendar(rate))):
+    def overridden(self, rate: Rate | None, default_algorithm: str = "") -> "Rule":
+        """The same limit at another rate. It keeps its algorithm and its burst where those fit the rate."""
+        algorithm, burst = self.algorithm or self.chosen_algorithm or default_algorithm, None
+        if rate and (rate.monthly or (algorithm == "quota" and not fits_calendar(rate))):
             algorithm = ""
-        elif rate and old and old.amount and old.window == rate.seconds * 1000:
-            if old.algorithm == steps.TOKEN_BUCKET:
-                burst = max(old.capacity * rate.amount // old.amount, 1)  # it grows with the amount
-            elif old.algorithm == steps.LEAKY_BUCKET:
-                burst = old.capacity - 1
+        elif rate and self.spec:
+            burst = _scaled_burst(self.spec, rate)
         try:
-            meter = build_meter(rate, algorithm, burst)
-        except RuleError:  # that burst is out of range at this rate
-            meter = build_meter(rate, algorithm)
-        return replace(self, meter=meter, source="override", shadow=False)
+            spec = build_spec(rate, algorithm, burst)
+        except RuleError:  # the burst is out of range at this rate
+            spec = build_spec(rate, algorithm)
+        return replace(self, spec=spec, source="override", shadow=False)
 
 
 def stored_rule(row: Limit) -> Rule:
     return Rule(
         name=row.name,
-        meter=build_meter(parse_rate(row.rate), row.algorithm, row.burst),
+        spec=build_spec(parse_rate(row.rate), row.algorithm, row.burst),
         per=parse_key(row.per),
         source="plan" if row.plan else "everyone",
         endpoint=row.endpoint.slug,
@@ -70,5 +73,14 @@ def stored_rule(row: Limit) -> Rule:
         refund_on=parse_statuses(row.refund_on),
         shadow=row.mode == "shadow",
         pk=row.pk,
-        asked_for=row.algorithm,
+        chosen_algorithm=row.algorithm,
     )
+
+
+def _scaled_burst(spec: LimitSpec, rate: Rate) -> int | None:
+    """A token bucket's burst grows with the amount, and a leaky bucket keeps the length of its queue."""
+    if not spec.amount or spec.window != rate.seconds * 1000:
+        return None
+    if spec.algorithm == TOKEN_BUCKET:
+        return max(spec.capacity * rate.amount // spec.amount, 1)
+    return spec.capacity - 1 if spec.algorithm == LEAKY_BUCKET else None

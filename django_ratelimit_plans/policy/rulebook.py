@@ -1,29 +1,44 @@
-"""All stored rules, read once and then shared, unchanged, by every request."""
+"""Rulebook: all the stored rules, read together and then shared by every request.
+
+What is worked out from the rules is cached on the rulebook, so loading a new one drops it all.
+"""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, TypeVar
+from functools import lru_cache, partial
+from http import HTTPMethod
+from typing import Any, NamedTuple, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.urls import ResolverMatch
+from django.utils import timezone
 
 from ..core import clock
-from ..core.bounded import Bounded
-from ..identity.subject import Subject
+from ..core.operations import Periods
+from ..core.periods import periods_around
+from ..core.rates import DAY
+from ..core.subjects import Subject
+from ..db.times import to_datetime
 from ..models import AccessRule, Endpoint, Limit, LoginRule, Plan
 from ..models.base import primary
-from ..models.times import to_datetime
-from .access import Access
+from .access import AccessList
+from .compiled import LimitSet, compile_limits
 from .endpoints import Matcher
 from .logins import login_limit
-from .rule import Rule, stored_rule
-from .terms import Terms, addresses_with_terms
+from .precedence import Selection, StoredLimits
+from .rule import stored_rule
+from .subjects import SubjectPolicy, addresses_with_policies
 
 logger = logging.getLogger("django_ratelimit_plans")
 
 T = TypeVar("T")
+
+CACHE_SIZE = 4096
+MAX_CACHED_LENGTH = 200  # a client chooses the path, so longer ones are not kept in memory
+_METHODS = frozenset(HTTPMethod.__members__)
+_NEVER = float("inf")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +46,18 @@ class Scope:
     """What a request's endpoints add up to."""
 
     endpoints: frozenset[str] = frozenset()
-    names: tuple[str, ...] = ()  # of the stored limits on them
+    names: tuple[str, ...] = ()  # of the stored limits that apply
+    exempt_names: tuple[str, ...] = ()  # of those that an exempt endpoint lifts
     cost: int = 1
     exempt: bool = False
 
 
-NO_SCOPE = Scope()
+EMPTY_SCOPE = Scope()
+
+
+class PlanChoice(NamedTuple):
+    slug: str | None
+    reason: str  # "trial", "assignment", "resolver" or "default"
 
 
 class Rulebook:
@@ -47,89 +68,108 @@ class Rulebook:
         limits: Iterable[Limit] = (),
         login_rules: Iterable[LoginRule] = (),
         access_rules: Iterable[AccessRule] = (),
-        addresses: Iterable[str] = (),
+        addresses_with_policies: Iterable[str] = (),
         previous: "Rulebook | None" = None,
     ) -> None:
-        self._built: dict[object, Any] = {}
-        self.plans = {plan.pk: plan.slug for plan in plans}
-        self._slugs = set(self.plans.values())
-        self._defaults = {plan.default_for: plan.slug for plan in plans}
+        self._parsed: dict[tuple[type, int], Any] = {}
+        self._plan_slugs = {plan.pk: plan.slug for plan in plans}
+        defaults = {plan.default_for: plan.slug for plan in plans}
+        self._anonymous_plan = PlanChoice(defaults.get("anonymous"), "default")
+        self._authenticated_plan = PlanChoice(defaults.get("authenticated"), "default")
         self._endpoints = {endpoint.slug: endpoint for endpoint in endpoints}
         self._matcher = Matcher(endpoints)
-        self._scopes: Bounded[object, Scope] = Bounded(4096)
-        self._chosen: Bounded[object, tuple[Rule, ...]] = Bounded(4096)
-        self.addresses = set(addresses)
-        self.access = Access(self._build(access_rules, _checked, previous))
-        self.logins = self._build(login_rules, login_limit, previous)
-        self.named: dict[str, dict[tuple[str | None, bool], Rule]] = {}
+        self.addresses_with_policies = set(addresses_with_policies)
+        self.logins = self._parse(login_rules, login_limit, previous)
+
+        access = self._parse(access_rules, _validated, previous)
+        self.blocks = AccessList(row for row in access if row.action == "block")
+        self.allows = AccessList(row for row in access if row.action == "allow")
+
+        rules = self._parse(limits, stored_rule, previous)
+        self.stored = StoredLimits(rules, self._authenticated_plan.slug)
         self._names_on: dict[str, set[str]] = {}
-        for rule in self._build(limits, stored_rule, previous):
-            self.named.setdefault(rule.name, {})[rule.plan, rule.shadow] = rule
+        for rule in rules:
             self._names_on.setdefault(rule.endpoint, set()).add(rule.name)
+        exempt = [endpoint.slug for endpoint in endpoints if endpoint.exempt]
+        self.everywhere = Scope(
+            frozenset(self._endpoints), self._names(self._endpoints.keys() - exempt), self._names(exempt)
+        )
+
+        self._today = Periods()
+        self._compiled = lru_cache(CACHE_SIZE)(partial(compile_limits, self.stored))
+        self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
+        self._path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
 
     def scope(
-        self, method: str, path: str, view: ResolverMatch | None, groups: tuple[str, ...] = ()
+        self, method: str, path: str, match: ResolverMatch | None, groups: tuple[str, ...] = ()
     ) -> Scope:
         if not self._endpoints:
-            return NO_SCOPE
-        key = (method, path, view and view.view_name, groups)
-        if scope := self._scopes.get(key):
-            return scope
-        scope = self._add_up(self._matcher.match(method, path, view, groups))
-        return self._scopes.put(key, scope) if len(path) + len(method) < 200 else scope
+            return EMPTY_SCOPE
+        method = method if method in _METHODS else ""  # a client may make one up, to fill the caches
+        view_name = suffix = ""
+        if match:
+            view_name, suffix = match.view_name, match.kwargs.get("format", "")
+            by_route = self._route_scope(method, match.route, view_name, groups)
+            if by_route and by_route[0].match(path):
+                return by_route[1]
+        find = self._path_scope if len(path) < MAX_CACHED_LENGTH else self._find_path_scope
+        return find(method, path, view_name, groups, str(suffix or ""))
 
-    def plan_of(self, subject: Subject, terms: Terms) -> tuple[str | None, str]:
-        """The plan's slug, and why: trial, assignment, resolver or default."""
-        for pk, until in terms.plans:
-            if pk in self.plans and until > clock.now():
-                return self.plans[pk], "assignment" if until == float("inf") else "trial"
+    def plan_of(self, subject: Subject, policy: SubjectPolicy, now: int) -> PlanChoice:
+        for plan_pk, until in policy.plans:
+            if until > now and plan_pk in self._plan_slugs:
+                return PlanChoice(self._plan_slugs[plan_pk], "assignment" if until == _NEVER else "trial")
         if subject.plan:
-            if (slug := str(subject.plan).lower()) in self._slugs:
-                return slug, "resolver"
+            if (slug := str(subject.plan).lower()) in self._plan_slugs.values():
+                return PlanChoice(slug, "resolver")
             _warn_of_plan(slug[:100])
-        return self._defaults.get("anonymous" if subject.anonymous else "authenticated"), "default"
+        return self._anonymous_plan if subject.anonymous else self._authenticated_plan
 
-    def rules(self, names: tuple[str, ...], plan: str | None, anonymous: bool) -> tuple[Rule, ...]:
-        """For each name, the enforced and the shadow limit that win for this plan."""
-        key = (names, plan, anonymous)
-        if (found := self._chosen.get(key)) is not None:
-            return found
-        chosen = []
-        for name in names:
-            variants = self.named[name]
-            ranking = [plan, None]
-            if anonymous and (plan is None or (plan, False) not in variants):
-                ranking.insert(
-                    1 if plan else 0, self._defaults.get("authenticated")
-                )  # logging out gains nothing
-            for shadow in (False, True):
-                chosen += [variants[each, shadow] for each in ranking if (each, shadow) in variants][:1]
-        return self._chosen.put(key, tuple(chosen))
+    def limits(self, selection: Selection, now: int) -> LimitSet:
+        # Every quota period begins at midnight, so compiled limits are good for a day.
+        today = self._today
+        if not today.current <= now < today.next:
+            today = self._today = periods_around(now, DAY * 1000, timezone.get_default_timezone())
+        return self._compiled(selection, today.current)
 
-    def _add_up(self, slugs: frozenset[str]) -> Scope:
+    def _find_route_scope(
+        self, method: str, route: str | None, view_name: str, groups: tuple[str, ...]
+    ) -> tuple[re.Pattern[str], Scope] | None:
+        """The paths of the route that all have one scope, and that scope."""
+        found = self._matcher.match_route(method, route or "", view_name, groups)
+        return (found.applies_to, self._scope_of(found.slugs)) if found else None
+
+    def _find_path_scope(
+        self, method: str, path: str, view_name: str, groups: tuple[str, ...], suffix: str
+    ) -> Scope:
+        return self._scope_of(self._matcher.match(method, path, view_name, groups, suffix))
+
+    def _scope_of(self, slugs: frozenset[str]) -> Scope:
         if not slugs:
-            return NO_SCOPE
+            return EMPTY_SCOPE
         endpoints = [self._endpoints[slug] for slug in slugs]
-        exempt = any(endpoint.exempt for endpoint in endpoints)
-        names = (
-            () if exempt else tuple(sorted({name for slug in slugs for name in self._names_on.get(slug, ())}))
-        )
-        return Scope(slugs, names, max(endpoint.cost for endpoint in endpoints), exempt)
+        names, cost = self._names(slugs), max(endpoint.cost for endpoint in endpoints)
+        if any(endpoint.exempt for endpoint in endpoints):
+            return Scope(slugs, (), names, cost, exempt=True)
+        return Scope(slugs, names, (), cost)
 
-    def _build(self, rows: Iterable[Any], build: Callable[[Any], T], previous: "Rulebook | None") -> list[T]:
-        """A row that was spoiled behind the models' back keeps its last good meaning."""
-        built = []
+    def _names(self, slugs: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted({name for slug in slugs for name in self._names_on.get(slug, ())}))
+
+    def _parse(self, rows: Iterable[Any], parse: Callable[[Any], T], previous: "Rulebook | None") -> list[T]:
+        """A row that has been made invalid, as by raw SQL, keeps its last valid meaning."""
+        parsed = []
         for row in rows:
             key = (type(row), row.pk)
             try:
-                item = build(row)
+                self._parsed[key] = parse(row)
             except (ValueError, ValidationError) as error:
                 logger.error("The stored %s %s is not valid: %s", row._meta.model_name, row.pk, error)
-                if not previous or (item := previous._built.get(key)) is None:  # type: ignore[assignment]
+                if not previous or key not in previous._parsed:
                     continue
-            self._built[key] = item
-            built.append(item)
-        return built
+                self._parsed[key] = previous._parsed[key]
+            parsed.append(self._parsed[key])
+        return parsed
 
 
 def load_rulebook(previous: Rulebook) -> Rulebook:
@@ -139,12 +179,12 @@ def load_rulebook(previous: Rulebook) -> Rulebook:
         primary(Limit).exclude(mode="off").select_related("plan", "endpoint"),
         primary(LoginRule).exclude(mode="off"),
         primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now())),
-        addresses_with_terms(),
+        addresses_with_policies(),
         previous,
     )
 
 
-def _checked(row: AccessRule) -> AccessRule:
+def _validated(row: AccessRule) -> AccessRule:
     row.clean()
     return row
 

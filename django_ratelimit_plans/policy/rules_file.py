@@ -13,7 +13,7 @@ from ..core.text import printable
 from ..models import Endpoint, Limit, LoginRule, Plan
 from ..models.base import primary
 
-LARGEST = 5_000_000
+MAX_SIZE = 5_000_000
 
 MODELS: dict[str, type[Model]] = {
     "plans": Plan,
@@ -40,7 +40,7 @@ FIELDS: dict[str, dict[str, type]] = {
 }
 _BY_SLUG = ("plans", "endpoints")
 _ANY_CASE = {"default_for", "plan", "endpoint", "algorithm", "counts", "mode", "action"}
-_WANTED = {str: "text in quotes", int: "a whole number", bool: "true or false", list: "a list of texts"}
+_TYPE_NAMES = {str: "text in quotes", int: "a whole number", bool: "true or false", list: "a list of texts"}
 
 
 class RulesFileError(Exception):
@@ -57,8 +57,8 @@ Rules = dict[str, list[Entry]]  # only the kinds that the file has
 
 
 def read(file: IO[bytes]) -> Rules:
-    raw = file.read(LARGEST + 1)
-    if len(raw) > LARGEST:
+    raw = file.read(MAX_SIZE + 1)
+    if len(raw) > MAX_SIZE:
         raise RulesFileError("the file is over 5 MB, the most that a rules file may be.")
     try:
         document = tomllib.loads(raw.decode("utf-8-sig"))
@@ -68,7 +68,8 @@ def read(file: IO[bytes]) -> Rules:
     except (ValueError, RecursionError) as error:
         raise RulesFileError(f"it is not valid TOML: {error}.") from error
     rules = {
-        kind: list(_entries(kind, found)) for kind, found in _known(document, FIELDS, "the top level").items()
+        kind: list(_entries(kind, found))
+        for kind, found in _with_known_keys(document, FIELDS, "the top level").items()
     }
     if not rules:
         raise RulesFileError("it holds no rules.")
@@ -114,17 +115,17 @@ def _values(kind: str, table: object, place: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise RulesFileError(f"{place} must be a table with a heading of its own.")
     values = {}
-    for name, value in _known(table, FIELDS[kind], place).items():
+    for name, value in _with_known_keys(table, FIELDS[kind], place).items():
         wanted = FIELDS[kind][name]
         if wanted is list:
             items = value if isinstance(value, list) else [value]
             if all(type(item) is str or (name == "refund_on" and type(item) is int) for item in items):
                 value, wanted = ("\n" if name in ("paths", "views") else ", ").join(map(str, items)), str
             else:
-                raise RulesFileError(f"{place}, {name}: it must be {_WANTED[list]}.")
+                raise RulesFileError(f"{place}, {name}: it must be {_TYPE_NAMES[list]}.")
         if type(value) is not wanted:
             raise RulesFileError(
-                f"{place}, {name}: it must be {_WANTED[wanted]}, not {printable(value, 60)!r}."
+                f"{place}, {name}: it must be {_TYPE_NAMES[wanted]}, not {printable(value, 60)!r}."
             )
         if isinstance(value, str):
             value = value.strip().lower() if name in _ANY_CASE else value.strip()
@@ -134,7 +135,7 @@ def _values(kind: str, table: object, place: str) -> dict[str, Any]:
     return values
 
 
-def _known(table: dict[str, Any], names: Any, place: str) -> dict[str, Any]:
+def _with_known_keys(table: dict[str, Any], names: Any, place: str) -> dict[str, Any]:
     known = {}
     for key, value in table.items():
         name = key.strip().lower()

@@ -1,40 +1,33 @@
-"""What every store does."""
+"""The contract of a store. tests/stores/test_contract.py holds every store to it."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
-from ..core.steps import FIXED_WINDOW, FORCE, Meter, Reply, Step, counter_key
+from ..core.operations import FIXED_WINDOW, FORCE, LimitSpec, Operation, Operations, Reply
 
-BOARD_SIZE = 10_000
-# A write, because a Redis that is full or read-only still answers reads.
-PROBE = Step(counter_key("probe", ""), Meter(FIXED_WINDOW, 1, 1000, 1), FORCE, 1)
-
-
-class StoreError(Exception):
-    """Redis could not be reached, or would not do the work."""
-
-    def __init__(self, message: str, *, in_doubt: bool = False) -> None:
-        super().__init__(message)
-        self.in_doubt = in_doubt  # the call was sent, so Redis may yet run it
+INDEX_SIZE = 10_000
+# The health probe is a write, because a Redis that is full or read-only still answers reads.
+PROBE = Operation(LimitSpec(FIXED_WINDOW, 1, 1000, 1), FORCE, 1)
 
 
 class Store(Protocol):
-    def run(self, steps: Sequence[Step]) -> Reply:
-        """Decides the steps together, at the store's own time. Each key may appear once."""
+    """Every method raises StoreError if the store cannot be reached."""
 
-    def announce(self, topic: str) -> None:
-        """Tells other processes that something has changed."""
+    def run(self, operations: Operations) -> Reply:
+        """Decides the operations together and atomically, as core.batch.decide() does."""
 
-    def news(self, cursor: str) -> tuple[str, list[str] | None]:
-        """The next cursor, and the topics announced since this one: None if some may be missing."""
+    def publish_change(self, topic: str) -> None:
+        """Tells other processes that what they have cached about `topic` is out of date."""
 
-    def pin(self, board: str, note: str, life: int) -> None:
-        """Keeps a note for `life` milliseconds. A full board drops the note that would end first."""
+    def changes_since(self, cursor: str) -> tuple[str, list[str] | None]:
+        """The next cursor, and the topics published since this one: None if some may be missing."""
 
-    def unpin(self, board: str, note: str) -> None: ...
+    def index_add(self, index: str, entry: str, ttl: int) -> None:
+        """Lists an entry for `ttl` milliseconds. Past INDEX_SIZE entries, the oldest are dropped."""
 
-    def pinned(self, board: str, most: int) -> list[str]:
-        """The notes that end last, first."""
+    def index_remove(self, index: str, entry: str) -> None: ...
+
+    def index_list(self, index: str, count: int) -> list[str]:
+        """Up to `count` live entries, starting with the one that expires last."""
 
     def clear(self) -> None:
-        """Forgets everything of ours, and nothing else."""
+        """Deletes everything of ours, and nothing else."""

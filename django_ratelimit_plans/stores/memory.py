@@ -1,70 +1,72 @@
-"""The store inside one process: for development, tests and outages."""
+"""The store inside one process: for development, for tests, and as the fallback while Redis is down."""
 
 import threading
-from collections.abc import Sequence
 from heapq import nlargest
 
 from ..core import clock
 from ..core.algorithms import State
 from ..core.batch import decide
-from ..core.bounded import Bounded
-from ..core.steps import LOCKOUT, Reply, Step
-from .base import BOARD_SIZE
+from ..core.bounded import BoundedDict
+from ..core.operations import LOCKOUT, Operation, Operations, Reply
+from .base import INDEX_SIZE
 
-SHELF_SIZE = 50_000
+TABLE_SIZE = 50_000
 
 
 class MemoryStore:
-    def __init__(self, size: int = SHELF_SIZE) -> None:
+    def __init__(self, size: int = TABLE_SIZE) -> None:
         self._lock = threading.Lock()
-        # Kept apart, so that a flood of one kind of key cannot push out a dearer kind.
-        self._counters: Bounded[str, State] = Bounded(size)
-        self._failures: Bounded[str, State] = Bounded(size)
-        self._locks: Bounded[str, State] = Bounded(size)
-        self._boards: Bounded[str, Bounded[str, int]] = Bounded(size)
+        # Separate tables, so that a flood of new counters cannot push a login lock out.
+        self._counters: BoundedDict[str, State] = BoundedDict(size)
+        self._failures: BoundedDict[str, State] = BoundedDict(size)
+        self._locks: BoundedDict[str, State] = BoundedDict(size)
+        self._indexes: BoundedDict[str, BoundedDict[str, int]] = BoundedDict(size)
 
-    def run(self, steps: Sequence[Step]) -> Reply:
+    def run(self, operations: Operations) -> Reply:
         with self._lock:
             now = clock.now()
-            states = [self._take(step) for step in steps]
-            reply, writes = decide(steps, states, now)
-            # Refused counters are put back too, so a busy client is the last to be forgotten.
-            for step, before in zip(steps, states, strict=True):
-                state = writes.get(step, before)
+            states = {key: self._pop(key, operation) for key, operation in operations.items()}
+            reply, writes = decide(operations, states, now)
+            # Unchanged counters are put back too, so that a busy client is the last to be dropped.
+            for key, state in (states | writes).items():
                 if state and state[0] > now:
-                    self._shelf(step, state[1] > now).put(step.key, state)
+                    self._table_for(operations[key], state, now).put(key, state)
             return reply
 
-    def _take(self, step: Step) -> State:
-        return self._shelf(step, False).pop(step.key, None) or self._locks.pop(step.key, None)
+    def publish_change(self, topic: str) -> None:
+        """Does nothing, as no other process shares this store."""
 
-    def _shelf(self, step: Step, locked: bool) -> Bounded[str, State]:
-        if step.meter.algorithm != LOCKOUT:
-            return self._counters
-        return self._locks if locked else self._failures
+    def changes_since(self, cursor: str) -> tuple[str, list[str] | None]:
+        # A management command may have changed the rules, and it has no way to tell this process.
+        return cursor, None
 
-    def announce(self, topic: str) -> None:
-        """No other process shares this store."""
-
-    def news(self, cursor: str) -> tuple[str, list[str] | None]:
-        return cursor, []
-
-    def pin(self, board: str, note: str, life: int) -> None:
+    def index_add(self, index: str, entry: str, ttl: int) -> None:
         with self._lock:
-            notes = self._boards.put(board, self._boards.get(board) or Bounded(BOARD_SIZE))
-            notes.put(note, clock.now() + life)
+            entries = self._indexes.put(index, self._indexes.get(index) or BoundedDict(INDEX_SIZE))
+            entries.put(entry, clock.now() + ttl)
 
-    def unpin(self, board: str, note: str) -> None:
+    def index_remove(self, index: str, entry: str) -> None:
         with self._lock:
-            if board in self._boards:
-                self._boards[board].pop(note, None)
+            if index in self._indexes:
+                self._indexes[index].pop(entry, None)
 
-    def pinned(self, board: str, most: int) -> list[str]:
+    def index_list(self, index: str, count: int) -> list[str]:
         with self._lock:
-            ends = [(end, note) for note, end in (self._boards.get(board) or {}).items()]
-        return [note for end, note in nlargest(most, ends) if end > clock.now()]
+            entries = [(expires, entry) for entry, expires in (self._indexes.get(index) or {}).items()]
+        return [entry for expires, entry in nlargest(count, entries) if expires > clock.now()]
 
     def clear(self) -> None:
         with self._lock:
-            for shelf in (self._counters, self._failures, self._locks, self._boards):
-                shelf.clear()
+            for table in (self._counters, self._failures, self._locks, self._indexes):
+                table.clear()
+
+    def _pop(self, key: str, operation: Operation) -> State:
+        if operation.spec.algorithm != LOCKOUT:
+            return self._counters.pop(key, None)
+        return self._failures.pop(key, None) or self._locks.pop(key, None)
+
+    def _table_for(self, operation: Operation, state: tuple[int, ...], now: int) -> BoundedDict[str, State]:
+        if operation.spec.algorithm != LOCKOUT:
+            return self._counters
+        _, locked_until, *_ = state
+        return self._locks if locked_until > now else self._failures

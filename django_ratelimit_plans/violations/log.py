@@ -1,152 +1,152 @@
-"""Gathering refusals into one row per limit, key and minute."""
+"""Gathering refusals into one row for each limit, key and minute."""
 
-import time
-from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-from django.dispatch import receiver
+from django.db import transaction
 
 from ..core import clock
 from ..core.decision import Decision
+from ..core.subjects import Subject
 from ..core.text import printable
-from ..identity.address import client_address
-from ..identity.subject import Subject, user_labels
+from ..db.buffer import Buffer
+from ..db.queries import app_alias
+from ..db.rows import add_to_rows
+from ..db.times import to_datetime
+from ..identity.address import client_of
+from ..identity.subjects import user_labels
 from ..models import Violation
-from ..models.buffers import Buffer, add_to_rows
-from ..models.times import to_datetime
-from ..signals import limit_exceeded
+from ..signals import limit_exceeded, login_locked
 from .tallies import add_to_tallies
 
-ROWS_A_MINUTE = 998  # and two overflow rows, enforced and shadow
-MOST_PENDING = 10_000
+MINUTE = 60_000
+ROWS_A_MINUTE = 998  # with the two overflow rows, one enforced and one shadow, that makes 1,000
+MAX_PENDING = 10_000
+
+MinuteKey = tuple[int, str]  # the start of a minute, and a counter's key
 
 
 @dataclass(slots=True)
-class Entry:
-    row: Violation
+class Refusals:
+    row: Violation  # unsaved, with the details of the first refusal
     count: int
     last_seen: int
 
 
-class Allowance:
-    """How often the log may be written: freely in ordinary traffic, and twice a second in a flood."""
+class ViolationLog(Buffer[MinuteKey, Refusals]):
+    """It is written after each refusal in ordinary traffic, and twice a second in a flood."""
 
-    def __init__(self, burst: int) -> None:
-        self._burst, self._spent_until = burst, 0.0
+    name = "violations"
+    interval = 500
+    burst = 200
+    max_size = 2 * MAX_PENDING  # never reached, since overflow rows take over at MAX_PENDING
 
-    def take(self) -> bool:
-        now = time.monotonic()
-        if self._spent_until > now + self._burst / 2:
-            return False
-        self._spent_until = max(self._spent_until, now) + 0.5
-        return True
-
-
-class Log(Buffer[Entry]):
-    quiet = 0.05
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.discard()
-
-    def discard(self) -> None:
-        super().discard()
+    def reset(self) -> None:
+        super().reset()
         self._minute = 0
-        self._rows: dict[str, Violation] = {}  # this minute's, unsaved
-        self._additions_seen = 0
-        self._after_refusal, self._after_other = Allowance(200), Allowance(20)
+        self._rows: dict[str, Violation] = {}  # this minute's, by key
 
-    def due(self) -> bool:
-        refused, self._additions_seen = self.additions != self._additions_seen, self.additions
-        return (self._after_refusal if refused else self._after_other).take()
+    def record(
+        self,
+        request: Any,
+        decision: Decision,
+        subject: Subject,
+        key_hash: str,
+        plan: str | None = None,
+        endpoint: str = "",
+        shadow: bool = False,
+        count: int = 1,
+        **signal_arguments: object,
+    ) -> None:
+        now = clock.now()
+        minute = now - now % MINUTE
+        if minute != self._minute:
+            self._minute, self._rows = minute, {}
+        rows = self._rows
+        row = rows.get(key_hash)
+        if row is None and len(rows) < ROWS_A_MINUTE:
+            details = _details(request, decision, subject, plan, endpoint)
+            row = rows.setdefault(key_hash, _blank_row(key_hash, shadow, minute, now, details))
+        if len(self.pending) >= MAX_PENDING and (minute, key_hash) not in self.pending:
+            # The database has been away for long. One old minute takes the rest, so the total stays true.
+            with self.lock:
+                row, (minute, _) = None, next(iter(self.pending), (minute, ""))
+        row = row or _overflow_row(shadow, minute)
+        self.add((minute, row.key_hash), Refusals(row, count, now))
 
-    def merge(self, kept: Entry, newer: Entry) -> None:
+    def record_lock(self, **signal_arguments: Any) -> None:
+        """A row that has refused nobody yet, so that the lock is on record even if no attempt follows."""
+        self.record(**signal_arguments, count=0)
+
+    def merge(self, kept: Refusals, newer: Refusals) -> None:
         kept.count, kept.last_seen = kept.count + newer.count, newer.last_seen
 
-    def record(self, key: str, shadow: bool, count: int, describe: Callable[[], dict[str, str]]) -> None:
-        """`describe()` gives the row's details, and is called only for a key's first refusal in a minute."""
-        now = clock.now()
-        with self.lock:
-            if now // 60_000 != self._minute:
-                self._minute, self._rows = now // 60_000, {}
-            minute = self._minute
-            if key not in self._rows and len(self._rows) >= ROWS_A_MINUTE:
-                key, describe = f"overflow {shadow}", _overflow
-            if len(self.pending) >= MOST_PENDING and (minute, key) not in self.pending:
-                # The database has been away for long. Keep the total true, in rows that cannot multiply.
-                key, describe, minute = f"overflow {shadow}", _overflow, next(iter(self.pending))[0]
-            row = self._rows.get(key) if minute == self._minute else None
-            if row is None:
-                seen, start = to_datetime(now), to_datetime(minute * 60_000)
-                row = Violation(
-                    key_hash=key,
-                    shadow=shadow,
-                    minute=start,
-                    first_seen=seen,
-                    last_seen=seen,
-                    count=0,
-                    **describe(),
-                )
-                if minute == self._minute:
-                    self._rows[key] = row
-            self.add((minute, key), Entry(row, count, now))
-
-    def write(self, items: Sequence[Entry]) -> None:
-        nameless = [entry.row for entry in items if not entry.row.label]
-        labels = user_labels(row.subject for row in nameless)  # a locked login does not look its account up
-        for row in nameless:
+    def write(self, items: dict[MinuteKey, Refusals]) -> dict[MinuteKey, Refusals]:
+        unlabelled = [each.row for each in items.values() if not each.row.label]
+        labels = user_labels(row.subject for row in unlabelled)  # a refused login does not look its user up
+        for row in unlabelled:
             row.label = printable(labels.get(row.subject, ""), 190)
-        entries = {(entry.row.minute, entry.row.key_hash): entry for entry in items}
+        by_row = {(each.row.minute, each.row.key_hash): each for each in items.values()}
 
         def add(row: Violation, key: Any) -> None:
-            row.count += entries[key].count
-            row.last_seen = max(row.last_seen, to_datetime(entries[key].last_seen))
+            row.count += by_row[key].count
+            row.last_seen = max(row.last_seen, to_datetime(by_row[key].last_seen))
 
-        add_to_rows([copy(entry.row) for entry in items], ["minute", "key_hash"], ["count", "last_seen"], add)
-        add_to_tallies([(entry.row, entry.count) for entry in items])
-
-
-log = Log()
-
-
-@receiver(limit_exceeded)
-def record(
-    request: Any,
-    decision: Decision,
-    subject: Subject,
-    plan: str | None,
-    endpoint: str,
-    key_hash: str,
-    shadow: bool,
-    count: int = 1,
-    **kwargs: object,
-) -> None:
-    def describe() -> dict[str, str]:
-        return {
-            "limit_name": printable(decision.name, 100),
-            "endpoint": printable(endpoint, 100),
-            "subject": subject.id,
-            "label": printable(subject.label or "", 190),
-            "plan": plan or "",
-            "resolver_plan": printable(subject.plan or "", 50),
-            **(_describe_request(request) if hasattr(request, "META") else {}),
-        }
-
-    log.record(key_hash, shadow, count, describe)
+        with transaction.atomic(app_alias()):
+            blanks = [copy(each.row) for each in items.values()]
+            add_to_rows(blanks, ["minute", "key_hash"], ["count", "last_seen"], add)
+            add_to_tallies([(each.row, each.count) for each in items.values()])
+        return {}
 
 
-def _describe_request(request: Any) -> dict[str, str]:
+violation_log = ViolationLog()
+
+
+def connect() -> None:
+    limit_exceeded.connect(violation_log.record, weak=False)
+    login_locked.connect(violation_log.record_lock, weak=False)
+
+
+def _blank_row(key: str, shadow: bool, minute: int, now: int, details: dict[str, str]) -> Violation:
+    seen = to_datetime(now)
+    return Violation(
+        key_hash=key,
+        shadow=shadow,
+        minute=to_datetime(minute),
+        first_seen=seen,
+        last_seen=seen,
+        count=0,
+        **details,
+    )
+
+
+@lru_cache(maxsize=4)
+def _overflow_row(shadow: bool, minute: int) -> Violation:
+    """Counts the refusals for which a flood has left no row."""
+    return _blank_row(f"overflow {shadow}", shadow, minute, minute, {"limit_name": Violation.OVERFLOW})
+
+
+def _details(
+    request: Any, decision: Decision, subject: Subject, plan: str | None, endpoint: str
+) -> dict[str, str]:
+    details = {
+        "limit_name": printable(decision.name, 100),
+        "endpoint": printable(endpoint, 100),
+        "subject": subject.id,
+        "label": printable(subject.label or "", 190),
+        "plan": plan or "",
+        "resolver_plan": printable(subject.plan or "", 50),
+    }
+    if not hasattr(request, "META"):  # authenticate() may be called with no request
+        return details
+    # The log never holds the path itself, which can contain a password-reset token.
     match = getattr(request, "resolver_match", None)
-    # Never the path itself, which can hold a password-reset token.
     route = match.route if match else request.path_info[1:].partition("/")[0]
     return {
-        "address": str(client_address(request.META) or ""),
+        **details,
+        "address": str(client_of(request.META).address or ""),
         "method": printable(request.method or "", 10),
         "route": printable(f"/{route.removeprefix('^')}", 200),
     }
-
-
-def _overflow() -> dict[str, str]:
-    return {"limit_name": Violation.OVERFLOW}

@@ -7,13 +7,14 @@ from typing import Any
 
 from django.utils import timezone
 
+from ..db.rows import add_to_rows
 from ..models import Tally, Violation
-from ..models.buffers import add_to_rows
 
 SPANS = ("minute", "hour", "day")
 
 
 def span_start(moment: datetime, span: str) -> datetime:
+    """The start of the minute, hour or day in TIME_ZONE."""
     aware = timezone.is_aware(moment)
     local = moment.astimezone(timezone.get_default_timezone()) if aware else moment
     local = local.replace(second=0, microsecond=0)
@@ -27,13 +28,10 @@ def add_to_tallies(refusals: Iterable[tuple[Violation, int]]) -> None:
     labels = {}
     for row, count in refusals:
         labels["subject", row.subject] = row.label
+        values = {"limit": row.limit_name, "endpoint": row.endpoint, "subject": row.subject}
         for span in SPANS:
             start = span_start(row.minute, span)
-            for kind, value in (
-                ("limit", row.limit_name),
-                ("endpoint", row.endpoint),
-                ("subject", row.subject),
-            ):
+            for kind, value in values.items():
                 if value and count:
                     counts[kind, span, start, value, row.shadow] += count
 
@@ -41,7 +39,7 @@ def add_to_tallies(refusals: Iterable[tuple[Violation, int]]) -> None:
         tally.count += counts[key]
 
     unique = ["kind", "span", "start", "value", "shadow"]
-    blanks = [
-        Tally(**dict(zip(unique, key, strict=True)), label=labels.get((key[0], key[3]), "")) for key in counts
-    ]
+    blanks = [Tally(**dict(zip(unique, key, strict=True))) for key in counts]
+    for blank in blanks:
+        blank.label = labels.get((blank.kind, blank.value), "")
     add_to_rows(blanks, unique, ["count"], add)

@@ -71,10 +71,15 @@ CORS_ALLOW_ALL_ORIGINS = True
 SILENCED_SYSTEM_CHECKS = ["django_ratelimit_plans.W005"]
 RATELIMIT_PLANS = {"SINGLE_PROCESS": True, "STORE_TIMEOUT": 10}  # a busy machine is no outage
 
-# conftest.py starts the server and fills in its port.
+_SQLITE = {
+    "ENGINE": "django.db.backends.sqlite3",
+    "NAME": ":memory:",
+    "OPTIONS": {"init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF"},
+}
+# conftest.py names SQLite's files, or starts the server and fills in its port.
 DATABASES = {
     "default": {
-        "sqlite": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"},
+        "sqlite": _SQLITE,
         "postgresql": {
             "ENGINE": "django.db.backends.postgresql",
             "NAME": "postgres",
@@ -88,7 +93,7 @@ DATABASES = {
             "HOST": "127.0.0.1",
         },
     }[os.environ.get("TEST_DATABASE", "sqlite")],
-    "other": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:", "TEST": {"DEPENDENCIES": []}},
+    "other": {**_SQLITE, "TEST": {"DEPENDENCIES": []}},
 }
 
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))

@@ -12,7 +12,7 @@ from django.core.management.color import no_style
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from django_ratelimit_plans import stores, testing
+from django_ratelimit_plans import testing
 
 from . import scenario
 
@@ -30,7 +30,7 @@ def saved_rows(folder):
 
 
 @pytest.fixture
-def upgraded(folder, transactional_db, redis, settings, configure):
+def upgraded(folder, db, redis, settings, configure):
     """The saved rows, put in the tables of their day and then migrated."""
     release = (APP, LAST_MIGRATION[folder.name])
     executor = MigrationExecutor(connection)
@@ -56,7 +56,7 @@ def upgraded(folder, transactional_db, redis, settings, configure):
 
 def restore_redis(folder, redis):
     for key, value in json.loads((folder / "redis.json").read_text()).items():
-        redis.client.set(stores.get_store().prefix + key.removeprefix("rl:"), bytes.fromhex(value), ex=3600)
+        redis.client.set(key, bytes.fromhex(value), ex=3600)
 
 
 def command(*arguments):

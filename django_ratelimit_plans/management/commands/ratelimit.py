@@ -11,12 +11,15 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
 from django.utils import timezone
 
-from ... import finding, retention, stores, subjects
-from ...explaining import explain
-from ...login.locks import unlock
+from ... import api, stores
+from ...adapters.synthetic_request import named_caller
+from ...core.errors import StoreError
+from ...db import retention
+from ...limiter.standing import Standing
 from ...policy import applying, rules_file
-from ...policy.cache import policy
-from ...wording import plan_reason, roughly
+from ...reports.explain import explain
+from ...reports.formatting import describe_plan, rough_duration
+from ...reports.lookup import find_one
 
 _SUBJECT = "an id such as user:42 or org:7, a username, an email address or an IP address"
 
@@ -70,7 +73,7 @@ class Command(BaseCommand):
             lines = getattr(self, f"_{action.replace('-', '_')}")(**options)
         except ValueError as error:
             raise CommandError(str(error)) from error
-        except stores.StoreError as error:
+        except StoreError as error:
             raise CommandError(f"Redis cannot be reached: {error}") from error
         except DatabaseError as error:
             raise CommandError(f"The database refused: {error}. Has `migrate` been run?") from error
@@ -98,33 +101,33 @@ class Command(BaseCommand):
         return [rules_file.export()]
 
     def _usage(self, subject: str, **options: Any) -> list[str]:
-        found = finding.one(subject)
-        plan, why = policy.rulebook().plan_of(found, policy.terms(found.id))
-        lines = [f"{found.id}: plan {plan or '-'} ({plan_reason(why)})"]
-        for item in subjects.usage(found):
+        found = find_one(subject)
+        standing = Standing(named_caller(found))
+        lines = [f"{_whose(found.id, standing)}: plan {describe_plan(standing.evaluation.plan())}"]
+        for item in standing.usage():
             figures = f"{item.used} of {item.limit} used, {item.remaining} left"
-            resets = f", resets in {roughly(item.reset)}" if item.used else ""
+            resets = f", resets in {rough_duration(item.reset)}" if item.used else ""
             lines.append(f"{item.name}: {'unlimited' if item.limit is None else figures + resets}")
         return lines
 
     def _reset(self, subject: str, name: str | None, **options: Any) -> list[str]:
-        found = finding.one(subject)
-        subjects.reset(found, name)
+        found = find_one(subject)
+        api.reset(found, name)
         return [f"Reset {name or 'every counter'} for {found.id}."]
 
     def _set_plan(self, subject: str, plan: str | None, default: bool, **options: Any) -> list[str]:
         if bool(plan) == default:
             raise CommandError("Give a plan, or --default.")
-        found = finding.one(subject)
-        subjects.set_plan(found, plan, expires_at=options["expires_at"], quota_day=options["quota_day"])
-        now_on, why = policy.rulebook().plan_of(found, policy.terms(found.id))
-        return [f"{found.id} is on the plan {now_on or '-'} ({plan_reason(why)})."]
+        found = find_one(subject)
+        api.set_plan(found, plan, expires_at=options["expires_at"], quota_day=options["quota_day"])
+        standing = Standing(named_caller(found))
+        return [f"{_whose(found.id, standing)} is on the plan {describe_plan(standing.evaluation.plan())}."]
 
     def _unlock(self, username: str | None, ip: str | None, **options: Any) -> list[str]:
-        return [f"Locks lifted: {unlock(username, ip)}."]
+        return [f"Locks lifted: {api.unlock(username, ip)}."]
 
     def _explain(self, method: str, path: str, subject: str, **options: Any) -> list[str]:
-        found = explain(method, path, finding.one(subject))
+        found = explain(method, path, find_one(subject))
         lines = [
             f"View: {found.view or '-'}",
             f"Plan: {found.plan}",
@@ -144,6 +147,11 @@ class Command(BaseCommand):
         if days is not None and not 1 <= days <= 36_500:
             raise CommandError("--days must be from 1 to 36500.")
         return [f"Deleted {count} {what}." for what, count in retention.prune(days).items()]
+
+
+def _whose(subject_id: str, standing: Standing) -> str:
+    counted_as = standing.caller.subject.id
+    return subject_id if counted_as == subject_id else f"{subject_id} (counted as {counted_as})"
 
 
 def _moment(text: str) -> datetime:

@@ -1,0 +1,103 @@
+"""The wrapper that @ratelimit puts around a view of any shape."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction, sync_to_async
+from django.http import HttpRequest
+
+from ..identity.requests import django_request
+from ..limiter.admission import Respond, aenter, enter
+from ..limiter.code_limits import CodeLimit
+from ..limiter.entry_points import EntryPoint, decorator_entry_point
+from ..limiter.finishing import afinish, finish
+from ..limiter.responses import refusal_response
+from ..limiter.state import VIEW, RequestState, begin
+from .frameworks import is_drf_class
+from .stacks import Stack, outermost_stack, stacks_on
+
+
+def decorate(view: Any, limit: CodeLimit) -> Any:
+    if isinstance(view, type):
+        view.dispatch = decorate(view.dispatch, limit)  # type: ignore[attr-defined]
+        return view
+    limit = limit.apart_from(other for stack in stacks_on(view) for other in stack.limits)
+    inner = None if hasattr(view, "__self__") else outermost_stack(view)
+    stack = Stack(inner.view, (limit, *inner.limits)) if inner else Stack(view, (limit,))
+    wrapper = wraps(view)(_wrapper(stack, iscoroutinefunction(view)))
+    stack.attach(wrapper, replacing=inner)
+    return wrapper
+
+
+def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        instance, request = _instance_and_request(stack, args, kwargs)
+        if getattr(instance, "view_is_async", False):  # its dispatch() is not async, but returns a coroutine
+            return async_wrapper(*args, **kwargs)
+        state, must_finish, entry, respond = _arrive(stack, instance, request)
+        outcome: Any = None
+        try:
+            if entry is None:
+                outcome = _drf().after_view(request, state, stack.view(*args, **kwargs))
+            elif (outcome := enter(request, state, entry, respond)) is None:
+                outcome = stack.view(*args, **kwargs)
+            return outcome
+        except BaseException as error:
+            outcome = error
+            raise
+        finally:
+            if must_finish:
+                finish(state, outcome)
+
+    async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+        instance, request = _instance_and_request(stack, args, kwargs)
+        state, must_finish, entry, respond = _arrive(stack, instance, request)
+        outcome: Any = None
+        try:
+            if entry is None:
+                outcome = await sync_to_async(_drf().after_view)(
+                    request, state, await stack.view(*args, **kwargs)
+                )
+            elif (outcome := await aenter(request, state, entry, respond)) is None:
+                outcome = await stack.view(*args, **kwargs)
+            return outcome
+        except BaseException as error:
+            outcome = error
+            raise
+        finally:
+            if must_finish:
+                await afinish(state, outcome)
+
+    return async_wrapper if is_async else wrapper
+
+
+def _instance_and_request(stack: Stack, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The instance is that of the view's class, if the view is a method."""
+    first = args[0] if args else kwargs.get("request")
+    if isinstance(first, HttpRequest) or isinstance(django_request(first), HttpRequest):
+        return stack.instance, first
+    return first, args[1] if len(args) > 1 else kwargs["request"]
+
+
+def _arrive(
+    stack: Stack, instance: Any, request: Any
+) -> tuple[RequestState, bool, EntryPoint | None, Respond]:
+    """The request's state, whether this wrapper must finish it, what to decide now, and how to refuse."""
+    owner = None if instance is None else type(instance)
+    limits = stack.bound(owner)
+    if not isinstance(request, HttpRequest):  # inside a DRF view, which has authenticated it
+        state, entry = _drf().arrive(request, limits)
+        return state, False, entry, _drf().raise_refusal
+    state, must_finish = begin(request, VIEW)
+    view_class = owner or stack.view_class
+    if view_class and is_drf_class(view_class):  # around a DRF view, which has yet to authenticate it
+        _drf().defer(view_class, state, limits)
+        return state, must_finish, None, refusal_response
+    return state, must_finish, decorator_entry_point(limits, request.method or ""), refusal_response
+
+
+def _drf() -> Any:
+    from . import drf  # DRF is optional
+
+    return drf

@@ -1,0 +1,98 @@
+"""Isolating a host project's tests, so that one test's rules and counters never reach the next.
+
+This is the only module that knows about tests. It changes how the app runs at one seam: as each test begins,
+it replaces core.environment.current. contrib/pytest_plugin.py says when that is under pytest, and a wrapper
+around unittest's TestCase does under Django's runner.
+"""
+
+import secrets
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any
+
+from django.core import checks
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models.signals import post_migrate
+
+from .. import stores
+from ..core import clock, environment
+from ..db.queries import app_alias
+from ..db.writer import writer
+from ..policy.cache import policy_cache
+from .views import view_info
+
+
+class TestEnvironment(environment.Environment):
+    def __init__(self) -> None:
+        # Tests get new key names, not an emptied Redis: parallel workers and a dev server may share it.
+        self.key_namespace = f"test-{secrets.token_hex(6)}"
+        self._connections = {connections[alias] for alias in (DEFAULT_DB_ALIAS, app_alias())}
+        self._lock = threading.RLock()
+
+    def cache_time(self, now: int) -> int:
+        """Only the fake clock ages the rules, so a test's query counts do not depend on how fast it runs."""
+        return clock.frozen
+
+    def run_writer(self, writer: environment.Writer) -> None:
+        """Rows go into the test's own transaction, where it can see them and they are rolled back."""
+        with self._lock, ExitStack() as stack:
+            for connection in self._connections:
+                if connection.in_atomic_block:
+                    stack.enter_context(_borrowed(connection))
+            writer.write_here()
+
+
+def begin_test() -> None:
+    environment.current = TestEnvironment()
+    stores.get_store.cache_clear()  # the store holds the key namespace
+    stores.clear_memory()
+    writer.discard()
+    policy_cache.forget()
+    view_info.cache_clear()  # a test may patch a view's throttles
+
+
+def connect() -> None:
+    """`manage.py test` imports unittest only after the apps are ready. It then migrates and runs checks."""
+    _wrap_test_cases()
+    post_migrate.connect(_wrap_test_cases)
+    checks.register(_wrap_test_cases)
+
+
+def _wrap_test_cases(**kwargs: Any) -> list[checks.CheckMessage]:
+    """Does nothing until something else has imported unittest, so production never loads it."""
+    case = getattr(sys.modules.get("unittest"), "TestCase", None)
+    if case and not hasattr(case.run, "begins_test"):
+        case.run = _beginning_test(case.run)
+        case.setUpClass = classmethod(_beginning_test(case.setUpClass.__func__))  # for setUpTestData()
+    return []
+
+
+def _beginning_test(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if _django_runner_is_active():
+            begin_test()
+        return method(*args, **kwargs)
+
+    wrapper.begins_test = True  # type: ignore[attr-defined]
+    return wrapper
+
+
+def _django_runner_is_active() -> bool:
+    """setup_test_environment() leaves this trace. Without it, a live site might be running a self-test."""
+    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+
+
+@contextmanager
+def _borrowed(connection: Any) -> Iterator[None]:
+    """Lends the test's connection to this thread. AsyncClient ends a request in a thread of its own."""
+    own, connections[connection.alias] = connections[connection.alias], connection
+    connection.inc_thread_sharing()
+    try:
+        yield
+    finally:
+        connection.dec_thread_sharing()
+        connections[connection.alias] = own

@@ -1,0 +1,64 @@
+"""Stack: the @ratelimit decorators on a view, as the middleware, the throttles and explain find them."""
+
+from collections.abc import Callable
+from inspect import unwrap
+from itertools import count
+from typing import Any
+
+from ..limiter.code_limits import BoundLimit, CodeLimit
+from .frameworks import class_of
+
+# wraps() and method_decorator() copy a function's attributes to what they put around it. So each stack gets
+# an attribute of its own, which lets the stacks inside be found from outside.
+_PREFIX = "_ratelimit_stack_"
+_OUTERMOST = "_ratelimit_outermost"
+_numbers = count()
+
+
+class Stack:
+    """Decorators that sit directly on one another. Their limits are decided together, in one store call."""
+
+    def __init__(self, view: Callable[..., Any], limits: tuple[CodeLimit, ...]) -> None:
+        self.view = view  # what is under the decorators
+        self.limits = limits  # the outermost first
+        self.view_class = class_of(view)
+        # method_decorator() decorates a partial of the bound method, afresh for each request.
+        innermost = unwrap(view, stop=lambda layer: hasattr(layer, "func"))
+        self.instance = getattr(getattr(innermost, "func", innermost), "__self__", None)
+        self.wrapper: object = None
+        self.number = next(_numbers)
+        self._attribute = f"{_PREFIX}{id(limits[0])}"
+        self._bound: dict[type | None, tuple[BoundLimit, ...]] = {}
+
+    def attach(self, wrapper: Any, replacing: "Stack | None") -> None:
+        self.wrapper = wrapper
+        if replacing:
+            del vars(wrapper)[replacing._attribute]
+        vars(wrapper).update({self._attribute: self, _OUTERMOST: self})
+
+    def bound(self, owner: type | None = None) -> tuple[BoundLimit, ...]:
+        """`owner` is the class, if the view is a method. Each class that inherits it has its own counters."""
+        if owner not in self._bound:
+            self._bound[owner] = self.bind(owner, getattr(self.view, "__name__", ""))
+        return self._bound[owner]
+
+    def bind(self, owner: type | None, method_name: str) -> tuple[BoundLimit, ...]:
+        # Stored quota counters are named by this text, so it must never change.
+        named: Any = owner or self.view_class or self.view
+        if not hasattr(named, "__qualname__"):  # a partial, or an object that can be called
+            named = type(named)
+        view = f"{named.__name__} {named.__module__}.{named.__qualname__} {method_name if owner else ''}"
+        return tuple(limit.bind(view.rstrip()) for limit in self.limits)
+
+
+def outermost_stack(view: Any) -> Stack | None:
+    """The view's stack, if nothing has been put around it. Anything else must run before it is decided."""
+    view = getattr(view, "__func__", view)
+    stack: Stack | None = getattr(view, _OUTERMOST, None)
+    return stack if stack and stack.wrapper is view else None
+
+
+def stacks_on(view: Any) -> list[Stack]:
+    """Every stack on the view, from the outside in."""
+    stacks = [value for name, value in getattr(view, "__dict__", {}).items() if name.startswith(_PREFIX)]
+    return sorted(stacks, key=lambda stack: -stack.number)

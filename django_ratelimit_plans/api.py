@@ -1,0 +1,146 @@
+"""The functions that the package exports. docs/reference.md describes them."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.core.exceptions import ValidationError
+from django.db import IntegrityError, transaction
+
+from .adapters.synthetic_request import named_caller
+from .db.queries import app_alias
+from .identity.subjects import as_subject, is_user
+from .limiter.charging import charge
+from .limiter.standalone import Limiter
+from .limiter.standing import Standing, Usage, clear_counters, limit_names
+from .login.locks import unlock
+from .models import Assignment, Override, Plan
+from .models.base import primary
+
+__all__ = [
+    "Limiter",
+    "acharge",
+    "areset",
+    "aset_override",
+    "aset_plan",
+    "aunlock",
+    "ausage",
+    "charge",
+    "reset",
+    "set_override",
+    "set_plan",
+    "unlock",
+    "usage",
+]
+
+
+def set_plan(
+    subject: Any, plan: Plan | str | None, *, expires_at: datetime | None = None, quota_day: int | None = None
+) -> None:
+    """With `expires_at` it is a trial, which wins until then. None returns to the default plan."""
+    if plan is None and expires_at:
+        raise ValueError("Only a plan can expire; set_plan(subject, None) takes no expires_at.")
+    subject_id, chosen = as_subject(subject).id, _find_plan(plan)
+    _write_despite_race(partial(_assign, subject_id, chosen, expires_at, quota_day))
+
+
+def set_override(
+    subject: Any,
+    name: str,
+    rate: str | None,
+    *,
+    expires_at: datetime | None = None,
+    reason: str = "",
+    author: str = "",
+) -> None:
+    """Replaces one limit for one subject. One that expires wins over a lasting one; None removes both."""
+    subject_id, name = as_subject(subject).id, name.lower()
+    rows = primary(Override).filter(subject=subject_id, name=name)
+    if rate is None:
+        rows.delete()
+        return
+    _check_name(name)
+
+    def write() -> None:
+        if not expires_at:
+            rows.exclude(expires_at=None).delete()
+        row = rows.filter(expires_at__isnull=not expires_at).first() or Override(
+            subject=subject_id, name=name
+        )
+        row.rate, row.expires_at, row.reason, row.author = rate, expires_at, reason, author
+        row.save()
+
+    _write_despite_race(write)
+
+
+def usage(subject: Any) -> list[Usage]:
+    """The limits on the subject's requests. For a member of an organisation, they include its pool."""
+    return Standing(named_caller(as_subject(subject), subject if is_user(subject) else None)).usage()
+
+
+def reset(subject: Any, name: str | None = None) -> None:
+    """Clears the subject's own counters, under whichever plan they were counted."""
+    found, name = as_subject(subject), name and name.lower()
+    if name is not None:
+        _check_name(name)
+    clear_counters(found, name)
+
+
+aset_plan = sync_to_async(set_plan)
+aset_override = sync_to_async(set_override)
+ausage = sync_to_async(usage)
+areset = sync_to_async(reset)
+acharge = sync_to_async(charge)
+aunlock = sync_to_async(unlock)
+
+
+def _assign(subject_id: str, plan: Plan | None, expires_at: datetime | None, quota_day: int | None) -> None:
+    """A subject has at most one lasting row and one that expires. Both carry the same billing day."""
+    rows = {bool(row.expires_at): row for row in primary(Assignment).filter(subject=subject_id)}
+    if quota_day is None:
+        quota_day = next((row.quota_day for _, row in sorted(rows.items()) if row.quota_day), None)
+    row = rows.pop(bool(expires_at), None) or Assignment(subject=subject_id)
+    if plan is None and quota_day is None:
+        primary(Assignment).filter(subject=subject_id).delete()
+        return
+    if not row.pk or (row.plan, row.expires_at, row.quota_day) != (plan, expires_at, quota_day):
+        row.plan, row.expires_at, row.quota_day = plan, expires_at, quota_day
+        row.save()
+    for other in rows.values():
+        if plan is None:
+            other.delete()
+        elif other.quota_day != quota_day:
+            other.quota_day = quota_day
+            other.save()
+
+
+def _write_despite_race(write: Callable[[], object]) -> None:
+    """A webhook may arrive twice at once. The call that fails to insert finds the row on its retry."""
+    for last_try in (False, True):
+        try:
+            with transaction.atomic(app_alias()):
+                write()
+            return
+        except IntegrityError:
+            if last_try:
+                raise
+        except ValidationError as error:
+            if last_try:
+                raise ValueError(" ".join(error.messages)) from error
+
+
+def _find_plan(plan: Plan | str | None) -> Plan | None:
+    if plan is None or isinstance(plan, Plan):
+        return plan
+    found: Plan | None = primary(Plan).filter(slug=plan.strip().lower()).first()
+    if found is None:
+        slugs = ", ".join(primary(Plan).values_list("slug", flat=True)) or "none"
+        raise ValueError(f"There is no plan {plan!r}. The plans are: {slugs}.")
+    return found
+
+
+def _check_name(name: str) -> None:
+    if name not in (names := limit_names()):
+        raise ValueError(f"There is no limit named {name!r}. The names are: {', '.join(names) or 'none'}.")

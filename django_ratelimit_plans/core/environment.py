@@ -1,0 +1,26 @@
+"""The one seam at which a host project's tests change how this app runs.
+
+`current` is the production environment until adapters/isolation.py replaces it as a test begins.
+"""
+
+from typing import Protocol
+
+
+class Writer(Protocol):
+    def write_in_background(self) -> None: ...
+
+    def write_here(self) -> None: ...
+
+
+class Environment:
+    key_namespace = ""  # goes into the name of every Redis key
+
+    def cache_time(self, now: int) -> int:
+        """The time by which cached rules grow old."""
+        return now
+
+    def run_writer(self, writer: Writer) -> None:
+        writer.write_in_background()
+
+
+current = Environment()

@@ -1,0 +1,46 @@
+"""The party that has a plan: a user, an organisation, an API key or an address."""
+
+from dataclasses import dataclass
+
+from .addresses import address_in, client_id
+from .errors import RuleError, gettext_noop
+from .text import digest, printable
+
+MAX_ID_LENGTH = 190
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """`plan` is a slug that applies unless the subject has an assignment. `label` names it in the admin."""
+
+    id: str
+    plan: str | None = None
+    label: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not self.id:
+            raise ValueError(f"A subject's id is text such as 'org:7', not {self.id!r}.")
+        if len(self.id) > MAX_ID_LENGTH or not self.id.isprintable():
+            # A resolver may build the id from what a client typed, and it has to fit a column.
+            object.__setattr__(self, "id", f"{printable(self.id, 100)}~{digest(self.id)}")
+
+    @property
+    def anonymous(self) -> bool:
+        return self.id.startswith("ip:")
+
+
+def parse_subject(text: str, ipv6_prefix: int) -> Subject:
+    """Reads an id, or an IP address in any spelling."""
+    text = text.strip()
+    address = address_in(text)
+    if address is None:
+        return Subject(text)
+    subject_id = client_id(address, ipv6_prefix)
+    _, slash, length = text.partition("/")
+    is_one_client = not slash or length == str(address.max_prefixlen) or subject_id.endswith(f"/{length}")
+    if not is_one_client:
+        message = gettext_noop(
+            "“%(text)s” is a network, not one client. An access rule can name it as its network."
+        )
+        raise RuleError(message, "subject", text=printable(text, 120))
+    return Subject(subject_id)

@@ -1,0 +1,1 @@
+"""How this app uses the database: queries that cannot fail a request, and the one batch writer."""

@@ -1,0 +1,87 @@
+"""Buffer: items of one kind that wait in memory for the writer."""
+
+import logging
+import threading
+from typing import Generic, TypeVar
+
+from ..core import clock
+from .queries import SafeQuery
+
+logger = logging.getLogger("django_ratelimit_plans")
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+RETRY_AFTER = 2000
+
+
+class Buffer(Generic[K, V]):
+    """A subclass says how two items with one key merge, and how items are written.
+
+    It is written once in each `interval` milliseconds, but may run ahead of that pace by `burst` writes.
+    """
+
+    name: str  # for log lines
+    interval: int
+    burst = 0
+    max_size: int
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Drops what is pending."""
+        self.pending: dict[K, V] = {}
+        self.lock = threading.Lock()
+        self._next_write = 0  # at the steady pace
+        self._full = False
+        self._query = SafeQuery(f"Cannot write {self.name}; the rows are kept in memory for later.")
+
+    def merge(self, kept: V, newer: V) -> None:
+        raise NotImplementedError
+
+    def write(self, items: dict[K, V]) -> dict[K, V]:
+        """Returns the items that must be tried again. If it raises, they all are."""
+        raise NotImplementedError
+
+    def add(self, key: K, item: V) -> bool:
+        """Returns False if there was no room."""
+        with self.lock:
+            if key in self.pending or len(self.pending) < self.max_size:
+                self._put(self.pending, key, item)
+                return True
+            was_full, self._full = self._full, True
+        if not was_full:
+            logger.error("The buffer of %s is full, so new items are dropped.", self.name)
+        return False
+
+    def is_due(self) -> bool:
+        ahead = self._next_write - clock.now()
+        allowed = self.burst * self.interval
+        clock_went_back = ahead > allowed + max(self.interval, RETRY_AFTER)
+        return ahead <= allowed or clock_went_back
+
+    def flush(self) -> None:
+        """Writes what is pending, in this thread. What fails is kept."""
+        with self.lock:
+            taken, self.pending = self.pending, {}
+        if not taken:
+            return
+        now, allowed = clock.now(), self.burst * self.interval
+        self._next_write = min(max(self._next_write, now), now + allowed) + self.interval
+        unwritten = self._query.run(lambda: self.write(taken))
+        if unwritten is None:
+            unwritten = taken
+        if not unwritten:
+            self._full = False
+            return
+        self._next_write = clock.now() + allowed + RETRY_AFTER
+        with self.lock:
+            for key, newer in self.pending.items():
+                self._put(unwritten, key, newer)
+            self.pending = unwritten
+
+    def _put(self, items: dict[K, V], key: K, item: V) -> None:
+        kept = items.setdefault(key, item)
+        if kept is not item:
+            self.merge(kept, item)

@@ -1,0 +1,35 @@
+"""Deleting old records, in batches that hold no lock for long."""
+
+from typing import Any
+
+from ..conf import conf
+from ..core import clock
+from ..core.rates import DAY
+from ..models import AccessRule, Override, QuotaNotice, QuotaUsage, Tally, Violation
+from ..models.base import primary
+from .times import local_day, to_datetime
+
+BATCH_SIZE = 900
+USAGE_DAYS = 400  # a year of history, and the same month of the year before
+
+
+def prune(days: int | None = None) -> dict[str, int]:
+    """Returns how many of each were deleted."""
+    now = clock.now()
+    cutoff = to_datetime(now - (days or conf().violation_retention_days) * DAY * 1000)
+    old = {
+        "violations": primary(Violation).filter(minute__lt=cutoff),
+        "overview totals": primary(Tally).filter(start__lt=cutoff),
+        "days of quota history": primary(QuotaUsage).filter(day__lt=local_day(now - USAGE_DAYS * DAY * 1000)),
+        "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
+        "expired overrides": primary(Override).filter(expires_at__lt=cutoff),
+        "expired access rules": primary(AccessRule).filter(expires_at__lt=cutoff),
+    }
+    return {what: _delete(rows) for what, rows in old.items()}
+
+
+def _delete(rows: Any) -> int:
+    deleted = last = 0
+    while pks := list(rows.filter(pk__gt=last).order_by("pk").values_list("pk", flat=True)[:BATCH_SIZE]):
+        deleted, last = deleted + rows.filter(pk__in=pks).delete()[0], pks[-1]
+    return deleted

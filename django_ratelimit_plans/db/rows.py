@@ -1,0 +1,37 @@
+"""Adding to rows that other workers may be adding to at the same moment."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from django.db import connections, models
+
+from ..models.base import primary
+
+M = TypeVar("M", bound=models.Model)
+
+BATCH_SIZE = 400
+
+
+def add_to_rows(
+    blanks: Iterable[M], unique: Sequence[str], changing: Sequence[str], add: Callable[[M, Any], None]
+) -> None:
+    """Inserts the blank rows that are missing, calls `add(row, key)` on each stored row, and saves them.
+
+    `key` is the row's values for the `unique` fields. Call this inside a transaction. It takes three
+    statements a batch on any database. The first one locks the rows, in the same order in every worker.
+    """
+
+    def key(row: M) -> tuple[Any, ...]:
+        return tuple(getattr(row, name) for name in unique)
+
+    ordered = sorted(blanks, key=key)
+    for start in range(0, len(ordered), BATCH_SIZE):
+        batch = ordered[start : start + BATCH_SIZE]
+        table, keys = primary(type(batch[0])), {key(row) for row in batch}
+        target = unique if connections[table.db].features.supports_update_conflicts_with_target else None
+        table.bulk_create(batch, update_conflicts=True, unique_fields=target, update_fields=unique[-1:])
+        candidates = table.filter(**{f"{name}__in": {getattr(row, name) for row in batch} for name in unique})
+        rows = [row for row in candidates if key(row) in keys]
+        for row in rows:
+            add(row, key(row))
+        table.bulk_create(rows, update_conflicts=True, unique_fields=target, update_fields=changing)

@@ -1,0 +1,151 @@
+"""The one thread that writes violations and usage, on a connection of its own.
+
+So no write is part of a view's transaction, and no request hangs with the database. The thread runs only
+while something is pending, as one started with the app would not survive gunicorn's --preload. A request
+that ends while a write is due waits for it briefly, because a serverless host freezes threads in between.
+"""
+
+import atexit
+import logging
+import os
+import threading
+from collections.abc import Iterable
+from queue import Empty, Queue
+from time import monotonic
+from typing import Any
+
+from django.db import connections
+
+from ..core import environment
+from .buffer import Buffer
+
+logger = logging.getLogger("django_ratelimit_plans")
+
+# In seconds:
+MAX_WAIT = 1.0  # how long a finished request waits for a write
+TICK = 0.5  # how often the thread looks for work by itself
+LINGER = 2.0  # how long an idle thread keeps its connection
+STOP_TIMEOUT = 5.0  # how long an exiting process waits for a write that is under way
+
+# What the thread is sent: an event to set once it has written what is due, or None to make it end.
+Inbox = Queue[threading.Event | None]
+
+
+class Writer:
+    _inbox: Inbox | None  # None while there is no thread
+    _thread: threading.Thread | None
+
+    def __init__(self) -> None:
+        self._buffers: list[Buffer[Any, Any]] = []
+        self._forget_thread()
+
+    def connect(self, *buffers: Buffer[Any, Any]) -> None:
+        """Takes charge of the buffers, which are written in this order."""
+        if not self._buffers:
+            os.register_at_fork(after_in_child=self._after_fork)
+        self._buffers = list(buffers)
+
+    def write_due(self, **signal_arguments: object) -> None:
+        """Runs as each request finishes. Code that adds to a buffer outside a request calls it too."""
+        for buffer in self._buffers:
+            if buffer.pending:
+                environment.current.run_writer(self)
+                return
+
+    def write_in_background(self) -> None:
+        is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
+        is_receiver = threading.current_thread() is self._thread  # of a signal that a write has sent
+        is_due = any(buffer.pending and buffer.is_due() for buffer in self._buffers)
+        written = threading.Event() if is_due and not (is_stuck or is_receiver) else None
+        with self._lock:
+            inbox = self._inbox or self._start()
+            if inbox is None or written is None:
+                return
+            inbox.put(written)
+        written.wait(MAX_WAIT)
+
+    def write_here(self) -> None:
+        """Writes in the caller's thread and transaction. Buffers that may burst are not held back."""
+        _flush(buffer for buffer in self._buffers if buffer.burst or buffer.is_due())
+
+    def stop(self) -> None:
+        """Ends the thread and writes everything that is pending. Runs as the process exits."""
+        with self._lock:
+            inbox, thread, self._inbox = self._inbox, self._thread, None
+        if inbox and thread:
+            inbox.put(None)
+            thread.join(STOP_TIMEOUT)
+            if thread.is_alive():
+                logger.error("The database is not answering, so pending violations and usage are lost.")
+                return
+        _flush(self._buffers)
+
+    def discard(self) -> None:
+        for buffer in self._buffers:
+            buffer.reset()
+
+    def _start(self) -> Inbox | None:
+        inbox: Inbox = Queue()
+        thread = threading.Thread(target=self._run, args=[inbox], name="ratelimit-writer", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            logger.exception("Cannot start the thread that writes violations and usage.")
+            return None
+        self._inbox, self._thread = inbox, thread
+        atexit.unregister(self.stop)
+        atexit.register(self.stop)
+        return inbox
+
+    def _run(self, inbox: Inbox) -> None:
+        last_needed = monotonic()
+        try:
+            while monotonic() - last_needed < LINGER or not self._retire(inbox):
+                messages = _receive(inbox)
+                if messages or any(buffer.pending for buffer in self._buffers):
+                    last_needed = monotonic()
+                self._busy_since = monotonic()
+                _flush(buffer for buffer in self._buffers if buffer.is_due())
+                self._busy_since = 0.0
+                for written in filter(None, messages):
+                    written.set()
+                if None in messages:
+                    return
+        finally:
+            connections.close_all()
+
+    def _retire(self, inbox: Inbox) -> bool:
+        """Under the lock, so that whoever adds an item afterwards starts a new thread."""
+        with self._lock:
+            if not inbox.empty() or any(buffer.pending for buffer in self._buffers):
+                return False
+            if self._inbox is inbox:
+                self._inbox = None
+            return True
+
+    def _after_fork(self) -> None:
+        # The parent writes what was pending. A child that kept its copy would count it again.
+        self.discard()
+        self._forget_thread()
+
+    def _forget_thread(self) -> None:
+        self._lock = threading.Lock()
+        self._inbox = self._thread = None
+        self._busy_since = 0.0
+
+
+def _receive(inbox: Inbox) -> list[threading.Event | None]:
+    """Every message that is waiting, or none after a tick. One write serves all who asked for it."""
+    try:
+        messages = [inbox.get(timeout=TICK)]
+    except Empty:
+        return []
+    return messages + [inbox.get() for _ in range(inbox.qsize())]
+
+
+def _flush(buffers: Iterable[Buffer[Any, Any]]) -> None:
+    for buffer in buffers:
+        buffer.flush()
+
+
+writer = Writer()

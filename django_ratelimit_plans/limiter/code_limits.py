@@ -1,0 +1,200 @@
+"""Limits that are written in code, with @ratelimit."""
+
+import re
+from collections.abc import Iterable
+from copy import copy
+from functools import cache, partial
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.urls import get_resolver
+from django.utils.module_loading import import_string
+
+from ..core.bounded import BoundedDict
+from ..core.errors import RuleError
+from ..core.rates import parse_rate
+from ..core.specs import build_spec, check_cost
+from ..identity.keys import computed_key, parse_key
+from ..policy.endpoints import as_method
+from ..policy.precedence import CodeRule
+from ..policy.rule import Rule
+from .functions import name_of, same_function
+
+_DOTTED_PATH = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
+
+_named_rules: dict[object, Rule] = {}
+dotted_paths: set[str] = set()  # a system check imports these, which requests do only when they need them
+
+
+def named_rules() -> list[Rule]:
+    """The limits in code that have a name and a fixed rate. Only these can be found without a request."""
+    import_views()
+    return list(_named_rules.values())
+
+
+def import_views() -> list[Any]:
+    """Returns the root URL patterns. Importing the views is what declares their limits."""
+    return list(get_resolver().url_patterns) if getattr(settings, "ROOT_URLCONF", None) else []
+
+
+class CodeLimit:
+    """The arguments of one @ratelimit(...), checked."""
+
+    def __init__(
+        self,
+        rate: Any = None,
+        *,
+        key: Any = "subject",
+        group: str | None = None,
+        name: str | None = None,
+        method: str | Iterable[str | None] | None = None,
+        block: bool = True,
+        algorithm: str | None = None,
+        burst: int | None = None,
+        cost: Any = 1,
+    ) -> None:
+        self.rate, self.key, self.cost = _resolved(rate), _resolved(key), _resolved(cost)
+        self.name = name and name.lower()
+        self.group = group or name
+        self.block = block
+        self.algorithm, self.burst = algorithm, burst
+        listed = [method] if method is None or isinstance(method, str) else list(method)
+        self.methods = () if None in listed else tuple(sorted({as_method(str(m).upper()) for m in listed}))
+        self.endpoints = (self.group.lower(),) if self.group else ("default",) if rate is None else ()
+        self.is_computed = any(map(callable, (self.rate, self.key, self.cost)))
+        self._key_name = name_of(key) if callable(key) else key
+        self._cost_name = name_of(cost) if callable(cost) else cost
+        self._position = 0  # above 0 in a copy that apart_from() made
+        self._copies: dict[int, CodeLimit] = {}
+        self._bound: BoundedDict[str, BoundLimit] = BoundedDict(4096)
+        try:
+            self._validate()
+        except RuleError as error:
+            argument = "key" if error.field == "per" else error.field
+            raise ImproperlyConfigured(f"@ratelimit, in its {argument}: {error}") from error
+
+    def applies_to(self, method: str) -> bool:
+        return not self.methods or as_method(method) in self.methods
+
+    def bind(self, view: str) -> "BoundLimit":
+        return self._bound.get(view) or self._bound.put(view, BoundLimit(self, view))
+
+    def apart_from(self, inner: Iterable["CodeLimit"]) -> "CodeLimit":
+        """This limit, or a copy with counters of its own if it could be mistaken for one under it.
+
+        Counters go by the names of key and cost functions, and a factory gives them all one name.
+        """
+        positions = [other._position for other in inner if self._is_mistaken_for(other)]
+        if not positions:
+            return self
+        position = max(positions) + 1
+        if position not in self._copies:  # method_decorator asks again on every request
+            separate = copy(self)
+            separate._position, separate._bound = position, BoundedDict(4096)
+            self._copies[position] = separate
+        return self._copies[position]
+
+    def build_rule(self, view: str, rate: Any) -> Rule:
+        per = (
+            computed_key(self._key_name, partial(self.key, self.group_for(view)))
+            if callable(self.key)
+            else parse_key(str(self.key))
+        )
+        # Stored quota counters are named by this text, so it must never change.
+        group = self.group or f"{view} {self._cost_name}"  # views that share a group may differ in cost
+        code_id = "" if self.name else f"{group!r} {per.text!r} {self.methods}"
+        return Rule(
+            name=self.name or self.group or view.partition(" ")[0],
+            spec=build_spec(parse_rate(rate), self.algorithm, self.burst),
+            per=per,
+            endpoint=self.group or "",
+            code_id=f"{code_id} {self._position}" if self._position else code_id,
+            former_code_id=code_id if self._position else "",
+        )
+
+    def group_for(self, view: str) -> str:
+        """The first argument of a rate, key or cost function: the group, or else the view's dotted name."""
+        return self.group or view.partition(" ")[2].replace(" ", ".")
+
+    def _is_mistaken_for(self, other: "CodeLimit") -> bool:
+        if self.name or other.name or self.rate is None or other.rate is None:
+            return False
+        same_cost = bool(self.group) or same_function(self.cost, other.cost)
+        if same_cost and same_function(self.key, other.key):
+            return False
+        if callable(self.rate) or callable(other.rate):  # a computed rate may come to any window
+            return self._names() == other._names()
+        mine, theirs = parse_rate(self.rate), parse_rate(other.rate)
+        return bool(mine and theirs and mine.seconds == theirs.seconds) and self._names() == other._names()
+
+    def _names(self) -> tuple[object, ...]:
+        return self.group or self._cost_name, self._key_name, self.methods
+
+    def _validate(self) -> None:
+        if not callable(self.key):
+            parse_key(str(self.key))
+        build_spec(None, self.algorithm, self.burst)
+        if not callable(self.cost):
+            check_cost(self.cost)
+        if self.name and not re.fullmatch(r"[-a-z0-9_]{1,50}", self.name):
+            message = "“%(text)s” must be up to 50 letters, digits, hyphens and underscores."
+            raise RuleError(message, "name", text=self.name)
+        for method in self.methods:
+            if not method.isalpha():
+                raise RuleError(
+                    "“%(text)s” is not an HTTP method; give a list for several.", "method", text=method
+                )
+        if self.rate is None and self.algorithm:
+            raise RuleError("without a rate, the stored limits choose the algorithm.", "algorithm")
+        if self.rate is not None and not callable(self.rate):
+            rule = self.build_rule("", self.rate)
+            if self.name:
+                _named_rules[rule.name, rule.spec, rule.per.text] = rule
+
+
+class BoundLimit:
+    """A CodeLimit on one view.
+
+    `view` is the view's short name, its dotted name and, for a method, the method's name, joined by spaces.
+    """
+
+    def __init__(self, limit: CodeLimit, view: str) -> None:
+        self.limit = limit
+        self.view = view
+        self._rules: BoundedDict[object, Rule] = BoundedDict(256)  # by rate
+
+    def cost(self, request: Any) -> int:
+        cost = self.limit.cost
+        return check_cost(cost(self.limit.group_for(self.view), request) if callable(cost) else cost)
+
+    def code_rule(self, request: Any, cost: int) -> CodeRule | None:
+        """None if the decorator has no rate, or its function gives none for this request."""
+        rate = self.limit.rate
+        if callable(rate):
+            rate = rate(self.limit.group_for(self.view), request)
+        if rate is None:
+            return None
+        rate = tuple(rate) if isinstance(rate, list) else rate
+        try:
+            rule = self._rules.get(rate) or self._rules.put(rate, self.limit.build_rule(self.view, rate))
+        except RuleError as error:
+            raise ImproperlyConfigured(
+                f"@ratelimit on {self.view}, in what its rate returned: {error}"
+            ) from error
+        return CodeRule(rule, cost)
+
+
+_imported = cache(import_string)
+
+
+def _resolved(value: Any) -> Any:
+    """A dotted path becomes a function that imports it on first use, as its module may import the view."""
+    if isinstance(value, str) and _DOTTED_PATH.fullmatch(value):
+        dotted_paths.add(value)
+        return partial(_call_by_path, value)
+    return value
+
+
+def _call_by_path(path: str, group: str, request: Any) -> Any:
+    return _imported(path)(group, request)

@@ -1,0 +1,68 @@
+"""EntryPoint: what the middleware, a decorator or a throttle brings to a request's decision."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from .code_limits import BoundLimit
+from .evaluation import BY_GROUP, BY_URL, Target
+
+
+class EntryPoint:
+    """Get one from entry_point(), so that it is worked out once for each view and method."""
+
+    def __init__(
+        self,
+        limits: tuple[BoundLimit, ...],
+        method: str,
+        groups: tuple[str, ...] = (),
+        reach: str = BY_URL,
+        identified: bool = True,
+    ) -> None:
+        self.limits, self.method, self.reach, self.identified = limits, method, reach, identified
+        applying = [each for each in limits if each.limit.applies_to(method)]
+        self.blocking = [each for each in applying if each.limit.block]
+        self.non_blocking = [each for each in applying if not each.limit.block]
+        self.groups = _unique(*groups, *(name for each in self.blocking for name in each.limit.endpoints))
+        varies = any(callable(each.limit.rate) or callable(each.limit.cost) for each in self.blocking)
+        self._target = None if varies else target_of(self.blocking, None, reach, self.groups)
+
+    def target(self, request: Any) -> Target:
+        return self._target or target_of(self.blocking, request, self.reach, self.groups)
+
+    def after(self, earlier: Sequence["EntryPoint"]) -> "EntryPoint | None":
+        """What is left for this entry point to decide once a request has passed the earlier ones."""
+        met = {limit for entry in earlier for limit in entry.limits}
+        groups = _unique(*(name for entry in earlier for name in entry.groups))
+        limits = tuple(limit for limit in self.limits if limit not in met)
+        if self.limits and not limits and set(self.groups) <= set(groups):
+            return None
+        return entry_point(limits, self.method, _unique(*groups, *self.groups), self.reach, self.identified)
+
+
+entry_point = lru_cache(maxsize=4096)(EntryPoint)
+
+
+@lru_cache(maxsize=4096)
+def decorator_entry_point(limits: tuple[BoundLimit, ...], method: str) -> EntryPoint:
+    entry = entry_point(limits, method)
+    # With block=False a decorator refuses nothing, not even for the stored limits on its URL.
+    return entry_point(limits, method, (), BY_GROUP) if entry.non_blocking and not entry.blocking else entry
+
+
+def target_of(limits: Sequence[BoundLimit], request: Any, reach: str, groups: tuple[str, ...]) -> Target:
+    """Calls the limits' rate and cost functions, if they have any."""
+    in_code, stored_cost = [], 0
+    for each in limits:
+        cost = each.cost(request)
+        # The cost of an unnamed limit with a rate of its own does not apply to stored limits.
+        if cost > 1 and (each.limit.rate is None or each.limit.name):
+            stored_cost = max(stored_cost, cost)
+        if code_rule := each.code_rule(request, cost):
+            in_code.append(code_rule)
+    needs_policy = any(not rule.code_id or rule.algorithm == "quota" for rule, _ in in_code)
+    return Target(reach, groups, tuple(in_code), stored_cost, needs_policy)
+
+
+def _unique(*names: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))

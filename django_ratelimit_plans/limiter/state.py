@@ -1,0 +1,120 @@
+"""RequestState: all that this app keeps on a request."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from ..core import clock
+from ..core.decision import Decision
+from ..identity.caller import Credentials
+from ..identity.requests import django_request
+from .code_limits import BoundLimit
+from .counting import Check, refund, separate_buckets
+from .entry_points import EntryPoint
+
+# Who will finish the request: the outermost entry point that it has met.
+MIDDLEWARE: Final = "middleware"
+VIEW: Final = "view"
+
+
+class RequestState(Credentials):
+    """Every default is immutable and on the class, so that a request which meets no limit pays for none."""
+
+    finisher: str | None = None
+    finished = False
+
+    entries: tuple[EntryPoint, ...] = ()  # those that the request has passed
+    deferred: tuple[BoundLimit, ...] = ()  # limits of decorators around a DRF view, until it authenticates
+    checks: Sequence[Check] = ()
+    later_charges: Sequence[Check] = ()  # from charge()
+    may_refund = False
+    leases_renewed_at = 0  # of its concurrency slots
+
+    refusal: Decision | None = None
+    refused_by: Check | None = None
+
+    login_refusal: Decision | None = None  # the middleware answers with it, if nothing else has
+    logged_in_as: str = ""  # the name as it was typed, for the device cookie
+    failed_guesses: frozenset[int] = frozenset()  # hashes of the credentials that this request has tried
+    challenge_solved = False
+
+    def arrive_at(self, entry: EntryPoint) -> EntryPoint | None:
+        """Returns what the entry point has left to decide, after those that the request has passed."""
+        undecided = entry.after(self.entries) if self.entries else entry
+        if undecided:
+            self.entries += (undecided,)
+        return undecided
+
+    def add(self, checks: Sequence[Check]) -> None:
+        self.checks = [*self.checks, *checks]
+        for check in checks:
+            if check.limit.may_refund and not self.may_refund:
+                self.may_refund, self.leases_renewed_at = True, clock.now()
+
+    def add_later_charges(self, charges: Sequence[Check]) -> None:
+        refundable = [charge for charge in charges if charge.rule.refund_on]
+        if refundable:
+            self.later_charges, self.may_refund = [*self.later_charges, *refundable], True
+        self._note_latest(charges)
+
+    def give_back(self, checks: Sequence[Check]) -> None:
+        self._note_latest(refund(checks))
+
+    def not_yet_charged(self, checks: Sequence[Check]) -> list[Check]:
+        """Leaves out the limits that an earlier entry point has charged.
+
+        If more is known now, such as the user or a higher cost, the earlier charge is given back instead.
+        """
+        fresh, outdated = [], []
+        for check in checks:
+            separate_buckets(check, self.checks)
+            earlier = self.check_on(check.key) or self._same_stored_limit(check)
+            if not earlier or not _covers(earlier, check):
+                fresh.append(check)
+                outdated += [earlier] if earlier else []
+        self.checks = [check for check in self.checks if check not in outdated]
+        refund(outdated)
+        return fresh
+
+    def check_on(self, key: str) -> Check | None:
+        return next((check for check in self.checks if check.key == key), None)
+
+    def _same_stored_limit(self, check: Check) -> Check | None:
+        rule = check.rule
+        for earlier in self.checks:
+            if (
+                rule.pk
+                and earlier.rule.pk
+                and (earlier.rule.name, earlier.rule.shadow) == (rule.name, rule.shadow)
+            ):
+                return earlier
+        return None
+
+    def _note_latest(self, done: Sequence[Check]) -> None:
+        for each in done:
+            if check := self.check_on(each.key):
+                check.latest = each.result
+
+
+def state_of(request: Any) -> RequestState:
+    attributes = django_request(request).__dict__
+    state: RequestState = attributes.get("_ratelimit") or attributes.setdefault("_ratelimit", RequestState())
+    return state
+
+
+def begin(request: Any, finisher: str) -> tuple[RequestState, bool]:
+    """The request's state, and whether the caller is the outermost entry point, which must finish it."""
+    attributes = django_request(request).__dict__
+    state: RequestState | None = attributes.get("_ratelimit")
+    if state is None or state.finished:  # a test may send one request object twice
+        state = attributes["_ratelimit"] = RequestState()
+    elif state.finisher:
+        return state, False
+    state.finisher = finisher
+    return state, True
+
+
+def _covers(earlier: Check, later: Check) -> bool:
+    """Whether the earlier charge already holds the request to the later limit."""
+    was, now = earlier.operation, later.operation
+    as_strict = was.spec == now.spec or (later.rule.source == "code" and was.spec < now.spec)
+    return earlier.key == later.key and was.cost >= now.cost and as_strict

@@ -1,0 +1,1 @@
+"""Quotas that outlive Redis: their history and checkpoints, their thresholds, and usage during an outage."""

@@ -1,0 +1,79 @@
+"""The quota_threshold signal, which is sent once a period each at 80% and at 100%."""
+
+from typing import NamedTuple
+
+from ..core.bounded import BoundedDict
+from ..core.clock import whole_seconds
+from ..core.text import printable
+from ..db.buffer import Buffer
+from ..db.times import to_datetime
+from ..models import QuotaNotice
+from ..models.base import primary
+from ..signals import quota_threshold
+from .events import QuotaEvent
+
+PERCENTS = (80, 100)
+
+
+class Threshold(NamedTuple):
+    key: str
+    period_end: int
+    percent: int
+
+
+class Thresholds(Buffer[Threshold, QuotaEvent]):
+    """Each worker that sees a threshold passed tries to store its row. The first one sends the signal."""
+
+    name = "quota notices"
+    interval = 100
+    burst = 200
+    max_size = 10_000
+
+    def reset(self) -> None:
+        super().reset()
+        self._seen: BoundedDict[Threshold, bool] = BoundedDict(self.max_size)
+
+    def watch(self, event: QuotaEvent) -> None:
+        if event.amount <= 0 or event.quota.shadow:
+            return
+        result = event.result
+        for percent in PERCENTS:
+            if result.used * 100 >= event.operation.spec.amount * percent:
+                threshold = Threshold(event.quota.key, result.at + result.reset, percent)
+                if threshold not in self._seen and self.add(threshold, event):
+                    self._seen.put(threshold, True)
+
+    def merge(self, kept: QuotaEvent, newer: QuotaEvent) -> None:
+        """The event that first passed the threshold stands."""
+
+    def write(self, items: dict[Threshold, QuotaEvent]) -> dict[Threshold, QuotaEvent]:
+        # There is no transaction, so a slow receiver holds no lock. A retry finds the rows that were stored.
+        for threshold, event in items.items():
+            if _store(threshold, event):
+                quota_threshold.send_robust(
+                    QuotaNotice,
+                    subject=event.quota.owner,
+                    name=event.quota.name,
+                    percent=threshold.percent,
+                    used=event.result.used,
+                    limit=event.operation.spec.amount,
+                    reset=whole_seconds(event.result.reset),
+                )
+        return {}
+
+
+thresholds = Thresholds()
+
+
+def _store(threshold: Threshold, event: QuotaEvent) -> bool:
+    """Returns False if the row was there already."""
+    details = {"name": printable(event.quota.name, 100)}
+    if owner := event.quota.owner:
+        details.update(subject=owner.id, label=printable(owner.label or "", 190))
+    _, created = primary(QuotaNotice).get_or_create(
+        key=threshold.key,
+        period_end=to_datetime(threshold.period_end),
+        percent=threshold.percent,
+        defaults=details,
+    )
+    return bool(created)

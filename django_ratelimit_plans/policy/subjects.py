@@ -1,0 +1,78 @@
+"""SubjectPolicy: one subject's assignments and overrides."""
+
+import logging
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from django.db.models import Value
+
+from ..core.errors import RuleError
+from ..core.rates import Rate, parse_rate
+from ..db.times import to_milliseconds
+from ..models import Assignment, Override
+from ..models.base import primary
+
+logger = logging.getLogger("django_ratelimit_plans")
+
+# A limit's name, and the rate that replaces its own. Of two for one name, the later one wins.
+Overrides = tuple[tuple[str, Rate | None], ...]
+
+
+class AssignedPlan(NamedTuple):
+    plan_pk: int
+    until: float  # infinite for a lasting assignment
+
+
+class OverriddenRate(NamedTuple):
+    name: str
+    rate: Rate | None
+    until: float
+
+
+@dataclass(frozen=True, slots=True)
+class SubjectPolicy:
+    """Each item carries its expiry, which every request checks, so nothing has to run for one to end."""
+
+    plans: tuple[AssignedPlan, ...] = ()  # the trial comes first
+    quota_day: int | None = None
+    overrides: tuple[OverriddenRate, ...] = ()
+
+    def live_overrides(self, now: int) -> Overrides:
+        return tuple((name, rate) for name, rate, until in self.overrides if until > now)
+
+
+EMPTY_POLICY = SubjectPolicy()
+
+
+def load_subject_policy(subject_id: str) -> SubjectPolicy:
+    """Takes one query, in which the rows of both tables are padded to the same columns."""
+    assignments = primary(Assignment).filter(subject=subject_id)
+    overrides = primary(Override).filter(subject=subject_id)
+    rows = assignments.values_list("expires_at", "plan", "quota_day", Value(""), Value("")).union(
+        overrides.values_list("expires_at", Value(0), Value(0), "name", "rate"), all=True
+    )
+    plans, rates, quota_day = [], [], None
+    lasting_first = sorted(rows, key=lambda row: row[0] is not None)
+    for expires_at, plan_pk, day, name, rate in lasting_first:
+        until = to_milliseconds(expires_at)
+        # Even an ended trial's day counts, since a billing day that changed by itself would shift the period.
+        quota_day = quota_day or day or None
+        if plan_pk:
+            plans.append(AssignedPlan(plan_pk, until))
+        if name:
+            try:
+                rates.append(OverriddenRate(name, parse_rate(rate), until))
+            except RuleError as error:
+                logger.error("Ignoring the override of %r for %r: %s", name, subject_id, error)
+    if not (plans or rates or quota_day):
+        return EMPTY_POLICY
+    return SubjectPolicy(tuple(reversed(plans)), quota_day, tuple(rates))
+
+
+def addresses_with_policies() -> set[str]:
+    """Knowing these saves a query for every new address in a flood."""
+    return {
+        subject
+        for model in (Assignment, Override)
+        for subject in primary(model).filter(subject__startswith="ip:").values_list("subject", flat=True)
+    }

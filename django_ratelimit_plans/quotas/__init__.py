@@ -1,1 +1,0 @@
-"""Quotas that outlive Redis: checkpoints, thresholds, and usage owed after an outage."""

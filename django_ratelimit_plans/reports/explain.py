@@ -1,0 +1,197 @@
+"""What would happen to a request, and why. It runs the request's own evaluation, and charges nothing."""
+
+from dataclasses import dataclass, field
+
+from django.utils.translation import gettext
+
+from .. import stores
+from ..adapters.project_settings import has_our_middleware
+from ..adapters.synthetic_request import named_caller
+from ..adapters.views import expected_entries
+from ..conf import conf
+from ..core.decision import Decision
+from ..core.errors import StoreError
+from ..core.operations import PEEK
+from ..core.subjects import Subject
+from ..identity.caller import NamedCaller
+from ..limiter.admission import blocked_decision
+from ..limiter.counting import Check, count, refusing_check
+from ..limiter.entry_points import EntryPoint, entry_point
+from ..limiter.evaluation import BY_GROUP, Evaluation, Target, evaluate
+from ..limiter.responses import message_of
+from ..limiter.state import RequestState
+from ..policy.rule import Rule
+from .formatting import describe_plan, describe_source, describe_spec
+
+_KNOWN_KEYS = ("subject", "user", "global", "view", "method")  # a real request has the same value for these
+
+
+@dataclass
+class Line:
+    rule: Rule
+    state: str = ""
+
+    @property
+    def words(self) -> str:
+        return describe_spec(self.rule.spec)
+
+    @property
+    def source(self) -> str:
+        return describe_source(self.rule)
+
+
+@dataclass
+class Explanation:
+    view: str
+    plan: str
+    endpoints: list[str]
+    applied: list[Line]
+    replaced: list[Line]
+    notes: list[str]
+    answer: str
+    refusal: Decision | None
+
+
+@dataclass
+class _DryRun:
+    """Takes a request through its entry points as admit() would, but only peeks at the counters."""
+
+    caller: NamedCaller
+    state: RequestState = field(default_factory=RequestState)
+    evaluations: list[Evaluation] = field(default_factory=list)
+    store_is_down: bool = False
+
+    def pass_through(self, entry: EntryPoint) -> None:
+        undecided = self.state.arrive_at(entry)
+        if undecided is None or self.state.refusal is not None:
+            return
+        caller = self.caller if undecided.identified else self.caller.unidentified()
+        evaluation = evaluate(caller, undecided.target(caller.request))
+        self.evaluations.append(evaluation)
+        if evaluation.blocked:
+            self.state.refusal = blocked_decision()
+            return
+        checks = self.state.not_yet_charged(evaluation.checks())
+        self.state.add(checks)
+        self._peek(checks)
+        if refusing := refusing_check(checks):
+            self.state.refusal = refusing.decision()
+
+    def _peek(self, checks: list[Check]) -> None:
+        peeks = [check.then(PEEK, check.operation.cost) for check in checks]
+        try:
+            if peeks:
+                count(peeks, stores.run_without_fallback)
+        except StoreError:
+            self.store_is_down = True
+        for check, peek in zip(checks, peeks, strict=True):
+            check.result = peek.result
+
+
+def explain(method: str, url: str, named: Subject) -> Explanation:
+    caller = named_caller(named, None, method.upper(), url)
+    request, run = caller.request, _DryRun(caller)
+    entries = list(expected_entries(request, has_our_middleware()))
+    for entry in entries if conf().enabled else ():
+        run.pass_through(_without_computed(entry))
+    # Where nothing was decided, an evaluation of no endpoint still gives the plan.
+    plan = evaluate(caller, Target(BY_GROUP)).plan()
+    return Explanation(
+        view=request.resolver_match.view_name if request.resolver_match else "",
+        plan=describe_plan(plan),
+        endpoints=sorted({slug for each in run.evaluations for slug in each.scope.endpoints}),
+        applied=_applied(run),
+        replaced=_replaced(run.evaluations),
+        notes=_notes(run, entries, plan.reason),
+        answer=_answer(run),
+        refusal=run.state.refusal,
+    )
+
+
+def _without_computed(entry: EntryPoint) -> EntryPoint:
+    """A project's functions expect a real request, so the limits that have any are left out."""
+    limits = tuple(each for each in entry.limits if not each.limit.is_computed)
+    return entry_point(limits, entry.method, entry.groups, entry.reach, entry.identified)
+
+
+def _answer(run: _DryRun) -> str:
+    refusal = run.state.refusal
+    if not conf().enabled:
+        return gettext("Allowed: limits are turned off in the settings.")
+    if refusal is not None and refusal.reason == "blocked":
+        return gettext("403: a block rule covers this caller.")
+    if run.store_is_down:
+        return gettext("Unknown: Redis cannot be reached.")
+    if refusal is not None:
+        return gettext("429 from “%(name)s”: %(message)s") % {
+            "name": refusal.name,
+            "message": message_of(refusal),
+        }
+    return gettext("Allowed.")
+
+
+def _applied(run: _DryRun) -> list[Line]:
+    counted = [Line(check.rule, "" if run.store_is_down else _usage(check)) for check in run.state.checks]
+    passed = [each for each in run.evaluations if not each.blocked]
+    unlimited = {rule.name: rule for each in passed for rule in each.limit_set.rules if rule.spec is None}
+    return counted + [Line(rule) for rule in unlimited.values()]
+
+
+def _usage(check: Check) -> str:
+    values = {"used": check.result.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
+    text = gettext("%(used)s of %(limit)s used; this request takes %(cost)s") % values
+    if (key := check.rule.per.text) not in _KNOWN_KEYS:
+        text += " " + gettext("(a real request's %(key)s may have another counter)") % {"key": key}
+    return text
+
+
+def _replaced(evaluations: list[Evaluation]) -> list[Line]:
+    """The limits that lost to another of their name."""
+    lines = {}
+    for each in evaluations:
+        if each.blocked or not each.caller.identified:
+            continue
+        rules, plans = each.limit_set.rules, (each.plan().slug, None)
+        winners = {(rule.name, rule.shadow): rule for rule in rules}
+        stored = [
+            rule for name in each.scope.names for rule in each.book.stored.by_name[name] if rule.plan in plans
+        ]
+        for rule in (*stored, *(rule for rule, _ in each.target.in_code)):
+            if rule not in rules and (winner := winners.get((rule.name, rule.shadow))):
+                lines[rule] = Line(
+                    rule, gettext("replaced by %(source)s") % {"source": describe_source(winner)}
+                )
+    return list(lines.values())
+
+
+def _notes(run: _DryRun, entries: list[EntryPoint], plan_reason: str) -> list[str]:
+    evaluations = run.evaluations
+    notes = [
+        (
+            any(each.limit.is_computed for entry in entries for each in entry.blocking),
+            gettext("The view also has a limit that its code computes for each request."),
+        ),
+        (
+            entries and not any(entry.identified for entry in entries),
+            gettext("The view opts out of PlanThrottle, so no plan's limit applies."),
+        ),
+        (
+            not entries and not has_our_middleware(),
+            gettext("RateLimitMiddleware is not installed, so nothing limits this view."),
+        ),
+        (not run.caller.request.resolver_match, gettext("No view has this path.")),
+        (
+            any(each.scope.exempt for each in evaluations),
+            gettext("An exempt endpoint lifts the stored limits."),
+        ),
+        (any(each.allowed for each in evaluations), gettext("An allow rule lifts the stored limits.")),
+        (
+            any(each.in_admin for each in evaluations),
+            gettext("The admin's login page, and its pages for staff, escape stored limits."),
+        ),
+        (
+            conf().subject and plan_reason == "default",
+            gettext("The project's resolver may set another plan."),
+        ),
+    ]
+    return [note for holds, note in notes if holds]

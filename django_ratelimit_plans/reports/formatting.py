@@ -1,0 +1,78 @@
+"""Limits, plans and lengths of time, in plain words."""
+
+from django.utils.formats import number_format
+from django.utils.translation import gettext, ngettext
+
+from ..core.operations import CONCURRENCY, LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
+from ..core.rates import DAY, WEEK
+from ..policy.rule import Rule
+from ..policy.rulebook import PlanChoice
+
+
+def _number(value: int) -> str:
+    return number_format(value, force_grouping=True)
+
+
+def describe_spec(spec: LimitSpec | None) -> str:
+    """Such as "60 a minute, bursts of 120"."""
+    if spec is None:
+        return gettext("unlimited")
+    values = {"amount": _number(spec.amount), "span": duration(spec.window // 1000)}
+    if spec.algorithm == CONCURRENCY:
+        return gettext("%(amount)s at once") % values
+    each = {
+        1: gettext("%(amount)s a second"),
+        60: gettext("%(amount)s a minute"),
+        3600: gettext("%(amount)s an hour"),
+        DAY: gettext("%(amount)s a day"),
+        WEEK: gettext("%(amount)s a week"),
+    }
+    other = gettext("%(amount)s a month") if spec.algorithm == QUOTA else gettext("%(amount)s every %(span)s")
+    rate = each.get(spec.window // 1000, other) % values
+    if spec.algorithm == TOKEN_BUCKET and spec.capacity != spec.amount:
+        return gettext("%(rate)s, bursts of %(burst)s") % {"rate": rate, "burst": _number(spec.capacity)}
+    if spec.algorithm == LEAKY_BUCKET and spec.amount:
+        return gettext("%(rate)s, evenly paced, %(queue)s may wait") % {
+            "rate": rate,
+            "queue": spec.capacity - 1,
+        }
+    return rate
+
+
+def duration(seconds: int) -> str:
+    """In the largest unit that divides it."""
+    if seconds and seconds % DAY == 0:
+        return ngettext("%d day", "%d days", seconds // DAY) % (seconds // DAY)
+    if seconds and seconds % 3600 == 0:
+        return ngettext("%d hour", "%d hours", seconds // 3600) % (seconds // 3600)
+    if seconds and seconds % 60 == 0:
+        return ngettext("%d minute", "%d minutes", seconds // 60) % (seconds // 60)
+    return ngettext("%d second", "%d seconds", seconds) % seconds
+
+
+def rough_duration(seconds: int) -> str:
+    """Rounded up to the unit that a person would use."""
+    unit = DAY if seconds > 2 * DAY else 3600 if seconds > 2 * 3600 else 60 if seconds > 120 else 1
+    return duration(-(-seconds // unit) * unit)
+
+
+def describe_source(rule: Rule) -> str:
+    return {
+        "override": gettext("an override"),
+        "plan": gettext("the plan “%(plan)s”") % {"plan": rule.plan},
+        "everyone": gettext("the limit for everyone"),
+        "code": gettext("the code"),
+    }[rule.source]
+
+
+def describe_plan(plan: PlanChoice) -> str:
+    return f"{plan.slug or '-'} ({describe_plan_reason(plan)})"
+
+
+def describe_plan_reason(plan: PlanChoice) -> str:
+    return {
+        "trial": gettext("a trial"),
+        "assignment": gettext("assigned"),
+        "resolver": gettext("set by the project's resolver"),
+        "default": gettext("the default"),
+    }[plan.reason]

@@ -1,0 +1,124 @@
+"""RedisStore, which does each of a store's jobs in one call to a Lua script."""
+
+import re
+import secrets
+from collections.abc import Iterable
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+
+from redis.exceptions import NoScriptError
+
+from ...core import clock
+from ...core.errors import StoreError
+from ...core.operations import PEEK, CounterResult, Operation, Operations, Reply, counter_key, refunds
+from ..base import INDEX_SIZE, PROBE
+from .breaker import Breaker
+from .encoding import decode, encode
+from .refusals import RefusalCache
+from .topology import Topology
+
+
+class Script:
+    def __init__(self, *names: str) -> None:
+        self.source = b"\n".join((files(__package__) / "lua" / f"{name}.lua").read_bytes() for name in names)
+        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+
+COUNT = Script("prelude", "algorithms", "lockout", "batch")
+CHANGES = Script("changes")
+INDEX = Script("index")
+CHANGES_KEY = "news"  # every version uses this name, so that old and new workers hear each other
+
+
+class RedisStore:
+    def __init__(self, topology: Topology, prefix: str) -> None:
+        self.prefix = prefix
+        self._topology = topology
+        self._refusals = RefusalCache()
+        self._breaker = Breaker(self._probe)
+        self._failed_tag = "probe"
+
+    def run(self, operations: Operations) -> Reply:
+        if reply := self._refusals.recall(operations):
+            return reply
+        with self._breaker:
+            reply = (
+                self._run_by_slot(operations) if self._topology.server.is_cluster else self._run(operations)
+            )
+        self._refusals.note(operations, reply)
+        return reply
+
+    def publish_change(self, topic: str) -> None:
+        self._call_on_key(CHANGES, CHANGES_KEY, "", f"{secrets.token_hex(8)} {topic}", 0)
+
+    def changes_since(self, cursor: str) -> tuple[str, list[str] | None]:
+        entries = self._call_on_key(CHANGES, CHANGES_KEY, cursor, secrets.token_hex(8), 1)
+        topics = [entry.partition(" ")[2] for entry in entries[:-1]]
+        return entries[0], topics if entries[-1] == cursor else None
+
+    def index_add(self, index: str, entry: str, ttl: int) -> None:
+        self._call_on_key(INDEX, index, clock.frozen, INDEX_SIZE, entry, ttl)
+
+    def index_remove(self, index: str, entry: str) -> None:
+        self.index_add(index, entry, 0)
+
+    def index_list(self, index: str, count: int) -> list[str]:
+        return self._call_on_key(INDEX, index, clock.frozen, count)
+
+    def clear(self) -> None:
+        self._refusals = RefusalCache()
+        pattern = re.sub(r"([][*?\\])", r"\\\1", self.prefix) + "{*"
+        with self._breaker:
+            for key in self._topology.scan(pattern.encode()):
+                self._topology.server.send([b"UNLINK", key], key)
+
+    def _run(self, operations: Operations) -> Reply:
+        return decode(self._call(COUNT, operations, encode(tuple(operations.values()), clock.frozen)))
+
+    def _run_by_slot(self, operations: Operations) -> Reply:
+        """A script cannot span Cluster slots, so each slot gets a call, and a refusal refunds the others."""
+        slots: dict[str, dict[str, Operation]] = {}
+        for key, operation in operations.items():
+            slots.setdefault(_tag_of(key), {})[key] = operation
+        results: dict[str, CounterResult] = {}
+        undoing: list[Operations] = []
+        admitted = True
+        for group in slots.values():
+            if not admitted:  # the remaining limits are only read, for a true Retry-After
+                group = {key: operation._replace(action=PEEK) for key, operation in group.items()}
+            reply = self._run(group)
+            results.update(zip(group, reply.results, strict=True))
+            admitted = admitted and reply.admitted
+            if admitted and (undo := refunds(group, reply)):
+                undoing.append(undo)
+        if not admitted:
+            for undo in undoing:
+                results.update(zip(undo, self._run(undo).results, strict=True))
+        return Reply(admitted, tuple(results[key] for key in operations))
+
+    def _probe(self) -> None:
+        # The tag of the call that failed leads to the same Cluster node. A healthy node would prove nothing.
+        self._run({counter_key(self._failed_tag, "probe"): PROBE})
+
+    def _call_on_key(self, script: Script, name: str, *arguments: object) -> list[str]:
+        with self._breaker:
+            found = self._call(script, [counter_key(name, "")], *[str(each).encode() for each in arguments])
+        return [item.decode() for item in found or ()]
+
+    def _call(self, script: Script, keys: Iterable[str], *arguments: bytes) -> Any:
+        names = [(self.prefix + key).encode() for key in keys]
+        rest = [b"%d" % len(names), *names, *arguments]
+        try:
+            server = self._topology.server
+            try:
+                return server.send([b"EVALSHA", script.sha, *rest], names[0])
+            except NoScriptError:  # nothing ran, so sending it again cannot count twice
+                return server.send([b"EVAL", script.source, *rest], names[0])
+        except StoreError:
+            self._failed_tag = _tag_of(next(iter(keys)))
+            raise
+
+
+def _tag_of(key: str) -> str:
+    return key[1 : key.index("}")]
