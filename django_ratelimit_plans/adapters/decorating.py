@@ -32,8 +32,11 @@ def decorate(view: Any, limit: CodeLimit) -> Any:
 
 def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        instance, request = _instance_and_request(stack, args, kwargs)
-        if getattr(instance, "view_is_async", False):  # its dispatch() is not async, but returns a coroutine
+        if args and isinstance(args[0], HttpRequest):
+            instance, request = stack.instance, args[0]
+        else:
+            instance, request = _instance_and_request(stack, args, kwargs)
+        if getattr(instance, "view_is_async", False):  # its dispatch() returns a coroutine
             return async_wrapper(*args, **kwargs)
         state, must_finish, entry, respond = _arrive(stack, instance, request)
         outcome: Any = None
@@ -90,6 +93,7 @@ def _arrive(
         state, entry = _drf().arrive(request, limits)
         return state, False, entry, _drf().raise_refusal
     state, must_finish = begin(request, VIEW)
+    request.__dict__.setdefault("limited", False)
     view_class = owner or stack.view_class
     if view_class and is_drf_class(view_class):  # around a DRF view, which has yet to authenticate it
         _drf().defer(view_class, state, limits)

@@ -8,6 +8,7 @@ from rest_framework.settings import api_settings
 from rest_framework.throttling import BaseThrottle
 
 from ..core.decision import Decision
+from ..identity.requests import django_request
 from ..limiter.admission import admit, enter
 from ..limiter.code_limits import BoundLimit
 from ..limiter.entry_points import EntryPoint, decorator_entry_point, entry_point
@@ -60,6 +61,8 @@ def arrive(
     """For a request that DRF has authenticated. The entry point includes the limits that waited for that."""
     state = _follow_response(request, view or request.parser_context.get("view"))
     limits, state.deferred = (*state.deferred, *limits), ()
+    if limits:
+        vars(django_request(request)).setdefault("limited", False)
     return state, entry_point_for(limits, request.method, groups)
 
 
@@ -132,7 +135,7 @@ def _follow_response(request: Any, view: Any) -> RequestState:
     """DRF never shows a throttle the response, so this patches the view object of this one request."""
     if not hasattr(view, "finalize_response") or "finalize_response" in vars(view):
         return state_of(request)
-    state, must_finish = begin(request, VIEW)
+    state, must_finish = begin(django_request(request), VIEW)
     finalize_response, raise_uncaught_exception = view.finalize_response, view.raise_uncaught_exception
 
     def finalize_and_finish(request: Any, response: Any, *args: Any, **kwargs: Any) -> Any:

@@ -101,10 +101,9 @@ class Reply(NamedTuple):
     in_doubt: bool = False  # the failed call had been sent, so Redis may have run it as well
 
 
-def counter_key(tag: str, counter: str) -> str:
-    """`tag` says whose counter it is, and `counter` says for which limit."""
-    # Redis Cluster keeps keys with the same text in braces together, so one script can reach them all.
-    return f"{{{tag}}}{counter}"
+# counter_key(tag, counter): the tag says whose counter it is, and the rest says for which limit. Redis Cluster
+# keeps keys with the same text in braces together, so that one script can reach them all.
+counter_key = "{{{}}}{}".format
 
 
 def amount_charged(operation: Operation, result: CounterResult) -> int:

@@ -53,10 +53,11 @@ class Writer:
                 return
 
     def write_in_background(self) -> None:
-        is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
-        is_receiver = threading.current_thread() is self._thread  # of a signal that a write has sent
-        is_due = any(buffer.pending and buffer.is_due() for buffer in self._buffers)
-        written = threading.Event() if is_due and not (is_stuck or is_receiver) else None
+        written = None
+        for buffer in self._buffers:
+            if buffer.pending and buffer.is_due() and self._is_worth_waiting_for():
+                written = threading.Event()
+                break
         with self._lock:
             inbox = self._inbox or self._start()
             if inbox is None or written is None:
@@ -83,6 +84,11 @@ class Writer:
     def discard(self) -> None:
         for buffer in self._buffers:
             buffer.reset()
+
+    def _is_worth_waiting_for(self) -> bool:
+        is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
+        is_this_thread = threading.current_thread() is self._thread  # as in a receiver of quota_threshold
+        return not (is_stuck or is_this_thread)
 
     def _start(self) -> Inbox | None:
         inbox: Inbox = Queue()

@@ -52,22 +52,24 @@ def admit(
     request: Any, state: RequestState, entry: EntryPoint, respond: Respond = refusal_response
 ) -> tuple[HttpResponse | None, float]:
     """Returns the refusal or None, and the seconds for which to delay the request."""
-    if entry.limits:
-        django_request(request).__dict__.setdefault("limited", False)
     if not conf().enabled or not (undecided := state.arrive_at(entry)):
         return None, 0.0
-
-    evaluation = evaluate(Caller(request, state, undecided.identified), undecided.target(request))
+    target = undecided.fixed_target or undecided.target(request)
+    evaluation = evaluate(Caller(request, state, undecided.identified), target)
     if evaluation.blocked:
         return respond(request, _refuse_blocked(evaluation, state)), 0.0
+
     checks = evaluation.checks()
     if state.checks:
         checks = state.not_yet_charged(checks)
     if checks and (refusal := _charge(evaluation, state, checks)) is not None:
         return respond(request, refusal), 0.0
+
     if undecided.non_blocking:
-        checks += _charge_non_blocking(evaluation.caller, state, undecided)
-    return None, _admitted(evaluation, checks)
+        checks = checks + _charge_non_blocking(evaluation.caller, state, undecided)
+    if metrics.recorder:
+        _record_allowed(metrics.recorder, evaluation, checks)
+    return None, _longest_delay(checks) if state.checks and state.limit_set.may_delay else 0.0
 
 
 # The lazy user, the project's resolver and Redis can all block, so async code decides in a thread.
@@ -86,17 +88,18 @@ def blocked_decision() -> Decision:
     return Decision(False, BLOCKED, reason="blocked")
 
 
-def _charge(evaluation: Evaluation, state: RequestState, checks: Sequence[Check]) -> Decision | None:
+def _charge(evaluation: Evaluation, state: RequestState, checks: list[Check]) -> Decision | None:
     """Returns the refusal, if there is one."""
     try:
         admitted = count(checks)
     except StoreError:
         refusal = _refusal_in_outage(checks)
         return None if refusal is None else _refuse(evaluation, state, refusal)
-    for check in checks:
-        if check.result.wait and check.rule.shadow:
-            _report(evaluation, check.decision(), check.key, check.rule.endpoint, shadow=True)
-    state.add(checks)
+    state.add(checks, evaluation.limit_set)
+    if evaluation.limit_set.has_shadow:
+        for check in checks:
+            if check.rule.shadow and check.result.wait:
+                _report(evaluation, check.decision(), check.key, check.rule.endpoint, shadow=True)
     refusing = None if admitted else refusing_check(checks)
     if refusing is None:
         return None
@@ -111,8 +114,8 @@ def _charge_non_blocking(caller: Caller, state: RequestState, entry: EntryPoint)
     charged = []
     for each in entry.non_blocking:
         target = target_of([each], caller.request, BY_GROUP, each.limit.endpoints)
-        fresh, is_over = [], False
-        for check in evaluate(caller, target).checks():
+        evaluation, fresh, is_over = evaluate(caller, target), [], False
+        for check in evaluation.checks():
             separate_buckets(check, state.checks)
             if earlier := state.check_on(check.key):  # a blocking limit has charged the same counter
                 is_over = is_over or earlier.result.used > check.operation.spec.capacity
@@ -120,7 +123,7 @@ def _charge_non_blocking(caller: Caller, state: RequestState, entry: EntryPoint)
                 fresh.append(check)
         try:
             if fresh and count(fresh):
-                state.add(fresh)
+                state.add(fresh, evaluation.limit_set)
                 charged += fresh
             elif fresh:
                 is_over = True
@@ -131,15 +134,15 @@ def _charge_non_blocking(caller: Caller, state: RequestState, entry: EntryPoint)
     return charged
 
 
-def _admitted(evaluation: Evaluation, checks: Sequence[Check]) -> float:
-    """Returns the longest delay that a leaky bucket asks for, in seconds."""
-    delay = 0
+def _longest_delay(checks: Sequence[Check]) -> float:
+    delays = [check.result.delay for check in checks if check.charged and not check.rule.shadow]
+    return max(delays, default=0) / 1000
+
+
+def _record_allowed(recorder: metrics.Recorder, evaluation: Evaluation, checks: Sequence[Check]) -> None:
     for check in checks:
-        if check.result.delay > delay and check.charged and not check.rule.shadow:
-            delay = check.result.delay
-        if metrics.recorder and not check.rule.shadow:
-            metrics.recorder.allowed(check.rule.name, _plan_slug(evaluation))
-    return delay / 1000
+        if not check.rule.shadow:
+            recorder.allowed(check.rule.name, _plan_slug(evaluation))
 
 
 def _refusal_in_outage(checks: Sequence[Check]) -> Decision | None:

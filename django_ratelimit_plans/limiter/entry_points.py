@@ -25,10 +25,10 @@ class EntryPoint:
         self.non_blocking = [each for each in applying if not each.limit.block]
         self.groups = _unique(*groups, *(name for each in self.blocking for name in each.limit.endpoints))
         varies = any(callable(each.limit.rate) or callable(each.limit.cost) for each in self.blocking)
-        self._target = None if varies else target_of(self.blocking, None, reach, self.groups)
+        self.fixed_target = None if varies else target_of(self.blocking, None, reach, self.groups)
 
     def target(self, request: Any) -> Target:
-        return self._target or target_of(self.blocking, request, self.reach, self.groups)
+        return self.fixed_target or target_of(self.blocking, request, self.reach, self.groups)
 
     def after(self, earlier: Sequence["EntryPoint"]) -> "EntryPoint | None":
         """What is left for this entry point to decide once a request has passed the earlier ones."""

@@ -7,12 +7,14 @@ this module charges a counter.
 from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
+from django.urls import ResolverMatch
+
 from ..conf import conf
 from ..core import clock
 from ..identity.caller import Caller
 from ..policy.cache import policy_cache
 from ..policy.compiled import CompiledLimit, LimitSet
-from ..policy.precedence import CodeRule, Selection
+from ..policy.precedence import CodeRule
 from ..policy.rule import Rule
 from ..policy.rulebook import EMPTY_SCOPE, PlanChoice, Rulebook, Scope
 from .counting import Check, one_per_counter
@@ -35,15 +37,20 @@ class Target(NamedTuple):
 
 
 def evaluate(caller: Caller, target: Target) -> "Evaluation":
-    now = clock.now()
-    book = policy_cache.rulebook(now)
-    evaluation = Evaluation(caller, target, book, now)
-    if target.reach == EVERYWHERE:
+    evaluation = Evaluation()
+    evaluation.caller, evaluation.target = caller, target
+    now = evaluation.now = clock.now()
+    book = evaluation.book = policy_cache.warm_rulebook(now) or policy_cache.rulebook(now)
+
+    request, reach = caller.request, target.reach
+    if reach == EVERYWHERE:
         evaluation.scope = book.everywhere
-    elif _is_way_into_admin(caller):
+    elif (match := request.resolver_match) and "admin" in match.app_names and _may_undo_rules(caller, match):
         evaluation.in_admin = True
-    else:
-        evaluation.scope = _scope(book, caller.request, target)
+    elif reach == BY_GROUP:
+        evaluation.scope = book.scope(request.method, "", None, target.groups)
+    elif reach == FAILED_AUTHENTICATION or not (match and hasattr(match.func, "ratelimit_free")):
+        evaluation.scope = book.scope(request.method, request.path_info, match, target.groups)
 
     names = evaluation.scope.names
     if book.blocks.until and not evaluation.in_admin:
@@ -55,28 +62,31 @@ def evaluate(caller: Caller, target: Target) -> "Evaluation":
 
 
 class Evaluation:
+    """What evaluate() has found."""
+
+    caller: Caller
+    target: Target
+    now: int
+    book: Rulebook
     scope: Scope = EMPTY_SCOPE
     in_admin = False  # so neither blocks nor stored limits apply
     blocked = False
     allowed = False  # by an allow rule, which lifts the stored limits
     limit_set: LimitSet
-
-    def __init__(self, caller: Caller, target: Target, book: Rulebook, now: int) -> None:
-        self.caller = caller
-        self.target = target
-        self.book = book
-        self.now = now
+    _plan: PlanChoice | None = None
 
     def plan(self) -> PlanChoice:
-        subject = self.caller.subject
-        return self.book.plan_of(subject, policy_cache.subject_policy(self.book, subject.id), self.now)
+        if self._plan is None:
+            subject = self.caller.subject
+            self._plan = self.book.plan_of(subject, policy_cache.subject_policy(self.book, subject.id), self.now)
+        return self._plan
 
     def checks(self, limits: Iterable[CompiledLimit] | None = None) -> list[Check]:
         """The caller's counter for each limit, or for each of the limits given."""
-        caller, limit_set = self.caller, self.limit_set
-        limits = limit_set.limits if limits is None else limits
-        checks = [Check(limit, limit.rule.per.tag(caller), caller) for limit in limits]
-        return one_per_counter(checks) if limit_set.has_shared_counter else checks
+        caller, checks = self.caller, []
+        for limit in self.limit_set.limits if limits is None else limits:
+            checks.append(Check(limit, limit.rule.per.tag(caller), caller))
+        return one_per_counter(checks) if self.limit_set.has_shared_counter else checks
 
     def lifted_rules(self) -> list[Rule]:
         """The stored limits that would apply but for an exempt endpoint or an allow rule."""
@@ -86,44 +96,32 @@ class Evaluation:
 
     def select(self, names: tuple[str, ...]) -> LimitSet:
         """Those stored limits and the limits in code, under the caller's plan and overrides."""
-        caller, target, book, now = self.caller, self.target, self.book, self.now
-        cost = max(self.scope.cost, target.cost)
-        preflight = target.reach != EVERYWHERE and _is_preflight(caller.request)
+        caller, book, now = self.caller, self.book, self.now
+        reach, _, in_code, cost, needs_policy = self.target
+        preflight = reach != EVERYWHERE and caller.request.method == "OPTIONS" and _is_preflight(caller.request)
+        # These are the fields of a Selection, in order.
+        selection = (names, cost if cost > self.scope.cost else self.scope.cost, in_code, preflight, caller.identified)
         # Finding the subject may load a session or run the resolver, so it is skipped where it cannot matter.
-        if not (caller.identified and (names or target.needs_policy)):
-            return book.limits(Selection(names, cost, target.in_code, preflight, caller.identified), now)
+        if not (caller.identified and (names or needs_policy)):
+            return book.limits(now, *selection)
 
         subject = caller.subject
         policy = policy_cache.subject_policy(book, subject.id)
-        plan = book.plan_of(subject, policy, now).slug
+        plan = self._plan = book.plan_of(subject, policy, now)
         overrides = policy.live_overrides(now) if policy.overrides else ()
-        selection = Selection(
-            names, cost, target.in_code, preflight, True, plan, subject.anonymous, policy.quota_day, overrides
-        )
-        limit_set = book.limits(selection, now)
+        for_subject = (*selection, plan.slug, subject.anonymous, policy.quota_day, overrides)
+        limit_set = book.limits(now, *for_subject)
 
         if limit_set.has_per_user and conf().subject and caller.user_id and caller.user_id != subject.id:
             member_overrides = policy_cache.subject_policy(book, caller.user_id).live_overrides(now)
-            return book.limits(selection._replace(member_overrides=member_overrides), now)
+            return book.limits(now, *for_subject, member_overrides)
         return limit_set
 
 
-def _scope(book: Rulebook, request: Any, target: Target) -> Scope:
-    if target.reach == BY_GROUP:
-        return book.scope(request.method, "", None, target.groups)
-    match = request.resolver_match
-    if target.reach == BY_URL and match and hasattr(match.func, "ratelimit_free"):  # the usage endpoint
-        return EMPTY_SCOPE
-    return book.scope(request.method, request.path_info, match, target.groups)
-
-
-def _is_way_into_admin(caller: Caller) -> bool:
-    """Staff must always be able to log in and use the admin, so that they can undo a bad rule."""
-    match = caller.request.resolver_match
-    if match is None or "admin" not in match.app_names:
-        return False
+def _may_undo_rules(caller: Caller, match: ResolverMatch) -> bool:
+    """Staff must always be able to log in to the admin and use it, so that they can undo a bad rule."""
     return match.url_name == "login" or bool(getattr(caller.user, "is_staff", False))
 
 
 def _is_preflight(request: Any) -> bool:
-    return request.method == "OPTIONS" and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in request.META
+    return "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in request.META

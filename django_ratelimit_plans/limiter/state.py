@@ -7,6 +7,7 @@ from ..core import clock
 from ..core.decision import Decision
 from ..identity.caller import Credentials
 from ..identity.requests import django_request
+from ..policy.compiled import LimitSet
 from .code_limits import BoundLimit
 from .counting import Check, refund, separate_buckets
 from .entry_points import EntryPoint
@@ -25,6 +26,7 @@ class RequestState(Credentials):
     entries: tuple[EntryPoint, ...] = ()  # those that the request has passed
     deferred: tuple[BoundLimit, ...] = ()  # limits of decorators around a DRF view, until it authenticates
     checks: Sequence[Check] = ()
+    limit_set: LimitSet  # that of the checks, once there are any
     later_charges: Sequence[Check] = ()  # from charge()
     may_refund = False
     leases_renewed_at = 0  # of its concurrency slots
@@ -44,11 +46,14 @@ class RequestState(Credentials):
             self.entries += (undecided,)
         return undecided
 
-    def add(self, checks: Sequence[Check]) -> None:
-        self.checks = [*self.checks, *checks]
-        for check in checks:
-            if check.limit.may_refund and not self.may_refund:
-                self.may_refund, self.leases_renewed_at = True, clock.now()
+    def add(self, checks: list[Check], limit_set: LimitSet) -> None:
+        """`checks` come from `limit_set`."""
+        if self.checks or len(checks) != len(limit_set.limits):
+            checks = [*self.checks, *checks]
+            limit_set = LimitSet(check.limit for check in checks)
+        self.checks, self.limit_set = checks, limit_set
+        if limit_set.may_refund and not self.may_refund:
+            self.may_refund, self.leases_renewed_at = True, clock.now()
 
     def add_later_charges(self, charges: Sequence[Check]) -> None:
         refundable = [charge for charge in charges if charge.rule.refund_on]
@@ -96,14 +101,19 @@ class RequestState(Credentials):
 
 
 def state_of(request: Any) -> RequestState:
-    attributes = django_request(request).__dict__
-    state: RequestState = attributes.get("_ratelimit") or attributes.setdefault("_ratelimit", RequestState())
+    """`request` is Django's or DRF's, which passes on what it does not have itself."""
+    state: RequestState | None = getattr(request, "_ratelimit", None)
+    if state is None:
+        state = django_request(request)._ratelimit = RequestState()
     return state
 
 
 def begin(request: Any, finisher: str) -> tuple[RequestState, bool]:
-    """The request's state, and whether the caller is the outermost entry point, which must finish it."""
-    attributes = django_request(request).__dict__
+    """The request's state, and whether the caller is the outermost entry point, which must finish it.
+
+    `request` is Django's own.
+    """
+    attributes = request.__dict__
     state: RequestState | None = attributes.get("_ratelimit")
     if state is None or state.finished:  # a test may send one request object twice
         state = attributes["_ratelimit"] = RequestState()

@@ -36,13 +36,14 @@ MAX_SUBJECTS = 50_000
 class Entry(Generic[T]):
     """A cached value. A change replaces the entry, so a query from before the change cannot pass as fresh."""
 
-    __slots__ = ("fresh_until", "generation", "loading", "may_serve_stale", "value")
+    __slots__ = ("fresh_until", "generation", "loading", "may_serve_stale", "value", "warm_until")
 
     def __init__(self, value: T, *, may_serve_stale: bool = False) -> None:
         self.value = value
         self.may_serve_stale = may_serve_stale  # to other threads, while one is loading
         self.loading = False
         self.fresh_until = 0
+        self.warm_until = 0  # the rulebook's: until then it needs neither a poll nor a query
         self.generation = -1
 
 
@@ -66,10 +67,7 @@ class PolicyCache:
     def warm_rulebook(self, now: int) -> Rulebook | None:
         """The rulebook, if it can be had without I/O."""
         entry = self._rulebook
-        is_fresh = now < entry.fresh_until and entry.generation == self._generation
-        if is_fresh and self._polled_at <= now < self._next_poll and not self._uncommitted:
-            return entry.value
-        return None
+        return entry.value if self._polled_at <= now < entry.warm_until and not self._uncommitted else None
 
     def rulebook(self, now: int = 0) -> Rulebook:
         now = now or clock.now()
@@ -81,6 +79,7 @@ class PolicyCache:
         entry: Entry[Rulebook] = self._uncommitted_entry(RULES) or self._rulebook
         if not self._refresh(entry, partial(load_rulebook, entry.value), now):
             self._postpone(entry, now)
+        entry.warm_until = min(entry.fresh_until, self._next_poll)
         return entry.value
 
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:

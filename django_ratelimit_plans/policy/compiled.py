@@ -1,5 +1,6 @@
 """Limits in the form that a request uses, with everything that does not vary worked out beforehand."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -27,19 +28,25 @@ class CompiledLimit:
     operation: Operation
     counter: str
     advertised: bool  # in the RateLimit headers
-    policy: str  # its item in RateLimit-Policy, as draft 7 writes it
-    named_policy: str  # the same, as draft 10 writes it
-    may_refund: bool  # whether anything may have to be given back once the response is known
+    window: int  # in seconds; for a quota, the length of the current period
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class LimitSet:
-    """All the limits of one Selection."""
+    """Limits that apply together. Its flags let a request skip the features that none of them uses."""
 
-    rules: tuple[Rule, ...] = ()  # including those that are unlimited
-    limits: tuple[CompiledLimit, ...] = ()
-    has_per_user: bool = False
-    has_shared_counter: bool = False  # two limits in code may come to the same counter
+    def __init__(self, limits: Iterable[CompiledLimit], rules: Sequence[Rule] = ()) -> None:
+        self.limits = tuple(limits)
+        self.rules = rules  # the limits' rules, and those that are unlimited
+        algorithms = {limit.operation.spec.algorithm for limit in self.limits}
+        self.has_per_user = any(rule.per.text == "user" for rule in rules)
+        self.has_shared_counter = len({limit.counter for limit in self.limits}) < len(self.limits)
+        self.has_shadow = any(limit.rule.shadow for limit in self.limits)
+        self.may_delay = LEAKY_BUCKET in algorithms
+        self.may_refund = CONCURRENCY in algorithms or any(limit.rule.refund_on for limit in self.limits)
+        # RateLimit-Policy. Draft 7's depends on which limit the RateLimit field describes.
+        advertised = [limit for limit in self.limits if limit.advertised]
+        self.draft_7_policy = {limit: _draft_7_policy(advertised, limit) for limit in advertised}
+        self.draft_10_policy = ", ".join(map(_draft_10_policy, advertised))
 
 
 def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> LimitSet:
@@ -55,12 +62,7 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
         limits.append(
             compile_limit(rule, action, cost, now, selection.quota_day, preflight=selection.preflight)
         )
-    return LimitSet(
-        tuple(rules),
-        tuple(limits),
-        has_per_user=any(rule.per.text == "user" for rule in rules),
-        has_shared_counter=len({limit.counter for limit in limits}) < len(limits),
-    )
+    return LimitSet(limits, rules)
 
 
 def compile_limit(
@@ -83,17 +85,20 @@ def compile_limit(
         operation, window = operation._replace(periods=periods), periods.next - periods.current
     elif spec.algorithm == LEAKY_BUCKET:
         operation = operation._replace(max_delay=max_delay)
-    is_concurrency, seconds = spec.algorithm == CONCURRENCY, f"w={window // 1000}"
-    unit = 'qu="concurrent-requests"' if is_concurrency else seconds
-    return CompiledLimit(
-        rule,
-        operation,
-        counter=f"{rule.counter}p" if preflight else rule.counter,
-        advertised=not (rule.shadow or rule.per.shared),
-        policy=f"{spec.amount};{seconds}",
-        named_policy=f'"{quote(rule.name)}";q={spec.amount};{unit}',
-        may_refund=is_concurrency or bool(rule.refund_on),
-    )
+    counter = f"{rule.counter}p" if preflight else rule.counter  # preflights have counters of their own
+    return CompiledLimit(rule, operation, counter, not (rule.shadow or rule.per.shared), window // 1000)
+
+
+def _draft_7_policy(limits: Sequence[CompiledLimit], described: CompiledLimit) -> str:
+    """The draft forbids two policies with one amount. Of those, the one that is described is kept."""
+    windows = {limit.operation.spec.amount: limit.window for limit in (*limits, described)}
+    return ", ".join(f"{amount};w={window}" for amount, window in windows.items())
+
+
+def _draft_10_policy(limit: CompiledLimit) -> str:
+    algorithm, amount, _, _ = limit.operation.spec
+    unit = 'qu="concurrent-requests"' if algorithm == CONCURRENCY else f"w={limit.window}"
+    return f'"{quote(limit.rule.name)}";q={amount};{unit}'
 
 
 def _cost_of(rule: Rule, selection: Selection) -> int:

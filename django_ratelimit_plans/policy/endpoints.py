@@ -69,7 +69,7 @@ class Matcher:
                 found.add(slug)
             elif begins_above or begins_below:
                 undecided.append(glob)
-        if len(undecided) > MAX_UNDECIDED:
+        if len(undecided) > MAX_UNDECIDED or (undecided and directory == "/"):
             return None
         exclusions = "".join(f"(?!.*{_sign_of(glob)})" for glob in undecided)
         return RouteMatch(

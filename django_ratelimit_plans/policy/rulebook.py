@@ -4,10 +4,9 @@ What is worked out from the rules is cached on the rulebook, so loading a new on
 """
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from http import HTTPMethod
 from typing import Any, NamedTuple, TypeVar
 
@@ -55,6 +54,13 @@ class Scope:
 EMPTY_SCOPE = Scope()
 
 
+class RouteScope(NamedTuple):
+    """The scope of a route, for those of its paths that `applies_to` accepts."""
+
+    scope: Scope
+    applies_to: Callable[[str], object]
+
+
 class PlanChoice(NamedTuple):
     slug: str | None
     reason: str  # "trial", "assignment", "resolver" or "default"
@@ -72,7 +78,8 @@ class Rulebook:
         previous: "Rulebook | None" = None,
     ) -> None:
         self._parsed: dict[tuple[type, int], Any] = {}
-        self._plan_slugs = {plan.pk: plan.slug for plan in plans}
+        self._assigned = {plan.pk: PlanChoice(plan.slug, "assignment") for plan in plans}
+        self._resolved = {plan.slug: PlanChoice(plan.slug, "resolver") for plan in plans}
         defaults = {plan.default_for: plan.slug for plan in plans}
         self._anonymous_plan = PlanChoice(defaults.get("anonymous"), "default")
         self._authenticated_plan = PlanChoice(defaults.get("authenticated"), "default")
@@ -96,48 +103,52 @@ class Rulebook:
         )
 
         self._today = Periods()
-        self._compiled = lru_cache(CACHE_SIZE)(partial(compile_limits, self.stored))
+        self._compiled = lru_cache(CACHE_SIZE)(self._compile)
         self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
         self._path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
 
     def scope(
         self, method: str, path: str, match: ResolverMatch | None, groups: tuple[str, ...] = ()
     ) -> Scope:
-        if not self._endpoints:
-            return EMPTY_SCOPE
-        method = method if method in _METHODS else ""  # a client may make one up, to fill the caches
-        view_name = suffix = ""
-        if match:
-            view_name, suffix = match.view_name, match.kwargs.get("format", "")
+        if method not in _METHODS:  # a client may make one up, to fill the caches
+            method = ""
+        if match is None:
+            view_name = suffix = ""
+        else:
+            view_name = match.view_name
             by_route = self._route_scope(method, match.route, view_name, groups)
-            if by_route and by_route[0].match(path):
-                return by_route[1]
+            if by_route and by_route.applies_to(path):
+                return by_route.scope
+            suffix = f"{match.kwargs['format']}" if "format" in match.kwargs else ""
         find = self._path_scope if len(path) < MAX_CACHED_LENGTH else self._find_path_scope
-        return find(method, path, view_name, groups, str(suffix or ""))
+        return find(method, path, view_name, groups, suffix)
 
     def plan_of(self, subject: Subject, policy: SubjectPolicy, now: int) -> PlanChoice:
         for plan_pk, until in policy.plans:
-            if until > now and plan_pk in self._plan_slugs:
-                return PlanChoice(self._plan_slugs[plan_pk], "assignment" if until == _NEVER else "trial")
+            if until > now and plan_pk in self._assigned:
+                return self._assigned[plan_pk] if until == _NEVER else self._assigned[plan_pk]._replace(reason="trial")
         if subject.plan:
-            if (slug := str(subject.plan).lower()) in self._plan_slugs.values():
-                return PlanChoice(slug, "resolver")
+            if choice := self._resolved.get(slug := str(subject.plan).lower()):
+                return choice
             _warn_of_plan(slug[:100])
         return self._anonymous_plan if subject.anonymous else self._authenticated_plan
 
-    def limits(self, selection: Selection, now: int) -> LimitSet:
+    def limits(self, now: int, *selection: Any) -> LimitSet:
+        """Takes the fields of a Selection, in order. Building one for each request would cost more than this."""
         # Every quota period begins at midnight, so compiled limits are good for a day.
-        today = self._today
-        if not today.current <= now < today.next:
-            today = self._today = periods_around(now, DAY * 1000, timezone.get_default_timezone())
-        return self._compiled(selection, today.current)
+        _, midnight, next_midnight, _ = self._today
+        if not midnight <= now < next_midnight:
+            self._today = _, midnight, _, _ = periods_around(now, DAY * 1000, timezone.get_default_timezone())
+        return self._compiled(midnight, *selection)
+
+    def _compile(self, now: int, *selection: Any) -> LimitSet:
+        return compile_limits(self.stored, Selection(*selection), now)
 
     def _find_route_scope(
         self, method: str, route: str | None, view_name: str, groups: tuple[str, ...]
-    ) -> tuple[re.Pattern[str], Scope] | None:
-        """The paths of the route that all have one scope, and that scope."""
+    ) -> RouteScope | None:
         found = self._matcher.match_route(method, route or "", view_name, groups)
-        return (found.applies_to, self._scope_of(found.slugs)) if found else None
+        return RouteScope(self._scope_of(found.slugs), found.applies_to.match) if found else None
 
     def _find_path_scope(
         self, method: str, path: str, view_name: str, groups: tuple[str, ...], suffix: str

@@ -72,7 +72,7 @@ class _DryRun:
             self.state.refusal = blocked_decision()
             return
         checks = self.state.not_yet_charged(evaluation.checks())
-        self.state.add(checks)
+        self.state.add(checks, evaluation.limit_set)
         self._peek(checks)
         if refusing := refusing_check(checks):
             self.state.refusal = refusing.decision()

@@ -34,7 +34,8 @@ fallback = MemoryStore()  # where this worker counts while Redis is down
 
 def run(operations: Operations) -> Reply:
     """Raises StoreError only if the store fails and ON_STORE_FAILURE is not "local"."""
-    began = perf_counter()
+    recorder = metrics.recorder
+    began = perf_counter() if recorder else 0.0
     try:
         return get_store().run(operations)
     except StoreError as error:
@@ -42,8 +43,8 @@ def run(operations: Operations) -> Reply:
             raise
         return run_on_fallback(operations)._replace(in_doubt=error.in_doubt)
     finally:
-        if metrics.recorder:
-            metrics.recorder.store_called(perf_counter() - began)
+        if recorder:
+            recorder.store_called(perf_counter() - began)
 
 
 def run_without_fallback(operations: Operations) -> Reply:

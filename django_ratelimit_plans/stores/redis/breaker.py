@@ -16,42 +16,41 @@ LONGEST_PAUSE = 3.0
 
 
 class Breaker:
-    """A context manager for calls to Redis. After a failure it raises at once, until a probe succeeds."""
+    """It opens at a failure. While it is open, calls fail at once, until a probe finds Redis again."""
 
     def __init__(self, probe: Callable[[], object]) -> None:
+        self.is_open = False
         self._probe = probe
         self._lock = threading.Lock()
-        self._pause = 0.0  # 0 while Redis is healthy
+        self._pause = 0.0
         self._next_probe = 0.0
         self._reason = ""
 
-    def __enter__(self) -> None:
-        if not self._pause:
-            return
+    def try_to_close(self) -> None:
+        """Call it before each use of Redis while the breaker is open. Raises StoreError if it stays open."""
         with self._lock:
             if monotonic() < self._next_probe:
                 raise StoreError(self._reason)
-            self._next_probe = monotonic() + LONGEST_PAUSE
+            self._next_probe = monotonic() + LONGEST_PAUSE  # so that no other thread probes meanwhile
         try:
             self._probe()
         except StoreError as error:
-            self._open(min(self._pause * 4, LONGEST_PAUSE), error)
+            self._wait(min(self._pause * 4, LONGEST_PAUSE), error)
             raise StoreError(self._reason) from error
         with self._lock:
-            was_open, self._pause = self._pause, 0.0
+            was_open, self.is_open = self.is_open, False
         if was_open:
             logger.warning("Redis is answering again; limits are shared between workers once more.")
             store_recovered.send_robust(Breaker)
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not isinstance(error, StoreError):
-            return
+    def open(self, error: StoreError) -> None:
         with self._lock:
-            if self._pause:
+            if self.is_open:
                 return
-            self._open(FIRST_PAUSE, error)
+            self._wait(FIRST_PAUSE, error)
+            self.is_open = True
         logger.error("Redis failed, so ON_STORE_FAILURE applies until it is back: %s", error)
         store_failed.send_robust(Breaker, error=error)
 
-    def _open(self, pause: float, error: StoreError) -> None:
+    def _wait(self, pause: float, error: StoreError) -> None:
         self._reason, self._next_probe, self._pause = str(error), monotonic() + pause, pause

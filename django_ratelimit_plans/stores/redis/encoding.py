@@ -1,12 +1,16 @@
-"""The bytes that lua/batch.lua reads and writes.
+"""The bytes that go to Redis, and those that the counting script answers with.
 
-Its one argument is the fake time (or 0) and then twelve doubles for each key: seven that every algorithm
-reads, and five options that are the algorithm's own. Its reply is Y or N for whether the call was admitted,
-and then a CounterResult for each key.
+lua/batch.lua takes one argument: the fake time (or 0), and then twelve doubles for each key. Seven of those
+are for every algorithm, and five are options of the algorithm's own. Its reply is Y or N for whether the call
+was admitted, and then a CounterResult for each key.
 """
 
 import struct
+from collections.abc import Iterable
 from functools import lru_cache, partial
+from hashlib import sha1
+from importlib.resources import files
+from typing import NamedTuple
 
 from ...core.operations import LOCKOUT, QUOTA, CounterResult, Operation, Reply
 
@@ -14,20 +18,61 @@ _OPTION_COUNT = 5
 _TIME = struct.Struct("<d")
 _OPERATION = struct.Struct(f"<{7 + _OPTION_COUNT}d")
 _RESULT = struct.Struct(f"<{len(CounterResult._fields)}q")
-_as_result = partial(tuple.__new__, CounterResult)  # it takes a third of the time of CounterResult(*numbers)
+_ADMITTED = ord("Y")
+# These take a third of the time of calling the classes.
+_as_result = partial(tuple.__new__, CounterResult)
+_as_reply = partial(tuple.__new__, Reply)
+
+
+class Script:
+    def __init__(self, *names: str) -> None:
+        self.source = b"\n".join((files(__package__) / "lua" / f"{name}.lua").read_bytes() for name in names)
+        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+
+COUNT = Script("prelude", "algorithms", "lockout", "batch")
+CHANGES = Script("changes")
+INDEX = Script("index")
+
+
+class ScriptCall(NamedTuple):
+    """A call to a script in Redis's protocol, complete but for its keys."""
+
+    script: Script
+    before_keys: bytes
+    after_keys: bytes
+
+
+def pack_command(*parts: bytes) -> bytes:
+    return b"*%d\r\n" % len(parts) + _pack_parts(parts)
+
+
+def script_call(script: Script, key_count: int, *arguments: bytes) -> ScriptCall:
+    start = _pack_parts([b"EVALSHA", script.sha, b"%d" % key_count])
+    return ScriptCall(script, b"*%d\r\n%b" % (3 + key_count + len(arguments), start), _pack_parts(arguments))
 
 
 @lru_cache(maxsize=4096)
-def encode(operations: tuple[Operation, ...], fake_time: int) -> bytes:
+def counting_call(fake_time: int, *operations: Operation) -> ScriptCall:
     """Cached, since requests send the operations of their compiled limits again and again."""
-    return _TIME.pack(fake_time) + b"".join(map(_encode_one, operations))
+    return script_call(COUNT, len(operations), _TIME.pack(fake_time) + b"".join(map(_pack_operation, operations)))
+
+
+def with_source(command: bytes, script: Script) -> bytes:
+    """The same command for a server that does not have the script yet."""
+    return command.replace(_pack_parts([b"EVALSHA", script.sha]), _pack_parts([b"EVAL", script.source]), 1)
 
 
 def decode(reply: bytes) -> Reply:
-    return Reply(reply[:1] == b"Y", tuple(map(_as_result, _RESULT.iter_unpack(reply[1:]))))
+    results = tuple(map(_as_result, _RESULT.iter_unpack(reply[1:])))
+    return _as_reply((reply[0] == _ADMITTED, results, False, False))
 
 
-def _encode_one(operation: Operation) -> bytes:
+def _pack_parts(parts: Iterable[bytes]) -> bytes:
+    return b"".join([b"$%d\r\n%b\r\n" % (len(part), part) for part in parts])
+
+
+def _pack_operation(operation: Operation) -> bytes:
     options: tuple[int, ...]
     if operation.spec.algorithm == QUOTA:
         options = (*operation.periods, operation.version)

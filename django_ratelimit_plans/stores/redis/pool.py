@@ -37,15 +37,14 @@ class Pool:
         self._idle: list[tuple[Any, float]] = []
         self._pid = os.getpid()
 
-    def send(self, command: list[bytes], key: bytes = b"", *, asking: bool = False) -> Any:
-        """`key` matters only to Cluster.send(). `asking` follows a Cluster's ASK redirect."""
-        packed = b"*%d\r\n" % len(command) + b"".join([b"$%d\r\n%b\r\n" % (len(p), p) for p in command])
+    def send(self, command: bytes, key: bytes = b"", *, asking: bool = False) -> Any:
+        """Sends a packed command. `key` matters, and `asking` is set, only in a Cluster."""
         connection = self._take()
         try:
             if asking:
                 connection.send_command("ASKING")
                 connection.read_response()
-            connection.send_packed_command([packed], check_health=False)
+            connection.send_packed_command([command], check_health=False)
             reply = connection.read_response()
         except (NoScriptError, AskError):  # MovedError is an AskError
             self._give_back(connection)

@@ -24,10 +24,10 @@ class Streak:
 class RefusalCache:
     def __init__(self) -> None:
         # The key is the whole call, so a request with a new amount or cost goes to the store.
-        self._streaks: BoundedDict[tuple[tuple[str, Operation], ...], Streak] = BoundedDict(2000)
+        self.streaks: BoundedDict[tuple[tuple[str, Operation], ...], Streak] = BoundedDict(2000)
 
     def recall(self, operations: Operations) -> Reply | None:
-        streak = self._streaks.get(tuple(operations.items())) if self._streaks else None
+        streak = self.streaks.get(tuple(operations.items()))
         if streak is None or streak.reply is None:
             return None
         now = clock.now()
@@ -38,15 +38,13 @@ class RefusalCache:
 
     def note(self, operations: Operations, reply: Reply) -> None:
         """Takes each answer of the store."""
-        if reply.admitted and not self._streaks:
-            return
         first = next(iter(operations.values()))
         if first.action == CLEAR:
-            self._streaks.clear()
+            self.streaks.clear()
         # An unlock must act on every worker at once, so a refused login is never repeated.
         if not reply.admitted and first.spec.algorithm != LOCKOUT:
             call = tuple(operations.items())
-            self._streaks.put(call, _continued(self._streaks.get(call), operations, reply))
+            self.streaks.put(call, _continued(self.streaks.get(call), operations, reply))
 
 
 def _continued(streak: Streak | None, operations: Operations, reply: Reply) -> Streak:

@@ -2,9 +2,8 @@
 
 import re
 import secrets
-from collections.abc import Iterable
-from hashlib import sha1
-from importlib.resources import files
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from redis.exceptions import NoScriptError
@@ -14,20 +13,11 @@ from ...core.errors import StoreError
 from ...core.operations import PEEK, CounterResult, Operation, Operations, Reply, counter_key, refunds
 from ..base import INDEX_SIZE, PROBE
 from .breaker import Breaker
-from .encoding import decode, encode
+from .encoding import CHANGES, INDEX, Script, ScriptCall, counting_call, decode, pack_command, script_call, with_source
 from .refusals import RefusalCache
 from .topology import Topology
 
 
-class Script:
-    def __init__(self, *names: str) -> None:
-        self.source = b"\n".join((files(__package__) / "lua" / f"{name}.lua").read_bytes() for name in names)
-        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
-
-
-COUNT = Script("prelude", "algorithms", "lockout", "batch")
-CHANGES = Script("changes")
-INDEX = Script("index")
 CHANGES_KEY = "news"  # every version uses this name, so that old and new workers hear each other
 
 
@@ -40,13 +30,19 @@ class RedisStore:
         self._failed_tag = "probe"
 
     def run(self, operations: Operations) -> Reply:
-        if reply := self._refusals.recall(operations):
+        refusals = self._refusals
+        if refusals.streaks and (reply := refusals.recall(operations)):
             return reply
-        with self._breaker:
-            reply = (
-                self._run_by_slot(operations) if self._topology.server.is_cluster else self._run(operations)
-            )
-        self._refusals.note(operations, reply)
+        # This is _guarded() written out, as every request comes through here.
+        if self._breaker.is_open:
+            self._breaker.try_to_close()
+        try:
+            reply = self._run_by_slot(operations) if self._topology.server.is_cluster else self._run(operations)
+        except StoreError as error:
+            self._breaker.open(error)
+            raise
+        if refusals.streaks or not reply.admitted:
+            refusals.note(operations, reply)
         return reply
 
     def publish_change(self, topic: str) -> None:
@@ -69,12 +65,12 @@ class RedisStore:
     def clear(self) -> None:
         self._refusals = RefusalCache()
         pattern = re.sub(r"([][*?\\])", r"\\\1", self.prefix) + "{*"
-        with self._breaker:
+        with self._guarded():
             for key in self._topology.scan(pattern.encode()):
-                self._topology.server.send([b"UNLINK", key], key)
+                self._topology.server.send(pack_command(b"UNLINK", key), key)
 
     def _run(self, operations: Operations) -> Reply:
-        return decode(self._call(COUNT, operations, encode(tuple(operations.values()), clock.frozen)))
+        return decode(self._send(counting_call(clock.frozen, *operations.values()), operations))
 
     def _run_by_slot(self, operations: Operations) -> Reply:
         """A script cannot span Cluster slots, so each slot gets a call, and a refusal refunds the others."""
@@ -101,24 +97,39 @@ class RedisStore:
         # The tag of the call that failed leads to the same Cluster node. A healthy node would prove nothing.
         self._run({counter_key(self._failed_tag, "probe"): PROBE})
 
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        if self._breaker.is_open:
+            self._breaker.try_to_close()
+        try:
+            yield
+        except StoreError as error:
+            self._breaker.open(error)
+            raise
+
     def _call_on_key(self, script: Script, name: str, *arguments: object) -> list[str]:
-        with self._breaker:
-            found = self._call(script, [counter_key(name, "")], *[str(each).encode() for each in arguments])
+        call = script_call(script, 1, *[str(each).encode() for each in arguments])
+        with self._guarded():
+            found = self._send(call, [counter_key(name, "")])
         return [item.decode() for item in found or ()]
 
-    def _call(self, script: Script, keys: Iterable[str], *arguments: bytes) -> Any:
-        names = [(self.prefix + key).encode() for key in keys]
-        rest = [b"%d" % len(names), *names, *arguments]
+    def _send(self, call: ScriptCall, keys: Collection[str]) -> Any:
+        """Under Cluster, the keys must all have one tag."""
+        script, command, after_keys = call
+        for key in keys:
+            name = (self.prefix + key).encode()
+            command += b"$%d\r\n%b\r\n" % (len(name), name)
+        command += after_keys
         try:
             server = self._topology.server
             try:
-                return server.send([b"EVALSHA", script.sha, *rest], names[0])
+                return server.send(command, name)
             except NoScriptError:  # nothing ran, so sending it again cannot count twice
-                return server.send([b"EVAL", script.source, *rest], names[0])
+                return server.send(with_source(command, script), name)
         except StoreError:
-            self._failed_tag = _tag_of(next(iter(keys)))
+            self._failed_tag = _tag_of(key)
             raise
 
 
 def _tag_of(key: str) -> str:
-    return key[1 : key.index("}")]
+    return key.partition("}")[0].removeprefix("{")

@@ -11,6 +11,7 @@ from redis.exceptions import AskError, MovedError, RedisClusterException, RedisE
 from redis.sentinel import SentinelConnectionPool
 
 from ...core.errors import StoreError
+from .encoding import pack_command
 from .pool import Pool, connection_options
 
 Address = tuple[str, int]
@@ -38,7 +39,7 @@ class Topology:
         for pool in self.server.masters():
             cursor = None
             while cursor != b"0":
-                cursor, keys = pool.send([b"SCAN", cursor or b"0", b"MATCH", pattern, b"COUNT", b"1000"])
+                cursor, keys = pool.send(pack_command(b"SCAN", cursor or b"0", b"MATCH", pattern, b"COUNT", b"1000"))
                 yield from keys
 
 
@@ -54,7 +55,7 @@ class Cluster:
         self._known_nodes = [(node.host, node.port) for node in nodes]
         self._ranges: list[tuple[int, int, Address]] = []
 
-    def send(self, command: list[bytes], key: bytes) -> Any:
+    def send(self, command: bytes, key: bytes) -> Any:
         address, asking = self._owner(key_slot(key)), False
         for _ in range(3):
             try:
@@ -81,7 +82,7 @@ class Cluster:
     def _read_map(self) -> list[tuple[int, int, Address]]:
         asked, *others = self._known_nodes
         self._known_nodes = [*others, asked]  # if this node fails, the next call asks another
-        slots = self._pool(asked).send([b"CLUSTER", b"SLOTS"])
+        slots = self._pool(asked).send(pack_command(b"CLUSTER", b"SLOTS"))
         ranges = [(low, high, (node[0].decode() or asked[0], node[1])) for low, high, node, *_ in slots]
         self._known_nodes = list(dict.fromkeys([asked, *[address for _, _, address in ranges], *others]))
         self._ranges = ranges
