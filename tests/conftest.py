@@ -9,12 +9,14 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from django_ratelimit_plans import stores, testing
+from django_ratelimit_plans.core import clock as limiter_clock
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import LoginRule
 from django_ratelimit_plans.policy.applying import add_starter_rules
 from django_ratelimit_plans.policy.cache import policy_cache
 from django_ratelimit_plans.policy.logins import default_login_rules
 
+from .rules import ENTRY_POINTS, limit
 from .servers import MariaDB, PostgreSQL, Redis
 from .sites import Site
 
@@ -99,8 +101,11 @@ def redis(shared_redis, settings):
 
 
 @pytest.fixture
-def own_redis(settings):
-    """One that the test may stop or spoil."""
+def own_redis(settings, monkeypatch):
+    """One that the test may stop or spoil. The breaker's pauses then follow the fake clock."""
+    monkeypatch.setattr(
+        "django_ratelimit_plans.stores.redis.breaker.monotonic", lambda: limiter_clock.now() / 1000
+    )
     with Redis() as server:
         settings.CACHES = server.caches()
         yield server
@@ -130,6 +135,20 @@ def configure(settings):
 @pytest.fixture
 def starter(db):
     add_starter_rules()
+
+
+@pytest.fixture
+def tiers(db):
+    for slug, rate in {"anonymous": "1/m", "free": "3/m", "pro": "5/m"}.items():
+        limit(rate, of=slug)
+
+
+@pytest.fixture(params=ENTRY_POINTS)
+def path(request, settings):
+    """A view that only the middleware limits, then only the decorator, then only the throttle."""
+    if request.param != "/api/plain/":
+        settings.MIDDLEWARE = settings.MIDDLEWARE[:-1]
+    return request.param
 
 
 @pytest.fixture

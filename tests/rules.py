@@ -2,8 +2,10 @@
 
 import json
 
+from asgiref.sync import async_to_sync, iscoroutinefunction
+from django.contrib.auth.models import AnonymousUser
 from django.http import HttpResponse
-from django.test import Client
+from django.test import Client, RequestFactory
 from rest_framework.authtoken.models import Token
 
 from django_ratelimit_plans.models import Endpoint, Limit, Plan
@@ -70,3 +72,14 @@ def attempt(password="wrong", name="sam", ip="192.0.2.1", client=None):
 
 def fail(count, **who):
     return [attempt(**who).status_code for _ in range(count)]
+
+
+def send(view, method="GET", path="/", **extra):
+    """Calls the view itself, with no middleware."""
+    request = RequestFactory().generic(method, path, **extra)
+    request.user = AnonymousUser()
+    return (async_to_sync(view) if iscoroutinefunction(view) else view)(request)
+
+
+def passes(view, count=5, **options):
+    return sum(send(view, **options).status_code == 200 for _ in range(count))

@@ -141,6 +141,17 @@ class Redis(Server):
     def command(self):
         return [self.program, self.directory / "redis.conf", *self.flags]
 
+    def commands_during(self, job):
+        """The names of the commands that clients send while the job runs."""
+        with self.client.monitor() as monitor:
+            self.client.echo("start")
+            job()
+            self.client.echo("end")
+            seen = []
+            while (entry := monitor.next_command())["command"] != "ECHO end":
+                seen += [entry["command"].split()[0]] * (entry["client_type"] != "lua")
+        return seen[seen.index("ECHO") + 1 :]
+
     def caches(self, backend="django_redis.cache.RedisCache", **extra):
         return {"default": {"BACKEND": backend, "LOCATION": self.url, **extra}}
 

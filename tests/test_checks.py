@@ -4,9 +4,8 @@ from django.core.exceptions import ImproperlyConfigured
 
 from django_ratelimit_plans import Limiter
 from django_ratelimit_plans.middleware import RateLimitMiddleware
-
-from .project import settings as project
-from .rules import ok
+from tests.project import settings as project
+from tests.rules import ok
 
 OURS, BACKENDS = project.MIDDLEWARE[-1], project.AUTHENTICATION_BACKENDS
 

@@ -101,8 +101,8 @@ class Reply(NamedTuple):
     in_doubt: bool = False  # the failed call had been sent, so Redis may have run it as well
 
 
-# counter_key(tag, counter): the tag says whose counter it is, and the rest says for which limit. Redis Cluster
-# keeps keys with the same text in braces together, so that one script can reach them all.
+# counter_key(tag, counter): the tag says whose counter it is, and the rest says for which limit. Redis
+# Cluster keeps keys with the same text in braces together, so that one script can reach them all.
 counter_key = "{{{}}}{}".format
 
 

@@ -78,7 +78,9 @@ class Evaluation:
     def plan(self) -> PlanChoice:
         if self._plan is None:
             subject = self.caller.subject
-            self._plan = self.book.plan_of(subject, policy_cache.subject_policy(self.book, subject.id), self.now)
+            self._plan = self.book.plan_of(
+                subject, policy_cache.subject_policy(self.book, subject.id), self.now
+            )
         return self._plan
 
     def checks(self, limits: Iterable[CompiledLimit] | None = None) -> list[Check]:
@@ -98,9 +100,17 @@ class Evaluation:
         """Those stored limits and the limits in code, under the caller's plan and overrides."""
         caller, book, now = self.caller, self.book, self.now
         reach, _, in_code, cost, needs_policy = self.target
-        preflight = reach != EVERYWHERE and caller.request.method == "OPTIONS" and _is_preflight(caller.request)
+        preflight = (
+            reach != EVERYWHERE and caller.request.method == "OPTIONS" and _is_preflight(caller.request)
+        )
         # These are the fields of a Selection, in order.
-        selection = (names, cost if cost > self.scope.cost else self.scope.cost, in_code, preflight, caller.identified)
+        selection = (
+            names,
+            cost if cost > self.scope.cost else self.scope.cost,
+            in_code,
+            preflight,
+            caller.identified,
+        )
         # Finding the subject may load a session or run the resolver, so it is skipped where it cannot matter.
         if not (caller.identified and (names or needs_policy)):
             return book.limits(now, *selection)

@@ -21,7 +21,11 @@ def add_headers(response: HttpResponseBase, state: RequestState) -> None:
                 if nearest is None or left < remaining or (left == remaining and result.reset > until_reset):
                     nearest, remaining, until_reset = check, left, result.reset
     elif state.refused_by and state.refused_by.limit.advertised:
-        nearest, remaining, until_reset = state.refused_by, state.refusal.remaining or 0, state.refused_by.result.wait
+        nearest, remaining, until_reset = (
+            state.refused_by,
+            state.refusal.remaining or 0,
+            state.refused_by.result.wait,
+        )
     if nearest is None:
         return
 

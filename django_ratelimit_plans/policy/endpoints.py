@@ -113,7 +113,7 @@ def _sign_of(glob: str) -> str:
     """A regular expression for text that a path must contain if any spelling of it is to match the glob."""
     *earlier, last = [piece.rstrip("/") for piece in glob.split("*")]
     if last:
-        return re.escape(last) + r"/{0,2}(?:\.|$)"  # at the end, but for slashes and a format suffix
+        return re.escape(last) + r"/*(?:\.|$)"  # at the end, but for slashes and a format suffix
     return re.escape(next(filter(None, reversed(earlier)), ""))
 
 

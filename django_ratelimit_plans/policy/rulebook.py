@@ -126,7 +126,11 @@ class Rulebook:
     def plan_of(self, subject: Subject, policy: SubjectPolicy, now: int) -> PlanChoice:
         for plan_pk, until in policy.plans:
             if until > now and plan_pk in self._assigned:
-                return self._assigned[plan_pk] if until == _NEVER else self._assigned[plan_pk]._replace(reason="trial")
+                return (
+                    self._assigned[plan_pk]
+                    if until == _NEVER
+                    else self._assigned[plan_pk]._replace(reason="trial")
+                )
         if subject.plan:
             if choice := self._resolved.get(slug := str(subject.plan).lower()):
                 return choice
@@ -134,7 +138,7 @@ class Rulebook:
         return self._anonymous_plan if subject.anonymous else self._authenticated_plan
 
     def limits(self, now: int, *selection: Any) -> LimitSet:
-        """Takes the fields of a Selection, in order. Building one for each request would cost more than this."""
+        """Takes the fields of a Selection, in order. A request is spared the cost of building one."""
         # Every quota period begins at midnight, so compiled limits are good for a day.
         _, midnight, next_midnight, _ = self._today
         if not midnight <= now < next_midnight:

@@ -76,6 +76,10 @@ def view(request):
     return HttpResponse("ok")
 
 
+def other_view(request):
+    return HttpResponse("ok")
+
+
 def metered(request):
     charge(request, "tokens", 100)
     return HttpResponse("ok")
@@ -100,6 +104,12 @@ urlpatterns = [
     path("named/", ratelimit("10/month", name="reports")(view)),
     path("grouped/", ratelimit("10/month", key=by_team, group="uploads")(view)),
     path("factory/", ratelimit("10/month", key=by_header("X-Team"))(view)),
+    path(
+        "stacked/",
+        ratelimit("10/month", key=by_header("X-Subject"))(
+            ratelimit("99/month", key=by_header("X-Team"))(other_view)
+        ),
+    ),
 ]
 
 
@@ -121,6 +131,7 @@ QUOTAS = {
     "named, in code": (get("/named/", "org:free"), 2, 6),
     "by a key function": (get("/grouped/", "org:free"), 3, 4),
     "by a key function from a factory": (get("/factory/", "org:free"), 4, 2),
+    "by two such functions on one view": (get("/stacked/", "org:free"), 3, 4),
     "a Limiter": (lambda: bool(Limiter("outbound", "10/month").hit("account")), 2, 6),
 }
 search = get("/search/", "org:free")

@@ -89,7 +89,8 @@ def test_the_rules_file_fills_an_empty_database(db, folder):
 
 def test_quotas_carry_on_from_redis(upgraded, folder, redis):
     restore_redis(folder, redis)
-    apps.get_model(APP, "QuotaUsage").objects.exclude(name="view").delete()  # so Redis alone must know
+    # Redis alone must know, but for the one counter that has a new key and so resumes from its checkpoint.
+    apps.get_model(APP, "QuotaUsage").objects.exclude(name="other_view").delete()
     assert calls_left() == EXPECTED_LEFT
 
 

@@ -55,7 +55,9 @@ def script_call(script: Script, key_count: int, *arguments: bytes) -> ScriptCall
 @lru_cache(maxsize=4096)
 def counting_call(fake_time: int, *operations: Operation) -> ScriptCall:
     """Cached, since requests send the operations of their compiled limits again and again."""
-    return script_call(COUNT, len(operations), _TIME.pack(fake_time) + b"".join(map(_pack_operation, operations)))
+    return script_call(
+        COUNT, len(operations), _TIME.pack(fake_time) + b"".join(map(_pack_operation, operations))
+    )
 
 
 def with_source(command: bytes, script: Script) -> bytes:

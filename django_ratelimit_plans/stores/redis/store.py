@@ -13,10 +13,19 @@ from ...core.errors import StoreError
 from ...core.operations import PEEK, CounterResult, Operation, Operations, Reply, counter_key, refunds
 from ..base import INDEX_SIZE, PROBE
 from .breaker import Breaker
-from .encoding import CHANGES, INDEX, Script, ScriptCall, counting_call, decode, pack_command, script_call, with_source
+from .encoding import (
+    CHANGES,
+    INDEX,
+    Script,
+    ScriptCall,
+    counting_call,
+    decode,
+    pack_command,
+    script_call,
+    with_source,
+)
 from .refusals import RefusalCache
 from .topology import Topology
-
 
 CHANGES_KEY = "news"  # every version uses this name, so that old and new workers hear each other
 
@@ -37,7 +46,9 @@ class RedisStore:
         if self._breaker.is_open:
             self._breaker.try_to_close()
         try:
-            reply = self._run_by_slot(operations) if self._topology.server.is_cluster else self._run(operations)
+            reply = (
+                self._run_by_slot(operations) if self._topology.server.is_cluster else self._run(operations)
+            )
         except StoreError as error:
             self._breaker.open(error)
             raise

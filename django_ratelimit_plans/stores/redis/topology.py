@@ -39,7 +39,9 @@ class Topology:
         for pool in self.server.masters():
             cursor = None
             while cursor != b"0":
-                cursor, keys = pool.send(pack_command(b"SCAN", cursor or b"0", b"MATCH", pattern, b"COUNT", b"1000"))
+                cursor, keys = pool.send(
+                    pack_command(b"SCAN", cursor or b"0", b"MATCH", pattern, b"COUNT", b"1000")
+                )
                 yield from keys
 
 

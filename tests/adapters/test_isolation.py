@@ -1,0 +1,102 @@
+import sys
+
+import pytest
+
+from tests.new_projects import run, start_project
+
+pytestmark = pytest.mark.slow
+HOST_TESTS = """
+import unittest
+from django.core import mail
+from django.test import SimpleTestCase, TestCase, TransactionTestCase
+from django_ratelimit_plans import Limiter, testing
+from django_ratelimit_plans.models import Endpoint, Limit, Violation
+
+def passes():
+    return sum(bool(Limiter("x", "2/h").hit("a")) for _ in range(5))
+
+class Fresh:
+    def test_one(self):
+        assert passes() == 2
+    test_two = test_three = test_one
+
+class TestRolledBack(Fresh, TestCase):
+    def test_a_rule_applies_at_once(self):
+        Limit.objects.create(name="a", rate="0/m", endpoint=Endpoint.objects.create(slug="a", paths="/*"))
+        assert self.client.get("/a/").status_code == 429
+        assert Violation.objects.count() == 1
+
+    def test_and_is_gone_afterwards(self):
+        assert self.client.get("/a/").status_code == 404
+
+class TestClassData(TestCase):
+    @classmethod
+    def setUpTestData(cls):
+        Limit.objects.create(name="a", rate="3/month", endpoint=Endpoint.objects.create(slug="a", paths="/*"))
+
+    def test_a_warm_request_makes_no_query(self):
+        self.client.get("/a/")
+        with self.assertNumQueries(0):
+            assert self.client.get("/a/").status_code == 404
+
+    def test_an_edit_is_gone_afterwards(self):
+        Limit.objects.get().delete()
+        assert [self.client.get("/a/").status_code for _ in range(4)] == [404] * 4
+
+    async def test_the_async_client_logs_in_the_tests_transaction(self):
+        assert [(await self.async_client.get("/a/")).status_code for _ in range(4)] == [404] * 3 + [429]
+        assert await Violation.objects.acount() == 1
+
+class TestWithoutDjango(Fresh, unittest.TestCase):
+    pass
+
+class TestFlushed(Fresh, TransactionTestCase):
+    def test_a_new_outbox_resets_nothing(self):
+        passes()
+        mail.outbox = []
+        assert passes() == 0
+
+@testing.reset()
+@testing.clock()
+class TestDecorated(Fresh, TestCase):
+    def test_the_helpers(self):
+        passes()
+        self.clock.advance(7200)
+        assert passes() == 2
+        with testing.reset():
+            assert passes() == 2
+
+    @testing.disabled()
+    def test_disabled(self):
+        assert passes() == 5
+
+class TestWithoutDatabase(Fresh, SimpleTestCase):
+    pass
+
+def test_fixtures(db, ratelimit_clock, ratelimit_reset):
+    passes()
+    ratelimit_clock.advance(7200)
+    assert passes() == 2
+    ratelimit_reset()
+    assert passes() == 2
+
+def test_disabled_fixture(ratelimit_disabled):
+    assert passes() == 5
+"""
+
+
+@pytest.mark.parametrize("on_redis", [False, True])
+def test_a_hosts_suite_is_not_made_flaky(tmp_path, redis, on_redis):
+    manage = start_project(sys.executable, tmp_path / "site", on_redis and redis)
+    (tmp_path / "site/test_host.py").write_text(HOST_TESTS)
+    for _ in range(2):
+        manage("test", "--parallel", 2)
+        manage("test", "test_host.TestWithoutDatabase")
+        output = run(sys.executable, "-m", "pytest", "-n2", "--ds=mysite.settings", cwd=tmp_path / "site")
+        assert "25 passed" in output
+
+
+def test_a_live_site_loads_no_test_code(tmp_path):
+    start_project(sys.executable, tmp_path / "site")
+    code = "import sys, mysite.wsgi; print(sorted({'unittest', 'django.test'} & sys.modules.keys()))"
+    assert run(sys.executable, "-c", code, cwd=tmp_path / "site") == "[]\n"

@@ -1,0 +1,32 @@
+import pytest
+from asgiref.sync import async_to_sync
+from django.core.exceptions import ImproperlyConfigured
+
+from django_ratelimit_plans import set_plan
+from django_ratelimit_plans.models import Violation
+from tests.rules import endpoint, limit
+
+pytestmark = pytest.mark.usefixtures("db", "clock")
+
+
+@pytest.mark.parametrize("url", ["/ninja/sync/", "/ninja/async/"])
+@pytest.mark.parametrize("paths", ["/ninja/*", "/api/*"])
+@pytest.mark.parametrize("server", ["wsgi", "asgi"])
+def test_ninja_has_the_same_identity_plans_headers_and_log(sam, client, async_client, url, paths, server):
+    get = client.get if server == "wsgi" else async_to_sync(async_client.get)
+    endpoint(paths=paths)
+    limit("1/m", of="anonymous")
+    limit("2/m", of="pro")
+    set_plan(sam, "pro")
+    responses = [get(url, headers={"X-Name": "sam"}) for _ in range(3)]
+    assert [response.status_code for response in responses] == [200, 200, 429]
+    assert responses[0]["RateLimit"] == "limit=2, remaining=1, reset=60"
+    assert responses[2].json()["retry_after"] == int(responses[2]["Retry-After"])
+    assert Violation.objects.get().label == "sam"
+    assert [get(url).status_code for _ in range(2)] == [401, 429]
+
+
+def test_ninjas_throttle_says_that_it_needs_the_middleware(sam, client, settings):
+    settings.MIDDLEWARE = settings.MIDDLEWARE[:-1]
+    with pytest.raises(ImproperlyConfigured, match="RateLimitMiddleware"):
+        client.get("/ninja/sync/", headers={"X-Name": "sam"})

@@ -1,0 +1,86 @@
+"""Support's work in real Chromium, under the strict policy that tests.project.hooks.marking sets."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.servers import find
+
+pytestmark = pytest.mark.slow
+SET_UP = """
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from rest_framework.authtoken.models import Token
+call_command("ratelimit", "init")
+User.objects.create_superuser("support", password="right")
+Token.objects.create(key="sam", user=User.objects.create_user("sam", "sam@example.com", "right"))
+"""
+
+
+@pytest.fixture
+def page():
+    program, complaints = find("chromium", "chromium"), []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"]
+        )
+        page = browser.new_page()
+        page.on(
+            "console",
+            lambda message: "Content Security Policy" in message.text and complaints.append(message.text),
+        )
+        page.on("pageerror", lambda error: complaints.append(error))
+        yield page
+        browser.close()
+    assert not complaints
+
+
+def test_support_finds_a_refused_customer_and_helps(start_site, redis, page):
+    site = start_site(
+        "--threads", 4, setup=SET_UP, CACHES=redis.caches(), RATELIMIT_PLANS={"STORE_TIMEOUT": 5}
+    )
+    pages = f"{site.url}/admin/django_ratelimit_plans"
+
+    def call():
+        return site.get("/api/drf/", Authorization="Token sam")
+
+    def log_in(password):
+        return site.get("/password/", {"username": "sam", "password": password}).status
+
+    def click(name):
+        page.get_by_role("button", name=name, exact=True).first.click()
+        expect(page.locator(".messagelist .success")).to_be_visible()
+
+    page.goto(f"{pages}/overview/")
+    page.get_by_label("Username").fill("support")
+    page.get_by_label("Password").fill("right")
+    page.get_by_role("button", name="Log in").click()
+    expect(page.get_by_text("Redis is healthy.")).to_be_visible()
+
+    assert [call().status for _ in range(61)][-1] == 429
+    page.get_by_placeholder("Name, email").fill("sam@example.com")
+    page.get_by_role("button", name="Find a customer").click()
+    full = page.locator(".rl-limit", has_text="60 of 60 used")
+    expect(full).to_contain_text("from the plan “free”")
+    full.get_by_role("button", name="Raise for 24 hours").click()
+    expect(page.locator(".rl-limit", has_text="120 a minute")).to_contain_text("from an override")
+    assert call().status == 200
+
+    page.locator("section", has_text="Recent violations").get_by_role("link").first.click()
+    page.get_by_label("State").select_option("reviewed")
+    page.get_by_label("Note").fill("Raised for a day.")
+    click("Save")
+    expect(page.locator("#result_list")).to_contain_text("Reviewed")
+
+    page.goto(f"{pages}/plan/")
+    page.locator(".rl-pricing").get_by_role("link", name="Anonymous").click()
+    page.locator("#id_limits-0-rate").fill("7/m")
+    click("Save")
+    assert site.get("/api/drf/").headers["RateLimit"].startswith("limit=7,")
+
+    assert [log_in(password) for password in ["wrong"] * 5 + ["right"]][-1] == 429
+    page.goto(f"{pages}/lockout/")
+    click("Unlock")
+    assert log_in("right") == 200
+
+    for name in ("explain/?path=/api/drf/&subject=sam", "endpoint/1/change/", "limit/", "override/add/"):
+        assert page.goto(f"{pages}/{name}").ok

@@ -1,0 +1,136 @@
+"""What holds for every page and button: permissions, CSRF, escaping, outages and query counts."""
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.contrib.admin.utils import quote
+from django.contrib.auth.models import Permission
+from django.db import connection
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+
+from django_ratelimit_plans import set_override, set_plan
+from django_ratelimit_plans.login.locks import current_locks
+from django_ratelimit_plans.models import AccessRule, Violation
+from tests.rules import ADMIN, edit, endpoint, limit, logged_in, passed, plan, with_token
+
+pytestmark = pytest.mark.usefixtures("db", "clock")
+HOSTILE = '<script>alert("x")</script>'
+LISTS = (
+    "overview customer explain lockout plan endpoint limit loginrule assignment override accessrule violation"
+)
+
+
+def add_customer(user):
+    set_plan(user, "pro")
+    set_override(user, "requests", "2/month", reason=HOSTILE)
+    AccessRule.objects.create(action="allow", subject=f"org:{HOSTILE}{user.pk}", reason=HOSTILE)
+    passed(with_token(user), "/api/drf/", 4)
+    for _ in range(5):
+        Client(REMOTE_ADDR=f"192.0.2.{user.pk % 250}").post(
+            "/password/", {"username": user.username, "password": "no"}
+        )
+
+
+@pytest.fixture
+def site(sam):
+    """The pages, and the buttons with their data and the permissions that they need."""
+    limit("5/month", of="pro")
+    trial = limit("1/month", mode="shadow")
+    edit(plan("pro"), name=HOSTILE)
+    edit(sam, username=HOSTILE)
+    add_customer(sam)
+    Violation.objects.update(note=HOSTILE, route=HOSTILE)
+    customer, violation = f"customer/user:{sam.pk}", Violation.objects.earliest("pk").pk
+    pages = [f"{name}/" for name in LISTS.split()] + [
+        f"{customer}/change/",
+        f"customer/{quote(f'org:{HOSTILE}')}/change/",
+        f"explain/?path=/api/{HOSTILE}&subject=user:{sam.pk}",
+        f"plan/{plan('pro').pk}/change/",
+        f"endpoint/{endpoint().pk}/change/",
+        f"limit/{trial.pk}/change/",
+        f"limit/{trial.pk}/shadow/",
+        f"violation/{violation}/change/",
+    ]
+    buttons = [
+        (f"{customer}/plan/", {}, "change_assignment"),
+        (f"{customer}/raise/", {"name": "requests", "amount": 9}, "add_override"),
+        (f"{customer}/reset/", {"name": "requests"}, "reset_counter"),
+        (f"{customer}/block/", {}, "add_accessrule"),
+        (f"{customer}/unblock/", {}, "delete_accessrule"),
+        ("lockout/unlock/", {"key": current_locks()[0][0].key}, "unlock_login"),
+        (f"plan/{plan('pro').pk}/copy/", {}, "add_plan add_limit"),
+        (f"limit/{trial.pk}/enforce/", {}, "change_limit"),
+        ("overview/start/", {}, "add_plan add_limit add_endpoint"),
+        ("violation/", {"action": "mark_reviewed", "_selected_action": violation}, "change_violation"),
+        ("violation/", {"action": "export", "_selected_action": violation}, "export_violation"),
+    ]
+    return pages, buttons
+
+
+@pytest.fixture
+def staff(django_user_model):
+    user = django_user_model.objects.create_user("staff", is_staff=True)
+
+    def with_permissions(codenames, **options):
+        user.user_permissions.set(Permission.objects.filter(codename__in=codenames))
+        return logged_in(user, **options)
+
+    return with_permissions
+
+
+VIEWING = [f"view_{name}" for name in LISTS.split()]
+
+
+@pytest.mark.parametrize("root", [ADMIN, "/support/django_ratelimit_plans"])
+def test_view_only_staff_see_every_page_with_hostile_text_as_text(site, staff, root):
+    client = staff(VIEWING)
+    for page in site[0]:
+        response = client.get(f"{root}/{page}")
+        assert response.status_code == 200, page
+        assert "<script>alert" not in response.text
+        assert (f'"{ADMIN}/' in response.text) == (root == ADMIN)
+        assert not [button for button, _, _ in site[1] if f'action="{root}/{button}"' in response.text]
+
+
+def test_staff_with_no_permission_see_nothing(site, staff):
+    client = staff([])
+    assert {client.get(f"{ADMIN}/{page}").status_code for page in site[0]} == {403}
+    assert "django_ratelimit_plans" not in client.get("/admin/").text
+
+
+def test_every_button_needs_a_post_a_token_and_its_permission_and_is_in_the_history(site, staff):
+    for button, data, needs in site[1]:
+        url, before, allowed = f"{ADMIN}/{button}", LogEntry.objects.count(), [*VIEWING, *needs.split()]
+        staff(VIEWING).post(url, data)
+        staff(allowed).get(url, data)
+        assert staff(allowed, enforce_csrf_checks=True).post(url, data).status_code == 403
+        assert LogEntry.objects.count() == before, button
+        staff(allowed).post(url, data)
+        assert LogEntry.objects.count() > before, button
+
+
+def test_every_page_opens_while_redis_is_down_and_says_so(own_redis, site, admin_client):
+    assert "Redis is healthy." in admin_client.get(f"{ADMIN}/overview/").text
+    own_redis.kill()
+    assert "Redis is down." in admin_client.get(f"{ADMIN}/overview/").text
+    for page in site[0]:
+        assert "Redis is unavailable" in admin_client.get(f"{ADMIN}/{page}").text, page
+    assert {admin_client.post(f"{ADMIN}/{button}", data).status_code for button, data, _ in site[1]} == {
+        200,
+        302,
+    }
+
+
+def test_query_counts_do_not_grow_with_the_rows(site, admin_client, django_user_model):
+    def counts():
+        found = {}
+        for page in site[0] * 2:  # the second time, caches are warm
+            with CaptureQueriesContext(connection) as queries:
+                admin_client.get(f"{ADMIN}/{page}")
+            found[page] = len(queries)
+        return found
+
+    before = counts()
+    for number in range(5):
+        add_customer(django_user_model.objects.create_user(f"more{number}"))
+    assert counts() == before

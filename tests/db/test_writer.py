@@ -1,0 +1,136 @@
+import os
+import threading
+
+import pytest
+from django.db import connection, connections
+
+from django_ratelimit_plans import Limiter, set_plan, signals
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.metering import thresholds
+from django_ratelimit_plans.metering.history import history
+from django_ratelimit_plans.models import Limit, LoginRule, QuotaUsage, Violation
+from django_ratelimit_plans.violations import log
+from tests.rules import limit, passed, statuses, with_token
+from tests.servers import until
+
+pytestmark = pytest.mark.usefixtures("db", "clock")
+
+
+def test_a_drf_refusal_survives_atomic_requests(client, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    limit("0/m")
+    assert client.get("/api/drf/").status_code == 429
+    assert Violation.objects.count() == 1
+
+
+def test_a_failed_write_fails_no_request_and_is_made_later(client, clock, monkeypatch, caplog):
+    limit("0/m")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            log, "add_to_tallies", lambda rows: connection.cursor().execute("SELECT * FROM missing")
+        )
+        assert statuses(client, "/api/plain/", 2) == [429, 429]
+    assert caplog.text.count("Cannot write") == 1
+    clock.advance(2)
+    client.get("/free/")
+    assert Violation.objects.get().count == 2
+
+
+def test_a_router_may_keep_the_app_elsewhere(other_db, sam, settings):
+    settings.DATABASE_ROUTERS = ["tests.project.hooks.ToOther"]
+    limit("1/m", of="pro")
+    set_plan(sam, "pro")
+    assert passed(with_token(sam), "/api/drf/", 2) == 1
+    assert [model.objects.using("other").count() for model in (Limit, Violation, LoginRule)] == [1, 1, 3]
+    assert not Violation.objects.using("default").exists()
+
+
+def recorded():
+    return sum(QuotaUsage.objects.values_list("used", flat=True))
+
+
+def spend(count):
+    """The first hit is written at once, and the rest wait for the next five-second write."""
+    for _ in range(count):
+        Limiter("x", "1000/month").hit("a")
+
+
+def test_usage_waits_in_memory_and_an_idle_worker_writes_it_by_itself(clock, monkeypatch):
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.TICK", 0.01)
+    spend(10)
+    assert recorded() == 1
+    clock.advance(5)
+    until(lambda: recorded() == 10)
+
+
+def test_an_idle_worker_retries_a_failed_write_by_itself(client, clock, monkeypatch):
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.TICK", 0.01)
+    limit("0/m")
+    with monkeypatch.context() as patch:
+        patch.setattr(log, "add_to_tallies", lambda rows: 1 / 0)
+        client.get("/api/plain/")
+    assert not Violation.objects.exists()
+    clock.advance(2)
+    until(Violation.objects.exists)
+
+
+def test_stopping_writes_what_is_pending():
+    spend(10)
+    writer.stop()
+    assert recorded() == 10
+
+
+def test_the_thread_ends_when_it_has_nothing_to_write(client, monkeypatch):
+    def threads():
+        return [thread for thread in threading.enumerate() if thread.name == "ratelimit-writer"]
+
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.TICK", 0.01)
+    limit("0/m")
+    client.get("/api/plain/")
+    assert len(threads()) == 1
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.LINGER", 0.01)
+    until(lambda: not threads())
+    client.get("/api/plain/")
+    assert Violation.objects.get().count == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_writes_only_its_own_usage(redis):
+    spend(100)
+    connections.close_all()
+    for _ in range(4):
+        if not (child := os.fork()):
+            try:
+                spend(1)
+                writer.stop()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+    writer.stop()
+    assert recorded() == 104
+
+
+def test_a_threshold_is_signalled_even_if_the_request_has_stopped_waiting(monkeypatch):
+    heard, may_write = [], threading.Event()
+
+    def listen(percent, **kwargs):
+        heard.append(percent)
+
+    def slow_datetime(milliseconds, real=thresholds.to_datetime):
+        may_write.wait()
+        return real(milliseconds)
+
+    monkeypatch.setattr(thresholds, "to_datetime", slow_datetime)
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.MAX_WAIT", 0)
+    signals.quota_threshold.connect(listen)
+    Limiter("x", "10/month").hit("a", 8)
+    may_write.set()
+    writer.stop()
+    assert heard == [80]
+
+
+def test_a_full_buffer_says_once_that_it_drops_new_items(monkeypatch, caplog):
+    monkeypatch.setattr(history, "max_size", 2)
+    for key in range(6):
+        Limiter("x", "9/month").hit(key)
+    assert caplog.text.count("is full") == 1

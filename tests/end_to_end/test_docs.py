@@ -1,0 +1,140 @@
+"""The manual's samples run, and do what it says."""
+
+import re
+import unittest
+from copy import deepcopy
+from io import BytesIO
+from types import SimpleNamespace
+
+import pytest
+from django.contrib.auth.models import AnonymousUser
+from django.core import checks
+from django.test import override_settings
+
+import django_ratelimit_plans
+from django_ratelimit_plans import conf, usage
+from django_ratelimit_plans.policy import applying, rules_file
+from django_ratelimit_plans.signals import quota_threshold
+from tests.manual import PAGES, sample, samples
+from tests.project import settings as project
+from tests.rules import limit, passed, with_token
+from tests.rules import rules_file as limits_for_everyone
+from tests.servers import ROOT
+
+
+def run(page, containing):
+    exec(sample(page, containing), names := {"__name__": "sample"})
+    return SimpleNamespace(**names)
+
+
+def apply(text):
+    return applying.apply(rules_file.read(BytesIO(text.encode())))
+
+
+@pytest.fixture
+def post(rf, clock):
+    def send(view, count, **data):
+        requests = [rf.post("/", data) for _ in range(count)]
+        for request in requests:
+            request.user, request._dont_enforce_csrf_checks = AnonymousUser(), True
+        return [view(request).status_code for request in requests]
+
+    return send
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_sample_runs_and_every_link_leads_somewhere(starter, page):
+    for code in samples(page):
+        if code.startswith("# settings.py"):
+            changed = {
+                "INSTALLED_APPS": [],
+                "MIDDLEWARE": project.MIDDLEWARE[:-1],
+                "REST_FRAMEWORK": deepcopy(project.REST_FRAMEWORK),
+            }
+            exec(code, {}, changed)
+            changed["RATELIMIT_PLANS"] = project.RATELIMIT_PLANS | changed.get("RATELIMIT_PLANS", {})
+            del changed["INSTALLED_APPS"]
+            with override_settings(**changed):
+                assert not [message for message in checks.run_checks() if message.is_serious()]
+        else:
+            names = run(page, code)
+            getattr(names, "stop", lambda: None)()
+            quota_threshold.disconnect(getattr(names, "warn", print))
+    for rules in samples(page, "toml"):
+        assert apply(rules)
+    for target, _, anchor in re.findall(r"\]\(([^)#]+)(#([^)]+))?\)", page.read_text()):
+        assert (page.parent / target).exists()
+        headings = (
+            re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE) if anchor else [""]
+        )
+        assert anchor in [heading.lower().replace("'", "").replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_names_every_setting_and_function():
+    text = (ROOT / "docs/reference.md").read_text()
+    names = [name for name in django_ratelimit_plans.__all__ if not name.startswith("a")]
+    assert not [name for name in [*conf._READERS, *names] if f"`{name}" not in text]
+
+
+def test_the_billing_webhook(starter, sam):
+    hooks, limits = run("docs/recipes.md", "def subscribed"), []
+    for event in (lambda user: hooks.subscribed(user, "pro", 15), hooks.trial_started, hooks.cancelled):
+        event(sam)
+        limits.append(usage(sam)[1].limit)
+    assert limits == [1000, 10_000, 60]
+
+
+def test_the_quota_warning(sam, caplog):
+    names = run("docs/recipes.md", "def warn")
+    limit("5/month")
+    passed(with_token(sam), "/api/drf/", 4)
+    quota_threshold.disconnect(names.warn)
+    assert "has used 80% of requests" in caplog.text
+
+
+def test_the_organisation_resolver(starter, sam, rf, configure):
+    apply(sample("docs/recipes.md", "[plans.team]", "toml"))
+    configure(SUBJECT=run("docs/recipes.md", "def organisation").organisation)
+    request = rf.get("/")
+    request.user, sam.organisation = sam, SimpleNamespace(pk=7, plan="team", name="Example")
+    assert (
+        run("docs/recipes.md", "def complete").complete(request)["RateLimit-Policy"] == "200;w=60, 1000;w=60"
+    )
+
+
+def test_metering_and_pacing(starter, post, clock):
+    apply(sample("docs/recipes.md", '"tokens"', "toml"))
+    post(run("docs/recipes.md", "def complete").complete, 2)
+    assert usage("127.0.0.1")[-1].used == 8
+    geocode, start = run("docs/recipes.md", "def geocode").geocode, clock.now()
+    for _ in range(11):
+        geocode("Seoul")
+    assert (clock.now() - start).total_seconds() == 1
+
+
+def test_the_decorated_views(db, post):
+    assert post(run("README.md", "def contact").contact, 6)[4:] == [200, 429]
+    assert post(run("docs/migrating.md", "def vote").vote, 6)[4:] == [200, 429]
+    guarded = run("docs/login.md", "def sign_up")
+    assert post(guarded.sign_up, 11)[9:] == [200, 429]
+    assert post(guarded.ResetView.as_view(success_url="/"), 4, email="a@example.com") == [302, 302, 302, 429]
+
+
+def test_the_testing_page(db):
+    suite = unittest.defaultTestLoader.loadTestsFromTestCase(
+        run("docs/testing.md", "ReportTests").ReportTests
+    )
+    for case in suite:
+        django_ratelimit_plans.testing.reset()
+        getattr(case, case._testMethodName)()
+
+
+def test_the_client_retries_once_at_the_advertised_time(start_site):
+    rules = limits_for_everyone({"name": "requests", "rate": "1/2s", "algorithm": "fixed_window"})
+    site = start_site(rules=rules, RATELIMIT_PLANS={"SINGLE_PROCESS": True})
+    http = run("docs/clients.md", "urllib3").http
+    responses = [http.request("GET", f"{site.url}/api/plain/") for _ in range(2)]
+    assert [(r.status, [past.status for past in r.retries.history]) for r in responses] == [
+        (200, []),
+        (200, [429]),
+    ]

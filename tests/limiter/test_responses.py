@@ -1,0 +1,90 @@
+import http_sf
+import pytest
+from rest_framework.views import exception_handler
+
+from tests.rules import ENTRY_POINTS, limit
+
+pytestmark = pytest.mark.usefixtures("db", "clock")
+
+
+def parsed(response, name, kind):
+    return http_sf.parse(response[name].encode(), tltype=kind)
+
+
+@pytest.mark.parametrize("path", ENTRY_POINTS)
+def test_the_429(client, clock, path):
+    limit("1/m", algorithm="fixed_window")
+    client.get(path)
+    clock.advance(18)
+    response = client.get(path)
+    message = "Too many requests. Retry in 42 seconds."
+    detail = {"detail": message} if path == "/throttled/" else {}
+    assert response.json() == {
+        "error": "rate_limited",
+        "message": message,
+        "limit_name": "requests",
+        "retry_after": 42,
+        **detail,
+    }
+    assert (response.status_code, response["Retry-After"], response["Cache-Control"]) == (
+        429,
+        "42",
+        "no-store",
+    )
+    assert parsed(response, "RateLimit", "dictionary") == {
+        "limit": (1, {}),
+        "remaining": (0, {}),
+        "reset": (42, {}),
+    }
+
+
+def test_draft_7_describes_the_nearest_limit_and_lists_each_amount_once(client):
+    for name, rate in {"a": "100/h", "b": "5/m", "c": "100/d"}.items():
+        limit(rate, name)
+    limit("2/m", "hidden", per="global")
+    limit("1/m", "trial", mode="shadow")
+    response = client.get("/api/plain/")
+    assert response["RateLimit"] == "limit=5, remaining=4, reset=60"
+    assert sorted(amount for amount, _ in parsed(response, "RateLimit-Policy", "list")) == [5, 100]
+
+
+def test_draft_10_with_the_x_headers(client, configure, clock):
+    configure(HEADERS=["draft-10", "x-ratelimit"])
+    limit("100/m")
+    response = client.get("/api/plain/")
+    assert parsed(response, "RateLimit", "list") == [("requests", {"r": 99, "t": 60})]
+    assert parsed(response, "RateLimit-Policy", "list") == [("requests", {"q": 100, "w": 60})]
+    assert (response["X-RateLimit-Limit"], response["X-RateLimit-Remaining"]) == ("100", "99")
+    assert 60 <= int(response["X-RateLimit-Reset"]) - clock.now().timestamp() < 61
+
+
+def test_a_global_limit_is_not_advertised_even_as_it_refuses(client):
+    limit("0/m", per="global")
+    response = client.get("/api/plain/")
+    assert (response["Retry-After"], "RateLimit" in response) == ("60", False)
+    assert "waiting will not help" in response.json()["message"]
+
+
+def test_a_browser_gets_a_page(client):
+    limit("0/m")
+    response = client.get("/api/plain/", headers={"Accept": "text/html,*/*;q=0.8"})
+    assert [template.name for template in response.templates] == ["django_ratelimit_plans/429.html"]
+
+
+@pytest.mark.parametrize("path", ENTRY_POINTS)
+def test_a_response_of_the_projects_own(client, configure, path):
+    configure(RESPONSE="tests.project.hooks.teapot")
+    limit("0/m")
+    response = client.get(path)
+    assert (response.content, response["Retry-After"]) == (b"requests 60", "60")
+
+
+def test_drfs_exception_handler_sees_the_refusal(client, monkeypatch):
+    def handler(error, context):
+        response = exception_handler(error, context)
+        response.data = {"codes": error.get_codes()["detail"], "name": error.decision.name}
+        return response
+
+    monkeypatch.setattr("rest_framework.views.APIView.get_exception_handler", lambda self: handler)
+    limit("0/m")
+    assert client.get("/api/drf/").json() == {"codes": "throttled", "name": "requests"}

@@ -1,0 +1,27 @@
+import pytest
+
+from django_ratelimit_plans.identity.subjects import as_subject
+from django_ratelimit_plans.reports.explain import explain
+from tests.rules import limit
+
+pytestmark = pytest.mark.usefixtures("db", "clock")
+
+
+@pytest.mark.parametrize("url", ["/ninja/sync/", "/ninja/async/"])
+def test_a_throttled_ninja_route_is_in_the_default_endpoint_whatever_its_path(sam, client, url):
+    limit("1/m")
+    client.get(url, headers={"X-Name": "sam"})
+    found = explain("GET", url, as_subject(sam))
+    assert found.endpoints == ["default"]
+    assert (
+        found.answer == "429 from “requests”: " + client.get(url, headers={"X-Name": "sam"}).json()["message"]
+    )
+
+
+def test_without_the_middleware_a_plain_view_is_not_limited(sam, settings):
+    limit("0/m")
+    assert explain("GET", "/api/plain/", as_subject(sam)).answer.startswith("429")
+    settings.MIDDLEWARE = settings.MIDDLEWARE[:-1]
+    found = explain("GET", "/api/plain/", as_subject(sam))
+    assert found.answer == "Allowed."
+    assert found.notes == ["RateLimitMiddleware is not installed, so nothing limits this view."]
