@@ -21,6 +21,7 @@ from .contenders import (
     our_throttle,
     store_plan,
 )
+from .floor import ping
 from .urls import view
 
 ONE = [(100_000, 86_400)]
@@ -110,6 +111,7 @@ def main():
     floors = {
         ALONE: (our_store_call(ONE), {}),
         "a Redis PING": (lambda request: client.ping() and view(request), {}),
+        "a PING on a bare socket": (lambda request: ping() or view(request), {}),
         "ours, no limit matches": (our_middleware(), {}),
     }
     one, three, refused = (

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from contextlib import ExitStack
 from statistics import median
 
 from tests.sites import Site
@@ -16,42 +17,38 @@ from django_ratelimit_plans.models import Endpoint, Limit
 SERVERS = {"gunicorn": ((), "/api/items/", 0.75), "uvicorn": (("uvicorn",), "/api/async/", 0.8)}
 
 
+MIDDLEWARE = ["", "benchmarks.floor.middleware", "django_ratelimit_plans.middleware.RateLimitMiddleware"]
+RUNS = 7
+MILLISECONDS = {"us": 0.001, "ms": 1, "s": 1000}
+
+
 class BenchSite(Site):
-    def __init__(self, options, limited):
+    def __init__(self, options, middleware):
         super().__init__(*options)
-        self.env = {**os.environ, "PYTHONPATH": self.env["PYTHONPATH"]} | (
-            {} if limited else {"WITHOUT_LIMITER": "1"}
-        )
+        self.env = {**os.environ, "PYTHONPATH": self.env["PYTHONPATH"], "BENCH_MIDDLEWARE": middleware}
 
 
 def wrk(url):
-    output = subprocess.check_output(["wrk", "-t1", "-c8", "-d4s", "--latency", url], text=True)
+    """Requests a second, and the 99th percentile in milliseconds."""
+    output = subprocess.check_output(["wrk", "-t1", "-c8", "-d2s", "--latency", url], text=True)
     assert "Non-2xx" not in output, output
     value, unit = re.search(r"99%\s+([\d.]+)(\w+)", output).groups()
-    return float(re.search(r"Requests/sec:\s+(\S+)", output)[1]), float(value) * {
-        "us": 0.001,
-        "ms": 1,
-        "s": 1000,
-    }[unit]
+    return float(re.search(r"Requests/sec:\s+(\S+)", output)[1]), float(value) * MILLISECONDS[unit]
 
 
 endpoint = Endpoint.objects.create(slug="default", paths="/api/*")
 for unit in "mhd":
     Limit.objects.create(name=unit, endpoint=endpoint, rate=f"10,000,000/{unit}")
-rows = []
+rows, verdicts = [], []
 for name, (options, path, target) in SERVERS.items():
-    with BenchSite(options, False) as bare, BenchSite(options, True) as limited:
-        assert ["RateLimit" in site.get(path).headers for site in (bare, limited)] == [False, True]
-        runs = [(*wrk(bare.url + path), *wrk(limited.url + path)) for _ in range(3)]
-    rate, p99, our_rate, our_p99 = map(median, zip(*runs, strict=True))
-    rows.append(
-        [
-            name,
-            f"{rate:,.0f}",
-            f"{our_rate:,.0f}",
-            f"{p99:.1f}",
-            f"{our_p99:.1f}",
-            *verdict("", our_rate / rate, target, at_least=True)[1:],
-        ]
-    )
-table(["One worker", "Requests/s, bare", "Limited", "p99 ms, bare", "Limited", "Ratio", "Target", ""], *rows)
+    with ExitStack() as stack:
+        sites = [stack.enter_context(BenchSite(options, middleware)) for middleware in MIDDLEWARE]
+        assert ["RateLimit" in site.get(path).headers for site in sites] == [False, False, True]
+        runs = [[wrk(site.url + path) for site in sites] for _ in range(RUNS)]
+    for index, label in enumerate(["bare", "one PING", "three limits"]):
+        rate, p99 = map(median, zip(*[run[index] for run in runs], strict=True))
+        ratio = median(run[index][0] / run[0][0] for run in runs)
+        rows.append([f"{name}, {label}", f"{rate:,.0f}", f"{p99:.1f}", f"{ratio:.2f}"])
+    verdicts.append(verdict(f"Throughput, limited / bare, {name}", ratio, target, at_least=True))
+table(["One worker", "Requests/s", "p99 ms", "Ratio to bare"], *rows)
+table(["Case", "Ratio", "Target", ""], *verdicts)

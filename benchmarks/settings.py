@@ -4,7 +4,7 @@ SECRET_KEY = "only-for-the-benchmark"
 ALLOWED_HOSTS = ["*"]
 ROOT_URLCONF = "benchmarks.urls"
 INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "django_ratelimit_plans"]
-MIDDLEWARE = ["django_ratelimit_plans.middleware.RateLimitMiddleware"] * ("WITHOUT_LIMITER" not in os.environ)
+MIDDLEWARE = os.environ.get("BENCH_MIDDLEWARE", "").split()
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",

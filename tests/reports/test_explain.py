@@ -2,7 +2,7 @@ import pytest
 
 from django_ratelimit_plans.identity.subjects import as_subject
 from django_ratelimit_plans.reports.explain import explain
-from tests.rules import limit
+from tests.rules import limit, logged_in, passed
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 
@@ -25,3 +25,16 @@ def test_without_the_middleware_a_plain_view_is_not_limited(sam, settings):
     found = explain("GET", "/api/plain/", as_subject(sam))
     assert found.answer == "Allowed."
     assert found.notes == ["RateLimitMiddleware is not installed, so nothing limits this view."]
+
+
+@pytest.mark.parametrize(
+    ("url", "passing"),
+    [("/api/wrapped/", 3), ("/api/page/", 3), ("/api/things/", 2), ("/drf/", 2), ("/ninja/decorated/", 2)],
+)
+def test_it_finds_a_decorator_wherever_it_sits(sam, settings, url, passing):
+    settings.ROOT_URLCONF = "tests.reports.site"
+    client = logged_in(sam)
+    assert passed(client, url, passing - 1) == passing - 1
+    assert explain("GET", url, as_subject(sam)).answer == "Allowed."
+    assert passed(client, url, 2) == 1
+    assert explain("GET", url, as_subject(sam)).answer.startswith("429")
