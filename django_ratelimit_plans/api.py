@@ -13,8 +13,9 @@ from .adapters.synthetic_request import named_caller
 from .db.queries import app_alias
 from .identity.subjects import as_subject, is_user
 from .limiter.charging import charge
+from .limiter.counters import clear_counters
 from .limiter.standalone import Limiter
-from .limiter.standing import Standing, Usage, clear_counters, limit_names
+from .limiter.standing import Standing, Usage, limit_names
 from .login.locks import unlock
 from .models import Assignment, Override, Plan
 from .models.base import primary

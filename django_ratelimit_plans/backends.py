@@ -1,4 +1,4 @@
-"""LoginProtectionBackend: reserves an attempt, lets the other backends check it, and records how it ended."""
+"""LoginProtectionBackend: reserves an attempt, calls the other backends itself, and records the outcome."""
 
 import asyncio
 import inspect
@@ -18,7 +18,7 @@ from .adapters.frameworks import is_in_drf_view
 from .conf import conf
 from .db.writer import writer
 from .limiter.state import MIDDLEWARE
-from .login.attempt import Attempt, LoginRefused
+from .login.attempt import Attempt, LoginRefused, Next
 from .login.names import name_in
 
 
@@ -27,7 +27,7 @@ class LoginProtectionBackend:
     def authenticate(self, request: Any, **credentials: Any) -> Any:
         if (attempt := _attempt(request, credentials)) is None:
             return None
-        while not _reserve(attempt):
+        while _reserve(attempt) is Next.RETRY:
             time.sleep(_pause())
         outcome = None
         try:
@@ -47,7 +47,7 @@ class LoginProtectionBackend:
     async def aauthenticate(self, request: Any, **credentials: Any) -> Any:
         if (attempt := _attempt(request, credentials)) is None:
             return None
-        while not await sync_to_async(_reserve)(attempt):
+        while await sync_to_async(_reserve)(attempt) is Next.RETRY:
             await asyncio.sleep(_pause())
         outcome = None
         try:
@@ -95,12 +95,11 @@ def _attempt(request: Any, credentials: dict[str, Any]) -> Attempt | None:
     return Attempt(request, name, guess if "password" in credentials else None)
 
 
-def _reserve(attempt: Attempt) -> bool:
-    """Returns False if it must be called again in a moment. A refusal is raised."""
-    if not attempt.reserve():
-        return False
+def _reserve(attempt: Attempt) -> Next:
+    """Raises a refusal, in whichever form gives the client a 429."""
+    step = attempt.reserve()
     if attempt.refusal is None:
-        return True
+        return step
     _write_log_if_outside_request(attempt)
     if is_in_drf_view(attempt.login.request):
         from .adapters.drf import raise_refusal  # DRF is optional

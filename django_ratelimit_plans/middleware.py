@@ -36,7 +36,7 @@ class RateLimitMiddleware:
         response = None
         try:
             response = self.get_response(request)
-            if _needs_more(state, response):
+            if _needs_after_view(state, response):
                 response = _after_view(request, state, response)
             return response
         finally:
@@ -46,7 +46,7 @@ class RateLimitMiddleware:
         response = None
         try:
             response = await self.get_response(request)
-            if _needs_more(state, response):
+            if _needs_after_view(state, response):
                 response = await sync_to_async(_after_view)(request, state, response)
             return response
         finally:
@@ -69,7 +69,7 @@ class RateLimitMiddleware:
         return None
 
 
-def _needs_more(state: RequestState, response: HttpResponse) -> bool:
+def _needs_after_view(state: RequestState, response: HttpResponse) -> bool:
     """Whether _after_view() could have anything to do. Under ASGI, asking it takes a thread."""
     return response.status_code in TURNED_AWAY or state.login_refusal is not None or bool(state.logged_in_as)
 

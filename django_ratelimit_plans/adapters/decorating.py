@@ -22,7 +22,7 @@ def decorate(view: Any, limit: CodeLimit) -> Any:
     if isinstance(view, type):
         view.dispatch = decorate(view.dispatch, limit)  # type: ignore[attr-defined]
         return view
-    limit = limit.apart_from(other for stack in stacks_on(view) for other in stack.limits)
+    limit = limit.with_distinct_counter(other for stack in stacks_on(view) for other in stack.limits)
     inner = None if hasattr(view, "__self__") else outermost_stack(view)
     stack = Stack(inner.view, (limit, *inner.limits)) if inner else Stack(view, (limit,))
     wrapper = wraps(view)(_wrapper(stack, iscoroutinefunction(view)))
@@ -41,7 +41,7 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
         state, must_finish, entry, respond = _arrive(stack, instance, request)
         outcome: Any = None
         try:
-            if entry is None:
+            if entry is None:  # the limits are deferred until DRF has authenticated
                 outcome = _drf().after_view(request, state, stack.view(*args, **kwargs))
             elif (outcome := enter(request, state, entry, respond)) is None:
                 outcome = stack.view(*args, **kwargs)
@@ -58,7 +58,7 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
         state, must_finish, entry, respond = _arrive(stack, instance, request)
         outcome: Any = None
         try:
-            if entry is None:
+            if entry is None:  # the limits are deferred until DRF has authenticated
                 outcome = await sync_to_async(_drf().after_view)(
                     request, state, await stack.view(*args, **kwargs)
                 )
@@ -86,7 +86,10 @@ def _instance_and_request(stack: Stack, args: tuple[Any, ...], kwargs: dict[str,
 def _arrive(
     stack: Stack, instance: Any, request: Any
 ) -> tuple[RequestState, bool, EntryPoint | None, Respond]:
-    """The request's state, whether this wrapper must finish it, what to decide now, and how to refuse."""
+    """The request's state, whether this wrapper must finish it, what to decide now, and how to refuse.
+
+    There is nothing to decide now, so no entry point, only where the limits are deferred to DRF.
+    """
     owner = None if instance is None else type(instance)
     limits = stack.bound(owner)
     if not isinstance(request, HttpRequest):  # inside a DRF view, which has authenticated it

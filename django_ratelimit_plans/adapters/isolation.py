@@ -1,7 +1,7 @@
 """Isolating a host project's tests, so that one test's rules and counters never reach the next.
 
-This is the only module that knows about tests. It changes how the app runs at one seam: as each test begins,
-it replaces core.environment.current. contrib/pytest_plugin.py says when that is under pytest, and a wrapper
+No other module asks whether a test is running. This one plugs in at one seam: as each test begins, it
+replaces core.environment.current. contrib/pytest_plugin.py says when that is under pytest, and a wrapper
 around unittest's TestCase does under Django's runner.
 """
 

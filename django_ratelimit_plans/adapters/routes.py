@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.urls import URLResolver, is_valid_path
 from django.utils.regex_helper import normalize
 
-from ..limiter.code_limits import import_views
+from ..limiter.registry import import_views
 from ..models import Endpoint
 from ..policy.endpoints import Matcher
 

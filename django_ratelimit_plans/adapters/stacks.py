@@ -5,7 +5,7 @@ from inspect import unwrap
 from itertools import count
 from typing import Any
 
-from ..limiter.code_limits import BoundLimit, CodeLimit
+from ..limiter.code_limits import BoundLimit, CodeLimit, ViewName
 from .frameworks import class_of
 
 # wraps() and method_decorator() copy a function's attributes to what they put around it. So each stack gets
@@ -43,12 +43,13 @@ class Stack:
         return self._bound[owner]
 
     def bind(self, owner: type | None, method_name: str) -> tuple[BoundLimit, ...]:
-        # Stored quota counters are named by this text, so it must never change.
         named: Any = owner or self.view_class or self.view
         if not hasattr(named, "__qualname__"):  # a partial, or an object that can be called
             named = type(named)
-        view = f"{named.__name__} {named.__module__}.{named.__qualname__} {method_name if owner else ''}"
-        return tuple(limit.bind(view.rstrip()) for limit in self.limits)
+        view = ViewName(
+            named.__name__, f"{named.__module__}.{named.__qualname__}", method_name if owner else ""
+        )
+        return tuple(limit.bind(view) for limit in self.limits)
 
 
 def outermost_stack(view: Any) -> Stack | None:

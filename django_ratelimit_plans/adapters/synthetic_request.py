@@ -42,7 +42,7 @@ def as_last_logged(named: Subject) -> Subject:
 
 
 def _subject_of(named: Subject, request: Any) -> Subject:
-    """The resolver can be asked about a user. Of anyone else, only the log knows what it says."""
+    """Asks the resolver about a user. Anyone else gets the plan that their last violation recorded."""
     resolver = conf().subject
     if not resolver or named.plan:
         return named

@@ -62,7 +62,7 @@ class BaseAdmin(ModelAdmin):
         response = TemplateResponse(request, f"admin/{APP}/{template}.html", {**shared, **context})
         return self._with_outage_notice(request, response)
 
-    def page_url(self, pattern: str, name: str, view: Callable[..., Any], *permissions: str) -> URLPattern:
+    def page_route(self, pattern: str, name: str, view: Callable[..., Any], *permissions: str) -> URLPattern:
         """The URL of a page for those who have the permissions, or by default may view this model."""
 
         def guarded(request: HttpRequest, **kwargs: Any) -> Any:
@@ -72,9 +72,11 @@ class BaseAdmin(ModelAdmin):
 
         return path(pattern, self.admin_site.admin_view(guarded), name=f"{APP}_{self.opts.model_name}_{name}")
 
-    def button_url(self, pattern: str, name: str, view: Callable[..., Any], *permissions: str) -> URLPattern:
+    def button_route(
+        self, pattern: str, name: str, view: Callable[..., Any], *permissions: str
+    ) -> URLPattern:
         """The URL that a button posts to."""
-        return self.page_url(pattern, name, require_POST(view), *permissions)
+        return self.page_route(pattern, name, require_POST(view), *permissions)
 
     def url(self, name: str, *args: object) -> str:
         return reverse(

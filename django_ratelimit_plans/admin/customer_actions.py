@@ -40,18 +40,20 @@ class BlockForm(forms.Form):
     reason = forms.CharField(required=False, max_length=500, label=_("Reason"))
 
 
-def is_organisations(rule: Rule, customer: NamedCaller) -> bool:
+def belongs_to_organisation(rule: Rule, customer: NamedCaller) -> bool:
     """Whether the customer is a member, and only the organisation's page can change this limit."""
     return customer.subject.id != customer.named.id and rule.per.text != "user"
 
 
 def can_raise(rule: Rule, customer: NamedCaller) -> bool:
-    return rule.spec is not None and not rule.shadow and not is_organisations(rule, customer)
+    return rule.spec is not None and not rule.shadow and not belongs_to_organisation(rule, customer)
 
 
 def can_reset(rule: Rule, customer: NamedCaller) -> bool:
     return (
-        is_key_of(rule.per.text, customer.named) and not rule.shadow and not is_organisations(rule, customer)
+        is_key_of(rule.per.text, customer.named)
+        and not rule.shadow
+        and not belongs_to_organisation(rule, customer)
     )
 
 
@@ -60,8 +62,6 @@ def perform(name: str, request: Any, customer: NamedCaller) -> None:
         done = ACTIONS[name].run(request, customer)
     except ValueError as error:
         messages.error(request, str(error))
-    except StoreError:
-        messages.error(request, gettext("Nothing was reset."))
     else:
         log_action(request, Customer, customer.named.id, customer.named.label or customer.named.id, done)
 
@@ -74,9 +74,8 @@ def _change_plan(request: Any, customer: NamedCaller) -> str:
     api.set_plan(customer.named, plan, expires_at=days and _in_days(days))
     if days:
         return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
-    primary(Assignment).filter(subject=customer.named.id).exclude(
-        expires_at=None
-    ).delete()  # a trial would hide the change
+    trials = primary(Assignment).filter(subject=customer.named.id).exclude(expires_at=None)
+    trials.delete()  # or the trial would hide the change
     return gettext("Changed the plan to %(plan)s.") % {"plan": plan or gettext("the default")}
 
 
@@ -102,7 +101,10 @@ def _reset(request: Any, customer: NamedCaller) -> str:
     name = request.POST.get("name", "")
     if not any(can_reset(rule, customer) for rule in _rules_named(name, customer)):
         raise ValueError(gettext("Nothing was reset."))
-    api.reset(customer.named, name)
+    try:
+        api.reset(customer.named, name)
+    except StoreError as error:
+        raise ValueError(gettext("Nothing was reset.")) from error
     return gettext("Reset “%(name)s”.") % {"name": name}
 
 

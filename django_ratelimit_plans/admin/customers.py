@@ -28,7 +28,7 @@ from ..reports import lookup
 from ..reports.formatting import describe_plan_reason, describe_source, describe_spec, rough_duration
 from .base import PageAdmin, content_type_of
 from .charts import bar_chart
-from .customer_actions import ACTIONS, PlanForm, can_raise, can_reset, is_organisations, perform
+from .customer_actions import ACTIONS, PlanForm, belongs_to_organisation, can_raise, can_reset, perform
 from .lockouts import lock_rows
 
 HISTORY_DAYS = 60
@@ -37,12 +37,12 @@ HISTORY_DAYS = 60
 class CustomerAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         buttons = [
-            self.button_url(f"<path:object_id>/{name}/", name, self._action_view(name), action.permission)
+            self.button_route(f"<path:object_id>/{name}/", name, self._action_view(name), action.permission)
             for name, action in ACTIONS.items()
         ]
         return [
-            self.page_url("", "changelist", self.find),
-            self.page_url("<path:object_id>/change/", "change", self.show),
+            self.page_route("", "changelist", self.find),
+            self.page_route("<path:object_id>/change/", "change", self.show),
             *buttons,
         ]
 
@@ -130,11 +130,11 @@ def _limit_rows(customer: NamedCaller, standing: Standing) -> list[dict[str, Any
             "source": describe_source(rule),
             "lifted": rule in standing.lifted,
             "own": customer.owns(rule.per.text),
-            "pooled": rule.per.text == "subject" and is_organisations(rule, customer),
+            "pooled": rule.per.text == "subject" and belongs_to_organisation(rule, customer),
             "resettable": can_reset(rule, customer),
         }
         if rule.spec and can_raise(rule, customer) and not row["lifted"]:
-            row["doubled"] = 2 * rule.spec.amount or 1
+            row.update(raisable=True, suggested_amount=2 * rule.spec.amount or 1)
         if check := checks.get(rule):
             row.update(
                 used=check.result.used, capacity=check.operation.spec.capacity, full=bool(check.result.wait)
@@ -151,9 +151,8 @@ def _quota_charts(subject: Subject) -> list[tuple[str, dict[str, Any]]]:
     used: dict[str, dict[Any, int]] = {}
     for row in primary(QuotaUsage).filter(subject=subject.id, day__gte=days[0]).order_by("name"):
         by_day = used.setdefault(row.name, {})
-        by_day[row.day] = max(
-            by_day.get(row.day, 0), row.used
-        )  # a shadow limit of this name counts the same requests
+        # A shadow limit of the same name counts the same requests, so the rows are not added up.
+        by_day[row.day] = max(by_day.get(row.day, 0), row.used)
     return [
         (name, bar_chart([(date_format(day, "MONTH_DAY_FORMAT"), by_day.get(day, 0), 0) for day in days]))
         for name, by_day in used.items()

@@ -32,7 +32,7 @@ class ExplainForm(forms.Form):
 
 class ExplainAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
-        return [self.page_url("", "changelist", self.show)]
+        return [self.page_route("", "changelist", self.show)]
 
     def show(self, request: HttpRequest) -> HttpResponse:
         given = {"method": "GET", **request.GET.dict()}

@@ -16,7 +16,7 @@ from django.utils.translation import gettext_lazy as _
 from ..adapters.routes import routes_of
 from ..models import Endpoint, Limit, LoginRule, Violation
 from ..models.base import primary
-from ..policy.logins import login_limit
+from ..policy.logins import parse_login_rule
 from .base import BaseAdmin, has_perms
 
 RECENT_ROWS = 1000
@@ -41,7 +41,9 @@ class EndpointAdmin(BaseAdmin):
             return format_html('<strong class="rl-bad">{}</strong>', _no_match(endpoint))
         return format_html(
             '<ul class="rl-routes">{}</ul>',
-            format_html_join("", "<li><code>{}</code> {}</li>", [r[:2] for r in routes]),
+            format_html_join(
+                "", "<li><code>{}</code> {}</li>", [(route.path, route.name) for route in routes]
+            ),
         )
 
     def save_model(self, request: HttpRequest, obj: Endpoint, form: Any, change: bool) -> None:
@@ -62,8 +64,8 @@ class ShadowAdmin(BaseAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.page_url("<int:pk>/shadow/", "shadow", self.review, "view_violation"),
-            self.button_url("<int:pk>/enforce/", "enforce", self.enforce, f"change_{self.opts.model_name}"),
+            self.page_route("<int:pk>/shadow/", "shadow", self.review, "view_violation"),
+            self.button_route("<int:pk>/enforce/", "enforce", self.enforce, f"change_{self.opts.model_name}"),
             *super().get_urls(),
         ]
 
@@ -169,7 +171,7 @@ class LoginRuleAdmin(ShadowAdmin):
     list_display = ["per", "rate", "action", "lockout", "max_lockout", "short_mode"]
 
     def refusals(self, rule: LoginRule) -> Any:
-        return primary(Violation).filter(limit_name=login_limit(rule).name)
+        return primary(Violation).filter(limit_name=parse_login_rule(rule).name)
 
     def enforced_rule(self, rule: LoginRule) -> Any:
         return rule.others().filter(per=rule.per, action=rule.action).first()

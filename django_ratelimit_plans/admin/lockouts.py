@@ -20,8 +20,8 @@ MAX_LOCKS = 200
 class LockoutAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.page_url("", "changelist", self.show),
-            self.button_url("unlock/", "unlock", self.unlock, "unlock_login"),
+            self.page_route("", "changelist", self.show),
+            self.button_route("unlock/", "unlock", self.unlock, "unlock_login"),
         ]
 
     def show(self, request: HttpRequest) -> HttpResponse:

@@ -1,8 +1,8 @@
-"""The overview: refusals over time, who meets them, and what permissions attention."""
+"""The overview: refusals over time, who meets them, and what needs attention."""
 
 from collections import Counter
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.contrib import messages
 from django.db import connections
@@ -25,11 +25,18 @@ from .base import PageAdmin, has_perms, log_action
 from .charts import bar_chart
 from .lockouts import lock_rows
 
-# Each range's title, the span of one bar, how many bars, and the format of a bar's label.
+
+class Range(NamedTuple):
+    title: Any
+    span: str  # of one bar
+    bars: int
+    label_format: str
+
+
 RANGES = {
-    "hour": (_("Last hour"), "minute", 60, "H:i"),
-    "day": (_("Last day"), "hour", 24, "D H:i"),
-    "month": (_("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT"),
+    "hour": Range(_("Last hour"), "minute", 60, "H:i"),
+    "day": Range(_("Last day"), "hour", 24, "D H:i"),
+    "month": Range(_("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT"),
 }
 TOP = 10
 _STARTER_PERMISSIONS = ("add_plan", "add_endpoint", "add_limit")
@@ -38,8 +45,8 @@ _STARTER_PERMISSIONS = ("add_plan", "add_endpoint", "add_limit")
 class OverviewAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.page_url("", "changelist", self.show),
-            self.button_url("start/", "start", self.start, *_STARTER_PERMISSIONS),
+            self.page_route("", "changelist", self.show),
+            self.button_route("start/", "start", self.start, *_STARTER_PERMISSIONS),
         ]
 
     def show(self, request: HttpRequest) -> HttpResponse:
@@ -48,17 +55,18 @@ class OverviewAdmin(PageAdmin):
         starts = _starts(span, count)
         tallies = primary(Tally).filter(span=span, start__gte=starts[0])
         by_limit = tallies.filter(kind="limit")
-        totals = {row[:2]: row[2] for row in by_limit.values_list("start", "shadow").annotate(Sum("count"))}
+        sums = by_limit.values_list("start", "shadow").annotate(Sum("count"))
+        totals = {(start, shadow): total for start, shadow, total in sums}
         columns = [(_label(at, form), totals.get((at, False), 0), totals.get((at, True), 0)) for at in starts]
         subjects = _top(tallies.filter(kind="subject", value__in=_leading_subjects(span, starts)))
         return self.page(
             request,
             "overview",
             gettext("Rate limit overview"),
-            ranges=[(name, details[0], name == chosen) for name, details in RANGES.items()],
+            ranges=[(name, each.title, name == chosen) for name, each in RANGES.items()],
             chart=bar_chart(columns),
-            enforced=sum(column[1] for column in columns),
-            shadow=sum(column[2] for column in columns),
+            enforced=sum(enforced for _, enforced, _ in columns),
+            shadow=sum(shadow for _, _, shadow in columns),
             subjects=[{**row, "link": self.customer_link(row["value"], row["name"])} for row in subjects],
             limits=_top(by_limit),
             endpoints=_top(tallies.filter(kind="endpoint")),

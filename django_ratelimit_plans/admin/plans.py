@@ -49,7 +49,7 @@ class PlanAdmin(BaseAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.button_url("<int:pk>/copy/", "copy", self.copy, "add_plan", "add_limit"),
+            self.button_route("<int:pk>/copy/", "copy", self.copy, "add_plan", "add_limit"),
             *super().get_urls(),
         ]
 

@@ -14,7 +14,7 @@ from ..adapters.frameworks import is_drf_view
 from ..adapters.project_settings import OUR_MIDDLEWARE, has_our_middleware, position_of
 from ..adapters.routes import project_routes
 from ..conf import conf, read_settings
-from ..limiter.code_limits import dotted_paths, import_views
+from ..limiter.registry import dotted_paths, import_views
 from .legacy_settings import DRF_REPLACEMENTS, REPLACEMENTS
 
 _ID = "django_ratelimit_plans."

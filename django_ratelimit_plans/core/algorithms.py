@@ -5,7 +5,7 @@ the change to make: a charge, a refund as a negative number, or 0. It returns th
 The result's `wait` is judged before the change, and the rest of it after.
 """
 
-from typing import Any
+from typing import Any, TypeGuard
 
 from .operations import CLEAR, CONCURRENCY, LEAKY_BUCKET, RESUME, CounterResult, Operation
 
@@ -15,6 +15,10 @@ Outcome = tuple[CounterResult, State]
 
 MAX_VALUE = 10**14  # counts and times stop here, so that they fit the six bytes that Redis has for each
 QUOTA_GRACE = 7_200_000  # a quota's counter outlasts its window by two hours, as a day can have 25
+
+
+def is_live(state: State, now: int) -> TypeGuard[tuple[Any, ...]]:
+    return state is not None and state[0] > now
 
 
 def fixed_window(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
@@ -87,20 +91,21 @@ def bucket(state: State, operation: Operation, now: int, need: int, change: int)
     """Token buckets and leaky buckets.
 
     The state holds the tokens that are spent, not those that are left, so that a new amount keeps them. It
-    also holds how far the next token has refilled, in parts, of which `window` make one token.
+    also holds the fraction of the next token that has refilled, as a whole number out of `window`.
     """
     algorithm, amount, window, capacity = operation.spec
     amount = max(amount, 1)
-    expires, written_at, spent, parts = state or (now, now, 0, 0)
-    refilled, parts = divmod(max(now - written_at, 0) * amount + parts, window)
-    spent, parts = (spent - refilled, parts) if refilled < spent else (0, 0)
+    expires, written_at, spent, fraction = state or (now, now, 0, 0)
+    refilled, fraction = divmod(max(now - written_at, 0) * amount + fraction, window)
+    spent, fraction = (spent - refilled, fraction) if refilled < spent else (0, 0)
 
     def until_spent_is(level: int) -> int:
-        return min(_divide_up((spent - level) * window - parts, amount), MAX_VALUE) if spent > level else 0
+        return min(_divide_up((spent - level) * window - fraction, amount), MAX_VALUE) if spent > level else 0
 
     delay = 0
     if algorithm == LEAKY_BUCKET:
         delay = until_spent_is(0)
+        # `burst` requests may be queued ahead of this one, and they are taken to cost as much as it does.
         wait = max(until_spent_is((capacity - 1) * need), delay - operation.max_delay)
     else:
         wait = until_spent_is(capacity - need)
@@ -109,11 +114,11 @@ def bucket(state: State, operation: Operation, now: int, need: int, change: int)
     if change < 0:
         # Time may already have refilled the charge. Refunding that again would cancel a later charge.
         unrefilled = max(operation.full_at - written_at, 0) * amount
-        refunded, parts = divmod(min(unrefilled, -change * window) + parts, window)
+        refunded, fraction = divmod(min(unrefilled, -change * window) + fraction, window)
         change = -refunded
     spent = _clamp(spent + change)
     full_in = until_spent_is(0)
-    state = (now + full_in, max(now, written_at), spent, parts) if spent else None
+    state = (now + full_in, max(now, written_at), spent, fraction) if spent else None
     return CounterResult(spent, wait, full_in, delay), state
 
 

@@ -51,9 +51,8 @@ def decide(operations: Operations, states: Mapping[str, State], now: int) -> tup
 
 def _apply(operation: Operation, state: State, now: int) -> Outcome:
     spec, action, cost = operation.spec, operation.action, operation.cost
-    expired = state is not None and state[0] <= now
     emptied = action in (CLEAR, RESTART) and spec.algorithm != kinds.QUOTA  # a quota keeps its version
-    if expired or emptied:
+    if emptied or not algorithms.is_live(state, now):
         state = None
     change = cost if action in CHARGING_ACTIONS else -cost if action == REFUND else 0
     need = max(cost, 1)

@@ -1,4 +1,4 @@
-"""The one seam at which a host project's tests change how this app runs.
+"""The one seam at which a host project's tests are isolated from each other.
 
 `current` is the production environment until adapters/isolation.py replaces it as a test begins.
 """

@@ -13,7 +13,7 @@ class KeyKind(NamedTuple):
 
 
 # A new kind also needs a reader in identity/keys.py, and a place in the texts that list the kinds: the
-# message below, the help text of Limit.per, and docs/concepts.md.
+# message below, the help text of Limit.per (which takes a migration), and docs/concepts.md.
 KINDS = {
     "subject": KeyKind(needs_identity=True),
     "user": KeyKind(needs_identity=True),

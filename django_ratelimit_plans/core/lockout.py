@@ -13,17 +13,22 @@ BUSY = 1  # the only thing in the way is attempts whose passwords are still bein
 JUST_LOCKED = 2  # this failure started a lock
 
 
-class Entry(NamedTuple):
+class Guess(NamedTuple):
     at: int
     by: int
     pending: bool  # a reservation; otherwise a failure
 
 
+def is_locked(state: State, now: int) -> bool:
+    _, locked_until, _, _ = state or (0, 0, 0, ())
+    return bool(locked_until > now)
+
+
 def lockout(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
     """Reserves an attempt, or records how one ended.
 
-    Failures outlive a lock, and each one past the amount locks again. Otherwise the end of a short lock
-    would hand out a long window's attempts afresh.
+    Failures are kept after a lock ends, so the next one locks again. Otherwise a rule of 50 an hour with a
+    one-minute lock would allow 50 a minute.
     """
     _, amount, window, _ = operation.spec
     by, first_lock, longest_lock, private = operation.lockout
@@ -42,13 +47,13 @@ def lockout(state: State, operation: Operation, now: int, need: int, change: int
     elif len(entries) >= amount and len(entries) > len(failures):
         wait, status = 1, BUSY
 
-    reservation = Entry(operation.charged_at, by, pending=True)
+    reservation = Guess(operation.charged_at, by, pending=True)
     if change > 0:
-        entries.append(Entry(now, by, pending=True))
+        entries.append(Guess(now, by, pending=True))
     elif operation.action in (REFUND, FAIL, FORGIVE) and reservation in entries:
         entries.remove(reservation)
     if operation.action == FAIL:
-        entries.append(Entry(now, by, pending=False))
+        entries.append(Guess(now, by, pending=False))
         if first_lock and len(failures) + 1 >= amount and locked_until <= now:
             locked_until = now + min(first_lock * 2**doublings, longest_lock)
             doublings, status = min(doublings + 1, MAX_DOUBLINGS), JUST_LOCKED

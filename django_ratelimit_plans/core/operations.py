@@ -15,7 +15,7 @@ QUOTA: Final = 6
 CONCURRENCY: Final = 7
 LOCKOUT: Final = 8  # failed logins
 
-# The first three actions ask whether there is room. The others always act.
+# The first three actions ask whether there is room, and the others always act. The Lua relies on that order.
 CONSUME: Final = 1  # charge; if there is no room, the whole call is refused and charges nothing
 CONSUME_SHADOW: Final = 2  # charge if there is room, but never refuse the call
 PEEK: Final = 3  # charge nothing
@@ -38,6 +38,10 @@ class LimitSpec(NamedTuple):
     amount: int
     window: int
     capacity: int
+
+    def is_stricter_than(self, other: "LimitSpec") -> bool:
+        """For two limits on one counter, which have the same algorithm and window."""
+        return (self.amount, self.capacity) < (other.amount, other.capacity)
 
     def can_fit(self, cost: int) -> bool:
         # A leaky bucket takes any cost, and makes the next request wait longer for it.
@@ -97,8 +101,8 @@ Operations = Mapping[str, Operation]
 class Reply(NamedTuple):
     admitted: bool
     results: tuple[CounterResult, ...]  # in the order of the operations
-    local: bool = False  # Redis failed, so this worker's fallback answered
-    in_doubt: bool = False  # the failed call had been sent, so Redis may have run it as well
+    from_fallback: bool = False  # the store failed, so this worker counted in its own memory
+    in_doubt: bool = False  # the failed call had been sent, so the store may have run it as well
 
 
 # counter_key(tag, counter): the tag says whose counter it is, and the rest says for which limit. Redis

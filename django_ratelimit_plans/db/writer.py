@@ -1,6 +1,6 @@
 """The one thread that writes violations and usage, on a connection of its own.
 
-So no write is part of a view's transaction, and no request hangs with the database. The thread runs only
+So a view's rollback undoes none of them, and no request hangs with a write. The thread runs only
 while something is pending, as one started with the app would not survive gunicorn's --preload. A request
 that ends while a write is due waits for it briefly, because a serverless host freezes threads in between.
 """

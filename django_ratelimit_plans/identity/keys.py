@@ -12,9 +12,10 @@ from ..core.keys import KINDS, parse_key_parts
 from ..core.text import digest, fold
 from .address import meta_name
 from .caller import Caller
-from .requests import posted_field
+from .requests import as_method, posted_field
 
 # Takes the caller and the key's argument. It returns None if the value is missing, and the address is used.
+# A value that the client chooses must go through _from_client().
 Reader = Callable[[Caller, str], str | None]
 
 
@@ -74,7 +75,7 @@ def _view(caller: Caller, _: str) -> str:
 
 
 def _method(caller: Caller, _: str) -> str:
-    return "GET" if caller.request.method == "HEAD" else str(caller.request.method)
+    return as_method(caller.request.method)
 
 
 def _header(caller: Caller, name: str) -> str | None:

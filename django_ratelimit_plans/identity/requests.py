@@ -24,6 +24,11 @@ def django_request(request: Any) -> Any:
     return getattr(request, "_request", request)
 
 
+def as_method(method: str) -> str:
+    """HEAD counts as GET, since it runs the same view."""
+    return "GET" if method == "HEAD" else method
+
+
 def posted_field(request: Any, name: str) -> object:
     """A form or JSON field. None if the body cannot be read: the view will object in its own way."""
     plain = django_request(request)

@@ -17,7 +17,7 @@ from ..identity.caller import Caller
 from ..identity.requests import django_request
 from ..policy.cache import policy_cache
 from ..signals import limit_exceeded
-from .counting import Check, count, refusing_check, separate_buckets
+from .counting import Check, refusing_check, run_checks, separate_buckets
 from .entry_points import EntryPoint, target_of
 from .evaluation import BY_GROUP, Evaluation, evaluate
 from .responses import refusal_response
@@ -54,14 +54,13 @@ def admit(
     """Returns the refusal or None, and the seconds for which to delay the request."""
     if not conf().enabled or not (undecided := state.arrive_at(entry)):
         return None, 0.0
-    target = undecided.fixed_target or undecided.target(request)
-    evaluation = evaluate(Caller(request, state, undecided.identified), target)
+    evaluation = evaluate(Caller(request, state, undecided.identified), undecided.target(request))
     if evaluation.blocked:
         return respond(request, _refuse_blocked(evaluation, state)), 0.0
 
     checks = evaluation.checks()
     if state.checks:
-        checks = state.not_yet_charged(checks)
+        checks = state.reconcile(checks)
     if checks and (refusal := _charge(evaluation, state, checks)) is not None:
         return respond(request, refusal), 0.0
 
@@ -81,7 +80,7 @@ def nothing_applies(request: Any) -> bool:
     book = policy_cache.warm_rulebook(clock.now())
     if book is None or book.blocks.until:
         return False
-    return not book.scope(request.method, request.path_info, request.resolver_match).names
+    return not book.scope(request.method, request.path_info, request.resolver_match).limit_names
 
 
 def blocked_decision() -> Decision:
@@ -91,7 +90,7 @@ def blocked_decision() -> Decision:
 def _charge(evaluation: Evaluation, state: RequestState, checks: list[Check]) -> Decision | None:
     """Returns the refusal, if there is one."""
     try:
-        admitted = count(checks)
+        admitted = run_checks(checks)
     except StoreError:
         refusal = _refusal_in_outage(checks)
         return None if refusal is None else _refuse(evaluation, state, refusal)
@@ -122,7 +121,7 @@ def _charge_non_blocking(caller: Caller, state: RequestState, entry: EntryPoint)
             else:
                 fresh.append(check)
         try:
-            if fresh and count(fresh):
+            if fresh and run_checks(fresh):
                 state.add(fresh, evaluation.limit_set)
                 charged += fresh
             elif fresh:

@@ -11,7 +11,7 @@ from ..core.operations import FORCE
 from ..core.subjects import Subject
 from ..models import Assignment
 from ..policy.subjects import load_subject_policy
-from .standing import act_on_own_counters
+from .counters import act_on_own_counters
 
 logger = logging.getLogger("django_ratelimit_plans")
 

@@ -11,7 +11,7 @@ from ..core.operations import FORCE
 from ..core.specs import check_cost
 from ..db.writer import writer
 from ..identity.caller import Caller
-from .counting import Check, count
+from .counting import Check, run_checks
 from .evaluation import EVERYWHERE, Target, evaluate
 from .state import RequestState, state_of
 
@@ -23,20 +23,20 @@ def charge(request: Any, name: str, amount: int) -> None:
     if not check_cost(amount) or not conf().enabled:
         return
     state, name = state_of(request), name.lower()
-    checks = [check for check in state.checks if check.rule.name == name] or _unmet_checks(
+    checks = [check for check in state.checks if check.rule.name == name] or _checks_from_other_endpoints(
         request, state, name
     )
-    charges = [check.then(FORCE, amount) for check in checks if check.rule.algorithm != "concurrency"]
+    charges = [check.with_action(FORCE, amount) for check in checks if check.rule.algorithm != "concurrency"]
     if not charges:
         return
     with suppress(StoreError):  # the breaker has logged it, and the work is done either way
-        count(charges)
+        run_checks(charges)
         state.add_later_charges(charges)
     if not state.finisher:  # as in a stream, which may flow for long before its request ends
         writer.write_due()
 
 
-def _unmet_checks(request: Any, state: RequestState, name: str) -> list[Check]:
+def _checks_from_other_endpoints(request: Any, state: RequestState, name: str) -> list[Check]:
     """For a limit that the request did not meet, as on another endpoint. The work counts all the same."""
     caller = Caller(request, state)
     here = evaluate(caller, Target(groups=state.entries[-1].groups if state.entries else ()))

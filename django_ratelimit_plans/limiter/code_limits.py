@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterable
 from copy import copy
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.urls import get_resolver
 from django.utils.module_loading import import_string
 
 from ..core.bounded import BoundedDict
@@ -16,26 +14,23 @@ from ..core.errors import RuleError
 from ..core.rates import parse_rate
 from ..core.specs import build_spec, check_cost
 from ..identity.keys import computed_key, parse_key
-from ..policy.endpoints import as_method
+from ..identity.requests import as_method
 from ..policy.precedence import CodeRule
 from ..policy.rule import Rule
 from .functions import name_of, same_function
+from .registry import dotted_paths, register_named_rule
 
 _DOTTED_PATH = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
 
-_named_rules: dict[object, Rule] = {}
-dotted_paths: set[str] = set()  # a system check imports these, which requests do only when they need them
 
+class ViewName(NamedTuple):
+    short: str = ""
+    dotted: str = ""
+    method: str = ""  # if the view is a method of a class
 
-def named_rules() -> list[Rule]:
-    """The limits in code that have a name and a fixed rate. Only these can be found without a request."""
-    import_views()
-    return list(_named_rules.values())
-
-
-def import_views() -> list[Any]:
-    """Returns the root URL patterns. Importing the views is what declares their limits."""
-    return list(get_resolver().url_patterns) if getattr(settings, "ROOT_URLCONF", None) else []
+    def __str__(self) -> str:
+        """Stored quota counters are named by this text, so it must never change."""
+        return " ".join(filter(None, self))
 
 
 class CodeLimit:
@@ -65,37 +60,42 @@ class CodeLimit:
         self.is_computed = any(map(callable, (self.rate, self.key, self.cost)))
         self._key_name = name_of(key) if callable(key) else key
         self._cost_name = name_of(cost) if callable(cost) else cost
-        self._position = 0  # above 0 in a copy that apart_from() made
-        self._copies: dict[int, CodeLimit] = {}
-        self._bound: BoundedDict[str, BoundLimit] = BoundedDict(4096)
+        self._duplicate_number = 0  # see with_distinct_counter()
+        self._duplicates: dict[int, CodeLimit] = {}
+        self._bound: BoundedDict[ViewName, BoundLimit] = BoundedDict(4096)
         try:
             self._validate()
+            fixed = (
+                None if self.rate is None or callable(self.rate) else self.build_rule(ViewName(), self.rate)
+            )
         except RuleError as error:
             argument = "key" if error.field == "per" else error.field
             raise ImproperlyConfigured(f"@ratelimit, in its {argument}: {error}") from error
+        if fixed and self.name:
+            register_named_rule(fixed)
 
     def applies_to(self, method: str) -> bool:
         return not self.methods or as_method(method) in self.methods
 
-    def bind(self, view: str) -> "BoundLimit":
+    def bind(self, view: ViewName) -> "BoundLimit":
         return self._bound.get(view) or self._bound.put(view, BoundLimit(self, view))
 
-    def apart_from(self, inner: Iterable["CodeLimit"]) -> "CodeLimit":
-        """This limit, or a copy with counters of its own if it could be mistaken for one under it.
+    def with_distinct_counter(self, inner: Iterable["CodeLimit"]) -> "CodeLimit":
+        """This limit, or a numbered copy if it would wrongly share a counter with one that it is stacked on.
 
-        Counters go by the names of key and cost functions, and a factory gives them all one name.
+        Counters are named after key and cost functions, and `by("team")` has the same name as `by("user")`.
         """
-        positions = [other._position for other in inner if self._is_mistaken_for(other)]
-        if not positions:
+        taken = [other._duplicate_number for other in inner if self._collides_with(other)]
+        if not taken:
             return self
-        position = max(positions) + 1
-        if position not in self._copies:  # method_decorator asks again on every request
-            separate = copy(self)
-            separate._position, separate._bound = position, BoundedDict(4096)
-            self._copies[position] = separate
-        return self._copies[position]
+        number = max(taken) + 1
+        if number not in self._duplicates:  # method_decorator asks again on every request
+            duplicate = copy(self)
+            duplicate._duplicate_number, duplicate._bound = number, BoundedDict(4096)
+            self._duplicates[number] = duplicate
+        return self._duplicates[number]
 
-    def build_rule(self, view: str, rate: Any) -> Rule:
+    def build_rule(self, view: ViewName, rate: Any) -> Rule:
         per = (
             computed_key(self._key_name, partial(self.key, self.group_for(view)))
             if callable(self.key)
@@ -105,19 +105,19 @@ class CodeLimit:
         group = self.group or f"{view} {self._cost_name}"  # views that share a group may differ in cost
         code_id = "" if self.name else f"{group!r} {per.text!r} {self.methods}"
         return Rule(
-            name=self.name or self.group or view.partition(" ")[0],
+            name=self.name or self.group or view.short,
             spec=build_spec(parse_rate(rate), self.algorithm, self.burst),
             per=per,
             endpoint=self.group or "",
-            code_id=f"{code_id} {self._position}" if self._position else code_id,
-            former_code_id=code_id if self._position else "",
+            code_id=f"{code_id} {self._duplicate_number}" if self._duplicate_number else code_id,
+            former_code_id=code_id if self._duplicate_number else "",
         )
 
-    def group_for(self, view: str) -> str:
+    def group_for(self, view: ViewName) -> str:
         """The first argument of a rate, key or cost function: the group, or else the view's dotted name."""
-        return self.group or view.partition(" ")[2].replace(" ", ".")
+        return self.group or ".".join(filter(None, [view.dotted, view.method]))
 
-    def _is_mistaken_for(self, other: "CodeLimit") -> bool:
+    def _collides_with(self, other: "CodeLimit") -> bool:
         if self.name or other.name or self.rate is None or other.rate is None:
             return False
         same_cost = bool(self.group) or same_function(self.cost, other.cost)
@@ -147,19 +147,12 @@ class CodeLimit:
                 )
         if self.rate is None and self.algorithm:
             raise RuleError("without a rate, the stored limits choose the algorithm.", "algorithm")
-        if self.rate is not None and not callable(self.rate):
-            rule = self.build_rule("", self.rate)
-            if self.name:
-                _named_rules[rule.name, rule.spec, rule.per.text] = rule
 
 
 class BoundLimit:
-    """A CodeLimit on one view.
+    """A CodeLimit on one view."""
 
-    `view` is the view's short name, its dotted name and, for a method, the method's name, joined by spaces.
-    """
-
-    def __init__(self, limit: CodeLimit, view: str) -> None:
+    def __init__(self, limit: CodeLimit, view: ViewName) -> None:
         self.limit = limit
         self.view = view
         self._rules: BoundedDict[object, Rule] = BoundedDict(256)  # by rate
@@ -180,7 +173,7 @@ class BoundLimit:
             rule = self._rules.get(rate) or self._rules.put(rate, self.limit.build_rule(self.view, rate))
         except RuleError as error:
             raise ImproperlyConfigured(
-                f"@ratelimit on {self.view}, in what its rate returned: {error}"
+                f"@ratelimit on {self.view.dotted}, in what its rate returned: {error}"
             ) from error
         return CodeRule(rule, cost)
 

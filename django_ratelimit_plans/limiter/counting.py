@@ -30,7 +30,7 @@ class Check:
     result = CounterResult(0, 0, 0)
     latest: CounterResult | None = None  # the counter after a later charge() or refund, for the headers
     charged = 0  # what this check took and has not given back
-    local = False  # it was counted in the fallback, so it must be refunded there
+    from_fallback = False  # it was counted in the fallback, so it must be refunded there
     quota: Quota | None = None
 
     def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None) -> None:
@@ -47,7 +47,7 @@ class Check:
     def decision(self) -> Decision:
         return decision_from(self.rule.name, self.operation, self.result)
 
-    def then(self, action: int, cost: int) -> "Check":
+    def with_action(self, action: int, cost: int) -> "Check":
         """A check that does something else to the same counter."""
         return self._with(self.operation._replace(action=action, cost=cost))
 
@@ -60,7 +60,7 @@ class Check:
         return other
 
 
-def count(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
+def run_checks(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
     """Runs the checks in one call to the store and fills in their results. Returns whether they all pass."""
     operations, quotas = {}, {}
     for check in checks:
@@ -70,9 +70,9 @@ def count(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
     reply = run(operations)
     if quotas and reply.admitted:
         reply = track(quotas, operations, reply, run)
-    admitted, results, local, _ = reply
+    admitted, results, from_fallback, _ = reply
     for check, result in zip(checks, results):  # noqa: B905 (strict=True doubles the time of this loop)
-        check.result, check.local = result, local
+        check.result, check.from_fallback = result, from_fallback
         if admitted and not result.wait and check.operation.action in CHARGING_ACTIONS:
             check.charged = check.operation.cost
     return admitted
@@ -95,23 +95,26 @@ def refund(checks: Sequence[Check]) -> list[Check]:
     made = []
     while owed := [check for check in checks if check.charged]:
         # One call goes to one store, and can name each counter only once.
-        local = owed[0].local
-        batch = {check.key: check for check in owed if check.local == local}.values()
+        from_fallback = owed[0].from_fallback
+        batch = {check.key: check for check in owed if check.from_fallback == from_fallback}.values()
         refunds = [check.refund() for check in batch]
         for check in batch:
             check.charged = 0
         with suppress(StoreError):
-            count(refunds, stores.run_on_fallback if local else stores.run_without_fallback)
+            run_checks(refunds, stores.run_on_fallback if from_fallback else stores.run_without_fallback)
             made += refunds
     return made
 
 
 def one_per_counter(checks: Iterable[Check]) -> list[Check]:
-    """Two limits in code can come to one counter. It is charged once, and the stricter limit decides."""
+    """Two limits in code can come to one counter. It is charged once, and the stricter limit decides.
+
+    Different buckets are the exception: this changes the key of the later one.
+    """
     kept: dict[str, Check] = {}
     for check in checks:
         separate_buckets(check, kept.values())
-        if check.key not in kept or check.operation.spec < kept[check.key].operation.spec:
+        if check.key not in kept or check.operation.spec.is_stricter_than(kept[check.key].operation.spec):
             kept[check.key] = check
     return list(kept.values())
 
@@ -122,9 +125,10 @@ def separate_buckets(check: Check, earlier: Iterable[Check]) -> None:
     Windows can share a count. Buckets cannot: each refills at its own rate, and neither need be the stricter.
     """
     spec = check.operation.spec
-    if spec.algorithm not in (TOKEN_BUCKET, LEAKY_BUCKET) or check.rule.pk:
+    if spec.algorithm not in (TOKEN_BUCKET, LEAKY_BUCKET) or check.rule.is_stored:
         return
     if any(
-        other.key == check.key and other.operation.spec != spec and not other.rule.pk for other in earlier
+        other.key == check.key and other.operation.spec != spec and not other.rule.is_stored
+        for other in earlier
     ):
         check.key += digest(spec.amount, spec.capacity, size=3)

@@ -25,10 +25,10 @@ class EntryPoint:
         self.non_blocking = [each for each in applying if not each.limit.block]
         self.groups = _unique(*groups, *(name for each in self.blocking for name in each.limit.endpoints))
         varies = any(callable(each.limit.rate) or callable(each.limit.cost) for each in self.blocking)
-        self.fixed_target = None if varies else target_of(self.blocking, None, reach, self.groups)
+        self._fixed_target = None if varies else target_of(self.blocking, None, reach, self.groups)
 
     def target(self, request: Any) -> Target:
-        return self.fixed_target or target_of(self.blocking, request, self.reach, self.groups)
+        return self._fixed_target or target_of(self.blocking, request, self.reach, self.groups)
 
     def after(self, earlier: Sequence["EntryPoint"]) -> "EntryPoint | None":
         """What is left for this entry point to decide once a request has passed the earlier ones."""
@@ -60,7 +60,7 @@ def target_of(limits: Sequence[BoundLimit], request: Any, reach: str, groups: tu
             stored_cost = max(stored_cost, cost)
         if code_rule := each.code_rule(request, cost):
             in_code.append(code_rule)
-    needs_policy = any(not rule.code_id or rule.algorithm == "quota" for rule, _ in in_code)
+    needs_policy = any(rule.is_replaceable or rule.algorithm == "quota" for rule, _ in in_code)
     return Target(reach, groups, tuple(in_code), stored_cost, needs_policy)
 
 

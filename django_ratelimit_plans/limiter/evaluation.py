@@ -14,7 +14,7 @@ from ..core import clock
 from ..identity.caller import Caller
 from ..policy.cache import policy_cache
 from ..policy.compiled import CompiledLimit, LimitSet
-from ..policy.precedence import CodeRule
+from ..policy.precedence import CodeRule, Selection
 from ..policy.rule import Rule
 from ..policy.rulebook import EMPTY_SCOPE, PlanChoice, Rulebook, Scope
 from .counting import Check, one_per_counter
@@ -49,14 +49,15 @@ def evaluate(caller: Caller, target: Target) -> "Evaluation":
         evaluation.in_admin = True
     elif reach == BY_GROUP:
         evaluation.scope = book.scope(request.method, "", None, target.groups)
+    # The usage endpoint is marked as free, and keeps the empty scope.
     elif reach == FAILED_AUTHENTICATION or not (match and hasattr(match.func, "ratelimit_free")):
         evaluation.scope = book.scope(request.method, request.path_info, match, target.groups)
 
-    names = evaluation.scope.names
+    names = evaluation.scope.limit_names
     if book.blocks.until and not evaluation.in_admin:
         evaluation.blocked = book.blocks.covers(caller, now)
     if book.allows.until and names and book.allows.covers(caller, now):
-        evaluation.allowed, names = True, ()
+        evaluation.has_allow_rule, names = True, ()
     evaluation.limit_set = evaluation.select(names)
     return evaluation
 
@@ -71,7 +72,7 @@ class Evaluation:
     scope: Scope = EMPTY_SCOPE
     in_admin = False  # so neither blocks nor stored limits apply
     blocked = False
-    allowed = False  # by an allow rule, which lifts the stored limits
+    has_allow_rule = False  # which lifts the stored limits
     limit_set: LimitSet
     _plan: PlanChoice | None = None
 
@@ -92,39 +93,34 @@ class Evaluation:
 
     def lifted_rules(self) -> list[Rule]:
         """The stored limits that would apply but for an exempt endpoint or an allow rule."""
-        names = self.scope.exempt_names + (self.scope.names if self.allowed else ())
+        names = self.scope.exempt_limit_names + (self.scope.limit_names if self.has_allow_rule else ())
         rules = self.select(names).rules if names else ()
-        return [rule for rule in rules if rule.pk and rule.name in names]
+        return [rule for rule in rules if rule.is_stored and rule.name in names]
 
     def select(self, names: tuple[str, ...]) -> LimitSet:
         """Those stored limits and the limits in code, under the caller's plan and overrides."""
         caller, book, now = self.caller, self.book, self.now
         reach, _, in_code, cost, needs_policy = self.target
+        cost = max(cost, self.scope.cost)
         preflight = (
             reach != EVERYWHERE and caller.request.method == "OPTIONS" and _is_preflight(caller.request)
         )
-        # These are the fields of a Selection, in order.
-        selection = (
-            names,
-            cost if cost > self.scope.cost else self.scope.cost,
-            in_code,
-            preflight,
-            caller.identified,
-        )
         # Finding the subject may load a session or run the resolver, so it is skipped where it cannot matter.
         if not (caller.identified and (names or needs_policy)):
-            return book.limits(now, *selection)
+            return book.limits(Selection(names, cost, in_code, preflight, caller.identified), now)
 
         subject = caller.subject
         policy = policy_cache.subject_policy(book, subject.id)
         plan = self._plan = book.plan_of(subject, policy, now)
         overrides = policy.live_overrides(now) if policy.overrides else ()
-        for_subject = (*selection, plan.slug, subject.anonymous, policy.quota_day, overrides)
-        limit_set = book.limits(now, *for_subject)
+        selection = Selection(
+            names, cost, in_code, preflight, True, plan.slug, subject.anonymous, policy.quota_day, overrides
+        )
+        limit_set = book.limits(selection, now)
 
         if limit_set.has_per_user and conf().subject and caller.user_id and caller.user_id != subject.id:
             member_overrides = policy_cache.subject_policy(book, caller.user_id).live_overrides(now)
-            return book.limits(now, *for_subject, member_overrides)
+            return book.limits(selection._replace(member_overrides=member_overrides), now)
         return limit_set
 
 

@@ -24,7 +24,7 @@ from ..identity.keys import parse_key
 from ..identity.subjects import as_subject
 from ..policy.compiled import compile_limit
 from ..policy.rule import Rule
-from .counting import Check, count
+from .counting import Check, run_checks
 
 FOREVER = MAX_VALUE
 
@@ -49,11 +49,13 @@ class Limiter:
 
     def hit(self, key: object, cost: int = 1) -> Decision:
         """Charges `cost` if there is room. A leaky bucket's delay is reported, not slept."""
-        return self._decide(key, CONSUME if check_cost(cost) else PEEK, cost)[0]
+        decision, _ = self._decide(key, CONSUME if check_cost(cost) else PEEK, cost)
+        return decision
 
     def peek(self, key: object) -> Decision:
         """What is left, and whether a hit would pass. Charges nothing."""
-        return self._decide(key, PEEK, 1)[0]
+        decision, _ = self._decide(key, PEEK, 1)
+        return decision
 
     def reset(self, key: object) -> None:
         if self._rule.spec:
@@ -112,7 +114,7 @@ class Limiter:
         is_subject = isinstance(key, Subject) or hasattr(key, "is_authenticated")
         limit = compile_limit(self._rule, action, cost, clock.now(), max_delay=max_delay)
         check = Check(limit, digest(as_subject(key).id if is_subject else key))
-        count([check], run)
+        run_checks([check], run)
         if check.quota:
             writer.write_due()  # no request will end to have the usage written
         return check

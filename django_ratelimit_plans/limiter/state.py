@@ -64,10 +64,10 @@ class RequestState(Credentials):
     def give_back(self, checks: Sequence[Check]) -> None:
         self._note_latest(refund(checks))
 
-    def not_yet_charged(self, checks: Sequence[Check]) -> list[Check]:
-        """Leaves out the limits that an earlier entry point has charged.
+    def reconcile(self, checks: Sequence[Check]) -> list[Check]:
+        """Returns the checks that are still to be charged, given what earlier entry points have charged.
 
-        If more is known now, such as the user or a higher cost, the earlier charge is given back instead.
+        Where more is known now, such as the user or a higher cost, this refunds the earlier charge.
         """
         fresh, outdated = [], []
         for check in checks:
@@ -84,15 +84,9 @@ class RequestState(Credentials):
         return next((check for check in self.checks if check.key == key), None)
 
     def _same_stored_limit(self, check: Check) -> Check | None:
-        rule = check.rule
-        for earlier in self.checks:
-            if (
-                rule.pk
-                and earlier.rule.pk
-                and (earlier.rule.name, earlier.rule.shadow) == (rule.name, rule.shadow)
-            ):
-                return earlier
-        return None
+        """The earlier check of this limit, which had another key if the caller was not yet known."""
+        stored = {(each.rule.name, each.rule.shadow): each for each in self.checks if each.rule.is_stored}
+        return stored.get((check.rule.name, check.rule.shadow)) if check.rule.is_stored else None
 
     def _note_latest(self, done: Sequence[Check]) -> None:
         for each in done:
@@ -126,5 +120,5 @@ def begin(request: Any, finisher: str) -> tuple[RequestState, bool]:
 def _covers(earlier: Check, later: Check) -> bool:
     """Whether the earlier charge already holds the request to the later limit."""
     was, now = earlier.operation, later.operation
-    as_strict = was.spec == now.spec or (later.rule.source == "code" and was.spec < now.spec)
+    as_strict = was.spec == now.spec or (later.rule.source == "code" and was.spec.is_stricter_than(now.spec))
     return earlier.key == later.key and was.cost >= now.cost and as_strict

@@ -6,6 +6,7 @@ three calls to the store: is the address known, reserve, and forgive.
 
 import time
 from contextlib import suppress
+from enum import Enum, auto
 from typing import Any
 
 from django.core.exceptions import BadRequest
@@ -31,7 +32,7 @@ from ..core.operations import (
 from ..identity.address import client_of
 from ..limiter.state import RequestState, state_of
 from ..policy.cache import policy_cache
-from ..policy.logins import LoginLimit
+from ..policy.logins import ParsedLoginRule
 from . import devices, reporting
 from .counters import LoginCounter, login_counter
 from .names import Login, accounts_named, name_tag, secret_tag
@@ -47,6 +48,14 @@ class LoginRefused(BadRequest):
         self.refusal = refusal
 
 
+class Next(Enum):
+    """What the backend must do after Attempt.reserve()."""
+
+    CHECK_PASSWORD = auto()
+    REFUSE = auto()  # with Attempt.refusal
+    RETRY = auto()  # attempts that are still being checked hold the last places
+
+
 class Attempt:
     def __init__(self, request: Any, name: str, guess: int | None = None) -> None:
         """`request` may be None. `guess` is a hash of the credentials, if they hold a password."""
@@ -57,43 +66,42 @@ class Attempt:
         self.refusal: Decision | None = None
         self._deadline = time.monotonic() + MAX_WAIT
         self._reserved: list[LoginCounter] = []
-        self._skipped: list[LoginCounter] = []
-        self._local = False  # the reservation is in the fallback, so it must be ended there
+        self._to_forgive: list[LoginCounter] = []  # those on which it holds no reservation
+        self._in_fallback = False  # the reservation is in the fallback, so it must be ended there
 
-    def reserve(self) -> bool:
-        """Returns False if it must be called again in a moment. If not, it has reserved or refused."""
-        if not self._limits:
-            return True
+    def reserve(self) -> Next:
+        if not self._rules:
+            return Next.CHECK_PASSWORD
         # A success also forgives failures on the counters that this attempt skips, so those are read too.
         keys = {counter.key for counter in self._counters}
-        skipped = [each for limit in self._limits if (each := self._counter(limit, PEEK)).key not in keys]
+        skipped = [each for rule in self._rules if (each := self._counter(rule, PEEK)).key not in keys]
         counters = [*self._counters, *skipped]
         try:
             reply = stores.run({counter.key: counter.operation for counter in counters})
         except StoreError:
             self.refusal = unavailable("login") if conf().on_store_failure == "deny" else None
-            return True
-        self._local = reply.local
+            return Next.CHECK_PASSWORD if self.refusal is None else Next.REFUSE
+        self._in_fallback = reply.from_fallback
         for counter, result in zip(counters, reply.results, strict=True):
             counter.result = result
 
         full = [each for each in self._counters if each.result.wait and each.result.lock_status != BUSY]
         if reply.admitted:
             self._reserved = [each for each in self._counters if each not in full]
-            self._skipped = skipped + full
-        elif any(not each.limit.shadow for each in full):
+            self._to_forgive = skipped + full
+        elif any(not each.rule.shadow for each in full):
             self._refuse(full)
         elif time.monotonic() < self._deadline:
-            return False
+            return Next.RETRY
         else:
             self._refuse(self._counters)
         for counter in full:
-            if counter.limit.shadow:
+            if counter.rule.shadow:
                 reporting.refused(self.login, counter, counter.result.wait, self._store)
-        return True
+        return Next.CHECK_PASSWORD if reply.admitted else Next.REFUSE
 
     def needs_challenge(self) -> bool:
-        peeks = {each.key: each.then(PEEK) for each in self._counters if each.limit.enforces("challenge")}
+        peeks = {each.key: each.follow_up(PEEK) for each in self._counters if each.rule.enforces("challenge")}
         with suppress(StoreError):
             return bool(peeks) and any(result.wait for result in stores.run(peeks).results)
         return False
@@ -104,31 +112,31 @@ class Attempt:
         if not self._reserved:
             return
         with suppress(StoreError):  # the reservation then ends with its lease
-            reply = self._run({counter.key: counter.then(FAIL) for counter in self._reserved})
+            reply = self._run({counter.key: counter.follow_up(FAIL) for counter in self._reserved})
             for counter, result in zip(self._reserved, reply.results, strict=True):
                 counter.result = result
             reporting.failed(self.login, self._reserved, self._store)
 
     def abandon(self) -> None:
         """For when the password could not be checked."""
-        self._end({counter.key: counter.then(REFUND) for counter in self._reserved})
+        self._end({counter.key: counter.follow_up(REFUND) for counter in self._reserved})
 
     def succeed(self, user: Any) -> None:
-        counters = [*self._reserved, *self._skipped]
+        counters = [*self._reserved, *self._to_forgive]
         if self._may_forgive(user, counters):
-            operations = {counter.key: counter.then(FORGIVE) for counter in counters}
+            operations = {counter.key: counter.follow_up(FORGIVE) for counter in counters}
         else:
-            operations = {counter.key: counter.then(REFUND) for counter in self._reserved}
+            operations = {counter.key: counter.follow_up(REFUND) for counter in self._reserved}
         if self.login.client and self.login.name:
-            operations.update(devices.known_address(RESTART, self.login))
+            operations.update(devices.known_address_operation(RESTART, self.login))
             self.state.logged_in_as = self.login.name
         self._end(operations)
 
     @cached_property
-    def _limits(self) -> list[LoginLimit]:
+    def _rules(self) -> list[ParsedLoginRule]:
         """The rules for which the attempt has what they count by."""
         has = {"username+ip": True, "ip": self.login.client, "username": self.login.name}
-        return [limit for limit in policy_cache.rulebook().logins if has[limit.per]]
+        return [rule for rule in policy_cache.rulebook().logins if has[rule.per]]
 
     @cached_property
     def _counters(self) -> list[LoginCounter]:
@@ -136,30 +144,30 @@ class Attempt:
         # One request may try the same guess twice, as an email address and then as a username.
         if self.guess in self.state.failed_guesses:
             return []
-        limits, device = self._limits, ""
-        # A known device escapes the other rules only if there is a rule of its own to hold it.
-        own = [limit for limit in limits if limit.per == "username+ip"]
-        if self.login.client and any(limit.enforces("lock") for limit in own):
+        rules, device = self._rules, ""
+        # A known device skips the rules per address and per username, if a lock on the pair is enforced.
+        own = [rule for rule in rules if rule.per == "username+ip"]
+        if self.login.client and any(rule.enforces("lock") for rule in own):
             device = devices.devices_in_cookie(self.login.request).get(secret_tag(self.login.name), "")
             if device or self._is_known_address():
-                limits = own
-        return [self._counter(limit, self._action_for(limit), device) for limit in limits]
+                rules = own
+        return [self._counter(rule, self._action_for(rule), device) for rule in rules]
 
     @property
     def _store(self) -> stores.Store:
-        return stores.fallback if self._local else stores.get_store()
+        return stores.fallback if self._in_fallback else stores.get_store()
 
-    def _counter(self, limit: LoginLimit, action: int, device: str = "") -> LoginCounter:
-        return login_counter(limit, action, self.login.tag, self.login.client, device)
+    def _counter(self, rule: ParsedLoginRule, action: int, device: str = "") -> LoginCounter:
+        return login_counter(rule, action, self.login.tag, self.login.client, device)
 
-    def _action_for(self, limit: LoginLimit) -> int:
-        if limit.action == "challenge" and self.state.challenge_solved:
+    def _action_for(self, rule: ParsedLoginRule) -> int:
+        if rule.action == "challenge" and self.state.challenge_solved:
             return FORCE
-        return CONSUME_SHADOW if limit.shadow else CONSUME
+        return CONSUME_SHADOW if rule.shadow else CONSUME
 
     def _is_known_address(self) -> bool:
         with suppress(StoreError):
-            return stores.run(devices.known_address(PEEK, self.login)).results[0].used > 0
+            return stores.run(devices.known_address_operation(PEEK, self.login)).results[0].used > 0
         return False
 
     def _may_forgive(self, user: Any, counters: list[LoginCounter]) -> bool:
@@ -171,8 +179,8 @@ class Attempt:
 
     def _refuse(self, counters: list[LoginCounter]) -> None:
         """Names a lock before a challenge, and gives a wait that outlasts every rule in the way."""
-        stopping = [each for each in counters if each.result.wait and not each.limit.shadow]
-        named = max(stopping, key=lambda each: (each.limit.action == "lock", each.result.wait))
+        stopping = [each for each in counters if each.result.wait and not each.rule.shadow]
+        named = max(stopping, key=lambda each: (each.rule.action == "lock", each.result.wait))
         wait = max(each.result.wait for each in stopping)
         self.refusal = reporting.refused(self.login, named, wait, self._store)
 
@@ -182,4 +190,4 @@ class Attempt:
                 self._run(operations)
 
     def _run(self, operations: Operations) -> Reply:
-        return stores.run_on_fallback(operations) if self._local else stores.run(operations)
+        return stores.run_on_fallback(operations) if self._in_fallback else stores.run(operations)

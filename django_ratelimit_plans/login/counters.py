@@ -4,31 +4,33 @@ from dataclasses import dataclass
 
 from ..core.operations import CounterResult, LockoutOptions, Operation, counter_key
 from ..core.text import digest
-from ..policy.logins import LoginLimit
+from ..policy.logins import ParsedLoginRule
 
 _NOT_READ = CounterResult(0, 0, 0)
 
 
 @dataclass(slots=True, eq=False)
 class LoginCounter:
-    limit: LoginLimit
+    rule: ParsedLoginRule
     key: str
     operation: Operation
     result: CounterResult = _NOT_READ
 
-    def then(self, action: int) -> Operation:
+    def follow_up(self, action: int) -> Operation:
         """The operation that follows up the one which gave `result`."""
         return self.operation._replace(action=action, charged_at=self.result.at)
 
 
-def login_counter(limit: LoginLimit, action: int, tag: str, client: str, device: str = "") -> LoginCounter:
+def login_counter(
+    rule: ParsedLoginRule, action: int, tag: str, client: str, device: str = ""
+) -> LoginCounter:
     """`tag` is name_tag() of the name, and `client` is the address as a subject id."""
-    owner = {"username+ip": (tag, device or client), "ip": (client,), "username": (tag,)}[limit.per]
+    owner = {"username+ip": (tag, device or client), "ip": (client,), "username": (tag,)}[rule.per]
     options = LockoutOptions(
         attempt_by=int.from_bytes(digest(tag, client).encode()[:6]),
-        first_lock=limit.first_lock,
-        longest_lock=limit.longest_lock,
-        private=limit.per == "username+ip",
+        first_lock=rule.first_lock,
+        longest_lock=rule.longest_lock,
+        private=rule.per == "username+ip",
     )
-    key = counter_key(digest(*owner), digest(limit.name, limit.shadow, size=6))
-    return LoginCounter(limit, key, Operation(limit.spec, action, 1, lockout=options))
+    key = counter_key(digest(*owner), digest(rule.name, rule.shadow, size=6))
+    return LoginCounter(rule, key, Operation(rule.spec, action, 1, lockout=options))

@@ -47,7 +47,7 @@ def set_cookie(request: Any, response: HttpResponseBase, name: str) -> None:
     )
 
 
-def known_address(action: int, login: Login) -> Operations:
-    """An operation on the counter that is not empty while the name has lately logged in from the address."""
+def known_address_operation(action: int, login: Login) -> Operations:
+    """An operation on a 30-day flag, which says that this name has logged in from this address."""
     key = counter_key(digest(secret_tag(login.name), login.client), "known")
     return {key: Operation(LimitSpec(FIXED_WINDOW, 1, ADDRESS_AGE * 1000, 1), action, 1)}

@@ -52,7 +52,7 @@ def indexed_locks(index: str, count: int = INDEX_SIZE) -> list[Lock]:
 
 def current_locks(index: str = ALL_LOCKS, count: int = 200) -> list[tuple[Lock, int]]:
     """Each lock that is in force, with the seconds that it has left. The longest comes first."""
-    enforced = {limit.per for limit in policy_cache.rulebook().logins if limit.enforces("lock")}
+    enforced = {rule.per for rule in policy_cache.rulebook().logins if rule.enforces("lock")}
     locks = {lock.key: lock for lock in indexed_locks(index, count) if lock.per in enforced}
     if not locks:
         return []
@@ -89,20 +89,18 @@ def unlock(username: Any = None, ip: str | None = None) -> int:
 
     # Failures that have not yet come to a lock go too, or the next typo would lock again.
     given = {"username": tag, "ip": client, "username+ip": tag and client}
-    limits = [limit for limit in policy_cache.rulebook().logins if given[limit.per]]
-    if counters := [login_counter(limit, CLEAR, tag, client) for limit in limits]:
+    rules = [rule for rule in policy_cache.rulebook().logins if given[rule.per]]
+    if counters := [login_counter(rule, CLEAR, tag, client) for rule in rules]:
         stores.run_without_fallback({counter.key: counter.operation for counter in counters})
     return len({lock.key for lock in locks})
 
 
 def lift(locks: Iterable[Lock]) -> None:
     """Lifting a lock on a name at an address also forgives those failures under the other rules."""
-    store, limits = stores.get_store(), policy_cache.rulebook().logins
+    store, rules = stores.get_store(), policy_cache.rulebook().logins
     for lock in locks:
         counters = [
-            login_counter(limit, FORGIVE, lock.tag, lock.client)
-            for limit in limits
-            if lock.tag and lock.client
+            login_counter(rule, FORGIVE, lock.tag, lock.client) for rule in rules if lock.tag and lock.client
         ]
         forgiving = {counter.key: counter.operation._replace(charged_at=MAX_VALUE) for counter in counters}
         store.run({**forgiving, lock.key: Operation(_ANY_SPEC, CLEAR)})

@@ -20,7 +20,7 @@ def resume(quotas: Mapping[str, Quota], operations: Operations, reply: Reply, ru
     resumes = _query.run(partial(_resume_operations, new, operations)) if new else None
     if not resumes:
         return reply
-    if reply.local:
+    if reply.from_fallback:
         run = stores.run_on_fallback
     resumed = run(resumes)
 

@@ -13,7 +13,7 @@ class Quota(NamedTuple):
     name: str
     shadow: bool
     owner: Subject | None  # None if the limit counts by something other than a subject
-    former_key: str = ""  # its key in the first stored format, if that was another
+    former_key: str = ""  # its key in version 0.1.0, if that was another
 
 
 class QuotaEvent(NamedTuple):

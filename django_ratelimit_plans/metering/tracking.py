@@ -26,7 +26,7 @@ def track(quotas: Mapping[str, Quota], operations: Operations, reply: Reply, run
         if key not in quotas:
             continue
         event = QuotaEvent(quotas[key], operation, result)
-        if not reply.local:
+        if not reply.from_fallback:
             history.record(event)
             thresholds.watch(event)
         elif reply.in_doubt:  # Redis may have counted it, so it must not be sent again
@@ -57,7 +57,7 @@ class OutageUsage(Buffer[CounterPeriod, OwedUsage]):
 
     def write(self, items: dict[CounterPeriod, OwedUsage]) -> dict[CounterPeriod, OwedUsage]:
         now = clock.now()
-        owed = {key: usage for key, usage in items.items() if usage.amount > 0 and now < key[1]}
+        owed = {(key, end): usage for (key, end), usage in items.items() if usage.amount > 0 and now < end}
         while owed:
             batch = dict(islice(owed.items(), REPLAY_SIZE))
             try:

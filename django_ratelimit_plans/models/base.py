@@ -26,7 +26,7 @@ def as_field_error(field: str = "") -> Iterator[None]:
 
 
 class Validated(models.Model):
-    """clean_alone() checks what needs no other row, so that a rules file can check its rows together."""
+    """The models of a rules file also have clean_alone(), for the checks that need no other row."""
 
     class Meta:
         abstract = True

@@ -1,4 +1,7 @@
-"""Proxy models with no rows. Each gives an admin page its place in the index, permissions and history."""
+"""Proxy models that give admin pages a place in the index, permissions and history.
+
+The pages never read their rows, so the choice of Tally as the base means nothing.
+"""
 
 from django.utils.translation import gettext_lazy as _
 

@@ -22,9 +22,8 @@ class Violation(models.Model):
     subject = models.CharField(_("subject"), max_length=MAX_ID_LENGTH, blank=True)
     label = models.CharField(_("label"), max_length=190, blank=True)
     plan = models.CharField(_("plan"), max_length=50, blank=True)
-    resolver_plan = models.CharField(
-        max_length=50, blank=True, editable=False
-    )  # the plan that the resolver gave
+    # The plan that the resolver gave, whether or not it applied.
+    resolver_plan = models.CharField(max_length=50, blank=True, editable=False)
     address = models.CharField(_("address"), max_length=45, blank=True)
     method = models.CharField(_("method"), max_length=10, blank=True)
     route = models.CharField(_("route"), max_length=200, blank=True)

@@ -10,7 +10,7 @@ from django.db import router, transaction
 
 from ..models import Limit, Plan
 from ..models.base import primary
-from .rules_file import FIELDS, MODELS, Entry, Rules, RulesFileError, read
+from .rules_file import FIELDS, MODELS, FileRow, Rules, RulesFileError, read
 
 
 def apply(rules: Rules, *, prune: bool = False, dry_run: bool = False) -> list[str]:
@@ -73,10 +73,11 @@ class _Application:
         return self.changes
 
     def _promoted(self, kind: str, identity: Any, wanted: dict[Any, Any]) -> Any:
-        """The stored shadow rule that the file now enforces. The reverse would lift a limit."""
+        """The stored shadow row that the file now enforces. An enforced row never becomes a shadow one."""
         if not isinstance(identity, tuple):
             return None
-        in_shadow = (*identity[:-1], True)
+        *same, _ = identity
+        in_shadow = (*same, True)
         return None if in_shadow in wanted else self.rows[kind].pop(in_shadow, None)
 
     def _wanted(self, kind: str) -> dict[Any, Any]:
@@ -91,7 +92,7 @@ class _Application:
             wanted[identity], self.places[kind, identity] = row, entry.place
         return wanted
 
-    def _build(self, kind: str, entry: Entry) -> Any:
+    def _build(self, kind: str, entry: FileRow) -> Any:
         values = dict(entry.values)
         if kind == "plans" and (stored := self.rows[kind].get(values["slug"])):
             values.setdefault("name", stored.name)

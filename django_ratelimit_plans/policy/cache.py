@@ -25,25 +25,27 @@ from .subjects import EMPTY_POLICY, SubjectPolicy, load_subject_policy
 
 T = TypeVar("T")
 
-RULES = ""
+RULES = ""  # the topic for all that is not about one subject; it is empty so that no subject can have it
 
+# In milliseconds:
 POLL_INTERVAL = 750
 MAX_AGE = 55_000  # so that a change which sent no signal arrives within a minute
 RETRY_AFTER = 2000  # after a failed query, the last good value serves for this long
+
 MAX_SUBJECTS = 50_000
 
 
-class Entry(Generic[T]):
+class CachedValue(Generic[T]):
     """A cached value. A change replaces the entry, so a query from before the change cannot pass as fresh."""
 
-    __slots__ = ("fresh_until", "generation", "loading", "may_serve_stale", "value", "warm_until")
+    __slots__ = ("fresh_until", "generation", "loading", "may_serve_stale", "no_io_until", "value")
 
     def __init__(self, value: T, *, may_serve_stale: bool = False) -> None:
         self.value = value
         self.may_serve_stale = may_serve_stale  # to other threads, while one is loading
         self.loading = False
         self.fresh_until = 0
-        self.warm_until = 0  # the rulebook's: until then it needs neither a poll nor a query
+        self.no_io_until = 0  # until then the rulebook needs neither a poll nor a query
         self.generation = -1
 
 
@@ -51,7 +53,7 @@ class PolicyCache:
     def __init__(self) -> None:
         self._generation = 0  # adding to it makes every entry stale
         # Entries for changes that are not yet committed, by connection and topic. The latest is last.
-        self._uncommitted: dict[tuple[int, str], dict[Entry[Any], None]] = {}
+        self._uncommitted: dict[tuple[int, str], dict[CachedValue[Any], None]] = {}
         self._query = SafeQuery(
             "Cannot read the rate limit tables, so the last good rules apply. Has `migrate` been run?"
         )
@@ -59,27 +61,27 @@ class PolicyCache:
 
     def forget(self, **signal_arguments: object) -> None:
         self._generation += 1
-        self._rulebook = Entry(Rulebook(login_rules=default_login_rules()))
-        self._subjects: BoundedDict[str, Entry[SubjectPolicy]] = BoundedDict(MAX_SUBJECTS)
+        self._rulebook = CachedValue(Rulebook(login_rules=default_login_rules()))
+        self._subjects: BoundedDict[str, CachedValue[SubjectPolicy]] = BoundedDict(MAX_SUBJECTS)
         self._cursor = ""
-        self._polled_at = self._next_poll = 0
+        self._last_poll = self._next_poll = 0
 
     def warm_rulebook(self, now: int) -> Rulebook | None:
         """The rulebook, if it can be had without I/O."""
         entry = self._rulebook
-        return entry.value if self._polled_at <= now < entry.warm_until and not self._uncommitted else None
+        return entry.value if self._last_poll <= now < entry.no_io_until and not self._uncommitted else None
 
     def rulebook(self, now: int = 0) -> Rulebook:
         now = now or clock.now()
         if book := self.warm_rulebook(now):
             return book
         now = environment.current.cache_time(now)
-        if not self._polled_at <= now < self._next_poll:
+        if not self._last_poll <= now < self._next_poll:
             self._poll(now)
-        entry: Entry[Rulebook] = self._uncommitted_entry(RULES) or self._rulebook
+        entry: CachedValue[Rulebook] = self._uncommitted_entry(RULES) or self._rulebook
         if not self._refresh(entry, partial(load_rulebook, entry.value), now):
             self._postpone(entry, now)
-        entry.warm_until = min(entry.fresh_until, self._next_poll)
+        entry.no_io_until = min(entry.fresh_until, self._next_poll)
         return entry.value
 
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
@@ -89,8 +91,8 @@ class PolicyCache:
         elif entry is None:
             if subject_id.startswith("ip:") and subject_id not in book.addresses_with_policies:
                 return EMPTY_POLICY
-            entry = self._subjects.put(subject_id, Entry(EMPTY_POLICY))
-        now = self._polled_at
+            entry = self._subjects.put(subject_id, CachedValue(EMPTY_POLICY))
+        now = self._last_poll  # recent enough to age a policy by, and it saves reading the clock
         if now < entry.fresh_until and entry.generation == self._generation:
             return entry.value
         # If a subject's first query fails, the default plan applies to this request but is not remembered.
@@ -104,18 +106,18 @@ class PolicyCache:
         on_commit = partial(self._publish, topic)
         if connection.in_atomic_block:
             key = (id(connection), topic)
-            entry: Entry[Any] = Entry(self._rulebook.value if topic == RULES else EMPTY_POLICY)
+            entry: CachedValue[Any] = CachedValue(self._rulebook.value if topic == RULES else EMPTY_POLICY)
             self._uncommitted.setdefault(key, {})[entry] = None
             # Django has no hook for a rollback, but it lets go of the callback then, as it does on commit.
             weakref.finalize(on_commit, self._drop_uncommitted, key, entry).atexit = False
         transaction.on_commit(on_commit, using)
 
-    def _uncommitted_entry(self, topic: str) -> Entry[Any] | None:
+    def _uncommitted_entry(self, topic: str) -> CachedValue[Any] | None:
         connection = connections[app_alias()]
         entries = self._uncommitted.get((id(connection), topic))
         return next(reversed(entries)) if entries and connection.in_atomic_block else None
 
-    def _drop_uncommitted(self, key: tuple[int, str], entry: Entry[Any]) -> None:
+    def _drop_uncommitted(self, key: tuple[int, str], entry: CachedValue[Any]) -> None:
         entries = self._uncommitted[key]
         del entries[entry]
         if not entries:
@@ -129,15 +131,15 @@ class PolicyCache:
 
     def _invalidate(self, topic: str) -> None:
         if topic == RULES:
-            self._rulebook = Entry(self._rulebook.value, may_serve_stale=self._rulebook.may_serve_stale)
+            self._rulebook = CachedValue(self._rulebook.value, may_serve_stale=self._rulebook.may_serve_stale)
         elif entry := self._subjects.get(topic):
-            self._subjects.put(topic, Entry(entry.value))
+            self._subjects.put(topic, CachedValue(entry.value))
         elif topic.startswith("ip:"):  # the rulebook does not yet list this address as having a policy
-            self._subjects.put(topic, Entry(EMPTY_POLICY))
+            self._subjects.put(topic, CachedValue(EMPTY_POLICY))
 
     def _poll(self, now: int) -> None:
-        clock_went_back = now < self._polled_at
-        self._polled_at, self._next_poll = now, now + POLL_INTERVAL
+        clock_went_back = now < self._last_poll
+        self._last_poll, self._next_poll = now, now + POLL_INTERVAL
         try:
             self._cursor, topics = stores.get_store().changes_since(self._cursor)
         except StoreError:
@@ -147,7 +149,7 @@ class PolicyCache:
         for topic in set(topics or ()):
             self._invalidate(topic)
 
-    def _refresh(self, entry: Entry[T], load: Callable[[], T], now: int) -> bool:
+    def _refresh(self, entry: CachedValue[T], load: Callable[[], T], now: int) -> bool:
         """Loads the entry unless it is fresh or may be left to another thread. Returns False on a failure."""
         generation = self._generation
         is_fresh = now < entry.fresh_until and entry.generation == generation
@@ -164,7 +166,7 @@ class PolicyCache:
         entry.may_serve_stale = True
         return True
 
-    def _postpone(self, entry: Entry[Any], now: int) -> None:
+    def _postpone(self, entry: CachedValue[Any], now: int) -> None:
         entry.generation, entry.fresh_until, entry.may_serve_stale = self._generation, now + RETRY_AFTER, True
 
 

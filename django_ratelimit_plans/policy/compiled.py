@@ -28,7 +28,7 @@ class CompiledLimit:
     operation: Operation
     counter: str
     advertised: bool  # in the RateLimit headers
-    window: int  # in seconds; for a quota, the length of the current period
+    window_seconds: int  # for a quota, the length of the current period
 
 
 class LimitSet:
@@ -91,13 +91,13 @@ def compile_limit(
 
 def _draft_7_policy(limits: Sequence[CompiledLimit], described: CompiledLimit) -> str:
     """The draft forbids two policies with one amount. Of those, the one that is described is kept."""
-    windows = {limit.operation.spec.amount: limit.window for limit in (*limits, described)}
+    windows = {limit.operation.spec.amount: limit.window_seconds for limit in (*limits, described)}
     return ", ".join(f"{amount};w={window}" for amount, window in windows.items())
 
 
 def _draft_10_policy(limit: CompiledLimit) -> str:
     algorithm, amount, _, _ = limit.operation.spec
-    unit = 'qu="concurrent-requests"' if algorithm == CONCURRENCY else f"w={limit.window}"
+    unit = 'qu="concurrent-requests"' if algorithm == CONCURRENCY else f"w={limit.window_seconds}"
     return f'"{quote(limit.rule.name)}";q={amount};{unit}'
 
 
@@ -108,7 +108,7 @@ def _cost_of(rule: Rule, selection: Selection) -> int:
     if rule in costs:
         return costs[rule]
     # A stored limit or an override may have replaced a decorator's limit of the same name.
-    replaced = [cost for other, cost in selection.in_code if other.name == rule.name and not other.code_id]
-    if replaced and (rule.pk is None or replaced[0] == 0):
+    replaced = [cost for other, cost in selection.in_code if other.name == rule.name and other.is_replaceable]
+    if replaced and (not rule.is_stored or replaced[0] == 0):
         return replaced[0]
     return selection.cost

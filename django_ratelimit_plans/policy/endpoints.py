@@ -9,6 +9,7 @@ from django.conf import settings
 from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.utils.translation import get_language_from_path
 
+from ..identity.requests import as_method
 from ..models import Endpoint
 
 MAX_UNDECIDED = 20  # with more globs than this left open, matching the path itself is quicker
@@ -71,7 +72,7 @@ class Matcher:
                 undecided.append(glob)
         if len(undecided) > MAX_UNDECIDED or (undecided and directory == "/"):
             return None
-        exclusions = "".join(f"(?!.*{_sign_of(glob)})" for glob in undecided)
+        exclusions = "".join(f"(?!.*{_required_text(glob)})" for glob in undecided)
         return RouteMatch(
             self._for_method(found, method), re.compile(exclusions + re.escape(directory), re.DOTALL)
         )
@@ -105,11 +106,7 @@ class Matcher:
 _FIXED_DIRECTORY = re.compile(r"^(?:[\w.-]+/)*")
 
 
-def as_method(method: str) -> str:
-    return "GET" if method == "HEAD" else method
-
-
-def _sign_of(glob: str) -> str:
+def _required_text(glob: str) -> str:
     """A regular expression for text that a path must contain if any spelling of it is to match the glob."""
     *earlier, last = [piece.rstrip("/") for piece in glob.split("*")]
     if last:

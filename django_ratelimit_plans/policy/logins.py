@@ -8,7 +8,7 @@ from ..models import LoginRule
 
 
 @dataclass(frozen=True, slots=True)
-class LoginLimit:
+class ParsedLoginRule:
     per: str
     action: str  # "lock" or "challenge"
     shadow: bool
@@ -24,12 +24,12 @@ class LoginLimit:
         return self.action == action and not self.shadow
 
 
-def login_limit(row: LoginRule) -> LoginLimit:
+def parse_login_rule(row: LoginRule) -> ParsedLoginRule:
     row.clean_alone()
     rate = parse_rate(row.rate)
     assert rate is not None
     locks = row.action == "lock"
-    return LoginLimit(
+    return ParsedLoginRule(
         row.per,
         row.action,
         row.mode == "shadow",

@@ -49,7 +49,9 @@ class StoredLimits:
         if not selection.identified:
             rules = [rule for rule in rules if not rule.per.needs_identity]
         stored_names = {rule.name for rule in rules if not rule.shadow}
-        rules += [rule for rule, _ in selection.in_code if rule.code_id or rule.name not in stored_names]
+        rules += [
+            rule for rule, _ in selection.in_code if not rule.is_replaceable or rule.name not in stored_names
+        ]
         rules = self._with_overrides(rules, selection.overrides, selection.names)
         if selection.member_overrides:  # they replace the member's own share, and never the pool
             own = [rule for rule in rules if rule.per.text == "user"]
@@ -74,7 +76,9 @@ class StoredLimits:
     def _with_overrides(self, rules: list[Rule], overrides: Overrides, names: Sequence[str]) -> list[Rule]:
         for name, rate in overrides:
             same_name = self.by_name.get(name, [])
-            replaced = [rule for rule in rules if rule.name == name and not rule.shadow and not rule.code_id]
+            replaced = [
+                rule for rule in rules if rule.name == name and not rule.shadow and rule.is_replaceable
+            ]
             # If the subject's plan lacks the limit, another plan's supplies the key and the algorithm.
             templates = replaced or (same_name[:1] if name in names else [])
             default_algorithm = next((rule.algorithm for rule in same_name if rule.spec), "")

@@ -27,9 +27,8 @@ class Rule:
     shadow: bool = False
     pk: int | None = None  # of its row; None if it is written in code
     chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
-    # A limit in code that has no name of its own goes by this text, and nothing stored can replace it.
-    code_id: str = ""
-    former_code_id: str = ""  # what that text was in the first stored format, if it differs
+    code_id: str = ""  # names the counters of a limit in code that has no `name=`
+    former_code_id: str = ""  # what version 0.1.0 had for that, if it differs; its quotas resume from there
     counter: str = field(init=False)  # the part of a counter's key that names the limit
 
     def __post_init__(self) -> None:
@@ -42,6 +41,15 @@ class Rule:
         """
         algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
         return digest(text, algorithm, window, self.shadow, size=6)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.pk is not None
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether a limit or an override of its name can replace it. All can but an unnamed one in code."""
+        return not self.code_id
 
     @property
     def algorithm(self) -> str:

@@ -6,7 +6,7 @@ What is worked out from the rules is cached on the rulebook, so loading a new on
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from http import HTTPMethod
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,7 +25,7 @@ from ..models.base import primary
 from .access import AccessList
 from .compiled import LimitSet, compile_limits
 from .endpoints import Matcher
-from .logins import login_limit
+from .logins import parse_login_rule
 from .precedence import Selection, StoredLimits
 from .rule import stored_rule
 from .subjects import SubjectPolicy, addresses_with_policies
@@ -45,8 +45,8 @@ class Scope:
     """What a request's endpoints add up to."""
 
     endpoints: frozenset[str] = frozenset()
-    names: tuple[str, ...] = ()  # of the stored limits that apply
-    exempt_names: tuple[str, ...] = ()  # of those that an exempt endpoint lifts
+    limit_names: tuple[str, ...] = ()  # of the stored limits that apply
+    exempt_limit_names: tuple[str, ...] = ()  # of those that an exempt endpoint lifts
     cost: int = 1
     exempt: bool = False
 
@@ -86,7 +86,7 @@ class Rulebook:
         self._endpoints = {endpoint.slug: endpoint for endpoint in endpoints}
         self._matcher = Matcher(endpoints)
         self.addresses_with_policies = set(addresses_with_policies)
-        self.logins = self._parse(login_rules, login_limit, previous)
+        self.logins = self._parse(login_rules, parse_login_rule, previous)
 
         access = self._parse(access_rules, _validated, previous)
         self.blocks = AccessList(row for row in access if row.action == "block")
@@ -103,7 +103,7 @@ class Rulebook:
         )
 
         self._today = Periods()
-        self._compiled = lru_cache(CACHE_SIZE)(self._compile)
+        self._compiled = lru_cache(CACHE_SIZE)(partial(compile_limits, self.stored))
         self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
         self._path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
 
@@ -137,16 +137,12 @@ class Rulebook:
             _warn_of_plan(slug[:100])
         return self._anonymous_plan if subject.anonymous else self._authenticated_plan
 
-    def limits(self, now: int, *selection: Any) -> LimitSet:
-        """Takes the fields of a Selection, in order. A request is spared the cost of building one."""
+    def limits(self, selection: Selection, now: int) -> LimitSet:
         # Every quota period begins at midnight, so compiled limits are good for a day.
-        _, midnight, next_midnight, _ = self._today
-        if not midnight <= now < next_midnight:
-            self._today = _, midnight, _, _ = periods_around(now, DAY * 1000, timezone.get_default_timezone())
-        return self._compiled(midnight, *selection)
-
-    def _compile(self, now: int, *selection: Any) -> LimitSet:
-        return compile_limits(self.stored, Selection(*selection), now)
+        today = self._today
+        if not today.current <= now < today.next:
+            today = self._today = periods_around(now, DAY * 1000, timezone.get_default_timezone())
+        return self._compiled(selection, today.current)
 
     def _find_route_scope(
         self, method: str, route: str | None, view_name: str, groups: tuple[str, ...]

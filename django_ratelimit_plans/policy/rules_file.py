@@ -48,12 +48,12 @@ class RulesFileError(Exception):
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileRow:
     place: str
     values: dict[str, Any]
 
 
-Rules = dict[str, list[Entry]]  # only the kinds that the file has
+Rules = dict[str, list[FileRow]]  # only the kinds that the file has
 
 
 def read(file: IO[bytes]) -> Rules:
@@ -95,17 +95,17 @@ def _exported(kind: str, row: Any) -> Iterator[tuple[str, Any]]:
             yield name, getattr(row, f"{name[:-1]}_list") if name in ("paths", "views", "methods") else value
 
 
-def _entries(kind: str, found: object) -> Iterator[Entry]:
+def _entries(kind: str, found: object) -> Iterator[FileRow]:
     if kind in _BY_SLUG and isinstance(found, dict):
         for slug, table in found.items():
             place = f"[{kind}.{printable(slug, 60)}]"
-            yield Entry(place, {"slug": slug.strip().lower(), **_values(kind, table, place)})
+            yield FileRow(place, {"slug": slug.strip().lower(), **_values(kind, table, place)})
     elif kind not in _BY_SLUG and isinstance(found, list):
         for number, table in enumerate(found, 1):
             place = f"[[{kind}]] number {number}"
             values = _values(kind, table, place)
             known_as = values.get("name") or values.get("per")
-            yield Entry(f"{place} ({printable(known_as, 60)})" if known_as else place, values)
+            yield FileRow(f"{place} ({printable(known_as, 60)})" if known_as else place, values)
     else:
         form = f"[{kind}.its-slug]" if kind in _BY_SLUG else f"[[{kind}]]"
         raise RulesFileError(f"each of the {kind} starts with a line like {form}.")

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from django.db.models import Value
@@ -44,6 +45,16 @@ class SubjectPolicy:
 EMPTY_POLICY = SubjectPolicy()
 
 
+class _Row(NamedTuple):
+    """An assignment, which has no name or rate, or an override, which has no plan or day."""
+
+    expires_at: datetime | None
+    plan_pk: int | None
+    quota_day: int | None
+    name: str
+    rate: str
+
+
 def load_subject_policy(subject_id: str) -> SubjectPolicy:
     """Takes one query, in which the rows of both tables are padded to the same columns."""
     assignments = primary(Assignment).filter(subject=subject_id)
@@ -52,11 +63,11 @@ def load_subject_policy(subject_id: str) -> SubjectPolicy:
         overrides.values_list("expires_at", Value(0), Value(0), "name", "rate"), all=True
     )
     plans, rates, quota_day = [], [], None
-    lasting_first = sorted(rows, key=lambda row: row[0] is not None)
+    lasting_first = sorted(map(_Row._make, rows), key=lambda row: row.expires_at is not None)
     for expires_at, plan_pk, day, name, rate in lasting_first:
         until = to_milliseconds(expires_at)
         # Even an ended trial's day counts, since a billing day that changed by itself would shift the period.
-        quota_day = quota_day or day or None
+        quota_day = quota_day or int(day or 0) or None  # MariaDB's UNION makes it a Decimal
         if plan_pk:
             plans.append(AssignedPlan(plan_pk, until))
         if name:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from django.utils.translation import gettext
 
 from .. import stores
+from ..adapters.expected_entries import expected_entries
 from ..adapters.project_settings import has_our_middleware
 from ..adapters.synthetic_request import named_caller
-from ..adapters.views import expected_entries
 from ..conf import conf
 from ..core.decision import Decision
 from ..core.errors import StoreError
@@ -15,7 +15,7 @@ from ..core.operations import PEEK
 from ..core.subjects import Subject
 from ..identity.caller import NamedCaller
 from ..limiter.admission import blocked_decision
-from ..limiter.counting import Check, count, refusing_check
+from ..limiter.counting import Check, refusing_check, run_checks
 from ..limiter.entry_points import EntryPoint, entry_point
 from ..limiter.evaluation import BY_GROUP, Evaluation, Target, evaluate
 from ..limiter.responses import message_of
@@ -71,17 +71,17 @@ class _DryRun:
         if evaluation.blocked:
             self.state.refusal = blocked_decision()
             return
-        checks = self.state.not_yet_charged(evaluation.checks())
+        checks = self.state.reconcile(evaluation.checks())
         self.state.add(checks, evaluation.limit_set)
         self._peek(checks)
         if refusing := refusing_check(checks):
             self.state.refusal = refusing.decision()
 
     def _peek(self, checks: list[Check]) -> None:
-        peeks = [check.then(PEEK, check.operation.cost) for check in checks]
+        peeks = [check.with_action(PEEK, check.operation.cost) for check in checks]
         try:
             if peeks:
-                count(peeks, stores.run_without_fallback)
+                run_checks(peeks, stores.run_without_fallback)
         except StoreError:
             self.store_is_down = True
         for check, peek in zip(checks, peeks, strict=True):
@@ -154,7 +154,10 @@ def _replaced(evaluations: list[Evaluation]) -> list[Line]:
         rules, plans = each.limit_set.rules, (each.plan().slug, None)
         winners = {(rule.name, rule.shadow): rule for rule in rules}
         stored = [
-            rule for name in each.scope.names for rule in each.book.stored.by_name[name] if rule.plan in plans
+            rule
+            for name in each.scope.limit_names
+            for rule in each.book.stored.by_name[name]
+            if rule.plan in plans
         ]
         for rule in (*stored, *(rule for rule, _ in each.target.in_code)):
             if rule not in rules and (winner := winners.get((rule.name, rule.shadow))):
@@ -184,7 +187,7 @@ def _notes(run: _DryRun, entries: list[EntryPoint], plan_reason: str) -> list[st
             any(each.scope.exempt for each in evaluations),
             gettext("An exempt endpoint lifts the stored limits."),
         ),
-        (any(each.allowed for each in evaluations), gettext("An allow rule lifts the stored limits.")),
+        (any(each.has_allow_rule for each in evaluations), gettext("An allow rule lifts the stored limits.")),
         (
             any(each.in_admin for each in evaluations),
             gettext("The admin's login page, and its pages for staff, escape stored limits."),

@@ -53,7 +53,7 @@ def run_without_fallback(operations: Operations) -> Reply:
 
 
 def run_on_fallback(operations: Operations) -> Reply:
-    return fallback.run(operations)._replace(local=True)
+    return fallback.run(operations)._replace(from_fallback=True)
 
 
 def failure() -> str:

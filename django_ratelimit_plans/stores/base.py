@@ -10,7 +10,14 @@ PROBE = Operation(LimitSpec(FIXED_WINDOW, 1, 1000, 1), FORCE, 1)
 
 
 class Store(Protocol):
-    """Every method raises StoreError if the store cannot be reached."""
+    """What every store must do, besides these methods:
+
+    - Raise StoreError if it cannot be reached, and report the start and the end of an outage, as
+      redis/breaker.py does. Callers count on that, and log nothing themselves.
+    - Use the fake time while core.clock.frozen is set.
+    - Keep each core.environment key namespace apart, or be emptied as a host's test begins.
+    - Be no part of the caller's database transaction, whose rollback must not undo a charge.
+    """
 
     def run(self, operations: Operations) -> Reply:
         """Decides the operations together and atomically, as core.batch.decide() does."""

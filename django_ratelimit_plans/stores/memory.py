@@ -4,9 +4,10 @@ import threading
 from heapq import nlargest
 
 from ..core import clock
-from ..core.algorithms import State
+from ..core.algorithms import State, is_live
 from ..core.batch import decide
 from ..core.bounded import BoundedDict
+from ..core.lockout import is_locked
 from ..core.operations import LOCKOUT, Operation, Operations, Reply
 from .base import INDEX_SIZE
 
@@ -29,7 +30,7 @@ class MemoryStore:
             reply, writes = decide(operations, states, now)
             # Unchanged counters are put back too, so that a busy client is the last to be dropped.
             for key, state in (states | writes).items():
-                if state and state[0] > now:
+                if is_live(state, now):
                     self._table_for(operations[key], state, now).put(key, state)
             return reply
 
@@ -65,8 +66,7 @@ class MemoryStore:
             return self._counters.pop(key, None)
         return self._failures.pop(key, None) or self._locks.pop(key, None)
 
-    def _table_for(self, operation: Operation, state: tuple[int, ...], now: int) -> BoundedDict[str, State]:
+    def _table_for(self, operation: Operation, state: State, now: int) -> BoundedDict[str, State]:
         if operation.spec.algorithm != LOCKOUT:
             return self._counters
-        _, locked_until, *_ = state
-        return self._locks if locked_until > now else self._failures
+        return self._locks if is_locked(state, now) else self._failures

@@ -21,7 +21,7 @@ from ..models import Violation
 from ..signals import limit_exceeded, login_locked
 from .tallies import add_to_tallies
 
-MINUTE = 60_000
+MINUTE_MS = 60_000
 ROWS_A_MINUTE = 998  # with the two overflow rows, one enforced and one shadow, that makes 1,000
 MAX_PENDING = 10_000
 
@@ -61,7 +61,7 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         **signal_arguments: object,
     ) -> None:
         now = clock.now()
-        minute = now - now % MINUTE
+        minute = now - now % MINUTE_MS
         if minute != self._minute:
             self._minute, self._rows = minute, {}
         rows = self._rows

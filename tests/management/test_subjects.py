@@ -8,13 +8,9 @@ from django_ratelimit_plans import testing
 from tests.rules import edit, limit, logged_in, passed, with_token
 
 
-def at(text):
-    return datetime.fromisoformat(text).replace(tzinfo=UTC)
-
-
 @pytest.fixture
 def clock():
-    with testing.clock(at("2027-03-15 12:00")) as frozen:
+    with testing.clock(datetime(2027, 3, 15, 12, tzinfo=UTC)) as frozen:
         yield frozen
 
 

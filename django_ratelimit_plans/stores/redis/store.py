@@ -57,12 +57,13 @@ class RedisStore:
         return reply
 
     def publish_change(self, topic: str) -> None:
-        self._call_on_key(CHANGES, CHANGES_KEY, "", f"{secrets.token_hex(8)} {topic}", 0)
+        self._call_on_key(CHANGES, CHANGES_KEY, "", f"{secrets.token_hex(8)} {topic}", "always")
 
     def changes_since(self, cursor: str) -> tuple[str, list[str] | None]:
-        entries = self._call_on_key(CHANGES, CHANGES_KEY, cursor, secrets.token_hex(8), 1)
-        topics = [entry.partition(" ")[2] for entry in entries[:-1]]
-        return entries[0], topics if entries[-1] == cursor else None
+        entries = self._call_on_key(CHANGES, CHANGES_KEY, cursor, secrets.token_hex(8), "if-empty")
+        *unseen, oldest = entries  # newest first; each is a random id, a space and the topic
+        topics = [entry.partition(" ")[2] for entry in unseen]
+        return entries[0], topics if oldest == cursor else None
 
     def index_add(self, index: str, entry: str, ttl: int) -> None:
         self._call_on_key(INDEX, index, clock.frozen, INDEX_SIZE, entry, ttl)
@@ -125,20 +126,21 @@ class RedisStore:
         return [item.decode() for item in found or ()]
 
     def _send(self, call: ScriptCall, keys: Collection[str]) -> Any:
-        """Under Cluster, the keys must all have one tag."""
+        """Under Cluster the keys must all have one tag, so any of them leads to the right node."""
         script, command, after_keys = call
+        routing_key = b""
         for key in keys:
-            name = (self.prefix + key).encode()
-            command += b"$%d\r\n%b\r\n" % (len(name), name)
+            routing_key = (self.prefix + key).encode()
+            command += b"$%d\r\n%b\r\n" % (len(routing_key), routing_key)
         command += after_keys
         try:
             server = self._topology.server
             try:
-                return server.send(command, name)
+                return server.send(command, routing_key)
             except NoScriptError:  # nothing ran, so sending it again cannot count twice
-                return server.send(with_source(command, script), name)
+                return server.send(with_source(command, script), routing_key)
         except StoreError:
-            self._failed_tag = _tag_of(key)
+            self._failed_tag = _tag_of(next(iter(keys)))
             raise
 
 

@@ -86,17 +86,17 @@ end
 local function bucket(op, state, need, change)
   local max_delay, full_at = unpack_from('<dd', arguments, op.options)
   local amount, window = max(op.amount, 1), op.window
-  local expires, written_at, spent, parts = now, now, 0, 0
-  if state then expires, written_at, spent, parts = unpack_from(STATE, state) end
+  local expires, written_at, spent, fraction = now, now, 0, 0
+  if state then expires, written_at, spent, fraction = unpack_from(STATE, state) end
   local refilled, more = scale(max(now - written_at, 0), amount, window)
-  parts = parts + more
-  if parts >= window then refilled, parts = refilled + 1, parts - window end
-  if refilled < spent then spent = spent - refilled else spent, parts = 0, 0 end
+  fraction = fraction + more
+  if fraction >= window then refilled, fraction = refilled + 1, fraction - window end
+  if refilled < spent then spent = spent - refilled else spent, fraction = 0, 0 end
 
   local function until_spent_is(level)
     if spent <= level then return 0 end
     local time, rest = scale(spent - level, window, amount)
-    return min(time + math.ceil((rest - parts) / amount), MAX_VALUE)
+    return min(time + math.ceil((rest - fraction) / amount), MAX_VALUE)
   end
 
   local wait
@@ -111,14 +111,14 @@ local function bucket(op, state, need, change)
   if change < 0 then
     local unrefilled, rest = scale(max(full_at - written_at, 0), amount, window)
     if unrefilled < -change then
-      change, parts = -unrefilled, parts + rest
-      if parts >= window then change, parts = change - 1, parts - window end
+      change, fraction = -unrefilled, fraction + rest
+      if fraction >= window then change, fraction = change - 1, fraction - window end
     end
   end
   spent = clamp(spent + change)
   if spent == 0 then return 0, wait, 0 end
   local full_in = until_spent_is(0)
-  return spent, wait, full_in, now + full_in, pack(STATE, now + full_in, max(now, written_at), spent, parts)
+  return spent, wait, full_in, now + full_in, pack(STATE, now + full_in, max(now, written_at), spent, fraction)
 end
 
 local function quota(op, state, need, change)
@@ -145,6 +145,7 @@ local function quota(op, state, need, change)
     used, version = clamp(used + change), version > 0 and version + 1 or 0
   end
   op.version = version
-  local expires = now + op.window + 7200000
+  local QUOTA_GRACE = 7200000
+  local expires = now + op.window + QUOTA_GRACE
   return used, wait, ends - now, expires, pack(STATE, expires, now, used, version)
 end

@@ -28,7 +28,8 @@ for index = 1, #keys do
   local algorithm, amount, window, capacity, action, cost, charged_at, options =
     unpack_from('<ddddddd', arguments, position)
   position = options + OPTIONS_SIZE
-  local op = { -- the ninth field gives it room for sixteen, as growing a table later is slow
+  -- Lua sizes tables in powers of two, so these nine fields leave room for the rest without a slow resize.
+  local op = {
     key = keys[index], algorithm = algorithm, amount = amount, window = window, capacity = capacity,
     action = action, cost = cost, charged_at = charged_at, options = options,
   }

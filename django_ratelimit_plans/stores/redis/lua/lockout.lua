@@ -1,7 +1,7 @@
 -- core/lockout.py explains this. The entries follow the state's four numbers in the same string.
 
 local function lockout(op, state, _, change)
-  local LEASE, BUSY, JUST_LOCKED, ENTRY = 60000, 1, 2, '<I6I6B'
+  local LEASE, MAX_DOUBLINGS, BUSY, JUST_LOCKED, ENTRY = 60000, 40, 1, 2, '<I6I6B'
   local amount, window, action = op.amount, op.window, op.action
   local attempt_by, first_lock, longest_lock, private = unpack_from('<dddd', arguments, op.options)
   local remembered_for = max(window, longest_lock)
@@ -40,7 +40,7 @@ local function lockout(op, state, _, change)
     kept[#kept + 1], used = pack(ENTRY, now, attempt_by, 0), used + 1
     if first_lock > 0 and used >= amount and locked_until <= now then
       locked_until = now + min(first_lock * 2 ^ doublings, longest_lock)
-      doublings, op.lock_status = min(doublings + 1, 40), JUST_LOCKED
+      doublings, op.lock_status = min(doublings + 1, MAX_DOUBLINGS), JUST_LOCKED
     end
   elseif action == FORGIVE and private == 1 then
     doublings = 0

@@ -1,0 +1,62 @@
+"""For explain: the entry points that a request would pass, found without running its view.
+
+This must follow views.py, decorating.py, drf.py and ninja.py. tests/reports/test_agreement.py checks it.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..limiter.code_limits import BoundLimit
+from ..limiter.entry_points import EntryPoint, decorator_entry_point, entry_point
+from .frameworks import class_of, is_drf_view, is_ninja_view
+from .stacks import outermost_stack, stacks_on
+from .views import entry_after_view, view_info
+
+
+def expected_entries(request: Any, has_middleware: bool) -> Iterator[EntryPoint]:
+    """The entry points that the request would pass, in order."""
+    method, match = request.method, request.resolver_match
+    if match is None:
+        if has_middleware and (entry := entry_after_view(request, 404)):
+            yield entry
+        return
+    view, info = match.func, view_info(match.func, method)
+    if has_middleware and info.before_view:
+        yield info.before_view
+
+    owner = class_of(view)
+    outer = [stack.bound() for stack in stacks_on(view)]
+    for each in getattr(owner, "__mro__", ()):  # a dispatch() is taken to call the one that it overrides
+        outer += _limits_on(vars(each).get("dispatch"), owner)
+    handler = _handler_of(view, method)
+    inner = _limits_on(handler, owner)
+    if is_drf_view(view):
+        from . import drf
+
+        # Decorators around a DRF view wait for its throttling step, and PlanThrottle adds the handler's own.
+        throttled = inner[:1] if info.throttle_groups and outermost_stack(handler) else []
+        limits = tuple(dict.fromkeys(limit for stack in outer + throttled for limit in stack))
+        if limits or info.throttle_groups:
+            yield drf.entry_point_for(limits, method, info.throttle_groups)
+        outer, inner = [], inner + _limits_on(drf.function_of(handler), None)
+    yield from (decorator_entry_point(limits, method) for limits in outer)
+    if is_ninja_view(view):
+        from . import ninja
+
+        if info.throttle_groups:
+            yield entry_point((), method, info.throttle_groups)
+        inner = _limits_on(getattr(ninja.operation_of(view, method), "view_func", None), None)
+    yield from (decorator_entry_point(limits, method) for limits in inner)
+
+
+def _handler_of(view: Any, method: str) -> Any:
+    """The method of the view's class that would answer, or None."""
+    actions = getattr(view, "actions", {})  # of a DRF view set
+    names = ["head", "get"] if method == "HEAD" else [method.lower()]
+    return next(
+        filter(None, (getattr(class_of(view), actions.get(name, name), None) for name in names)), None
+    )
+
+
+def _limits_on(function: Any, owner: type | None) -> list[tuple[BoundLimit, ...]]:
+    return [stack.bind(owner, getattr(function, "__name__", "")) for stack in stacks_on(function)]

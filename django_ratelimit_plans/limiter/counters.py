@@ -1,0 +1,33 @@
+"""Changing a subject's own counters without a request."""
+
+from collections.abc import Callable
+
+from .. import stores
+from ..core.operations import CLEAR
+from ..core.subjects import Subject
+from ..identity.caller import NamedCaller, is_key_of
+from ..policy.compiled import compile_limit
+from ..policy.rule import Rule
+from .counting import Check, one_per_counter, run_checks
+from .registry import named_rules
+from .standing import evaluate_everywhere
+
+
+def clear_counters(subject: Subject, name: str | None) -> None:
+    act_on_own_counters(subject, CLEAR, lambda rule: name in (None, rule.name))
+
+
+def act_on_own_counters(
+    subject: Subject, action: int, include: Callable[[Rule], bool], quota_day: int | None = None
+) -> None:
+    """Also reaches the counters of other plans, which the subject may have been on. Raises StoreError."""
+    caller = NamedCaller(subject)
+    evaluation = evaluate_everywhere(caller)
+    stored = [rule for same_name in evaluation.book.stored.by_name.values() for rule in same_name]
+    checks = one_per_counter(
+        Check(compile_limit(rule, action, 0, evaluation.now, quota_day), rule.per.tag(caller), caller)
+        for rule in (*evaluation.limit_set.rules, *evaluation.lifted_rules(), *stored, *named_rules())
+        if rule.spec and is_key_of(rule.per.text, subject) and include(rule)
+    )
+    if checks:
+        run_checks(checks, stores.run_without_fallback)
