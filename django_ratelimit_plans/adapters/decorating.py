@@ -7,7 +7,6 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.http import HttpRequest
 
-from ..identity.requests import django_request
 from ..limiter.admission import Respond, aenter, enter
 from ..limiter.code_limits import CodeLimit
 from ..limiter.entry_points import EntryPoint, decorator_entry_point
@@ -78,7 +77,7 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
 def _instance_and_request(stack: Stack, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
     """The instance is that of the view's class, if the view is a method."""
     first = args[0] if args else kwargs.get("request")
-    if isinstance(first, HttpRequest) or isinstance(django_request(first), HttpRequest):
+    if isinstance(first, HttpRequest) or isinstance(getattr(first, "_request", None), HttpRequest):
         return stack.instance, first
     return first, args[1] if len(args) > 1 else kwargs["request"]
 

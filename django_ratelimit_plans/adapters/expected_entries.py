@@ -25,7 +25,8 @@ def expected_entries(request: Any, has_middleware: bool) -> Iterator[EntryPoint]
         yield info.before_view
 
     owner = class_of(view)
-    outer = [stack.bound() for stack in stacks_on(view)]
+    on_dispatch = stacks_on(getattr(owner, "dispatch", None))  # as_view() copies these to the view
+    outer = [stack.bound() for stack in stacks_on(view) if stack not in on_dispatch]
     for each in getattr(owner, "__mro__", ()):  # a dispatch() is taken to call the one that it overrides
         outer += _limits_on(vars(each).get("dispatch"), owner)
     handler = _handler_of(view, method)

@@ -29,12 +29,17 @@ class TestEnvironment(environment.Environment):
     def __init__(self) -> None:
         # Tests get new key names, not an emptied Redis: parallel workers and a dev server may share it.
         self.key_namespace = f"test-{secrets.token_hex(6)}"
-        self._connections = {connections[alias] for alias in (DEFAULT_DB_ALIAS, app_alias())}
+        self._app_connection = connections[app_alias()]
+        self._connections = {connections[DEFAULT_DB_ALIAS], self._app_connection}
         self._lock = threading.RLock()
 
     def cache_time(self, now: int) -> int:
         """Only the fake clock ages the rules, so a test's query counts do not depend on how fast it runs."""
         return clock.frozen
+
+    def connection_for_rules(self, connection: Any) -> Any:
+        """A TestCase never commits, yet the threads that it starts must meet its rules."""
+        return self._app_connection if self._app_connection.in_atomic_block else connection
 
     def run_writer(self, writer: environment.Writer) -> None:
         """Rows go into the test's own transaction, where it can see them and they are rolled back."""
@@ -52,6 +57,7 @@ def begin_test() -> None:
     writer.discard()
     policy_cache.forget()
     view_info.cache_clear()  # a test may patch a view's throttles
+    _wrap_test_cases()
 
 
 def connect() -> None:
@@ -67,6 +73,10 @@ def _wrap_test_cases(**kwargs: Any) -> list[checks.CheckMessage]:
     if case and not hasattr(case.run, "begins_test"):
         case.run = _beginning_test(case.run)
         case.setUpClass = classmethod(_beginning_test(case.setUpClass.__func__))  # for setUpTestData()
+    # Hypothesis calls Django's _pre_setup() for each example, to give it a transaction of its own.
+    case = getattr(sys.modules.get("django.test.testcases"), "SimpleTestCase", None)
+    if case and not hasattr(case._pre_setup, "begins_test"):
+        case._pre_setup = classmethod(_beginning_test(case._pre_setup.__func__))
     return []
 
 

@@ -3,7 +3,7 @@
 `current` is the production environment until adapters/isolation.py replaces it as a test begins.
 """
 
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class Writer(Protocol):
@@ -18,6 +18,10 @@ class Environment:
     def cache_time(self, now: int) -> int:
         """The time by which cached rules grow old."""
         return now
+
+    def connection_for_rules(self, connection: Any) -> Any:
+        """The connection whose uncommitted edits to the rules this thread sees."""
+        return connection
 
     def run_writer(self, writer: Writer) -> None:
         writer.write_in_background()

@@ -44,6 +44,9 @@ class Buffer(Generic[K, V]):
         """Returns the items that must be tried again. If it raises, they all are."""
         raise NotImplementedError
 
+    def after_write(self) -> None:
+        """For work that may be slow, and so is kept out of the writer's thread where it can be."""
+
     def add(self, key: K, item: V) -> bool:
         """Returns False if there was no room."""
         with self.lock:

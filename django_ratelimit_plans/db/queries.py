@@ -5,9 +5,11 @@ They run in the calling thread and on its connection, so they see its transactio
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections, router, transaction
 
 from ..models import Plan
@@ -20,6 +22,12 @@ T = TypeVar("T")
 def app_alias() -> str:
     """The database that holds this app's tables."""
     return router.db_for_write(Plan)
+
+
+def current_transaction() -> object:
+    """An object that stands for this thread's open transaction, or None."""
+    connection: Any = connections[app_alias()]
+    return connection.atomic_blocks[0] if connection.atomic_blocks else None
 
 
 class SafeQuery:
@@ -36,6 +44,10 @@ class SafeQuery:
             # The savepoint keeps a failure from spoiling the caller's transaction.
             with transaction.atomic(connection.alias) if connection.in_atomic_block else nullcontext():
                 result = query()
+        except SynchronousOnlyOperation:
+            # Async code has called a sync function of ours, and Django allows no query on the event loop.
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(self._run_and_close, query).result()
         except Exception:  # not only DatabaseError: a test case that forbids queries raises other errors
             if not self._failing:
                 logger.exception(self._failure_message)
@@ -45,3 +57,9 @@ class SafeQuery:
             return None
         self._failing = False
         return result
+
+    def _run_and_close(self, query: Callable[[], T]) -> T | None:
+        try:
+            return self.run(query)
+        finally:
+            connections.close_all()

@@ -64,10 +64,12 @@ class Writer:
                 return
             inbox.put(written)
         written.wait(MAX_WAIT)
+        self._after_write()
 
     def write_here(self) -> None:
         """Writes in the caller's thread and transaction. Buffers that may burst are not held back."""
         _flush(buffer for buffer in self._buffers if buffer.burst or buffer.is_due())
+        self._after_write()
 
     def stop(self) -> None:
         """Ends the thread and writes everything that is pending. Runs as the process exits."""
@@ -76,14 +78,19 @@ class Writer:
         if inbox and thread:
             inbox.put(None)
             thread.join(STOP_TIMEOUT)
-            if thread.is_alive():
+            if thread.is_alive() and self._busy_since:
                 logger.error("The database is not answering, so pending violations and usage are lost.")
                 return
         _flush(self._buffers)
+        self._after_write()
 
     def discard(self) -> None:
         for buffer in self._buffers:
             buffer.reset()
+
+    def _after_write(self) -> None:
+        for buffer in self._buffers:
+            buffer.after_write()
 
     def _is_worth_waiting_for(self) -> bool:
         is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
@@ -117,6 +124,8 @@ class Writer:
                     written.set()
                 if None in messages:
                     return
+                if not messages:  # whoever asked for the last write may have stopped waiting for it
+                    self._after_write()
         finally:
             connections.close_all()
 

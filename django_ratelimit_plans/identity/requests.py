@@ -21,7 +21,7 @@ _UNREADABLE_BODY = (
 
 def django_request(request: Any) -> Any:
     """The request itself, or the one that DRF's wraps. Views and resolvers hand us either."""
-    return getattr(request, "_request", request)
+    return request.__dict__.get("_request", request)
 
 
 def as_method(method: str) -> str:

@@ -12,6 +12,7 @@ from ..core.specs import check_cost
 from ..db.writer import writer
 from ..identity.caller import Caller
 from .counting import Check, run_checks
+from .entry_points import groups_of
 from .evaluation import EVERYWHERE, Target, evaluate
 from .state import RequestState, state_of
 
@@ -39,7 +40,7 @@ def charge(request: Any, name: str, amount: int) -> None:
 def _checks_from_other_endpoints(request: Any, state: RequestState, name: str) -> list[Check]:
     """For a limit that the request did not meet, as on another endpoint. The work counts all the same."""
     caller = Caller(request, state)
-    here = evaluate(caller, Target(groups=state.entries[-1].groups if state.entries else ()))
+    here = evaluate(caller, Target(groups=groups_of(state.entries)))
     if name not in here.book.stored.by_name:
         _warn_of_name(name)
         return []

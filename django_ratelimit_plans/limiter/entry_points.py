@@ -33,7 +33,7 @@ class EntryPoint:
     def after(self, earlier: Sequence["EntryPoint"]) -> "EntryPoint | None":
         """What is left for this entry point to decide once a request has passed the earlier ones."""
         met = {limit for entry in earlier for limit in entry.limits}
-        groups = _unique(*(name for entry in earlier for name in entry.groups))
+        groups = () if self.reach == BY_GROUP else groups_of(earlier)  # block=False enforces no group
         limits = tuple(limit for limit in self.limits if limit not in met)
         if self.limits and not limits and set(self.groups) <= set(groups):
             return None
@@ -62,6 +62,10 @@ def target_of(limits: Sequence[BoundLimit], request: Any, reach: str, groups: tu
             in_code.append(code_rule)
     needs_policy = any(rule.is_replaceable or rule.algorithm == "quota" for rule, _ in in_code)
     return Target(reach, groups, tuple(in_code), stored_cost, needs_policy)
+
+
+def groups_of(entries: Sequence[EntryPoint]) -> tuple[str, ...]:
+    return _unique(*(name for entry in entries for name in entry.groups))
 
 
 def _unique(*names: str) -> tuple[str, ...]:

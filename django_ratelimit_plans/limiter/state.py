@@ -95,10 +95,9 @@ class RequestState(Credentials):
 
 
 def state_of(request: Any) -> RequestState:
-    """`request` is Django's or DRF's, which passes on what it does not have itself."""
-    state: RequestState | None = getattr(request, "_ratelimit", None)
-    if state is None:
-        state = django_request(request)._ratelimit = RequestState()
+    """`request` is Django's or DRF's."""
+    attributes = django_request(request).__dict__
+    state: RequestState = attributes.get("_ratelimit") or attributes.setdefault("_ratelimit", RequestState())
     return state
 
 

@@ -1,5 +1,6 @@
 """The quota_threshold signal, which is sent once a period each at 80% and at 100%."""
 
+from collections import deque
 from typing import NamedTuple
 
 from ..core.bounded import BoundedDict
@@ -32,6 +33,7 @@ class Thresholds(Buffer[Threshold, QuotaEvent]):
     def reset(self) -> None:
         super().reset()
         self._seen: BoundedDict[Threshold, bool] = BoundedDict(self.max_size)
+        self._to_signal: deque[tuple[Threshold, QuotaEvent]] = deque()
 
     def watch(self, event: QuotaEvent) -> None:
         if event.amount <= 0 or event.quota.shadow:
@@ -47,19 +49,27 @@ class Thresholds(Buffer[Threshold, QuotaEvent]):
         """The event that first passed the threshold stands."""
 
     def write(self, items: dict[Threshold, QuotaEvent]) -> dict[Threshold, QuotaEvent]:
-        # There is no transaction, so a slow receiver holds no lock. A retry finds the rows that were stored.
+        # There is no transaction. If one fails, the retry finds the earlier rows and skips them.
         for threshold, event in items.items():
             if _store(threshold, event):
-                quota_threshold.send_robust(
-                    QuotaNotice,
-                    subject=event.quota.owner,
-                    name=event.quota.name,
-                    percent=threshold.percent,
-                    used=event.result.used,
-                    limit=event.operation.spec.amount,
-                    reset=whole_seconds(event.result.reset),
-                )
+                self._to_signal.append((threshold, event))
         return {}
+
+    def after_write(self) -> None:
+        while True:
+            try:
+                threshold, event = self._to_signal.popleft()
+            except IndexError:
+                return
+            quota_threshold.send_robust(
+                QuotaNotice,
+                subject=event.quota.owner,
+                name=event.quota.name,
+                percent=threshold.percent,
+                used=event.result.used,
+                limit=event.operation.spec.amount,
+                reset=whole_seconds(event.result.reset),
+            )
 
 
 thresholds = Thresholds()

@@ -18,7 +18,7 @@ from .. import stores
 from ..core import clock, environment
 from ..core.bounded import BoundedDict
 from ..core.errors import StoreError
-from ..db.queries import SafeQuery, app_alias
+from ..db.queries import SafeQuery, app_alias, current_transaction
 from .logins import default_login_rules
 from .rulebook import Rulebook, load_rulebook
 from .subjects import EMPTY_POLICY, SubjectPolicy, load_subject_policy
@@ -38,7 +38,15 @@ MAX_SUBJECTS = 50_000
 class CachedValue(Generic[T]):
     """A cached value. A change replaces the entry, so a query from before the change cannot pass as fresh."""
 
-    __slots__ = ("fresh_until", "generation", "loading", "may_serve_stale", "no_io_until", "value")
+    __slots__ = (
+        "fresh_until",
+        "generation",
+        "loading",
+        "may_serve_stale",
+        "no_io_until",
+        "unconfirmed_by",
+        "value",
+    )
 
     def __init__(self, value: T, *, may_serve_stale: bool = False) -> None:
         self.value = value
@@ -47,6 +55,7 @@ class CachedValue(Generic[T]):
         self.fresh_until = 0
         self.no_io_until = 0  # until then the rulebook needs neither a poll nor a query
         self.generation = -1
+        self.unconfirmed_by: object = None  # the transaction that read it, until another has read it too
 
 
 class PolicyCache:
@@ -113,7 +122,7 @@ class PolicyCache:
         transaction.on_commit(on_commit, using)
 
     def _uncommitted_entry(self, topic: str) -> CachedValue[Any] | None:
-        connection = connections[app_alias()]
+        connection = environment.current.connection_for_rules(connections[app_alias()])
         entries = self._uncommitted.get((id(connection), topic))
         return next(reversed(entries)) if entries and connection.in_atomic_block else None
 
@@ -162,8 +171,13 @@ class PolicyCache:
             entry.loading = False
         if value is None:
             return False
-        entry.value, entry.generation, entry.fresh_until = value, generation, now + MAX_AGE
-        entry.may_serve_stale = True
+        # A transaction may see an old snapshot, or rows that it will roll back. So what one has read is
+        # trusted only until the next poll, unless it was read to confirm an earlier transaction's answer.
+        reader = current_transaction()
+        is_confirmed = reader is None or entry.unconfirmed_by not in (None, reader)
+        entry.value, entry.generation, entry.may_serve_stale = value, generation, True
+        entry.unconfirmed_by = None if is_confirmed else reader
+        entry.fresh_until = now + MAX_AGE if is_confirmed else self._next_poll
         return True
 
     def _postpone(self, entry: CachedValue[Any], now: int) -> None:

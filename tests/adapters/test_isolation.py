@@ -7,6 +7,9 @@ from tests.new_projects import run, start_project
 pytestmark = pytest.mark.slow
 HOST_TESTS = """
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from hypothesis import given, settings, strategies
+from hypothesis.extra.django import TestCase as HypothesisTestCase
 from django.core import mail
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
 from django_ratelimit_plans import Limiter, testing
@@ -46,6 +49,19 @@ class TestClassData(TestCase):
     async def test_the_async_client_logs_in_the_tests_transaction(self):
         assert [(await self.async_client.get("/a/")).status_code for _ in range(4)] == [404] * 3 + [429]
         assert await Violation.objects.acount() == 1
+
+    def test_other_threads_meet_the_tests_rules(self):
+        Limit.objects.create(name="b", rate="2/h", endpoint=Endpoint.objects.get())
+        Limit.objects.get(name="a").delete()
+        self.client.get("/a/")
+        with ThreadPoolExecutor(1) as pool:
+            assert list(pool.map(lambda _: self.client.get("/a/").status_code, range(2))) == [404, 429]
+
+class TestEachExample(HypothesisTestCase):
+    @settings(max_examples=4, deadline=None, database=None)
+    @given(strategies.integers())
+    def test_has_fresh_counters(self, number):
+        assert passes() == 2
 
 class TestWithoutDjango(Fresh, unittest.TestCase):
     pass
@@ -93,7 +109,7 @@ def test_a_hosts_suite_is_not_made_flaky(tmp_path, redis, on_redis):
         manage("test", "--parallel", 2)
         manage("test", "test_host.TestWithoutDatabase")
         output = run(sys.executable, "-m", "pytest", "-n2", "--ds=mysite.settings", cwd=tmp_path / "site")
-        assert "25 passed" in output
+        assert "27 passed" in output
 
 
 def test_a_live_site_loads_no_test_code(tmp_path):

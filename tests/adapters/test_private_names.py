@@ -24,12 +24,6 @@ def test_drfs_request_wraps_djangos(rf):
     assert django_request(Request(request)) is request
 
 
-def test_drfs_request_passes_on_what_it_does_not_have(rf):
-    request = rf.get("/")
-    request._ratelimit = state = object()
-    assert Request(request)._ratelimit is state
-
-
 def test_drfs_request_knows_its_view(rf):
     assert frameworks.is_in_drf_view(APIView().initialize_request(rf.get("/")))
 
@@ -80,6 +74,7 @@ def test_djangos_test_environment_leaves_a_trace(monkeypatch):
 def test_a_transaction_holds_its_commit_hooks_until_it_ends(db, ending):
     with suppress(KeyError), transaction.atomic():
         assert connection.in_atomic_block
+        assert len(connection.atomic_blocks) == 1
         transaction.on_commit(hook := lambda: None)
         held = weakref.ref(hook)
         del hook

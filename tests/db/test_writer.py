@@ -134,3 +134,16 @@ def test_a_full_buffer_says_once_that_it_drops_new_items(monkeypatch, caplog):
     for key in range(6):
         Limiter("x", "9/month").hit(key)
     assert caplog.text.count("is full") == 1
+
+
+def test_a_slow_receiver_holds_up_no_write(clock):
+    recorded_meanwhile = []
+
+    def listen(**kwargs):
+        clock.advance(5)
+        Limiter("other", "99/month").hit("a", 50)
+        recorded_meanwhile.append(recorded())
+
+    signals.quota_threshold.connect(listen)
+    Limiter("x", "10/month").hit("a", 8)
+    assert recorded_meanwhile == [58]

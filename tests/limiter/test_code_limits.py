@@ -165,3 +165,11 @@ def test_cost_functions_from_one_factory_have_a_counter_each():
         return lambda group, request: amount
 
     assert passes(ratelimit("10/m", cost=costing(1))(ratelimit("300/m", cost=costing(100))(ok))) == 3
+
+
+def test_a_decorator_that_does_not_block_leaves_an_exempt_url_exempt():
+    limit("2/m")
+    endpoint("health", "/api/health/", exempt=True)
+    view = ratelimit(never_cache(ratelimit("9/m", block=False)(ok)))
+    assert passes(view, path="/api/health/") == 5
+    assert passes(view, path="/api/other/") == 2

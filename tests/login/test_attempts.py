@@ -1,5 +1,6 @@
 import base64
 from io import StringIO
+from unittest.mock import Mock
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -290,3 +291,9 @@ def test_a_success_does_not_forgive_guesses_made_while_it_was_being_checked(cloc
     monkeypatch.setattr(MD5PasswordHasher, "verify", verify_slowly)
     assert attempt("right").status_code == 200
     assert fail(2) == [401, 429]
+
+
+def test_a_hosts_test_may_pass_a_mock_as_the_request(sam):
+    request = Mock(META={"REMOTE_ADDR": "192.0.2.1"}, COOKIES={}, parser_context={})
+    assert authenticate(request, username="sam", password="wrong") is None
+    assert authenticate(request, username="sam", password="right") == sam

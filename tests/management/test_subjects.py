@@ -40,3 +40,9 @@ def test_usage_names_the_organisation_and_the_plan_that_a_request_gets(redis, sa
         f"user:{sam.pk} (counted as org:acme): plan pro (set by the project's resolver)",
         "requests: 4 of 9 used, 5 left, resets in 1 minute",
     ]
+
+
+def test_resetting_a_member_says_that_the_pool_remains(redis, sam, configure):
+    configure(SUBJECT="tests.project.hooks.organisation")
+    edit(sam, last_name="acme")
+    assert "under org:acme, which was not reset" in run("reset", "sam")

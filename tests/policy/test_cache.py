@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import OperationalError, connection, connections, transaction
 
 from django_ratelimit_plans import (
@@ -190,3 +191,41 @@ def test_a_new_subject_that_cannot_be_read_gets_the_default_once_and_that_is_log
         assert limit_of("org:1") == 3
     assert "Cannot read the rate limit tables" in caplog.text
     assert limit_of("org:1") == 5
+
+
+def test_what_a_transaction_read_and_rolled_back_is_gone_within_a_second(tiers, redis, clock):
+    set_plan("org:1", "free")
+    with rolled_back():
+        Assignment.objects.update(plan=plan("pro"))
+        assert limit_of("org:1") == 5
+    clock.advance(0.9)
+    assert limit_of("org:1") == 3
+
+
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="The others read what is committed, by default.")
+def test_a_transactions_old_snapshot_is_not_kept(tiers, redis, clock):
+    with transaction.atomic():
+        assert limit_of("org:1") == 3
+        in_another_thread(lambda: set_plan("org:1", "pro"))
+        for _ in range(3):
+            clock.advance(0.9)
+            limit_of("org:1")
+    clock.advance(0.9)
+    assert limit_of("org:1") == 5
+
+
+def test_what_two_transactions_have_read_is_kept(tiers, redis, clock, django_assert_num_queries):
+    for _ in range(2):
+        with transaction.atomic():
+            limit_of("org:1")
+        clock.advance(0.9)
+    with django_assert_num_queries(0):
+        limit_of("org:1")
+
+
+def test_a_sync_call_on_the_event_loop_gets_the_true_answer(tiers):
+    async def ask():
+        return limit_of("org:1")
+
+    set_plan("org:1", "pro")
+    assert async_to_sync(ask)() == 5

@@ -38,3 +38,8 @@ def test_it_finds_a_decorator_wherever_it_sits(sam, settings, url, passing):
     assert explain("GET", url, as_subject(sam)).answer == "Allowed."
     assert passed(client, url, 2) == 1
     assert explain("GET", url, as_subject(sam)).answer.startswith("429")
+
+
+def test_a_decorator_on_a_class_is_listed_once(sam, settings):
+    settings.ROOT_URLCONF = "tests.reports.site"
+    assert [line.rule.name for line in explain("GET", "/api/page/", as_subject(sam)).applied] == ["Page"]

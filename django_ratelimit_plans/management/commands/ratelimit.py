@@ -113,7 +113,10 @@ class Command(BaseCommand):
     def _reset(self, subject: str, name: str | None, **options: Any) -> list[str]:
         found = find_one(subject)
         api.reset(found, name)
-        return [f"Reset {name or 'every counter'} for {found.id}."]
+        lines = [f"Reset {name or 'every counter'} for {found.id}."]
+        if (pool := named_caller(found).subject.id) != found.id:
+            lines.append(f"Their requests also count under {pool}, which was not reset.")
+        return lines
 
     def _set_plan(self, subject: str, plan: str | None, default: bool, **options: Any) -> list[str]:
         if bool(plan) == default:
