@@ -1,4 +1,4 @@
-"""The counting algorithms, as pure functions. stores/redis/lua/algorithms.lua mirrors them.
+"""The counting algorithms, as pure functions. stores/redis/lua/algorithms/ mirrors them.
 
 Each takes a counter's state (None if it has none), the operation, the time, the room that is needed, and
 the change to make: a charge, a refund as a negative number, or 0. It returns the result and the new state.

@@ -1,4 +1,4 @@
-"""Counting failed logins, in the form of algorithms.py. stores/redis/lua/lockout.lua mirrors it."""
+"""Counting failed logins, in the form of algorithms.py. lockout.lua in the Redis store mirrors it."""
 
 from typing import NamedTuple
 

@@ -16,7 +16,8 @@ def add_headers(response: HttpResponseBase, state: RequestState) -> None:
         for check in state.checks:
             if check.limit.advertised:
                 result = check.latest or check.result
-                left = max(check.operation.spec.capacity - result.used, 0)
+                left = check.operation.spec.capacity - result.used
+                left = left if left > 0 else 0
                 # Of two limits with as little left, the one that resets later is described.
                 if nearest is None or left < remaining or (left == remaining and result.reset > until_reset):
                     nearest, remaining, until_reset = check, left, result.reset

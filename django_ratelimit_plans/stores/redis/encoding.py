@@ -7,12 +7,24 @@ was admitted, and then a CounterResult for each key.
 
 import struct
 from collections.abc import Iterable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from hashlib import sha1
 from importlib.resources import files
 from typing import NamedTuple
 
-from ...core.operations import LOCKOUT, QUOTA, CounterResult, Operation, Reply
+from ...core.operations import (
+    CONCURRENCY,
+    FIXED_WINDOW,
+    LEAKY_BUCKET,
+    LOCKOUT,
+    QUOTA,
+    SLIDING_LOG,
+    SLIDING_WINDOW,
+    TOKEN_BUCKET,
+    CounterResult,
+    Operation,
+    Reply,
+)
 
 _OPTION_COUNT = 5
 _TIME = struct.Struct("<d")
@@ -30,7 +42,16 @@ class Script:
         self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
 
-COUNT = Script("prelude", "algorithms", "lockout", "batch")
+_ALGORITHM_FILES = {
+    SLIDING_WINDOW: "sliding_window",
+    FIXED_WINDOW: "fixed_window",
+    SLIDING_LOG: "sliding_log",
+    CONCURRENCY: "sliding_log",
+    TOKEN_BUCKET: "bucket",
+    LEAKY_BUCKET: "bucket",
+    QUOTA: "quota",
+    LOCKOUT: "lockout",
+}
 CHANGES = Script("changes")
 INDEX = Script("index")
 
@@ -55,9 +76,16 @@ def script_call(script: Script, key_count: int, *arguments: bytes) -> ScriptCall
 @lru_cache(maxsize=4096)
 def counting_call(fake_time: int, *operations: Operation) -> ScriptCall:
     """Cached, since requests send the operations of their compiled limits again and again."""
+    script = _counting_script(*sorted({_ALGORITHM_FILES[each.spec.algorithm] for each in operations}))
     return script_call(
-        COUNT, len(operations), _TIME.pack(fake_time) + b"".join(map(_pack_operation, operations))
+        script, len(operations), _TIME.pack(fake_time) + b"".join(map(_pack_operation, operations))
     )
+
+
+@cache
+def _counting_script(*algorithm_files: str) -> Script:
+    """Redis defines a script's functions afresh on every call, so it holds only the algorithms in use."""
+    return Script("prelude", *[f"algorithms/{name}" for name in algorithm_files], "batch")
 
 
 def with_source(command: bytes, script: Script) -> bytes:

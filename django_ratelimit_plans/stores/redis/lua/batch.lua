@@ -1,9 +1,6 @@
 -- core/batch.py explains this, and ../encoding.py has the layout of the arguments and of the reply.
 
 local OPTIONS_SIZE = 40
-local algorithms = {
-  sliding_window, fixed_window, sliding_log, bucket, bucket, quota, sliding_log, lockout,
-}
 
 -- Returns the packed result, and leaves the new state on `op`.
 local function apply(op, state, change)

@@ -1,4 +1,4 @@
--- The counting script is prelude, algorithms, lockout and batch, joined in that order.
+-- A counting script is this file, the files in algorithms/ that its call needs, and then batch.lua.
 -- Every number is a whole one below 2^53. They are stored packed, as Lua's text keeps only 14 digits.
 
 local SLIDING_WINDOW, FIXED_WINDOW, SLIDING_LOG, TOKEN_BUCKET = 1, 2, 3, 4
@@ -20,6 +20,11 @@ if now == 0 then
   local thousandths = time[2] / 1000
   now, grace = time[1] * 1000 + thousandths - thousandths % 1, 0
 end
+
+-- Each algorithm returns used, wait and reset, then the time at which the new state expires and that state
+-- (nothing, to delete the counter). Those that have a delay, a version or a lock status set it on `op`.
+-- Those that have options read them from the arguments at `op.options`.
+local algorithms = {}
 
 local function clamp(used)
   return used < 0 and 0 or used > MAX_VALUE and MAX_VALUE or used

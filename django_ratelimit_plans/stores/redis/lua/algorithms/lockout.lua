@@ -1,6 +1,6 @@
 -- core/lockout.py explains this. The entries follow the state's four numbers in the same string.
 
-local function lockout(op, state, _, change)
+algorithms[LOCKOUT] = function(op, state, _, change)
   local LEASE, MAX_DOUBLINGS, BUSY, JUST_LOCKED, ENTRY = 60000, 40, 1, 2, '<I6I6B'
   local amount, window, action = op.amount, op.window, op.action
   local attempt_by, first_lock, longest_lock, private = unpack_from('<dddd', arguments, op.options)
