@@ -44,9 +44,12 @@ def expected_entries(request: Any, has_middleware: bool) -> Iterator[EntryPoint]
     if is_ninja_view(view):
         from . import ninja
 
+        operation = ninja.operation_of(view, method)
+        for limits in _limits_on(getattr(operation, "run", None), None):  # from decorate_view()
+            yield decorator_entry_point(limits, method)
         if info.throttle_groups:
             yield entry_point((), method, info.throttle_groups)
-        inner = _limits_on(getattr(ninja.operation_of(view, method), "view_func", None), None)
+        inner = _limits_on(getattr(operation, "view_func", None), None)
     yield from (decorator_entry_point(limits, method) for limits in inner)
 
 

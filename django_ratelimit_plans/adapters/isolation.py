@@ -41,13 +41,23 @@ class TestEnvironment(environment.Environment):
         """A TestCase never commits, yet the threads that it starts must meet its rules."""
         return self._app_connection if self._app_connection.in_atomic_block else connection
 
+    @contextmanager
+    def around_queries(self) -> Iterator[None]:
+        with self._lock, self._in_own_transaction():
+            yield
+
     def run_writer(self, writer: environment.Writer) -> None:
         """Rows go into the test's own transaction, where it can see them and they are rolled back."""
-        with self._lock, ExitStack() as stack:
+        with self._in_own_transaction():
+            writer.write_here()
+
+    @contextmanager
+    def _in_own_transaction(self) -> Iterator[None]:
+        with ExitStack() as stack:
             for connection in self._connections:
                 if connection.in_atomic_block:
                     stack.enter_context(_borrowed(connection))
-            writer.write_here()
+            yield
 
 
 def begin_test() -> None:

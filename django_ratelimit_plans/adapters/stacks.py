@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from ..limiter.code_limits import BoundLimit, CodeLimit, ViewName
-from .frameworks import class_of
+from .frameworks import class_of, is_ninja_view
 
 # wraps() and method_decorator() copy a function's attributes to what they put around it. So each stack gets
 # an attribute of its own, which lets the stacks inside be found from outside.
@@ -24,7 +24,9 @@ class Stack:
         self.view_class = class_of(view)
         # method_decorator() decorates a partial of the bound method, afresh for each request.
         innermost = unwrap(view, stop=lambda layer: hasattr(layer, "func"))
-        self.instance = getattr(getattr(innermost, "func", innermost), "__self__", None)
+        self.instance: Any = getattr(getattr(innermost, "func", innermost), "__self__", None)
+        # Ninja's decorate_view() decorates a method that all operations share.
+        self._ninja_function = self.instance.view_func if is_ninja_view(self.instance) else None
         self.wrapper: object = None
         self.number = next(_numbers)
         self._attribute = f"{_PREFIX}{id(limits[0])}"
@@ -43,7 +45,8 @@ class Stack:
         return self._bound[owner]
 
     def bind(self, owner: type | None, method_name: str) -> tuple[BoundLimit, ...]:
-        named: Any = owner or self.view_class or self.view
+        owner = None if self._ninja_function else owner
+        named: Any = self._ninja_function or owner or self.view_class or self.view
         if not hasattr(named, "__qualname__"):  # a partial, or an object that can be called
             named = type(named)
         view = ViewName(

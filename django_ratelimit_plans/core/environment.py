@@ -3,6 +3,7 @@
 `current` is the production environment until adapters/isolation.py replaces it as a test begins.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 
@@ -22,6 +23,9 @@ class Environment:
     def connection_for_rules(self, connection: Any) -> Any:
         """The connection whose uncommitted edits to the rules this thread sees."""
         return connection
+
+    def around_queries(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def run_writer(self, writer: Writer) -> None:
         writer.write_in_background()

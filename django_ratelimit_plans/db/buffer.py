@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from ..core import clock
@@ -33,6 +34,8 @@ class Buffer(Generic[K, V]):
         """Drops what is pending."""
         self.pending: dict[K, V] = {}
         self.lock = threading.Lock()
+        # What is to be done now that items are written, such as to send a signal. It may be slow.
+        self.follow_ups: list[Callable[[], object]] = []
         self._next_write = 0  # at the steady pace
         self._full = False
         self._query = SafeQuery(f"Cannot write {self.name}; the rows are kept in memory for later.")
@@ -43,9 +46,6 @@ class Buffer(Generic[K, V]):
     def write(self, items: dict[K, V]) -> dict[K, V]:
         """Returns the items that must be tried again. If it raises, they all are."""
         raise NotImplementedError
-
-    def after_write(self) -> None:
-        """For work that may be slow, and so is kept out of the writer's thread where it can be."""
 
     def add(self, key: K, item: V) -> bool:
         """Returns False if there was no room."""

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections, router, transaction
 
+from ..core import environment
 from ..models import Plan
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -39,15 +40,22 @@ class SafeQuery:
 
     def run(self, query: Callable[[], T]) -> T | None:
         """Returns None if the query fails."""
+        try:
+            with environment.current.around_queries():
+                return self._attempt(query)
+        except SynchronousOnlyOperation:
+            # Async code has called a sync function of ours, and Django allows no query on the event loop.
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(self._run_and_close, query).result()
+
+    def _attempt(self, query: Callable[[], T]) -> T | None:
         connection: Any = connections[app_alias()]
         try:
             # The savepoint keeps a failure from spoiling the caller's transaction.
             with transaction.atomic(connection.alias) if connection.in_atomic_block else nullcontext():
                 result = query()
         except SynchronousOnlyOperation:
-            # Async code has called a sync function of ours, and Django allows no query on the event loop.
-            with ThreadPoolExecutor(1) as pool:
-                return pool.submit(self._run_and_close, query).result()
+            raise
         except Exception:  # not only DatabaseError: a test case that forbids queries raises other errors
             if not self._failing:
                 logger.exception(self._failure_message)

@@ -9,7 +9,8 @@ import atexit
 import logging
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from queue import Empty, Queue
 from time import monotonic
 from typing import Any
@@ -34,6 +35,7 @@ Inbox = Queue[threading.Event | None]
 class Writer:
     _inbox: Inbox | None  # None while there is no thread
     _thread: threading.Thread | None
+    _followers: list[threading.Thread]
 
     def __init__(self) -> None:
         self._buffers: list[Buffer[Any, Any]] = []
@@ -64,12 +66,11 @@ class Writer:
                 return
             inbox.put(written)
         written.wait(MAX_WAIT)
-        self._after_write()
 
     def write_here(self) -> None:
         """Writes in the caller's thread and transaction. Buffers that may burst are not held back."""
         _flush(buffer for buffer in self._buffers if buffer.burst or buffer.is_due())
-        self._after_write()
+        _call(self._take_follow_ups())
 
     def stop(self) -> None:
         """Ends the thread and writes everything that is pending. Runs as the process exits."""
@@ -82,20 +83,36 @@ class Writer:
                 logger.error("The database is not answering, so pending violations and usage are lost.")
                 return
         _flush(self._buffers)
-        self._after_write()
+        _call(self._take_follow_ups())
+        for follower in self._followers:
+            follower.join(STOP_TIMEOUT)
 
     def discard(self) -> None:
         for buffer in self._buffers:
             buffer.reset()
 
-    def _after_write(self) -> None:
+    def _take_follow_ups(self) -> list[Callable[[], object]]:
+        taken = []
         for buffer in self._buffers:
-            buffer.after_write()
+            taken += buffer.follow_ups
+            buffer.follow_ups = []
+        return taken
+
+    def _follow_up(self, waiting: list[threading.Event]) -> None:
+        """Follow-ups get a thread of their own, so that a slow one holds up no write."""
+        follow_ups, answers = self._take_follow_ups(), [written.set for written in waiting]
+        if follow_ups:
+            calls = [*follow_ups, connections.close_all, *answers]
+            follower = threading.Thread(target=_call, args=[calls], name="ratelimit-follow-up", daemon=True)
+            with suppress(RuntimeError):  # an exiting process can start no thread
+                follower.start()
+                self._followers = [each for each in self._followers if each.is_alive()] + [follower]
+                return
+        _call([*follow_ups, *answers])
 
     def _is_worth_waiting_for(self) -> bool:
         is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
-        is_this_thread = threading.current_thread() is self._thread  # as in a receiver of quota_threshold
-        return not (is_stuck or is_this_thread)
+        return not is_stuck
 
     def _start(self) -> Inbox | None:
         inbox: Inbox = Queue()
@@ -120,12 +137,9 @@ class Writer:
                 self._busy_since = monotonic()
                 _flush(buffer for buffer in self._buffers if buffer.is_due())
                 self._busy_since = 0.0
-                for written in filter(None, messages):
-                    written.set()
+                self._follow_up(list(filter(None, messages)))
                 if None in messages:
                     return
-                if not messages:  # whoever asked for the last write may have stopped waiting for it
-                    self._after_write()
         finally:
             connections.close_all()
 
@@ -146,6 +160,7 @@ class Writer:
     def _forget_thread(self) -> None:
         self._lock = threading.Lock()
         self._inbox = self._thread = None
+        self._followers = []
         self._busy_since = 0.0
 
 
@@ -161,6 +176,11 @@ def _receive(inbox: Inbox) -> list[threading.Event | None]:
 def _flush(buffers: Iterable[Buffer[Any, Any]]) -> None:
     for buffer in buffers:
         buffer.flush()
+
+
+def _call(functions: Iterable[Callable[[], object]]) -> None:
+    for function in functions:
+        function()
 
 
 writer = Writer()

@@ -96,8 +96,10 @@ class RequestState(Credentials):
 
 def state_of(request: Any) -> RequestState:
     """`request` is Django's or DRF's."""
-    attributes = django_request(request).__dict__
-    state: RequestState = attributes.get("_ratelimit") or attributes.setdefault("_ratelimit", RequestState())
+    plain = django_request(request)
+    state = getattr(plain, "_ratelimit", None)
+    if not isinstance(state, RequestState):  # a test's Mock has every attribute
+        state = plain._ratelimit = RequestState()
     return state
 
 

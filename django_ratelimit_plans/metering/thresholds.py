@@ -1,6 +1,6 @@
 """The quota_threshold signal, which is sent once a period each at 80% and at 100%."""
 
-from collections import deque
+from functools import partial
 from typing import NamedTuple
 
 from ..core.bounded import BoundedDict
@@ -33,7 +33,6 @@ class Thresholds(Buffer[Threshold, QuotaEvent]):
     def reset(self) -> None:
         super().reset()
         self._seen: BoundedDict[Threshold, bool] = BoundedDict(self.max_size)
-        self._to_signal: deque[tuple[Threshold, QuotaEvent]] = deque()
 
     def watch(self, event: QuotaEvent) -> None:
         if event.amount <= 0 or event.quota.shadow:
@@ -52,24 +51,8 @@ class Thresholds(Buffer[Threshold, QuotaEvent]):
         # There is no transaction. If one fails, the retry finds the earlier rows and skips them.
         for threshold, event in items.items():
             if _store(threshold, event):
-                self._to_signal.append((threshold, event))
+                self.follow_ups.append(partial(_send_signal, threshold, event))
         return {}
-
-    def after_write(self) -> None:
-        while True:
-            try:
-                threshold, event = self._to_signal.popleft()
-            except IndexError:
-                return
-            quota_threshold.send_robust(
-                QuotaNotice,
-                subject=event.quota.owner,
-                name=event.quota.name,
-                percent=threshold.percent,
-                used=event.result.used,
-                limit=event.operation.spec.amount,
-                reset=whole_seconds(event.result.reset),
-            )
 
 
 thresholds = Thresholds()
@@ -87,3 +70,15 @@ def _store(threshold: Threshold, event: QuotaEvent) -> bool:
         defaults=details,
     )
     return bool(created)
+
+
+def _send_signal(threshold: Threshold, event: QuotaEvent) -> None:
+    quota_threshold.send_robust(
+        QuotaNotice,
+        subject=event.quota.owner,
+        name=event.quota.name,
+        percent=threshold.percent,
+        used=event.result.used,
+        limit=event.operation.spec.amount,
+        reset=whole_seconds(event.result.reset),
+    )

@@ -172,9 +172,9 @@ class PolicyCache:
         if value is None:
             return False
         # A transaction may see an old snapshot, or rows that it will roll back. So what one has read is
-        # trusted only until the next poll, unless it was read to confirm an earlier transaction's answer.
+        # trusted only until the next poll, unless an earlier transaction has read the same.
         reader = current_transaction()
-        is_confirmed = reader is None or entry.unconfirmed_by not in (None, reader)
+        is_confirmed = reader is None or (entry.unconfirmed_by not in (None, reader) and value == entry.value)
         entry.value, entry.generation, entry.may_serve_stale = value, generation, True
         entry.unconfirmed_by = None if is_confirmed else reader
         entry.fresh_until = now + MAX_AGE if is_confirmed else self._next_poll

@@ -11,6 +11,7 @@ from http import HTTPMethod
 from typing import Any, NamedTuple, TypeVar
 
 from django.core.exceptions import ValidationError
+from django.forms import model_to_dict
 from django.urls import ResolverMatch
 from django.utils import timezone
 
@@ -71,13 +72,14 @@ class Rulebook:
         self,
         plans: Sequence[Plan] = (),
         endpoints: Sequence[Endpoint] = (),
-        limits: Iterable[Limit] = (),
-        login_rules: Iterable[LoginRule] = (),
-        access_rules: Iterable[AccessRule] = (),
+        limits: Sequence[Limit] = (),
+        login_rules: Sequence[LoginRule] = (),
+        access_rules: Sequence[AccessRule] = (),
         addresses_with_policies: Iterable[str] = (),
         previous: "Rulebook | None" = None,
     ) -> None:
         self._parsed: dict[tuple[type, int], Any] = {}
+        self._tables = plans, endpoints, limits, login_rules, access_rules
         self._assigned = {plan.pk: PlanChoice(plan.slug, "assignment") for plan in plans}
         self._resolved = {plan.slug: PlanChoice(plan.slug, "resolver") for plan in plans}
         defaults = {plan.default_for: plan.slug for plan in plans}
@@ -106,6 +108,9 @@ class Rulebook:
         self._compiled = lru_cache(CACHE_SIZE)(partial(compile_limits, self.stored))
         self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
         self._path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rulebook) and self._contents() == other._contents()
 
     def scope(
         self, method: str, path: str, match: ResolverMatch | None, groups: tuple[str, ...] = ()
@@ -143,6 +148,10 @@ class Rulebook:
         if not today.current <= now < today.next:
             today = self._today = periods_around(now, DAY * 1000, timezone.get_default_timezone())
         return self._compiled(selection, today.current)
+
+    def _contents(self) -> object:
+        rows = [{row.pk: model_to_dict(row) for row in table} for table in self._tables]
+        return rows, self.addresses_with_policies
 
     def _find_route_scope(
         self, method: str, route: str | None, view_name: str, groups: tuple[str, ...]
@@ -187,9 +196,9 @@ def load_rulebook(previous: Rulebook) -> Rulebook:
     return Rulebook(
         list(primary(Plan)),
         list(primary(Endpoint)),
-        primary(Limit).exclude(mode="off").select_related("plan", "endpoint"),
-        primary(LoginRule).exclude(mode="off"),
-        primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now())),
+        list(primary(Limit).exclude(mode="off").select_related("plan", "endpoint")),
+        list(primary(LoginRule).exclude(mode="off")),
+        list(primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now()))),
         addresses_with_policies(),
         previous,
     )

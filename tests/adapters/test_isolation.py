@@ -53,9 +53,8 @@ class TestClassData(TestCase):
     def test_other_threads_meet_the_tests_rules(self):
         Limit.objects.create(name="b", rate="2/h", endpoint=Endpoint.objects.get())
         Limit.objects.get(name="a").delete()
-        self.client.get("/a/")
         with ThreadPoolExecutor(1) as pool:
-            assert list(pool.map(lambda _: self.client.get("/a/").status_code, range(2))) == [404, 429]
+            assert list(pool.map(lambda _: self.client.get("/a/").status_code, range(3))) == [404, 404, 429]
 
 class TestEachExample(HypothesisTestCase):
     @settings(max_examples=4, deadline=None, database=None)

@@ -30,3 +30,10 @@ def test_ninjas_throttle_says_that_it_needs_the_middleware(sam, client, settings
     settings.MIDDLEWARE = settings.MIDDLEWARE[:-1]
     with pytest.raises(ImproperlyConfigured, match="RateLimitMiddleware"):
         client.get("/ninja/sync/", headers={"X-Name": "sam"})
+
+
+def test_operations_under_decorate_view_count_apart(sam, client):
+    def status(name):
+        return client.get(f"/ninja/decorated/{name}/", headers={"X-Name": "sam"}).status_code
+
+    assert [status("a"), status("a"), status("b")] == [200, 429, 200]

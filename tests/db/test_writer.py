@@ -2,13 +2,13 @@ import os
 import threading
 
 import pytest
-from django.db import connection, connections
+from django.db import connection, connections, transaction
 
 from django_ratelimit_plans import Limiter, set_plan, signals
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.metering import thresholds
 from django_ratelimit_plans.metering.history import history
-from django_ratelimit_plans.models import Limit, LoginRule, QuotaUsage, Violation
+from django_ratelimit_plans.models import Limit, LoginRule, Plan, QuotaUsage, Violation
 from django_ratelimit_plans.violations import log
 from tests.rules import limit, passed, statuses, with_token
 from tests.servers import until
@@ -147,3 +147,14 @@ def test_a_slow_receiver_holds_up_no_write(clock):
     signals.quota_threshold.connect(listen)
     Limiter("x", "10/month").hit("a", 8)
     assert recorded_meanwhile == [58]
+
+
+def test_a_receivers_rows_survive_the_callers_rollback():
+    def listen(percent, **kwargs):
+        Plan.objects.create(slug=f"at-{percent}")
+
+    signals.quota_threshold.connect(listen)
+    with transaction.atomic():
+        Limiter("x", "10/month").hit("a", 10)
+        transaction.set_rollback(True)
+    assert Plan.objects.count() == 2

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 import pytest
+from django.utils.functional import SimpleLazyObject
 
 from django_ratelimit_plans import charge, ratelimit, reset, set_plan, testing, usage
 from django_ratelimit_plans.models import QuotaUsage
@@ -144,3 +145,11 @@ def test_a_long_stream_checkpoints_its_charges_as_it_goes(rf, store, clock):
         charge(request, "tokens", 50)
     store.clear()
     assert usage("127.0.0.1")[0].used == 800
+
+
+def test_a_charge_on_a_wrapped_request_counts(rf, clock):
+    limit("1000/month", "tokens", counts="charges")
+    request = rf.get("/api/plain/")
+    ratelimit(ok)(request)
+    charge(SimpleLazyObject(lambda: request), "tokens", 50)
+    assert usage("127.0.0.1")[0].used == 50

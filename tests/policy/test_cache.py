@@ -214,6 +214,22 @@ def test_a_transactions_old_snapshot_is_not_kept(tiers, redis, clock):
     assert limit_of("org:1") == 5
 
 
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="The others read what is committed, by default.")
+def test_an_old_snapshot_confirms_nothing(tiers, redis, clock):
+    def upgrade_and_ask():
+        set_plan("org:1", "pro")
+        with transaction.atomic():
+            assert limit_of("org:1") == 5
+
+    with transaction.atomic():
+        assert not Assignment.objects.exists()
+        in_another_thread(upgrade_and_ask)
+        clock.advance(0.9)
+        limit_of("org:1")
+    clock.advance(0.9)
+    assert limit_of("org:1") == 5
+
+
 def test_what_two_transactions_have_read_is_kept(tiers, redis, clock, django_assert_num_queries):
     for _ in range(2):
         with transaction.atomic():

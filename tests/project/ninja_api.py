@@ -1,6 +1,8 @@
 from django.contrib.auth.models import User
 from ninja import NinjaAPI
+from ninja.decorators import decorate_view
 
+from django_ratelimit_plans import ratelimit
 from django_ratelimit_plans.contrib.ninja import PlanThrottle
 
 api = NinjaAPI(throttle=PlanThrottle())
@@ -17,4 +19,16 @@ def sync_operation(request):
 
 @api.get("/async/", auth=by_name)
 async def async_operation(request):
+    return {}
+
+
+@api.get("/decorated/a/")
+@decorate_view(ratelimit("1/m"))
+def decorated_a(request):
+    return {}
+
+
+@api.get("/decorated/b/")
+@decorate_view(ratelimit("1/m"))
+def decorated_b(request):
     return {}
