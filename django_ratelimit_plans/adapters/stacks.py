@@ -24,9 +24,9 @@ class Stack:
         self.view_class = class_of(view)
         # method_decorator() decorates a partial of the bound method, afresh for each request.
         innermost = unwrap(view, stop=lambda layer: hasattr(layer, "func"))
-        self.instance: Any = getattr(getattr(innermost, "func", innermost), "__self__", None)
+        self.instance = getattr(getattr(innermost, "func", innermost), "__self__", None)
         # Ninja's decorate_view() decorates a method that all operations share.
-        self._ninja_function = self.instance.view_func if is_ninja_view(self.instance) else None
+        self._ninja_function = vars(self.instance)["view_func"] if is_ninja_view(self.instance) else None
         self.wrapper: object = None
         self.number = next(_numbers)
         self._attribute = f"{_PREFIX}{id(limits[0])}"
