@@ -7,10 +7,10 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ValidationError
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 
 from .adapters.synthetic_request import named_caller
-from .db.queries import app_alias
+from .db.queries import write_transaction
 from .identity.subjects import as_subject, is_user
 from .limiter.charging import charge
 from .limiter.counters import clear_counters
@@ -121,7 +121,7 @@ def _write_despite_race(write: Callable[[], object]) -> None:
     """A webhook may arrive twice at once. The call that fails to insert finds the row on its retry."""
     for last_try in (False, True):
         try:
-            with transaction.atomic(app_alias()):
+            with write_transaction():
                 write()
             return
         except IntegrityError:

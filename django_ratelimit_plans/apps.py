@@ -12,19 +12,19 @@ class RateLimitPlansConfig(AppConfig):
 
     def ready(self) -> None:
         """Connects every receiver. The imports are here because models cannot be imported any earlier."""
-        from . import backends, checks
-        from .adapters import isolation
+        from . import backends, checks, stores
+        from .adapters import isolation, shutdown
         from .db.writer import writer
         from .limiter import billing_day
-        from .metering.history import history
+        from .login.unfinished import unfinished
+        from .metering.batches import batches
         from .metering.thresholds import thresholds
-        from .metering.tracking import outage_usage
         from .policy import changes
         from .violations import log
 
-        for module in (backends, billing_day, changes, checks, isolation, log):
+        for module in (backends, billing_day, changes, checks, isolation, log, shutdown, stores):
             module.connect()
-        writer.connect(log.violation_log, outage_usage, history, thresholds)
+        writer.connect(log.violation_log, unfinished, batches, thresholds)
         request_finished.connect(writer.write_due)
         setting_changed.connect(_forget_settings)
 

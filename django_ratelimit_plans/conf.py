@@ -25,7 +25,7 @@ class Proxies:
 @dataclass(frozen=True, slots=True, eq=False)
 class Conf:
     enabled: bool = True
-    cache: str = "default"
+    cache: str = ""  # empty unless the project names one
     single_process: bool = False
     subject: Callable[..., Any] | None = None
     trusted_proxies: Proxies = Proxies()

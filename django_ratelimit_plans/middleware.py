@@ -7,6 +7,7 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_asy
 from django.http import HttpRequest, HttpResponse
 
 from . import stores
+from .adapters.shutdown import watch_uvicorn
 from .adapters.views import TURNED_AWAY, entry_after_view, entry_before_view
 from .conf import conf
 from .limiter.admission import admit, aenter, enter
@@ -23,6 +24,7 @@ class RateLimitMiddleware:
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         self.get_response = get_response
         self._is_async = iscoroutinefunction(get_response)
+        self._has_served = False
         if self._is_async:
             markcoroutinefunction(self)
             self.process_view = self._aprocess_view  # type: ignore[method-assign,assignment]
@@ -43,6 +45,9 @@ class RateLimitMiddleware:
             finish(state, response)
 
     async def _acall(self, request: HttpRequest, state: RequestState) -> Any:
+        if not self._has_served:
+            self._has_served = True
+            watch_uvicorn()
         response = None
         try:
             response = await self.get_response(request)

@@ -13,13 +13,13 @@ from .core import clock as limiter_clock
 from .db.queries import SafeQuery
 from .db.times import to_datetime, to_milliseconds
 from .db.writer import writer
-from .models import QuotaUsage
+from .models import QuotaTotal
 from .models.base import primary
 from .policy.cache import policy_cache
 
 __all__ = ["clock", "disabled", "reset"]
 
-_query = SafeQuery("testing.reset() cannot clear the quota checkpoints in the database.")
+_query = SafeQuery("testing.reset() cannot clear the quota totals in the database.")
 
 
 class reset(TestContextDecorator):
@@ -36,7 +36,7 @@ class reset(TestContextDecorator):
         stores.clear_memory()
         writer.discard()
         policy_cache.forget()
-        _query.run(lambda: primary(QuotaUsage).exclude(mark=0).update(total=0, mark=0))
+        _query.run(lambda: primary(QuotaTotal).all().delete())
 
     def disable(self) -> None:
         """Nothing to undo."""

@@ -15,6 +15,8 @@ from django_ratelimit_plans.models import LoginRule
 from django_ratelimit_plans.policy.applying import add_starter_rules
 from django_ratelimit_plans.policy.cache import policy_cache
 from django_ratelimit_plans.policy.logins import default_login_rules
+from django_ratelimit_plans.stores.database.connections import close_all
+from django_ratelimit_plans.stores.database.store import DatabaseStore
 
 from .rules import ENTRY_POINTS, limit
 from .servers import MariaDB, PostgreSQL, Redis
@@ -56,6 +58,8 @@ def db(django_db_setup, django_db_blocker):
         writer.discard()
         writer.stop()
         empty_tables("default")
+        DatabaseStore("default").clear()  # on SQLite its tables are in another file
+        close_all()
 
 
 @pytest.fixture
@@ -103,18 +107,22 @@ def redis(shared_redis, settings):
 @pytest.fixture
 def own_redis(settings, monkeypatch):
     """One that the test may stop or spoil. The breaker's pauses then follow the fake clock."""
-    monkeypatch.setattr(
-        "django_ratelimit_plans.stores.redis.breaker.monotonic", lambda: limiter_clock.now() / 1000
-    )
+    monkeypatch.setattr("django_ratelimit_plans.stores.breaker.monotonic", lambda: limiter_clock.now() / 1000)
     with Redis() as server:
         settings.CACHES = server.caches()
         yield server
 
 
-@pytest.fixture(params=["memory", "redis"])
+@pytest.fixture
+def database(db, configure):
+    """Counts in the database, as a site with Django's default cache does."""
+    configure(SINGLE_PROCESS=False)
+
+
+@pytest.fixture(params=["memory", "redis", "database"])
 def store(request, db):
-    if request.param == "redis":
-        request.getfixturevalue("redis")
+    if request.param != "memory":
+        request.getfixturevalue(request.param)
     return stores.get_store()
 
 

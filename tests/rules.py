@@ -1,7 +1,5 @@
 """Short ways to store a rule and to send requests."""
 
-import json
-
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.contrib.auth.models import AnonymousUser
 from django.http import HttpResponse
@@ -34,14 +32,6 @@ def edit(row, **fields):
     for name, value in fields.items():
         setattr(row, name, value)
     row.save()
-
-
-def rules_file(*limits):
-    """Limits for everyone on /api/*."""
-    tables = [
-        "[[limits]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in each.items()) for each in limits
-    ]
-    return '[endpoints.default]\npaths = ["/api/*"]\n' + "".join(tables)
 
 
 def statuses(client, path, count, **extra):

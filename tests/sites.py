@@ -4,10 +4,19 @@ import http.client
 import json
 import os
 import sys
+from collections import Counter
 from contextlib import suppress
 from urllib.parse import urlencode
 
 from .servers import ROOT, Server, in_parallel, until
+
+
+def rules_file(*limits):
+    """Limits for everyone on /api/*."""
+    tables = [
+        "[[limits]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in each.items()) for each in limits
+    ]
+    return '[endpoints.default]\npaths = ["/api/*"]\n' + "".join(tables)
 
 
 class Site(Server):
@@ -17,8 +26,7 @@ class Site(Server):
         super().__init__()
         self.options, self.url = options, f"http://127.0.0.1:{self.port}"
         self.file = self.directory / "db.sqlite3"
-        tuning = {"timeout": 20, "transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
-        sqlite = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.file), "OPTIONS": tuning}
+        sqlite = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.file)}  # as `startproject` has it
         logging = {
             "version": 1,
             "disable_existing_loggers": False,
@@ -26,7 +34,7 @@ class Site(Server):
             "root": {"handlers": ["all"]},
         }
         settings = {
-            "DATABASES": {"default": database or sqlite},
+            "DATABASES": {"default": {**sqlite, **(database or {})}},
             "LOGGING": logging,
             "RATELIMIT_PLANS": {},
             **settings,
@@ -75,6 +83,12 @@ class Site(Server):
         return self.manage(
             "shell", "-v0", "-c", f"from django_ratelimit_plans.models import *\n{code}"
         ).strip()
+
+    def history(self):
+        return int(self.shell("print(sum(row.used for row in QuotaUsage.objects.all()))"))
+
+    def tally(self, path, count, threads=32, **options):
+        return Counter(in_parallel(lambda _: self.get(path, **options).status, count, threads))
 
     def apply(self, rules):
         (self.directory / "rules.toml").write_text(rules)

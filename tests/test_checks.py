@@ -2,7 +2,7 @@ import pytest
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
-from django_ratelimit_plans import Limiter
+from django_ratelimit_plans import Limiter, stores
 from django_ratelimit_plans.middleware import RateLimitMiddleware
 from tests.project import settings as project
 from tests.rules import ok
@@ -30,13 +30,6 @@ def test_a_sound_project_hears_only_of_its_view_that_opts_out():
         ("RATELIMIT_PLANS", {"HEADERS": ["draft-7", "draft-10"]}, "E001", "choose one"),
         ("RATELIMIT_PLANS", {"SUBJECT": "no.such"}, "E001", "No module named"),
         ("RATELIMIT_PLANS", {"CACHE": "nope"}, "E001", "an alias in CACHES"),
-        ("RATELIMIT_PLANS", {}, "E002", "each worker would count alone"),
-        (
-            "CACHES",
-            {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}},
-            "E002",
-            "cannot hold",
-        ),
         ("MIDDLEWARE", [OURS, *project.MIDDLEWARE[:-1]], "E003", "comes before"),
         ("REST_FRAMEWORK", {}, "E004", "PlanThrottle"),
         ("AUTHENTICATION_BACKENDS", BACKENDS[::-1], "E007", "not first"),
@@ -54,12 +47,16 @@ def test_a_dotted_path_that_leads_nowhere(monkeypatch):
     assert "tests.nothing" in found()["E006"]
 
 
-def test_production_refuses_to_count_in_memory(settings):
+def test_a_cache_that_is_named_but_cannot_count_stops_the_site(settings):
+    settings.CACHES = {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}}
     settings.RATELIMIT_PLANS = {}
+    assert stores.store_kind() == "database"
+    settings.RATELIMIT_PLANS = {"CACHE": "default"}
+    assert "cannot hold" in found()["E002"]
     for use in (lambda: RateLimitMiddleware(ok), lambda: Limiter("x", "1/m").hit("a")):
-        with pytest.raises(ImproperlyConfigured, match="SINGLE_PROCESS"):
+        with pytest.raises(ImproperlyConfigured, match="cannot hold counters"):
             use()
-    settings.RATELIMIT_PLANS = {"ENABLED": False}
+    settings.RATELIMIT_PLANS = {"CACHE": "default", "ENABLED": False}
     RateLimitMiddleware(ok)
 
 

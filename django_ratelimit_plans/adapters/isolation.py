@@ -26,6 +26,8 @@ from .views import view_info
 
 
 class TestEnvironment(environment.Environment):
+    may_open_connections = False  # they would be outside the test's transaction
+
     def __init__(self) -> None:
         # Tests get new key names, not an emptied Redis: parallel workers and a dev server may share it.
         self.key_namespace = f"test-{secrets.token_hex(6)}"
@@ -62,7 +64,7 @@ class TestEnvironment(environment.Environment):
 
 def begin_test() -> None:
     environment.current = TestEnvironment()
-    stores.get_store.cache_clear()  # the store holds the key namespace
+    stores.forget_environment()
     stores.clear_memory()
     writer.discard()
     policy_cache.forget()

@@ -1,6 +1,7 @@
 """What every page of ours shares: links, permissions, history and the outage notice."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
 from .. import stores
+from ..db.queries import write_transaction
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -54,7 +56,13 @@ class BaseAdmin(ModelAdmin):
         return self._with_outage_notice(request, response)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._with_outage_notice(request, super().changeform_view(request, *args, **kwargs))
+        with _transaction_for(request):
+            response = super().changeform_view(request, *args, **kwargs)
+        return self._with_outage_notice(request, response)
+
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        with _transaction_for(request):
+            return super().delete_view(request, *args, **kwargs)
 
     def page(self, request: HttpRequest, template: str, title: object, **context: Any) -> HttpResponse:
         request.current_app = self.admin_site.name
@@ -93,7 +101,7 @@ class BaseAdmin(ModelAdmin):
     def _with_outage_notice(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         if isinstance(response, TemplateResponse) and (failure := stores.failure()):
             text = gettext(
-                "Redis is unavailable, so live usage and locks cannot be read or changed: %(error)s"
+                "The counters cannot be reached, so live usage and locks cannot be read or changed: %(error)s"
             )
             messages.error(request, text % {"error": failure})
             response.context_data = {**(response.context_data or {}), "store_failure": failure}
@@ -111,6 +119,11 @@ class PageAdmin(BaseAdmin):
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
+
+
+def _transaction_for(request: HttpRequest) -> AbstractContextManager[None]:
+    """Django's own transaction in these views reads before it writes."""
+    return write_transaction() if request.method == "POST" else nullcontext()
 
 
 def has_perms(request: Any, *codenames: str) -> bool:

@@ -5,7 +5,6 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db import router, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
@@ -14,6 +13,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..adapters.routes import routes_of
+from ..db.queries import write_transaction
 from ..models import Endpoint, Limit, LoginRule, Violation
 from ..models.base import primary
 from ..policy.logins import parse_login_rule
@@ -113,7 +113,7 @@ class ShadowAdmin(BaseAdmin):
     def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
         rule = get_object_or_404(primary(self.model), pk=pk, mode="shadow")
         done = gettext("%(rule)s is now enforced.") % {"rule": rule}
-        with transaction.atomic(router.db_for_write(self.model)):
+        with write_transaction():
             if enforced := self.enforced_rule(rule):
                 self.log_deletions(request, [enforced])  # type: ignore[arg-type]
                 enforced.delete()

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.contrib import messages
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.db.models import Max, Q, Sum
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -72,7 +73,7 @@ class OverviewAdmin(PageAdmin):
             endpoints=_top(tallies.filter(kind="endpoint")),
             locks=lock_rows(self, count=TOP),
             near_quota=[(self.customer_link(row.subject, row.label), row) for row in _near_quota()],
-            in_memory=stores.in_memory(),
+            store=_store_kind(),
             empty=not primary(Plan).exists() and not primary(Limit).exists(),
             may_start=has_perms(request, *_STARTER_PERMISSIONS),
         )
@@ -83,6 +84,13 @@ class OverviewAdmin(PageAdmin):
         else:
             messages.info(request, gettext("The starter rules are all there already."))
         return HttpResponseRedirect(self.url("plan_changelist"))
+
+
+def _store_kind() -> str:
+    try:
+        return stores.store_kind()
+    except ImproperlyConfigured:  # the page says what is wrong
+        return ""
 
 
 def _starts(span: str, count: int) -> list[datetime]:

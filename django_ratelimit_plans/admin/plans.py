@@ -5,12 +5,12 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db import router, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
 from django.utils.translation import gettext
 
+from ..db.queries import write_transaction
 from ..models import Assignment, Limit, Plan
 from ..models.base import primary
 from ..policy.cache import policy_cache
@@ -73,7 +73,7 @@ class PlanAdmin(BaseAdmin):
         slug = next(
             slug for n in count(1) if (slug := f"{original.slug[:40]}-copy{n if n > 1 else ''}") not in taken
         )
-        with transaction.atomic(router.db_for_write(Plan)):
+        with write_transaction():
             plan = Plan(slug=slug)
             plan.save()
             for limit in primary(Limit).filter(plan=original):

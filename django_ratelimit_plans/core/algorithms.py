@@ -7,7 +7,7 @@ The result's `wait` is judged before the change, and the rest of it after.
 
 from typing import Any, TypeGuard
 
-from .operations import CLEAR, CONCURRENCY, LEAKY_BUCKET, RESUME, CounterResult, Operation
+from .operations import CLEAR, CONCURRENCY, LEAKY_BUCKET, NEVER_RESET, RESUME, CounterResult, Operation
 
 # Each algorithm unpacks its own state. The first item is always the time at which the state expires.
 State = tuple[Any, ...] | None
@@ -125,36 +125,33 @@ def bucket(state: State, operation: Operation, now: int, need: int, change: int)
 def quota(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
     """Usage belongs to the period in which it was last written, so a new billing day carries it over.
 
-    `version` counts the writes. It stays 0 until RESUME has brought in the database's checkpoint, and a
-    version below the checkpoint's shows that Redis has lost writes.
+    Between resets, what has been charged and what has been refunded both only grow. So RESUME can take the
+    greater of the counter's figure and the ledger's for each, whichever of the two is behind.
     """
     _, amount, window, _ = operation.spec
-    start, end = _period_around(now, operation)
-    _, written_at, used, version = state or (0, now, 0, 0)
+    start, end = operation.periods.around(now)
+    _, written_at, used, reset_at, refunded = state or (0, now, 0, 0, 0)
     if written_at < start:
-        used = 0
+        used = refunded = 0
     wait = end - now if used + need > amount else 0
 
     if operation.action == CLEAR:
-        used, version = 0, version + 1
+        used, refunded, reset_at = 0, 0, max(now, reset_at + 1)
     elif operation.action == RESUME:
-        if not version:  # a new counter, which holds only what came after the checkpoint
-            used, version = _clamp(used + operation.cost), operation.version + 1
-        elif version < operation.version:
-            used, version = _clamp(max(used, operation.cost)), operation.version + 1
-    elif change > 0 or (change and operation.charged_at >= start):
-        used, version = _clamp(used + change), version + 1 if version else 0
-    state = (now + window + QUOTA_GRACE, now, used, version)
-    return CounterResult(used, wait, end - now, version=version), state
-
-
-def _period_around(now: int, operation: Operation) -> tuple[int, int]:
-    periods = operation.periods
-    if now < periods.current:
-        return periods.previous, periods.current
-    if now < periods.next:
-        return periods.current, periods.next
-    return periods.next, max(periods.after_next, now + 1)
+        ledger_reset_at = max(operation.ledger_reset_at, NEVER_RESET)
+        if 0 < reset_at < ledger_reset_at:  # the counter has missed a reset
+            used = refunded = 0
+        reset_at = max(reset_at, ledger_reset_at)
+        if reset_at == ledger_reset_at and operation.charged_at >= start:
+            charged = max(used + refunded, operation.cost + operation.ledger_refunded)
+            refunded = _clamp(max(refunded, operation.ledger_refunded))
+            used = _clamp(charged - refunded)
+    elif change > 0:
+        used = _clamp(used + change)
+    elif change < 0 and reset_at and operation.charged_at >= max(start, reset_at):
+        used, refunded = max(used + change, 0), _clamp(refunded + min(-change, used))
+    state = (now + window + QUOTA_GRACE, now, used, reset_at, refunded)
+    return CounterResult(used, wait, end - now, reset_at=reset_at), state
 
 
 def _clamp(used: int) -> int:

@@ -14,6 +14,7 @@ from .operations import (
     PEEK,
     REFUND,
     RESTART,
+    CounterResult,
     Operation,
     Operations,
     Reply,
@@ -35,9 +36,7 @@ _ALGORITHMS = {
 def decide(operations: Operations, states: Mapping[str, State], now: int) -> tuple[Reply, dict[str, State]]:
     """Returns the reply, and the states that the store must write. A state of None deletes its counter."""
     outcomes = {key: _apply(operation, states[key], now) for key, operation in operations.items()}
-    admitted = not any(
-        result.wait and operations[key].action == CONSUME for key, (result, _) in outcomes.items()
-    )
+    admitted = not any(_stops_call(operations[key], result) for key, (result, _) in outcomes.items())
     results, writes = [], {}
     for key, (result, new_state) in outcomes.items():
         operation = operations[key]
@@ -49,9 +48,17 @@ def decide(operations: Operations, states: Mapping[str, State], now: int) -> tup
     return Reply(admitted, tuple(results)), writes
 
 
+def _stops_call(operation: Operation, result: CounterResult) -> bool:
+    """A quota's counter that is new cannot judge anything until metering has resumed it from the ledger."""
+    needs_resume = (
+        operation.spec.algorithm == kinds.QUOTA and not result.reset_at and operation.action != REFUND
+    )
+    return needs_resume or (operation.action == CONSUME and result.wait > 0)
+
+
 def _apply(operation: Operation, state: State, now: int) -> Outcome:
     spec, action, cost = operation.spec, operation.action, operation.cost
-    emptied = action in (CLEAR, RESTART) and spec.algorithm != kinds.QUOTA  # a quota keeps its version
+    emptied = action in (CLEAR, RESTART) and spec.algorithm != kinds.QUOTA  # a quota notes its reset
     if emptied or not algorithms.is_live(state, now):
         state = None
     change = cost if action in CHARGING_ACTIONS else -cost if action == REFUND else 0

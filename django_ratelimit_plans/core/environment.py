@@ -15,6 +15,7 @@ class Writer(Protocol):
 
 class Environment:
     key_namespace = ""  # goes into the name of every Redis key
+    may_open_connections = True  # to the database; if not, memory takes the place of the database store
 
     def cache_time(self, now: int) -> int:
         """The time by which cached rules grow old."""

@@ -18,7 +18,3 @@ class RuleError(ValueError):
 
 class StoreError(Exception):
     """The store could not be reached, or would not do the work."""
-
-    def __init__(self, message: str, *, in_doubt: bool = False) -> None:
-        super().__init__(message)
-        self.in_doubt = in_doubt  # the call was sent, so the store may yet run it

@@ -34,7 +34,9 @@ def lockout(state: State, operation: Operation, now: int, need: int, change: int
     by, first_lock, longest_lock, private = operation.lockout
     remembered_for = max(window, longest_lock)
     _, locked_until, doublings, entries = state or (0, 0, 0, ())
-    entries = [entry for entry in entries if entry.at + (LEASE if entry.pending else window) > now]
+    entries = [
+        entry for entry in map(Guess._make, entries) if entry.at + (LEASE if entry.pending else window) > now
+    ]
     if locked_until + remembered_for <= now:
         doublings = 0
 

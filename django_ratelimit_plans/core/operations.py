@@ -22,10 +22,12 @@ PEEK: Final = 3  # charge nothing
 FORCE: Final = 4  # charge, even past the limit
 REFUND: Final = 5  # give an earlier charge back
 CLEAR: Final = 6  # empty the counter
-RESUME: Final = 7  # bring a quota up to its checkpoint in the database
+RESUME: Final = 7  # raise a quota to the ledger's total
 FAIL: Final = 8  # the password of a reserved login attempt was wrong
 FORGIVE: Final = 9  # the password was right, so that name's earlier failures go
 RESTART: Final = 10  # empty a window and charge it, so that it begins now
+
+NEVER_RESET: Final = 1
 
 ASKING_ACTIONS: Final = frozenset({CONSUME, CONSUME_SHADOW, PEEK})
 CHARGING_ACTIONS: Final = frozenset({CONSUME, CONSUME_SHADOW, FORCE, RESTART})
@@ -56,6 +58,14 @@ class Periods(NamedTuple):
     next: int = 0
     after_next: int = 0
 
+    def around(self, now: int) -> tuple[int, int]:
+        """The start and the end of the period that `now` is in."""
+        if now < self.current:
+            return self.previous, self.current
+        if now < self.next:
+            return self.current, self.next
+        return self.next, max(self.after_next, now + 1)
+
 
 class LockoutOptions(NamedTuple):
     attempt_by: int = 0  # a hash of the name and the address, so that a success forgives only its own
@@ -74,12 +84,17 @@ class Operation(NamedTuple):
     full_at: int = 0  # a bucket's REFUND: when the bucket was due to be full again after that charge
     max_delay: int = 0  # a leaky bucket: the longest delay that the caller accepts
     periods: Periods = Periods()  # a quota
-    version: int = 0  # a quota's RESUME: the checkpoint's version; `cost` is the checkpoint's total
+    # A quota's RESUME has the ledger's total as `cost`, when that was written as `charged_at`, and these:
+    ledger_reset_at: int = 0  # a quota's REFUND also has it, as it stood at the charge
+    ledger_refunded: int = 0
     lockout: LockoutOptions = LockoutOptions()
 
     def refund(self, result: "CounterResult") -> "Operation":
         """The operation that undoes this one, given what this one answered."""
-        return self._replace(action=REFUND, charged_at=result.at, full_at=result.at + result.reset)
+        full_at = result.at + result.reset
+        return self._replace(
+            action=REFUND, charged_at=result.at, full_at=full_at, ledger_reset_at=result.reset_at
+        )
 
 
 class CounterResult(NamedTuple):
@@ -89,7 +104,7 @@ class CounterResult(NamedTuple):
     wait: int  # until the operation would have had room; 0 if it had
     reset: int
     delay: int = 0  # a leaky bucket: how long the caller must pause before going ahead
-    version: int = 0  # a quota: how often it has been written, or 0 until it has been resumed
+    reset_at: int = 0  # a quota: when it was last reset, NEVER_RESET, or 0 until it has been resumed
     lock_status: int = 0  # failed logins: lockout.BUSY or lockout.JUST_LOCKED
     at: int = 0  # the store's time
 
@@ -102,7 +117,19 @@ class Reply(NamedTuple):
     admitted: bool
     results: tuple[CounterResult, ...]  # in the order of the operations
     from_fallback: bool = False  # the store failed, so this worker counted in its own memory
-    in_doubt: bool = False  # the failed call had been sent, so the store may have run it as well
+
+
+class Journal(NamedTuple):
+    """Has the store note what a call charges and refunds, so that it is known even if this worker dies."""
+
+    id: str
+    notes: Mapping[str, str]  # for each counter to note, the text under which its amounts add up
+
+
+class OpenJournal(NamedTuple):
+    id: str
+    opened_at: int
+    age: int
 
 
 # counter_key(tag, counter): the tag says whose counter it is, and the rest says for which limit. Redis
@@ -113,6 +140,20 @@ counter_key = "{{{}}}{}".format
 def amount_charged(operation: Operation, result: CounterResult) -> int:
     """What an operation of an admitted call took from its counter."""
     return operation.cost if operation.action in CHARGING_ACTIONS and not result.wait else 0
+
+
+def net_amount(operation: Operation, result: CounterResult) -> int:
+    """The same, but with a refund as a negative amount."""
+    return -operation.cost if operation.action == REFUND else amount_charged(operation, result)
+
+
+def journal_amounts(journal: Journal, operations: Operations, reply: Reply) -> dict[str, int]:
+    """What a call adds to the journal, by note."""
+    return {
+        journal.notes[key]: amount
+        for (key, operation), result in zip(operations.items(), reply.results, strict=True)
+        if reply.admitted and key in journal.notes and (amount := net_amount(operation, result))
+    }
 
 
 def refunds(operations: Operations, reply: Reply) -> Operations:

@@ -13,8 +13,6 @@ logger = logging.getLogger("django_ratelimit_plans")
 K = TypeVar("K")
 V = TypeVar("V")
 
-RETRY_AFTER = 2000
-
 
 class Buffer(Generic[K, V]):
     """A subclass says how two items with one key merge, and how items are written.
@@ -25,6 +23,7 @@ class Buffer(Generic[K, V]):
     name: str  # for log lines
     interval: int
     burst = 0
+    retry_after = 2000
     max_size: int
 
     def __init__(self) -> None:
@@ -37,6 +36,7 @@ class Buffer(Generic[K, V]):
         # What is to be done now that items are written, such as to send a signal. It may be slow.
         self.follow_ups: list[Callable[[], object]] = []
         self._next_write = 0  # at the steady pace
+        self.has_failed = False  # at its last write
         self._full = False
         self._query = SafeQuery(f"Cannot write {self.name}; the rows are kept in memory for later.")
 
@@ -53,15 +53,19 @@ class Buffer(Generic[K, V]):
             if key in self.pending or len(self.pending) < self.max_size:
                 self._put(self.pending, key, item)
                 return True
-            was_full, self._full = self._full, True
+        self.report_full()
+        return False
+
+    def report_full(self) -> None:
+        """Logs that items are being dropped, once until the buffer has next been written."""
+        was_full, self._full = self._full, True
         if not was_full:
             logger.error("The buffer of %s is full, so new items are dropped.", self.name)
-        return False
 
     def is_due(self) -> bool:
         ahead = self._next_write - clock.now()
         allowed = self.burst * self.interval
-        clock_went_back = ahead > allowed + max(self.interval, RETRY_AFTER)
+        clock_went_back = ahead > allowed + max(self.interval, self.retry_after)
         return ahead <= allowed or clock_went_back
 
     def flush(self) -> None:
@@ -75,10 +79,11 @@ class Buffer(Generic[K, V]):
         unwritten = self._query.run(lambda: self.write(taken))
         if unwritten is None:
             unwritten = taken
+        self.has_failed = bool(unwritten)
         if not unwritten:
             self._full = False
             return
-        self._next_write = clock.now() + allowed + RETRY_AFTER
+        self._next_write = clock.now() + allowed + self.retry_after
         with self.lock:
             for key, newer in self.pending.items():
                 self._put(unwritten, key, newer)

@@ -4,13 +4,13 @@ They run in the calling thread and on its connection, so they see its transactio
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from django.core.exceptions import SynchronousOnlyOperation
-from django.db import connections, router, transaction
+from django.db import Error, connections, router, transaction
 
 from ..core import environment
 from ..models import Plan
@@ -19,10 +19,26 @@ logger = logging.getLogger("django_ratelimit_plans")
 
 T = TypeVar("T")
 
+# In seconds. It is short, as the lock that a second connection waits for may be the caller's own.
+SECOND_CONNECTION_TIMEOUT = 0.5
+
 
 def app_alias() -> str:
     """The database that holds this app's tables."""
     return router.db_for_write(Plan)
+
+
+@contextmanager
+def write_transaction() -> Iterator[None]:
+    """A transaction that reads and then writes.
+
+    By default on SQLite such a one fails at once if anyone else writes meanwhile. One that writes first waits
+    its turn, so this begins with a write that changes nothing.
+    """
+    with transaction.atomic(app_alias()):
+        if connections[app_alias()].vendor == "sqlite":
+            Plan.objects.using(app_alias()).filter(pk=0).update(slug="")
+        yield
 
 
 def current_transaction() -> object:
@@ -48,8 +64,22 @@ class SafeQuery:
             with ThreadPoolExecutor(1) as pool:
                 return pool.submit(self._run_and_close, query).result()
 
+    def read(self, query: Callable[[], T]) -> T | None:
+        """As run(), for a query that need not see what the caller's transaction has written.
+
+        On SQLite, a transaction that has read can no longer wait for the write lock. Our read would make a
+        view's first write fail with "database is locked", so it takes a second connection if it can.
+        """
+        connection: Any = connections[app_alias()]
+        is_file = connection.vendor == "sqlite" and not connection.is_in_memory_db()
+        if is_file and connection.in_atomic_block and environment.current.may_open_connections:
+            with suppress(Exception), _second_connection(connection):  # run() reports a lasting failure
+                return query()
+        return self.run(query)
+
     def _attempt(self, query: Callable[[], T]) -> T | None:
         connection: Any = connections[app_alias()]
+        was_connected = connection.connection is not None
         try:
             # The savepoint keeps a failure from spoiling the caller's transaction.
             with transaction.atomic(connection.alias) if connection.in_atomic_block else nullcontext():
@@ -57,11 +87,14 @@ class SafeQuery:
         except SynchronousOnlyOperation:
             raise
         except Exception:  # not only DatabaseError: a test case that forbids queries raises other errors
+            may_be_dropped = was_connected and connection.errors_occurred and not connection.in_atomic_block
+            if may_be_dropped and not connection.is_usable():  # as after a restart of the database
+                with suppress(Error):
+                    connection.close()
+                return self._attempt(query)  # only once, as that attempt begins with no connection
             if not self._failing:
                 logger.exception(self._failure_message)
             self._failing = True
-            if connection.errors_occurred and not connection.in_atomic_block:
-                connection.close_if_unusable_or_obsolete()  # outside a request, nothing else would reconnect
             return None
         self._failing = False
         return result
@@ -71,3 +104,14 @@ class SafeQuery:
             return self.run(query)
         finally:
             connections.close_all()
+
+
+@contextmanager
+def _second_connection(first: Any) -> Iterator[None]:
+    options = {**first.settings_dict["OPTIONS"], "timeout": SECOND_CONNECTION_TIMEOUT}
+    connections[first.alias] = second = type(first)({**first.settings_dict, "OPTIONS": options}, first.alias)
+    try:
+        yield
+    finally:
+        connections[first.alias] = first
+        second.close()

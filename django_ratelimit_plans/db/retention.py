@@ -5,11 +5,12 @@ from typing import Any
 from ..conf import conf
 from ..core import clock
 from ..core.rates import DAY
-from ..models import AccessRule, Override, QuotaNotice, QuotaUsage, Tally, Violation
+from ..models import AccessRule, Override, QuotaNotice, QuotaTotal, QuotaUsage, Receipt, Tally, Violation
 from ..models.base import primary
 from .times import local_day, to_datetime
 
 BATCH_SIZE = 900
+RECEIPT_DAYS = 60  # longer than a store keeps a journal
 USAGE_DAYS = 400  # a year of history, and the same month of the year before
 
 
@@ -21,6 +22,8 @@ def prune(days: int | None = None) -> dict[str, int]:
         "violations": primary(Violation).filter(minute__lt=cutoff),
         "overview totals": primary(Tally).filter(start__lt=cutoff),
         "days of quota history": primary(QuotaUsage).filter(day__lt=local_day(now - USAGE_DAYS * DAY * 1000)),
+        "quota totals": primary(QuotaTotal).filter(written_at__lt=now - USAGE_DAYS * DAY * 1000),
+        "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),
         "expired access rules": primary(AccessRule).filter(expires_at__lt=cutoff),

@@ -44,7 +44,11 @@ class Writer:
     def connect(self, *buffers: Buffer[Any, Any]) -> None:
         """Takes charge of the buffers, which are written in this order."""
         if not self._buffers:
-            os.register_at_fork(after_in_child=self._after_fork)
+            os.register_at_fork(
+                before=self._before_fork,
+                after_in_parent=self._after_fork_in_parent,
+                after_in_child=self._after_fork_in_child,
+            )
         self._buffers = list(buffers)
 
     def write_due(self, **signal_arguments: object) -> None:
@@ -57,15 +61,25 @@ class Writer:
     def write_in_background(self) -> None:
         written = None
         for buffer in self._buffers:
-            if buffer.pending and buffer.is_due() and self._is_worth_waiting_for():
+            if buffer.pending and (self._stopping or buffer.is_due()) and self._is_worth_waiting_for():
                 written = threading.Event()
                 break
         with self._lock:
-            inbox = self._inbox or self._start()
-            if inbox is None or written is None:
-                return
-            inbox.put(written)
-        written.wait(MAX_WAIT)
+            is_new, inbox = self._inbox is None, self._inbox or Queue()
+            self._inbox = inbox
+            if written:
+                inbox.put(written)
+        # The lock is released first: under gevent, starting a thread while holding an unpatched lock hangs.
+        if (not is_new or self._start(inbox)) and written:
+            written.wait(STOP_TIMEOUT if self._stopping else MAX_WAIT)
+
+    def stop_batching(self) -> None:
+        """For a process that may be killed at any moment from now on. Every write is then made at once."""
+        self._stopping = True
+        if self._inbox:  # a write may be under way, so this waits for the thread even if nothing is pending
+            self._inbox.put(written := threading.Event())
+            written.wait(STOP_TIMEOUT)
+        self.write_due()
 
     def write_here(self) -> None:
         """Writes in the caller's thread and transaction. Buffers that may burst are not held back."""
@@ -86,6 +100,9 @@ class Writer:
         _call(self._take_follow_ups())
         for follower in self._followers:
             follower.join(STOP_TIMEOUT)
+        for buffer in self._buffers:
+            if buffer.has_failed:
+                logger.error("Stopping without having written the pending %s.", buffer.name)
 
     def discard(self) -> None:
         for buffer in self._buffers:
@@ -114,18 +131,18 @@ class Writer:
         is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
         return not is_stuck
 
-    def _start(self) -> Inbox | None:
-        inbox: Inbox = Queue()
+    def _start(self, inbox: Inbox) -> bool:
         thread = threading.Thread(target=self._run, args=[inbox], name="ratelimit-writer", daemon=True)
         try:
             thread.start()
         except RuntimeError:
             logger.exception("Cannot start the thread that writes violations and usage.")
-            return None
-        self._inbox, self._thread = inbox, thread
+            self._inbox = None
+            return False
+        self._thread = thread
         atexit.unregister(self.stop)
         atexit.register(self.stop)
-        return inbox
+        return True
 
     def _run(self, inbox: Inbox) -> None:
         last_needed = monotonic()
@@ -134,9 +151,10 @@ class Writer:
                 messages = _receive(inbox)
                 if messages or any(buffer.pending for buffer in self._buffers):
                     last_needed = monotonic()
-                self._busy_since = monotonic()
-                _flush(buffer for buffer in self._buffers if buffer.is_due())
-                self._busy_since = 0.0
+                with self._writing:
+                    self._busy_since = monotonic()
+                    _flush(buffer for buffer in self._buffers if self._stopping or buffer.is_due())
+                    self._busy_since = 0.0
                 self._follow_up(list(filter(None, messages)))
                 if None in messages:
                     return
@@ -152,16 +170,26 @@ class Writer:
                 self._inbox = None
             return True
 
-    def _after_fork(self) -> None:
+    def _before_fork(self) -> None:
+        """A child that is forked in the middle of a write would find SQLite locked for good."""
+        self._writing.acquire(timeout=MAX_WAIT)
+
+    def _after_fork_in_parent(self) -> None:
+        with suppress(RuntimeError):  # the write did not end in time
+            self._writing.release()
+
+    def _after_fork_in_child(self) -> None:
         # The parent writes what was pending. A child that kept its copy would count it again.
         self.discard()
         self._forget_thread()
 
     def _forget_thread(self) -> None:
         self._lock = threading.Lock()
+        self._writing = threading.RLock()  # this kind can be released only by the thread that holds it
         self._inbox = self._thread = None
         self._followers = []
         self._busy_since = 0.0
+        self._stopping = False
 
 
 def _receive(inbox: Inbox) -> list[threading.Event | None]:

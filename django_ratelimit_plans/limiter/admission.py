@@ -92,6 +92,7 @@ def _charge(evaluation: Evaluation, state: RequestState, checks: list[Check]) ->
     try:
         admitted = run_checks(checks)
     except StoreError:
+        state.keep_for_refund(checks)  # a quota's usage is recorded all the same, and may be refunded
         refusal = _refusal_in_outage(checks)
         return None if refusal is None else _refuse(evaluation, state, refusal)
     state.add(checks, evaluation.limit_set)
@@ -127,6 +128,7 @@ def _charge_non_blocking(caller: Caller, state: RequestState, entry: EntryPoint)
             elif fresh:
                 is_over = True
         except StoreError:
+            state.keep_for_refund(fresh)
             is_over = is_over or _refusal_in_outage(fresh) is not None
         if is_over:
             django_request(caller.request).limited = True

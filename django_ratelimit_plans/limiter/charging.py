@@ -32,7 +32,8 @@ def charge(request: Any, name: str, amount: int) -> None:
         return
     with suppress(StoreError):  # the breaker has logged it, and the work is done either way
         run_checks(charges)
-        state.add_later_charges(charges)
+        state.note_latest(charges)
+    state.keep_for_refund(charges)
     if not state.finisher:  # as in a stream, which may flow for long before its request ends
         writer.write_due()
 

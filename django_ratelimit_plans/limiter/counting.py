@@ -5,6 +5,7 @@ from contextlib import suppress
 from copy import copy
 
 from .. import stores
+from ..core import clock
 from ..core.decision import Decision, decision_from
 from ..core.errors import StoreError
 from ..core.operations import (
@@ -15,12 +16,13 @@ from ..core.operations import (
     TOKEN_BUCKET,
     CounterResult,
     Operation,
+    amount_charged,
     counter_key,
 )
 from ..core.text import digest
 from ..identity.caller import Caller, is_key_of
 from ..metering.events import Quota
-from ..metering.tracking import track
+from ..metering.tracking import goes_ahead_uncounted, run_with_quotas
 from ..policy.compiled import CompiledLimit
 
 
@@ -67,10 +69,15 @@ def run_checks(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
         operations[check.key] = check.operation
         if check.quota:
             quotas[check.key] = check.quota
-    reply = run(operations)
-    if quotas and reply.admitted:
-        reply = track(quotas, operations, reply, run)
-    admitted, results, from_fallback, _ = reply
+    try:
+        reply = run_with_quotas(quotas, operations, run) if quotas else run(operations, None)
+    except StoreError:
+        for check in checks:
+            if check.quota and goes_ahead_uncounted(check.operation):  # then it may need a refund
+                check.result = CounterResult(0, 0, 0, at=clock.now())
+                check.charged = amount_charged(check.operation, check.result)
+        raise
+    admitted, results, from_fallback = reply
     for check, result in zip(checks, results):  # noqa: B905 (strict=True doubles the time of this loop)
         check.result, check.from_fallback = result, from_fallback
         if admitted and not result.wait and check.operation.action in CHARGING_ACTIONS:
@@ -90,7 +97,7 @@ def refusing_check(checks: Iterable[Check]) -> Check | None:
 def refund(checks: Sequence[Check]) -> list[Check]:
     """Gives back what the checks took, and returns the refunds that were made.
 
-    If Redis has failed since a charge, that charge stays until it expires.
+    If the store has failed since a charge, that charge stays until it expires, unless it is a quota's.
     """
     made = []
     while owed := [check for check in checks if check.charged]:

@@ -1,5 +1,6 @@
 """What is done once the response is known: refunds, concurrency slots and headers."""
 
+import asyncio
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -25,10 +26,20 @@ def finish(state: RequestState, outcome: object) -> None:
 
 
 async def afinish(state: RequestState, outcome: object) -> None:
-    if state.may_refund:
-        await sync_to_async(finish, thread_sensitive=False)(state, outcome)
-    else:  # there is no I/O to wait for
+    """Finishes the request even if its client hangs up.
+
+    That cancels the request, but a thread that is deciding it or running its view goes on.
+    So this queues behind that thread, and cannot itself be cancelled.
+    """
+    if isinstance(outcome, HttpResponseBase) and not state.may_refund:  # there is nothing to wait for
         finish(state, outcome)
+        return
+    finishing = asyncio.ensure_future(sync_to_async(finish)(state, outcome))
+    try:
+        await asyncio.shield(finishing)
+    except asyncio.CancelledError:
+        await finishing
+        raise
 
 
 def _refund(state: RequestState, response: Any, status: int) -> None:

@@ -27,7 +27,7 @@ class RequestState(Credentials):
     deferred: tuple[BoundLimit, ...] = ()  # limits of decorators around a DRF view, until it authenticates
     checks: Sequence[Check] = ()
     limit_set: LimitSet  # that of the checks, once there are any
-    later_charges: Sequence[Check] = ()  # from charge()
+    later_charges: Sequence[Check] = ()  # from charge(), and those that the store failed to answer
     may_refund = False
     leases_renewed_at = 0  # of its concurrency slots
 
@@ -55,14 +55,13 @@ class RequestState(Credentials):
         if limit_set.may_refund and not self.may_refund:
             self.may_refund, self.leases_renewed_at = True, clock.now()
 
-    def add_later_charges(self, charges: Sequence[Check]) -> None:
+    def keep_for_refund(self, charges: Sequence[Check]) -> None:
         refundable = [charge for charge in charges if charge.rule.refund_on]
         if refundable:
             self.later_charges, self.may_refund = [*self.later_charges, *refundable], True
-        self._note_latest(charges)
 
     def give_back(self, checks: Sequence[Check]) -> None:
-        self._note_latest(refund(checks))
+        self.note_latest(refund(checks))
 
     def reconcile(self, checks: Sequence[Check]) -> list[Check]:
         """Returns the checks that are still to be charged, given what earlier entry points have charged.
@@ -88,7 +87,7 @@ class RequestState(Credentials):
         stored = {(each.rule.name, each.rule.shadow): each for each in self.checks if each.rule.is_stored}
         return stored.get((check.rule.name, check.rule.shadow)) if check.rule.is_stored else None
 
-    def _note_latest(self, done: Sequence[Check]) -> None:
+    def note_latest(self, done: Sequence[Check]) -> None:
         for each in done:
             if check := self.check_on(each.key):
                 check.latest = each.result

@@ -26,8 +26,8 @@ from ..core.operations import (
     PEEK,
     REFUND,
     RESTART,
+    CounterResult,
     Operations,
-    Reply,
 )
 from ..identity.address import client_of
 from ..limiter.state import RequestState, state_of
@@ -36,6 +36,7 @@ from ..policy.logins import ParsedLoginRule
 from . import devices, reporting
 from .counters import LoginCounter, login_counter
 from .names import Login, accounts_named, name_tag, secret_tag
+from .unfinished import unfinished
 
 MAX_WAIT = 30.0  # seconds to wait for the attempts ahead of this one to end
 
@@ -67,7 +68,7 @@ class Attempt:
         self._deadline = time.monotonic() + MAX_WAIT
         self._reserved: list[LoginCounter] = []
         self._to_forgive: list[LoginCounter] = []  # those on which it holds no reservation
-        self._in_fallback = False  # the reservation is in the fallback, so it must be ended there
+        self._store = stores.get_store()  # or, in an outage, whichever store has taken the reservation
 
     def reserve(self) -> Next:
         if not self._rules:
@@ -77,11 +78,10 @@ class Attempt:
         skipped = [each for rule in self._rules if (each := self._counter(rule, PEEK)).key not in keys]
         counters = [*self._counters, *skipped]
         try:
-            reply = stores.run({counter.key: counter.operation for counter in counters})
+            reply, self._store = stores.run_for_login({each.key: each.operation for each in counters})
         except StoreError:
             self.refusal = unavailable("login") if conf().on_store_failure == "deny" else None
             return Next.CHECK_PASSWORD if self.refusal is None else Next.REFUSE
-        self._in_fallback = reply.from_fallback
         for counter, result in zip(counters, reply.results, strict=True):
             counter.result = result
 
@@ -103,7 +103,7 @@ class Attempt:
     def needs_challenge(self) -> bool:
         peeks = {each.key: each.follow_up(PEEK) for each in self._counters if each.rule.enforces("challenge")}
         with suppress(StoreError):
-            return bool(peeks) and any(result.wait for result in stores.run(peeks).results)
+            return bool(peeks) and any(result.wait for result in self._peek(peeks))
         return False
 
     def fail(self) -> None:
@@ -111,11 +111,21 @@ class Attempt:
             self.state.failed_guesses |= {self.guess}
         if not self._reserved:
             return
-        with suppress(StoreError):  # the reservation then ends with its lease
-            reply = self._run({counter.key: counter.follow_up(FAIL) for counter in self._reserved})
-            for counter, result in zip(self._reserved, reply.results, strict=True):
-                counter.result = result
-            reporting.failed(self.login, self._reserved, self._store)
+        failures = {counter.key: counter.follow_up(FAIL) for counter in self._reserved}
+        try:
+            reply = self._store.run(failures)
+        except StoreError:
+            # The call may have run. Ending the reservation is safe to repeat, but counting a failure is not,
+            # so the failure goes to wherever logins are counted now.
+            endings = {counter.key: counter.follow_up(REFUND) for counter in self._reserved}
+            unfinished.add(object(), (self._store, endings))
+            try:
+                reply, self._store = stores.run_for_login(failures)
+            except StoreError:
+                return
+        for counter, result in zip(self._reserved, reply.results, strict=True):
+            counter.result = result
+        reporting.failed(self.login, self._reserved, self._store)
 
     def abandon(self) -> None:
         """For when the password could not be checked."""
@@ -153,10 +163,6 @@ class Attempt:
                 rules = own
         return [self._counter(rule, self._action_for(rule), device) for rule in rules]
 
-    @property
-    def _store(self) -> stores.Store:
-        return stores.fallback if self._in_fallback else stores.get_store()
-
     def _counter(self, rule: ParsedLoginRule, action: int, device: str = "") -> LoginCounter:
         return login_counter(rule, action, self.login.tag, self.login.client, device)
 
@@ -167,7 +173,9 @@ class Attempt:
 
     def _is_known_address(self) -> bool:
         with suppress(StoreError):
-            return stores.run(devices.known_address_operation(PEEK, self.login)).results[0].used > 0
+            return any(
+                result.used for result in self._peek(devices.known_address_operation(PEEK, self.login))
+            )
         return False
 
     def _may_forgive(self, user: Any, counters: list[LoginCounter]) -> bool:
@@ -185,9 +193,13 @@ class Attempt:
         self.refusal = reporting.refused(self.login, named, wait, self._store)
 
     def _end(self, operations: Operations) -> None:
-        with suppress(StoreError):  # the reservation then ends with its lease
+        try:
             if operations:
-                self._run(operations)
+                self._store.run(operations)
+        except StoreError:
+            unfinished.add(object(), (self._store, operations))
 
-    def _run(self, operations: Operations) -> Reply:
-        return stores.run_on_fallback(operations) if self._in_fallback else stores.run(operations)
+    @staticmethod
+    def _peek(operations: Operations) -> tuple[CounterResult, ...]:
+        reply, _ = stores.run_for_login(operations)
+        return reply.results

@@ -1,7 +1,7 @@
-"""Listing and lifting locks. Each lock is kept in indexes, so that neither job has to scan Redis."""
+"""Listing and lifting locks. Each lock is kept in indexes, so that neither job has to scan the store."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -46,8 +46,8 @@ def add_to_index(lock: Lock, ttl: int, store: stores.Store) -> None:
             store.index_add(index, json.dumps(lock), ttl)
 
 
-def indexed_locks(index: str, count: int = INDEX_SIZE) -> list[Lock]:
-    return [Lock(*json.loads(entry)) for entry in stores.get_store().index_list(index, count)]
+def indexed_locks(index: str, count: int = INDEX_SIZE, store: stores.Store | None = None) -> list[Lock]:
+    return [Lock(*json.loads(entry)) for entry in (store or stores.get_store()).index_list(index, count)]
 
 
 def current_locks(index: str = ALL_LOCKS, count: int = 200) -> list[tuple[Lock, int]]:
@@ -74,30 +74,49 @@ def unlock(username: Any = None, ip: str | None = None) -> int:
         if (address := address_in(ip)) is None:
             raise ValueError(f"{ip!r} is not an IP address.")
         client = client_id(address, conf().ipv6_prefix)
-    locks: set[Lock] = set()
+    owners = []
     if username:
         is_user = hasattr(username, "get_username")
         tag = name_tag(str(username.get_username() if is_user else username))
         accounts = [username] if is_user else accounts_named(str(username))
-        for owner in (tag, *(user_subject(account).id for account in accounts)):
-            locks.update(
-                lock for lock in indexed_locks(index_of(owner)) if not client or lock.client in ("", client)
-            )
+        owners = [tag, *(user_subject(account).id for account in accounts)]
+
+    lifted: set[str] = set()
+    _in_each_store(lambda store: lifted.update(_unlock_in(store, owners, tag, client)))
+    return len(lifted)
+
+
+def lift(locks: Collection[Lock]) -> None:
+    _in_each_store(lambda store: _lift_in(store, locks))
+
+
+def _in_each_store(job: Callable[[stores.Store], None]) -> None:
+    """A lock from an outage of Redis is in the database, where the next outage would find it."""
+    if backup := stores.backup_for_logins():
+        with suppress(StoreError):  # its breaker has logged it
+            job(backup)
+    job(stores.get_store())
+
+
+def _unlock_in(store: stores.Store, owners: list[str], tag: str, client: str) -> set[str]:
+    """`owners` are the name's tag and accounts. Returns the keys of the locks that were lifted."""
+    on_name = [lock for owner in owners for lock in indexed_locks(index_of(owner), store=store)]
+    locks = {lock for lock in on_name if not client or lock.client in ("", client)}
     if client:
-        locks.update(lock for lock in indexed_locks(index_of(client)) if not tag or not lock.tag)
-    lift(locks)
+        locks.update(lock for lock in indexed_locks(index_of(client), store=store) if not tag or not lock.tag)
+    _lift_in(store, locks)
 
     # Failures that have not yet come to a lock go too, or the next typo would lock again.
     given = {"username": tag, "ip": client, "username+ip": tag and client}
     rules = [rule for rule in policy_cache.rulebook().logins if given[rule.per]]
     if counters := [login_counter(rule, CLEAR, tag, client) for rule in rules]:
-        stores.run_without_fallback({counter.key: counter.operation for counter in counters})
-    return len({lock.key for lock in locks})
+        store.run({counter.key: counter.operation for counter in counters})
+    return {lock.key for lock in locks}
 
 
-def lift(locks: Iterable[Lock]) -> None:
+def _lift_in(store: stores.Store, locks: Collection[Lock]) -> None:
     """Lifting a lock on a name at an address also forgives those failures under the other rules."""
-    store, rules = stores.get_store(), policy_cache.rulebook().logins
+    rules = policy_cache.rulebook().logins
     for lock in locks:
         counters = [
             login_counter(rule, FORGIVE, lock.tag, lock.client) for rule in rules if lock.tag and lock.client

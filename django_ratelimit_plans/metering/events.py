@@ -1,8 +1,12 @@
-"""What the limiter tells metering."""
+"""What metering keeps of each operation on a quota."""
 
+import json
+from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
 from typing import NamedTuple
 
-from ..core.operations import REFUND, CounterResult, Operation, amount_charged
+from ..core.operations import CounterResult, Operation
 from ..core.subjects import Subject
 
 
@@ -23,9 +27,51 @@ class QuotaEvent(NamedTuple):
     operation: Operation
     result: CounterResult
 
+
+class Account(NamedTuple):
+    """Where in the ledger some usage goes. As text, it is the note of a line in a journal."""
+
+    key: str
+    day: str
+    period_start: int
+    period_end: int
+    subject: str
+    name: str
+    refunds_since: int = 0  # for refunds, the counter's last reset before their charges
+
     @property
-    def amount(self) -> int:
-        """What it added to the counter. A refund is negative."""
-        if self.operation.action == REFUND:
-            return -self.operation.cost
-        return amount_charged(self.operation, self.result)
+    def date(self) -> date:
+        return date.fromisoformat(self.day)
+
+
+@lru_cache(maxsize=4096)
+def note_of(account: Account) -> str:
+    return json.dumps(account, separators=(",", ":"))
+
+
+def account_in(note: str) -> Account:
+    return Account(*json.loads(note))
+
+
+@dataclass(slots=True)
+class Entry:
+    """Usage that is on its way to one account."""
+
+    used: int = 0  # less refunds, for the day's history
+    # The rest is for the period's total, and covers only what came after the counter's last reset.
+    charged: int = 0
+    refunded: int = 0
+    reset_at: int = 0
+    first_at: int = 0
+    last_at: int = 0  # 0 if the counter was only looked at
+
+    def add(self, amount: int, result: CounterResult) -> None:
+        if result.reset_at > self.reset_at > 0:
+            self.charged = self.refunded = self.first_at = 0
+        self.reset_at = max(self.reset_at, result.reset_at)
+        self.first_at, self.last_at = self.first_at or result.at, result.at
+        self.used += amount
+        if amount > 0:
+            self.charged += amount
+        else:
+            self.refunded -= amount

@@ -35,7 +35,7 @@ class Thresholds(Buffer[Threshold, QuotaEvent]):
         self._seen: BoundedDict[Threshold, bool] = BoundedDict(self.max_size)
 
     def watch(self, event: QuotaEvent) -> None:
-        if event.amount <= 0 or event.quota.shadow:
+        if event.quota.shadow or not event.result.used:
             return
         result = event.result
         for percent in PERCENTS:

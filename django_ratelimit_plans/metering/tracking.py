@@ -1,83 +1,127 @@
-"""Following up each admitted call that has a quota in it."""
+"""Making a call to the store that has a quota in it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 
 from .. import stores
+from ..conf import conf
 from ..core import clock
 from ..core.errors import StoreError
-from ..core.operations import FORCE, Operations, Reply
-from ..db.buffer import Buffer
-from .checkpoints import resume
-from .events import Quota, QuotaEvent
-from .history import history
+from ..core.operations import (
+    ASKING_ACTIONS,
+    CLEAR,
+    CONSUME,
+    FORCE,
+    REFUND,
+    CounterResult,
+    Journal,
+    Operation,
+    Operations,
+    Reply,
+    net_amount,
+)
+from ..db.queries import SafeQuery
+from ..db.times import local_day
+from . import ledger
+from .batches import Batch, batches
+from .events import Account, Entry, Quota, QuotaEvent, note_of
 from .thresholds import thresholds
 
-REPLAY_SIZE = 50  # counters in one call to Redis
+MAX_RESUMES = 3  # the store may fail, or come back, between a resume and the call that follows it
+
+_query = SafeQuery("Cannot read the quota ledger, so new quota counters may start low until it can be.")
 
 
-def track(quotas: Mapping[str, Quota], operations: Operations, reply: Reply, run: stores.Run) -> Reply:
-    """Returns the true reply, which differs from the one given if a counter had to be resumed."""
-    reply = resume(quotas, operations, reply, run)
-    if not reply.admitted:
+def run_with_quotas(quotas: Mapping[str, Quota], operations: Operations, run: stores.Run) -> Reply:
+    now = clock.now()
+    accounts = {key: _account(quota, operations[key], now) for key, quota in quotas.items()}
+    batch = batches.join()
+    try:
+        journal = Journal(batch.journal_id, {key: note_of(account) for key, account in accounts.items()})
+        try:
+            reply = _run_resumed(quotas, operations, journal, run)
+        except StoreError:
+            batch.saw_outage = True
+            _record_uncounted(batch, quotas, accounts, operations, now)
+            raise
+        if reply.from_fallback:
+            batch.saw_outage = True
+        for (key, operation), result in zip(operations.items(), reply.results, strict=True):
+            if key in quotas:
+                _record(batch, QuotaEvent(quotas[key], operation, result), accounts[key], reply)
         return reply
-    for (key, operation), result in zip(operations.items(), reply.results, strict=True):
-        if key not in quotas:
-            continue
-        event = QuotaEvent(quotas[key], operation, result)
-        if not reply.from_fallback:
-            history.record(event)
-            thresholds.watch(event)
-        elif reply.in_doubt:  # Redis may have counted it, so it must not be sent again
-            history.record(event, from_fallback=True)
-        elif event.amount:
-            outage_usage.add((key, operation.periods.next), OwedUsage(event, event.amount))
+    finally:
+        batches.leave(batch)
+
+
+def goes_ahead_uncounted(operation: Operation) -> bool:
+    """Whether it is recorded in the ledger even though the store has failed to run it."""
+    return operation.action not in ASKING_ACTIONS or conf().on_store_failure == "allow"
+
+
+def _run_resumed(
+    quotas: Mapping[str, Quota], operations: Operations, journal: Journal, run: stores.Run
+) -> Reply:
+    """A store does nothing with a call while one of its quota counters is new, so that is resumed first."""
+    reply = run(operations, journal)
+    for _ in range(MAX_RESUMES):
+        if reply.admitted:
+            break
+        results = dict(zip(operations, reply.results, strict=True))
+        new = [quota for key, quota in quotas.items() if not results[key].reset_at]
+        is_refused = any(result.wait and operations[key].action == CONSUME for key, result in results.items())
+        if is_refused or not new:
+            break
+        totals = _query.read(partial(ledger.read_totals, new)) or {}
+        resumes = {
+            key: ledger.resume_operation(
+                operations[key], totals.get(key) or ledger.recent_total(key), batches.unwritten(key)
+            )
+            for key in (quota.key for quota in new)
+        }
+        run(resumes, None)
+        reply = run(operations, journal)
     return reply
 
 
-CounterPeriod = tuple[str, int]  # a counter's key, and the end of the period
+def _record(batch: Batch, event: QuotaEvent, account: Account, reply: Reply) -> None:
+    operation = event.operation
+    if reply.admitted and (amount := net_amount(operation, event.result)):
+        batches.record(batch, event, account, amount)
+        if amount > 0 and not reply.from_fallback:
+            thresholds.watch(event)
+    elif reply.admitted and operation.action in (CLEAR, FORCE):
+        # A reset, or the charge of 0 that carries usage to a new billing day. The ledger must have it before
+        # anyone resumes from there.
+        entry = Entry()
+        entry.add(0, event.result)
+        ledger.add_entries({account: entry})
+        ledger.read_totals([event.quota])  # so that recent_total() has it too
+    elif event.result.reset_at:
+        if operation.action == CONSUME and not reply.from_fallback:
+            thresholds.watch(event)  # a recovered journal may have filled it
+        batches.record(batch, event)  # a counter that is out of date may be refusing wrongly
 
 
-@dataclass(slots=True)
-class OwedUsage:
-    event: QuotaEvent
-    amount: int
+def _record_uncounted(
+    batch: Batch,
+    quotas: Mapping[str, Quota],
+    accounts: Mapping[str, Account],
+    operations: Operations,
+    now: int,
+) -> None:
+    """The store has failed and there is no fallback. The ledger still gets whatever goes ahead regardless."""
+    result = CounterResult(0, 0, 0, at=now)
+    for key, quota in quotas.items():
+        operation = operations[key]
+        if goes_ahead_uncounted(operation) and (amount := net_amount(operation, result)):
+            batches.record(batch, QuotaEvent(quota, operation, result), accounts[key], amount)
 
 
-class OutageUsage(Buffer[CounterPeriod, OwedUsage]):
-    """What this worker counted alone while Redis was down. It reaches the history by way of Redis."""
-
-    name = "quota usage from an outage"
-    interval = 1000
-    max_size = 50_000
-
-    def merge(self, kept: OwedUsage, newer: OwedUsage) -> None:
-        kept.amount += newer.amount
-
-    def write(self, items: dict[CounterPeriod, OwedUsage]) -> dict[CounterPeriod, OwedUsage]:
-        now = clock.now()
-        owed = {(key, end): usage for (key, end), usage in items.items() if usage.amount > 0 and now < end}
-        while owed:
-            batch = dict(islice(owed.items(), REPLAY_SIZE))
-            try:
-                _replay(list(batch.values()))
-            except StoreError as error:
-                if not error.in_doubt:
-                    break
-                # Redis may have run this batch, and losing it is better than counting it twice.
-            for key in batch:
-                del owed[key]
-        return owed
-
-
-outage_usage = OutageUsage()
-
-
-def _replay(batch: list[OwedUsage]) -> None:
-    quotas = {usage.event.quota.key: usage.event.quota for usage in batch}
-    operations = {
-        usage.event.quota.key: usage.event.operation._replace(action=FORCE, cost=usage.amount)
-        for usage in batch
-    }
-    track(quotas, operations, stores.run_without_fallback(operations), stores.run_without_fallback)
+def _account(quota: Quota, operation: Operation, now: int) -> Account:
+    """A refund goes to the day of its charge."""
+    moment = operation.charged_at if operation.action == REFUND else now
+    start, end = operation.periods.around(moment)
+    subject_id = quota.owner.id if quota.owner else ""
+    day = local_day(moment).isoformat()
+    return Account(quota.key, day, start, end, subject_id, quota.name, operation.ledger_reset_at)

@@ -1,16 +1,20 @@
+from .counters import Counter, IndexEntry, JournalLine
 from .logins import LoginRule
 from .pages import Customer, Explain, Lockout, Overview
 from .records import Tally, Violation
 from .rules import Endpoint, Limit, Plan
 from .subjects import AccessRule, Assignment, Override
-from .usage import QuotaNotice, QuotaUsage
+from .usage import QuotaNotice, QuotaTotal, QuotaUsage, Receipt
 
 __all__ = [
     "AccessRule",
     "Assignment",
+    "Counter",
     "Customer",
     "Endpoint",
     "Explain",
+    "IndexEntry",
+    "JournalLine",
     "Limit",
     "Lockout",
     "LoginRule",
@@ -18,7 +22,9 @@ __all__ = [
     "Overview",
     "Plan",
     "QuotaNotice",
+    "QuotaTotal",
     "QuotaUsage",
+    "Receipt",
     "Tally",
     "Violation",
 ]

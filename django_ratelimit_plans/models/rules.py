@@ -16,6 +16,8 @@ from ..core.specs import build_spec
 from ..core.statuses import parse_statuses
 from .base import Validated, as_field_error
 
+MAX_PATH_LENGTH = 500
+
 
 class Mode(models.TextChoices):
     ENFORCE = "enforce", _("Enforce")
@@ -118,6 +120,9 @@ class Endpoint(Validated):
         self.paths, self.views = "\n".join(self.path_list), "\n".join(self.view_list)
         self.methods = ", ".join(self.method_list)
         for path in self.path_list:
+            if len(path) > MAX_PATH_LENGTH:  # every worker compiles each path to a regular expression
+                message = gettext("“%(text)s…” is over 500 characters, the most that a path may have.")
+                raise ValidationError({"paths": message % {"text": path[:60]}})
             looks_like_a_pattern = any(sign in path for sign in (*"^$?<>[]{}()\\|", "/.*", ", ", ",/", " /"))
             if path[0] not in "/*" or looks_like_a_pattern or not path.isprintable():
                 message = gettext(

@@ -1,4 +1,4 @@
-"""Quota history and threshold notices."""
+"""The ledger of quota usage, and threshold notices. metering/ says how they are kept."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -15,10 +15,11 @@ class QuotaUsage(models.Model):
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
     name = models.CharField(max_length=100)
     used = models.BigIntegerField(default=0)  # on this day, less refunds
-    # The checkpoint, from which a counter that Redis has lost resumes:
-    total = models.BigIntegerField(default=0)  # what the counter held for its whole period
-    stamp = models.BigIntegerField(default=0)  # the store's time then, in milliseconds
-    mark = models.BigIntegerField(default=0)  # the counter's version then
+    # Version 0.1.0's checkpoint, which migration 0004 copied to QuotaTotal. Its workers go on writing these
+    # until they are restarted, and would lose their usage if the columns were gone.
+    total = models.BigIntegerField(default=0)
+    stamp = models.BigIntegerField(default=0)
+    mark = models.BigIntegerField(default=0)
 
     class Meta:
         verbose_name = _("quota usage")
@@ -28,6 +29,37 @@ class QuotaUsage(models.Model):
 
     def __str__(self) -> str:
         return f"{self.subject} {self.name} {self.day}: {self.used}"
+
+
+class QuotaTotal(models.Model):
+    """What a quota counter should hold. Times are in milliseconds."""
+
+    key = models.CharField(max_length=32, unique=True)
+    used = models.BigIntegerField(default=0)  # in the period of `written_at`, since any reset, less refunds
+    refunded = models.BigIntegerField(default=0)
+    written_at = models.BigIntegerField(default=0)
+    reset_at = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.used}"
+
+
+class Receipt(models.Model):
+    """Which of a worker's numbered batches of usage are in the ledger, so that none is added twice."""
+
+    worker = models.CharField(max_length=32, unique=True)
+    last_batch = models.BigIntegerField(default=0)  # the worker has itself added every batch up to this one
+    recovered = models.JSONField(default=dict)  # by number, what others have added from its later journals
+    written_at = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.worker}: {self.last_batch}"
 
 
 class QuotaNotice(models.Model):

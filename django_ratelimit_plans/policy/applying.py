@@ -6,19 +6,19 @@ from importlib.resources import files
 from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
-from django.db import router, transaction
+from django.db import transaction
 
-from ..models import Limit, Plan
+from ..db.queries import app_alias, write_transaction
+from ..models import Limit
 from ..models.base import primary
 from .rules_file import FIELDS, MODELS, FileRow, Rules, RulesFileError, read
 
 
 def apply(rules: Rules, *, prune: bool = False, dry_run: bool = False) -> list[str]:
     """Returns a line for each change."""
-    alias = router.db_for_write(Plan)
-    with transaction.atomic(alias):
+    with write_transaction():
         changes = _Application(rules).run(prune)
-        transaction.set_rollback(dry_run, alias)
+        transaction.set_rollback(dry_run, app_alias())
     return changes
 
 
@@ -26,7 +26,7 @@ def add_starter_rules() -> list[str]:
     """Adds what is missing and fits beside what is there."""
     with (files(__package__) / "starter.toml").open("rb") as file:
         rules = read(file)
-    with transaction.atomic(router.db_for_write(Plan)):
+    with write_transaction():
         return _Application(rules).add_missing()
 
 

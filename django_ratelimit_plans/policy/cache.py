@@ -41,6 +41,7 @@ class CachedValue(Generic[T]):
     __slots__ = (
         "fresh_until",
         "generation",
+        "is_uncommitted",
         "loading",
         "may_serve_stale",
         "no_io_until",
@@ -51,6 +52,7 @@ class CachedValue(Generic[T]):
     def __init__(self, value: T, *, may_serve_stale: bool = False) -> None:
         self.value = value
         self.may_serve_stale = may_serve_stale  # to other threads, while one is loading
+        self.is_uncommitted = False  # only the transaction that made the change can read it
         self.loading = False
         self.fresh_until = 0
         self.no_io_until = 0  # until then the rulebook needs neither a poll nor a query
@@ -116,6 +118,7 @@ class PolicyCache:
         if connection.in_atomic_block:
             key = (id(connection), topic)
             entry: CachedValue[Any] = CachedValue(self._rulebook.value if topic == RULES else EMPTY_POLICY)
+            entry.is_uncommitted = True
             self._uncommitted.setdefault(key, {})[entry] = None
             # Django has no hook for a rollback, but it lets go of the callback then, as it does on commit.
             weakref.finalize(on_commit, self._drop_uncommitted, key, entry).atexit = False
@@ -166,7 +169,7 @@ class PolicyCache:
             return True
         entry.loading = True
         try:
-            value = self._query.run(load)
+            value = self._query.run(load) if entry.is_uncommitted else self._query.read(load)
         finally:
             entry.loading = False
         if value is None:

@@ -1,5 +1,6 @@
 """The rules file's format: reading it into plain values, and writing it from rows."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from ..models import Endpoint, Limit, LoginRule, Plan
 from ..models.base import primary
 
 MAX_SIZE = 5_000_000
+MAX_LINE_LENGTH = 20_000
+# tomllib takes time and memory by the square of the number of parts in a dotted key. Ours have at most three.
+_LONG_DOTTED_KEY = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"(?:[^"\\]|\\.)*+"|'[^']*+')[ \t]*+\.){16}""")
 
 MODELS: dict[str, type[Model]] = {
     "plans": Plan,
@@ -61,7 +65,7 @@ def read(file: IO[bytes]) -> Rules:
     if len(raw) > MAX_SIZE:
         raise RulesFileError("the file is over 5 MB, the most that a rules file may be.")
     try:
-        document = tomllib.loads(raw.decode("utf-8-sig"))
+        document = tomllib.loads(_checked_lines(raw.decode("utf-8-sig")))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise RulesFileError(f"line {line} is not UTF-8. Save the file with the UTF-8 encoding.") from error
@@ -74,6 +78,17 @@ def read(file: IO[bytes]) -> Rules:
     if not rules:
         raise RulesFileError("it holds no rules.")
     return rules
+
+
+def _checked_lines(text: str) -> str:
+    for number, line in enumerate(text.split("\n"), 1):
+        if len(line) > MAX_LINE_LENGTH:
+            raise RulesFileError(
+                f"line {number} is over 20,000 characters. A long list can take several lines."
+            )
+        if _LONG_DOTTED_KEY.search(line):
+            raise RulesFileError(f"line {number} has a name of more than 17 parts joined by dots.")
+    return text
 
 
 def export() -> str:

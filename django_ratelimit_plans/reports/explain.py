@@ -121,7 +121,7 @@ def _answer(run: _DryRun) -> str:
     if refusal is not None and refusal.reason == "blocked":
         return gettext("403: a block rule covers this caller.")
     if run.store_is_down:
-        return gettext("Unknown: Redis cannot be reached.")
+        return gettext("Unknown: the counters cannot be reached.")
     if refusal is not None:
         return gettext("429 from “%(name)s”: %(message)s") % {
             "name": refusal.name,

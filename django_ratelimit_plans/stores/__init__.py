@@ -1,6 +1,8 @@
 """Where counters live. base.py has the contract, config.py chooses a store, and this module calls it."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 
 from django.core.exceptions import ImproperlyConfigured
@@ -8,52 +10,95 @@ from django.core.exceptions import ImproperlyConfigured
 from ..conf import conf
 from ..core import metrics
 from ..core.errors import StoreError
-from ..core.operations import Operations, Reply, counter_key
+from ..core.operations import Journal, Operations, Reply, counter_key
+from ..signals import store_recovered
 from .base import PROBE, Store
-from .config import forget_settings, get_store, in_memory, memory_store
+from .config import (
+    can_count_in_database,
+    database_store,
+    forget_environment,
+    forget_settings,
+    get_store,
+    memory_store,
+    store_kind,
+)
+from .database.connections import after_fork, before_fork
 from .memory import MemoryStore
 
 __all__ = [
     "Run",
     "Store",
+    "backup_for_logins",
     "clear_memory",
+    "connect",
     "failure",
     "fallback",
+    "forget_environment",
     "forget_settings",
     "get_store",
-    "in_memory",
     "run",
+    "run_for_login",
     "run_on_fallback",
     "run_without_fallback",
+    "store_kind",
 ]
 
-Run = Callable[[Operations], Reply]  # any of the three run functions below
+Run = Callable[[Operations, Journal | None], Reply]  # any of the three run functions below
 
-fallback = MemoryStore()  # where this worker counts while Redis is down
+fallback = MemoryStore()  # where this worker counts while the store is down
 
 
-def run(operations: Operations) -> Reply:
+def run(operations: Operations, journal: Journal | None = None) -> Reply:
     """Raises StoreError only if the store fails and ON_STORE_FAILURE is not "local"."""
     recorder = metrics.recorder
     began = perf_counter() if recorder else 0.0
     try:
-        return get_store().run(operations)
-    except StoreError as error:
+        return get_store().run(operations, journal)
+    except StoreError:
         if conf().on_store_failure != "local":
             raise
-        return run_on_fallback(operations)._replace(in_doubt=error.in_doubt)
+        return run_on_fallback(operations)
     finally:
         if recorder:
             recorder.store_called(perf_counter() - began)
 
 
-def run_without_fallback(operations: Operations) -> Reply:
+def run_without_fallback(operations: Operations, journal: Journal | None = None) -> Reply:
     """For reading and clearing counters. The fallback would mislead: it has only this worker's counts."""
-    return get_store().run(operations)
+    return get_store().run(operations, journal)
 
 
-def run_on_fallback(operations: Operations) -> Reply:
+def run_on_fallback(operations: Operations, journal: Journal | None = None) -> Reply:
     return fallback.run(operations)._replace(from_fallback=True)
+
+
+def run_for_login(operations: Operations) -> tuple[Reply, Store]:
+    """As run(), but while Redis is down the database counts, so that guesses do not multiply by workers.
+
+    Also returns the store that answered, where the attempt must be ended.
+    """
+    try:
+        return get_store().run(operations), get_store()
+    except StoreError:
+        if conf().on_store_failure != "local":
+            raise
+    if store := backup_for_logins():
+        with suppress(StoreError):  # that is down too
+            return store.run(operations), store
+    return fallback.run(operations), fallback
+
+
+def backup_for_logins() -> Store | None:
+    """Where logins are counted while Redis is down."""
+    if store_kind() == "redis" and conf().on_store_failure == "local" and can_count_in_database():
+        with suppress(ImproperlyConfigured):  # this kind of database cannot hold counters
+            return database_store()
+    return None
+
+
+def connect() -> None:
+    store_recovered.connect(fallback.forget_quotas)
+    os.register_at_fork(before=before_fork, after_in_parent=after_fork)
 
 
 def failure() -> str:

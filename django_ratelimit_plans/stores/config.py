@@ -1,24 +1,25 @@
-"""Which store the settings choose. A new kind of store gets its branch in get_store()."""
+"""Which store the settings choose. A new kind of store gets its branch in store_kind() and get_store()."""
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from django.conf import settings
-from django.core.cache import caches
+from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connections, router
 from django.utils.module_loading import import_string
 
 from ..conf import conf
 from ..core import environment
+from ..models import Counter
 from .base import Store
+from .database.connections import close_all
+from .database.store import DatabaseStore
 from .memory import MemoryStore
 
 if TYPE_CHECKING:
     from .redis.topology import Topology
-
-# DEBUG as the settings file has it. Test runners turn it off once the apps have loaded.
-_DEBUG = settings.DEBUG
 
 _LOCMEM = "django.core.cache.backends.locmem.LocMemCache"
 _DJANGO_REDIS = "django_redis.cache.RedisCache"
@@ -30,31 +31,57 @@ memory_store = MemoryStore()  # it outlives a change of settings, as Redis's cou
 @cache
 def get_store() -> Store:
     """Connects to nothing. Raises ImproperlyConfigured if the settings cannot give a working store."""
-    if not in_memory():
-        return _redis_store()
-    if conf().enabled and not (_DEBUG or conf().single_process):
-        raise ImproperlyConfigured(
-            f"The cache {conf().cache!r} is a LocMemCache, so each worker would count alone. Point it at "
-            "Redis, or set RATELIMIT_PLANS['SINGLE_PROCESS'] = True if the site runs as one process."
-        )
-    return memory_store
+    kind = store_kind()
+    return _redis_store() if kind == "redis" else database_store() if kind == "database" else memory_store
 
 
 @cache
-def in_memory() -> bool:
-    return not conf().redis_client and _cache_backend() == _LOCMEM
+def store_kind() -> Literal["redis", "database", "memory"]:
+    backend = "" if conf().redis_client else _cache_backend()
+    if conf().redis_client or backend == _BUILT_IN_REDIS:
+        return "redis"
+    is_sharded = backend == _DJANGO_REDIS and hasattr(
+        getattr(caches[_alias()], "client", None), "get_server_name"
+    )
+    if backend == _DJANGO_REDIS and not is_sharded:
+        return "redis"
+    if is_sharded or (conf().cache and backend != _LOCMEM):
+        raise ImproperlyConfigured(
+            f"The cache {_alias()!r} cannot hold counters. In RATELIMIT_PLANS['CACHE'], name one that is "
+            "Django's Redis backend or django-redis without sharding, or leave it out to use the database."
+        )
+    return "memory" if conf().single_process or not can_count_in_database() else "database"
+
+
+def can_count_in_database() -> bool:
+    """An SQLite database that is itself in memory belongs to one process, and has no place for a file."""
+    connection: Any = connections[router.db_for_write(Counter)]
+    is_in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
+    return environment.current.may_open_connections and not is_in_memory
+
+
+@cache
+def database_store() -> DatabaseStore:
+    return DatabaseStore(router.db_for_write(Counter))
+
+
+def forget_environment() -> None:
+    get_store.cache_clear()
+    store_kind.cache_clear()
 
 
 def forget_settings() -> None:
-    for cached in (get_store, in_memory, _topology):
-        cached.cache_clear()
+    forget_environment()
+    close_all()
+    database_store.cache_clear()
+    _topology.cache_clear()
 
 
 def _redis_store() -> Store:
     topology = _topology()
     from .redis.store import RedisStore  # redis-py is optional
 
-    parts = [settings.CACHES[conf().cache].get("KEY_PREFIX"), "rl", environment.current.key_namespace]
+    parts = [settings.CACHES[_alias()].get("KEY_PREFIX"), "rl", environment.current.key_namespace]
     return RedisStore(topology, "".join(f"{part}:" for part in parts if part))
 
 
@@ -70,23 +97,19 @@ def _topology() -> "Topology":
 
 
 def _client_of_cache() -> Callable[[], Any]:
-    alias = conf().cache
-    backend: Any = caches[alias]
+    backend: Any = caches[_alias()]
     if _cache_backend() == _BUILT_IN_REDIS:
         return lambda: backend._cache.get_client(write=True)  # Django has no public way to its client
-    if _cache_backend() == _DJANGO_REDIS:
-        is_sharded = hasattr(backend.client, "get_server_name")
-        if not is_sharded:
-            return lambda: backend.client.get_client(write=True)
-    raise ImproperlyConfigured(
-        f"The cache {alias!r} cannot hold counters: it must be Django's Redis backend, django-redis "
-        "(without sharding) or LocMemCache. Add such a cache and name it in RATELIMIT_PLANS['CACHE']."
-    )
+    return lambda: backend.client.get_client(write=True)
+
+
+def _alias() -> str:
+    return conf().cache or DEFAULT_CACHE_ALIAS
 
 
 def _cache_backend() -> str:
     """Which of the backends that we know the cache is, or is a subclass of."""
-    path = settings.CACHES[conf().cache]["BACKEND"]
+    path = settings.CACHES[_alias()]["BACKEND"]
     try:
         ancestry = {f"{kind.__module__}.{kind.__name__}" for kind in import_string(path).__mro__}
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""The store inside one process: for development, for tests, and as the fallback while Redis is down."""
+"""The store inside one process: for SINGLE_PROCESS, for tests, and as the fallback in an outage."""
 
 import threading
 from heapq import nlargest
@@ -8,7 +8,7 @@ from ..core.algorithms import State, is_live
 from ..core.batch import decide
 from ..core.bounded import BoundedDict
 from ..core.lockout import is_locked
-from ..core.operations import LOCKOUT, Operation, Operations, Reply
+from ..core.operations import LOCKOUT, QUOTA, Journal, OpenJournal, Operation, Operations, Reply
 from .base import INDEX_SIZE
 
 TABLE_SIZE = 50_000
@@ -19,11 +19,13 @@ class MemoryStore:
         self._lock = threading.Lock()
         # Separate tables, so that a flood of new counters cannot push a login lock out.
         self._counters: BoundedDict[str, State] = BoundedDict(size)
+        self._quotas: BoundedDict[str, State] = BoundedDict(size)
         self._failures: BoundedDict[str, State] = BoundedDict(size)
         self._locks: BoundedDict[str, State] = BoundedDict(size)
         self._indexes: BoundedDict[str, BoundedDict[str, int]] = BoundedDict(size)
 
-    def run(self, operations: Operations) -> Reply:
+    def run(self, operations: Operations, journal: Journal | None = None) -> Reply:
+        """It keeps no journal, which would die with the process that it is meant to outlive."""
         with self._lock:
             now = clock.now()
             states = {key: self._pop(key, operation) for key, operation in operations.items()}
@@ -56,17 +58,31 @@ class MemoryStore:
             entries = [(expires, entry) for entry, expires in (self._indexes.get(index) or {}).items()]
         return [entry for expires, entry in nlargest(count, entries) if expires > clock.now()]
 
+    def open_journals(self) -> list[OpenJournal]:
+        return []
+
+    def read_journal(self, journal_id: str) -> dict[str, int]:
+        return {}
+
+    def delete_journal(self, journal_id: str) -> None:
+        """There is none to delete."""
+
+    def forget_quotas(self, **signal_arguments: object) -> None:
+        """For the fallback when an outage ends, so that the next one resumes them from the ledger."""
+        with self._lock:
+            self._quotas.clear()
+
     def clear(self) -> None:
         with self._lock:
-            for table in (self._counters, self._failures, self._locks, self._indexes):
+            for table in (self._counters, self._quotas, self._failures, self._locks, self._indexes):
                 table.clear()
 
     def _pop(self, key: str, operation: Operation) -> State:
         if operation.spec.algorithm != LOCKOUT:
-            return self._counters.pop(key, None)
+            return self._table_for(operation, None, 0).pop(key, None)
         return self._failures.pop(key, None) or self._locks.pop(key, None)
 
     def _table_for(self, operation: Operation, state: State, now: int) -> BoundedDict[str, State]:
         if operation.spec.algorithm != LOCKOUT:
-            return self._counters
+            return self._quotas if operation.spec.algorithm == QUOTA else self._counters
         return self._locks if is_locked(state, now) else self._failures

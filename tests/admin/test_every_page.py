@@ -114,7 +114,7 @@ def test_every_page_opens_while_redis_is_down_and_says_so(own_redis, site, admin
     own_redis.kill()
     assert "Redis is down." in admin_client.get(f"{ADMIN}/overview/").text
     for page in site[0]:
-        assert "Redis is unavailable" in admin_client.get(f"{ADMIN}/{page}").text, page
+        assert "The counters cannot be reached" in admin_client.get(f"{ADMIN}/{page}").text, page
     assert {admin_client.post(f"{ADMIN}/{button}", data).status_code for button, data, _ in site[1]} == {
         200,
         302,

@@ -7,8 +7,8 @@ from statistics import median
 
 import pytest
 
-from tests.rules import rules_file
 from tests.servers import PostgreSQL, Redis, Server, find, in_parallel, until
+from tests.sites import rules_file
 
 pytestmark = pytest.mark.slow
 

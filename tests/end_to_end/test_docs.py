@@ -18,8 +18,8 @@ from django_ratelimit_plans.signals import quota_threshold
 from tests.manual import PAGES, sample, samples
 from tests.project import settings as project
 from tests.rules import limit, passed, with_token
-from tests.rules import rules_file as limits_for_everyone
 from tests.servers import ROOT
+from tests.sites import rules_file as limits_for_everyone
 
 
 def run(page, containing):

@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from tests.rules import rules_file
 from tests.servers import MariaDB, PostgreSQL, in_parallel, until
+from tests.sites import rules_file
 
 GUNICORN = ("-w", 4, "--threads", 8)
 ONE_LIMIT = {"name": "requests", "rate": "100/d"}
@@ -27,10 +27,6 @@ def start(start_site, redis):
     )
 
 
-def tally(site, path, count, threads=32, **options):
-    return Counter(in_parallel(lambda _: site.get(path, **options).status, count, threads))
-
-
 def test_exactly_100_of_2000_pass_and_the_log_has_the_rest(start):
     algorithms = ["sliding_window", "fixed_window", "sliding_log", "token_bucket", "quota"]
     rules = "".join(
@@ -40,7 +36,7 @@ def test_exactly_100_of_2000_pass_and_the_log_has_the_rest(start):
     )
     site = start(*GUNICORN, rules=rules)
     for name in algorithms:
-        assert tally(site, f"/api/items/{name}/", 2000) == {200: 100, 429: 1900}, name
+        assert site.tally(f"/api/items/{name}/", 2000) == {200: 100, 429: 1900}, name
     site.stop()
     assert site.shell("print(sum(row.count for row in Violation.objects.all()))") == str(5 * 1900)
 
@@ -50,15 +46,16 @@ def test_exactly_100_of_2000_pass_and_the_log_has_the_rest(start):
     [
         (("-w", 2, "--preload"), 8),
         (("-w", 2, "-k", "gevent"), 100),
+        (("-w", 2, "-k", "gevent", "--preload"), 100),
         (("--threads", 500), 500),
         (("uvicorn", "--workers", 2), 100),
     ],
-    ids=["preload", "gevent", "500 threads", "uvicorn"],
+    ids=["preload", "gevent", "gevent and preload", "500 threads", "uvicorn"],
 )
 @pytest.mark.slow
 def test_other_kinds_of_worker(start, redis, options, threads):
     site = start(*options, rules=rules_file(ONE_LIMIT))
-    assert tally(site, "/api/plain/", 600, threads) == {200: 100, 429: 500}
+    assert site.tally("/api/plain/", 600, threads) == {200: 100, 429: 500}
     until(lambda: redis.client.info()["connected_clients"] < 80)
 
 
@@ -107,10 +104,10 @@ def test_an_edit_and_an_upgrade_reach_every_worker_and_keep_usage(start):
 @pytest.mark.slow
 def test_a_quota_outlives_flushall(start, redis):
     site = start(*GUNICORN, rules=rules_file({"name": "monthly", "rate": "1000/month"}))
-    assert tally(site, "/api/plain/", 600) == {200: 600}
-    until(lambda: site.shell("print(sum(row.used for row in QuotaUsage.objects.all()))") == "600")
+    assert site.tally("/api/plain/", 600) == {200: 600}
+    until(lambda: site.history() == 600)
     redis.client.flushall()
-    assert tally(site, "/api/plain/", 600)[200] == 400
+    assert site.tally("/api/plain/", 600)[200] == 400
 
 
 @pytest.mark.slow
@@ -144,10 +141,10 @@ def test_parallel_logins_and_an_unlock(start):
         ],
     )
     wrong = {"username": "a+b@example.com", "password": "wrong"}
-    assert tally(site, "/password/", 40, 40, body=wrong) == {401: 5, 429: 35}
+    assert site.tally("/password/", 40, 40, body=wrong) == {401: 5, 429: 35}
     assert site.call("unlock", "a+b@example.com") == 1
     basic = "Basic YStiQGV4YW1wbGUuY29tOnJpZ2h0"
-    assert tally(site, "/api/private/", 40, 40, Authorization=basic) == {200: 40}
+    assert site.tally("/api/private/", 40, 40, Authorization=basic) == {200: 40}
 
 
 @pytest.mark.slow

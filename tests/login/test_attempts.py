@@ -14,7 +14,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.views.debug import ExceptionReporter
 
-from django_ratelimit_plans import unlock
+from django_ratelimit_plans import stores, unlock
 from django_ratelimit_plans.login.devices import COOKIE
 from django_ratelimit_plans.login.locks import current_locks
 from django_ratelimit_plans.models import Violation
@@ -230,9 +230,9 @@ def test_any_name_can_be_locked_and_unlocked(name, settings):
     assert fail(5, name=name) == [401] * 5
 
 
-def test_the_unlock_command(settings):
+def test_the_unlock_command():
     fail(5)
-    if "Redis" not in settings.CACHES["default"]["BACKEND"]:
+    if stores.store_kind() == "memory":
         with pytest.raises(CommandError, match="cannot reach"):
             call_command("ratelimit", "unlock", "--ip", "192.0.2.1")
         return

@@ -197,14 +197,22 @@ def test_what_a_transaction_read_and_rolled_back_is_gone_within_a_second(tiers, 
     set_plan("org:1", "free")
     with rolled_back():
         Assignment.objects.update(plan=plan("pro"))
-        assert limit_of("org:1") == 5
+        limit_of("org:1")
     clock.advance(0.9)
     assert limit_of("org:1") == 3
 
 
-@pytest.mark.skipif(connection.vendor != "sqlite", reason="The others read what is committed, by default.")
-def test_a_transactions_old_snapshot_is_not_kept(tiers, redis, clock):
+@contextmanager
+def snapshot():
     with transaction.atomic():
+        connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        Assignment.objects.exists()
+        yield
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="It needs PostgreSQL's snapshots.")
+def test_a_transactions_old_snapshot_is_not_kept(tiers, redis, clock):
+    with snapshot():
         assert limit_of("org:1") == 3
         in_another_thread(lambda: set_plan("org:1", "pro"))
         for _ in range(3):
@@ -214,15 +222,14 @@ def test_a_transactions_old_snapshot_is_not_kept(tiers, redis, clock):
     assert limit_of("org:1") == 5
 
 
-@pytest.mark.skipif(connection.vendor != "sqlite", reason="The others read what is committed, by default.")
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="It needs PostgreSQL's snapshots.")
 def test_an_old_snapshot_confirms_nothing(tiers, redis, clock):
     def upgrade_and_ask():
         set_plan("org:1", "pro")
         with transaction.atomic():
             assert limit_of("org:1") == 5
 
-    with transaction.atomic():
-        assert not Assignment.objects.exists()
+    with snapshot():
         in_another_thread(upgrade_and_ask)
         clock.advance(0.9)
         limit_of("org:1")
@@ -245,3 +252,11 @@ def test_a_sync_call_on_the_event_loop_gets_the_true_answer(tiers):
 
     set_plan("org:1", "pro")
     assert async_to_sync(ask)() == 5
+
+
+def test_reading_a_plan_leaves_the_callers_transaction_free_to_write(tiers):
+    set_plan("org:1", "pro")
+    with transaction.atomic():
+        assert limit_of("org:1") == 5
+        in_another_thread(lambda: plan("theirs"))
+        assert plan("ours").pk

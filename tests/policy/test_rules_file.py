@@ -89,8 +89,11 @@ def test_a_file_as_people_save_it_means_the_same(apply, respell):
         (RULES.encode("utf-16"), "not UTF-8"),
         ("", "no rules"),
         ("#" * 5_000_001, "over 5 MB"),
+        ("a" + ".a" * 9000 + " = 1", "line 1 has a name of more than 17 parts"),
+        (RULES.replace("/api/*", "/a" * 2_450_000), "line 5 is over 20,000 characters"),
+        (RULES.replace("/api/*", "/a" * 251), "over 500 characters"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_fault_is_named_and_nothing_changes(apply, text, cause):
     with pytest.raises(CommandError, match=cause):

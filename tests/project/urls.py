@@ -1,11 +1,15 @@
 import asyncio
 import json
+import os
 import time
 from dataclasses import asdict
+from pathlib import Path
+from uuid import uuid4
 
 from django.conf.urls.i18n import i18n_patterns
 from django.contrib import admin
 from django.contrib.auth import aauthenticate, authenticate
+from django.contrib.auth.models import Group
 from django.contrib.auth.views import LoginView
 from django.contrib.staticfiles.views import serve
 from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
@@ -20,6 +24,7 @@ from rest_framework_simplejwt.views import TokenObtainPairView
 import django_ratelimit_plans
 from django_ratelimit_plans import charge, ratelimit
 from django_ratelimit_plans.admin import register
+from django_ratelimit_plans.db.writer import writer
 
 from .ninja_api import api as ninja_api
 
@@ -29,6 +34,18 @@ def work(request, **kwargs):
     wanted = request.GET
     if "raise" in wanted:
         raise RuntimeError("The view failed.")
+    if "work" in wanted:
+        with Path("working").open("a") as record:
+            print(1, file=record, flush=True)
+            time.sleep(float(wanted["work"]))
+            print(-1, file=record)
+    if "write" in wanted:
+        Group.objects.create(name=uuid4().hex)
+    if "fork" in wanted:
+        if not (child := os.fork()):
+            writer.stop()  # as its exit handlers would
+            os._exit(0)
+        os.waitpid(child, 0)
     if "charge" in wanted and "stream" not in wanted:
         charge(request, "tokens", int(wanted["charge"]))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from django.apps import apps
+from django.conf import global_settings
 from django.core import serializers
 from django.core.management import call_command
 from django.core.management.color import no_style
@@ -90,7 +91,8 @@ def test_the_rules_file_fills_an_empty_database(db, folder):
 def test_quotas_carry_on_from_redis(upgraded, folder, redis):
     restore_redis(folder, redis)
     # Redis alone must know, but for the one counter that has a new key and so resumes from its checkpoint.
-    apps.get_model(APP, "QuotaUsage").objects.exclude(name="other_view").delete()
+    renamed = apps.get_model(APP, "QuotaUsage").objects.filter(name="other_view").values("key")
+    apps.get_model(APP, "QuotaTotal").objects.exclude(key__in=renamed).delete()
     assert calls_left() == EXPECTED_LEFT
 
 
@@ -100,6 +102,12 @@ def test_quotas_carry_on_from_both(upgraded, folder, redis):
 
 
 def test_quotas_carry_on_from_the_database_when_redis_is_empty(upgraded):
+    assert calls_left() == EXPECTED_LEFT
+
+
+def test_quotas_carry_on_in_the_database_store(upgraded, settings, configure):
+    settings.CACHES = global_settings.CACHES
+    configure(SINGLE_PROCESS=False)
     assert calls_left() == EXPECTED_LEFT
 
 

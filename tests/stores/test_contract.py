@@ -1,4 +1,4 @@
-"""The contract of a store, on both of them."""
+"""The contract of a store, on each of them."""
 
 import pytest
 from asgiref.sync import async_to_sync

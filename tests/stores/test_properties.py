@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from django_ratelimit_plans import stores, testing
+from django_ratelimit_plans import testing
 from django_ratelimit_plans.core import clock as limiter_clock
 from django_ratelimit_plans.core.clock import whole_seconds
 from django_ratelimit_plans.core.operations import (
@@ -19,6 +19,7 @@ from django_ratelimit_plans.core.operations import (
     FORGIVE,
     LEAKY_BUCKET,
     LOCKOUT,
+    NEVER_RESET,
     PEEK,
     QUOTA,
     REFUND,
@@ -48,21 +49,29 @@ def make(algorithm, amount, window, action, cost, start):
     spec = LimitSpec(algorithm, amount, window, 3 if algorithm == LEAKY_BUCKET else amount)
     previous = start + ((limiter_clock.now() - start) // window - 1) * window
     periods = Periods(*(previous + n * window for n in range(4)))
-    return Operation(spec, action, cost, max_delay=5000, periods=periods, version=cost % 7)
+    operation = Operation(spec, action, cost, max_delay=5000, periods=periods)
+    if action != RESUME:
+        return operation
+    now = limiter_clock.now()
+    reset_at = [NEVER_RESET, start, now - 1][cost % 3]
+    return operation._replace(
+        charged_at=now - cost % 7 * 500, ledger_reset_at=reset_at, ledger_refunded=cost % 4
+    )
 
 
+@pytest.mark.parametrize("store", ["redis", "database"], indirect=True)
 @pytest.mark.parametrize("algorithm", [*ALGORITHMS.values(), LOCKOUT])
 @settings(max_examples=80)
 @given(windows, st.data())
-def test_python_and_lua_agree(redis, algorithm, window, data):
-    own_actions = {LOCKOUT: [FAIL, FAIL, FORGIVE], QUOTA: [RESUME], FIXED_WINDOW: [RESTART]}.get(
+def test_the_stores_agree(store, algorithm, window, data):
+    own_actions = {LOCKOUT: [FAIL, FAIL, FORGIVE], QUOTA: [RESUME] * 3, FIXED_WINDOW: [RESTART]}.get(
         algorithm, []
     )
     actions = st.sampled_from([*[CONSUME] * 3, CONSUME_SHADOW, PEEK, FORCE, REFUND, CLEAR, *own_actions])
     script = data.draw(
         st.lists(st.tuples(pauses, actions, st.none() | amounts, costs), min_size=5, max_size=40)
     )
-    amount, tag, python, lua = data.draw(amounts), next(fresh), MemoryStore(), stores.get_store()
+    amount, tag, memory = data.draw(amounts), next(fresh), MemoryStore()
     with testing.clock() as clock:
         start = limiter_clock.now()
         charges = [(1, CounterResult(0, 0, 0, at=start))]
@@ -80,8 +89,8 @@ def test_python_and_lua_agree(redis, algorithm, window, data):
             call = {f"{{{tag}}}a": operation}
             if action == CONSUME:  # a second limit, which sometimes refuses the whole call
                 call[f"{{{tag}}}b"] = Operation(LimitSpec(FIXED_WINDOW, 4, 2000, 4), CONSUME, 1)
-            reply = python.run(call)
-            assert lua.run(call) == reply
+            reply = memory.run(call)
+            assert store.run(call) == reply
             if action == CONSUME:
                 charges.append((cost, reply.results[0]))
 
@@ -97,6 +106,8 @@ def test_a_retry_fails_a_second_early_and_passes_on_time(store, algorithm, amoun
     key = f"{{{next(fresh)}}}a"
     with testing.clock() as clock:
         start = limiter_clock.now()
+        if algorithm == QUOTA:
+            store.run({key: make(QUOTA, amount, window, RESUME, 0, start)})
         for pause, cost, raised in script:
             clock.advance(pause % window / 4000)
 

@@ -16,6 +16,7 @@ from ...adapters.synthetic_request import named_caller
 from ...core.errors import StoreError
 from ...db import retention
 from ...limiter.standing import Standing
+from ...metering.batches import recover_journals
 from ...policy import applying, rules_file
 from ...reports.explain import explain
 from ...reports.formatting import describe_plan, rough_duration
@@ -64,17 +65,17 @@ class Command(BaseCommand):
         )
 
     def handle(self, *args: Any, action: str, **options: Any) -> None:
-        if action in ("usage", "reset", "unlock") and stores.in_memory():
+        if action in ("usage", "reset", "unlock") and stores.store_kind() == "memory":
             raise CommandError(
-                "Counters are in each server's own memory (the cache is a LocMemCache), which a command "
-                "cannot reach. Use the admin, or point the cache at Redis."
+                "Counters are in each server's own memory (SINGLE_PROCESS is set), which a command "
+                "cannot reach. Use the admin, or remove that setting."
             )
         try:
             lines = getattr(self, f"_{action.replace('-', '_')}")(**options)
         except ValueError as error:
             raise CommandError(str(error)) from error
         except StoreError as error:
-            raise CommandError(f"Redis cannot be reached: {error}") from error
+            raise CommandError(f"The counters cannot be reached: {error}") from error
         except DatabaseError as error:
             raise CommandError(f"The database refused: {error}. Has `migrate` been run?") from error
         if hasattr(self.stdout, "reconfigure"):  # a rules file is UTF-8, whatever the terminal is
@@ -142,14 +143,21 @@ class Command(BaseCommand):
                 lines.append(
                     f"{heading}: {name}, {line.words}, from {line.source}; {line.state}".rstrip("; ")
                 )
-        if stores.in_memory():
+        if stores.store_kind() == "memory":
             found.notes.append("A command cannot reach a server's memory, so every counter reads as unused.")
         return [*lines, *(f"Note: {note}" for note in found.notes), f"Answer: {found.answer}"]
 
     def _prune(self, days: int | None, **options: Any) -> list[str]:
         if days is not None and not 1 <= days <= 36_500:
             raise CommandError("--days must be from 1 to 36500.")
-        return [f"Deleted {count} {what}." for what, count in retention.prune(days).items()]
+        deleted = [f"Deleted {count} {what}." for what, count in retention.prune(days).items()]
+        try:
+            recover_journals()  # on a site that has had no traffic since a worker died, nothing else would
+        except StoreError as error:
+            raise CommandError(
+                f"Old rows are gone, but history may lack a killed worker's usage. The store said: {error}"
+            ) from error
+        return deleted
 
 
 def _whose(subject_id: str, standing: Standing) -> str:

@@ -1,8 +1,9 @@
 """The bytes that go to Redis, and those that the counting script answers with.
 
-lua/batch.lua takes one argument: the fake time (or 0), and then twelve doubles for each key. Seven of those
-are for every algorithm, and five are options of the algorithm's own. Its reply is Y or N for whether the call
-was admitted, and then a CounterResult for each key.
+lua/batch.lua takes one argument: the fake time (or 0), and then thirteen doubles for each key. Seven of those
+are for every algorithm, and six are options of the algorithm's own. Its reply is Y or N for whether the call
+was admitted, and then a CounterResult for each key. With a journal, its id and a note for each key follow
+that argument.
 """
 
 import struct
@@ -22,11 +23,13 @@ from ...core.operations import (
     SLIDING_WINDOW,
     TOKEN_BUCKET,
     CounterResult,
+    Journal,
     Operation,
+    Operations,
     Reply,
 )
 
-_OPTION_COUNT = 5
+_OPTION_COUNT = 6
 _TIME = struct.Struct("<d")
 _OPERATION = struct.Struct(f"<{7 + _OPTION_COUNT}d")
 _RESULT = struct.Struct(f"<{len(CounterResult._fields)}q")
@@ -54,6 +57,8 @@ _ALGORITHM_FILES = {
 }
 CHANGES = Script("changes")
 INDEX = Script("index")
+JOURNAL = Script("prelude", "journal", "journal_only")
+OPEN_JOURNALS = Script("prelude", "open_journals")
 
 
 class ScriptCall(NamedTuple):
@@ -76,16 +81,31 @@ def script_call(script: Script, key_count: int, *arguments: bytes) -> ScriptCall
 @lru_cache(maxsize=4096)
 def counting_call(fake_time: int, *operations: Operation) -> ScriptCall:
     """Cached, since requests send the operations of their compiled limits again and again."""
-    script = _counting_script(*sorted({_ALGORITHM_FILES[each.spec.algorithm] for each in operations}))
-    return script_call(
-        script, len(operations), _TIME.pack(fake_time) + b"".join(map(_pack_operation, operations))
-    )
+    script, argument = _script_and_argument(fake_time, False, *operations)
+    return script_call(script, len(operations), argument)
 
 
-@cache
-def _counting_script(*algorithm_files: str) -> Script:
-    """Redis defines a script's functions afresh on every call, so it holds only the algorithms in use."""
-    return Script("prelude", *[f"algorithms/{name}" for name in algorithm_files], "batch")
+def journaled_call(fake_time: int, operations: Operations, journal: Journal) -> ScriptCall:
+    """It takes the journal's two keys after those of the counters."""
+    script, argument = _script_and_argument(fake_time, True, *operations.values())
+    notes = [journal.notes.get(key, "").encode() for key in operations]
+    return script_call(script, len(operations) + 2, argument, journal.id.encode(), *notes)
+
+
+def pack_time(fake_time: int) -> bytes:
+    """The first argument of any script that begins with prelude.lua."""
+    return _TIME.pack(fake_time)
+
+
+@lru_cache(maxsize=4096)
+def _script_and_argument(fake_time: int, has_journal: bool, *operations: Operation) -> tuple[Script, bytes]:
+    """Redis defines a script's functions afresh on every call, so it holds only those that are needed."""
+    parts = sorted({f"algorithms/{_ALGORITHM_FILES[each.spec.algorithm]}" for each in operations})
+    script = _script("prelude", *parts, *["journal"] * has_journal, "batch")
+    return script, pack_time(fake_time) + b"".join(map(_pack_operation, operations))
+
+
+_script = cache(Script)
 
 
 def with_source(command: bytes, script: Script) -> bytes:
@@ -95,7 +115,7 @@ def with_source(command: bytes, script: Script) -> bytes:
 
 def decode(reply: bytes) -> Reply:
     results = tuple(map(_as_result, _RESULT.iter_unpack(reply[1:])))
-    return _as_reply((reply[0] == _ADMITTED, results, False, False))
+    return _as_reply((reply[0] == _ADMITTED, results, False))
 
 
 def _pack_parts(parts: Iterable[bytes]) -> bytes:
@@ -105,7 +125,7 @@ def _pack_parts(parts: Iterable[bytes]) -> bytes:
 def _pack_operation(operation: Operation) -> bytes:
     options: tuple[int, ...]
     if operation.spec.algorithm == QUOTA:
-        options = (*operation.periods, operation.version)
+        options = (*operation.periods, operation.ledger_reset_at, operation.ledger_refunded)
     elif operation.spec.algorithm == LOCKOUT:
         options = operation.lockout
     else:

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 from redis.backoff import NoBackoff
-from redis.exceptions import AskError, NoScriptError, RedisError, ResponseError
+from redis.exceptions import AskError, NoScriptError, RedisError
 from redis.retry import Retry
 
 from ...core.errors import StoreError
@@ -53,7 +53,7 @@ class Pool:
             # Close the idle connections too: they may lead to the same dead server or demoted master.
             self._give_back(connection)
             self.close()
-            raise StoreError(str(error), in_doubt=not isinstance(error, ResponseError)) from error
+            raise StoreError(str(error)) from error
         self._give_back(connection)
         return reply
 

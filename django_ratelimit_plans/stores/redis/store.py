@@ -2,68 +2,63 @@
 
 import re
 import secrets
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any
 
 from redis.exceptions import NoScriptError
 
 from ...core import clock
 from ...core.errors import StoreError
-from ...core.operations import PEEK, CounterResult, Operation, Operations, Reply, counter_key, refunds
-from ..base import INDEX_SIZE, PROBE
-from .breaker import Breaker
+from ...core.operations import (
+    PEEK,
+    CounterResult,
+    Journal,
+    OpenJournal,
+    Operation,
+    Operations,
+    Reply,
+    counter_key,
+    journal_amounts,
+    refunds,
+)
+from ..base import INDEX_SIZE, PROBE, topics_since
+from ..refusals import RefusalCache
+from ..shared import SharedStore
 from .encoding import (
     CHANGES,
     INDEX,
+    JOURNAL,
+    OPEN_JOURNALS,
     Script,
     ScriptCall,
     counting_call,
     decode,
+    journaled_call,
     pack_command,
+    pack_time,
     script_call,
     with_source,
 )
-from .refusals import RefusalCache
 from .topology import Topology
 
 CHANGES_KEY = "news"  # every version uses this name, so that old and new workers hear each other
+JOURNALS_KEY = counter_key("journal", "")  # the list of journals; a journal's own key has its id after this
 
 
-class RedisStore:
+class RedisStore(SharedStore):
     def __init__(self, topology: Topology, prefix: str) -> None:
+        super().__init__("Redis")
         self.prefix = prefix
         self._topology = topology
-        self._refusals = RefusalCache()
-        self._breaker = Breaker(self._probe)
         self._failed_tag = "probe"
-
-    def run(self, operations: Operations) -> Reply:
-        refusals = self._refusals
-        if refusals.streaks and (reply := refusals.recall(operations)):
-            return reply
-        # This is _guarded() written out, as every request comes through here.
-        if self._breaker.is_open:
-            self._breaker.try_to_close()
-        try:
-            reply = (
-                self._run_by_slot(operations) if self._topology.server.is_cluster else self._run(operations)
-            )
-        except StoreError as error:
-            self._breaker.open(error)
-            raise
-        if refusals.streaks or not reply.admitted:
-            refusals.note(operations, reply)
-        return reply
 
     def publish_change(self, topic: str) -> None:
         self._call_on_key(CHANGES, CHANGES_KEY, "", f"{secrets.token_hex(8)} {topic}", "always")
 
     def changes_since(self, cursor: str) -> tuple[str, list[str] | None]:
-        entries = self._call_on_key(CHANGES, CHANGES_KEY, cursor, secrets.token_hex(8), "if-empty")
-        *unseen, oldest = entries  # newest first; each is a random id, a space and the topic
-        topics = [entry.partition(" ")[2] for entry in unseen]
-        return entries[0], topics if oldest == cursor else None
+        return topics_since(
+            cursor, self._call_on_key(CHANGES, CHANGES_KEY, cursor, secrets.token_hex(8), "if-empty")
+        )
 
     def index_add(self, index: str, entry: str, ttl: int) -> None:
         self._call_on_key(INDEX, index, clock.frozen, INDEX_SIZE, entry, ttl)
@@ -74,6 +69,20 @@ class RedisStore:
     def index_list(self, index: str, count: int) -> list[str]:
         return self._call_on_key(INDEX, index, clock.frozen, count)
 
+    def open_journals(self) -> list[OpenJournal]:
+        with self._guarded():
+            now, *found = self._send(script_call(OPEN_JOURNALS, 1, pack_time(clock.frozen)), [JOURNALS_KEY])
+        opened = {name.decode(): int(float(at)) for name, at in zip(found[::2], found[1::2], strict=True)}
+        return [OpenJournal(journal_id, at, now - at) for journal_id, at in opened.items()]
+
+    def read_journal(self, journal_id: str) -> dict[str, int]:
+        found = self._command(b"HGETALL", JOURNALS_KEY + journal_id)
+        return {note.decode(): int(amount) for note, amount in zip(found[::2], found[1::2], strict=True)}
+
+    def delete_journal(self, journal_id: str) -> None:
+        self._command(b"UNLINK", JOURNALS_KEY + journal_id)
+        self._command(b"ZREM", JOURNALS_KEY, journal_id.encode())
+
     def clear(self) -> None:
         self._refusals = RefusalCache()
         pattern = re.sub(r"([][*?\\])", r"\\\1", self.prefix) + "{*"
@@ -81,8 +90,26 @@ class RedisStore:
             for key in self._topology.scan(pattern.encode()):
                 self._topology.server.send(pack_command(b"UNLINK", key), key)
 
+    def _decide(self, operations: Operations, journal: Journal | None) -> Reply:
+        if self._topology.server.is_cluster:
+            reply = self._run_by_slot(operations)
+            if journal and (amounts := journal_amounts(journal, operations, reply)):
+                lines = [str(each).encode() for line in amounts.items() for each in line]
+                call = script_call(JOURNAL, 2, pack_time(clock.frozen), journal.id.encode(), *lines)
+                self._send(call, [JOURNALS_KEY, JOURNALS_KEY + journal.id])
+            return reply
+        if journal:
+            keys = [*operations, JOURNALS_KEY, JOURNALS_KEY + journal.id]
+            return decode(self._send(journaled_call(clock.frozen, operations, journal), keys))
+        return self._run(operations)
+
     def _run(self, operations: Operations) -> Reply:
         return decode(self._send(counting_call(clock.frozen, *operations.values()), operations))
+
+    def _command(self, name: bytes, key: str, *arguments: bytes) -> Any:
+        full_key = (self.prefix + key).encode()
+        with self._guarded():
+            return self._topology.server.send(pack_command(name, full_key, *arguments), full_key)
 
     def _run_by_slot(self, operations: Operations) -> Reply:
         """A script cannot span Cluster slots, so each slot gets a call, and a refusal refunds the others."""
@@ -108,16 +135,6 @@ class RedisStore:
     def _probe(self) -> None:
         # The tag of the call that failed leads to the same Cluster node. A healthy node would prove nothing.
         self._run({counter_key(self._failed_tag, "probe"): PROBE})
-
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        if self._breaker.is_open:
-            self._breaker.try_to_close()
-        try:
-            yield
-        except StoreError as error:
-            self._breaker.open(error)
-            raise
 
     def _call_on_key(self, script: Script, name: str, *arguments: object) -> list[str]:
         call = script_call(script, 1, *[str(each).encode() for each in arguments])

@@ -5,7 +5,7 @@ import pytest
 
 from django_ratelimit_plans import Limiter, stores, testing, unlock, usage
 from django_ratelimit_plans.core.specs import ALGORITHMS
-from django_ratelimit_plans.stores.redis import breaker
+from django_ratelimit_plans.stores import breaker
 from tests.rules import limit, passed, statuses
 from tests.servers import ROOT, Redis, free_port, in_parallel, missing, until
 

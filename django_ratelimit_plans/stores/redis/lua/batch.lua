@@ -1,6 +1,6 @@
 -- core/batch.py explains this, and ../encoding.py has the layout of the arguments and of the reply.
 
-local OPTIONS_SIZE = 40
+local OPTIONS_SIZE = 48
 
 -- Returns the packed result, and leaves the new state on `op`.
 local function apply(op, state, change)
@@ -15,11 +15,11 @@ local function apply(op, state, change)
   local used, wait, reset, expires, new_state = algorithms[algorithm](op, state, fits and need or 0, change)
   if action > PEEK then wait = 0 elseif not fits then wait = op.window end
   op.wait, op.expires, op.new_state = wait, expires, new_state or false
-  return pack('<i8i8i8i8i8i8i8', used, wait, reset, op.delay or 0, op.version or 0, op.lock_status or 0, now)
+  return pack('<i8i8i8i8i8i8i8', used, wait, reset, op.delay or 0, op.reset_at or 0, op.lock_status or 0, now)
 end
 
 -- MGET answers nothing for a sliding log, which is a list and reads itself.
-local keys = KEYS
+local keys = add_to_journal and {unpack(KEYS, 1, #KEYS - 2)} or KEYS
 local states, ops, reply, admitted = call('MGET', unpack(keys)), {}, '', true
 for index = 1, #keys do
   local algorithm, amount, window, capacity, action, cost, charged_at, options =
@@ -31,13 +31,18 @@ for index = 1, #keys do
     action = action, cost = cost, charged_at = charged_at, options = options,
   }
   local charging = action <= CONSUME_SHADOW or action == FORCE or action == RESTART
-  ops[index], op.result = op, apply(op, states[index], charging and cost or action == REFUND and -cost or 0)
-  if action == CONSUME and op.wait > 0 then admitted = false end
+  local change = charging and cost or action == REFUND and -cost or 0
+  ops[index], op.result = op, apply(op, states[index], change)
+  if add_to_journal then op.change = change end
+  if op.needs_resume or (action == CONSUME and op.wait > 0) then admitted = false end
 end
 
 for index = 1, #keys do
   local op = ops[index]
   if admitted and (op.action > PEEK or (op.action ~= PEEK and op.cost > 0 and op.wait == 0)) then
+    if add_to_journal and op.change ~= 0 and ARGV[2 + index] ~= '' then
+      add_to_journal(ARGV[2 + index], op.change)
+    end
     if not op.new_state then
       call('DEL', op.key)
     elseif op.algorithm == SLIDING_LOG or op.algorithm == CONCURRENCY then

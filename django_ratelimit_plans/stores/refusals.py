@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ...core import clock
-from ...core.bounded import BoundedDict
-from ...core.operations import CLEAR, CONSUME, LOCKOUT, Operation, Operations, Reply
+from ..core import clock
+from ..core.bounded import BoundedDict
+from ..core.operations import CLEAR, CONSUME, LOCKOUT, Operation, Operations, Reply
 
 FLOOD_SIZE = 20  # this many refusals of one call within PERIOD are a flood
 PERIOD = 1000
@@ -55,7 +55,7 @@ def _continued(streak: Streak | None, operations: Operations, reply: Reply) -> S
     in_time = 0 <= now - streak.began <= (2 * PERIOD if streak.reply else PERIOD)
     if in_time and streak.count >= FLOOD_SIZE:
         answers = zip(operations.values(), reply.results, strict=True)
-        wait = max(result.wait for operation, result in answers if operation.action == CONSUME)
+        wait = max((result.wait for operation, result in answers if operation.action == CONSUME), default=0)
         return Streak(now, reply=reply, repeat_until=now + min(wait - 1, PERIOD))
     if in_time and not streak.reply:
         return Streak(streak.began, streak.count + 1)

@@ -1,0 +1,82 @@
+"""The SQL that differs between databases. Django's ORM would take several times as long as the queries."""
+
+from typing import NamedTuple
+
+from ...models import Counter, IndexEntry, JournalLine
+
+COUNTERS, INDEXES, JOURNALS = (model._meta.db_table for model in (Counter, IndexEntry, JournalLine))
+
+
+class Dialect(NamedTuple):
+    begin: str
+    end_unwritten: str  # ends a transaction that has only locked rows
+    now: str  # the server's time, in milliseconds
+    on_conflict: str  # makes an INSERT update the row that has its id
+    inserted: str  # in that clause, the value that the INSERT gave a column
+    skip_locked: str  # makes a SELECT lock its rows, and pass over those that are locked
+    connections: int  # the most that one worker opens
+
+    def upsert(self, table: str, columns: str, row_count: int, changes: str) -> str:
+        """In `changes`, {name} stands for the value that was given for that column."""
+        names = columns.split(", ")
+        rows = ", ".join([f"({placeholders(len(names))})"] * row_count)
+        changes = changes.format(**{name: self.inserted.format(name) for name in names})
+        return f"INSERT INTO {table} ({columns}) VALUES {rows} {self.on_conflict} {changes}"
+
+
+DIALECTS = {
+    "postgresql": Dialect(
+        begin="BEGIN ISOLATION LEVEL READ COMMITTED",
+        end_unwritten="ROLLBACK",
+        now="FLOOR(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)",
+        on_conflict="ON CONFLICT (id) DO UPDATE SET",
+        inserted="excluded.{}",
+        skip_locked=" FOR UPDATE SKIP LOCKED",
+        connections=4,
+    ),
+    "mysql": Dialect(
+        begin="BEGIN",
+        end_unwritten="COMMIT",  # rolling back a new row would deadlock those who wait for it
+        now="TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
+        on_conflict="ON DUPLICATE KEY UPDATE",
+        inserted="VALUES({})",
+        skip_locked=" FOR UPDATE SKIP LOCKED",
+        connections=4,
+    ),
+    "sqlite": Dialect(
+        begin="BEGIN IMMEDIATE",
+        end_unwritten="ROLLBACK",
+        now="ROUND((julianday('now') - 2440587.5) * 86400000)",
+        on_conflict="ON CONFLICT (id) DO UPDATE SET",
+        inserted="excluded.{}",
+        skip_locked="",
+        connections=1,  # it has one writer at a time anyway
+    ),
+}
+
+_SQLITE_TABLES = {
+    COUNTERS: "state TEXT NOT NULL",
+    INDEXES: "name TEXT NOT NULL, entry TEXT NOT NULL",
+    JOURNALS: "journal TEXT NOT NULL, note TEXT NOT NULL, amount INTEGER NOT NULL",
+}
+# No migration reaches SQLite's own file, so each connection sets it up. These mirror models/counters.py.
+SQLITE_SET_UP = [
+    "PRAGMA journal_mode = WAL",
+    "PRAGMA synchronous = NORMAL",
+    *(
+        f"CREATE TABLE IF NOT EXISTS {table} (id TEXT PRIMARY KEY, expires INTEGER NOT NULL, {columns})"
+        for table, columns in _SQLITE_TABLES.items()
+    ),
+    *(
+        f"CREATE INDEX IF NOT EXISTS {table}_{column} ON {table} ({column})"
+        for table, column in [
+            *((table, "expires") for table in _SQLITE_TABLES),
+            (INDEXES, "name"),
+            (JOURNALS, "journal"),
+        ]
+    ),
+]
+
+
+def placeholders(count: int) -> str:
+    return ", ".join(["%s"] * count)
