@@ -1,4 +1,4 @@
-"""python -m benchmarks [calls] [memory] [load] [admin_pages]. docs/performance.md has the method."""
+"""python -m benchmarks [PART ...]. docs/performance.md has the method."""
 
 import os
 import platform
@@ -7,7 +7,7 @@ import sys
 
 from tests.servers import Redis
 
-PARTS = ["calls", "memory", "load", "admin_pages"]
+PARTS = ["calls", "memory", "load", "database", "admin_pages"]
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"There is no benchmark {unknown.pop()!r}. Choose from {', '.join(PARTS)}.")

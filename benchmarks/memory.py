@@ -19,7 +19,8 @@ def measure(handler):
         handler(request)
     after = client.info("cpu")
     seconds = sum(after[name] - before[name] for name in ("used_cpu_sys", "used_cpu_user"))
-    size = sum(client.memory_usage(key, samples=0) for key in client.scan_iter() if b"{news}" not in key)
+    counters = [key for key in client.scan_iter() if b"{news}" not in key and b"{journal}" not in key]
+    size = sum(client.memory_usage(key, samples=0) or 0 for key in counters)
     return size / CLIENTS, seconds / len(batch) * 1e6
 
 
