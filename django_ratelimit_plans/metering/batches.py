@@ -70,14 +70,15 @@ class Batches(Buffer[int, Batch]):
                 batch.counters[key] = event.quota, event.operation
             if has_room and account:
                 accounts = batch.entries.setdefault(key, {})
-                (accounts.get(account) or accounts.setdefault(account, Entry())).add(amount, event.result)
+                entry = accounts.get(account) or accounts.setdefault(account, Entry())
+                entry.add(amount, event.result, event.operation.charged_at)
         if account and not has_room:
             self.report_full()
 
-    def unwritten(self, key: str) -> list[tuple[Account, Entry]]:
-        """What the ledger certainly does not have yet."""
+    def unwritten(self, key: str, *, with_attempted: bool = False) -> list[tuple[Account, Entry]]:
+        """What the ledger certainly does not have yet, and if asked, what a failed write may have added."""
         with self.lock:
-            batches = [batch for batch in self._unwritten if not batch.may_be_in_ledger]
+            batches = [batch for batch in self._unwritten if with_attempted or not batch.may_be_in_ledger]
             return [item for batch in batches for item in batch.entries.get(key, {}).items()]
 
     def is_due(self) -> bool:

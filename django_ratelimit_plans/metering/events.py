@@ -65,7 +65,8 @@ class Entry:
     first_at: int = 0
     last_at: int = 0  # 0 if the counter was only looked at
 
-    def add(self, amount: int, result: CounterResult) -> None:
+    def add(self, amount: int, result: CounterResult, charged_at: int = 0) -> None:
+        """A negative amount refunds a charge that was made at `charged_at`."""
         if result.reset_at > self.reset_at > 0:
             self.charged = self.refunded = self.first_at = 0
         self.reset_at = max(self.reset_at, result.reset_at)
@@ -73,5 +74,5 @@ class Entry:
         self.used += amount
         if amount > 0:
             self.charged += amount
-        else:
+        elif charged_at >= result.reset_at:  # otherwise the reset has already given it back
             self.refunded -= amount

@@ -146,8 +146,8 @@ def _add_to_total(total: QuotaTotal, account: Account, entry: Entry) -> None:
         total.used, total.refunded, total.reset_at = 0, 0, entry.reset_at
     elif entry.reset_at < reset_at and entry.first_at <= reset_at:
         return  # it was used before the reset
-    if 0 < account.refunds_since < total.reset_at:
-        return  # the reset has already given its charges back
+    if not entry.reset_at and 0 < account.refunds_since < total.reset_at:
+        return  # refunds from a journal, of charges that the reset has already given back
     refunded = min(entry.refunded, total.used + entry.charged)
     total.used, total.refunded = total.used + entry.charged - refunded, total.refunded + refunded
 

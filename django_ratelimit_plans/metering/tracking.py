@@ -72,13 +72,12 @@ def _run_resumed(
         is_refused = any(result.wait and operations[key].action == CONSUME for key, result in results.items())
         if is_refused or not new:
             break
-        totals = _query.read(partial(ledger.read_totals, new)) or {}
-        resumes = {
-            key: ledger.resume_operation(
-                operations[key], totals.get(key) or ledger.recent_total(key), batches.unwritten(key)
-            )
-            for key in (quota.key for quota in new)
-        }
+        totals = _query.read(partial(ledger.read_totals, new))
+        resumes = {}
+        for key in (quota.key for quota in new):
+            total = totals[key] if totals else ledger.recent_total(key)
+            unwritten = batches.unwritten(key, with_attempted=not totals)
+            resumes[key] = ledger.resume_operation(operations[key], total, unwritten)
         run(resumes, None)
         reply = run(operations, journal)
     return reply
@@ -98,8 +97,9 @@ def _record(batch: Batch, event: QuotaEvent, account: Account, reply: Reply) -> 
         ledger.add_entries({account: entry})
         ledger.read_totals([event.quota])  # so that recent_total() has it too
     elif event.result.reset_at:
-        if operation.action == CONSUME and not reply.from_fallback:
-            thresholds.watch(event)  # a recovered journal may have filled it
+        is_just_full = operation.action == CONSUME and event.result.used == operation.spec.amount
+        if is_just_full and not reply.from_fallback:
+            thresholds.watch(event)  # the worker that filled it may have died before it could say so
         batches.record(batch, event)  # a counter that is out of date may be refusing wrongly
 
 

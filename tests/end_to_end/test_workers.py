@@ -46,7 +46,7 @@ def test_exactly_100_of_2000_pass_and_the_log_has_the_rest(start):
     [
         (("-w", 2, "--preload"), 8),
         (("-w", 2, "-k", "gevent"), 100),
-        (("-w", 2, "-k", "gevent", "--preload"), 100),
+        (("-w", 2, "-k", "gevent", "--preload", "-c", "python:tests.project.gevent_first"), 100),
         (("--threads", 500), 500),
         (("uvicorn", "--workers", 2), 100),
     ],
@@ -57,6 +57,13 @@ def test_other_kinds_of_worker(start, redis, options, threads):
     site = start(*options, rules=rules_file(ONE_LIMIT))
     assert site.tally("/api/plain/", 600, threads) == {200: 100, 429: 500}
     until(lambda: redis.client.info()["connected_clients"] < 80)
+
+
+@pytest.mark.slow
+def test_no_lock_from_before_gevents_patching_hangs_a_worker(start):
+    site = start("-k", "gevent", "--preload", rules=rules_file(ONE_LIMIT))
+    # The 500s are Django's, whose connections then belong to no greenlet.
+    assert set(site.tally("/in-code/", 40, 20)) <= {200, 429, 500}
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Quotas and their history, through outages and the death of a worker."""
 
+from contextlib import contextmanager
+
 import pytest
 from django.core.management import CommandError, call_command
 from django.http import HttpResponse
@@ -9,7 +11,7 @@ from django_ratelimit_plans.core.errors import StoreError
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.metering import ledger, thresholds, tracking
 from django_ratelimit_plans.metering.batches import Batches, recover_journals
-from django_ratelimit_plans.models import QuotaNotice, QuotaUsage
+from django_ratelimit_plans.models import QuotaNotice, QuotaTotal, QuotaUsage
 from tests.rules import limit, passed, send
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
@@ -175,15 +177,39 @@ def test_refunds_are_recorded_during_an_outage(own_redis, client, configure, mod
     assert history() == 10
 
 
-def test_a_spent_quota_stays_spent_when_the_database_store_fails(database, calls, monkeypatch):
-    assert (calls(100), history()) == (100, 100)
-
+@pytest.fixture
+def database_outage(database, monkeypatch):
     def fail(*arguments):
         raise StoreError("It is down.")
 
-    monkeypatch.setattr(stores.get_store(), "_decide", fail)
-    monkeypatch.setattr(ledger, "read_totals", fail)
-    assert calls(5) == 0
+    @contextmanager
+    def outage():
+        with monkeypatch.context() as patch:
+            patch.setattr(stores.get_store(), "_decide", fail)
+            patch.setattr(ledger, "read_totals", fail)
+            patch.setattr(ledger, "add_batch", fail)
+            writer.stop()
+            yield
+
+    return outage
+
+
+@pytest.mark.parametrize("is_written", [True, False])
+def test_a_spent_quota_stays_spent_when_the_database_store_fails(database_outage, calls, is_written):
+    assert calls(100) == 100
+    if is_written:
+        writer.stop()
+    with database_outage():
+        assert calls(5) == 0
+
+
+def test_refunds_in_a_database_outage_count_for_a_customer_who_was_once_reset(database_outage, client, clock):
+    limit("100/month", refund_on="5xx")
+    reset(ME)
+    clock.advance(3600)
+    with database_outage():
+        passed(client, "/api/plain/?status=500", 60)
+    assert (history(), QuotaTotal.objects.get().used) == (0, 0)
 
 
 def test_thresholds_are_not_judged_by_a_limit_that_has_been_raised(redis):
