@@ -209,7 +209,7 @@ def test_refunds_in_a_database_outage_count_for_a_customer_who_was_once_reset(da
     clock.advance(3600)
     with database_outage():
         passed(client, "/api/plain/?status=500", 60)
-    assert (history(), QuotaTotal.objects.get().used) == (0, 0)
+    assert (history(), {total.used for total in QuotaTotal.objects.all()}) == (0, {0})
 
 
 def test_thresholds_are_not_judged_by_a_limit_that_has_been_raised(redis):
