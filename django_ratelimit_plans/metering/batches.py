@@ -21,7 +21,6 @@ RESUME_SIZE = 100  # counters in one call to the store
 
 class Batch:
     def __init__(self, worker: str, number: int) -> None:
-        self.number = number
         self.journal_id = ledger.journal_id(worker, number)
         self.entries: dict[str, dict[Account, Entry]] = {}  # by counter key
         self.counters: dict[str, tuple[Quota, Operation]] = {}  # to raise to the ledger's totals afterwards
