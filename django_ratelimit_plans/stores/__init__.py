@@ -10,9 +10,9 @@ from django.core.exceptions import ImproperlyConfigured
 from ..conf import conf
 from ..core import metrics
 from ..core.errors import StoreError
-from ..core.operations import Journal, Operations, Reply, counter_key
+from ..core.operations import Journal, Operations, Reply
 from ..signals import store_recovered
-from .base import PROBE, Store
+from .base import Store
 from .config import (
     can_count_in_database,
     database_store,
@@ -102,9 +102,9 @@ def connect() -> None:
 
 
 def failure() -> str:
-    """Why the store cannot count just now, or "" if it can."""
+    """Why the store cannot do all of its jobs just now, or "" if it can."""
     try:
-        get_store().run({counter_key("probe", ""): PROBE})
+        get_store().check()
     except (StoreError, ImproperlyConfigured) as error:
         return str(error) or type(error).__name__
     return ""

@@ -32,6 +32,9 @@ class Store(Protocol):
     def run(self, operations: Operations, journal: Journal | None = None) -> Reply:
         """Decides the operations together and atomically, as core.batch.decide() does."""
 
+    def check(self) -> None:
+        """Raises StoreError, with the cause, unless the store can do all of its jobs just now."""
+
     def publish_change(self, topic: str) -> None:
         """Tells other processes that what they have cached about `topic` is out of date."""
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from importlib.util import find_spec
+from inspect import iscoroutinefunction
+from typing import Any, Literal
 
 from django.conf import settings
 from django.core.cache import DEFAULT_CACHE_ALIAS, caches
@@ -17,12 +19,13 @@ from .base import Store
 from .database.connections import close_all
 from .database.store import DatabaseStore
 from .memory import MemoryStore
-
-if TYPE_CHECKING:
-    from .redis.topology import Topology
+from .redis.clients import LIBRARIES
+from .redis.store import RedisStore
+from .redis.topology import Topology
 
 _LOCMEM = "django.core.cache.backends.locmem.LocMemCache"
 _DJANGO_REDIS = "django_redis.cache.RedisCache"
+_DJANGO_VALKEY = "django_valkey.base.BaseValkeyCache"
 _BUILT_IN_REDIS = "django.core.cache.backends.redis.RedisCache"
 
 memory_store = MemoryStore()  # it outlives a change of settings, as Redis's counters would
@@ -40,15 +43,15 @@ def store_kind() -> Literal["redis", "database", "memory"]:
     backend = "" if conf().redis_client else _cache_backend()
     if conf().redis_client or backend == _BUILT_IN_REDIS:
         return "redis"
-    is_sharded = backend == _DJANGO_REDIS and hasattr(
-        getattr(caches[_alias()], "client", None), "get_server_name"
-    )
-    if backend == _DJANGO_REDIS and not is_sharded:
+    has_client = backend in (_DJANGO_REDIS, _DJANGO_VALKEY)
+    is_sharded = has_client and hasattr(getattr(caches[_alias()], "client", None), "get_server_name")
+    if has_client and not is_sharded:
         return "redis"
     if is_sharded or (conf().cache and backend != _LOCMEM):
         raise ImproperlyConfigured(
             f"The cache {_alias()!r} cannot hold counters. In RATELIMIT_PLANS['CACHE'], name one that is "
-            "Django's Redis backend or django-redis without sharding, or leave it out to use the database."
+            "Django's Redis backend, or django-redis or django-valkey without sharding. "
+            "Or leave it out to use the database."
         )
     return "memory" if conf().single_process or not can_count_in_database() else "database"
 
@@ -78,29 +81,35 @@ def forget_settings() -> None:
 
 
 def _redis_store() -> Store:
-    topology = _topology()
-    from .redis.store import RedisStore  # redis-py is optional
-
-    parts = [settings.CACHES[_alias()].get("KEY_PREFIX"), "rl", environment.current.key_namespace]
-    return RedisStore(topology, "".join(f"{part}:" for part in parts if part))
+    topology, namespace = _topology(), environment.current.key_namespace
+    return RedisStore(topology, f"{topology.prefix}{namespace}:" if namespace else topology.prefix)
 
 
 @cache
-def _topology() -> "Topology":
+def _topology() -> Topology:
     """It holds the connections, which a new key namespace therefore keeps."""
-    make_client = conf().redis_client or _client_of_cache()
-    try:
-        from .redis.topology import Topology
-    except ImportError as error:
-        raise ImproperlyConfigured(f"{error}. Install django-ratelimit-plans[redis].") from error
-    return Topology(make_client, conf().store_timeout)
+    # Django's own backend imports redis-py only when it is first used.
+    needs_redis_py = not conf().redis_client and _cache_backend() == _BUILT_IN_REDIS
+    if not any(map(find_spec, ["redis"] if needs_redis_py else LIBRARIES)):
+        raise ImproperlyConfigured("No module named 'redis'. Install django-ratelimit-plans[redis].")
+    key_prefix = settings.CACHES[_alias()].get("KEY_PREFIX")
+    prefix = f"{key_prefix}:rl:" if key_prefix else "rl:"
+    return Topology(conf().redis_client or _client_of_cache(), conf().store_timeout, prefix)
 
 
 def _client_of_cache() -> Callable[[], Any]:
     backend: Any = caches[_alias()]
     if _cache_backend() == _BUILT_IN_REDIS:
         return lambda: backend._cache.get_client(write=True)  # Django has no public way to its client
+    if iscoroutinefunction(backend.client.get_client):
+        return lambda: _pool_of_async_cache(backend.client)
     return lambda: backend.client.get_client(write=True)
+
+
+def _pool_of_async_cache(client: Any) -> Any:
+    """django-valkey's async client has to be awaited, but a pool, which has all the options, does not."""
+    factory = client.connection_factory
+    return factory.get_connection_pool(factory.make_connection_params(client._server[0]))
 
 
 def _alias() -> str:
@@ -114,4 +123,5 @@ def _cache_backend() -> str:
         ancestry = {f"{kind.__module__}.{kind.__name__}" for kind in import_string(path).__mro__}
     except ImportError as error:
         raise ImproperlyConfigured(f"The cache backend {path!r} cannot be imported: {error}.") from error
-    return next((known for known in (_LOCMEM, _DJANGO_REDIS, _BUILT_IN_REDIS) if known in ancestry), "")
+    known = (_LOCMEM, _DJANGO_REDIS, _DJANGO_VALKEY, _BUILT_IN_REDIS)
+    return next((name for name in known if name in ancestry), "")

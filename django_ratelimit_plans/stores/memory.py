@@ -36,6 +36,9 @@ class MemoryStore:
                     self._table_for(operations[key], state, now).put(key, state)
             return reply
 
+    def check(self) -> None:
+        """Memory cannot fail."""
+
     def publish_change(self, topic: str) -> None:
         """Does nothing, as no other process shares this store."""
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..core.errors import StoreError
-from ..core.operations import Journal, Operations, Reply
+from ..core.operations import Journal, Operations, Reply, counter_key
+from .base import PROBE
 from .breaker import Breaker
 from .refusals import RefusalCache
 
@@ -30,6 +31,9 @@ class SharedStore:
         if refusals.streaks or not reply.admitted:
             refusals.note(operations, reply)
         return reply
+
+    def check(self) -> None:
+        self.run({counter_key("probe", ""): PROBE})
 
     def _decide(self, operations: Operations, journal: Journal | None) -> Reply:
         raise NotImplementedError

@@ -1,1 +1,1 @@
-"""The store in Redis. It is imported only if the project uses Redis, as redis-py is optional."""
+"""The store in Redis or Valkey. It imports no client library, but uses the one that the project does."""

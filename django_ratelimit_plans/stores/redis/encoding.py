@@ -6,6 +6,7 @@ was admitted, and then a CounterResult for each key. With a journal, its id and 
 that argument.
 """
 
+import re
 import struct
 from collections.abc import Iterable
 from functools import cache, lru_cache, partial
@@ -13,6 +14,7 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import NamedTuple
 
+from ...core.errors import StoreError
 from ...core.operations import (
     CONCURRENCY,
     FIXED_WINDOW,
@@ -33,6 +35,7 @@ _OPTION_COUNT = 6
 _TIME = struct.Struct("<d")
 _OPERATION = struct.Struct(f"<{7 + _OPTION_COUNT}d")
 _RESULT = struct.Struct(f"<{len(CounterResult._fields)}q")
+_RESULT_SIZE = _RESULT.size
 _ADMITTED = ord("Y")
 # These take a third of the time of calling the classes.
 _as_result = partial(tuple.__new__, CounterResult)
@@ -59,6 +62,7 @@ CHANGES = Script("changes")
 INDEX = Script("index")
 JOURNAL = Script("prelude", "journal", "journal_only")
 OPEN_JOURNALS = Script("prelude", "open_journals")
+PERMISSIONS = Script("permissions")
 
 
 class ScriptCall(NamedTuple):
@@ -113,7 +117,14 @@ def with_source(command: bytes, script: Script) -> bytes:
     return command.replace(_pack_parts([b"EVALSHA", script.sha]), _pack_parts([b"EVAL", script.source]), 1)
 
 
-def decode(reply: bytes) -> Reply:
+def escape_pattern(text: str) -> str:
+    """For the patterns of SCAN and of an ACL."""
+    return re.sub(r"([][*?\\])", r"\\\1", text)
+
+
+def decode(reply: object, key_count: int) -> Reply:
+    if type(reply) is not bytes or len(reply) != 1 + key_count * _RESULT_SIZE:
+        raise StoreError(f"Cannot read Redis's reply: {reply!r:.60}")
     results = tuple(map(_as_result, _RESULT.iter_unpack(reply[1:])))
     return _as_reply((reply[0] == _ADMITTED, results, False))
 

@@ -5,26 +5,15 @@ caller, and under ASGI is rebuilt for every request. Holding bare connections al
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from redis.backoff import NoBackoff
-from redis.exceptions import AskError, NoScriptError, RedisError
-from redis.retry import Retry
-
-from ...core.errors import StoreError
+from .errors import NotRun, as_outage, from_reply
 
 MAX_IDLE = 32
 SURELY_OPEN = 0.02  # a connection that has been idle for fewer seconds is used without a check
-_COPIED = {"host", "port", "path", "db", "username", "password", "credential_provider", "client_name"}
-
-
-def connection_options(given: Mapping[str, Any], timeout: float) -> dict[str, Any]:
-    """The address and the credentials come from the project. The timeouts and retries are ours."""
-    copied = {name: value for name, value in given.items() if name in _COPIED or name.startswith("ssl_")}
-    timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
-    return {**copied, **timeouts, "retry": Retry(NoBackoff(), 0), "protocol": 2}
 
 
 class Pool:
@@ -46,14 +35,18 @@ class Pool:
                 connection.read_response()
             connection.send_packed_command([command], check_health=False)
             reply = connection.read_response()
-        except (NoScriptError, AskError):  # MovedError is an AskError
-            self._give_back(connection)
+        except Exception as error:
+            failure = from_reply(error)
+            if isinstance(failure, NotRun):
+                self._give_back(connection)
+            else:
+                # Close the idle connections too: they may lead to the same dead server or demoted master.
+                _disconnect(connection)
+                self.close()
+            raise failure from error
+        except BaseException:  # after a gevent timeout, say, the reply may be yet to come
+            _disconnect(connection)
             raise
-        except (RedisError, OSError) as error:
-            # Close the idle connections too: they may lead to the same dead server or demoted master.
-            self._give_back(connection)
-            self.close()
-            raise StoreError(str(error)) from error
         self._give_back(connection)
         return reply
 
@@ -63,7 +56,7 @@ class Pool:
     def close(self) -> None:
         idle, self._idle = self._idle, []
         for connection, _ in idle:
-            connection.disconnect()
+            _disconnect(connection)
 
     def _take(self) -> Any:
         if self._pid != os.getpid():  # after a fork, the idle sockets belong to the parent
@@ -75,24 +68,31 @@ class Pool:
                 break
             if monotonic() - since < SURELY_OPEN or _still_open(connection):
                 return connection
-            connection.disconnect()
-        try:
+            _disconnect(connection)
+        with as_outage("connect"):
             connection = self._make()
-            connection.connect()
-        except (RedisError, OSError) as error:
-            raise StoreError(str(error)) from error
+            try:
+                connection.connect()
+            except BaseException:  # not every library hangs up on a handshake that fails
+                _disconnect(connection)
+                raise
         return connection
 
     def _give_back(self, connection: Any) -> None:
         if len(self._idle) < MAX_IDLE:
             self._idle.append((connection, monotonic()))
         else:
-            connection.disconnect()
+            _disconnect(connection)
 
 
 def _still_open(connection: Any) -> bool:
     """Once a command is sent it cannot be retried, so find out first if the server has hung up."""
     try:
         return not connection.can_read()
-    except (RedisError, OSError):
+    except Exception:  # noqa: BLE001
         return False
+
+
+def _disconnect(connection: Any) -> None:
+    with suppress(Exception):
+        connection.disconnect()

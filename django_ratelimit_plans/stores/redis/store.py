@@ -1,11 +1,9 @@
 """RedisStore, which does each of a store's jobs in one call to a Lua script."""
 
-import re
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
-
-from redis.exceptions import NoScriptError
 
 from ...core import clock
 from ...core.errors import StoreError
@@ -33,12 +31,15 @@ from .encoding import (
     ScriptCall,
     counting_call,
     decode,
+    escape_pattern,
     journaled_call,
     pack_command,
     pack_time,
     script_call,
     with_source,
 )
+from .errors import NoScript, WrongNode, as_outage
+from .permissions import check_permissions, is_denial
 from .topology import Topology
 
 CHANGES_KEY = "news"  # every version uses this name, so that old and new workers hear each other
@@ -52,13 +53,22 @@ class RedisStore(SharedStore):
         self._topology = topology
         self._failed_tag = "probe"
 
+    def check(self) -> None:
+        try:
+            super().check()
+        except StoreError as error:
+            if is_denial(error):
+                check_permissions(self._topology)  # its error says more
+            raise
+        check_permissions(self._topology)
+
     def publish_change(self, topic: str) -> None:
         self._call_on_key(CHANGES, CHANGES_KEY, "", f"{secrets.token_hex(8)} {topic}", "always")
 
     def changes_since(self, cursor: str) -> tuple[str, list[str] | None]:
-        return topics_since(
-            cursor, self._call_on_key(CHANGES, CHANGES_KEY, cursor, secrets.token_hex(8), "if-empty")
-        )
+        changes = self._call_on_key(CHANGES, CHANGES_KEY, cursor, secrets.token_hex(8), "if-empty")
+        with self._reading():
+            return topics_since(cursor, changes)
 
     def index_add(self, index: str, entry: str, ttl: int) -> None:
         self._call_on_key(INDEX, index, clock.frozen, INDEX_SIZE, entry, ttl)
@@ -71,13 +81,16 @@ class RedisStore(SharedStore):
 
     def open_journals(self) -> list[OpenJournal]:
         with self._guarded():
-            now, *found = self._send(script_call(OPEN_JOURNALS, 1, pack_time(clock.frozen)), [JOURNALS_KEY])
-        opened = {name.decode(): int(float(at)) for name, at in zip(found[::2], found[1::2], strict=True)}
-        return [OpenJournal(journal_id, at, now - at) for journal_id, at in opened.items()]
+            reply = self._send(script_call(OPEN_JOURNALS, 1, pack_time(clock.frozen)), [JOURNALS_KEY])
+        with self._reading():
+            now, *found = reply
+            opened = {name.decode(): int(float(at)) for name, at in zip(found[::2], found[1::2], strict=True)}
+            return [OpenJournal(journal_id, at, now - at) for journal_id, at in opened.items()]
 
     def read_journal(self, journal_id: str) -> dict[str, int]:
         found = self._command(b"HGETALL", JOURNALS_KEY + journal_id)
-        return {note.decode(): int(amount) for note, amount in zip(found[::2], found[1::2], strict=True)}
+        with self._reading():
+            return {note.decode(): int(amount) for note, amount in zip(found[::2], found[1::2], strict=True)}
 
     def delete_journal(self, journal_id: str) -> None:
         self._command(b"UNLINK", JOURNALS_KEY + journal_id)
@@ -85,8 +98,8 @@ class RedisStore(SharedStore):
 
     def clear(self) -> None:
         self._refusals = RefusalCache()
-        pattern = re.sub(r"([][*?\\])", r"\\\1", self.prefix) + "{*"
-        with self._guarded():
+        pattern = escape_pattern(self.prefix) + "{*"
+        with self._guarded(), as_outage("delete the keys"):
             for key in self._topology.scan(pattern.encode()):
                 self._topology.server.send(pack_command(b"UNLINK", key), key)
 
@@ -100,11 +113,14 @@ class RedisStore(SharedStore):
             return reply
         if journal:
             keys = [*operations, JOURNALS_KEY, JOURNALS_KEY + journal.id]
-            return decode(self._send(journaled_call(clock.frozen, operations, journal), keys))
+            return decode(
+                self._send(journaled_call(clock.frozen, operations, journal), keys), len(operations)
+            )
         return self._run(operations)
 
     def _run(self, operations: Operations) -> Reply:
-        return decode(self._send(counting_call(clock.frozen, *operations.values()), operations))
+        reply = self._send(counting_call(clock.frozen, *operations.values()), operations)
+        return decode(reply, len(operations))
 
     def _command(self, name: bytes, key: str, *arguments: bytes) -> Any:
         full_key = (self.prefix + key).encode()
@@ -140,7 +156,18 @@ class RedisStore(SharedStore):
         call = script_call(script, 1, *[str(each).encode() for each in arguments])
         with self._guarded():
             found = self._send(call, [counter_key(name, "")])
-        return [item.decode() for item in found or ()]
+        with self._reading():
+            return [item.decode() for item in found or ()]
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """A reply that makes no sense is an outage like any other."""
+        try:
+            with as_outage("read Redis's reply"):
+                yield
+        except StoreError as error:
+            self._breaker.open(error)
+            raise
 
     def _send(self, call: ScriptCall, keys: Collection[str]) -> Any:
         """Under Cluster the keys must all have one tag, so any of them leads to the right node."""
@@ -154,10 +181,12 @@ class RedisStore(SharedStore):
             server = self._topology.server
             try:
                 return server.send(command, routing_key)
-            except NoScriptError:  # nothing ran, so sending it again cannot count twice
+            except NoScript:  # nothing ran, so sending it again cannot count twice
                 return server.send(with_source(command, script), routing_key)
-        except StoreError:
+        except StoreError as error:
             self._failed_tag = _tag_of(next(iter(keys)))
+            if isinstance(error, WrongNode):  # the address has come to lead to a cluster
+                self._topology.forget_server()
             raise
 
 

@@ -1,39 +1,39 @@
 """Which server a command goes to: the only one, Sentinel's master, or the Cluster node with its key."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 from django.utils.functional import cached_property
-from redis import Connection, RedisCluster, Sentinel, SSLConnection
-from redis.crc import key_slot
-from redis.exceptions import AskError, MovedError, RedisClusterException, RedisError
-from redis.sentinel import SentinelConnectionPool
 
-from ...core.errors import StoreError
+from ...core.operations import counter_key
+from .clients import cluster_connector, connector, library_of, node_pool, sentinel_connector
+from .cluster import Cluster
 from .encoding import pack_command
-from .pool import Pool, connection_options
-
-Address = tuple[str, int]
+from .errors import WrongNode, as_outage
+from .pool import Pool
 
 
 class Topology:
-    def __init__(self, make_client: Callable[[], Any], timeout: float) -> None:
+    def __init__(self, make_client: Callable[[], Any], timeout: float, prefix: str) -> None:
+        """`make_client` gives the project's client, or just its pool. All of our keys begin with `prefix`."""
         self._make_client = make_client
         self._timeout = timeout
+        self.prefix = prefix
 
     @cached_property
-    def server(self) -> "Pool | Cluster":
-        """Made on first use, since a Cluster client connects as it is made."""
-        try:
+    def server(self) -> Pool | Cluster:
+        """Found on first use, since that takes a connection."""
+        with as_outage("use the Redis client"):
             client = self._make_client()
-        except (RedisError, RedisClusterException) as error:
-            raise StoreError(str(error)) from error
-        if isinstance(client, RedisCluster):
-            return Cluster(client, self._timeout)
-        if isinstance(client.connection_pool, SentinelConnectionPool):
-            return Pool(_sentinel_connector(client.connection_pool, self._timeout))
-        return Pool(_connector(client.connection_pool, self._timeout))
+            if hasattr(client, "nodes_manager"):
+                return self._cluster_of(client)
+            pool = getattr(client, "connection_pool", client)
+            if hasattr(pool, "sentinel_manager"):
+                return Pool(sentinel_connector(pool, self._timeout))
+            return self._server_behind(pool)
+
+    def forget_server(self) -> None:
+        vars(self).pop("server", None)
 
     def scan(self, pattern: bytes) -> Iterator[bytes]:
         for pool in self.server.masters():
@@ -44,76 +44,27 @@ class Topology:
                 )
                 yield from keys
 
+    def _cluster_of(self, client: Any) -> Cluster:
+        return Cluster(
+            cluster_connector(client, self._timeout),
+            library_of(node_pool(client)).crc.key_slot,
+            self._timeout,
+            [(node.host, node.port) for node in client.get_nodes()],
+            remap=client.nodes_manager.address_remap,
+        )
 
-class Cluster:
-    """Follows the cluster's own map and redirects. A redirected command has not run, so it may be resent."""
+    def _server_behind(self, pool: Any) -> Pool | Cluster:
+        """A plain client may lead to a cluster, which gives itself away by refusing keys of two slots.
 
-    is_cluster = True
-
-    def __init__(self, client: Any, timeout: float) -> None:
-        nodes = client.get_nodes()
-        self._connect = _connector(client.get_redis_connection(nodes[0]).connection_pool, timeout)
-        self._pools: dict[Address, Pool] = {}
-        self._known_nodes = [(node.host, node.port) for node in nodes]
-        self._ranges: list[tuple[int, int, Address]] = []
-
-    def send(self, command: bytes, key: bytes) -> Any:
-        address, asking = self._owner(key_slot(key)), False
-        for _ in range(3):
-            try:
-                return self._pool(address).send(command, asking=asking)
-            except AskError as redirect:
-                address, asking = (redirect.host, redirect.port), not isinstance(redirect, MovedError)
-                if not asking:
-                    self._ranges = []
-            except StoreError:
-                self._ranges = []
-                raise
-        raise StoreError("The cluster keeps redirecting.")
-
-    def masters(self) -> list[Pool]:
-        return [self._pool(address) for address in {address for _, _, address in self._read_map()}]
-
-    def _owner(self, slot: int) -> Address:
-        for low, high, address in self._ranges or self._read_map():
-            if low <= slot <= high:
-                return address
-        self._ranges = []
-        raise StoreError(f"No node serves slot {slot}.")
-
-    def _read_map(self) -> list[tuple[int, int, Address]]:
-        asked, *others = self._known_nodes
-        self._known_nodes = [*others, asked]  # if this node fails, the next call asks another
-        slots = self._pool(asked).send(pack_command(b"CLUSTER", b"SLOTS"))
-        ranges = [(low, high, (node[0].decode() or asked[0], node[1])) for low, high, node, *_ in slots]
-        self._known_nodes = list(dict.fromkeys([asked, *[address for _, _, address in ranges], *others]))
-        self._ranges = ranges
-        return ranges
-
-    def _pool(self, address: Address) -> Pool:
-        if address not in self._pools:
-            self._pools[address] = Pool(partial(self._connect, host=address[0], port=address[1]))
-        return self._pools[address]
-
-
-def _connector(pool: Any, timeout: float) -> Callable[..., Any]:
-    """A function that makes connections of our own to the server of the project's pool."""
-    return partial(pool.connection_class, **connection_options(pool.connection_kwargs, timeout))
-
-
-def _sentinel_connector(pool: Any, timeout: float) -> Callable[[], Any]:
-    theirs = pool.sentinel_manager
-    places = [sentinel.connection_pool.connection_kwargs for sentinel in theirs.sentinels]
-    options = connection_options(theirs.sentinel_kwargs, timeout / 2)
-    ours: Any = Sentinel(
-        [(place["host"], place["port"]) for place in places],
-        min_other_sentinels=theirs.min_other_sentinels,
-        sentinel_kwargs={**options, "ssl": theirs.sentinel_kwargs.get("ssl", False)},
-    )
-    kind = SSLConnection if issubclass(pool.connection_class, SSLConnection) else Connection
-
-    def connect() -> Any:
-        host, port = ours.discover_master(pool.service_name)
-        return kind(**{**connection_options(pool.connection_kwargs, timeout), "host": host, "port": port})
-
-    return connect
+        CLUSTER or INFO would tell too, but the user may not be allowed them, and a proxy may hang up on them.
+        """
+        connect = connector(pool, self._timeout)
+        server = Pool(connect)
+        keys = [(self.prefix + counter_key(tag, "probe")).encode() for tag in "ab"]
+        try:
+            server.send(pack_command(b"EVAL", b"return 1", b"2", *keys))
+        except WrongNode:
+            given = pool.connection_kwargs
+            address = (given.get("host", "localhost"), given.get("port", 6379))
+            return Cluster(connect, library_of(pool).crc.key_slot, self._timeout, [address], entrance=server)
+        return server

@@ -1,46 +1,29 @@
-import json
 import subprocess
 
 import pytest
 
-from django_ratelimit_plans import Limiter, stores, testing, unlock, usage
-from django_ratelimit_plans.core.specs import ALGORITHMS
+from django_ratelimit_plans import Limiter, stores
 from django_ratelimit_plans.stores import breaker
 from tests.rules import limit, passed, statuses
-from tests.servers import ROOT, Redis, free_port, in_parallel, missing, until
+from tests.servers import Redis, free_port, in_parallel, until
 
-pytestmark = pytest.mark.slow
-DJANGO_REDIS, BUILT_IN = "django_redis.cache.RedisCache", "django.core.cache.backends.redis.RedisCache"
+from .helpers import (
+    ASYNC_VALKEY,
+    BUILT_IN,
+    DJANGO_REDIS,
+    UNAWAITED_CLOSE,
+    VALKEY,
+    everything_works,
+    program_of,
+    start_cluster,
+)
 
-
-def everything_works(client):
-    assert not stores.failure()
-    for name in ALGORITHMS.keys() - {"leaky_bucket"}:
-        limit("3/d", name, algorithm=name, per="ip" if "window" in name else "subject")
-    limit("4/d", "site", per="global")
-    assert passed(client, "/api/plain/", 5) == 3
-    assert passed(client, "/api/plain/", 5, REMOTE_ADDR="192.0.2.1") == 1
-    assert {item.used for item in usage("192.0.2.1") if item.name != "concurrency"} == {1}
-    assert [client.post("/password/", {"username": "a", "password": "b"}).status_code for _ in range(6)][
-        4:
-    ] == [401, 429]
-    assert unlock("a") == 1
-    assert not stores.fallback._counters
-    testing.reset()
-    assert passed(client, "/api/plain/", 5) == 3
-
-
-def used(site):
-    response = site.get("/api/usage/")
-    return response.status == 200 and json.loads(response.body)["limits"][0]["used"]
+pytestmark = [pytest.mark.slow, UNAWAITED_CLOSE]
 
 
 @pytest.mark.parametrize("build", ["redis-6.2", "redis-newest", "valkey"])
 def test_other_builds(db, client, settings, running, build):
-    program = ROOT / ".servers" / build / "bin" / "redis-server"
-    if not program.exists():
-        missing(f"{program} is not installed; .ci/run shows how to get it from conda-forge")
-    server = running(Redis(program=program))
+    server = running(Redis(program=program_of(build)))
     settings.CACHES = server.caches()
     everything_works(client)
     server.client.config_set("maxmemory", 1)
@@ -48,7 +31,7 @@ def test_other_builds(db, client, settings, running, build):
     assert statuses(client, "/api/plain/", 4, REMOTE_ADDR="192.0.2.2") == [200, 200, 200, 429]
 
 
-@pytest.mark.parametrize("backend", [DJANGO_REDIS, BUILT_IN])
+@pytest.mark.parametrize("backend", [DJANGO_REDIS, BUILT_IN, VALKEY, ASYNC_VALKEY])
 @pytest.mark.parametrize("way", ["tls", "unix", "password"])
 def test_ways_to_connect(db, client, settings, running, tmp_path, backend, way):
     port, key, certificate = free_port(), tmp_path / "key", tmp_path / "certificate"
@@ -78,14 +61,7 @@ def test_ways_to_connect(db, client, settings, running, tmp_path, backend, way):
 
 def test_a_cluster_of_three(db, client, settings, configure, running, caplog, clock, monkeypatch):
     monkeypatch.setattr(breaker, "monotonic", lambda: clock.now().timestamp())
-    nodes = [running(Redis("cluster-enabled yes", f"cluster-port {free_port()}")) for _ in range(3)]
-    addresses = [f"127.0.0.1:{node.port}" for node in nodes]
-    nodes[0].run("redis-cli", "--cluster", "create", *addresses, "--cluster-yes")
-    until(
-        lambda: all(
-            "cluster_state:ok" in node.run("redis-cli", "-p", node.port, "cluster", "info") for node in nodes
-        )
-    )
+    nodes = start_cluster(running, 3)
     settings.CLUSTER_PORT = nodes[0].port
     configure(REDIS_CLIENT="tests.project.hooks.cluster", STORE_TIMEOUT=5)
     everything_works(client)
@@ -95,7 +71,7 @@ def test_a_cluster_of_three(db, client, settings, configure, running, caplog, cl
     assert all(node.client.dbsize() for node in nodes)
     source, target = (node.run("redis-cli", "-p", node.port, "cluster", "myid").strip() for node in nodes[:2])
     moving = ["--cluster-from", source, "--cluster-to", target, "--cluster-slots", 2000, "--cluster-yes"]
-    nodes[0].run("redis-cli", "--cluster", "reshard", addresses[0], *moving)
+    nodes[0].run("redis-cli", "--cluster", "reshard", f"127.0.0.1:{nodes[0].port}", *moving)
     assert not any(limiter.hit(n) for n in range(30))
 
     configure(STORE_TIMEOUT=0.5)
@@ -112,7 +88,8 @@ def test_a_cluster_of_three(db, client, settings, configure, running, caplog, cl
         clock.advance(5)
 
 
-def test_sentinel_fails_over_in_mid_traffic(db, client, settings, running):
+@pytest.mark.parametrize("backend", [DJANGO_REDIS, VALKEY])
+def test_sentinel_fails_over_in_mid_traffic(db, client, settings, running, backend):
     master = running(Redis("repl-diskless-sync-delay 0"))
     replica = running(Redis(f"replicaof 127.0.0.1 {master.port}"))
     until(lambda: replica.client.info()["master_link_status"] == "up")
@@ -126,12 +103,13 @@ def test_sentinel_fails_over_in_mid_traffic(db, client, settings, running):
             each for each in sentinel.client.sentinel_slaves("main") if each["master-link-status"] == "ok"
         ]
     )
+    package = backend.partition(".")[0]
     options = {
-        "CLIENT_CLASS": "django_redis.client.SentinelClient",
-        "CONNECTION_FACTORY": "django_redis.pool.SentinelConnectionFactory",
+        "CLIENT_CLASS": f"{package}.client.SentinelClient",
+        "CONNECTION_FACTORY": f"{package}.pool.SentinelConnectionFactory",
         "SENTINELS": [("127.0.0.1", sentinel.port)],
     }
-    settings.CACHES = master.caches(LOCATION="redis://main/0", OPTIONS=options)
+    settings.CACHES = master.caches(backend, LOCATION="redis://main/0", OPTIONS=options)
     limit("100/h")
     assert passed(client, "/api/plain/", 60) == 60
     until(lambda: replica.client.info()["master_repl_offset"] == master.client.info()["master_repl_offset"])
