@@ -2,7 +2,16 @@ from django.apps import AppConfig
 from django.core.signals import request_finished, setting_changed
 from django.utils.translation import gettext_lazy as _
 
-_CACHED_SETTINGS = {"RATELIMIT_PLANS", "CACHES", "ROOT_URLCONF", "DATABASE_ROUTERS", "TIME_ZONE"}
+from .conf import PROXY_SETTINGS, conf
+
+_CACHED_SETTINGS = {
+    "RATELIMIT_PLANS",
+    "CACHES",
+    "ROOT_URLCONF",
+    "DATABASE_ROUTERS",
+    "TIME_ZONE",
+    *PROXY_SETTINGS,
+}
 
 
 class RateLimitPlansConfig(AppConfig):
@@ -13,7 +22,7 @@ class RateLimitPlansConfig(AppConfig):
     def ready(self) -> None:
         """Connects every receiver. The imports are here because models cannot be imported any earlier."""
         from . import backends, checks, stores
-        from .adapters import isolation, shutdown
+        from .adapters import final_response, isolation, shutdown
         from .db.writer import writer
         from .limiter import billing_day
         from .login.unfinished import unfinished
@@ -22,7 +31,17 @@ class RateLimitPlansConfig(AppConfig):
         from .policy import changes
         from .violations import log
 
-        for module in (backends, billing_day, changes, checks, isolation, log, shutdown, stores):
+        for module in (
+            backends,
+            billing_day,
+            changes,
+            checks,
+            final_response,
+            isolation,
+            log,
+            shutdown,
+            stores,
+        ):
             module.connect()
         writer.connect(log.violation_log, unfinished, batches, thresholds)
         request_finished.connect(writer.write_due)
@@ -31,7 +50,6 @@ class RateLimitPlansConfig(AppConfig):
 
 def _forget_settings(setting: str, **kwargs: object) -> None:
     from . import stores
-    from .conf import conf
     from .policy.cache import policy_cache
 
     if setting in _CACHED_SETTINGS:

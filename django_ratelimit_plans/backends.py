@@ -3,23 +3,33 @@
 import asyncio
 import inspect
 import random
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.apps import apps
 from django.conf import settings
 from django.contrib.auth import BACKEND_SESSION_KEY, load_backend
 from django.contrib.auth.signals import user_logged_in
 from django.core.exceptions import PermissionDenied
 from django.views.decorators.debug import sensitive_variables
 
+from .adapters.extra_backend import hide_extra_backend
 from .adapters.frameworks import is_in_drf_view
 from .conf import conf
 from .db.writer import writer
 from .limiter.state import MIDDLEWARE
 from .login.attempt import Attempt, LoginRefused, Next
 from .login.names import name_in
+
+# From Python 3.14 signature() evaluates annotations, and fails on a name imported only for type checking.
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED["annotation_format"] = Format.STRING
 
 
 class LoginProtectionBackend:
@@ -75,14 +85,34 @@ class LoginProtectionBackend:
 
 def connect() -> None:
     user_logged_in.connect(_restore_backend)
+    if apps.is_installed("django.contrib.auth"):
+        hide_extra_backend(_real_path, _only_other_path)
 
 
 def _restore_backend(request: Any, user: Any, **kwargs: object) -> None:
-    """Django has put our path in the session. With the real one, it survives this app's removal."""
+    """Django may have put our path in the session. With the real one, it survives this app's removal."""
     path = getattr(request, "session", {}).get(BACKEND_SESSION_KEY)
-    if path in settings.AUTHENTICATION_BACKENDS and isinstance(load_backend(path), LoginProtectionBackend):
-        first = next((other for other, backend in _other_backends() if hasattr(backend, "get_user")), path)
-        user.backend = request.session[BACKEND_SESSION_KEY] = getattr(user, "_ratelimit_backend", first)
+    if (real := _real_path(user, path)) != path:
+        user.backend = request.session[BACKEND_SESSION_KEY] = real
+
+
+def _real_path(user: Any, path: Any) -> Any:
+    """`path`, unless that is ours. Then it is that of the backend which knows the user."""
+    if path not in settings.AUTHENTICATION_BACKENDS or not _is_ours(path):
+        return path
+    first = next((other for other, backend in _other_backends() if hasattr(backend, "get_user")), path)
+    return getattr(user, "_ratelimit_backend", first)
+
+
+def _only_other_path() -> str | None:
+    """The backend that Django would choose by itself, were ours not listed beside it."""
+    paths = settings.AUTHENTICATION_BACKENDS
+    others = [path for path in paths if not _is_ours(path)]
+    return others[0] if len(others) == 1 < len(paths) else None
+
+
+def _is_ours(path: str) -> bool:
+    return isinstance(load_backend(path), LoginProtectionBackend)
 
 
 def _attempt(request: Any, credentials: dict[str, Any]) -> Attempt | None:
@@ -149,7 +179,7 @@ def _other_backends() -> Iterator[tuple[str, Any]]:
 def _backends_accepting(request: Any, credentials: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for path, backend in _other_backends():
         try:
-            inspect.signature(backend.authenticate).bind(request, **credentials)
+            inspect.signature(backend.authenticate, **_UNEVALUATED).bind(request, **credentials)
         except TypeError:
             continue
         yield path, backend

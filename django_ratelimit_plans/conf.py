@@ -8,6 +8,7 @@ from functools import cache
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
+from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
@@ -20,6 +21,13 @@ class Proxies:
     count: int = 0
     networks: tuple[IPv4Network | IPv6Network, ...] = ()
     unix: bool = False
+    internal_peer: bool = False  # one hop is trusted, if its address is not a public one
+    source: str = "TRUSTED_PROXIES"  # the setting that these come from; empty if there is none
+
+
+UNSET_PROXIES = Proxies(source="")
+# Either of these tells Django that there is a proxy in front.
+PROXY_SETTINGS = ("SECURE_PROXY_SSL_HEADER", "USE_X_FORWARDED_HOST")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,7 +36,7 @@ class Conf:
     cache: str = ""  # empty unless the project names one
     single_process: bool = False
     subject: Callable[..., Any] | None = None
-    trusted_proxies: Proxies = Proxies()
+    trusted_proxies: Proxies = UNSET_PROXIES
     client_ip_header: str = "X-Forwarded-For"
     ipv6_prefix: int = 64
     headers: tuple[str, ...] = ("draft-7",)
@@ -52,7 +60,14 @@ def _function(value: object) -> object:
     function = import_string(value) if isinstance(value, str) else value
     if function is not None and not callable(function):
         raise ValueError("it must be the dotted path of a function")
-    return function
+    return as_sync(function)
+
+
+def as_sync(function: Any) -> Any:
+    """A project's function may be async. It is always called from a thread, where it can be waited for."""
+    if not (iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)):
+        return function
+    return lambda *arguments: async_to_sync(function)(*arguments)
 
 
 def _proxies(value: object) -> Proxies:
@@ -65,6 +80,11 @@ def _proxies(value: object) -> Proxies:
     if any(network.prefixlen == 0 for network in networks):
         raise ValueError("trusting every address lets a client choose its own; give the number of proxies")
     return Proxies(networks=networks, unix="unix" in items)
+
+
+def _default_proxies() -> Proxies:
+    source = next((name for name in PROXY_SETTINGS if getattr(settings, name)), "")
+    return Proxies(internal_peer=bool(source), source=source)
 
 
 def _headers(value: object) -> tuple[str, ...]:
@@ -101,7 +121,8 @@ def read_settings() -> tuple[Conf, list[str]]:
     given = getattr(settings, "RATELIMIT_PLANS", {})
     if not isinstance(given, dict):
         return Conf(), ["RATELIMIT_PLANS must be a dict."]
-    values, problems = {}, []
+    values: dict[str, Any] = {"trusted_proxies": _default_proxies()}
+    problems = []
     for key, value in given.items():
         if key not in _READERS:
             close = get_close_matches(str(key).upper(), _READERS, n=1)

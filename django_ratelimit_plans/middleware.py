@@ -61,6 +61,7 @@ class RateLimitMiddleware:
         entry = entry_before_view(request, view)
         return enter(request, state_of(request), entry) if entry else None
 
+    @markcoroutinefunction  # sentry-sdk before 2.65 wraps it in a sync function, which inherits this mark
     async def _aprocess_view(
         self, request: HttpRequest, view: Any, args: Any, kwargs: Any
     ) -> HttpResponse | None:
@@ -79,6 +80,12 @@ def _needs_after_view(state: RequestState, response: HttpResponse) -> bool:
     return response.status_code in TURNED_AWAY or state.login_refusal is not None or bool(state.logged_in_as)
 
 
+def _may_be_cached(request: HttpRequest, response: HttpResponse) -> bool:
+    """A cache would hand a cookie to strangers, or would not store the page because of it."""
+    directives = response.get("Cache-Control", "").lower()
+    return request.method in ("GET", "HEAD") and "private" not in directives and "no-store" not in directives
+
+
 def _after_view(request: HttpRequest, state: RequestState, response: HttpResponse) -> HttpResponse:
     if state.login_refusal is not None:  # its exception was caught, or was raised outside the view
         return refusal_response(request, state.login_refusal)
@@ -86,6 +93,6 @@ def _after_view(request: HttpRequest, state: RequestState, response: HttpRespons
     if uncounted and (entry := entry_after_view(request, response.status_code)):
         refusal, _ = admit(request, state, entry)
         response = response if refusal is None else refusal
-    if state.logged_in_as:
+    if state.logged_in_as and not _may_be_cached(request, response):
         set_cookie(request, response, state.logged_in_as)
     return response

@@ -18,12 +18,15 @@ def run(*command, cwd):
     return done.stdout
 
 
-def start_project(python, directory, redis=None, drf=False):
+def start_project(python, directory, redis=None, drf=False, before=""):
+    """`before` is settings that the project has of its own."""
     directory.mkdir()
     run(python, "-m", "django", "startproject", "mysite", ".", cwd=directory)
-    added = sample("README.md", "INSTALLED_APPS") + 'INSTALLED_APPS += ["rest_framework"]\n' * drf
+    added = before + sample("README.md", "INSTALLED_APPS")
+    if drf:
+        added += 'INSTALLED_APPS += ["rest_framework"]\n' + sample("README.md", "REST_FRAMEWORK")
     if redis:
-        added += sample("README.md", "CACHES").replace("redis://127.0.0.1:6379/0", redis.url)
+        added += f"CACHES = {redis.caches()}\n"
     with (directory / "mysite/settings.py").open("a") as file:
         file.write(added)
     return lambda *arguments: run(python, "manage.py", *arguments, cwd=directory)

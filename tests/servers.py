@@ -106,6 +106,7 @@ class Server:
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOWAIT)  # a signal takes a moment
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)

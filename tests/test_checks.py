@@ -10,16 +10,41 @@ from tests.rules import ok
 OURS, BACKENDS = project.MIDDLEWARE[-1], project.AUTHENTICATION_BACKENDS
 
 
-def found():
-    ours = [m for m in checks.run_checks() if (m.id or "").startswith("django_ratelimit_plans.")]
+def found(**options):
+    ours = [m for m in checks.run_checks(**options) if (m.id or "").startswith("django_ratelimit_plans.")]
     assert all(message.hint for message in ours)
     return {message.id.partition(".")[2]: f"{message.msg} {message.hint}" for message in ours}
 
 
-def test_a_sound_project_hears_only_of_its_view_that_opts_out():
-    assert list(found()) == ["W005"]
-    assert "tests.project.urls.opted_out" in found()["W005"]
-    assert "ObtainAuthToken" not in found()["W005"]
+def test_a_sound_project_hears_nothing():
+    assert not found()
+
+
+def test_a_project_may_keep_throttles_of_its_own(settings):
+    settings.REST_FRAMEWORK = {"DEFAULT_THROTTLE_CLASSES": ["rest_framework.throttling.AnonRateThrottle"]}
+    assert not found()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("RATELIMIT_PLANS", {"TRUSTED_PROXIES": []}),
+        ("RATELIMIT_PLANS", {"TRUSTED_PROXIES": 0}),
+        ("SECURE_PROXY_SSL_HEADER", ("HTTP_X_FORWARDED_PROTO", "https")),
+        ("USE_X_FORWARDED_HOST", True),
+    ],
+)
+def test_a_deployment_must_say_whether_it_has_a_proxy(settings, name, value):
+    assert list(found(include_deployment_checks=True)) == ["E012"]
+    setattr(settings, name, value)
+    assert not found(include_deployment_checks=True)
+
+
+def test_a_deployment_hears_what_its_redis_user_may_not_do(own_redis, configure):
+    configure(TRUSTED_PROXIES=[])
+    assert not found(include_deployment_checks=True)
+    own_redis.client.execute_command("ACL", "SETUSER", "default", "-time")
+    assert "TIME" in found(include_deployment_checks=True)["W013"].upper()
 
 
 @pytest.mark.parametrize(

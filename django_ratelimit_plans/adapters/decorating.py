@@ -1,7 +1,10 @@
 """The wrapper that @ratelimit puts around a view of any shape."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
+from inspect import unwrap
+from types import FunctionType
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
@@ -24,7 +27,10 @@ def decorate(view: Any, limit: CodeLimit) -> Any:
     limit = limit.with_distinct_counter(other for stack in stacks_on(view) for other in stack.limits)
     inner = None if hasattr(view, "__self__") else outermost_stack(view)
     stack = Stack(inner.view, (limit, *inner.limits)) if inner else Stack(view, (limit,))
-    wrapper = wraps(view)(_wrapper(stack, iscoroutinefunction(view)))
+    wrapper = _wrapper(stack, iscoroutinefunction(view))
+    if "ninja" in sys.modules and hasattr(unwrap(view), "__globals__"):
+        wrapper = _with_globals(wrapper, unwrap(view).__globals__)
+    wrapper = wraps(view)(wrapper)
     stack.attach(wrapper, replacing=inner)
     return wrapper
 
@@ -74,6 +80,19 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
     return async_wrapper if is_async else wrapper
 
 
+def _with_globals(function: Callable[..., Any], names: dict[str, Any]) -> Callable[..., Any]:
+    """Ninja looks up the names in a view's string annotations in the globals of its outermost wrapper."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs)
+
+    caller = acall if iscoroutinefunction(function) else call
+    return FunctionType(caller.__code__, names, closure=caller.__closure__)
+
+
 def _instance_and_request(stack: Stack, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
     """The instance is that of the view's class, if the view is a method."""
     first = args[0] if args else kwargs.get("request")
@@ -96,6 +115,8 @@ def _arrive(
         return state, False, entry, _drf().raise_refusal
     state, must_finish = begin(request, VIEW)
     request.__dict__.setdefault("limited", False)
+    if "auth" in request.__dict__:  # inside a Ninja operation, which has authenticated it
+        state.user_is_in_auth = True
     view_class = owner or stack.view_class
     if view_class and is_drf_class(view_class):  # around a DRF view, which has yet to authenticate it
         _drf().defer(view_class, state, limits)

@@ -12,9 +12,11 @@ from ..identity.requests import django_request
 from ..limiter.admission import admit, enter
 from ..limiter.code_limits import BoundLimit
 from ..limiter.entry_points import EntryPoint, decorator_entry_point, entry_point
+from ..limiter.evaluation import BY_URL
 from ..limiter.finishing import finish
 from ..limiter.responses import add_refusal_headers, body_of, custom_response, status_of
 from ..limiter.state import VIEW, RequestState, begin, state_of
+from .frameworks import is_drf_view
 from .stacks import outermost_stack
 
 
@@ -22,11 +24,7 @@ class PlanThrottle(BaseThrottle):
     """Applies the caller's plan, once DRF has authenticated the request."""
 
     def allow_request(self, request: Any, view: Any) -> bool:
-        # The handler's own @ratelimit is decided here too, so that the request makes one call to the store.
-        stack = outermost_stack(getattr(view, request.method.lower(), None))
-        groups = _groups(getattr(view, "throttle_scope", None))
-        state, entry = arrive(request, stack.bound(type(view)) if stack else (), groups, view)
-        enter(request, state, entry, raise_refusal)
+        _decide(request, view, _stored_entry(request.method, getattr(view, "throttle_scope", None)))
         return True
 
 
@@ -56,18 +54,21 @@ class _Seconds(int):
 
 
 def arrive(
-    request: Any, limits: tuple[BoundLimit, ...], groups: tuple[str, ...] = (), view: Any = None
+    request: Any, limits: tuple[BoundLimit, ...], stored: EntryPoint | None = None, view: Any = None
 ) -> tuple[RequestState, EntryPoint]:
     """For a request that DRF has authenticated. The entry point includes the limits that waited for that."""
     state = _follow_response(request, view or request.parser_context.get("view"))
     limits, state.deferred = (*state.deferred, *limits), ()
     if limits:
         vars(django_request(request)).setdefault("limited", False)
-    return state, entry_point_for(limits, request.method, groups)
+    return state, entry_point_for(limits, request.method, stored)
 
 
-def entry_point_for(limits: tuple[BoundLimit, ...], method: str, groups: tuple[str, ...]) -> EntryPoint:
-    return entry_point(limits, method, groups) if groups else decorator_entry_point(limits, method)
+def entry_point_for(limits: tuple[BoundLimit, ...], method: str, stored: EntryPoint | None) -> EntryPoint:
+    """`stored` is what PlanThrottle or the middleware brings, if either does."""
+    if stored is None:
+        return decorator_entry_point(limits, method)
+    return stored.with_limits(limits) if limits else stored
 
 
 def raise_refusal(request: Any, refusal: Decision) -> NoReturn:
@@ -79,41 +80,62 @@ def raise_refusal(request: Any, refusal: Decision) -> NoReturn:
 def defer(view_class: Any, state: RequestState, limits: tuple[BoundLimit, ...]) -> None:
     """Has the view decide the limits of a decorator around it, even if it has no PlanThrottle."""
     state.deferred += limits
-    check_throttles = view_class.check_throttles
-    if getattr(check_throttles, "decides_deferred", False):
+    decide_after_throttles(view_class)
+
+
+def decide_after_throttles(view_class: Any) -> None:
+    """Patches the class to decide what is still waiting once its throttles have run. It does so only once."""
+    if hasattr(view_class.check_throttles, "decides_limits"):
         return
+    own = vars(view_class).get("check_throttles")
 
-    def check_throttles_and_deferred(view: Any, request: Any) -> None:
-        check_throttles(view, request)
-        if state_of(request).deferred:
-            enter(request, *arrive(request, (), (), view), raise_refusal)
+    def check_throttles(view: Any, request: Any) -> None:
+        if own:
+            own(view, request)
+        else:  # looked up each time, as a project's test may replace it for a while
+            super(view_class, view).check_throttles(request)
+        state = state_of(request)
+        if state.postponed:
+            scope, has_throttles = getattr(view, "throttle_scope", None), bool(view.get_throttles())
+            _decide(request, view, _stored_entry(request.method, scope, False, has_throttles))
+        elif state.deferred:
+            enter(request, *arrive(request, (), None, view), raise_refusal)
 
-    check_throttles_and_deferred.decides_deferred = True  # type: ignore[attr-defined]
-    view_class.check_throttles = check_throttles_and_deferred
+    check_throttles.decides_limits = True  # type: ignore[attr-defined]
+    view_class.check_throttles = check_throttles
 
 
 def after_view(request: Any, state: RequestState, response: Any) -> Any:
     """A 401 or 403 never reaches the throttling step. The deferred limits count it all the same."""
     if not state.deferred or response.status_code not in (401, 403):
         return response
-    groups = groups_of(request.resolver_match.func) if request.resolver_match else ()
-    refusal, _ = admit(request, state, entry_point_for(state.deferred, request.method, groups))
+    view, stored = getattr(request.resolver_match, "func", None), state.postponed
+    if is_drf_view(view) and may_run_plan_throttle(view):
+        stored = expected_entry(view, request.method)
+    refusal, _ = admit(request, state, entry_point_for(state.deferred, request.method, stored))
     return response if refusal is None else refusal
 
 
-def groups_of(view: Any) -> tuple[str, ...]:
-    """The endpoints that PlanThrottle names on an as_view() function, or none if it lacks that throttle."""
-    if not hasattr(view, "initkwargs"):
-        return ()
-    throttles = view.initkwargs.get("throttle_classes", view.cls.throttle_classes)
+def expected_entry(view: Any, method: str) -> EntryPoint:
+    """The stored limits of an as_view() function, as far as they can be told without running it."""
+    scope, throttles = _option(view, "throttle_scope"), _option(view, "throttle_classes")
+    return _stored_entry(method, scope, may_run_plan_throttle(view), bool(throttles))
+
+
+def may_run_plan_throttle(view: Any) -> bool:
+    throttles = _option(view, "throttle_classes")
     # A property can be read only on a request, so it is taken to keep the default.
-    if isinstance(throttles, list | tuple) and not _has_plan_throttle(throttles):
-        return ()
-    return _groups(view.initkwargs.get("throttle_scope", getattr(view.cls, "throttle_scope", None)))
+    return _has_plan_throttle(throttles if isinstance(throttles, list | tuple) else default_throttles())
 
 
-def is_default_throttle() -> bool:
-    return _has_plan_throttle(api_settings.DEFAULT_THROTTLE_CLASSES)
+def always_runs_plan_throttle(view: Any) -> bool:
+    is_listed = isinstance(_option(view, "throttle_classes"), list | tuple) and may_run_plan_throttle(view)
+    definers = [kind for kind in view.cls.__mro__ if vars(kind).keys() & {"get_throttles", "check_throttles"}]
+    return is_listed and len(definers) == 1  # which is APIView
+
+
+def default_throttles() -> Any:
+    return api_settings.DEFAULT_THROTTLE_CLASSES
 
 
 def function_of(handler: Any) -> Any:
@@ -127,8 +149,23 @@ def _has_plan_throttle(throttles: Any) -> bool:
     return any(isinstance(each, type) and issubclass(each, PlanThrottle) for each in throttles)
 
 
-def _groups(scope: object) -> tuple[str, ...]:
-    return ("default", scope.lower()) if isinstance(scope, str) else ("default",)
+def _option(view: Any, name: str) -> Any:
+    return getattr(view, "initkwargs", {}).get(name, getattr(view.cls, name, None))
+
+
+def _stored_entry(method: str, scope: object, in_default: bool = True, with_plans: bool = True) -> EntryPoint:
+    groups: tuple[str, ...] = ("default",) if in_default else ()
+    if isinstance(scope, str):
+        groups += (scope.lower(),)
+    return entry_point((), method, groups, BY_URL, True, with_plans)
+
+
+def _decide(request: Any, view: Any, stored: EntryPoint) -> None:
+    # The handler's own @ratelimit is decided here too, so that the request makes one call to the store.
+    stack = outermost_stack(getattr(view, request.method.lower(), None))
+    state, entry = arrive(request, stack.bound(type(view)) if stack else (), stored, view)
+    state.postponed = None
+    enter(request, state, entry, raise_refusal)
 
 
 def _follow_response(request: Any, view: Any) -> RequestState:

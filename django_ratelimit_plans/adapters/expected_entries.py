@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..limiter.code_limits import BoundLimit
-from ..limiter.entry_points import EntryPoint, decorator_entry_point, entry_point
+from ..limiter.entry_points import EntryPoint, decorator_entry_point
 from .frameworks import class_of, is_drf_view, is_ninja_view
 from .stacks import outermost_stack, stacks_on
-from .views import entry_after_view, view_info
+from .views import Place, entry_after_view, view_info
 
 
 def expected_entries(request: Any, has_middleware: bool) -> Iterator[EntryPoint]:
@@ -20,9 +20,9 @@ def expected_entries(request: Any, has_middleware: bool) -> Iterator[EntryPoint]
         if has_middleware and (entry := entry_after_view(request, 404)):
             yield entry
         return
-    view, info = match.func, view_info(match.func, method)
-    if has_middleware and info.before_view:
-        yield info.before_view
+    view, (entry, place) = match.func, view_info(match.func, method)
+    if has_middleware and place is Place.BEFORE_VIEW:
+        yield entry
 
     owner = class_of(view)
     on_dispatch = stacks_on(getattr(owner, "dispatch", None))  # as_view() copies these to the view
@@ -34,11 +34,13 @@ def expected_entries(request: Any, has_middleware: bool) -> Iterator[EntryPoint]
     if is_drf_view(view):
         from . import drf
 
-        # Decorators around a DRF view wait for its throttling step, and PlanThrottle adds the handler's own.
-        throttled = inner[:1] if info.throttle_groups and outermost_stack(handler) else []
+        # Decorators around a DRF view wait for its throttling step, and the stored limits take the handler's
+        # own with them.
+        stored = entry if has_middleware or drf.may_run_plan_throttle(view) else None
+        throttled = inner[:1] if stored and outermost_stack(handler) else []
         limits = tuple(dict.fromkeys(limit for stack in outer + throttled for limit in stack))
-        if limits or info.throttle_groups:
-            yield drf.entry_point_for(limits, method, info.throttle_groups)
+        if limits or stored:
+            yield drf.entry_point_for(limits, method, stored)
         outer, inner = [], inner + _limits_on(drf.function_of(handler), None)
     yield from (decorator_entry_point(limits, method) for limits in outer)
     if is_ninja_view(view):
@@ -47,8 +49,8 @@ def expected_entries(request: Any, has_middleware: bool) -> Iterator[EntryPoint]
         operation = ninja.operation_of(view, method)
         for limits in _limits_on(getattr(operation, "run", None), None):  # from decorate_view()
             yield decorator_entry_point(limits, method)
-        if info.throttle_groups:
-            yield entry_point((), method, info.throttle_groups)
+        if has_middleware and place is Place.AFTER_NINJA_CHECKS:
+            yield entry
         inner = _limits_on(getattr(operation, "view_func", None), None)
     yield from (decorator_entry_point(limits, method) for limits in inner)
 

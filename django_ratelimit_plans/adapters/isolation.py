@@ -8,13 +8,14 @@ around unittest's TestCase does under Django's runner.
 import secrets
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
 from django.core import checks
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.db.models.signals import post_migrate
 
 from .. import stores
@@ -43,15 +44,26 @@ class TestEnvironment(environment.Environment):
         """A TestCase never commits, yet the threads that it starts must meet its rules."""
         return self._app_connection if self._app_connection.in_atomic_block else connection
 
+    def may_query(self) -> bool:
+        """A SimpleTestCase forbids queries, as does pytest-django for a test that asks for no database."""
+        try:
+            connections[app_alias()].cursor().close()
+        except (AssertionError, RuntimeError):
+            return False
+        except Error:  # the query itself will report it
+            pass
+        return True
+
     @contextmanager
     def around_queries(self) -> Iterator[None]:
-        with self._lock, self._in_own_transaction():
+        with self._lock, self._in_own_transaction(), _unrecorded():
             yield
 
     def run_writer(self, writer: environment.Writer) -> None:
         """Rows go into the test's own transaction, where it can see them and they are rolled back."""
-        with self._in_own_transaction():
-            writer.write_here()
+        with self._in_own_transaction(), _unrecorded():
+            if self.may_query():
+                writer.write_here()
 
     @contextmanager
     def _in_own_transaction(self) -> Iterator[None]:
@@ -106,6 +118,20 @@ def _beginning_test(method: Callable[..., Any]) -> Callable[..., Any]:
 def _django_runner_is_active() -> bool:
     """setup_test_environment() leaves this trace. Without it, a live site might be running a self-test."""
     return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+
+
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    """Keeps our queries out of assertNumQueries(). In production they are cached or in another thread."""
+    own: list[Any] = [connections[alias] for alias in {DEFAULT_DB_ALIAS, app_alias()}]
+    kept = [(each.queries_log, each.execute_wrappers) for each in own]
+    for each in own:
+        each.queries_log, each.execute_wrappers = deque(maxlen=each.queries_limit), []
+    try:
+        yield
+    finally:
+        for each, (log, wrappers) in zip(own, kept, strict=True):
+            each.queries_log, each.execute_wrappers = log, wrappers
 
 
 @contextmanager

@@ -1,22 +1,20 @@
 """Django Ninja.
 
 Ninja calls a throttle on the event loop, and gives it no response to put headers on. So our throttle only
-marks an operation, and the middleware adds the decision to that operation's checks, after authentication.
+puts an operation in the endpoint `default`. The middleware adds the decision to every operation's checks,
+after authentication.
 """
 
 import inspect
 from typing import Any
 
-from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 from ninja.throttling import BaseThrottle
 
-from ..limiter.admission import aenter, enter
-from ..limiter.entry_points import entry_point
-from ..limiter.state import MIDDLEWARE, RequestState, state_of
-
-GROUPS = ("default",)
+from ..limiter.admission import aenter, enter, nothing_applies
+from ..limiter.entry_points import EntryPoint
+from ..limiter.state import MIDDLEWARE, state_of
 
 
 class PlanThrottle(BaseThrottle):
@@ -35,32 +33,29 @@ def operation_of(view: Any, method: str) -> Any:
     return next((operation for operation in path_view.operations if method in operation.methods), None)
 
 
-def is_throttled(operation: Any) -> bool:
-    return bool(operation) and any(isinstance(each, PlanThrottle) for each in operation.throttle_objects)
+def groups_of(operation: Any) -> tuple[str, ...]:
+    return ("default",) if any(isinstance(each, PlanThrottle) for each in operation.throttle_objects) else ()
 
 
 def decide_after_checks(operation: Any) -> None:
     """Patches the operation. Doing so again changes nothing."""
-    run_checks = type(operation)._run_checks
+    kind = type(operation)
 
     def run_checks_and_decide(request: Any) -> Any:
-        if error := run_checks(operation, request):
-            return error
-        return enter(request, _authenticated(request), entry_point((), request.method, GROUPS))
+        error = kind._run_checks(operation, request)
+        entry = _postponed_entry(request)
+        return enter(request, state_of(request), entry) if entry and not error else error
 
     async def arun_checks_and_decide(request: Any) -> Any:
-        if error := await run_checks(operation, request):
-            return error
-        state = await sync_to_async(_authenticated)(request)  # a token's user may take a query
-        return await aenter(request, state, entry_point((), request.method, GROUPS))
+        error = await kind._run_checks(operation, request)
+        entry = _postponed_entry(request)
+        return await aenter(request, state_of(request), entry) if entry and not error else error
 
     operation._run_checks = arun_checks_and_decide if operation.is_async else run_checks_and_decide
 
 
-def _authenticated(request: Any) -> RequestState:
-    """Ninja leaves request.user alone. Its `auth` is often the user, or a token that has one."""
-    state, auth = state_of(request), getattr(request, "auth", None)
-    user = getattr(auth, "user", auth)
-    if hasattr(user, "is_authenticated"):
-        state.user = user
-    return state
+def _postponed_entry(request: Any) -> EntryPoint | None:
+    state = state_of(request)
+    state.user_is_in_auth = True
+    entry = state.postponed
+    return None if entry is None or nothing_applies(request, entry.groups) else entry

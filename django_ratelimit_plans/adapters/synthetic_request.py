@@ -8,15 +8,16 @@ from urllib.parse import unquote, urlsplit
 
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIRequest
-from django.urls import Resolver404, resolve
+from django.urls import Resolver404, get_urlconf, resolve
 from django.utils import translation
 from django.utils.encoding import iri_to_uri
 
 from ..conf import conf
 from ..core.addresses import address_in
-from ..core.subjects import Subject
+from ..core.subjects import Subject, split_user_id
 from ..identity.caller import NamedCaller
-from ..identity.subjects import find_user, user_subject
+from ..identity.subjects import find_user, in_tenant, user_subject
+from ..identity.tenants import reading_users_of
 from ..models import Violation
 from ..models.base import primary
 
@@ -48,11 +49,13 @@ def _subject_of(named: Subject, request: Any) -> Subject:
         return named
     if request.user:
         try:
-            found = resolver(request)
+            with reading_users_of(split_user_id(named.id)[1]):
+                found = resolver(request)
+                found = in_tenant(found) if isinstance(found, Subject) else None
         except Exception:  # it may need something that only a real request has
             logger.info("The SUBJECT resolver failed on a synthetic request.", exc_info=True)
         else:
-            return found if isinstance(found, Subject) else user_subject(request.user)
+            return found or user_subject(request.user)
     return as_last_logged(named)
 
 
@@ -63,7 +66,7 @@ def _synthetic_request(method: str, url: str, named: Subject, user: Any) -> Any:
     environ = {"REQUEST_METHOD": method, "QUERY_STRING": iri_to_uri(parts.query), "REMOTE_ADDR": address}
     request: Any = WSGIRequest({**environ, "wsgi.input": BytesIO()})
     request.path = request.path_info = path
-    request.user, request.auth = user, None
+    request.user, request.auth, request.urlconf = user, None, get_urlconf()
     if getattr(settings, "ROOT_URLCONF", None):  # a project that only runs tasks may have none
         language = translation.get_language_from_path(path) or settings.LANGUAGE_CODE
         with suppress(Resolver404), translation.override(language):

@@ -1,24 +1,38 @@
 """Where in a request to each kind of view the limits are decided."""
 
+from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.conf import settings
+from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.http import HttpRequest
 from django.urls import is_valid_path
+from django.utils.translation import get_language
 
+from ..identity.requests import urlconf_of
 from ..limiter.admission import nothing_applies
 from ..limiter.entry_points import EntryPoint, entry_point
 from ..limiter.evaluation import FAILED_AUTHENTICATION
+from ..limiter.state import state_of
 from .frameworks import is_drf_view, is_ninja_view
 from .stacks import outermost_stack
 
 TURNED_AWAY = (401, 403, 404)
 
 
+class Place(Enum):
+    """Where a view's stored limits are decided. Only DRF's PlanThrottle does without the middleware."""
+
+    BEFORE_VIEW = auto()
+    PLAN_THROTTLE = auto()
+    AFTER_DRF_THROTTLES = auto()
+    AFTER_NINJA_CHECKS = auto()
+
+
 class ViewInfo(NamedTuple):
-    before_view: EntryPoint | None  # what the middleware decides; None if a throttle decides instead
-    throttle_groups: tuple[str, ...] = ()  # the endpoints that its PlanThrottle names, if it has one
+    entry: EntryPoint
+    place: Place
 
 
 @lru_cache(maxsize=4096)
@@ -26,24 +40,31 @@ def view_info(view: Any, method: str) -> ViewInfo:
     if is_drf_view(view):
         from . import drf
 
-        if groups := drf.groups_of(view):
-            return ViewInfo(None, groups)
-        return ViewInfo(entry_point((), method, identified=False))
+        is_certain = drf.always_runs_plan_throttle(view)
+        if not is_certain:
+            drf.decide_after_throttles(view.cls)
+        return ViewInfo(
+            drf.expected_entry(view, method), Place.PLAN_THROTTLE if is_certain else Place.AFTER_DRF_THROTTLES
+        )
     if is_ninja_view(view):
         from . import ninja
 
-        if ninja.is_throttled(operation := ninja.operation_of(view, method)):
+        if operation := ninja.operation_of(view, method):
             ninja.decide_after_checks(operation)
-            return ViewInfo(None, ninja.GROUPS)
+            return ViewInfo(entry_point((), method, ninja.groups_of(operation)), Place.AFTER_NINJA_CHECKS)
     # A decorator on the very outside is decided along with the stored limits, in one call to the store.
     stack = outermost_stack(view)
-    return ViewInfo(entry_point(stack.bound() if stack else (), method))
+    return ViewInfo(entry_point(stack.bound() if stack else (), method), Place.BEFORE_VIEW)
 
 
 def entry_before_view(request: Any, view: Any) -> EntryPoint | None:
-    """What the middleware must decide before the view runs, if anything."""
-    entry = view_info(view, request.method).before_view
-    return None if entry is None or nothing_applies(request) else entry
+    """What the middleware must decide now, if anything. What needs DRF's or Ninja's user is postponed."""
+    entry, place = view_info(view, request.method)
+    if place is Place.BEFORE_VIEW:
+        return None if nothing_applies(request) else entry
+    if place is not Place.PLAN_THROTTLE:
+        state_of(request).postponed = entry
+    return None
 
 
 def entry_after_view(request: Any, status: int) -> EntryPoint | None:
@@ -54,15 +75,25 @@ def entry_after_view(request: Any, status: int) -> EntryPoint | None:
     if match is None:
         # No view has checked this request's credentials, so its sender is unknown.
         return entry_point((), request.method, identified="HTTP_AUTHORIZATION" not in request.META)
-    groups = view_info(match.func, request.method).throttle_groups
-    if is_drf_view(match.func) and not groups:
-        return None
+    entry, place = view_info(match.func, request.method)
+    groups = () if place is Place.BEFORE_VIEW else entry.groups
     # A failed login to the usage endpoint is charged too, or it would be a free way to test tokens.
-    return entry_point((), request.method, groups, FAILED_AUTHENTICATION)
+    return entry_point((), request.method, groups, FAILED_AUTHENTICATION, with_plans=entry.with_plans)
+
+
+def lifts_plans(view: Any) -> bool:
+    """Whether it is a DRF view with an empty throttle_classes."""
+    return not view_info(view, "GET").entry.with_plans
+
+
+def has_own_throttles(view: Any) -> bool:
+    return view_info(view, "GET").place is Place.AFTER_DRF_THROTTLES and not lifts_plans(view)
 
 
 def _will_be_redirected(request: HttpRequest) -> bool:
-    """Such a request comes back with a slash, and is counted then, for the right caller."""
-    return bool(
-        settings.APPEND_SLASH and is_valid_path(f"{request.path_info}/", getattr(request, "urlconf", None))
-    )
+    """Such a request comes back with a slash or a language, and is counted then, for the right caller."""
+    urlconf = urlconf_of(request) or settings.ROOT_URLCONF
+    prefixes = ["", f"/{get_language()}"] if all(is_language_prefix_patterns_used(urlconf)) else [""]
+    endings = ["", "/"] if settings.APPEND_SLASH else [""]
+    paths = {f"{prefix}{request.path_info}{ending}" for prefix in prefixes for ending in endings}
+    return any(is_valid_path(path, urlconf) for path in paths - {request.path_info})

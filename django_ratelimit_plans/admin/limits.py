@@ -13,6 +13,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..adapters.routes import routes_of
+from ..adapters.views import has_own_throttles, lifts_plans
 from ..db.queries import write_transaction
 from ..models import Endpoint, Limit, LoginRule, Violation
 from ..models.base import primary
@@ -42,7 +43,9 @@ class EndpointAdmin(BaseAdmin):
         return format_html(
             '<ul class="rl-routes">{}</ul>',
             format_html_join(
-                "", "<li><code>{}</code> {}</li>", [(route.path, route.name) for route in routes]
+                "",
+                '<li><code>{}</code> {} <span class="rl-quiet">{}</span></li>',
+                [(route.path, route.name, _throttle_note(route.view)) for route in routes],
             ),
         )
 
@@ -50,6 +53,12 @@ class EndpointAdmin(BaseAdmin):
         super().save_model(request, obj, form, change)
         if not routes_of(obj):
             messages.warning(request, _no_match(obj))
+
+
+def _throttle_note(view: Any) -> str:
+    if lifts_plans(view):
+        return gettext("(only limits for everyone, as its throttle_classes is empty)")
+    return gettext("(limited after its own DRF throttles)") if has_own_throttles(view) else ""
 
 
 def _no_match(endpoint: Endpoint) -> str:

@@ -21,6 +21,7 @@ from ..db.times import to_datetime, to_milliseconds
 from ..models import Limit, Overview, Plan, QuotaNotice, Tally
 from ..models.base import primary
 from ..policy.applying import add_starter_rules
+from ..reports.address import address_report
 from ..violations.tallies import span_start
 from .base import PageAdmin, has_perms, log_action
 from .charts import bar_chart
@@ -74,6 +75,7 @@ class OverviewAdmin(PageAdmin):
             locks=lock_rows(self, count=TOP),
             near_quota=[(self.customer_link(row.subject, row.label), row) for row in _near_quota()],
             store=_store_kind(),
+            address=address_report(request.META),
             empty=not primary(Plan).exists() and not primary(Limit).exists(),
             may_start=has_perms(request, *_STARTER_PERMISSIONS),
         )

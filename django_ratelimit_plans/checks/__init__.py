@@ -1,19 +1,17 @@
 """System checks. docs/reference.md lists their ids."""
 
-import inspect
 from typing import Any
 
 from django.apps import apps
 from django.conf import settings
-from django.core.checks import CheckMessage, Error, Warning, register
+from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
 from .. import stores
-from ..adapters.frameworks import is_drf_view
 from ..adapters.project_settings import OUR_MIDDLEWARE, has_our_middleware, position_of
-from ..adapters.routes import project_routes
-from ..conf import conf, read_settings
+from ..conf import UNSET_PROXIES, conf, read_settings
+from ..identity.tenants import is_in_tenant_schemas
 from ..limiter.registry import dotted_paths, import_views
 from .legacy_settings import DRF_REPLACEMENTS, REPLACEMENTS
 
@@ -33,8 +31,11 @@ def connect() -> None:
         check_dotted_paths,
         check_login_protection,
         check_legacy_settings,
+        check_tenants,
     ):
         register(check)
+    register(check_proxies, Tags.security, deploy=True)
+    register(check_redis, Tags.caches, deploy=True)
 
 
 def check_settings(**kwargs: Any) -> list[CheckMessage]:
@@ -125,28 +126,37 @@ def check_legacy_settings(**kwargs: Any) -> list[CheckMessage]:
     ]
 
 
+def check_tenants(**kwargs: Any) -> list[CheckMessage]:
+    if not is_in_tenant_schemas("django_ratelimit_plans"):
+        return []
+    message = "django_ratelimit_plans is a tenant app, but its rules and counters are site-wide."
+    return [Error(message, hint="List it in SHARED_APPS only.", id=f"{_ID}E011")]
+
+
+def check_proxies(**kwargs: Any) -> list[CheckMessage]:
+    found, problems = read_settings()
+    if problems or not found.enabled or found.trusted_proxies != UNSET_PROXIES:
+        return []
+    message = "RATELIMIT_PLANS['TRUSTED_PROXIES'] is not set. Behind a proxy, all clients share one counter."
+    hint = "List your proxies, or give [] if there are none. The admin's overview shows what it sees."
+    return [Error(message, hint=hint, id=f"{_ID}E012")]
+
+
+def check_redis(**kwargs: Any) -> list[CheckMessage]:
+    """Only a warning, as a build machine may have no way to Redis."""
+    if check_settings() or not conf().enabled or stores.store_kind() != "redis":
+        return []
+    if failure := stores.failure():
+        hint = "docs/operations.md lists the permissions that its user needs."
+        return [Warning(f"Redis cannot count: {failure}", hint=hint, id=f"{_ID}W013")]
+    return []
+
+
 def _check_drf() -> list[CheckMessage]:
     from ..adapters import drf  # DRF is optional
 
-    if not drf.is_default_throttle():
-        message = "Middleware runs before DRF authenticates, so without PlanThrottle, plans skip DRF views."
-        hint = f"Add {_THROTTLE!r} to REST_FRAMEWORK['DEFAULT_THROTTLE_CLASSES']."
-        return [Error(message, hint=hint, id=f"{_ID}E004")]
-    views = [route.view for route in project_routes() if is_drf_view(route.view)]
-    names = sorted(
-        {
-            f"{v.cls.__module__}.{v.cls.__name__}"
-            for v in views
-            if not drf.groups_of(v) and _is_in_project(v.cls)
-        }
-    )
-    if not names:
+    if drf.default_throttles():
         return []
-    message = f"These views opt out of PlanThrottle, so no plan's limit applies to them: {', '.join(names)}."
-    hint = "Add PlanThrottle to their throttle_classes, or silence this check if that is what you mean."
-    return [Warning(message, hint=hint, id=f"{_ID}W005")]
-
-
-def _is_in_project(kind: type) -> bool:
-    location = getattr(inspect.getmodule(kind), "__file__", None) or ""
-    return "site-packages" not in location and "dist-packages" not in location
+    message = "DEFAULT_THROTTLE_CLASSES is empty, which lifts plans' limits from every DRF view."
+    hint = f"Add {_THROTTLE!r} to REST_FRAMEWORK['DEFAULT_THROTTLE_CLASSES']."
+    return [Error(message, hint=hint, id=f"{_ID}E004")]

@@ -25,6 +25,9 @@ class Environment:
         """The connection whose uncommitted edits to the rules this thread sees."""
         return connection
 
+    def may_query(self) -> bool:
+        return True
+
     def around_queries(self) -> AbstractContextManager[None]:
         return nullcontext()
 

@@ -1,6 +1,7 @@
 """The party that has a plan: a user, an organisation, an API key or an address."""
 
 from dataclasses import dataclass
+from urllib.parse import quote, unquote
 
 from .addresses import address_in, client_id
 from .errors import RuleError, gettext_noop
@@ -27,6 +28,21 @@ class Subject:
     @property
     def anonymous(self) -> bool:
         return self.id.startswith("ip:")
+
+
+def user_id(pk: object, schema: str = "") -> str:
+    """`schema` is that of the user's tenant."""
+    return f"user@{quote(schema)}:{pk}" if schema else f"user:{pk}"
+
+
+def is_user_id(subject_id: str) -> bool:
+    return subject_id.startswith(("user:", "user@")) and ":" in subject_id
+
+
+def split_user_id(subject_id: str) -> tuple[str, str]:
+    """The reverse of user_id()."""
+    kind, _, pk = subject_id.partition(":")
+    return pk, unquote(kind.partition("@")[2])
 
 
 def parse_subject(text: str, ipv6_prefix: int) -> Subject:

@@ -58,7 +58,7 @@ class SafeQuery:
         """Returns None if the query fails."""
         try:
             with environment.current.around_queries():
-                return self._attempt(query)
+                return self._attempt(query) if environment.current.may_query() else None
         except SynchronousOnlyOperation:
             # Async code has called a sync function of ours, and Django allows no query on the event loop.
             with ThreadPoolExecutor(1) as pool:
@@ -86,7 +86,7 @@ class SafeQuery:
                 result = query()
         except SynchronousOnlyOperation:
             raise
-        except Exception:  # not only DatabaseError: a test case that forbids queries raises other errors
+        except Exception:  # not only DatabaseError: a driver or a router may raise anything
             may_be_dropped = was_connected and connection.errors_occurred and not connection.in_atomic_block
             if may_be_dropped and not connection.is_usable():  # as after a restart of the database
                 with suppress(Error):

@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Mapping
 from functools import cache, lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from ..conf import Conf, Proxies, conf
-from ..core.addresses import Address, client_id, parse_address
+from ..conf import UNSET_PROXIES, Conf, Proxies, conf
+from ..core.addresses import Address, client_id, is_internal, parse_address
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -33,32 +34,39 @@ def meta_name(header: str) -> str:
     return name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
 
 
+def hops_of(meta: Mapping[str, Any]) -> list[Address | None]:
+    """The peer, and then each address in the header, from the nearest to the furthest."""
+    return _hops(meta.get("REMOTE_ADDR") or "", meta.get(meta_name(conf().client_ip_header)) or "")
+
+
+def count_trusted(hops: list[Address | None], proxies: Proxies) -> int:
+    """How many of the hops are trusted proxies. The one after them is the client."""
+    return next(
+        number
+        for number, address in enumerate(hops)
+        if number == len(hops) - 1 or not _is_trusted(address, number, proxies)
+    )
+
+
 @lru_cache(maxsize=4096)
 def _find_client(peer: str, forwarded: str, settings: Conf) -> Client:
-    address = parse_address(peer)
-    if forwarded:
-        address = _behind_proxies(address, forwarded, settings.trusted_proxies)
-    return Client(address, client_id(address, settings.ipv6_prefix))
+    hops, proxies = _hops(peer, forwarded), settings.trusted_proxies
+    trusted = count_trusted(hops, proxies)
+    if len(hops) > 1 and not trusted and (proxies == UNSET_PROXIES or is_internal(hops[0])):
+        _warn_of_proxy()
+    return Client(hops[trusted], client_id(hops[trusted], settings.ipv6_prefix))
 
 
-def _behind_proxies(address: Address | None, forwarded: str, proxies: Proxies) -> Address | None:
-    """Steps leftwards through the header for as long as the hop that wrote the entry is trusted."""
-    for hops, entry in enumerate(reversed(forwarded.rsplit(",", MAX_HOPS))):
-        if not _is_trusted(address, hops, proxies):
-            looks_like_a_proxy = proxies == Proxies() or address is None or address.is_private
-            if hops == 0 and looks_like_a_proxy:
-                _warn_of_proxy()
-            break
-        further = parse_address(entry)
-        if further is None:
-            break
-        address = further
-    return address
+def _hops(peer: str, forwarded: str) -> list[Address | None]:
+    entries = reversed(forwarded.rsplit(",", MAX_HOPS)) if forwarded else ()
+    return [parse_address(peer), *takewhile(lambda hop: hop is not None, map(parse_address, entries))]
 
 
-def _is_trusted(address: Address | None, hops: int, proxies: Proxies) -> bool:
+def _is_trusted(address: Address | None, number: int, proxies: Proxies) -> bool:
+    if proxies.internal_peer:
+        return number == 0 and is_internal(address)
     if proxies.count:
-        return hops < proxies.count
+        return number < proxies.count
     return proxies.unix if address is None else any(address in network for network in proxies.networks)
 
 

@@ -9,9 +9,9 @@ from django.utils.functional import cached_property
 
 from ..conf import conf
 from ..core.addresses import UNKNOWN_CLIENT, address_in
-from ..core.subjects import Subject
+from ..core.subjects import Subject, is_user_id
 from .address import Client, client_of
-from .subjects import cached_subject, user_subject
+from .subjects import cached_subject, id_of_user, in_tenant, user_subject
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -19,15 +19,17 @@ logger = logging.getLogger("django_ratelimit_plans")
 class Credentials:
     """What an integration has found out about a request's sender. RequestState inherits these."""
 
-    user: Any = None  # the user whom Ninja authenticated, as it leaves request.user alone
+    user_is_in_auth = False  # Ninja leaves request.user alone, and sets request.auth
     api_key: Any = None  # the row of djangorestframework-api-key that contrib/api_key.py verified
     api_key_checked = False
+    access_token: Any = None  # that of django-oauth-toolkit, which contrib/oauth2.py verified
+    access_token_checked = False
 
 
 class Caller:
     """`request` is Django's or DRF's.
 
-    `identified` is False where authentication has yet to happen, as in the middleware before a DRF view.
+    `identified` is False where credentials were sent but never checked, as to a path that has no view.
     Such a caller is known by its address alone: guessing at its user would charge the wrong counter.
     """
 
@@ -45,8 +47,10 @@ class Caller:
         """None for an anonymous caller."""
         if not self.identified:
             return None
-        user = self.credentials.user or getattr(self.request, "user", None)
         try:
+            user = self._user_in_auth() if self.credentials.user_is_in_auth else None
+            if user is None:
+                user = getattr(self.request, "user", None)
             return user if user is not None and user.is_authenticated else None
         except DatabaseError:  # the session could not be loaded, and the view may not need it
             logger.warning("Cannot load the request's user, so it is limited by its address.")
@@ -55,7 +59,7 @@ class Caller:
     @cached_property
     def user_id(self) -> str | None:
         """The user as a subject id, which differs from `subject.id` inside an organisation."""
-        return None if self.user is None else f"user:{self.user.pk}"
+        return None if self.user is None else id_of_user(self.user, self.request)
 
     @cached_property
     def subject(self) -> Subject:
@@ -63,16 +67,23 @@ class Caller:
         resolver = conf().subject
         found = resolver(self.request) if resolver and self.identified else None
         if found is None:
-            return cached_subject(self.client.id) if self.user is None else user_subject(self.user)
+            user = self.user
+            return cached_subject(self.client.id) if user is None else user_subject(user, self.request)
         if not isinstance(found, Subject):
             raise ImproperlyConfigured(
                 f"RATELIMIT_PLANS['SUBJECT'] must return a Subject or None, not {found!r}."
             )
-        return found
+        return in_tenant(found, self.request)
 
     def owns(self, key_text: str) -> bool:
         """Whether a limit with this key has one counter for this caller, whatever it asks for."""
         return key_text in ("subject", "user", "ip", "api_key")
+
+    def _user_in_auth(self) -> Any:
+        """Ninja's `auth` is often the user, or a token that has one."""
+        auth = getattr(self.request, "auth", None)
+        user = getattr(auth, "user", auth)
+        return user if hasattr(user, "is_authenticated") else None
 
 
 class NamedCaller(Caller):
@@ -88,16 +99,10 @@ class NamedCaller(Caller):
         self.named = named
         self.subject = subject or named
         self.user = user
-        self.user_id = named.id if named.id.startswith("user:") else None
+        self.user_id = named.id if is_user_id(named.id) else None
         self.client = (
             Client(address_in(named.id), named.id) if named.anonymous else Client(None, UNKNOWN_CLIENT)
         )
-
-    def unidentified(self) -> "NamedCaller":
-        """This customer as seen before authentication, which is as an address."""
-        caller = NamedCaller(Subject(self.client.id), request=self.request)
-        caller.identified = False
-        return caller
 
     def owns(self, key_text: str) -> bool:
         """Without a request, the address and the API key of a user or an organisation are unknown."""
@@ -108,4 +113,4 @@ def is_key_of(key_text: str, subject: Subject) -> bool:
     """Whether a limit with this key counts the subject's own requests under the subject's own id."""
     if subject.anonymous:
         return key_text in ("subject", "ip", "user")
-    return key_text == "subject" or (key_text == "user" and subject.id.startswith("user:"))
+    return key_text == "subject" or (key_text == "user" and is_user_id(subject.id))

@@ -13,6 +13,7 @@ from ..core.text import digest, fold
 from .address import meta_name
 from .caller import Caller
 from .requests import as_method, posted_field
+from .tenants import users_schema
 
 # Takes the caller and the key's argument. It returns None if the value is missing, and the address is used.
 # A value that the client chooses must go through _from_client().
@@ -62,9 +63,15 @@ def _api_key(caller: Caller, _: str) -> str | None:
     # Finding the subject runs the project's resolver, which is where contrib.api_key verifies a key.
     if caller.subject and caller.credentials.api_key:
         return f"key:{caller.credentials.api_key.prefix}"
-    credential = getattr(caller.request, "auth", None)
+    credential = caller.credentials.access_token or getattr(caller.request, "auth", None)
     if isinstance(credential, Model):
-        return f"key:{credential._meta.label}:{credential.pk}"
+        tenant = users_schema(caller.request)
+        # An OAuth2 application can fetch any number of tokens, so those count by application and user.
+        if hasattr(credential, "allow_scopes") and (
+            application := getattr(credential, "application_id", None)
+        ):
+            return f"app{tenant}:{application}:{getattr(credential, 'user_id', None)}"
+        return f"key{tenant}:{credential._meta.label}:{credential.pk}"
     # A user can mint any number of JWTs, so those count by user.
     return None if credential is None else caller.user_id
 

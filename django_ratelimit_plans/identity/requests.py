@@ -24,6 +24,12 @@ def django_request(request: Any) -> Any:
     return request.__dict__.get("_request", request)
 
 
+def urlconf_of(request: Any) -> Any:
+    """The URLconf that a middleware has chosen for the request, such as its host's. None for the root one."""
+    attributes = request.__dict__
+    return (attributes["_request"].__dict__ if "_request" in attributes else attributes).get("urlconf")
+
+
 def as_method(method: str) -> str:
     """HEAD counts as GET, since it runs the same view."""
     return "GET" if method == "HEAD" else method

@@ -14,7 +14,7 @@ from ..core.decision import Decision, unavailable
 from ..core.errors import StoreError
 from ..core.text import digest
 from ..identity.caller import Caller
-from ..identity.requests import django_request
+from ..identity.requests import django_request, urlconf_of
 from ..policy.cache import policy_cache
 from ..signals import limit_exceeded
 from .counting import Check, refusing_check, run_checks, separate_buckets
@@ -75,12 +75,13 @@ def admit(
 _admit_in_thread = sync_to_async(admit)
 
 
-def nothing_applies(request: Any) -> bool:
+def nothing_applies(request: Any, groups: tuple[str, ...] = ()) -> bool:
     """True if no block or stored limit can apply to the request's URL, and no I/O is needed to tell."""
     book = policy_cache.warm_rulebook(clock.now())
     if book is None or book.blocks.until:
         return False
-    return not book.scope(request.method, request.path_info, request.resolver_match).limit_names
+    scope = book.scope(request.method, request.path_info, request.resolver_match, groups, urlconf_of(request))
+    return not scope.limit_names
 
 
 def blocked_decision() -> Decision:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
+from ..conf import as_sync
 from ..core.bounded import BoundedDict
 from ..core.errors import RuleError
 from ..core.rates import parse_rate
@@ -97,7 +98,7 @@ class CodeLimit:
 
     def build_rule(self, view: ViewName, rate: Any) -> Rule:
         per = (
-            computed_key(self._key_name, partial(self.key, self.group_for(view)))
+            computed_key(self._key_name, partial(as_sync(self.key), self.group_for(view)))
             if callable(self.key)
             else parse_key(str(self.key))
         )
@@ -155,15 +156,16 @@ class BoundLimit:
     def __init__(self, limit: CodeLimit, view: ViewName) -> None:
         self.limit = limit
         self.view = view
+        self._rate, self._cost = as_sync(limit.rate), as_sync(limit.cost)
         self._rules: BoundedDict[object, Rule] = BoundedDict(256)  # by rate
 
     def cost(self, request: Any) -> int:
-        cost = self.limit.cost
+        cost = self._cost
         return check_cost(cost(self.limit.group_for(self.view), request) if callable(cost) else cost)
 
     def code_rule(self, request: Any, cost: int) -> CodeRule | None:
         """None if the decorator has no rate, or its function gives none for this request."""
-        rate = self.limit.rate
+        rate = self._rate
         if callable(rate):
             rate = rate(self.limit.group_for(self.view), request)
         if rate is None:
@@ -178,7 +180,9 @@ class BoundLimit:
         return CodeRule(rule, cost)
 
 
-_imported = cache(import_string)
+@cache
+def _imported(path: str) -> Any:
+    return as_sync(import_string(path))
 
 
 def _resolved(value: Any) -> Any:

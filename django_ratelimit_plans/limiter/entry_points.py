@@ -18,17 +18,24 @@ class EntryPoint:
         groups: tuple[str, ...] = (),
         reach: str = BY_URL,
         identified: bool = True,
+        with_plans: bool = True,
     ) -> None:
         self.limits, self.method, self.reach, self.identified = limits, method, reach, identified
         applying = [each for each in limits if each.limit.applies_to(method)]
         self.blocking = [each for each in applying if each.limit.block]
         self.non_blocking = [each for each in applying if not each.limit.block]
         self.groups = _unique(*groups, *(name for each in self.blocking for name in each.limit.endpoints))
+        self.with_plans = with_plans or bool(
+            self.blocking
+        )  # a decorator asks for them, whatever the throttles
         varies = any(callable(each.limit.rate) or callable(each.limit.cost) for each in self.blocking)
-        self._fixed_target = None if varies else target_of(self.blocking, None, reach, self.groups)
+        self._fixed_target = None if varies else self._target_for(None)
 
     def target(self, request: Any) -> Target:
-        return self._fixed_target or target_of(self.blocking, request, self.reach, self.groups)
+        return self._fixed_target or self._target_for(request)
+
+    def with_limits(self, limits: tuple[BoundLimit, ...]) -> "EntryPoint":
+        return entry_point(limits, self.method, self.groups, self.reach, self.identified, self.with_plans)
 
     def after(self, earlier: Sequence["EntryPoint"]) -> "EntryPoint | None":
         """What is left for this entry point to decide once a request has passed the earlier ones."""
@@ -37,7 +44,12 @@ class EntryPoint:
         limits = tuple(limit for limit in self.limits if limit not in met)
         if self.limits and not limits and set(self.groups) <= set(groups):
             return None
-        return entry_point(limits, self.method, _unique(*groups, *self.groups), self.reach, self.identified)
+        groups = _unique(*groups, *self.groups)
+        return entry_point(limits, self.method, groups, self.reach, self.identified, self.with_plans)
+
+    def _target_for(self, request: Any) -> Target:
+        target = target_of(self.blocking, request, self.reach, self.groups)
+        return target if self.with_plans else target._replace(with_plans=False)
 
 
 entry_point = lru_cache(maxsize=4096)(EntryPoint)

@@ -12,6 +12,7 @@ from django.urls import ResolverMatch
 from ..conf import conf
 from ..core import clock
 from ..identity.caller import Caller
+from ..identity.requests import urlconf_of
 from ..policy.cache import policy_cache
 from ..policy.compiled import CompiledLimit, LimitSet
 from ..policy.precedence import CodeRule, Selection
@@ -34,6 +35,7 @@ class Target(NamedTuple):
     in_code: tuple[CodeRule, ...] = ()
     cost: int = 0  # a decorator's cost, for the stored limits that count cost
     needs_policy: bool = False  # an override or a billing day could change one of the limits in code
+    with_plans: bool = True  # False on a DRF view that has no throttles, where only limits for everyone apply
 
 
 def evaluate(caller: Caller, target: Target) -> "Evaluation":
@@ -48,10 +50,12 @@ def evaluate(caller: Caller, target: Target) -> "Evaluation":
     elif (match := request.resolver_match) and "admin" in match.app_names and _may_undo_rules(caller, match):
         evaluation.in_admin = True
     elif reach == BY_GROUP:
-        evaluation.scope = book.scope(request.method, "", None, target.groups)
+        evaluation.scope = book.scope(request.method, "", None, target.groups, None)
     # The usage endpoint is marked as free, and keeps the empty scope.
     elif reach == FAILED_AUTHENTICATION or not (match and hasattr(match.func, "ratelimit_free")):
-        evaluation.scope = book.scope(request.method, request.path_info, match, target.groups)
+        evaluation.scope = book.scope(
+            request.method, request.path_info, match, target.groups, urlconf_of(request)
+        )
 
     names = evaluation.scope.limit_names
     if book.blocks.until and not evaluation.in_admin:
@@ -100,7 +104,9 @@ class Evaluation:
     def select(self, names: tuple[str, ...]) -> LimitSet:
         """Those stored limits and the limits in code, under the caller's plan and overrides."""
         caller, book, now = self.caller, self.book, self.now
-        reach, _, in_code, cost, needs_policy = self.target
+        reach, _, in_code, cost, needs_policy, with_plans = self.target
+        if not with_plans:
+            names = book.stored.for_everyone(names)
         cost = max(cost, self.scope.cost)
         preflight = (
             reach != EVERYWHERE and caller.request.method == "OPTIONS" and _is_preflight(caller.request)
@@ -113,8 +119,9 @@ class Evaluation:
         policy = policy_cache.subject_policy(book, subject.id)
         plan = self._plan = book.plan_of(subject, policy, now)
         overrides = policy.live_overrides(now) if policy.overrides else ()
+        slug, anonymous = (plan.slug, subject.anonymous) if with_plans else (None, False)
         selection = Selection(
-            names, cost, in_code, preflight, True, plan.slug, subject.anonymous, policy.quota_day, overrides
+            names, cost, in_code, preflight, True, slug, anonymous, policy.quota_day, overrides
         )
         limit_set = book.limits(selection, now)
 

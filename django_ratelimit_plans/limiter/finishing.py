@@ -22,7 +22,19 @@ def finish(state: RequestState, outcome: object) -> None:
     if state.may_refund:
         _refund(state, response, _status_of(outcome))
     if response is not None and state.checks:
+        state.status = response.status_code
         add_headers(response, state)
+
+
+def finish_again(state: RequestState, response: HttpResponseBase) -> None:
+    """For a response that a middleware further out has put in the place of the one that was finished."""
+    # A 404 that becomes a redirect comes back as another request, and is counted then.
+    if state.status == 404 and response.has_header("Location"):
+        state.give_back(state.checks)
+    elif state.may_refund:
+        _refund(state, response, response.status_code)
+    state.status = response.status_code
+    add_headers(response, state)
 
 
 async def afinish(state: RequestState, outcome: object) -> None:

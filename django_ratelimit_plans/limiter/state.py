@@ -22,9 +22,11 @@ class RequestState(Credentials):
 
     finisher: str | None = None
     finished = False
+    status = 0  # of the response with which it was finished, if it had met a limit
 
     entries: tuple[EntryPoint, ...] = ()  # those that the request has passed
     deferred: tuple[BoundLimit, ...] = ()  # limits of decorators around a DRF view, until it authenticates
+    postponed: EntryPoint | None = None  # the middleware's, until DRF or Ninja has authenticated
     checks: Sequence[Check] = ()
     limit_set: LimitSet  # that of the checks, once there are any
     later_charges: Sequence[Check] = ()  # from charge(), and those that the store failed to answer

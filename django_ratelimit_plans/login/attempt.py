@@ -60,15 +60,20 @@ class Next(Enum):
 class Attempt:
     def __init__(self, request: Any, name: str, guess: int | None = None) -> None:
         """`request` may be None. `guess` is a hash of the credentials, if they hold a password."""
-        has_request = hasattr(request, "META")
-        self.login = Login(request, name, name_tag(name), client_of(request.META).id if has_request else "")
-        self.state = state_of(request) if has_request else RequestState()
+        self._request, self._name = request, name
+        self.state = state_of(request) if hasattr(request, "META") else RequestState()
         self.guess = guess
         self.refusal: Decision | None = None
         self._deadline = time.monotonic() + MAX_WAIT
         self._reserved: list[LoginCounter] = []
         self._to_forgive: list[LoginCounter] = []  # those on which it holds no reservation
         self._store = stores.get_store()  # or, in an outage, whichever store has taken the reservation
+
+    @cached_property
+    def login(self) -> Login:
+        """Worked out in the thread that reserves, since the event loop does not know the tenant."""
+        client = client_of(self._request.META).id if hasattr(self._request, "META") else ""
+        return Login(self._request, self._name, name_tag(self._name), client)
 
     def reserve(self) -> Next:
         if not self._rules:

@@ -9,6 +9,7 @@ from django.db.models import Q
 from django.utils.crypto import salted_hmac
 
 from ..core.text import fold
+from ..identity.tenants import users_schema
 
 _SECRET = re.compile("pass|token|key|secret|signature|otp|code|pin", re.IGNORECASE)
 
@@ -38,9 +39,11 @@ def name_tag(name: str) -> str:
 
 
 def secret_tag(text: str) -> str:
-    """A hash that cannot be checked against guesses without SECRET_KEY."""
+    """A hash that cannot be checked against guesses without SECRET_KEY. Each tenant has its own."""
     keyed = salted_hmac(
-        "django_ratelimit_plans.login", text.encode(errors="surrogatepass"), algorithm="sha256"
+        f"django_ratelimit_plans.login{users_schema()}",
+        text.encode(errors="surrogatepass"),
+        algorithm="sha256",
     )
     return keyed.hexdigest()[:24]
 

@@ -90,8 +90,12 @@ def compile_limit(
 
 
 def _draft_7_policy(limits: Sequence[CompiledLimit], described: CompiledLimit) -> str:
-    """The draft forbids two policies with one amount. Of those, the one that is described is kept."""
-    windows = {limit.operation.spec.amount: limit.window_seconds for limit in (*limits, described)}
+    """The draft forbids two policies with one amount. Of those, the one that is described is kept.
+
+    It has no way to write a concurrency cap, which would read as a rate.
+    """
+    rates = [limit for limit in (*limits, described) if limit.operation.spec.algorithm != CONCURRENCY]
+    windows = {limit.operation.spec.amount: limit.window_seconds for limit in rates}
     return ", ".join(f"{amount};w={window}" for amount, window in windows.items())
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import translate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.conf.urls.i18n import is_language_prefix_patterns_used
@@ -23,7 +23,9 @@ class RouteMatch(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, endpoints: Iterable[Endpoint]) -> None:
+    def __init__(self, endpoints: Iterable[Endpoint], urlconf: Any = None) -> None:
+        urlconf = urlconf or getattr(settings, "ROOT_URLCONF", None)
+        self._has_language_prefixes = bool(urlconf) and is_language_prefix_patterns_used(urlconf)[0]
         self._methods: dict[str, set[str]] = {}
         self._by_view: dict[str, list[str]] = {}
         self._globs: list[tuple[str, str]] = []
@@ -35,7 +37,7 @@ class Matcher:
             for view in endpoint.view_list:
                 self._by_view.setdefault(view, []).append(endpoint.slug)
             for glob in endpoint.path_list:
-                for spelling in {glob, _without_language(glob)}:
+                for spelling in {glob, self._without_language(glob)}:
                     self._add_glob(spelling, endpoint.slug)
         self._depth = max((directory.count("/") for directory in self._by_directory), default=0)
 
@@ -44,7 +46,7 @@ class Matcher:
     ) -> frozenset[str]:
         """`groups` are the endpoints that the view's code names. `suffix` is DRF's format, such as "json"."""
         found = {*groups, *self._by_view.get(view_name, ())}
-        for spelling in _spellings(path, suffix):
+        for spelling in self._spellings(path, suffix):
             found.update(self._by_path.get(spelling, ()))
             for directory in self._directories(spelling):
                 globs = self._by_directory.get(directory, ())
@@ -60,7 +62,7 @@ class Matcher:
         glob might match are left out, and go to match().
         """
         directory = "/" + _FIXED_DIRECTORY.findall(route.removeprefix("^"))[0]
-        spellings = {directory, _without_language(directory)}
+        spellings = {directory, self._without_language(directory)}
         found, undecided = {*groups, *self._by_view.get(view_name, ())}, []
         for glob, slug in self._globs:
             fixed, star, rest = glob.partition("*")
@@ -100,6 +102,20 @@ class Matcher:
                 return
             yield path[:end]
 
+    def _spellings(self, path: str, suffix: str) -> set[str]:
+        """Every path that would have reached the same view."""
+        stems = {path.removesuffix("/")}
+        if suffix:
+            stems |= {stem.removesuffix(f".{suffix}") for stem in stems}
+        stems |= {self._without_language(stem) for stem in stems}
+        return stems | {f"{stem}/" for stem in stems}
+
+    def _without_language(self, path: str) -> str:
+        if self._has_language_prefixes and get_language_from_path(path):
+            _, slash, rest = path[1:].partition("/")
+            return slash + rest
+        return path
+
 
 # The directories at the start of a route that hold no parameter. A wrong guess is harmless, since
 # RouteMatch.applies_to checks each path.
@@ -112,20 +128,3 @@ def _required_text(glob: str) -> str:
     if last:
         return re.escape(last) + r"/*(?:\.|$)"  # at the end, but for slashes and a format suffix
     return re.escape(next(filter(None, reversed(earlier)), ""))
-
-
-def _spellings(path: str, suffix: str) -> set[str]:
-    """Every path that would have reached the same view."""
-    stems = {path.removesuffix("/")}
-    if suffix:
-        stems |= {stem.removesuffix(f".{suffix}") for stem in stems}
-    stems |= {_without_language(stem) for stem in stems}
-    return stems | {f"{stem}/" for stem in stems}
-
-
-def _without_language(path: str) -> str:
-    uses_prefixes, _ = is_language_prefix_patterns_used(settings.ROOT_URLCONF)
-    if uses_prefixes and get_language_from_path(path):
-        _, slash, rest = path[1:].partition("/")
-        return slash + rest
-    return path

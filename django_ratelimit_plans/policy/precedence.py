@@ -59,6 +59,10 @@ class StoredLimits:
             rules = shared + self._with_overrides(own, selection.member_overrides, ())
         return rules
 
+    def for_everyone(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Those of the names that have a limit with no plan."""
+        return tuple(name for name in names if any(rule.plan is None for rule in self.by_name[name]))
+
     def for_plan(self, names: Iterable[str], plan: str | None, anonymous: bool) -> list[Rule]:
         """For each name, the enforced limit and the shadow limit that win on this plan."""
         rules = []

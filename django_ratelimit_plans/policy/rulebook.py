@@ -86,7 +86,6 @@ class Rulebook:
         self._anonymous_plan = PlanChoice(defaults.get("anonymous"), "default")
         self._authenticated_plan = PlanChoice(defaults.get("authenticated"), "default")
         self._endpoints = {endpoint.slug: endpoint for endpoint in endpoints}
-        self._matcher = Matcher(endpoints)
         self.addresses_with_policies = set(addresses_with_policies)
         self.logins = self._parse(login_rules, parse_login_rule, previous)
 
@@ -105,6 +104,7 @@ class Rulebook:
         )
 
         self._today = Periods()
+        self._matcher = lru_cache(CACHE_SIZE)(partial(Matcher, endpoints))  # for each URLconf
         self._compiled = lru_cache(CACHE_SIZE)(partial(compile_limits, self.stored))
         self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
         self._path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
@@ -113,7 +113,7 @@ class Rulebook:
         return isinstance(other, Rulebook) and self._contents() == other._contents()
 
     def scope(
-        self, method: str, path: str, match: ResolverMatch | None, groups: tuple[str, ...] = ()
+        self, method: str, path: str, match: ResolverMatch | None, groups: tuple[str, ...], urlconf: Any
     ) -> Scope:
         if method not in _METHODS:  # a client may make one up, to fill the caches
             method = ""
@@ -121,12 +121,12 @@ class Rulebook:
             view_name = suffix = ""
         else:
             view_name = match.view_name
-            by_route = self._route_scope(method, match.route, view_name, groups)
+            by_route = self._route_scope(method, match.route, view_name, groups, urlconf)
             if by_route and by_route.applies_to(path):
                 return by_route.scope
             suffix = f"{match.kwargs['format']}" if "format" in match.kwargs else ""
         find = self._path_scope if len(path) < MAX_CACHED_LENGTH else self._find_path_scope
-        return find(method, path, view_name, groups, suffix)
+        return find(method, path, view_name, groups, suffix, urlconf)
 
     def plan_of(self, subject: Subject, policy: SubjectPolicy, now: int) -> PlanChoice:
         for plan_pk, until in policy.plans:
@@ -154,15 +154,15 @@ class Rulebook:
         return rows, self.addresses_with_policies
 
     def _find_route_scope(
-        self, method: str, route: str | None, view_name: str, groups: tuple[str, ...]
+        self, method: str, route: str | None, view_name: str, groups: tuple[str, ...], urlconf: Any
     ) -> RouteScope | None:
-        found = self._matcher.match_route(method, route or "", view_name, groups)
+        found = self._matcher(urlconf).match_route(method, route or "", view_name, groups)
         return RouteScope(self._scope_of(found.slugs), found.applies_to.match) if found else None
 
     def _find_path_scope(
-        self, method: str, path: str, view_name: str, groups: tuple[str, ...], suffix: str
+        self, method: str, path: str, view_name: str, groups: tuple[str, ...], suffix: str, urlconf: Any
     ) -> Scope:
-        return self._scope_of(self._matcher.match(method, path, view_name, groups, suffix))
+        return self._scope_of(self._matcher(urlconf).match(method, path, view_name, groups, suffix))
 
     def _scope_of(self, slugs: frozenset[str]) -> Scope:
         if not slugs:

@@ -1,6 +1,7 @@
 """What would happen to a request, and why. It runs the request's own evaluation, and charges nothing."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from django.utils.translation import gettext
 
@@ -8,6 +9,7 @@ from .. import stores
 from ..adapters.expected_entries import expected_entries
 from ..adapters.project_settings import has_our_middleware
 from ..adapters.synthetic_request import named_caller
+from ..adapters.views import has_own_throttles
 from ..conf import conf
 from ..core.decision import Decision
 from ..core.errors import StoreError
@@ -16,7 +18,7 @@ from ..core.subjects import Subject
 from ..identity.caller import NamedCaller
 from ..limiter.admission import blocked_decision
 from ..limiter.counting import Check, refusing_check, run_checks
-from ..limiter.entry_points import EntryPoint, entry_point
+from ..limiter.entry_points import EntryPoint
 from ..limiter.evaluation import BY_GROUP, Evaluation, Target, evaluate
 from ..limiter.responses import message_of
 from ..limiter.state import RequestState
@@ -65,8 +67,7 @@ class _DryRun:
         undecided = self.state.arrive_at(entry)
         if undecided is None or self.state.refusal is not None:
             return
-        caller = self.caller if undecided.identified else self.caller.unidentified()
-        evaluation = evaluate(caller, undecided.target(caller.request))
+        evaluation = evaluate(self.caller, undecided.target(self.caller.request))
         self.evaluations.append(evaluation)
         if evaluation.blocked:
             self.state.refusal = blocked_decision()
@@ -110,8 +111,7 @@ def explain(method: str, url: str, named: Subject) -> Explanation:
 
 def _without_computed(entry: EntryPoint) -> EntryPoint:
     """A project's functions expect a real request, so the limits that have any are left out."""
-    limits = tuple(each for each in entry.limits if not each.limit.is_computed)
-    return entry_point(limits, entry.method, entry.groups, entry.reach, entry.identified)
+    return entry.with_limits(tuple(each for each in entry.limits if not each.limit.is_computed))
 
 
 def _answer(run: _DryRun) -> str:
@@ -149,9 +149,9 @@ def _replaced(evaluations: list[Evaluation]) -> list[Line]:
     """The limits that lost to another of their name."""
     lines = {}
     for each in evaluations:
-        if each.blocked or not each.caller.identified:
+        if each.blocked:
             continue
-        rules, plans = each.limit_set.rules, (each.plan().slug, None)
+        rules, plans = each.limit_set.rules, (each.plan().slug if each.target.with_plans else None, None)
         winners = {(rule.name, rule.shadow): rule for rule in rules}
         stored = [
             rule
@@ -167,6 +167,11 @@ def _replaced(evaluations: list[Evaluation]) -> list[Line]:
     return list(lines.values())
 
 
+def _has_own_throttles(request: Any) -> bool:
+    match = request.resolver_match
+    return bool(match) and has_our_middleware() and has_own_throttles(match.func)
+
+
 def _notes(run: _DryRun, entries: list[EntryPoint], plan_reason: str) -> list[str]:
     evaluations = run.evaluations
     notes = [
@@ -175,8 +180,16 @@ def _notes(run: _DryRun, entries: list[EntryPoint], plan_reason: str) -> list[st
             gettext("The view also has a limit that its code computes for each request."),
         ),
         (
-            entries and not any(entry.identified for entry in entries),
-            gettext("The view opts out of PlanThrottle, so no plan's limit applies."),
+            entries and not any(entry.with_plans for entry in entries),
+            gettext(
+                "The view's throttle_classes is empty, which lifts plans' limits. Limits for everyone apply."
+            ),
+        ),
+        (
+            _has_own_throttles(run.caller.request),
+            gettext(
+                "The view has DRF throttles of its own, which may refuse too. Stored limits still apply."
+            ),
         ),
         (
             not entries and not has_our_middleware(),

@@ -5,7 +5,7 @@ from django.contrib.auth import get_user_model
 from django.db.models import Q
 from django.utils.translation import gettext
 
-from ..core.subjects import Subject
+from ..core.subjects import Subject, is_user_id
 from ..core.text import printable
 from ..identity.subjects import as_subject, find_user, user_subject, users_by_subject
 from ..login.names import accounts_named
@@ -23,11 +23,13 @@ def find_exact(text: str) -> list[Subject]:
     subject = as_subject(text)
     if user := find_user(subject.id):
         return [user_subject(user)]
-    if ":" in subject.id and not subject.id.startswith("user:"):
+    if ":" in subject.id and not is_user_id(subject.id):
         return [subject]
     users = accounts_named(text, MAX_RESULTS) if apps.is_installed("django.contrib.auth") else []
     users = [user for user in users if user.get_username() == text] or users
-    return [user_subject(user) for user in users or users_by_subject([f"user:{text}"]).values()]
+    return [
+        user_subject(user) for user in users or users_by_subject([as_subject(f"user:{text}").id]).values()
+    ]
 
 
 def find_one(text: str) -> Subject:
@@ -53,8 +55,8 @@ def search(text: str) -> list[Subject]:
         return []
     if found or not text or not text.isprintable():
         return found
-    if text.startswith("user:"):  # the user has been deleted, but may still be in the log
-        return [Subject(text)]
+    if is_user_id(text):  # the user has been deleted, but may still be in the log
+        return [as_subject(text)]
     model = get_user_model()
     fields = {field.name for field in model._meta.fields} & {
         model.USERNAME_FIELD,
@@ -66,7 +68,7 @@ def search(text: str) -> list[Subject]:
     for word in text.split()[:4]:
         query &= Q(*[(f"{field}__icontains", word) for field in fields], _connector=Q.OR)
     subjects = {
-        f"user:{user.pk}": user_subject(user) for user in model._default_manager.filter(query)[:MAX_RESULTS]
+        each.id: each for each in map(user_subject, model._default_manager.filter(query)[:MAX_RESULTS])
     }
     # Organisations and keys are known to us only by the labels that the resolver has given them.
     recent = primary(Violation).order_by("-pk").values_list("pk", flat=True).first() or 0

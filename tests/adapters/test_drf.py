@@ -1,4 +1,5 @@
 import base64
+from unittest import mock
 
 import pytest
 from rest_framework.authtoken.models import Token
@@ -9,8 +10,11 @@ from rest_framework_simplejwt.tokens import AccessToken
 
 from django_ratelimit_plans import (
     ratelimit,
+    set_override,
     set_plan,
 )
+from django_ratelimit_plans.adapters import drf
+from tests.project.urls import OwnThrottle
 from tests.rules import (
     endpoint,
     limit,
@@ -19,6 +23,7 @@ from tests.rules import (
     passes,
     send,
     statuses,
+    with_token,
 )
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
@@ -88,6 +93,52 @@ def test_drf_may_leave_the_user_as_none(tiers, client, monkeypatch):
     assert statuses(client, "/api/drf/", 2) == [200, 429]
 
 
-def test_a_view_that_opts_out_meets_only_limits_that_need_no_identity(tiers, client):
-    limit("4/m", "by-address", per="ip")
+def test_an_empty_throttle_classes_lifts_only_plans_limits(tiers, sam, client):
+    limit("4/m", "for-everyone")
+    assert passed(with_token(sam), "/api/opted-out/", 9) == 4
     assert passed(client, "/api/opted-out/", 9) == 4
+
+
+def test_there_the_limit_for_everyone_is_not_replaced_by_a_plans(tiers, sam):
+    limit("4/m")
+    assert passed(with_token(sam), "/api/opted-out/", 9) == 4
+
+
+def test_an_override_brings_back_no_limit_that_was_lifted(tiers, sam):
+    set_override(sam, "requests", "2/m")
+    assert passed(with_token(sam), "/api/opted-out/", 9) == 9
+
+
+def test_drfs_stock_token_view_meets_a_limit_for_everyone(sam, client):
+    limit("2/m", on=endpoint("token", "/token/"))
+    responses = [client.post("/token/", {"username": "sam", "password": "right"}) for _ in range(4)]
+    assert [response.status_code for response in responses] == [200, 200, 429, 429]
+
+
+@pytest.mark.parametrize("path", ["/api/own-throttle/", "/api/chosen-throttle/"])
+def test_a_view_with_throttles_of_its_own_is_decided_after_authentication(tiers, sam, client, path):
+    set_plan(sam, "pro")
+    assert passed(with_token(sam), path, 9) == 5
+    assert statuses(client, path, 2, headers={"Authorization": "Token no"}) == [401, 429]
+
+
+def test_what_its_own_throttle_refuses_costs_nothing(tiers, client):
+    assert statuses(client, "/api/own-throttle/?closed", 2) == [429, 429]
+    assert statuses(client, "/api/own-throttle/", 2) == [200, 429]
+
+
+def test_a_view_may_choose_to_have_no_throttles(tiers, client):
+    assert passed(client, "/api/chosen-throttle/?none", 3) == 3
+
+
+def test_an_exempt_endpoint_frees_such_a_view(tiers, client):
+    endpoint("free", "/api/own-throttle/", exempt=True)
+    assert passed(client, "/api/own-throttle/", 3) == 3
+
+
+def test_a_method_that_a_projects_test_replaces_is_not_kept():
+    view = type("Own", (APIView,), {"throttle_classes": [OwnThrottle], "get": ok})
+    with mock.patch.object(APIView, "check_throttles"):
+        drf.decide_after_throttles(view)
+        assert send(view.as_view(), path="/?closed").status_code == 200
+    assert send(view.as_view(), path="/?closed").status_code == 429

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from hypothesis import given, settings, strategies
 from hypothesis.extra.django import TestCase as HypothesisTestCase
 from django.core import mail
-from django.test import SimpleTestCase, TestCase, TransactionTestCase
-from django_ratelimit_plans import Limiter, testing
+from django.test import RequestFactory, SimpleTestCase, TestCase, TransactionTestCase
+from django_ratelimit_plans import Limiter, ratelimit, testing
 from django_ratelimit_plans.models import Endpoint, Limit, Violation
 
 def passes():
@@ -30,17 +30,21 @@ class TestRolledBack(Fresh, TestCase):
         assert Violation.objects.count() == 1
 
     def test_and_is_gone_afterwards(self):
-        assert self.client.get("/a/").status_code == 404
+        with self.assertNumQueries(0):
+            assert self.client.get("/a/").status_code == 404
+
+    def test_the_projects_own_queries_still_count(self):
+        with self.assertNumQueries(1):
+            self.client.post("/admin/login/", {"username": "a", "password": "b"})
 
 class TestClassData(TestCase):
     @classmethod
     def setUpTestData(cls):
         Limit.objects.create(name="a", rate="3/month", endpoint=Endpoint.objects.create(slug="a", paths="/*"))
 
-    def test_a_warm_request_makes_no_query(self):
-        self.client.get("/a/")
+    def test_our_queries_are_not_counted(self):
         with self.assertNumQueries(0):
-            assert self.client.get("/a/").status_code == 404
+            assert [self.client.get("/a/").status_code for _ in range(4)] == [404] * 3 + [429]
 
     def test_an_edit_is_gone_afterwards(self):
         Limit.objects.get().delete()
@@ -86,7 +90,11 @@ class TestDecorated(Fresh, TestCase):
         assert passes() == 5
 
 class TestWithoutDatabase(Fresh, SimpleTestCase):
-    pass
+    def test_nothing_is_logged(self):
+        view = ratelimit("0/m")(print)
+        with self.assertNoLogs("django_ratelimit_plans"):
+            assert view(RequestFactory().get("/")).status_code == 429
+            assert self.client.get("/a/").status_code == 404
 
 def test_fixtures(db, ratelimit_clock, ratelimit_reset):
     passes()
@@ -108,7 +116,7 @@ def test_a_hosts_suite_is_not_made_flaky(tmp_path, redis, on_redis):
         manage("test", "--parallel", 2)
         manage("test", "test_host.TestWithoutDatabase")
         output = run(sys.executable, "-m", "pytest", "-n2", "--ds=mysite.settings", cwd=tmp_path / "site")
-        assert "27 passed" in output
+        assert "29 passed" in output
 
 
 def test_a_live_site_loads_no_test_code(tmp_path):

@@ -4,7 +4,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from django_ratelimit_plans import set_plan
 from django_ratelimit_plans.models import Violation
-from tests.rules import endpoint, limit
+from tests.rules import endpoint, limit, passed, statuses
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 
@@ -37,3 +37,26 @@ def test_operations_under_decorate_view_count_apart(sam, client):
         return client.get(f"/ninja/decorated/{name}/", headers={"X-Name": "sam"}).status_code
 
     assert [status("a"), status("a"), status("b")] == [200, 429, 200]
+
+
+@pytest.mark.parametrize("url", ["/ninja/notes/sync/", "/ninja/notes/async/"])
+@pytest.mark.parametrize("has_middleware", [True, False])
+def test_a_decorated_operation_takes_a_schema_and_counts_by_user(
+    sam, admin_user, client, settings, url, has_middleware
+):
+    settings.MIDDLEWARE = settings.MIDDLEWARE if has_middleware else settings.MIDDLEWARE[:-1]
+    for name in ("sam", "admin"):
+        responses = [
+            client.post(url, {"text": "hello"}, "application/json", headers={"X-Name": name})
+            for _ in range(3)
+        ]
+        assert [response.status_code for response in responses] == [200, 200, 429]
+        assert responses[0].json() == "hello"
+
+
+def test_an_operation_without_the_throttle_is_decided_after_authentication_too(sam, client):
+    endpoint(paths="/ninja/*")
+    limit("1/m", of="anonymous")
+    limit("3/m", of="free")
+    assert passed(client, "/ninja/unthrottled/", 5, headers={"X-Name": "sam"}) == 3
+    assert statuses(client, "/ninja/unthrottled/", 2) == [401, 429]

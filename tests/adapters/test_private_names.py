@@ -29,8 +29,8 @@ def test_drfs_request_knows_its_view(rf):
 
 
 def test_as_view_keeps_its_class_and_arguments():
-    assert drf.groups_of(APIView.as_view()) == ("default",)
-    assert drf.groups_of(APIView.as_view(throttle_classes=[])) == ()
+    assert drf.always_runs_plan_throttle(APIView.as_view())
+    assert not drf.always_runs_plan_throttle(APIView.as_view(throttle_classes=[]))
 
 
 def test_api_view_keeps_its_function():
@@ -55,7 +55,7 @@ def test_a_ninja_view_leads_to_its_operation(kind):
     assert frameworks.is_ninja_view(view)
     operation = ninja.operation_of(view, "GET")
     assert operation.view_func is getattr(ninja_api, f"{kind}_operation")
-    assert ninja.is_throttled(operation)
+    assert ninja.groups_of(operation) == ("default",)
     assert inspect.iscoroutinefunction(type(operation)._run_checks) == operation.is_async == (kind == "async")
 
 

@@ -12,12 +12,15 @@ from django.core import checks
 from django.test import override_settings
 
 import django_ratelimit_plans
-from django_ratelimit_plans import conf, usage
+from django_ratelimit_plans import conf, ratelimit, usage
+from django_ratelimit_plans.core.rates import parse_rate
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import Limit, QuotaUsage
 from django_ratelimit_plans.policy import applying, rules_file
 from django_ratelimit_plans.signals import quota_threshold
 from tests.manual import PAGES, sample, samples
 from tests.project import settings as project
-from tests.rules import limit, passed, with_token
+from tests.rules import limit, ok, passed, statuses, with_token
 from tests.servers import ROOT
 from tests.sites import rules_file as limits_for_everyone
 
@@ -51,7 +54,8 @@ def test_every_sample_runs_and_every_link_leads_somewhere(starter, page):
                 "MIDDLEWARE": project.MIDDLEWARE[:-1],
                 "REST_FRAMEWORK": deepcopy(project.REST_FRAMEWORK),
             }
-            exec(code, {}, changed)
+            exec(code, changed)
+            del changed["__builtins__"]
             changed["RATELIMIT_PLANS"] = project.RATELIMIT_PLANS | changed.get("RATELIMIT_PLANS", {})
             del changed["INSTALLED_APPS"]
             with override_settings(**changed):
@@ -84,6 +88,38 @@ def test_the_billing_webhook(starter, sam):
     assert limits == [1000, 10_000, 60]
 
 
+def test_the_webhook_is_exempt(starter, client):
+    apply(sample("docs/recipes.md", "endpoints.billing", "toml"))
+    assert 429 not in statuses(client, "/api/billing/webhook/", 35)
+    assert 429 in statuses(client, "/api/other/", 35)
+
+
+def test_a_customer_who_is_out_of_tokens_keeps_the_rest_of_the_api(starter, client):
+    apply(sample("docs/recipes.md", '"tokens"', "toml"))
+    client.get("/api/plain/?charge=100000")
+    assert [client.get(path).status_code for path in ("/api/complete/", "/api/plain/")] == [429, 200]
+
+
+def test_the_readme_names_every_starter_rule(starter):
+    rows = re.findall(
+        r"^\| `(\w+)` \| [^|]+ \| (.+) \| (.+) \|$", (ROOT / "README.md").read_text(), re.MULTILINE
+    )
+    named = {
+        (plan, name, parse_rate(rate.replace(" a ", "/")))
+        for plan, *rates in rows
+        for name, rate in zip(["requests", "monthly"], rates, strict=True)
+    }
+    assert named == {(row.plan.slug, row.name, parse_rate(row.rate)) for row in Limit.objects.all()}
+
+
+def test_the_starter_rules_keep_nothing_for_an_address(starter, client, django_assert_num_queries):
+    client.get("/api/plain/")
+    with django_assert_num_queries(0):
+        assert client.get("/api/plain/", REMOTE_ADDR="192.0.2.1")["RateLimit-Policy"] == "30;w=60"
+    writer.stop()
+    assert not QuotaUsage.objects.exists()
+
+
 def test_the_quota_warning(sam, caplog):
     names = run("docs/recipes.md", "def warn")
     limit("5/month")
@@ -97,9 +133,7 @@ def test_the_organisation_resolver(starter, sam, rf, configure):
     configure(SUBJECT=run("docs/recipes.md", "def organisation").organisation)
     request = rf.get("/")
     request.user, sam.organisation = sam, SimpleNamespace(pk=7, plan="team", name="Example")
-    assert (
-        run("docs/recipes.md", "def complete").complete(request)["RateLimit-Policy"] == "200;w=60, 1000;w=60"
-    )
+    assert ratelimit(ok)(request)["RateLimit-Policy"] == "200;w=60, 1000;w=60"
 
 
 def test_metering_and_pacing(starter, post, clock):
@@ -138,3 +172,10 @@ def test_the_client_retries_once_at_the_advertised_time(start_site):
         (200, []),
         (200, [429]),
     ]
+
+
+def test_the_client_gets_the_429_of_a_spent_quota_without_waiting(start_site, monkeypatch):
+    site = start_site(rules=limits_for_everyone({"name": "daily", "rate": "1/d"}))
+    http = run("docs/clients.md", "urllib3").http
+    monkeypatch.setattr("urllib3.Retry.sleep", lambda *arguments: pytest.fail("It waited."))
+    assert [http.request("GET", f"{site.url}/api/plain/").status for _ in range(2)] == [200, 429]

@@ -29,6 +29,10 @@ def client_of(peer, forwarded="", **meta):
         ([], "::ffff:198.51.100.2", "", "198.51.100.2"),
         ([], "2001:db8:0:1::1", "", "2001:db8:0:1::/64"),
         ([], "2001:db8:0:1::2", "", "2001:db8:0:1::/64"),
+        ([], "64:ff9b::c000:201", "", "192.0.2.1"),
+        ([], "64:ff9b::c633:6402", "", "198.51.100.2"),
+        ([], "64:ff9b:1::c633:6402", "", "64:ff9b:1::c633:6402"),
+        ([], "2001:0:4136:e378:8000:63bf:3fff:fdd2", "", "192.0.2.45"),
         (1, "198.51.100.9", "1.2.3.4, 203.0.113.7", "203.0.113.7"),
         (2, "198.51.100.9", "1.2.3.4, 203.0.113.7, 198.51.100.8", "203.0.113.7"),
     ],
@@ -36,6 +40,29 @@ def client_of(peer, forwarded="", **meta):
 def test_the_clients_address(configure, proxies, peer, forwarded, expected):
     configure(TRUSTED_PROXIES=proxies)
     assert client_of(peer, forwarded) == f"ip:{expected}"
+
+
+@pytest.mark.parametrize("hint", ["SECURE_PROXY_SSL_HEADER", "USE_X_FORWARDED_HOST"])
+@pytest.mark.parametrize(
+    ("peer", "forwarded", "expected"),
+    [
+        ("10.0.0.1", "1.2.3.4, 203.0.113.7", "203.0.113.7"),
+        ("100.64.0.1", "203.0.113.7", "203.0.113.7"),
+        ("fd00::1", "203.0.113.7", "203.0.113.7"),
+        ("", "203.0.113.7", "203.0.113.7"),
+        ("10.0.0.1", "203.0.113.7, 10.0.0.2", "10.0.0.2"),
+        ("198.51.100.9", "203.0.113.7", "198.51.100.9"),
+    ],
+)
+def test_what_django_was_told_of_a_proxy_trusts_one_internal_hop(settings, hint, peer, forwarded, expected):
+    setattr(settings, hint, ("HTTP_X_FORWARDED_PROTO", "https"))
+    assert client_of(peer, forwarded) == f"ip:{expected}"
+
+
+def test_an_empty_list_trusts_nobody_whatever_django_was_told(settings, configure):
+    settings.USE_X_FORWARDED_HOST = True
+    configure(TRUSTED_PROXIES=[])
+    assert client_of("10.0.0.1", "203.0.113.7") == "ip:10.0.0.1"
 
 
 def test_a_cdn_header_counts_only_from_the_cdn(configure):

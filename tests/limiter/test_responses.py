@@ -1,8 +1,11 @@
 import http_sf
 import pytest
+from asgiref.sync import async_to_sync
+from django.http import HttpResponse
 from rest_framework.views import exception_handler
 
-from tests.rules import ENTRY_POINTS, limit
+from django_ratelimit_plans import Subject, ratelimit, usage
+from tests.rules import ENTRY_POINTS, limit, ok, passes
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 
@@ -88,3 +91,37 @@ def test_drfs_exception_handler_sees_the_refusal(client, monkeypatch):
     monkeypatch.setattr("rest_framework.views.APIView.get_exception_handler", lambda self: handler)
     limit("0/m")
     assert client.get("/api/drf/").json() == {"codes": "throttled", "name": "requests"}
+
+
+@pytest.mark.parametrize("server", ["wsgi", "asgi"])
+@pytest.mark.parametrize("url", ["/api/plain/", "/api/async/", "/api/drf/"])
+def test_the_projects_functions_may_be_async(client, async_client, configure, server, url):
+    async def respond(request, decision):
+        return HttpResponse(decision.name, status=429)
+
+    async def resolve(request):
+        return Subject("org:1")
+
+    configure(RESPONSE=respond, SUBJECT=resolve)
+    limit("1/m")
+    get = client.get if server == "wsgi" else async_to_sync(async_client.get)
+    assert get(url).status_code == 200
+    assert get(url).content == b"requests"
+    assert usage("org:1")[0].used == 1
+
+
+def test_a_decorators_functions_may_be_async():
+    def giving(value):
+        async def function(group, request):
+            return value
+
+        return function
+
+    assert passes(ratelimit(rate=giving("6/m"), key=giving("a"), cost=giving(2))(ok)) == 3
+
+
+@pytest.mark.parametrize(("rate", "policy"), [("9/m", "9;w=60"), ("unlimited", None)])
+def test_draft_7_leaves_a_concurrency_cap_out_of_the_policy(client, rate, policy):
+    limit("2/m", "slots", algorithm="concurrency")
+    limit(rate)
+    assert client.get("/api/plain/").headers.get("RateLimit-Policy") == policy

@@ -1,5 +1,7 @@
+from __future__ import annotations
+
 from django.contrib.auth.models import User
-from ninja import NinjaAPI
+from ninja import NinjaAPI, Schema
 from ninja.decorators import decorate_view
 
 from django_ratelimit_plans import ratelimit
@@ -31,4 +33,25 @@ def decorated_a(request):
 @api.get("/decorated/b/")
 @decorate_view(ratelimit("1/m"))
 def decorated_b(request):
+    return {}
+
+
+class Note(Schema):
+    text: str
+
+
+@api.post("/notes/sync/", auth=by_name, throttle=[])
+@ratelimit("2/m", key="user")
+def add_note(request, note: Note):
+    return note.text
+
+
+@api.post("/notes/async/", auth=by_name, throttle=[])
+@ratelimit("2/m", key="user")
+async def aadd_note(request, note: Note):
+    return note.text
+
+
+@api.get("/unthrottled/", auth=by_name, throttle=[])
+def unthrottled(request):
     return {}

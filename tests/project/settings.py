@@ -68,7 +68,6 @@ ACCOUNT_LOGIN_METHODS = {"username", "email"}
 ACCOUNT_RATE_LIMITS = {"login_failed": None, "login": None}
 ACCOUNT_EMAIL_VERIFICATION = "none"
 CORS_ALLOW_ALL_ORIGINS = True
-SILENCED_SYSTEM_CHECKS = ["django_ratelimit_plans.W005"]
 RATELIMIT_PLANS = {"SINGLE_PROCESS": True, "STORE_TIMEOUT": 10}  # a busy machine is no outage
 
 _SQLITE = {

@@ -18,7 +18,9 @@ from rest_framework.authtoken.views import obtain_auth_token
 from rest_framework.decorators import api_view, permission_classes, throttle_classes
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.response import Response
+from rest_framework.throttling import BaseThrottle
 from rest_framework.urlpatterns import format_suffix_patterns
+from rest_framework.views import APIView
 from rest_framework_simplejwt.views import TokenObtainPairView
 
 import django_ratelimit_plans
@@ -87,6 +89,19 @@ def opted_out(request):
     return Response({})
 
 
+class OwnThrottle(BaseThrottle):
+    def allow_request(self, request, view):
+        return "closed" not in request.GET
+
+
+class ChosenThrottle(APIView):
+    def get_throttles(self):
+        return [] if "none" in self.request.GET else [OwnThrottle()]
+
+    def get(self, request):
+        return Response({})
+
+
 def check_password(request):
     return HttpResponse(status=200 if authenticate(request, **request.POST.dict()) else 401)
 
@@ -111,6 +126,8 @@ urlpatterns = [
     path("api/all-three/", ratelimit(drf)),
     path("api/private/", private),
     path("api/opted-out/", opted_out),
+    path("api/own-throttle/", drf.cls.as_view(throttle_classes=[OwnThrottle])),
+    path("api/chosen-throttle/", ChosenThrottle.as_view()),
     path("api/items/<pk>/", work, name="item"),
     *format_suffix_patterns([path("api/drf/", drf, name="drf")]),
     path("api/", include("django_ratelimit_plans.urls")),

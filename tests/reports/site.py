@@ -13,6 +13,7 @@ from rest_framework.viewsets import ViewSet
 
 from django_ratelimit_plans import ratelimit
 from django_ratelimit_plans.contrib.ninja import PlanThrottle
+from tests.project.urls import OwnThrottle
 from tests.rules import ok
 
 
@@ -58,6 +59,7 @@ urlpatterns = [
     path("api/page/", Page.as_view()),
     path("api/drf/", Throttled.as_view()),
     path("api/opted-out/", Throttled.as_view(throttle_classes=[])),
+    path("api/own-throttle/", Throttled.as_view(throttle_classes=[OwnThrottle])),
     path("api/things/", Things.as_view({"get": "list"})),
     path("bare/", ratelimit(cost=3)(ok)),
     path("free/", ok),
@@ -77,6 +79,7 @@ ENDPOINTS = {
     "/api/page/": {"default", "extra"},
     "/api/drf/": {"default"},
     "/api/opted-out/": {"default"},
+    "/api/own-throttle/": {"default"},
     "/api/things/": {"default", "agreed"},
     "/api/nowhere/": {"default"},
     "/bare/": {"default"},

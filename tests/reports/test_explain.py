@@ -2,7 +2,7 @@ import pytest
 
 from django_ratelimit_plans.identity.subjects import as_subject
 from django_ratelimit_plans.reports.explain import explain
-from tests.rules import limit, logged_in, passed
+from tests.rules import ADMIN, endpoint, limit, logged_in, passed
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 
@@ -43,3 +43,21 @@ def test_it_finds_a_decorator_wherever_it_sits(sam, settings, url, passing):
 def test_a_decorator_on_a_class_is_listed_once(sam, settings):
     settings.ROOT_URLCONF = "tests.reports.site"
     assert [line.rule.name for line in explain("GET", "/api/page/", as_subject(sam)).applied] == ["Page"]
+
+
+@pytest.mark.parametrize(
+    ("url", "words", "names"),
+    [
+        ("/api/opted-out/", "throttle_classes is empty", ["for-everyone"]),
+        ("/api/own-throttle/", "own", ["for-everyone", "requests"]),
+    ],
+)
+def test_it_and_the_endpoints_page_say_what_a_views_throttles_change(sam, admin_client, url, words, names):
+    limit("3/m", of="free", on=(only := endpoint(paths=url)))
+    limit("4/m", "for-everyone")
+    found = explain("GET", url, as_subject(sam))
+    assert [line.rule.name for line in found.applied] == names
+    assert words in found.notes[0]
+    assert (
+        words in admin_client.get(f"{ADMIN}/endpoint/{only.pk}/change/").text.partition("rl-routes")[2][:300]
+    )
