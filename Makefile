@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 PORT ?= 8000
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint bench messages
+.PHONY: demo test test-servers test-all lint bench messages
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python manage.py migrate --verbosity 0
@@ -11,13 +12,15 @@ demo: $(VENV)/.has-demo
 	$(BIN)/python manage.py runserver --noreload 127.0.0.1:$(PORT)
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 # Needs the servers that .ci/run installs.
-test-all: $(VENV)/.has-dev $(VENV)/.has-servers
-	TEST_DATABASE=postgresql $(BIN)/pytest -q -m "not slow and not live"
-	TEST_DATABASE=mariadb $(BIN)/pytest -q -m "not slow and not live"
-	$(BIN)/pytest
+test-servers: $(VENV)/.has-dev $(VENV)/.has-servers
+	TEST_DATABASE=postgresql $(PYTEST) -m "not slow and not live"
+	TEST_DATABASE=mariadb $(PYTEST) -m "not slow and not live"
+	$(PYTEST) -m slow
+
+test-all: test test-servers
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
