@@ -43,8 +43,11 @@ def requests(path="/none/", clients=CALLS, signed_in=False, count=CALLS):
     return made
 
 
-def race(entries, status=200):
-    """Median microseconds added to the bare view. An entry is a handler and options for requests()."""
+def race(entries, status=200, whole=False):
+    """Median microseconds added to the bare view. An entry is a handler and options for requests().
+
+    With `whole`, the view's own time is left in.
+    """
     from .urls import view
 
     entries = {**entries, None: (view, {})}
@@ -59,7 +62,7 @@ def race(entries, status=200):
             assert name is None or set(statuses) == {status}, name
     medians = {name: median(samples[2:]) for name, samples in times.items()}  # two rounds warm up
     bare = medians.pop(None)
-    return {name: value - bare for name, value in medians.items()}
+    return {name: value if whole else value - bare for name, value in medians.items()}
 
 
 def table(*rows):

@@ -3,35 +3,44 @@
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError
+from django.db.models import Q
 
 from .adapters.synthetic_request import named_caller
+from .core.addresses import address_in
 from .db.queries import write_transaction
 from .identity.subjects import as_subject, is_user
+from .limiter import bans
 from .limiter.charging import charge
 from .limiter.counters import clear_counters
 from .limiter.standalone import Limiter
 from .limiter.standing import Standing, Usage, limit_names
 from .login.locks import unlock
-from .models import Assignment, Override, Plan
+from .models import AccessRule, Assignment, Override, Plan
 from .models.base import primary
+from .policy.bans import live_bans
 
 __all__ = [
     "Limiter",
+    "ablock",
     "acharge",
     "areset",
     "aset_override",
     "aset_plan",
+    "aunblock",
     "aunlock",
     "ausage",
+    "block",
     "charge",
     "reset",
     "set_override",
     "set_plan",
+    "unblock",
     "unlock",
     "usage",
 ]
@@ -89,12 +98,51 @@ def reset(subject: Any, name: str | None = None) -> None:
     clear_counters(found, name)
 
 
+def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "") -> None:
+    """Blocks a subject, an address or a network. A block that expires never shortens a lasting one."""
+    target = _block_target(subject)
+
+    def write() -> None:
+        rows = primary(AccessRule).filter(action="block", expires_at__isnull=not expires_at, **target)
+        row = rows.first() or AccessRule(action="block", **target)
+        row.expires_at, row.reason = expires_at, reason or row.reason
+        row.save()
+
+    _write_despite_race(write)
+
+
+def unblock(subject: Any) -> int:
+    """Removes the blocks and lifts the bans that name exactly this. Returns how many there were."""
+    target = _block_target(subject)
+    subject_id, same = target.get("subject", ""), Q(**target)
+    if subject_id.startswith("ip:") and address_in(subject_id):  # the admin also takes one as a network
+        same |= Q(network=str(ip_network(subject_id.removeprefix("ip:"))))
+    with write_transaction():
+        removed: int = primary(AccessRule).filter(same, action="block").delete()[0]
+    return removed + bans.lift(live_bans().filter(subject=subject_id))
+
+
+ablock = sync_to_async(block)
+aunblock = sync_to_async(unblock)
 aset_plan = sync_to_async(set_plan)
 aset_override = sync_to_async(set_override)
 ausage = sync_to_async(usage)
 areset = sync_to_async(reset)
 acharge = sync_to_async(charge)
 aunlock = sync_to_async(unlock)
+
+
+def _block_target(value: Any) -> dict[str, str]:
+    """The field of an access rule that names it."""
+    if isinstance(value, IPv4Address | IPv6Address | IPv4Network | IPv6Network):
+        value = str(value)
+    try:
+        subject_id = as_subject(value).id
+    except ValueError:  # it is wider than one client
+        return {"network": str(ip_network(value.strip().removeprefix("ip:"), strict=False))}
+    if isinstance(value, str) and ":" not in subject_id:
+        raise ValueError(f"{value!r} is not an address, a network or an id such as 'user:42'.")
+    return {"subject": subject_id}
 
 
 def _assign(subject_id: str, plan: Plan | None, expires_at: datetime | None, quota_day: int | None) -> None:

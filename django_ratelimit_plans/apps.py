@@ -25,6 +25,7 @@ class RateLimitPlansConfig(AppConfig):
         from .adapters import final_response, isolation, shutdown
         from .db.writer import writer
         from .limiter import billing_day
+        from .login import passwords
         from .login.unfinished import unfinished
         from .metering.batches import batches
         from .metering.thresholds import thresholds
@@ -39,6 +40,7 @@ class RateLimitPlansConfig(AppConfig):
             final_response,
             isolation,
             log,
+            passwords,
             shutdown,
             stores,
         ):

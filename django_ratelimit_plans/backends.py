@@ -18,11 +18,13 @@ from django.views.decorators.debug import sensitive_variables
 
 from .adapters.extra_backend import hide_extra_backend
 from .adapters.frameworks import is_in_drf_view
+from .adapters.project_settings import position_of
 from .conf import conf
 from .db.writer import writer
 from .limiter.state import MIDDLEWARE
+from .login import decoy
 from .login.attempt import Attempt, LoginRefused, Next
-from .login.names import name_in
+from .login.names import names_in
 
 # From Python 3.14 signature() evaluates annotations, and fails on a name imported only for type checking.
 _UNEVALUATED: dict[str, Any] = {}
@@ -37,15 +39,14 @@ class LoginProtectionBackend:
     def authenticate(self, request: Any, **credentials: Any) -> Any:
         if (attempt := _attempt(request, credentials)) is None:
             return None
-        while _reserve(attempt) is Next.RETRY:
+        while (step := _reserve(attempt)) is Next.RETRY:
             time.sleep(_pause())
         outcome = None
         try:
-            for path, backend in _backends_accepting(request, credentials):
-                if (
-                    outcome := _noting_backend(path, backend.authenticate(request, **credentials))
-                ) is not None:
-                    break
+            if step is Next.FAIL_UNCHECKED:
+                time.sleep(decoy.pretend_to_check(frozenset(credentials)))
+            else:
+                outcome = _check(request, credentials)
         except BaseException as error:
             outcome = error
             raise
@@ -57,14 +58,14 @@ class LoginProtectionBackend:
     async def aauthenticate(self, request: Any, **credentials: Any) -> Any:
         if (attempt := _attempt(request, credentials)) is None:
             return None
-        while await sync_to_async(_reserve)(attempt) is Next.RETRY:
+        while (step := await sync_to_async(_reserve)(attempt)) is Next.RETRY:
             await asyncio.sleep(_pause())
         outcome = None
         try:
-            for path, backend in _backends_accepting(request, credentials):
-                check = getattr(backend, "aauthenticate", None) or sync_to_async(backend.authenticate)
-                if (outcome := _noting_backend(path, await check(request, **credentials))) is not None:
-                    break
+            if step is Next.FAIL_UNCHECKED:
+                await asyncio.sleep(await sync_to_async(decoy.pretend_to_check)(frozenset(credentials)))
+            else:
+                outcome = await _acheck(request, credentials)
         except BaseException as error:
             outcome = error
             raise
@@ -112,17 +113,40 @@ def _only_other_path() -> str | None:
 
 
 def _is_ours(path: str) -> bool:
-    return isinstance(load_backend(path), LoginProtectionBackend)
+    return position_of(f"{__name__}.LoginProtectionBackend", [path]) is not None
 
 
 def _attempt(request: Any, credentials: dict[str, Any]) -> Attempt | None:
     """None where there is nothing to guess at, as with REMOTE_USER. Django then asks the others itself."""
-    name = name_in(credentials)
-    if not conf().enabled or not (name or "password" in credentials):
+    names = names_in(credentials)
+    if not conf().enabled or not (names or "password" in credentials):
         return None
     # Only a hash goes further, as an error report would show the arguments of a function run in a thread.
-    guess = hash((name, *sorted(str(value) for value in credentials.values() if str(value) != name)))
-    return Attempt(request, name, guess if "password" in credentials else None)
+    guess = hash((names, *sorted(str(value) for value in credentials.values() if str(value) not in names)))
+    return Attempt(request, names, guess if "password" in credentials else None)
+
+
+@sensitive_variables()
+def _check(request: Any, credentials: dict[str, Any]) -> Any:
+    began = time.perf_counter()
+    for path, backend in _backends_accepting(request, credentials):
+        if (user := backend.authenticate(request, **credentials)) is not None:
+            user._ratelimit_backend = path
+            return user
+    decoy.note_failure(credentials, began)
+    return None
+
+
+@sensitive_variables()
+async def _acheck(request: Any, credentials: dict[str, Any]) -> Any:
+    began = time.perf_counter()
+    for path, backend in _backends_accepting(request, credentials):
+        check = getattr(backend, "aauthenticate", None) or sync_to_async(backend.authenticate)
+        if (user := await check(request, **credentials)) is not None:
+            user._ratelimit_backend = path
+            return user
+    decoy.note_failure(credentials, began)
+    return None
 
 
 def _reserve(attempt: Attempt) -> Next:
@@ -131,10 +155,10 @@ def _reserve(attempt: Attempt) -> Next:
     if attempt.refusal is None:
         return step
     _write_log_if_outside_request(attempt)
-    if is_in_drf_view(attempt.login.request):
+    if is_in_drf_view(attempt.request):
         from .adapters.drf import raise_refusal  # DRF is optional
 
-        raise_refusal(attempt.login.request, attempt.refusal)
+        raise_refusal(attempt.request, attempt.refusal)
     if attempt.state.finisher != MIDDLEWARE:
         raise PermissionDenied
     attempt.state.login_refusal = attempt.refusal
@@ -154,19 +178,13 @@ def _end(attempt: Attempt, outcome: object) -> None:
 
 
 def _write_log_if_outside_request(attempt: Attempt) -> None:
-    if not attempt.login.client:
+    if not (attempt.state.finisher or attempt.login.client):
         writer.write_due()
 
 
 def _user_or_denied(user: Any) -> Any:
     if user is None:
         raise PermissionDenied  # after None, Django would have the other backends check the password again
-    return user
-
-
-def _noting_backend(path: str, user: Any) -> Any:
-    if user is not None:
-        user._ratelimit_backend = path
     return user
 
 

@@ -36,6 +36,7 @@ class Conf:
     cache: str = ""  # empty unless the project names one
     single_process: bool = False
     subject: Callable[..., Any] | None = None
+    login_account: Callable[..., Any] | None = None
     trusted_proxies: Proxies = UNSET_PROXIES
     client_ip_header: str = "X-Forwarded-For"
     ipv6_prefix: int = 64
@@ -101,6 +102,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "CACHE": _expect("an alias in CACHES", lambda value: isinstance(value, str) and value in settings.CACHES),
     "SINGLE_PROCESS": _flag,
     "SUBJECT": _function,
+    "LOGIN_ACCOUNT": _function,
     "TRUSTED_PROXIES": _proxies,
     "CLIENT_IP_HEADER": _expect(
         "a header that holds plain addresses, spelled as on the wire, such as X-Real-IP",

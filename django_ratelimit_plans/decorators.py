@@ -32,6 +32,7 @@ class RateLimit:
         algorithm: str | None = None,
         burst: int | None = None,
         cost: int | str | Computed = 1,
+        refund_on: str | int | Iterable[str | int] = "",
     ) -> Callable[[View], View]: ...
 
     def __call__(self, *positional: Any, **options: Any) -> Any:

@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from django import forms
+from django.utils.translation import gettext
 
 from .conf import conf
 from .limiter.state import RequestState, state_of
 from .login.attempt import Attempt
+from .login.names import request_of_login
 
 if TYPE_CHECKING:
     _Form = forms.Form
@@ -20,6 +22,7 @@ class ChallengeMixin(_Form):
     challenge_field_name = "captcha"
     username_field_name = "username"  # allauth's form calls it "login"
     request: Any
+    _errors: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -33,7 +36,8 @@ class ChallengeMixin(_Form):
         challenged = self.challenge_field_name in self.fields
         if challenged and self.challenge_field_name not in self.cleaned_data:
             return self.cleaned_data  # the CAPTCHA is unsolved, so the password is not checked
-        state = state_of(self.request) if self.request is not None else RequestState()
+        request = request_of_login(self.request)
+        state = RequestState() if request is None else state_of(request)
         state.challenge_solved = challenged
         try:
             return super().clean()
@@ -49,5 +53,20 @@ class ChallengeMixin(_Form):
         if self.challenge_field_name in self.fields or not conf().enabled:
             return
         typed = str(self.data.get(self.add_prefix(self.username_field_name)) or "").strip()
-        if Attempt(self.request, typed).needs_challenge():
-            self.fields[self.challenge_field_name] = self.challenge_field()
+        # One that was on screen is checked, even if it turns out that this name could have skipped it.
+        if Attempt(self.request, (typed,) if typed else ()).needs_challenge() or self._was_shown():
+            field = self.fields[self.challenge_field_name] = self.challenge_field()
+            reason = gettext("There have been too many failed logins, so please also solve this.")
+            field.error_messages = {**field.error_messages, "required": reason}
+            if not self.is_bound or self._errors is not None:  # otherwise the error says it
+                field.help_text = field.help_text or reason
+
+    def _was_shown(self) -> bool:
+        if not self.is_bound:
+            return False
+        name = self.add_prefix(self.challenge_field_name)
+        if any(key == name or key.startswith(f"{name}_") for key in self.data):
+            return True
+        # Some widgets, such as reCAPTCHA's, send their answer under a name of their own.
+        answer = self.challenge_field().widget.value_from_datadict(self.data, self.files, name)
+        return isinstance(answer, str)

@@ -2,6 +2,7 @@
 
 from django.dispatch import Signal
 
+banned = Signal()
 limit_exceeded = Signal()
 login_locked = Signal()
 quota_threshold = Signal()

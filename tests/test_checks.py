@@ -11,7 +11,11 @@ OURS, BACKENDS = project.MIDDLEWARE[-1], project.AUTHENTICATION_BACKENDS
 
 
 def found(**options):
-    ours = [m for m in checks.run_checks(**options) if (m.id or "").startswith("django_ratelimit_plans.")]
+    ours = [
+        m
+        for m in checks.run_checks(databases=[], **options)
+        if (m.id or "").startswith("django_ratelimit_plans.")
+    ]
     assert all(message.hint for message in ours)
     return {message.id.partition(".")[2]: f"{message.msg} {message.hint}" for message in ours}
 

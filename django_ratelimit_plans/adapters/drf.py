@@ -85,17 +85,19 @@ def defer(view_class: Any, state: RequestState, limits: tuple[BoundLimit, ...]) 
 
 def decide_after_throttles(view_class: Any) -> None:
     """Patches the class to decide what is still waiting once its throttles have run. It does so only once."""
-    if hasattr(view_class.check_throttles, "decides_limits"):
+    if getattr(view_class.check_throttles, "decides_limits", None) is True:
         return
     own = vars(view_class).get("check_throttles")
 
     def check_throttles(view: Any, request: Any) -> None:
+        state = state_of(request)
+        is_postponed, entries_before = state.postponed is not None, len(state.entries)
+        state.postponed = None  # what its own throttles refuse is not charged afterwards
         if own:
             own(view, request)
         else:  # looked up each time, as a project's test may replace it for a while
             super(view_class, view).check_throttles(request)
-        state = state_of(request)
-        if state.postponed:
+        if is_postponed and not state.entries[entries_before:]:
             scope, has_throttles = getattr(view, "throttle_scope", None), bool(view.get_throttles())
             _decide(request, view, _stored_entry(request.method, scope, False, has_throttles))
         elif state.deferred:
@@ -113,7 +115,10 @@ def after_view(request: Any, state: RequestState, response: Any) -> Any:
     if is_drf_view(view) and may_run_plan_throttle(view):
         stored = expected_entry(view, request.method)
     refusal, _ = admit(request, state, entry_point_for(state.deferred, request.method, stored))
-    return response if refusal is None else refusal
+    if refusal is None:
+        return response
+    state.turned_away_with = response.status_code
+    return refusal
 
 
 def expected_entry(view: Any, method: str) -> EntryPoint:
@@ -164,7 +169,6 @@ def _decide(request: Any, view: Any, stored: EntryPoint) -> None:
     # The handler's own @ratelimit is decided here too, so that the request makes one call to the store.
     stack = outermost_stack(getattr(view, request.method.lower(), None))
     state, entry = arrive(request, stack.bound(type(view)) if stack else (), stored, view)
-    state.postponed = None
     enter(request, state, entry, raise_refusal)
 
 

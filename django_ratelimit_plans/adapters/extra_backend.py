@@ -5,12 +5,13 @@ up as `user.backend` in the place of the one that checked the password.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from django.contrib.auth import get_user_model
 
 
+@cache  # Django calls ready() again whenever a test changes INSTALLED_APPS
 def hide_extra_backend(real_path: Callable[[Any, Any], Any], only_path: Callable[[], str | None]) -> None:
     """Patches the user model, and the manager of Django's own."""
     from django.contrib.auth.models import UserManager  # only a project with that app can import it

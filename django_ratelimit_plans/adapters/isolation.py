@@ -59,6 +59,10 @@ class TestEnvironment(environment.Environment):
         with self._lock, self._in_own_transaction(), _unrecorded():
             yield
 
+    def after_commit(self, job: Callable[[], None], on_commit: Callable[[Callable[[], None]], None]) -> None:
+        """A TestCase never commits, and may count the callbacks that wait for that."""
+        job()
+
     def run_writer(self, writer: environment.Writer) -> None:
         """Rows go into the test's own transaction, where it can see them and they are rolled back."""
         with self._in_own_transaction(), _unrecorded():

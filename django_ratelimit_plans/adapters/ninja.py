@@ -42,14 +42,16 @@ def decide_after_checks(operation: Any) -> None:
     kind = type(operation)
 
     def run_checks_and_decide(request: Any) -> Any:
-        error = kind._run_checks(operation, request)
+        if error := kind._run_checks(operation, request):
+            return error
         entry = _postponed_entry(request)
-        return enter(request, state_of(request), entry) if entry and not error else error
+        return enter(request, state_of(request), entry) if entry else None
 
     async def arun_checks_and_decide(request: Any) -> Any:
-        error = await kind._run_checks(operation, request)
+        if error := await kind._run_checks(operation, request):
+            return error
         entry = _postponed_entry(request)
-        return await aenter(request, state_of(request), entry) if entry and not error else error
+        return await aenter(request, state_of(request), entry) if entry else None
 
     operation._run_checks = arun_checks_and_decide if operation.is_async else run_checks_and_decide
 
@@ -57,5 +59,5 @@ def decide_after_checks(operation: Any) -> None:
 def _postponed_entry(request: Any) -> EntryPoint | None:
     state = state_of(request)
     state.user_is_in_auth = True
-    entry = state.postponed
+    entry, state.postponed = state.postponed, None
     return None if entry is None or nothing_applies(request, entry.groups) else entry

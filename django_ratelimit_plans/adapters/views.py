@@ -10,10 +10,10 @@ from django.http import HttpRequest
 from django.urls import is_valid_path
 from django.utils.translation import get_language
 
-from ..identity.requests import urlconf_of
+from ..identity.requests import sends_credentials, urlconf_of
 from ..limiter.admission import nothing_applies
 from ..limiter.entry_points import EntryPoint, entry_point
-from ..limiter.evaluation import FAILED_AUTHENTICATION
+from ..limiter.evaluation import BY_URL, FAILED_AUTHENTICATION
 from ..limiter.state import state_of
 from .frameworks import is_drf_view, is_ninja_view
 from .stacks import outermost_stack
@@ -41,8 +41,6 @@ def view_info(view: Any, method: str) -> ViewInfo:
         from . import drf
 
         is_certain = drf.always_runs_plan_throttle(view)
-        if not is_certain:
-            drf.decide_after_throttles(view.cls)
         return ViewInfo(
             drf.expected_entry(view, method), Place.PLAN_THROTTLE if is_certain else Place.AFTER_DRF_THROTTLES
         )
@@ -62,20 +60,28 @@ def entry_before_view(request: Any, view: Any) -> EntryPoint | None:
     entry, place = view_info(view, request.method)
     if place is Place.BEFORE_VIEW:
         return None if nothing_applies(request) else entry
+    if place is Place.AFTER_DRF_THROTTLES:
+        from . import drf
+
+        drf.decide_after_throttles(view.cls)
     if place is not Place.PLAN_THROTTLE:
         state_of(request).postponed = entry
     return None
 
 
 def entry_after_view(request: Any, status: int) -> EntryPoint | None:
-    """What the middleware must charge a request that was turned away before anything had counted it."""
+    """What the middleware must charge a request that was answered before anything had counted it."""
     match = request.resolver_match
-    if status == 404 and (match or _will_be_redirected(request)):
-        return None
     if match is None:
-        # No view has checked this request's credentials, so its sender is unknown.
-        return entry_point((), request.method, identified="HTTP_AUTHORIZATION" not in request.META)
+        if status == 404 and _will_be_redirected(request):
+            return None
+        return entry_point((), request.method, identified=not sends_credentials(request))
     entry, place = view_info(match.func, request.method)
+    if status not in (401, 403):
+        # A cache or an error has answered before the throttles, and perhaps before authentication.
+        identified = "auth" in vars(request) or not sends_credentials(request)
+        postponed = entry_point((), request.method, entry.groups, BY_URL, identified, entry.with_plans)
+        return postponed if state_of(request).postponed else None
     groups = () if place is Place.BEFORE_VIEW else entry.groups
     # A failed login to the usage endpoint is charged too, or it would be a free way to test tokens.
     return entry_point((), request.method, groups, FAILED_AUTHENTICATION, with_plans=entry.with_plans)

@@ -18,7 +18,7 @@ from ..core.rates import DAY, MAX_AMOUNT, write_rate
 from ..db.times import to_datetime
 from ..identity.caller import NamedCaller, is_key_of
 from ..limiter.standing import Standing
-from ..models import AccessRule, Assignment, Customer, Override, Plan
+from ..models import Assignment, Customer, Override, Plan
 from ..models.base import primary
 from ..policy.rule import Rule
 from .base import has_perms, log_action, username_of
@@ -109,14 +109,12 @@ def _reset(request: Any, customer: NamedCaller) -> str:
 
 
 def _block(request: Any, customer: NamedCaller) -> str:
-    reason = _cleaned(BlockForm(request.POST))["reason"]
-    if not primary(AccessRule).filter(subject=customer.named.id, action="block", expires_at=None).exists():
-        AccessRule(subject=customer.named.id, action="block", reason=reason).save()
+    api.block(customer.named, reason=_cleaned(BlockForm(request.POST))["reason"])
     return gettext("Blocked.")
 
 
 def _unblock(request: Any, customer: NamedCaller) -> str:
-    primary(AccessRule).filter(subject=customer.named.id, action="block").delete()
+    api.unblock(customer.named)
     return gettext("Unblocked.")
 
 

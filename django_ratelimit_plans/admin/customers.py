@@ -24,8 +24,11 @@ from ..limiter.standing import Standing
 from ..login.locks import index_of
 from ..models import AccessRule, Assignment, Customer, Override, Plan, QuotaUsage, Violation
 from ..models.base import primary
+from ..models.describing import describe_spec
+from ..policy.bans import live_bans
 from ..reports import lookup
-from ..reports.formatting import describe_plan_reason, describe_source, describe_spec, rough_duration
+from ..reports.formatting import describe_ban, describe_plan_reason, describe_source, rough_duration
+from .bans import ban_rows
 from .base import PageAdmin, content_type_of
 from .charts import bar_chart
 from .customer_actions import ACTIONS, PlanForm, belongs_to_organisation, can_raise, can_reset, perform
@@ -81,7 +84,9 @@ class CustomerAdmin(PageAdmin):
             plan_form=PlanForm(initial={"plan": plan if choice.reason in ("trial", "assignment") else None}),
             assignments=primary(Assignment).filter(live, subject=subject.id).select_related("plan"),
             overrides=primary(Override).filter(live, subject=named.id),
-            blocked=standing.evaluation.blocked,
+            blocked=standing.evaluation.blocked_until > standing.evaluation.now,
+            ban=standing.evaluation.ban and describe_ban(standing.evaluation.ban),
+            bans=ban_rows(self, live_bans().filter(subject__in=[named.id, subject.id]), 20),
             access_rules=access_rules,
             has_own_block=any(rule.action == "block" and rule.subject == named.id for rule in access_rules),
             limits=_limit_rows(customer, standing),

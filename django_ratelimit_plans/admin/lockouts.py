@@ -1,5 +1,6 @@
 """Current login locks, each with a button that lifts it."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.contrib import messages
@@ -9,9 +10,10 @@ from django.utils.translation import gettext
 
 from ..core.errors import StoreError
 from ..identity.subjects import user_labels
-from ..login.locks import ALL_LOCKS, current_locks, index_of, indexed_locks, lift
+from ..login.locks import ALL_LOCKS, Lock, current_locks, index_of, indexed_locks, lift
 from ..models import Customer, Lockout, LoginRule
 from ..reports.formatting import rough_duration
+from ..reports.logins import locks_in_the_way
 from .base import BaseAdmin, PageAdmin, log_action
 
 MAX_LOCKS = 200
@@ -34,31 +36,47 @@ class LockoutAdmin(PageAdmin):
         customer = request.POST.get("customer", "")
         try:
             listed = indexed_locks(index_of(customer) if customer else ALL_LOCKS)
-            locks = [lock for lock in listed if lock.key == request.POST.get("key")]
-            lift(locks)
-        except StoreError:
-            messages.error(request, gettext("Nothing was unlocked."))
-        else:
-            if locks:
-                subject = locks[0].account or locks[0].client or gettext("an unknown name")
-                name = user_labels([subject]).get(subject, subject)
-                model = Customer if locks[0].account or locks[0].client else Lockout
-                log_action(
-                    request, model, subject, name, gettext("Unlocked logins for %(name)s.") % {"name": name}
-                )
+            if lock := next((each for each in listed if each.key == request.POST.get("key")), None):
+                lift(lock)
+                _report_lifted(request, lock)
             else:
                 messages.info(request, gettext("That lock has already ended."))
+        except StoreError:
+            messages.error(request, gettext("Nothing was unlocked."))
         return HttpResponseRedirect(
             self.url("customer_change", customer) if customer else self.url("lockout_changelist")
         )
 
 
+def _report_lifted(request: HttpRequest, lock: Lock) -> None:
+    subject = lock.account or lock.client or gettext("an unknown name")
+    name = user_labels([subject]).get(subject, subject)
+    model = Customer if lock.account or lock.client else Lockout
+    with suppress(StoreError):
+        if left := locks_in_the_way(lock.account or lock.tag, lock.client):
+            remaining = "; ".join(
+                f"{_rule_of(each)} {each.client.removeprefix('ip:')}".strip() for each, _ in left
+            )
+            text = gettext("Lifted that lock on %(name)s. These remain: %(locks)s.")
+            log_action(request, model, subject, name, text % {"name": name, "locks": remaining})
+            return
+    log_action(request, model, subject, name, gettext("Unlocked logins for %(name)s.") % {"name": name})
+
+
+def _rule_of(lock: Lock) -> str:
+    per = str(LoginRule.Per(lock.per).label)
+    return per if lock.action == "lock" else f"{per} (CAPTCHA)"
+
+
 def lock_rows(page: BaseAdmin, index: str = ALL_LOCKS, count: int = MAX_LOCKS) -> list[dict[str, Any]] | None:
     """For locks.html. None while Redis is down."""
     try:
-        locks = current_locks(index, count)
+        return rows_of_locks(page, current_locks(index, 2 * count)[:count])  # an account's are listed as one
     except StoreError:
         return None
+
+
+def rows_of_locks(page: BaseAdmin, locks: list[tuple[Lock, int]]) -> list[dict[str, Any]]:
     names = user_labels(lock.account for lock, _ in locks)
     unknown = gettext("an unknown name")
     return [
@@ -68,7 +86,7 @@ def lock_rows(page: BaseAdmin, index: str = ALL_LOCKS, count: int = MAX_LOCKS) -
             if lock.account or not lock.tag
             else unknown,
             "address": page.customer_link(lock.client, lock.client.removeprefix("ip:")),
-            "per": LoginRule.Per(lock.per).label,
+            "per": _rule_of(lock),
             "left": rough_duration(seconds),
         }
         for lock, seconds in locks

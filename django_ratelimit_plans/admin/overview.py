@@ -21,8 +21,11 @@ from ..db.times import to_datetime, to_milliseconds
 from ..models import Limit, Overview, Plan, QuotaNotice, Tally
 from ..models.base import primary
 from ..policy.applying import add_starter_rules
+from ..policy.bans import live_bans
+from ..policy.cache import policy_cache
 from ..reports.address import address_report
 from ..violations.tallies import span_start
+from .bans import ban_rows
 from .base import PageAdmin, has_perms, log_action
 from .charts import bar_chart
 from .lockouts import lock_rows
@@ -73,6 +76,8 @@ class OverviewAdmin(PageAdmin):
             limits=_top(by_limit),
             endpoints=_top(tallies.filter(kind="endpoint")),
             locks=lock_rows(self, count=TOP),
+            bans=ban_rows(self, live_bans(), TOP),
+            has_ban_rules=bool(policy_cache.rulebook().enforced_ban_rules),
             near_quota=[(self.customer_link(row.subject, row.label), row) for row in _near_quota()],
             store=_store_kind(),
             address=address_report(request.META),

@@ -13,9 +13,10 @@ from django.utils.translation import gettext
 from ..db.queries import write_transaction
 from ..models import Assignment, Limit, Plan
 from ..models.base import primary
+from ..models.describing import describe_spec
 from ..policy.cache import policy_cache
 from ..policy.rule import Rule
-from ..reports.formatting import describe_source, describe_spec
+from ..reports.formatting import describe_source
 from .base import BaseAdmin
 
 

@@ -52,11 +52,12 @@ class LimitFilter(admin.SimpleListFilter):
     title, parameter_name = _("limit"), "limit"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        logins = sorted({limit.name for limit in policy_cache.rulebook().logins})
+        book = policy_cache.rulebook()
+        rules = sorted({rule.name for rule in book.logins} | {rule.logged_as for rule in book.ban_rules})
         asked = [printable(value, 100) for value in request.GET.getlist("limit")]
         return [
             (name, name)
-            for name in dict.fromkeys([*limit_names(), *logins, BLOCKED, Violation.OVERFLOW, *asked])
+            for name in dict.fromkeys([*limit_names(), *rules, BLOCKED, Violation.OVERFLOW, *asked])
         ]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
@@ -137,6 +138,11 @@ class ViolationAdmin(BaseAdmin):
 
     @admin.display(description=_("why"))
     def why(self, row: Violation) -> str:
+        if row.limit_name.startswith(("login:", "challenge:")):
+            link = (
+                f"{self.url('explain_login')}?{urlencode({'subject': row.subject, 'address': row.address})}"
+            )
+            return format_html('<a href="{}">{}</a>', link, gettext("Explain a login"))
         # The log has the route, not the path. Where a made-up path does not fit it, the page asks for one.
         path = re.sub(r"<[^>]*>", "1", row.route).removesuffix("$")
         query = urlencode(

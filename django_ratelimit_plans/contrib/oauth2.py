@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.apps import apps
+from django.utils.encoding import escape_uri_path
 from oauth2_provider.settings import oauth2_settings
 from oauthlib.common import Request
 
@@ -36,6 +37,6 @@ def _bearer_token(request: Any) -> Any:
     scheme, _, text = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
     if scheme.lower() != "bearer" or not text.isprintable():
         return None
-    checked = Request(request.build_absolute_uri(request.path))
+    checked = Request(request.build_absolute_uri(escape_uri_path(request.path)))
     is_valid = oauth2_settings.OAUTH2_VALIDATOR_CLASS().validate_bearer_token(text.strip(), [], checked)
     return checked.access_token if is_valid else None

@@ -3,6 +3,7 @@
 `current` is the production environment until adapters/isolation.py replaces it as a test begins.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
@@ -30,6 +31,10 @@ class Environment:
 
     def around_queries(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def after_commit(self, job: Callable[[], None], on_commit: Callable[[Callable[[], None]], None]) -> None:
+        """`on_commit` is Django's."""
+        on_commit(job)
 
     def run_writer(self, writer: Writer) -> None:
         writer.write_in_background()

@@ -5,7 +5,7 @@ from typing import Any
 from ..conf import conf
 from ..core import clock
 from ..core.rates import DAY
-from ..models import AccessRule, Override, QuotaNotice, QuotaTotal, QuotaUsage, Receipt, Tally, Violation
+from ..models import AccessRule, Ban, Override, QuotaNotice, QuotaTotal, QuotaUsage, Receipt, Tally, Violation
 from ..models.base import primary
 from .times import local_day, to_datetime
 
@@ -26,6 +26,7 @@ def prune(days: int | None = None) -> dict[str, int]:
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),
+        "ended bans": primary(Ban).filter(expires_at__lt=to_datetime(now - DAY * 1000)),
         "expired access rules": primary(AccessRule).filter(expires_at__lt=cutoff),
     }
     return {what: _delete(rows) for what, rows in old.items()}

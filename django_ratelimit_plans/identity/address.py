@@ -11,6 +11,7 @@ from ..core.addresses import Address, client_id, is_internal, parse_address
 
 logger = logging.getLogger("django_ratelimit_plans")
 
+_PROXY_HEADERS = ("X-Forwarded-For", "X-Real-IP", "Forwarded", "X-Forwarded-Proto", "X-Forwarded-Host")
 MAX_HOPS = 32
 MAX_CACHED_HEADER = 200  # a client chooses the header's length, so longer ones are not kept in memory
 
@@ -46,6 +47,15 @@ def count_trusted(hops: list[Address | None], proxies: Proxies) -> int:
         for number, address in enumerate(hops)
         if number == len(hops) - 1 or not _is_trusted(address, number, proxies)
     )
+
+
+def comes_through_untrusted_proxy(meta: Mapping[str, Any]) -> bool:
+    """Whether the address that is taken for the client's seems to be that of a proxy which is not trusted."""
+    hops = hops_of(meta)
+    client, *further = hops[count_trusted(hops, conf().trusted_proxies) :]
+    if further:
+        return client not in further  # if it is there, the web server has already read the header
+    return len(hops) == 1 and is_internal(client) and any(meta_name(name) in meta for name in _PROXY_HEADERS)
 
 
 @lru_cache(maxsize=4096)

@@ -98,12 +98,18 @@ def _query_parameter(caller: Caller, name: str) -> str | None:
 
 def _posted_field(caller: Caller, name: str) -> str | None:
     value = posted_field(caller.request, name)
-    return _from_client(fold(str(value))) if isinstance(value, str | int | float) else None
+    return _in_tenant(caller, fold(str(value))) if isinstance(value, str | int | float) else None
 
 
 def _url_argument(caller: Caller, name: str) -> str | None:
     match = caller.request.resolver_match
-    return _from_client(match.kwargs.get(name)) if match else None
+    return _in_tenant(caller, match.kwargs.get(name)) if match else None
+
+
+def _in_tenant(caller: Caller, value: object) -> str | None:
+    """A username or a primary key means something else in each tenant."""
+    text = _from_client(value)
+    return text and users_schema(caller.request) + text
 
 
 _READERS: dict[str, Reader] = {

@@ -30,6 +30,11 @@ def urlconf_of(request: Any) -> Any:
     return (attributes["_request"].__dict__ if "_request" in attributes else attributes).get("urlconf")
 
 
+def sends_credentials(request: Any) -> bool:
+    """Until a view has checked them, the sender of such a request is unknown."""
+    return "HTTP_AUTHORIZATION" in request.META
+
+
 def as_method(method: str) -> str:
     """HEAD counts as GET, since it runs the same view."""
     return "GET" if method == "HEAD" else method

@@ -1,6 +1,7 @@
 """Admitting or refusing a request. The middleware, the decorator and the throttles all come through here."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,13 +14,15 @@ from ..core import clock, metrics
 from ..core.decision import Decision, unavailable
 from ..core.errors import StoreError
 from ..core.text import digest
+from ..identity.address import client_of
 from ..identity.caller import Caller
-from ..identity.requests import django_request, urlconf_of
+from ..identity.requests import django_request, sends_credentials, urlconf_of
 from ..policy.cache import policy_cache
+from ..policy.rulebook import Rulebook
 from ..signals import limit_exceeded
 from .counting import Check, refusing_check, run_checks, separate_buckets
 from .entry_points import EntryPoint, target_of
-from .evaluation import BY_GROUP, Evaluation, evaluate
+from .evaluation import BY_GROUP, Evaluation, Target, evaluate
 from .responses import refusal_response
 from .state import RequestState
 
@@ -76,16 +79,42 @@ _admit_in_thread = sync_to_async(admit)
 
 
 def nothing_applies(request: Any, groups: tuple[str, ...] = ()) -> bool:
-    """True if no block or stored limit can apply to the request's URL, and no I/O is needed to tell."""
+    """True if no block, ban or stored limit can apply to the request's URL, and no I/O is needed to tell."""
     book = policy_cache.warm_rulebook(clock.now())
     if book is None or book.blocks.until:
+        return False
+    if book.enforced_ban_rules and (policy_cache.bans.on_customers or address_may_be_banned(request)):
         return False
     scope = book.scope(request.method, request.path_info, request.resolver_match, groups, urlconf_of(request))
     return not scope.limit_names
 
 
-def blocked_decision() -> Decision:
-    return Decision(False, BLOCKED, reason="blocked")
+def address_may_be_banned(request: Any) -> bool:
+    """False if it is not, and no I/O is needed to tell."""
+    now = clock.now()
+    book = policy_cache.warm_rulebook(now)
+    return book is None or (bool(book.enforced_ban_rules) and _is_address_banned(request, book, now))
+
+
+def refuse_banned_address(request: Any, state: RequestState) -> HttpResponse | None:
+    """For a view that is decided only after authentication, which a banned address must not reach."""
+    if not conf().enabled or not _is_address_banned(request, policy_cache.rulebook(), clock.now()):
+        return None
+    # An allow rule may name the session's user. A token's user is never looked up.
+    evaluation = evaluate(Caller(request, state, not sends_credentials(request)), Target(BY_GROUP))
+    return refusal_response(request, _refuse_blocked(evaluation, state)) if evaluation.ban else None
+
+
+def blocked_decision(evaluation: Evaluation) -> Decision:
+    ban = evaluation.ban
+    until = max(evaluation.blocked_until, ban.until if ban else 0)
+    seconds = 0 if until == math.inf else clock.whole_seconds(int(until) - evaluation.now)
+    return Decision(False, ban.rule.logged_as if ban else BLOCKED, retry_after=seconds, reason="blocked")
+
+
+def _is_address_banned(request: Any, book: Rulebook, now: int) -> bool:
+    bans = policy_cache.bans
+    return bool(bans.on_addresses and bans.find(book.enforced_ban_rules, client_of(request.META).id, now))
 
 
 def _charge(evaluation: Evaluation, state: RequestState, checks: list[Check]) -> Decision | None:
@@ -153,8 +182,11 @@ def _refusal_in_outage(checks: Sequence[Check]) -> Decision | None:
 
 
 def _refuse_blocked(evaluation: Evaluation, state: RequestState) -> Decision:
-    refusal = _refuse(evaluation, state, blocked_decision())
-    _report(evaluation, refusal, digest(BLOCKED, evaluation.caller.subject.id))
+    refusal = _refuse(evaluation, state, blocked_decision(evaluation))
+    if evaluation.ban and evaluation.ban.subject == evaluation.caller.client.id:
+        # It is logged under the address, so that nobody's credentials are looked up.
+        evaluation.caller = Caller(evaluation.caller.request, state, identified=False)
+    _report(evaluation, refusal, digest(refusal.name, evaluation.caller.subject.id))
     return refusal
 
 

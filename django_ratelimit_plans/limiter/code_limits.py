@@ -14,6 +14,7 @@ from ..core.bounded import BoundedDict
 from ..core.errors import RuleError
 from ..core.rates import parse_rate
 from ..core.specs import build_spec, check_cost
+from ..core.statuses import parse_statuses
 from ..identity.keys import computed_key, parse_key
 from ..identity.requests import as_method
 from ..policy.precedence import CodeRule
@@ -49,6 +50,7 @@ class CodeLimit:
         algorithm: str | None = None,
         burst: int | None = None,
         cost: Any = 1,
+        refund_on: str | int | Iterable[str | int] = "",
     ) -> None:
         self.rate, self.key, self.cost = _resolved(rate), _resolved(key), _resolved(cost)
         self.name = name and name.lower()
@@ -65,6 +67,8 @@ class CodeLimit:
         self._duplicates: dict[int, CodeLimit] = {}
         self._bound: BoundedDict[ViewName, BoundLimit] = BoundedDict(4096)
         try:
+            statuses = [refund_on] if isinstance(refund_on, str | int) else refund_on or ()
+            self.refund_on = parse_statuses(",".join(map(str, statuses)))
             self._validate()
             fixed = (
                 None if self.rate is None or callable(self.rate) else self.build_rule(ViewName(), self.rate)
@@ -110,6 +114,7 @@ class CodeLimit:
             spec=build_spec(parse_rate(rate), self.algorithm, self.burst),
             per=per,
             endpoint=self.group or "",
+            refund_on=self.refund_on,
             code_id=f"{code_id} {self._duplicate_number}" if self._duplicate_number else code_id,
             former_code_id=code_id if self._duplicate_number else "",
         )
@@ -122,7 +127,7 @@ class CodeLimit:
         if self.name or other.name or self.rate is None or other.rate is None:
             return False
         same_cost = bool(self.group) or same_function(self.cost, other.cost)
-        if same_cost and same_function(self.key, other.key):
+        if same_cost and same_function(self.key, other.key) and self.refund_on == other.refund_on:
             return False
         if callable(self.rate) or callable(other.rate):  # a computed rate may come to any window
             return self._names() == other._names()
@@ -148,6 +153,8 @@ class CodeLimit:
                 )
         if self.rate is None and self.algorithm:
             raise RuleError("without a rate, the stored limits choose the algorithm.", "algorithm")
+        if self.rate is None and self.refund_on:
+            raise RuleError("without a rate, the stored limits say what is refunded.", "refund_on")
 
 
 class BoundLimit:

@@ -25,9 +25,8 @@ class EntryPoint:
         self.blocking = [each for each in applying if each.limit.block]
         self.non_blocking = [each for each in applying if not each.limit.block]
         self.groups = _unique(*groups, *(name for each in self.blocking for name in each.limit.endpoints))
-        self.with_plans = with_plans or bool(
-            self.blocking
-        )  # a decorator asks for them, whatever the throttles
+        # A bare decorator, or one that names an endpoint, asks for plans' limits whatever the throttles are.
+        self.with_plans = with_plans or any(each.limit.endpoints for each in self.blocking)
         varies = any(callable(each.limit.rate) or callable(each.limit.cost) for each in self.blocking)
         self._fixed_target = None if varies else self._target_for(None)
 
@@ -45,7 +44,8 @@ class EntryPoint:
         if self.limits and not limits and set(self.groups) <= set(groups):
             return None
         groups = _unique(*groups, *self.groups)
-        return entry_point(limits, self.method, groups, self.reach, self.identified, self.with_plans)
+        with_plans = self.with_plans and all(entry.with_plans for entry in earlier)
+        return entry_point(limits, self.method, groups, self.reach, self.identified, with_plans)
 
     def _target_for(self, request: Any) -> Target:
         target = target_of(self.blocking, request, self.reach, self.groups)

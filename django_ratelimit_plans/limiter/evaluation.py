@@ -13,6 +13,7 @@ from ..conf import conf
 from ..core import clock
 from ..identity.caller import Caller
 from ..identity.requests import urlconf_of
+from ..policy.bans import ActiveBan
 from ..policy.cache import policy_cache
 from ..policy.compiled import CompiledLimit, LimitSet
 from ..policy.precedence import CodeRule, Selection
@@ -47,7 +48,7 @@ def evaluate(caller: Caller, target: Target) -> "Evaluation":
     request, reach = caller.request, target.reach
     if reach == EVERYWHERE:
         evaluation.scope = book.everywhere
-    elif (match := request.resolver_match) and "admin" in match.app_names and _may_undo_rules(caller, match):
+    elif (match := request.resolver_match) and match.app_names and is_in_admin(caller, match):
         evaluation.in_admin = True
     elif reach == BY_GROUP:
         evaluation.scope = book.scope(request.method, "", None, target.groups, None)
@@ -59,7 +60,13 @@ def evaluate(caller: Caller, target: Target) -> "Evaluation":
 
     names = evaluation.scope.limit_names
     if book.blocks.until and not evaluation.in_admin:
-        evaluation.blocked = book.blocks.covers(caller, now)
+        evaluation.blocked_until = book.blocks.covers_until(caller)
+        evaluation.blocked = evaluation.blocked_until > now
+    if book.enforced_ban_rules and not evaluation.in_admin and (ban := _ban_on(caller, book, now)):
+        evaluation.blocked, evaluation.ban = True, ban
+        if reach != EVERYWHERE:  # finding the plan might look up the very token that is being guessed
+            evaluation.limit_set = LimitSet(())
+            return evaluation
     if book.allows.until and names and book.allows.covers(caller, now):
         evaluation.has_allow_rule, names = True, ()
     evaluation.limit_set = evaluation.select(names)
@@ -74,8 +81,10 @@ class Evaluation:
     now: int
     book: Rulebook
     scope: Scope = EMPTY_SCOPE
-    in_admin = False  # so neither blocks nor stored limits apply
-    blocked = False
+    in_admin = False  # so no block, ban or stored limit applies
+    blocked = False  # by a block rule or a ban
+    blocked_until: float = 0  # by block rules
+    ban: ActiveBan | None = None
     has_allow_rule = False  # which lifts the stored limits
     limit_set: LimitSet
     _plan: PlanChoice | None = None
@@ -123,6 +132,9 @@ class Evaluation:
         selection = Selection(
             names, cost, in_code, preflight, True, slug, anonymous, policy.quota_day, overrides
         )
+        if not with_plans:
+            usual = book.stored.for_plan(names, plan.slug, subject.anonymous)
+            selection = selection._replace(counted_apart=tuple(rule.name for rule in usual if rule.plan))
         limit_set = book.limits(selection, now)
 
         if limit_set.has_per_user and conf().subject and caller.user_id and caller.user_id != subject.id:
@@ -131,8 +143,18 @@ class Evaluation:
         return limit_set
 
 
-def _may_undo_rules(caller: Caller, match: ResolverMatch) -> bool:
+def _ban_on(caller: Caller, book: Rulebook, now: int) -> ActiveBan | None:
+    bans = policy_cache.bans
+    ban = bans.find(book.enforced_ban_rules, caller.client.id, now) if bans.on_addresses else None
+    if ban is None and bans.on_customers and caller.identified:
+        ban = bans.find(book.enforced_ban_rules, caller.subject.id, now)
+    return None if ban and book.allows.until and book.allows.covers(caller, now) else ban
+
+
+def is_in_admin(caller: Caller, match: ResolverMatch | None) -> bool:
     """Staff must always be able to log in to the admin and use it, so that they can undo a bad rule."""
+    if not match or "admin" not in match.app_names:
+        return False
     return match.url_name == "login" or bool(getattr(caller.user, "is_staff", False))
 
 

@@ -26,10 +26,10 @@ def finish(state: RequestState, outcome: object) -> None:
         add_headers(response, state)
 
 
-def finish_again(state: RequestState, response: HttpResponseBase) -> None:
+def finish_again(state: RequestState, response: HttpResponseBase, had_view: bool) -> None:
     """For a response that a middleware further out has put in the place of the one that was finished."""
-    # A 404 that becomes a redirect comes back as another request, and is counted then.
-    if state.status == 404 and response.has_header("Location"):
+    # A path with no view that is redirected comes back as another request, and is counted then.
+    if not had_view and response.has_header("Location"):
         state.give_back(state.checks)
     elif state.may_refund:
         _refund(state, response, response.status_code)

@@ -27,21 +27,27 @@ def body_of(refusal: Decision) -> dict[str, Any]:
     }
     if refusal.reason != "blocked":
         body.update(limit_name=refusal.name, retry_after=refusal.retry_after)
+    elif refusal.retry_after:
+        body.update(retry_after=refusal.retry_after)
     return body
 
 
 def message_of(refusal: Decision) -> str:
     seconds = refusal.retry_after
     match refusal.reason:
-        case "blocked":
+        case "blocked" if not seconds:
             return gettext("Access has been blocked.")
+        case "blocked":
+            text = ngettext(
+                "Access has been blocked for now. Retry in %(seconds)d second.",
+                "Access has been blocked for now. Retry in %(seconds)d seconds.",
+                seconds,
+            )
         case "unavailable":
             return gettext("The service is unavailable for the moment. Try again shortly.")
         case "never_fits":
             return gettext("This request is more than the limit ever allows, so waiting will not help.")
-        case "challenge_required":
-            return gettext("Too many failed logins. Log in through the form and solve its CAPTCHA, or wait.")
-        case "login_locked":
+        case "login_locked" | "challenge_required":
             text = ngettext(
                 "Too many failed logins. Retry in %(seconds)d second.",
                 "Too many failed logins. Retry in %(seconds)d seconds.",

@@ -1,6 +1,7 @@
 """RequestState: all that this app keeps on a request."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, Final
 
 from ..core import clock
@@ -15,6 +16,9 @@ from .entry_points import EntryPoint
 # Who will finish the request: the outermost entry point that it has met.
 MIDDLEWARE: Final = "middleware"
 VIEW: Final = "view"
+
+# The request that the middleware is serving, for authenticate() calls that are not given it.
+current_request: ContextVar[Any] = ContextVar("ratelimit_request", default=None)
 
 
 class RequestState(Credentials):
@@ -35,10 +39,12 @@ class RequestState(Credentials):
 
     refusal: Decision | None = None
     refused_by: Check | None = None
+    turned_away_with = 0  # the 401, 403 or 404 that a refusal has replaced
 
     login_refusal: Decision | None = None  # the middleware answers with it, if nothing else has
-    logged_in_as: str = ""  # the name as it was typed, for the device cookie
+    device_tags: tuple[str, ...] = ()  # the name and the account that have logged in, for the device cookie
     failed_guesses: frozenset[int] = frozenset()  # hashes of the credentials that this request has tried
+    unchecked_guesses: frozenset[int] = frozenset()  # those of them that met a locked account
     challenge_solved = False
 
     def arrive_at(self, entry: EntryPoint) -> EntryPoint | None:

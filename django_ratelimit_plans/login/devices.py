@@ -1,8 +1,10 @@
 """Known devices, which a stranger's failures cannot lock out (OWASP's device cookies).
 
-A device is known for a name as it was spelled, since "SAM" may be another account than "sam".
+A device is known for a name as it was spelled, since "SAM" may be another account than "sam", and also for
+the account. Either holds only on the host where it logged in.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.conf import settings
@@ -12,17 +14,23 @@ from django.http import HttpResponseBase
 from ..core.operations import FIXED_WINDOW, LimitSpec, Operation, Operations, counter_key
 from ..core.rates import DAY
 from ..core.text import digest
-from ..identity.address import client_of
+from ..identity.address import client_of, comes_through_untrusted_proxy
+from .accounts import Account
 from .names import Login, secret_tag
 
 COOKIE = "ratelimit_device"
 COOKIE_AGE = 365 * DAY
-MAX_NAMES = 5
+MAX_TAGS = 10  # a login leaves two
 ADDRESS_AGE = 30 * DAY
 
 
+def device_tag(login: Login, account: Account | None = None) -> str:
+    """What a device is known for: the login's name, or else the account."""
+    return secret_tag(f"{login.host} {account.tag if account else login.name}")[:16]
+
+
 def devices_in_cookie(request: Any) -> dict[str, str]:
-    """The id of this device, for the hash of each name that has logged in on it."""
+    """The id of this device, for each device_tag() that has logged in on it."""
     value = getattr(request, "COOKIES", {}).get(COOKIE, "")
     try:
         devices: dict[str, str] = signing.loads(value, salt=COOKIE, max_age=COOKIE_AGE) if value else {}
@@ -31,14 +39,14 @@ def devices_in_cookie(request: Any) -> dict[str, str]:
     return devices
 
 
-def set_cookie(request: Any, response: HttpResponseBase, name: str) -> None:
+def set_cookie(request: Any, response: HttpResponseBase, tags: tuple[str, ...]) -> None:
     devices, client = devices_in_cookie(request), client_of(request.META).id
-    # The device's id is not random, or each login could mint a fresh counter to guess passwords with.
-    device = devices.pop(secret_tag(name), None) or secret_tag(f"{client} {name}")[:12]
-    kept = list(devices.items())[1 - MAX_NAMES :]
+    for tag in tags:
+        # The device's id is not random, or each login could mint a fresh counter to guess passwords with.
+        devices[tag] = devices.pop(tag, "") or secret_tag(f"{client} {tag}")[:12]
     response.set_cookie(
         COOKIE,
-        signing.dumps(dict([*kept, (secret_tag(name), device)]), salt=COOKIE),
+        signing.dumps(dict(list(devices.items())[-MAX_TAGS:]), salt=COOKIE),
         max_age=COOKIE_AGE,
         domain=settings.SESSION_COOKIE_DOMAIN,
         secure=settings.SESSION_COOKIE_SECURE or request.is_secure(),
@@ -47,7 +55,14 @@ def set_cookie(request: Any, response: HttpResponseBase, name: str) -> None:
     )
 
 
-def known_address_operation(action: int, login: Login) -> Operations:
-    """An operation on a 30-day flag, which says that this name has logged in from this address."""
-    key = counter_key(digest(secret_tag(login.name), login.client), "known")
-    return {key: Operation(LimitSpec(FIXED_WINDOW, 1, ADDRESS_AGE * 1000, 1), action, 1)}
+def known_address_key(login: Login, tag: str) -> str:
+    """The key of a 30-day flag, which says that this name or account has logged in from this address."""
+    return counter_key(digest(tag, login.client), "known")
+
+
+def known_address_operations(action: int, login: Login, tags: Iterable[str]) -> Operations:
+    """There are none for a proxy that is not trusted, whose address everybody behind it has."""
+    if not login.client or comes_through_untrusted_proxy(login.request.META):
+        return {}
+    operation = Operation(LimitSpec(FIXED_WINDOW, 1, ADDRESS_AGE * 1000, 1), action, 1)
+    return {known_address_key(login, tag): operation for tag in tags}

@@ -11,24 +11,35 @@ from ..core.addresses import address_in, client_id
 from ..core.algorithms import MAX_VALUE
 from ..core.clock import whole_seconds
 from ..core.errors import StoreError
+from ..core.lockout import BUSY
 from ..core.operations import CLEAR, FORGIVE, LOCKOUT, PEEK, LimitSpec, Operation
 from ..core.text import digest
 from ..identity.subjects import user_subject
+from ..limiter.state import current_request
 from ..policy.cache import policy_cache
 from ..stores.base import INDEX_SIZE
+from .accounts import account_of, accounts_for, users_named
 from .counters import login_counter
-from .names import accounts_named, name_tag
+from .names import name_tag
 
 ALL_LOCKS = "locks"
-_ANY_SPEC = LimitSpec(LOCKOUT, 1, 1, 1)  # reading or clearing a lock does not depend on its rule
+_ANY_SPEC = LimitSpec(LOCKOUT, 1, 1, 1)  # clearing a lock does not depend on its rule
 
 
 class Lock(NamedTuple):
     key: str
     per: str
-    tag: str  # name_tag() of the name; empty in a lock on an address
+    tag: str  # of the name or the account; empty in a lock on an address
     account: str  # its subject id; empty if no account has the name
     client: str  # the address as a subject id; empty in a lock on a name
+    host: str = ""
+    action: str = "lock"  # or "challenge", which is in force for as long as its counter is full
+    is_on_account: bool = False  # rather than on one name
+
+    @property
+    def group(self) -> tuple[str, ...]:
+        """To a person, the locks of one rule on an account and on its names are one lock."""
+        return self.per, self.action, self.account or self.tag, self.client
 
     @property
     def indexes(self) -> list[str]:
@@ -52,14 +63,18 @@ def indexed_locks(index: str, count: int = INDEX_SIZE, store: stores.Store | Non
 
 def current_locks(index: str = ALL_LOCKS, count: int = 200) -> list[tuple[Lock, int]]:
     """Each lock that is in force, with the seconds that it has left. The longest comes first."""
-    enforced = {rule.per for rule in policy_cache.rulebook().logins if rule.enforces("lock")}
-    locks = {lock.key: lock for lock in indexed_locks(index, count) if lock.per in enforced}
-    if not locks:
-        return []
-    results = stores.run_without_fallback(dict.fromkeys(locks, Operation(_ANY_SPEC, PEEK))).results
-    return [
-        (lock, whole_seconds(r.reset)) for lock, r in zip(locks.values(), results, strict=True) if r.reset
-    ]
+    rules = {(rule.per, rule.action): rule for rule in policy_cache.rulebook().logins if not rule.shadow}
+    locks = {lock.key: lock for lock in indexed_locks(index, count) if (lock.per, lock.action) in rules}
+    peeks = {
+        key: login_counter(rules[lock.per, lock.action], PEEK, "", "").operation
+        for key, lock in locks.items()
+    }
+    results = stores.run_without_fallback(peeks).results if peeks else ()
+    longest: dict[object, tuple[Lock, int]] = {}
+    for lock, result in sorted(zip(locks.values(), results, strict=True), key=lambda pair: -pair[1].wait):
+        if result.wait and result.lock_status != BUSY:
+            longest.setdefault(lock.group, (lock, whole_seconds(result.wait)))
+    return list(longest.values())
 
 
 def unlock(username: Any = None, ip: str | None = None) -> int:
@@ -69,25 +84,58 @@ def unlock(username: Any = None, ip: str | None = None) -> int:
     """
     if not username and not ip:
         raise ValueError("Give a username, an address or both.")
-    tag = client = ""
+    client, tags, users = "", [], []
     if ip:
         if (address := address_in(ip)) is None:
             raise ValueError(f"{ip!r} is not an IP address.")
         client = client_id(address, conf().ipv6_prefix)
-    owners = []
     if username:
-        is_user = hasattr(username, "get_username")
-        tag = name_tag(str(username.get_username() if is_user else username))
-        accounts = [username] if is_user else accounts_named(str(username))
-        owners = [tag, *(user_subject(account).id for account in accounts)]
+        request, is_user = current_request.get(), hasattr(username, "get_username")
+        name = str(username.get_username() if is_user else username)
+        accounts = [] if is_user else accounts_for(request, [name])
+        accounts += [account_of(request, user) for user in ([username] if is_user else users_named(name))]
+        tags = [name_tag(name), *(account.tag for account in accounts)]
+        users = [user_subject(account.user).id for account in accounts if account.user]
 
-    lifted: set[str] = set()
-    _in_each_store(lambda store: lifted.update(_unlock_in(store, owners, tag, client)))
+    lifted: set[object] = set()
+
+    def unlock_in(store: stores.Store) -> None:
+        locks = {
+            lock for lock in _locks_of([*tags, *users], store) if not client or lock.client in ("", client)
+        }
+        if client:
+            locks.update(lock for lock in _locks_of([client], store) if not tags or not lock.tag)
+        _lift_in(store, locks)
+        _clear_failures(store, tags, client)
+        lifted.update(lock.group for lock in locks)
+
+    _in_each_store(unlock_in)
     return len(lifted)
 
 
-def lift(locks: Collection[Lock]) -> None:
-    _in_each_store(lambda store: _lift_in(store, locks))
+def lift(lock: Lock) -> None:
+    """Lifts it, and whatever else on its name or account would stop the same login."""
+
+    def lift_in(store: stores.Store) -> None:
+        others = _locks_of([lock.account or lock.tag], store) if lock.tag else []
+        _lift_in(store, {lock, *(other for other in others if other.client in ("", lock.client))})
+
+    _in_each_store(lift_in)
+
+
+def lift_for_new_password(user: Any) -> None:
+    """The guesses were at the old password. What its address has done still counts against that address."""
+    account = account_of(current_request.get(), user)
+    names = {user.get_username(), getattr(user, user.get_email_field_name(), None)}
+    tags = [account.tag, *(name_tag(str(name)) for name in names if name)]
+
+    def lift_in(store: stores.Store) -> None:
+        # Anyone can take a name that looks like another's, so only the names' locks go by those.
+        locks = _locks_of([*tags, user_subject(user).id], store)
+        _lift_in(store, {each for each in locks if each.tag == account.tag or not each.is_on_account}, False)
+        _clear_failures(store, tags, "")
+
+    _in_each_store(lift_in)
 
 
 def _in_each_store(job: Callable[[stores.Store], None]) -> None:
@@ -98,29 +146,27 @@ def _in_each_store(job: Callable[[stores.Store], None]) -> None:
     job(stores.get_store())
 
 
-def _unlock_in(store: stores.Store, owners: list[str], tag: str, client: str) -> set[str]:
-    """`owners` are the name's tag and accounts. Returns the keys of the locks that were lifted."""
-    on_name = [lock for owner in owners for lock in indexed_locks(index_of(owner), store=store)]
-    locks = {lock for lock in on_name if not client or lock.client in ("", client)}
-    if client:
-        locks.update(lock for lock in indexed_locks(index_of(client), store=store) if not tag or not lock.tag)
-    _lift_in(store, locks)
+def _locks_of(owners: list[str], store: stores.Store) -> list[Lock]:
+    return [lock for owner in dict.fromkeys(owners) for lock in indexed_locks(index_of(owner), store=store)]
 
-    # Failures that have not yet come to a lock go too, or the next typo would lock again.
-    given = {"username": tag, "ip": client, "username+ip": tag and client}
-    rules = [rule for rule in policy_cache.rulebook().logins if given[rule.per]]
-    if counters := [login_counter(rule, CLEAR, tag, client) for rule in rules]:
+
+def _clear_failures(store: stores.Store, tags: list[str], client: str) -> None:
+    """Failures that have not yet come to a lock go too, or the next typo would lock again."""
+    counters = [
+        login_counter(rule, CLEAR, tag, client)
+        for tag in tags or [""]
+        for rule in policy_cache.rulebook().logins
+        if {"username": tag, "ip": client, "username+ip": tag and client}[rule.per]
+    ]
+    if counters:
         store.run({counter.key: counter.operation for counter in counters})
-    return {lock.key for lock in locks}
 
 
-def _lift_in(store: stores.Store, locks: Collection[Lock]) -> None:
-    """Lifting a lock on a name at an address also forgives those failures under the other rules."""
-    rules = policy_cache.rulebook().logins
+def _lift_in(store: stores.Store, locks: Collection[Lock], forgive: bool = True) -> None:
+    """Lifting a lock on a name at an address can also forgive those failures under the other rules."""
     for lock in locks:
-        counters = [
-            login_counter(rule, FORGIVE, lock.tag, lock.client) for rule in rules if lock.tag and lock.client
-        ]
+        rules = policy_cache.rulebook().logins if forgive and lock.tag and lock.client else []
+        counters = [login_counter(rule, FORGIVE, lock.tag, lock.client, lock.host) for rule in rules]
         forgiving = {counter.key: counter.operation._replace(charged_at=MAX_VALUE) for counter in counters}
         store.run({**forgiving, lock.key: Operation(_ANY_SPEC, CLEAR)})
         for index in lock.indexes:

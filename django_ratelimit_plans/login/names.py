@@ -2,35 +2,61 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from django.contrib.auth import get_user_model
-from django.db.models import Q
+from django.core.exceptions import DisallowedHost
+from django.http.request import split_domain_port
 from django.utils.crypto import salted_hmac
 
 from ..core.text import fold
+from ..identity.address import client_of
+from ..identity.requests import django_request
 from ..identity.tenants import users_schema
+from ..limiter.state import current_request, state_of
 
 _SECRET = re.compile("pass|token|key|secret|signature|otp|code|pin", re.IGNORECASE)
 
 
 class Login(NamedTuple):
-    """Who is trying to log in, and from where."""
+    """Who is trying to log in, and from where. What is not known is empty."""
 
-    request: Any  # None if authenticate() was given none
+    request: Any  # None outside a request
     name: str
     tag: str  # name_tag(name)
-    client: str  # the address as a subject id; empty without a request
+    client: str  # the address as a subject id
+    host: str
 
 
-def name_in(credentials: Mapping[str, Any]) -> str:
+def login_from(request: Any, name: str) -> Login:
+    client = host = ""
+    if request is not None:
+        address, client_id = client_of(request.META)
+        client = client_id if address else ""
+        with suppress(DisallowedHost, KeyError):  # a bare request has no SERVER_NAME
+            host = split_domain_port(str(request.get_host()))[0]
+    return Login(request, name, name_tag(name), client, host)
+
+
+def request_of_login(given: Any) -> Any:
+    """The request that authenticate() was given, or the middleware's where it was given none or a new one."""
+    given, current = given if hasattr(given, "META") else None, current_request.get()
+    if current is None or state_of(current).finished or (given and django_request(given) is current):
+        return given
+    address = given and given.META.get("REMOTE_ADDR")
+    return given if address and address != current.META.get("REMOTE_ADDR") else current
+
+
+def names_in(credentials: Mapping[str, Any]) -> tuple[str, ...]:
+    """There may be several, as a backend can try a username and then an email address."""
     fields = ("username", get_user_model().USERNAME_FIELD, "email", "phone")
-    name = next((str(credentials[field]) for field in fields if credentials.get(field)), "")
-    if name or "password" not in credentials:
-        return name
-    # A backend of the project's own may have any word for the name.
-    others = (value for field, value in credentials.items() if not _SECRET.search(field))
-    return next((str(value) for value in others if isinstance(value, str | int)), "")
+    names = [str(credentials[field]) for field in fields if credentials.get(field)]
+    if not names and "password" in credentials:
+        # A backend of the project's own may have any word for the name.
+        others = (value for field, value in credentials.items() if not _SECRET.search(field))
+        names = [str(value) for value in others if isinstance(value, str | int)][:1]
+    return tuple(name for name in dict.fromkeys(names) if name.strip())
 
 
 def name_tag(name: str) -> str:
@@ -46,20 +72,3 @@ def secret_tag(text: str) -> str:
         algorithm="sha256",
     )
     return keyed.hexdigest()[:24]
-
-
-def accounts_named(name: str, count: int = 2) -> list[Any]:
-    """Accounts with that username or email address, in any letter case."""
-    model: Any = get_user_model()
-    spellings = {
-        spelling for spelling in (name.strip()[:300], fold(name)) if spelling and spelling.isprintable()
-    }
-    fields = {field.name for field in model._meta.fields} & {
-        model.USERNAME_FIELD,
-        model.get_email_field_name(),
-    }
-    query = Q(pk__in=[])
-    for field in fields:
-        for spelling in spellings:
-            query |= Q(**{f"{field}__iexact": spelling})
-    return list(model._default_manager.filter(query).order_by("pk")[:count])

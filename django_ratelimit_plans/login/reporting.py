@@ -14,29 +14,40 @@ from ..identity.subjects import user_subject
 from ..policy.logins import ParsedLoginRule
 from ..signals import limit_exceeded, login_locked
 from ..stores import Store
+from .accounts import Account, similar_users
 from .counters import LoginCounter
 from .locks import Lock, add_to_index
-from .names import Login, accounts_named
+from .names import Login
 
 
-def failed(login: Login, counters: list[LoginCounter], store: Store) -> None:
+def failed(login: Login, accounts: list[Account], counters: list[LoginCounter], store: Store) -> None:
     full = [each for each in counters if each.result.used >= each.rule.spec.amount]
     by_name = [each for each in full if each.rule.per != "ip"]
-    account = next(iter(accounts_named(login.name)), None) if by_name else None
-    if account:
+    user = _user_of_name(login, accounts) if by_name else None
+    if user:
         # Refused attempts run no query, so they learn from the store whose account it is.
         ttl = max(max(each.result.reset, each.rule.spec.window) for each in by_name)
         with suppress(StoreError):
-            store.index_add(_account_index(login), user_subject(account).id, ttl)
+            store.index_add(_account_index(login), user_subject(user).id, ttl)
+    signalled = set()
     for counter in full:
-        if counter.result.lock_status == JUST_LOCKED and not counter.rule.shadow:
-            _locked(login, counter, account if counter in by_name else None, store)
+        rule = counter.rule
+        owner = None if rule.per == "ip" else (counter.account and counter.account.user) or user
+        if rule.enforces("challenge"):
+            add_to_index(_lock(login, counter, owner), rule.spec.window, store)
+        elif counter.result.lock_status == JUST_LOCKED and not rule.shadow:
+            add_to_index(_lock(login, counter, owner), counter.result.reset, store)
+            if (rule.name, owner) not in signalled:  # a name and its account often lock together
+                signalled.add((rule.name, owner))
+                _signal_lock(login, counter, owner)
 
 
 def refused(login: Login, counter: LoginCounter, wait: int, store: Store) -> Decision:
     """Returns the refusal for the client, which is not told which rule it met."""
     accounts: list[str] = []
-    if counter.rule.per != "ip":
+    if counter.account and counter.account.user:
+        accounts = [user_subject(counter.account.user).id]
+    elif counter.rule.per != "ip":
         with suppress(StoreError):
             accounts = store.index_list(_account_index(login), 1)
     decision = _decision(counter.rule, wait)
@@ -53,28 +64,39 @@ def refused(login: Login, counter: LoginCounter, wait: int, store: Store) -> Dec
     return replace(decision, name="login", limit=None, remaining=None)
 
 
-def _locked(login: Login, counter: LoginCounter, account: Any, store: Store) -> None:
+def _user_of_name(login: Login, accounts: list[Account]) -> Any:
+    """Whom support would look for. That may be a user who cannot log in by this name."""
+    users = [account.user for account in accounts if account.user] or similar_users(login.name)
+    return next(iter(users), None)
+
+
+def _lock(login: Login, counter: LoginCounter, user: Any) -> Lock:
     per = counter.rule.per
-    subject = user_subject(account) if account else Subject(login.client or UNKNOWN_CLIENT)
-    lock = Lock(
+    return Lock(
         counter.key,
         per,
-        tag="" if per == "ip" else login.tag,
-        account=subject.id if account else "",
+        tag="" if per == "ip" else (counter.account or login).tag,
+        account=user_subject(user).id if user else "",
         client="" if per == "username" else login.client,
+        host=login.host,
+        action=counter.rule.action,
+        is_on_account=counter.account is not None,
     )
-    add_to_index(lock, counter.result.reset, store)
+
+
+def _signal_lock(login: Login, counter: LoginCounter, user: Any) -> None:
+    per = counter.rule.per
     decision = _decision(counter.rule, counter.result.reset)
     login_locked.send_robust(
         Lock,
         request=login.request,
-        user=account,
-        username=account.get_username() if account else None,
-        ip=lock.client.removeprefix("ip:") or None,
+        user=user,
+        username=user.get_username() if user else None,
+        ip=None if per == "username" else login.client.removeprefix("ip:") or None,
         per=per,
         seconds=decision.retry_after,
         decision=decision,
-        subject=subject,
+        subject=user_subject(user) if user else Subject(login.client or UNKNOWN_CLIENT),
         key_hash=counter.key,
     )
 

@@ -1,3 +1,4 @@
+from .bans import Ban, BanRule
 from .counters import Counter, IndexEntry, JournalLine
 from .logins import LoginRule
 from .pages import Customer, Explain, Lockout, Overview
@@ -9,6 +10,8 @@ from .usage import QuotaNotice, QuotaTotal, QuotaUsage, Receipt
 __all__ = [
     "AccessRule",
     "Assignment",
+    "Ban",
+    "BanRule",
     "Counter",
     "Customer",
     "Endpoint",

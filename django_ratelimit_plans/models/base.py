@@ -25,6 +25,12 @@ def as_field_error(field: str = "") -> Iterator[None]:
         raise ValidationError({field or error.field: gettext(error.template) % error.values}) from error
 
 
+def shadow_slot() -> Any:
+    """1 in shadow, else 0. It stands in for a conditional unique constraint, which MariaDB lacks."""
+    in_shadow = models.Case(models.When(mode="shadow", then=1), default=0)
+    return models.GeneratedField(expression=in_shadow, output_field=models.IntegerField(), db_persist=True)
+
+
 class Validated(models.Model):
     """The models of a rules file also have clean_alone(), for the checks that need no other row."""
 

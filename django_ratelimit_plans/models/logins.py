@@ -6,7 +6,8 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..core.rates import parse_duration, parse_rate
-from .base import Validated, as_field_error
+from .base import Validated, as_field_error, shadow_slot
+from .describing import describe_rate
 from .rules import Mode
 
 MAX_FAILURES = 1000  # a login counter keeps each failure, so that a success can forgive its own
@@ -51,12 +52,7 @@ class LoginRule(Validated):
         default=Mode.ENFORCE,
         help_text=_("A shadow rule runs beside the enforced one, to show whom it would stop."),
     )
-    # 1 in shadow, else 0. It stands in for a conditional unique constraint, which MariaDB lacks.
-    slot = models.GeneratedField(
-        expression=models.Case(models.When(mode="shadow", then=1), default=0),
-        output_field=models.IntegerField(),
-        db_persist=True,
-    )
+    slot = shadow_slot()
 
     class Meta:
         verbose_name = _("login rule")
@@ -67,7 +63,12 @@ class LoginRule(Validated):
         ]
 
     def __str__(self) -> str:
-        return f"{self.per} ({self.action}): {self.rate}"
+        titles = {
+            "lock": gettext("Lock after %(rate)s, per %(per)s"),
+            "challenge": gettext("Ask for a CAPTCHA after %(rate)s, per %(per)s"),
+        }
+        values = {"rate": describe_rate(self.rate), "per": self.get_per_display().lower()}
+        return titles.get(self.action, "%(rate)s") % values
 
     def clean(self) -> None:
         self.clean_alone()

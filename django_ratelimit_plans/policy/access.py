@@ -29,6 +29,10 @@ class AccessList:
         )
 
     def covers(self, caller: Caller, now: int) -> bool:
+        return self.covers_until(caller) > now
+
+    def covers_until(self, caller: Caller) -> float:
+        """When the last of the rules that name the caller expires. It is 0 if none does."""
         address, client_id = caller.client
         candidates: list[str | Network | None] = [client_id]
         if address:
@@ -37,7 +41,7 @@ class AccessList:
         # Blocks are checked on every page, so the session is loaded only if some rule could name its user.
         if self._names_subjects:
             candidates += [caller.subject.id, caller.user_id]
-        return any(each and self.until.get(each, 0) > now for each in candidates)
+        return max(self.until.get(each or "", 0) for each in candidates)
 
 
 def _network(text: str) -> Network:

@@ -99,6 +99,10 @@ class _Application:
         if kind == "limits":
             values["endpoint"] = self._find("endpoint", values.get("endpoint", "default"))
             values["plan"] = self._find("plan", values["plan"]) if values.get("plan") else None
+        if kind == "ban_rules":
+            values["endpoint"] = (
+                self._find("endpoint", values["endpoint"]) if values.get("endpoint") else None
+            )
         row: Any = MODELS[kind](**values)
         for field in row._meta.fields:
             if field.choices and values.get(field.name) and values[field.name] not in dict(field.choices):
@@ -132,10 +136,11 @@ class _Application:
         for identity, row in list(self.rows[kind].items()):
             if (kind, identity) in self.places:
                 continue
-            for relation in ("limits", "assignments"):
+            for relation in ("limits", "assignments", "ban_rules"):
                 if hasattr(row, relation) and getattr(row, relation).using(row._state.db).exists():
+                    what = relation.replace("_", " ")
                     raise RulesFileError(
-                        f"cannot prune the {row._meta.verbose_name} {row.slug}: it has {relation}."
+                        f"cannot prune the {row._meta.verbose_name} {row.slug}: it has {what}."
                     )
             self.changes.append(f"remove {row._meta.verbose_name} {_title(row)}")
             self.rows[kind].pop(identity).delete()
@@ -158,6 +163,8 @@ def _identity(kind: str, row: Any) -> Any:
     """What matches a row of the file with a stored one: a slug, or a tuple that ends with "is it shadow?"."""
     if kind == "limits":
         return row.name, row.plan and row.plan.slug, row.mode == "shadow"
+    if kind == "ban_rules":
+        return row.name, row.mode == "shadow"
     return (row.per, row.action, row.mode == "shadow") if kind == "login_rules" else row.slug
 
 

@@ -19,6 +19,7 @@ from ..core import clock, environment
 from ..core.bounded import BoundedDict
 from ..core.errors import StoreError
 from ..db.queries import SafeQuery, app_alias, current_transaction
+from .bans import ActiveBans
 from .logins import default_login_rules
 from .rulebook import Rulebook, load_rulebook
 from .subjects import EMPTY_POLICY, SubjectPolicy, load_subject_policy
@@ -74,6 +75,7 @@ class PolicyCache:
         self._generation += 1
         self._rulebook = CachedValue(Rulebook(login_rules=default_login_rules()))
         self._subjects: BoundedDict[str, CachedValue[SubjectPolicy]] = BoundedDict(MAX_SUBJECTS)
+        self.bans = ActiveBans()
         self._cursor = ""
         self._last_poll = self._next_poll = 0
 
@@ -92,6 +94,8 @@ class PolicyCache:
         entry: CachedValue[Rulebook] = self._uncommitted_entry(RULES) or self._rulebook
         if not self._refresh(entry, partial(load_rulebook, entry.value), now):
             self._postpone(entry, now)
+        if entry.value.enforced_ban_rules:
+            self.bans.poll(self._last_poll)
         entry.no_io_until = min(entry.fresh_until, self._next_poll)
         return entry.value
 

@@ -1,7 +1,7 @@
 """Limits in the form that a request uses, with everything that does not vary worked out beforehand."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from django.utils import timezone
@@ -59,9 +59,9 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
         cost = _cost_of(rule, selection)
         is_free = cost == 0 and rule.counts == "cost"  # such a request passes even when nothing is left
         action = PEEK if is_free else CONSUME_SHADOW if rule.shadow else CONSUME
-        limits.append(
-            compile_limit(rule, action, cost, now, selection.quota_day, preflight=selection.preflight)
-        )
+        limit = compile_limit(rule, action, cost, now, selection.quota_day, preflight=selection.preflight)
+        is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
+        limits.append(replace(limit, counter=f"{limit.counter}e") if is_apart else limit)
     return LimitSet(limits, rules)
 
 

@@ -30,6 +30,8 @@ class Selection(NamedTuple):
     quota_day: int | None = None
     overrides: Overrides = ()
     member_overrides: Overrides = ()  # those of the user, inside an organisation
+    # Where plans' limits are lifted: the names whose counter the caller's plan fills on other views.
+    counted_apart: tuple[str, ...] = ()
 
 
 class StoredLimits:

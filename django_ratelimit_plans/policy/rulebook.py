@@ -21,9 +21,10 @@ from ..core.periods import periods_around
 from ..core.rates import DAY
 from ..core.subjects import Subject
 from ..db.times import to_datetime
-from ..models import AccessRule, Endpoint, Limit, LoginRule, Plan
+from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan
 from ..models.base import primary
 from .access import AccessList
+from .bans import parse_ban_rule
 from .compiled import LimitSet, compile_limits
 from .endpoints import Matcher
 from .logins import parse_login_rule
@@ -75,11 +76,12 @@ class Rulebook:
         limits: Sequence[Limit] = (),
         login_rules: Sequence[LoginRule] = (),
         access_rules: Sequence[AccessRule] = (),
+        ban_rules: Sequence[BanRule] = (),
         addresses_with_policies: Iterable[str] = (),
         previous: "Rulebook | None" = None,
     ) -> None:
         self._parsed: dict[tuple[type, int], Any] = {}
-        self._tables = plans, endpoints, limits, login_rules, access_rules
+        self._tables = plans, endpoints, limits, login_rules, access_rules, ban_rules
         self._assigned = {plan.pk: PlanChoice(plan.slug, "assignment") for plan in plans}
         self._resolved = {plan.slug: PlanChoice(plan.slug, "resolver") for plan in plans}
         defaults = {plan.default_for: plan.slug for plan in plans}
@@ -92,6 +94,10 @@ class Rulebook:
         access = self._parse(access_rules, _validated, previous)
         self.blocks = AccessList(row for row in access if row.action == "block")
         self.allows = AccessList(row for row in access if row.action == "allow")
+
+        self.ban_rules = self._parse(ban_rules, parse_ban_rule, previous)
+        self.enforced_ban_rules = [rule for rule in self.ban_rules if not rule.shadow]
+        self.ban_statuses = {status for rule in self.ban_rules for status in rule.statuses}
 
         rules = self._parse(limits, stored_rule, previous)
         self.stored = StoredLimits(rules, self._authenticated_plan.slug)
@@ -199,6 +205,7 @@ def load_rulebook(previous: Rulebook) -> Rulebook:
         list(primary(Limit).exclude(mode="off").select_related("plan", "endpoint")),
         list(primary(LoginRule).exclude(mode="off")),
         list(primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now()))),
+        list(primary(BanRule).exclude(mode="off").select_related("endpoint")),
         addresses_with_policies(),
         previous,
     )

@@ -11,7 +11,7 @@ import tomli_w
 from django.db.models import Model
 
 from ..core.text import printable
-from ..models import Endpoint, Limit, LoginRule, Plan
+from ..models import BanRule, Endpoint, Limit, LoginRule, Plan
 from ..models.base import primary
 
 MAX_SIZE = 5_000_000
@@ -24,6 +24,7 @@ MODELS: dict[str, type[Model]] = {
     "endpoints": Endpoint,
     "limits": Limit,
     "login_rules": LoginRule,
+    "ban_rules": BanRule,
 }
 FIELDS: dict[str, dict[str, type]] = {
     "plans": {"name": str, "default_for": str},
@@ -41,6 +42,15 @@ FIELDS: dict[str, dict[str, type]] = {
         "mode": str,
     },
     "login_rules": {"per": str, "rate": str, "action": str, "lockout": str, "max_lockout": str, "mode": str},
+    "ban_rules": {
+        "name": str,
+        "endpoint": str,
+        "on": list,
+        "rate": str,
+        "per": str,
+        "duration": str,
+        "mode": str,
+    },
 }
 _BY_SLUG = ("plans", "endpoints")
 _ANY_CASE = {"default_for", "plan", "endpoint", "algorithm", "counts", "mode", "action"}
@@ -134,7 +144,9 @@ def _values(kind: str, table: object, place: str) -> dict[str, Any]:
         wanted = FIELDS[kind][name]
         if wanted is list:
             items = value if isinstance(value, list) else [value]
-            if all(type(item) is str or (name == "refund_on" and type(item) is int) for item in items):
+            if all(
+                type(item) is str or (name in ("refund_on", "on") and type(item) is int) for item in items
+            ):
                 value, wanted = ("\n" if name in ("paths", "views") else ", ").join(map(str, items)), str
             else:
                 raise RulesFileError(f"{place}, {name}: it must be {_TYPE_NAMES[list]}.")
@@ -144,7 +156,7 @@ def _values(kind: str, table: object, place: str) -> dict[str, Any]:
             )
         if isinstance(value, str):
             value = value.strip().lower() if name in _ANY_CASE else value.strip()
-        if (kind, name) == ("login_rules", "per"):
+        if name == "per" and kind != "limits":
             value = "+".join(sorted((part.strip() for part in value.lower().split("+")), reverse=True))
         values[name] = value
     return values

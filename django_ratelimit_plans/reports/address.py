@@ -9,9 +9,7 @@ from django.utils.translation import gettext
 
 from ..conf import Proxies, conf
 from ..core.addresses import Address, is_internal
-from ..identity.address import client_of, count_trusted, hops_of, meta_name
-
-_SIGNS_OF_A_PROXY = ("X-Forwarded-For", "X-Real-IP", "Forwarded", "X-Forwarded-Proto", "X-Forwarded-Host")
+from ..identity.address import client_of, comes_through_untrusted_proxy, count_trusted, hops_of
 
 
 class AddressReport(NamedTuple):
@@ -32,6 +30,8 @@ def address_report(meta: Mapping[str, Any]) -> AddressReport:
     else:
         source = gettext("It is the address of the connection.")
 
+    if not comes_through_untrusted_proxy(meta):
+        return AddressReport(client, source % values)
     if trusted < len(hops) - 1:
         problem = gettext(
             "%(peer)s says that it forwards for %(further)s, but is not trusted. If it is your proxy, "
@@ -42,13 +42,11 @@ def address_report(meta: Mapping[str, Any]) -> AddressReport:
         values["further"] = _name(hops[trusted + len(untrusted)])
         line = _setting_that_trusts(hops[: trusted + len(untrusted)], proxies)
         return AddressReport(client, source % values, problem % values, line)
-    if len(hops) == 1 and is_internal(hops[0]) and any(meta_name(each) in meta for each in _SIGNS_OF_A_PROXY):
-        problem = gettext(
-            "%(peer)s looks like a proxy, but sends no address in %(header)s, so all its clients share one "
-            "counter. Have it send that header, or name the one that it sends in CLIENT_IP_HEADER."
-        )
-        return AddressReport(client, source % values, problem % values)
-    return AddressReport(client, source % values)
+    problem = gettext(
+        "%(peer)s looks like a proxy, but sends no address in %(header)s, so all its clients share one "
+        "counter. Have it send that header, or name the one that it sends in CLIENT_IP_HEADER."
+    )
+    return AddressReport(client, source % values, problem % values)
 
 
 def _setting_that_trusts(hops: list[Address | None], now: Proxies) -> str:

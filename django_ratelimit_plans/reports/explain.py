@@ -22,8 +22,10 @@ from ..limiter.entry_points import EntryPoint
 from ..limiter.evaluation import BY_GROUP, Evaluation, Target, evaluate
 from ..limiter.responses import message_of
 from ..limiter.state import RequestState
+from ..models.describing import describe_spec
+from ..policy.bans import ActiveBan
 from ..policy.rule import Rule
-from .formatting import describe_plan, describe_source, describe_spec
+from .formatting import describe_ban, describe_plan, describe_source
 
 _KNOWN_KEYS = ("subject", "user", "global", "view", "method")  # a real request has the same value for these
 
@@ -52,6 +54,7 @@ class Explanation:
     notes: list[str]
     answer: str
     refusal: Decision | None
+    ban: ActiveBan | None
 
 
 @dataclass
@@ -63,6 +66,10 @@ class _DryRun:
     evaluations: list[Evaluation] = field(default_factory=list)
     store_is_down: bool = False
 
+    @property
+    def ban(self) -> ActiveBan | None:
+        return next((each.ban for each in self.evaluations if each.ban), None)
+
     def pass_through(self, entry: EntryPoint) -> None:
         undecided = self.state.arrive_at(entry)
         if undecided is None or self.state.refusal is not None:
@@ -70,7 +77,7 @@ class _DryRun:
         evaluation = evaluate(self.caller, undecided.target(self.caller.request))
         self.evaluations.append(evaluation)
         if evaluation.blocked:
-            self.state.refusal = blocked_decision()
+            self.state.refusal = blocked_decision(evaluation)
             return
         checks = self.state.reconcile(evaluation.checks())
         self.state.add(checks, evaluation.limit_set)
@@ -106,6 +113,7 @@ def explain(method: str, url: str, named: Subject) -> Explanation:
         notes=_notes(run, entries, plan.reason),
         answer=_answer(run),
         refusal=run.state.refusal,
+        ban=run.ban,
     )
 
 
@@ -118,6 +126,8 @@ def _answer(run: _DryRun) -> str:
     refusal = run.state.refusal
     if not conf().enabled:
         return gettext("Allowed: limits are turned off in the settings.")
+    if run.ban and run.evaluations[-1].blocked_until <= run.evaluations[-1].now:
+        return describe_ban(run.ban)
     if refusal is not None and refusal.reason == "blocked":
         return gettext("403: a block rule covers this caller.")
     if run.store_is_down:

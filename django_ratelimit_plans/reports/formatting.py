@@ -1,59 +1,27 @@
 """Limits, plans and lengths of time, in plain words."""
 
-from django.utils.formats import number_format
-from django.utils.translation import gettext, ngettext
+from django.utils.formats import date_format
+from django.utils.timezone import template_localtime  # type: ignore[attr-defined]
+from django.utils.translation import gettext
 
-from ..core.operations import CONCURRENCY, LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
-from ..core.rates import DAY, WEEK
+from ..core.rates import DAY
+from ..db.times import to_datetime
+from ..models.describing import duration
+from ..policy.bans import ActiveBan
 from ..policy.rule import Rule
 from ..policy.rulebook import PlanChoice
-
-
-def _number(value: int) -> str:
-    return number_format(value, force_grouping=True)
-
-
-def describe_spec(spec: LimitSpec | None) -> str:
-    """Such as "60 a minute, bursts of 120"."""
-    if spec is None:
-        return gettext("unlimited")
-    values = {"amount": _number(spec.amount), "span": duration(spec.window // 1000)}
-    if spec.algorithm == CONCURRENCY:
-        return gettext("%(amount)s at once") % values
-    each = {
-        1: gettext("%(amount)s a second"),
-        60: gettext("%(amount)s a minute"),
-        3600: gettext("%(amount)s an hour"),
-        DAY: gettext("%(amount)s a day"),
-        WEEK: gettext("%(amount)s a week"),
-    }
-    other = gettext("%(amount)s a month") if spec.algorithm == QUOTA else gettext("%(amount)s every %(span)s")
-    rate = each.get(spec.window // 1000, other) % values
-    if spec.algorithm == TOKEN_BUCKET and spec.capacity != spec.amount:
-        return gettext("%(rate)s, bursts of %(burst)s") % {"rate": rate, "burst": _number(spec.capacity)}
-    if spec.algorithm == LEAKY_BUCKET and spec.amount:
-        return gettext("%(rate)s, evenly paced, %(queue)s may wait") % {
-            "rate": rate,
-            "queue": spec.capacity - 1,
-        }
-    return rate
-
-
-def duration(seconds: int) -> str:
-    """In the largest unit that divides it."""
-    if seconds and seconds % DAY == 0:
-        return ngettext("%d day", "%d days", seconds // DAY) % (seconds // DAY)
-    if seconds and seconds % 3600 == 0:
-        return ngettext("%d hour", "%d hours", seconds // 3600) % (seconds // 3600)
-    if seconds and seconds % 60 == 0:
-        return ngettext("%d minute", "%d minutes", seconds // 60) % (seconds // 60)
-    return ngettext("%d second", "%d seconds", seconds) % seconds
 
 
 def rough_duration(seconds: int) -> str:
     """Rounded up to the unit that a person would use."""
     unit = DAY if seconds > 2 * DAY else 3600 if seconds > 2 * 3600 else 60 if seconds > 120 else 1
     return duration(-(-seconds // unit) * unit)
+
+
+def describe_ban(ban: ActiveBan) -> str:
+    end = date_format(template_localtime(to_datetime(ban.until)), "DATETIME_FORMAT")
+    values = {"subject": ban.subject, "rule": ban.rule.name, "end": end}
+    return gettext("403: the rule “%(rule)s” has banned %(subject)s until %(end)s") % values
 
 
 def describe_source(rule: Rule) -> str:

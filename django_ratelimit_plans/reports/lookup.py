@@ -8,7 +8,7 @@ from django.utils.translation import gettext
 from ..core.subjects import Subject, is_user_id
 from ..core.text import printable
 from ..identity.subjects import as_subject, find_user, user_subject, users_by_subject
-from ..login.names import accounts_named
+from ..login.accounts import users_named
 from ..models import QuotaNotice, Violation
 from ..models.base import primary
 
@@ -25,7 +25,7 @@ def find_exact(text: str) -> list[Subject]:
         return [user_subject(user)]
     if ":" in subject.id and not is_user_id(subject.id):
         return [subject]
-    users = accounts_named(text, MAX_RESULTS) if apps.is_installed("django.contrib.auth") else []
+    users = users_named(text, MAX_RESULTS) if apps.is_installed("django.contrib.auth") else []
     users = [user for user in users if user.get_username() == text] or users
     return [
         user_subject(user) for user in users or users_by_subject([as_subject(f"user:{text}").id]).values()

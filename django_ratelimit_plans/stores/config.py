@@ -47,7 +47,7 @@ def store_kind() -> Literal["redis", "database", "memory"]:
     is_sharded = has_client and hasattr(getattr(caches[_alias()], "client", None), "get_server_name")
     if has_client and not is_sharded:
         return "redis"
-    if is_sharded or (conf().cache and backend != _LOCMEM):
+    if conf().cache and backend != _LOCMEM:
         raise ImproperlyConfigured(
             f"The cache {_alias()!r} cannot hold counters. In RATELIMIT_PLANS['CACHE'], name one that is "
             "Django's Redis backend, or django-redis or django-valkey without sharding. "

@@ -18,7 +18,7 @@ from ..db.times import to_datetime
 from ..identity.address import client_of
 from ..identity.subjects import user_labels
 from ..models import Violation
-from ..signals import limit_exceeded, login_locked
+from ..signals import banned, limit_exceeded, login_locked
 from .tallies import add_to_tallies
 
 MINUTE_MS = 60_000
@@ -77,7 +77,7 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         self.add((minute, row.key_hash), Refusals(row, count, now))
 
     def record_lock(self, **signal_arguments: Any) -> None:
-        """A row that has refused nobody yet, so that the lock is on record even if no attempt follows."""
+        """A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows."""
         self.record(**signal_arguments, count=0)
 
     def merge(self, kept: Refusals, newer: Refusals) -> None:
@@ -107,6 +107,7 @@ violation_log = ViolationLog()
 def connect() -> None:
     limit_exceeded.connect(violation_log.record, weak=False)
     login_locked.connect(violation_log.record_lock, weak=False)
+    banned.connect(violation_log.record_lock, weak=False)
 
 
 def _blank_row(key: str, shadow: bool, minute: int, now: int, details: dict[str, str]) -> Violation:

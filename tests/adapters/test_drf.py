@@ -2,8 +2,9 @@ import base64
 from unittest import mock
 
 import pytest
+from django.urls import path as route
 from rest_framework.authtoken.models import Token
-from rest_framework.decorators import api_view
+from rest_framework.decorators import api_view, throttle_classes
 from rest_framework.response import Response
 from rest_framework.views import APIView
 from rest_framework_simplejwt.tokens import AccessToken
@@ -100,8 +101,21 @@ def test_an_empty_throttle_classes_lifts_only_plans_limits(tiers, sam, client):
 
 
 def test_there_the_limit_for_everyone_is_not_replaced_by_a_plans(tiers, sam):
-    limit("4/m")
-    assert passed(with_token(sam), "/api/opted-out/", 9) == 4
+    limit("2/m")
+    assert passed(with_token(sam), "/api/drf/", 9) == 3
+    assert passed(with_token(sam), "/api/opted-out/", 9) == 2
+
+
+@pytest.mark.parametrize(("decorator", "expected"), [(ratelimit("9/m"), 5), (ratelimit, 1)])
+def test_there_only_a_bare_decorator_brings_plans_limits_back(tiers, client, settings, decorator, expected):
+    view = api_view()(throttle_classes([])(decorator(lambda request: Response())))
+    settings.ROOT_URLCONF = type("Urls", (), {"urlpatterns": [route("api/", view)]})
+    assert passed(client, "/api/", 5) == expected
+
+
+def test_a_response_that_never_reaches_the_throttles_is_counted_on_its_way_out(client):
+    limit("2/m", per="ip")
+    assert statuses(client, "/api/own-throttle/", 3, headers={"Accept": "image/png"}) == [406, 406, 429]
 
 
 def test_an_override_brings_back_no_limit_that_was_lifted(tiers, sam):

@@ -2,7 +2,10 @@
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.apps import apps
 from django.conf.urls.i18n import i18n_patterns
+from django.contrib.auth.models import UserManager
+from django.core.handlers.base import BaseHandler
 from django.http import HttpResponse, HttpResponseRedirect, StreamingHttpResponse
 from django.urls import path
 
@@ -14,6 +17,7 @@ urlpatterns = [
     path("api/tagged/", lambda request: HttpResponse("ok", headers=TAG)),
     path("api/stream/", lambda request: StreamingHttpResponse([b"ok"], headers=TAG)),
     path("api/plain/", ok),
+    path("api/coupon/", lambda request: HttpResponse(status=404)),
     *i18n_patterns(path("api/translated/", ok)),
 ]
 
@@ -74,6 +78,18 @@ def test_a_404_that_becomes_a_redirect_counts_once(client, settings):
     settings.MIDDLEWARE = [f"{__name__}.moved", *settings.MIDDLEWARE]
     limit("3/m")
     assert passed(client, "/api/old/", 5, follow=True) == 3
+
+
+def test_a_views_own_404_counts_even_if_it_becomes_a_redirect(client, settings):
+    settings.MIDDLEWARE = [f"{__name__}.moved", *settings.MIDDLEWARE]
+    limit("2/m")
+    assert statuses(client, "/api/coupon/", 3) == [302, 302, 429]
+
+
+def test_the_handler_is_patched_only_once():
+    patched = BaseHandler.get_response, UserManager.with_perm
+    apps.get_app_config("django_ratelimit_plans").ready()
+    assert patched == (BaseHandler.get_response, UserManager.with_perm)
 
 
 def test_a_404_that_stays_one_counts(client):

@@ -84,3 +84,32 @@ def test_support_finds_a_refused_customer_and_helps(start_site, redis, page):
 
     for name in ("explain/?path=/api/drf/&subject=sam", "endpoint/1/change/", "limit/", "override/add/"):
         assert page.goto(f"{pages}/{name}").ok
+
+
+def test_a_person_solves_a_real_captcha(start_site, page):
+    rule = '[[login_rules]]\nper = "username"\nrate = "2/h"\naction = "challenge"'
+    site = start_site("--threads", 4, setup=SET_UP, rules=rule)
+
+    def log_in(password, answer=None):
+        page.get_by_label("Username").fill("sam")
+        page.get_by_label("Password").fill(password)
+        if answer:
+            page.get_by_label("Captcha").fill(answer)
+        page.get_by_role("button", name="Log in").click()
+        page.wait_for_load_state()
+
+    page.goto(f"{site.url}/login/captcha/")
+    log_in("wrong")
+    expect(page.locator("img.captcha")).to_have_count(0)
+    log_in("wrong")
+    expect(page.get_by_text("too many failed logins")).to_be_visible()
+    assert page.locator("img.captcha").evaluate("image => image.decode().then(() => image.naturalWidth)")
+    log_in("right", "no such letters")
+    expect(page.get_by_text("Invalid CAPTCHA")).to_be_visible()
+    # The test cannot read the picture, so it looks up the letters that the picture was drawn from.
+    key = page.locator("[name=captcha_0]").input_value()
+    look_up = (
+        f"from captcha.models import CaptchaStore\nprint(CaptchaStore.objects.get(hashkey={key!r}).response)"
+    )
+    log_in("right", site.shell(look_up))
+    expect(page.get_by_text("Welcome")).to_be_visible()

@@ -1,5 +1,7 @@
 """What holds for every page and button: permissions, CSRF, escaping, outages and query counts."""
 
+from datetime import timedelta
+
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.utils import quote
@@ -7,16 +9,18 @@ from django.contrib.auth.models import Permission
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
+from django.utils.timezone import now
 
 from django_ratelimit_plans import set_override, set_plan
 from django_ratelimit_plans.login.locks import current_locks
-from django_ratelimit_plans.models import AccessRule, Violation
+from django_ratelimit_plans.models import AccessRule, Ban, BanRule, Violation
 from tests.rules import ADMIN, edit, endpoint, limit, logged_in, passed, plan, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 HOSTILE = '<script>alert("x")</script>'
 LISTS = (
     "overview customer explain lockout plan endpoint limit loginrule assignment override accessrule violation"
+    " ban banrule"
 )
 
 
@@ -25,6 +29,10 @@ def add_customer(user):
     set_override(user, "requests", "2/month", reason=HOSTILE)
     AccessRule.objects.create(action="allow", subject=f"org:{HOSTILE}{user.pk}", reason=HOSTILE)
     passed(with_token(user), "/api/drf/", 4)
+    rule, _ = BanRule.objects.get_or_create(name="scanners", on="404", rate="9/m")
+    Ban.objects.create(
+        rule=rule, subject=f"org:{user.pk}", label=HOSTILE, expires_at=now() + timedelta(days=1)
+    )
     for _ in range(5):
         Client(REMOTE_ADDR=f"192.0.2.{user.pk % 250}").post(
             "/password/", {"username": user.username, "password": "no"}
@@ -45,6 +53,7 @@ def site(sam):
         f"{customer}/change/",
         f"customer/{quote(f'org:{HOSTILE}')}/change/",
         f"explain/?path=/api/{HOSTILE}&subject=user:{sam.pk}",
+        f"explain/login/?subject=user:{sam.pk}",
         f"plan/{plan('pro').pk}/change/",
         f"endpoint/{endpoint().pk}/change/",
         f"limit/{trial.pk}/change/",
@@ -57,6 +66,7 @@ def site(sam):
         (f"{customer}/reset/", {"name": "requests"}, "reset_counter"),
         (f"{customer}/block/", {}, "add_accessrule"),
         (f"{customer}/unblock/", {}, "delete_accessrule"),
+        (f"ban/{Ban.objects.get().pk}/lift/", {}, "delete_accessrule"),
         ("lockout/unlock/", {"key": current_locks()[0][0].key}, "unlock_login"),
         (f"plan/{plan('pro').pk}/copy/", {}, "add_plan add_limit"),
         (f"limit/{trial.pk}/enforce/", {}, "change_limit"),

@@ -10,6 +10,9 @@ import pytest
 from django.contrib.auth.models import AnonymousUser
 from django.core import checks
 from django.test import override_settings
+from django.urls import path
+from django_otp.oath import totp
+from django_otp.plugins.otp_totp.models import TOTPDevice
 
 import django_ratelimit_plans
 from django_ratelimit_plans import conf, ratelimit, usage
@@ -20,7 +23,8 @@ from django_ratelimit_plans.policy import applying, rules_file
 from django_ratelimit_plans.signals import quota_threshold
 from tests.manual import PAGES, sample, samples
 from tests.project import settings as project
-from tests.rules import limit, ok, passed, statuses, with_token
+from tests.project.urls import urlpatterns as project_urls
+from tests.rules import limit, logged_in, ok, passed, statuses, with_token
 from tests.servers import ROOT
 from tests.sites import rules_file as limits_for_everyone
 
@@ -152,6 +156,55 @@ def test_the_decorated_views(db, post):
     guarded = run("docs/login.md", "def sign_up")
     assert post(guarded.sign_up, 11)[9:] == [200, 429]
     assert post(guarded.ResetView.as_view(success_url="/"), 4, email="a@example.com") == [302, 302, 302, 429]
+
+
+@pytest.fixture
+def recipes(sam, settings, clock):
+    views = run("docs/login.md", "def enter_code")
+    routes = [path("change/", views.ChangeView.as_view(success_url="/")), path("code/", views.enter_code)]
+    settings.ROOT_URLCONF = type("Urls", (), {"urlpatterns": [*routes, *project_urls]})
+    page = ("django.template.loaders.locmem.Loader", {"registration/code.html": "{{ form }}"})
+    options = {
+        **project.TEMPLATES[0]["OPTIONS"],
+        "loaders": [page, "django.template.loaders.app_directories.Loader"],
+    }
+    settings.TEMPLATES = [{"BACKEND": project.TEMPLATES[0]["BACKEND"], "OPTIONS": options}]
+    return logged_in(sam)
+
+
+def test_the_password_change_recipe(recipes):
+    def change(old):
+        return recipes.post(
+            "/change/", {"old_password": old, "new_password1": "right", "new_password2": "right"}
+        )
+
+    assert [change("right").status_code for _ in range(6)] == [302] * 6
+    assert [change("wrong").status_code for _ in range(30)] == [200] * 5 + [429] * 25
+
+
+def test_the_one_time_code_recipe(recipes, sam, settings):
+    settings.OTP_TOTP_THROTTLE_FACTOR = 0  # or its own throttle would answer first
+    device = TOTPDevice.objects.create(user=sam, name="phone")
+
+    def enter(code):
+        return recipes.post("/code/", {"otp_device": device.persistent_id, "otp_token": code}).status_code
+
+    assert enter(totp(device.bin_key)) == 302
+    assert [enter("wrong") for _ in range(30)] == [200] * 5 + [429] * 25
+
+
+@pytest.mark.parametrize(
+    ("name", "url", "allowed"),
+    [
+        ("bad-tokens", "/api/private/", 20),
+        ("scanners", "/wp-login.php", 60),
+        ("ignores-429", "/api/plain/", 330),
+    ],
+)
+def test_the_ban_recipes(starter, client, clock, name, url, allowed):
+    apply(sample("docs/bans.md", f'"{name}"', "toml"))
+    assert statuses(client, url, allowed + 1).index(403) == allowed
+    assert not apply(rules_file.export())
 
 
 def test_the_testing_page(db):

@@ -44,7 +44,7 @@ def test_the_readmes_settings_keep_what_a_project_has(tmp_path):
 
 OAUTH_URLS = """
 from django.http import HttpResponse
-from django.urls import include, path
+from django.urls import include, path, re_path
 from oauth2_provider.contrib.rest_framework import OAuth2Authentication
 from oauth2_provider.decorators import protected_resource
 from rest_framework.decorators import api_view, authentication_classes
@@ -53,7 +53,7 @@ ok = lambda request: HttpResponse()
 urlpatterns = [
     path("o/", include("oauth2_provider.urls")),
     path("api/drf/", api_view()(authentication_classes([OAuth2Authentication])(ok))),
-    path("api/plain/", protected_resource()(lambda request: HttpResponse())),
+    re_path("api/plain/", protected_resource()(lambda request: HttpResponse())),
 ]
 """
 OAUTH_TESTS = """
@@ -100,6 +100,12 @@ class Tests(TestCase):
         Limit.objects.create(rate="9/h", **self.limit)
         assert self.client.get("/api/plain/", headers={"Authorization": "Bearer no"}).status_code == 403
         assert usage("127.0.0.1")[0].used == 1
+        assert self.client.get("/api/plain/%3F%25", headers={"Authorization": "Bearer no"}).status_code == 403
+
+    def test_the_password_grant_is_locked(self):
+        guesses = [self.token("app", "password", username="sam", password=n) for n in range(6)]
+        assert [response.status_code for response in guesses] == [400] * 5 + [429]
+        assert guesses[5]["Retry-After"] == "60"
 
     @override_settings(RATELIMIT_PLANS={})
     def test_a_new_token_is_no_new_api_key(self):
@@ -116,7 +122,7 @@ def test_django_oauth_toolkit(tmp_path):
     start_project(sys.executable, site := tmp_path / "site", drf=True, before=dedent(own))
     (site / "mysite/urls.py").write_text(OAUTH_URLS)
     (site / "test_oauth.py").write_text(OAUTH_TESTS)
-    assert "4 passed" in run(sys.executable, "-m", "pytest", "--ds=mysite.settings", cwd=site)
+    assert "5 passed" in run(sys.executable, "-m", "pytest", "--ds=mysite.settings", cwd=site)
 
 
 TENANT_SETTINGS = """

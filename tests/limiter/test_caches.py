@@ -21,7 +21,7 @@ from django_ratelimit_plans.login.devices import COOKIE
 from tests.rules import limit
 
 pytestmark = [pytest.mark.usefixtures("sam", "clock"), pytest.mark.urls(__name__)]
-BASIC = {"Authorization": "Basic " + base64.b64encode(b"sam:right").decode()}
+BASIC = {"Origin": "null", "Authorization": "Basic " + base64.b64encode(b"sam:right").decode()}
 numbers = count()
 
 

@@ -9,6 +9,7 @@ from django.views.decorators.cache import never_cache
 
 from django_ratelimit_plans import ratelimit, usage
 from django_ratelimit_plans.limiter import admission
+from tests.project.urls import work
 from tests.rules import endpoint, limit, ok, passes, send
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
@@ -173,3 +174,21 @@ def test_a_decorator_that_does_not_block_leaves_an_exempt_url_exempt():
     view = ratelimit(never_cache(ratelimit("9/m", block=False)(ok)))
     assert passes(view, path="/api/health/") == 5
     assert passes(view, path="/api/other/") == 2
+
+
+@pytest.mark.parametrize("refund_on", ["2xx, 3xx", [200, "302"]])
+def test_with_refund_on_only_failures_count(refund_on):
+    view = ratelimit("2/m", refund_on=refund_on)(work)
+    sent = [200, 302, 400, 200, 400, 200]
+    assert [send(view, path=f"/?status={status}").status_code for status in sent] == [*sent[:-1], 429]
+
+
+def test_a_limit_on_failures_and_one_on_everything_count_apart():
+    view = ratelimit("3/m")(ratelimit("2/m", refund_on="2xx")(work))
+    assert passes(view) == 3
+
+
+@pytest.mark.parametrize(("rate", "refund_on"), [(None, "2xx"), ("1/m", "ok")])
+def test_a_refund_on_that_could_do_nothing_is_an_error(rate, refund_on):
+    with pytest.raises(ImproperlyConfigured, match="refund_on"):
+        ratelimit(rate, refund_on=refund_on)

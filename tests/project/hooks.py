@@ -1,11 +1,14 @@
 """What the settings of various tests point at."""
 
 import os
+import time
 
 from asgiref.sync import iscoroutinefunction
 from django.conf import settings
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from django.http import HttpResponse
 from django.utils.decorators import sync_and_async_middleware
+from rest_framework.authentication import TokenAuthentication
 
 from django_ratelimit_plans import Subject
 
@@ -50,6 +53,26 @@ def cluster():
     from redis import RedisCluster
 
     return RedisCluster(host="127.0.0.1", port=settings.CLUSTER_PORT)
+
+
+def note(name, text):
+    """Tells a test what has happened inside a worker."""
+    with open(name, "a") as file:
+        print(text, file=file)
+
+
+class NotedTokens(TokenAuthentication):
+    def authenticate_credentials(self, key):
+        note("tokens", time.time())
+        return super().authenticate_credentials(key)
+
+
+class NotedHasher(PBKDF2PasswordHasher):
+    iterations = 200_000
+
+    def verify(self, password, encoded):
+        note("passwords", password)
+        return super().verify(password, encoded)
 
 
 class ToOther:

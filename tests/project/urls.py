@@ -6,13 +6,15 @@ from dataclasses import asdict
 from pathlib import Path
 from uuid import uuid4
 
+from captcha.fields import CaptchaField
 from django.conf.urls.i18n import i18n_patterns
 from django.contrib import admin
 from django.contrib.auth import aauthenticate, authenticate
+from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.models import Group
 from django.contrib.auth.views import LoginView
 from django.contrib.staticfiles.views import serve
-from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse, StreamingHttpResponse
 from django.urls import include, path
 from rest_framework.authtoken.views import obtain_auth_token
 from rest_framework.decorators import api_view, permission_classes, throttle_classes
@@ -27,6 +29,7 @@ import django_ratelimit_plans
 from django_ratelimit_plans import charge, ratelimit
 from django_ratelimit_plans.admin import register
 from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.forms import ChallengeMixin
 
 from .ninja_api import api as ninja_api
 
@@ -106,6 +109,27 @@ def check_password(request):
     return HttpResponse(status=200 if authenticate(request, **request.POST.dict()) else 401)
 
 
+def check_password_alone(request):
+    given = HttpRequest() if "bare" in request.GET else None
+    return HttpResponse(status=200 if authenticate(given, **request.POST.dict()) else 401)
+
+
+async def acheck_password_alone(request):
+    return HttpResponse(status=200 if await aauthenticate(**request.POST.dict()) else 401)
+
+
+class CaptchaForm(ChallengeMixin, AuthenticationForm):
+    def challenge_field(self):
+        return CaptchaField()
+
+
+def captcha_login(request):
+    form = CaptchaForm(request, request.POST or None)
+    if form.is_valid():
+        return HttpResponse("Welcome")
+    return HttpResponse(f'<!doctype html><form method="post">{form.as_p()}<button>Log in</button></form>')
+
+
 async def acheck_password(request):
     return HttpResponse(status=200 if await aauthenticate(request, **request.POST.dict()) else 401)
 
@@ -141,6 +165,10 @@ urlpatterns = [
     path("login/", LoginView.as_view(template_name="admin/login.html")),
     path("password/", check_password),
     path("password/async/", acheck_password),
+    path("password/alone/", check_password_alone),
+    path("password/alone/async/", acheck_password_alone),
+    path("login/captcha/", captcha_login),
+    path("captcha/", include("captcha.urls")),
     path("token/", obtain_auth_token),
     path("jwt/", TokenObtainPairView.as_view()),
     path("accounts/", include("allauth.urls")),

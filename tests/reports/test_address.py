@@ -47,3 +47,7 @@ def test_the_overview_reads_the_request_that_loaded_it(admin_client, settings):
     assert "<code>203.0.113.7</code>" in page()
     assert "because of USE_X_FORWARDED_HOST" in page()
     assert "TRUSTED_PROXIES" not in page()
+
+
+def test_a_web_server_that_has_read_the_header_is_no_problem():
+    assert not report("203.0.113.7", "203.0.113.7").problem

@@ -13,8 +13,12 @@ from django.utils import timezone
 
 from ... import api, stores
 from ...adapters.synthetic_request import named_caller
+from ...core import clock
+from ...core.addresses import address_in
 from ...core.errors import StoreError
+from ...core.subjects import Subject
 from ...db import retention
+from ...db.times import to_milliseconds
 from ...limiter.standing import Standing
 from ...metering.batches import recover_journals
 from ...policy import applying, rules_file
@@ -26,7 +30,7 @@ _SUBJECT = "an id such as user:42 or org:7, a username, an email address or an I
 
 
 class Command(BaseCommand):
-    help = "Manages rate limit rules, customers' plans and counters, and login locks."
+    help = "Manages rate limit rules, customers' plans and counters, login locks and blocks."
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
@@ -55,6 +59,13 @@ class Command(BaseCommand):
         option = add("unlock", "Lift login locks.")
         option("--username")
         option("--ip")
+        option = add("block", "Answer 403 to a subject, an address or a network.")
+        option("subject", help=f"{_SUBJECT} or network")
+        option("--expires-at", type=_moment, help="such as 2030-01-31 or 2030-01-31T12:00Z")
+        option("--reason", default="")
+        add("unblock", "Remove the blocks and bans on a subject, an address or a network.")(
+            "subject", help=f"{_SUBJECT} or network"
+        )
         option = add("explain", "Show what would happen to a request. Charges nothing.")
         option("method")
         option("path")
@@ -130,6 +141,19 @@ class Command(BaseCommand):
     def _unlock(self, username: str | None, ip: str | None, **options: Any) -> list[str]:
         return [f"Locks lifted: {api.unlock(username, ip)}."]
 
+    def _block(self, subject: str, expires_at: datetime | None, reason: str, **options: Any) -> list[str]:
+        if expires_at and to_milliseconds(expires_at) <= clock.now():
+            raise CommandError("--expires-at is in the past.")
+        api.block(target := _subject_or_network(subject), expires_at=expires_at, reason=reason)
+        return [f"Blocked {getattr(target, 'id', target)}."]
+
+    def _unblock(self, subject: str, **options: Any) -> list[str]:
+        target = _subject_or_network(subject)
+        lines = [f"Blocks and bans lifted: {api.unblock(target)}."]
+        if isinstance(target, Subject) and Standing(named_caller(target)).evaluation.blocked:
+            lines.append(f"{target.id} is still blocked, as part of a network or an organisation.")
+        return lines
+
     def _explain(self, method: str, path: str, subject: str, **options: Any) -> list[str]:
         found = explain(method, path, find_one(subject))
         lines = [
@@ -158,6 +182,10 @@ class Command(BaseCommand):
                 f"Old rows are gone, but history may lack a killed worker's usage. The store said: {error}"
             ) from error
         return deleted
+
+
+def _subject_or_network(text: str) -> Subject | str:
+    return text if "/" in text and address_in(text) else find_one(text)
 
 
 def _whose(subject_id: str, standing: Standing) -> str:

@@ -11,6 +11,7 @@ from .errors import Redirect, TryAgain, as_outage
 from .pool import Pool
 
 Address = tuple[str, int]
+LAST_SLOT = 16383
 MAX_REDIRECTS = 3
 MOVING_PAUSE = 0.005  # seconds between tries while a command's keys are on their way to another node
 
@@ -88,7 +89,13 @@ class Cluster:
     def _read_map(self) -> list[tuple[int, int, Address]]:
         asked, *others = self._known_nodes
         self._known_nodes = [*others, asked]  # if this node fails, the next call asks another
-        slots = self._pool(asked).send(pack_command(b"CLUSTER", b"SLOTS"))
+        try:
+            slots = self._pool(asked).send(pack_command(b"CLUSTER", b"SLOTS"))
+        except StoreError:
+            if self._entrance is None:
+                raise
+            # A proxy, or a user who may not ask, needs no map until a command is redirected.
+            slots = [(0, LAST_SLOT, (b"", self._entrance[1]))]
         with as_outage("read the cluster's map"):
             ranges = [
                 (int(low), int(high), self._reachable((host or b"").decode(), int(port), told_by=asked))

@@ -54,9 +54,11 @@ def test_other_clients_in_redis_client(redis, client, configure, library):
 
 
 @pytest.mark.parametrize("backend", [DJANGO_REDIS, VALKEY])
-def test_sharding_is_refused(redis, settings, backend):
+def test_a_sharded_cache_is_refused_if_it_is_named(redis, settings, configure, backend):
     options = {"CLIENT_CLASS": f"{backend.partition('.')[0]}.client.ShardClient"}
     settings.CACHES = redis.caches(backend, OPTIONS=options)
+    assert stores.store_kind() != "redis"
+    configure(CACHE="default")
     with pytest.raises(ImproperlyConfigured, match="without sharding"):
         stores.get_store()
 

@@ -1,0 +1,90 @@
+"""Ban rules, and the bans in force, each with a button that lifts it."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..adapters.project_settings import has_our_middleware
+from ..identity.address import comes_through_untrusted_proxy
+from ..limiter import bans
+from ..models import BanRule, Customer, Violation
+from ..models.base import primary
+from ..models.describing import describe_rate
+from ..policy.bans import live_bans, parse_ban_rule
+from ..reports import lookup
+from .base import BaseAdmin, PageAdmin, log_action
+from .limits import ShadowAdmin
+
+MAX_LISTED = 200
+
+
+class BanRuleAdmin(ShadowAdmin):
+    list_display = ["name", "where", "on", "rate_in_words", "per", "duration", "short_mode"]
+    list_select_related = ["endpoint"]
+    fields = ["name", "endpoint", "on", "rate", "per", "duration", "mode", "shadow_report"]
+
+    @admin.display(description=_("endpoint"), ordering="endpoint")
+    def where(self, rule: BanRule) -> str:
+        return str(rule.endpoint or gettext("the whole site"))
+
+    @admin.display(description=_("rate"))
+    def rate_in_words(self, rule: BanRule) -> str:
+        return describe_rate(rule.rate)
+
+    def save_model(self, request: HttpRequest, obj: BanRule, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        if not has_our_middleware():
+            messages.warning(request, gettext("Ban rules need RateLimitMiddleware, which is not installed."))
+        elif comes_through_untrusted_proxy(request.META):
+            text = gettext(
+                "Your own request came through a proxy that is not trusted. A ban on its address would stop "
+                "everyone behind it. The overview has the fix."
+            )
+            messages.warning(request, text)
+
+    def refusals(self, rule: BanRule) -> Any:
+        return primary(Violation).filter(limit_name=parse_ban_rule(rule).logged_as)
+
+    def enforced_rule(self, rule: BanRule) -> Any:
+        return rule.others().filter(name=rule.name).first()
+
+
+class BanAdmin(PageAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.page_route("", "changelist", self.show),
+            self.button_route("<int:pk>/lift/", "lift", self.lift, "delete_accessrule"),
+        ]
+
+    def show(self, request: HttpRequest) -> HttpResponse:
+        text, rows = request.GET.get("q", "")[:300].strip(), live_bans()
+        if text:
+            rows = rows.filter(subject__in=[subject.id for subject in lookup.search(text)])
+        listed = ban_rows(self, rows, MAX_LISTED)
+        total = rows.count() if len(listed) == MAX_LISTED else 0
+        return self.page(request, "bans", gettext("Current bans"), bans=listed, total=total, text=text)
+
+    def lift(self, request: HttpRequest, pk: int) -> HttpResponse:
+        if ban := live_bans().filter(pk=pk).select_related("rule").first():
+            bans.lift([ban])
+            values = {"name": ban, "rule": ban.rule}
+            done = gettext("Lifted the ban on %(name)s by the rule “%(rule)s”.") % values
+            log_action(request, Customer, ban.subject, str(ban), done)
+            if live_bans().filter(subject=ban.subject).exists():
+                messages.warning(request, gettext("Another rule still bans %(name)s.") % values)
+        else:
+            messages.info(request, gettext("That ban has already ended."))
+        customer = request.POST.get("customer")
+        return HttpResponseRedirect(
+            self.url("customer_change", customer) if customer else self.url("ban_changelist")
+        )
+
+
+def ban_rows(page: BaseAdmin, rows: Any, count: int) -> list[tuple[str, Any]]:
+    """For ban_list.html: the newest of those bans, each after a link to its customer."""
+    newest = rows.select_related("rule").order_by("-pk")[:count]
+    return [(page.customer_link(ban.subject, ban.label), ban) for ban in newest]

@@ -1,0 +1,84 @@
+"""LoginCounters: which counters one attempt meets, and where they stand."""
+
+from collections.abc import Sequence
+
+from django.utils.functional import cached_property
+
+from .. import stores
+from ..core.operations import CONSUME, CONSUME_SHADOW, FORCE, PEEK, Operations
+from ..policy.cache import policy_cache
+from ..policy.logins import ParsedLoginRule
+from . import devices
+from .accounts import Account, accounts_for
+from .counters import LoginCounter, login_counter
+from .names import Login
+
+
+class LoginCounters:
+    def __init__(self, login: Login, names: tuple[str, ...], challenge_solved: bool) -> None:
+        self._login, self._names, self._challenge_solved = login, names, challenge_solved
+        # What is missing or blank is no shared counter, so a rule that needs it is skipped.
+        has = {"username+ip": login.name or login.client, "ip": login.client, "username": login.name}
+        self.rules = [rule for rule in policy_cache.rulebook().logins if has[rule.per]]
+        self.store = stores.get_store()  # or, in an outage, whichever store has answered
+        self.read_at = 0  # the store's time at its last answer
+        # A known device skips the rules per address and per username, if a lock on the pair is enforced.
+        self._trusts_devices = any(rule.per == "username+ip" and rule.enforces("lock") for rule in self.rules)
+        self._cookie = devices.devices_in_cookie(login.request) if self._trusts_devices else {}
+        self._known_addresses: set[str] = set()  # the keys of those flags that have been found set
+
+    @cached_property
+    def accounts(self) -> list[Account]:
+        """Takes a query."""
+        return accounts_for(self._login.request, self._names)
+
+    @cached_property
+    def of_name(self) -> list[LoginCounter]:
+        """The counters of the name and of the address, as they stand. Takes a call to the store."""
+        counters = [self._counter(rule, None) for rule in self.rules]
+        self._run(counters, {counter.key: counter.follow_up(PEEK) for counter in counters}, [None])
+        return counters
+
+    @cached_property
+    def of_accounts(self) -> list[LoginCounter]:
+        """CAPTCHA rules are left out: showing one would link two names, and hiding it would bar the owner."""
+        rules = [rule for rule in self.rules if rule.per != "ip" and rule.action == "lock"]
+        return [self._counter(rule, account) for account in self.accounts for rule in rules]
+
+    def not_skipped(self, counters: list[LoginCounter]) -> list[LoginCounter]:
+        return [
+            each for each in counters if each.rule.per == "username+ip" or not self._is_known(each.account)
+        ]
+
+    def reserve(self, counters: list[LoginCounter]) -> bool:
+        return self._run(counters, {counter.key: counter.operation for counter in counters}, self.accounts)
+
+    def _run(
+        self, counters: list[LoginCounter], operations: Operations, accounts: Sequence[Account | None]
+    ) -> bool:
+        """The same call reads whether the address is known for those accounts, or with None for the name."""
+        tags = [devices.device_tag(self._login, account) for account in accounts]
+        flags = devices.known_address_operations(PEEK, self._login, tags)
+        reply, self.store = stores.run_for_login({**operations, **flags})
+        results = dict(zip([*operations, *flags], reply.results, strict=True))
+        for counter in counters:
+            counter.result = results[counter.key]
+        self._known_addresses.update(key for key in flags if results[key].used)
+        self.read_at = reply.results[0].at
+        return reply.admitted
+
+    def _is_known(self, account: Account | None) -> bool:
+        tag = devices.device_tag(self._login, account)
+        if tag in self._cookie or devices.known_address_key(self._login, tag) in self._known_addresses:
+            return self._trusts_devices
+        # Being known for a name says nothing of an account, if the name leads to several.
+        return account is not None and len(self.accounts) == 1 and self._is_known(None)
+
+    def _counter(self, rule: ParsedLoginRule, account: Account | None) -> LoginCounter:
+        action = CONSUME_SHADOW if rule.shadow else CONSUME
+        if rule.action == "challenge" and self._challenge_solved:
+            action = FORCE
+        login, device = self._login, self._cookie.get(devices.device_tag(self._login, account), "")
+        counter = login_counter(rule, action, (account or login).tag, login.client, login.host, device)
+        counter.account = account
+        return counter

@@ -1,0 +1,43 @@
+"""Noticing that a user has a new password, however it was set."""
+
+import logging
+from functools import partial
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.db import transaction
+from django.db.models.signals import post_save
+
+from ..conf import conf
+from ..core import environment
+from ..core.errors import StoreError
+from .locks import lift_for_new_password
+
+logger = logging.getLogger("django_ratelimit_plans")
+
+
+def connect() -> None:
+    if apps.is_installed("django.contrib.auth"):
+        for model in apps.get_models():
+            if issubclass(model, apps.get_model(settings.AUTH_USER_MODEL)):  # a proxy signals as itself
+                post_save.connect(_user_saved, model)
+
+
+def _user_saved(instance: Any, created: bool, using: str, update_fields: Any, **kwargs: object) -> None:
+    # set_password() keeps the password there until save() ends. An upgrade of the hash does not.
+    is_new = getattr(instance, "_password", None) is not None and "password" in (
+        update_fields or ["password"]
+    )
+    if is_new and not created and conf().enabled:
+        lift = partial(_lift, instance)
+        environment.current.after_commit(lift, partial(transaction.on_commit, using=using))
+
+
+def _lift(user: Any) -> None:
+    try:
+        lift_for_new_password(user)
+    except StoreError:  # its breaker has logged it
+        pass
+    except Exception:  # as from LOGIN_ACCOUNT; the password has been changed all the same
+        logger.exception("Cannot lift the login locks of a user who has a new password.")

@@ -1,0 +1,111 @@
+"""Rules that ban a client who keeps getting errors, and the bans that they have started."""
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..core.rates import parse_duration, parse_rate
+from ..core.statuses import parse_statuses
+from ..core.subjects import MAX_ID_LENGTH
+from .base import Validated, as_field_error, shadow_slot
+from .rules import Endpoint, Mode
+
+MAX_RESPONSES = 10_000  # a ban's counter keeps each response, so that it is exact
+
+
+class BanRule(Validated):
+    class Per(models.TextChoices):
+        IP = "ip", _("Address")
+        SUBJECT = "subject", _("Customer")
+
+    name = models.SlugField(_("name"), help_text=_("Such as bad-tokens."))
+    endpoint = models.ForeignKey(
+        Endpoint,
+        models.PROTECT,
+        related_name="ban_rules",
+        null=True,
+        blank=True,
+        verbose_name=_("endpoint"),
+        help_text=_(
+            "Where responses count. Leave empty for the whole site. A ban always covers the whole site."
+        ),
+    )
+    on = models.CharField(
+        _("statuses"), max_length=100, help_text=_("Those that count, such as 401 or 404, 5xx.")
+    )
+    rate = models.CharField(
+        _("rate"), max_length=60, help_text=_("With 20/m, the twentieth in a minute starts the ban.")
+    )
+    per = models.CharField(
+        _("per"),
+        max_length=10,
+        choices=Per,
+        default=Per.IP,
+        help_text=_("Who is counted and banned. A whole office may share one address."),
+    )
+    duration = models.CharField(
+        _("duration"), max_length=30, default="10m", help_text=_("How long a ban lasts.")
+    )
+    mode = models.CharField(
+        _("mode"),
+        max_length=10,
+        choices=Mode,
+        default=Mode.ENFORCE,
+        help_text=_(
+            "A shadow rule only shows whom it would ban. Bans hold only while their rule is enforced."
+        ),
+    )
+    slot = shadow_slot()
+
+    class Meta:
+        verbose_name = _("ban rule")
+        verbose_name_plural = _("ban rules")
+        ordering = ["name", "pk"]
+        constraints = [models.UniqueConstraint(fields=["name", "slot"], name="ratelimit_one_ban_rule")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def clean(self) -> None:
+        self.clean_alone()
+        if any(
+            (other.mode == "shadow") == (self.mode == "shadow")
+            for other in self.others().filter(name=self.name)
+        ):
+            raise ValidationError({"name": gettext("There is already the rule %(rule)s.") % {"rule": self}})
+
+    def clean_alone(self) -> None:
+        self.name = self.name.lower()
+        with as_field_error("on"):
+            statuses = parse_statuses(self.on)
+        if self.on and not statuses:
+            raise ValidationError({"on": gettext("Give at least one status, such as 401.")})
+        with as_field_error("duration"):
+            parse_duration(self.duration)
+        with as_field_error("rate"):
+            rate = parse_rate(self.rate)
+        if rate is None or rate.monthly or not 1 <= rate.amount <= MAX_RESPONSES:
+            message = gettext(
+                "Give from 1 to 10,000 responses in a fixed time, such as 20/m. Or turn the mode off."
+            )
+            raise ValidationError({"rate": message})
+
+
+class Ban(models.Model):
+    # Deleting a rule ends its bans without touching their rows, of which there may be many.
+    rule = models.ForeignKey(
+        BanRule, models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False
+    )
+    subject = models.CharField(max_length=MAX_ID_LENGTH, db_index=True)
+    label = models.CharField(max_length=190, blank=True)
+    expires_at = models.DateTimeField(db_index=True)
+    lifted_at = models.DateTimeField(null=True, db_index=True)  # the row stays, to tell the other workers
+
+    class Meta:
+        verbose_name = _("ban")
+        verbose_name_plural = _("bans")
+        default_permissions = ("view",)
+
+    def __str__(self) -> str:
+        return self.label or self.subject

@@ -1,0 +1,60 @@
+"""Rates and lengths of time in plain words, for the titles of rules and for reports."""
+
+from django.utils.formats import number_format
+from django.utils.translation import gettext, ngettext
+
+from ..core.errors import RuleError
+from ..core.operations import CONCURRENCY, FIXED_WINDOW, LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
+from ..core.rates import DAY, WEEK, parse_rate
+
+
+def describe_rate(text: str) -> str:
+    """For a rule that counts in a fixed time. Text that is no such rate is left as it is."""
+    try:
+        rate = parse_rate(text)
+    except RuleError:
+        return text
+    if rate is None or rate.monthly:
+        return text
+    return describe_spec(LimitSpec(FIXED_WINDOW, rate.amount, rate.seconds * 1000, rate.amount))
+
+
+def _number(value: int) -> str:
+    return number_format(value, force_grouping=True)
+
+
+def describe_spec(spec: LimitSpec | None) -> str:
+    """Such as "60 a minute, bursts of 120"."""
+    if spec is None:
+        return gettext("unlimited")
+    values = {"amount": _number(spec.amount), "span": duration(spec.window // 1000)}
+    if spec.algorithm == CONCURRENCY:
+        return gettext("%(amount)s at once") % values
+    each = {
+        1: gettext("%(amount)s a second"),
+        60: gettext("%(amount)s a minute"),
+        3600: gettext("%(amount)s an hour"),
+        DAY: gettext("%(amount)s a day"),
+        WEEK: gettext("%(amount)s a week"),
+    }
+    other = gettext("%(amount)s a month") if spec.algorithm == QUOTA else gettext("%(amount)s every %(span)s")
+    rate = each.get(spec.window // 1000, other) % values
+    if spec.algorithm == TOKEN_BUCKET and spec.capacity != spec.amount:
+        return gettext("%(rate)s, bursts of %(burst)s") % {"rate": rate, "burst": _number(spec.capacity)}
+    if spec.algorithm == LEAKY_BUCKET and spec.amount:
+        return gettext("%(rate)s, evenly paced, %(queue)s may wait") % {
+            "rate": rate,
+            "queue": spec.capacity - 1,
+        }
+    return rate
+
+
+def duration(seconds: int) -> str:
+    """In the largest unit that divides it."""
+    if seconds and seconds % DAY == 0:
+        return ngettext("%d day", "%d days", seconds // DAY) % (seconds // DAY)
+    if seconds and seconds % 3600 == 0:
+        return ngettext("%d hour", "%d hours", seconds // 3600) % (seconds // 3600)
+    if seconds and seconds % 60 == 0:
+        return ngettext("%d minute", "%d minutes", seconds // 60) % (seconds // 60)
+    return ngettext("%d second", "%d seconds", seconds) % seconds
