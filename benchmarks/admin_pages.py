@@ -16,12 +16,12 @@ from django_ratelimit_plans.policy.applying import add_starter_rules
 add_starter_rules()
 User.objects.create_superuser("admin", password="admin")
 Limit.objects.create(pk=99, name="requests", rate="9/m", endpoint=Endpoint.objects.get(), mode="shadow")
+Limit.objects.update(shadow_since=None)  # so that its report is of the shadow rows that are filled in
 connection.cursor().execute({sql!r})
 connection.cursor().execute("VACUUM ANALYZE")
 """
 # Thirty days of refusals, spread over as many customers as have assignments.
-FILL = (
-    """
+FILL = """
 INSERT INTO auth_user (id, username, email, password, first_name, last_name,
   is_superuser, is_staff, is_active, date_joined)
 SELECT n + 1, 'user' || n, 'user' || n || '@example.com', '', '', '', false, false, true, now()
@@ -35,16 +35,20 @@ FROM generate_series(1, {rows}) n, LATERAL (SELECT 1 + n::bigint * 7919 % {custo
   date_trunc('minute', now() - interval '30 days' * (1 - n::float / {rows})) AS at) made;
 INSERT INTO @tally (kind, span, start, value, shadow, label, count)
 SELECT kind, span, date_trunc(span, minute), value, shadow, max(label), sum(count)
-FROM @violation, unnest(ARRAY['minute', 'hour', 'day']) span,
+FROM @violation, unnest(ARRAY['minute', 'hour', 'day', 'month']) span,
   LATERAL (VALUES ('limit', limit_name), ('endpoint', endpoint), ('subject', subject)) kinds (kind, value)
 GROUP BY 1, 2, 3, 4, 5;
-""".replace("@a", "django_ratelimit_plans_a")
-    .replace("@v", "django_ratelimit_plans_v")
-    .replace("@t", "django_ratelimit_plans_t")
-)
+INSERT INTO @knownsubject (subject, label, resolver_plan, counted_as, seen_at)
+SELECT 'user:' || n + 1, 'user' || n, '', '', 1000 * extract(epoch FROM now()) - n
+FROM generate_series(1, {customers}) n;
+INSERT INTO @quotashare (key, subject, share, period_end)
+SELECT n, 'user:' || n + 1, n % 1000 / 1000.0, 4e12 FROM generate_series(1, {customers}) n;
+""".replace(" @", " django_ratelimit_plans_")
 PAGES = [
     *(f"overview/?range={span}" for span in ("hour", "day", "month")),
     "customer/",
+    *(f"customer/?order={order}" for order in ("name", "plan", "quota", "refusals")),
+    "customer/?plan=pro&percent=80&refused=on",
     "customer/?q=user1+example",
     "customer/user:8/change/",
     "explain/?path=/api/drf/&subject=user7",

@@ -64,6 +64,7 @@ def set_override(
     expires_at: datetime | None = None,
     reason: str = "",
     author: str = "",
+    only_raises: bool = False,
 ) -> None:
     """Replaces one limit for one subject. One that expires wins over a lasting one; None removes both."""
     subject_id, name = as_subject(subject).id, name.lower()
@@ -80,6 +81,7 @@ def set_override(
             subject=subject_id, name=name
         )
         row.rate, row.expires_at, row.reason, row.author = rate, expires_at, reason, author
+        row.only_raises = only_raises
         row.save()
 
     _write_despite_race(write)

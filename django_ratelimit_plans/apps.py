@@ -24,28 +24,33 @@ class RateLimitPlansConfig(AppConfig):
         from . import backends, checks, stores
         from .adapters import final_response, isolation, shutdown
         from .db.writer import writer
-        from .limiter import billing_day
+        from .limiter import bans, billing_day
         from .login import passwords
         from .login.unfinished import unfinished
+        from .metering import forgetting
         from .metering.batches import batches
+        from .metering.known_subjects import known_subjects, member_requests
         from .metering.thresholds import thresholds
-        from .policy import changes
+        from .policy import changes, renaming
         from .violations import log
 
         for module in (
             backends,
+            bans,
             billing_day,
             changes,
             checks,
             final_response,
+            forgetting,
             isolation,
             log,
             passwords,
+            renaming,
             shutdown,
             stores,
         ):
             module.connect()
-        writer.connect(log.violation_log, unfinished, batches, thresholds)
+        writer.connect(log.violation_log, unfinished, batches, thresholds, known_subjects, member_requests)
         request_finished.connect(writer.write_due)
         setting_changed.connect(_forget_settings)
 

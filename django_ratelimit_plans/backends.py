@@ -44,9 +44,9 @@ class LoginProtectionBackend:
         outcome = None
         try:
             if step is Next.FAIL_UNCHECKED:
-                time.sleep(decoy.pretend_to_check(frozenset(credentials)))
+                time.sleep(decoy.pretend_to_check(*_for_decoy(request, credentials)))
             else:
-                outcome = _check(request, credentials)
+                outcome = _if_admitted(attempt, _check(request, credentials))
         except BaseException as error:
             outcome = error
             raise
@@ -63,9 +63,11 @@ class LoginProtectionBackend:
         outcome = None
         try:
             if step is Next.FAIL_UNCHECKED:
-                await asyncio.sleep(await sync_to_async(decoy.pretend_to_check)(frozenset(credentials)))
+                await asyncio.sleep(
+                    await sync_to_async(decoy.pretend_to_check)(*_for_decoy(request, credentials))
+                )
             else:
-                outcome = await _acheck(request, credentials)
+                outcome = _if_admitted(attempt, await _acheck(request, credentials))
         except BaseException as error:
             outcome = error
             raise
@@ -147,6 +149,14 @@ async def _acheck(request: Any, credentials: dict[str, Any]) -> Any:
             return user
     decoy.note_failure(credentials, began)
     return None
+
+
+def _for_decoy(request: Any, credentials: dict[str, Any]) -> tuple[list[Any], frozenset[str]]:
+    return [backend for _, backend in _backends_accepting(request, credentials)], frozenset(credentials)
+
+
+def _if_admitted(attempt: Attempt, user: Any) -> Any:
+    return user if user is not None and attempt.admits(user) else None
 
 
 def _reserve(attempt: Attempt) -> Next:

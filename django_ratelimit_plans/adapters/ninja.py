@@ -43,17 +43,23 @@ def decide_after_checks(operation: Any) -> None:
 
     def run_checks_and_decide(request: Any) -> Any:
         if error := kind._run_checks(operation, request):
-            return error
+            return _turned_away(request, error)
         entry = _postponed_entry(request)
         return enter(request, state_of(request), entry) if entry else None
 
     async def arun_checks_and_decide(request: Any) -> Any:
         if error := await kind._run_checks(operation, request):
-            return error
+            return _turned_away(request, error)
         entry = _postponed_entry(request)
         return await aenter(request, state_of(request), entry) if entry else None
 
     operation._run_checks = arun_checks_and_decide if operation.is_async else run_checks_and_decide
+
+
+def _turned_away(request: Any, response: Any) -> Any:
+    if response.status_code == 429:  # what its own throttles refuse is not charged afterwards
+        state_of(request).postponed = None
+    return response
 
 
 def _postponed_entry(request: Any) -> EntryPoint | None:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from django.urls import URLResolver, is_valid_path
+from django.urls import ResolverMatch, URLResolver, is_valid_path
 from django.utils.regex_helper import normalize
 
 from ..limiter.registry import import_views
 from ..models import Endpoint
 from ..policy.endpoints import Matcher
+from .expected_entries import expected_entries
 
 
 class Route(NamedTuple):
@@ -25,12 +27,24 @@ def project_routes() -> Iterator[Route]:
 def routes_of(endpoint: Endpoint) -> list[Route]:
     """The URL patterns of which the endpoint covers some requests, by their path or their view."""
     matcher, method = Matcher([endpoint]), next(iter(endpoint.method_list), "GET")
-    # A glob may fix a part that the pattern leaves open, as /items/7/* does.
-    reached = [
-        is_valid_path(glob.replace("*", fill)) for glob in endpoint.path_list for fill in ("", "1", "1/")
-    ]
-    views = {*endpoint.view_list, *(match.view_name for match in reached if match)}
+    views = {*endpoint.view_list, *(route.name for glob in endpoint.path_list for route in reached_by(glob))}
     return [route for route in project_routes() if route.name in views or matcher.match(method, route.path)]
+
+
+def reached_by(glob: str) -> list[Route]:
+    """A glob may fix a part that a pattern leaves open, as /items/7/* does. This tries a few such paths."""
+    paths = dict.fromkeys(glob.replace("*", fill) for fill in ("", "1", "1/"))
+    return [Route(path, match.view_name, match.func) for path in paths if (match := is_valid_path(path))]
+
+
+def groups_named_by(view: Any) -> tuple[str, ...]:
+    """The endpoints that a view's code puts it in, under any method."""
+    match = ResolverMatch(view, (), {})
+    groups: dict[str, None] = {}
+    for method in ("GET", "POST", "PUT", "PATCH", "DELETE"):
+        for entry in expected_entries(SimpleNamespace(method=method, resolver_match=match), True):
+            groups |= dict.fromkeys(entry.groups)
+    return tuple(groups)
 
 
 def _walk(patterns: Sequence[Any], prefix: str, namespace: str) -> Iterator[Route]:

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from io import BytesIO
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -15,56 +16,86 @@ from django.utils.encoding import iri_to_uri
 from ..conf import conf
 from ..core.addresses import address_in
 from ..core.subjects import Subject, split_user_id
+from ..identity.address import client_of
 from ..identity.caller import NamedCaller
 from ..identity.subjects import find_user, in_tenant, user_subject
 from ..identity.tenants import reading_users_of
-from ..models import Violation
+from ..models import KnownSubject
 from ..models.base import primary
 
 logger = logging.getLogger("django_ratelimit_plans")
 
 
 def named_caller(
-    named: Subject, user: Any = None, method: str = "GET", url: str | None = None
+    named: Subject, user: Any = None, method: str = "GET", url: str | None = None, address: str = ""
 ) -> NamedCaller:
     """The customer as a request of theirs would identify them. `user` is their user, if it is at hand."""
     if url is None and not conf().subject:  # nothing would look at a request
         return NamedCaller(named, user=user)
     user = user or find_user(named.id)
-    request = _synthetic_request(method, url or "/", named, user)
-    return NamedCaller(named, _subject_of(named, request), user, request)
+    request = _synthetic_request(method, url or "/", named.id if named.anonymous else address, user)
+    caller = NamedCaller(named, None, user, request)
+    if address and not named.anonymous:
+        caller.client = client_of(request.META)
+    if conf().subject and not named.plan and not named.anonymous:
+        _find_subject(caller)
+    return caller
 
 
-def as_last_logged(named: Subject) -> Subject:
-    """The subject with the label and the plan that the resolver gave it when it was last refused."""
-    refusals = primary(Violation).filter(subject=named.id).exclude(limit_name__contains=":")  # not logins
-    label, plan = refusals.order_by("-pk").values_list("label", "resolver_plan").first() or ("", "")
-    return Subject(named.id, plan if plan and conf().subject else None, named.label or label)
+def with_known_label(named: Subject) -> Subject:
+    known = None if named.label or named.anonymous else primary(KnownSubject).filter(subject=named.id).first()
+    return replace(named, label=known.label) if known else named
 
 
-def _subject_of(named: Subject, request: Any) -> Subject:
-    """Asks the resolver about a user. Anyone else gets the plan that their last violation recorded."""
-    resolver = conf().subject
-    if not resolver or named.plan:
-        return named
-    if request.user:
-        try:
-            with reading_users_of(split_user_id(named.id)[1]):
-                found = resolver(request)
-                found = in_tenant(found) if isinstance(found, Subject) else None
-        except Exception:  # it may need something that only a real request has
-            logger.info("The SUBJECT resolver failed on a synthetic request.", exc_info=True)
-        else:
-            return found or user_subject(request.user)
-    return as_last_logged(named)
+def remembered(row: KnownSubject) -> Subject:
+    return Subject(
+        row.subject, row.resolver_plan if conf().subject and row.resolver_plan else None, row.label
+    )
 
 
-def _synthetic_request(method: str, url: str, named: Subject, user: Any) -> Any:
+def _find_subject(caller: NamedCaller) -> None:
+    """The resolver is believed if it needs only the user. Otherwise what it last said to a request is."""
+    if caller.user and _ask_resolver(caller):
+        return
+    known = primary(KnownSubject).filter(subject=caller.named.id).exclude(seen_at=0).first()
+    if known and known.counted_as:
+        caller.subject, caller.as_of = Subject(known.counted_as), known.seen_at
+        known = primary(KnownSubject).filter(subject=known.counted_as).first()
+    if known:
+        caller.subject, caller.as_of = remembered(known), known.seen_at
+    caller.is_guess = not caller.as_of
+
+
+def _ask_resolver(caller: NamedCaller) -> bool:
+    """Returns whether the answer is the one that a real request would get."""
+    resolver, request = conf().subject, caller.request
+    assert resolver is not None
+    used: set[str] = set()
+    request.used = used
+    try:
+        with reading_users_of(split_user_id(caller.named.id)[1]):
+            found = resolver(request)
+            caller.subject = in_tenant(found) if isinstance(found, Subject) else user_subject(caller.user)
+    except Exception:  # it may need something that only a real request has
+        logger.info("The SUBJECT resolver failed on a synthetic request.", exc_info=True)
+        return False
+    return used <= {"user", "__class__"}
+
+
+class _SyntheticRequest(WSGIRequest):
+    """It notes which of its attributes are read."""
+
+    def __getattribute__(self, name: str) -> Any:
+        super().__getattribute__("__dict__").get("used", set()).add(name)
+        return super().__getattribute__(name)
+
+
+def _synthetic_request(method: str, url: str, client: str, user: Any) -> Any:
     parts = urlsplit(url.strip())
     path = "/" + unquote(parts.path).removeprefix("/")
-    address = str(address_in(named.id) or "") if named.anonymous else ""
+    address = str(address_in(client) or "")
     environ = {"REQUEST_METHOD": method, "QUERY_STRING": iri_to_uri(parts.query), "REMOTE_ADDR": address}
-    request: Any = WSGIRequest({**environ, "wsgi.input": BytesIO()})
+    request: Any = _SyntheticRequest({**environ, "wsgi.input": BytesIO()})
     request.path = request.path_info = path
     request.user, request.auth, request.urlconf = user, None, get_urlconf()
     if getattr(settings, "ROOT_URLCONF", None):  # a project that only runs tasks may have none

@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from django.urls import is_valid_path
 from django.utils.translation import get_language
 
+from ..identity.caller import Caller
 from ..identity.requests import sends_credentials, urlconf_of
 from ..limiter.admission import nothing_applies
 from ..limiter.entry_points import EntryPoint, entry_point
@@ -79,9 +80,10 @@ def entry_after_view(request: Any, status: int) -> EntryPoint | None:
     entry, place = view_info(match.func, request.method)
     if status not in (401, 403):
         # A cache or an error has answered before the throttles, and perhaps before authentication.
-        identified = "auth" in vars(request) or not sends_credentials(request)
-        postponed = entry_point((), request.method, entry.groups, BY_URL, identified, entry.with_plans)
-        return postponed if state_of(request).postponed else None
+        if not state_of(request).postponed:
+            return None
+        identified = "auth" in vars(request) or _has_session_user(request)
+        return entry_point((), request.method, entry.groups, BY_URL, identified, entry.with_plans)
     groups = () if place is Place.BEFORE_VIEW else entry.groups
     # A failed login to the usage endpoint is charged too, or it would be a free way to test tokens.
     return entry_point((), request.method, groups, FAILED_AUTHENTICATION, with_plans=entry.with_plans)
@@ -94,6 +96,10 @@ def lifts_plans(view: Any) -> bool:
 
 def has_own_throttles(view: Any) -> bool:
     return view_info(view, "GET").place is Place.AFTER_DRF_THROTTLES and not lifts_plans(view)
+
+
+def _has_session_user(request: Any) -> bool:
+    return not sends_credentials(request) and Caller(request, state_of(request)).user is not None
 
 
 def _will_be_redirected(request: HttpRequest) -> bool:

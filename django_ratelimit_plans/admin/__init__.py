@@ -1,34 +1,56 @@
 """The admin. It registers itself on the default site; call register() for a site of your own."""
 
+from typing import Any
+
 from django.contrib import admin
 
 from .. import models
 from .bans import BanAdmin, BanRuleAdmin
+from .base import APP
 from .customers import CustomerAdmin
+from .endpoints import EndpointAdmin
 from .explain import ExplainAdmin
 from .grants import AccessRuleAdmin, AssignmentAdmin, OverrideAdmin
-from .limits import EndpointAdmin, LimitAdmin, LoginRuleAdmin
+from .limits import LimitAdmin
 from .lockouts import LockoutAdmin
+from .login_rules import LoginRuleAdmin
 from .overview import OverviewAdmin
 from .plans import PlanAdmin
 from .violations import ViolationAdmin
 
+# In the order of the menu: what support looks at, then the rules, then what is granted to single customers.
+PAGES = {
+    models.Overview: OverviewAdmin,
+    models.Customer: CustomerAdmin,
+    models.Violation: ViolationAdmin,
+    models.Explain: ExplainAdmin,
+    models.Lockout: LockoutAdmin,
+    models.Ban: BanAdmin,
+    models.Plan: PlanAdmin,
+    models.Endpoint: EndpointAdmin,
+    models.Limit: LimitAdmin,
+    models.LoginRule: LoginRuleAdmin,
+    models.BanRule: BanRuleAdmin,
+    models.Assignment: AssignmentAdmin,
+    models.Override: OverrideAdmin,
+    models.AccessRule: AccessRuleAdmin,
+}
+
 
 def register(site: admin.AdminSite) -> None:
-    site.register(models.Overview, OverviewAdmin)
-    site.register(models.Customer, CustomerAdmin)
-    site.register(models.Explain, ExplainAdmin)
-    site.register(models.Lockout, LockoutAdmin)
-    site.register(models.Ban, BanAdmin)
-    site.register(models.Plan, PlanAdmin)
-    site.register(models.Endpoint, EndpointAdmin)
-    site.register(models.Limit, LimitAdmin)
-    site.register(models.LoginRule, LoginRuleAdmin)
-    site.register(models.BanRule, BanRuleAdmin)
-    site.register(models.Assignment, AssignmentAdmin)
-    site.register(models.Override, OverrideAdmin)
-    site.register(models.AccessRule, AccessRuleAdmin)
-    site.register(models.Violation, ViolationAdmin)
+    for model, page in PAGES.items():
+        site.register(model, page)
+    get_app_list, order = site.get_app_list, {model: number for number, model in enumerate(PAGES)}
+
+    def get_app_list_in_order(*args: Any, **kwargs: Any) -> Any:
+        """Django sorts each app's pages by name, and has no setting for it."""
+        apps = get_app_list(*args, **kwargs)
+        for app in apps:
+            if app["app_label"] == APP:
+                app["models"].sort(key=lambda page: order.get(page.get("model"), len(order)))
+        return apps
+
+    site.get_app_list = get_app_list_in_order  # type: ignore[method-assign]
 
 
 register(admin.site)

@@ -15,9 +15,8 @@ from ..models import BanRule, Customer, Violation
 from ..models.base import primary
 from ..models.describing import describe_rate
 from ..policy.bans import live_bans, parse_ban_rule
-from ..reports import lookup
-from .base import BaseAdmin, PageAdmin, log_action
-from .limits import ShadowAdmin
+from .base import BaseAdmin, PageAdmin, log_action, search_subjects
+from .shadow import ShadowAdmin
 
 MAX_LISTED = 200
 
@@ -50,7 +49,7 @@ class BanRuleAdmin(ShadowAdmin):
         return primary(Violation).filter(limit_name=parse_ban_rule(rule).logged_as)
 
     def enforced_rule(self, rule: BanRule) -> Any:
-        return rule.others().filter(name=rule.name).first()
+        return rule.others().filter(name=rule.name, mode="enforce").first()
 
 
 class BanAdmin(PageAdmin):
@@ -63,7 +62,7 @@ class BanAdmin(PageAdmin):
     def show(self, request: HttpRequest) -> HttpResponse:
         text, rows = request.GET.get("q", "")[:300].strip(), live_bans()
         if text:
-            rows = rows.filter(subject__in=[subject.id for subject in lookup.search(text)])
+            rows = rows.filter(subject__in=search_subjects(request, text))
         listed = ban_rows(self, rows, MAX_LISTED)
         total = rows.count() if len(listed) == MAX_LISTED else 0
         return self.page(request, "bans", gettext("Current bans"), bans=listed, total=total, text=text)

@@ -1,8 +1,8 @@
 """What every page of ours shares: links, permissions, history and the outage notice."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
@@ -11,6 +11,7 @@ from django.contrib.admin.utils import quote
 from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
+from django.db import router, transaction
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
@@ -21,6 +22,10 @@ from django.views.decorators.http import require_POST
 
 from .. import stores
 from ..db.queries import write_transaction
+from ..models import Plan
+from ..models.base import primary
+from ..reports import lookup
+from .links import remove_forbidden_links
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -53,12 +58,12 @@ class BaseAdmin(ModelAdmin):
             messages.info(
                 request, gettext("Only the newest 2,000 are listed, but “Select all” covers every match.")
             )
-        return self._with_outage_notice(request, response)
+        return self._finished(request, response)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         with _transaction_for(request):
             response = super().changeform_view(request, *args, **kwargs)
-        return self._with_outage_notice(request, response)
+        return self._finished(request, response)
 
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         with _transaction_for(request):
@@ -68,16 +73,20 @@ class BaseAdmin(ModelAdmin):
         request.current_app = self.admin_site.name
         shared = {**self.admin_site.each_context(request), "opts": self.opts, "title": title}
         response = TemplateResponse(request, f"admin/{APP}/{template}.html", {**shared, **context})
-        return self._with_outage_notice(request, response)
+        return self._finished(request, response)
 
     def page_route(self, pattern: str, name: str, view: Callable[..., Any], *permissions: str) -> URLPattern:
         """The URL of a page for those who have the permissions, or by default may view this model."""
 
+        def is_allowed(request: HttpRequest) -> bool:
+            return has_perms(request, *permissions) if permissions else self.has_view_permission(request)
+
         def guarded(request: HttpRequest, **kwargs: Any) -> Any:
-            if not (has_perms(request, *permissions) if permissions else self.has_view_permission(request)):
+            if not is_allowed(request):
                 raise PermissionDenied
             return view(request, **kwargs)
 
+        vars(guarded).update(is_allowed=is_allowed, permissions=permissions)
         return path(pattern, self.admin_site.admin_view(guarded), name=f"{APP}_{self.opts.model_name}_{name}")
 
     def button_route(
@@ -98,8 +107,12 @@ class BaseAdmin(ModelAdmin):
             '<a href="{}">{}</a>', self.url("customer_change", subject_id), label or subject_id
         )
 
-    def _with_outage_notice(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
-        if isinstance(response, TemplateResponse) and (failure := stores.failure()):
+    def _finished(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        if not isinstance(response, TemplateResponse):
+            return response
+        if not getattr(request.user, "is_superuser", False):
+            response.add_post_render_callback(partial(remove_forbidden_links, request))
+        if failure := stores.failure():
             text = gettext(
                 "The counters cannot be reached, so live usage and locks cannot be read or changed: %(error)s"
             )
@@ -123,7 +136,27 @@ class PageAdmin(BaseAdmin):
 
 def _transaction_for(request: HttpRequest) -> AbstractContextManager[None]:
     """Django's own transaction in these views reads before it writes."""
-    return write_transaction() if request.method == "POST" else nullcontext()
+    return one_at_a_time() if request.method == "POST" else nullcontext()
+
+
+@contextmanager
+def one_at_a_time() -> Iterator[None]:
+    """A transaction that waits for other edits, so that the second of a double click sees the first."""
+    with transaction.atomic(router.db_for_write(LogEntry)), write_transaction():
+        list(primary(Plan).select_for_update().order_by("pk").values_list("pk")[:1])
+        yield
+
+
+def search_subjects(request: HttpRequest, text: str) -> list[str]:
+    """The ids of the customers whom a search matches. If it has to leave some out, it says so."""
+    found = lookup.search(text)
+    if len(found) > lookup.MAX_RESULTS and not hasattr(request, "_told_of_more"):  # an action searches twice
+        vars(request)["_told_of_more"] = True
+        warning = gettext(
+            "Over 500 customers match, and only those are included, in an export too. Narrow the search."
+        )
+        messages.warning(request, warning)
+    return [subject.id for subject in found]
 
 
 def has_perms(request: Any, *codenames: str) -> bool:
@@ -140,6 +173,11 @@ def content_type_of(model: type[Model]) -> ContentType:
 
 def log_action(request: Any, model: type[Model], about: str, title: str, message: str) -> None:
     """Tells the person what they did, and puts it in the admin's history."""
+    add_to_history(request, model, about, title, message)
+    messages.success(request, message)
+
+
+def add_to_history(request: Any, model: type[Model], about: str, title: str, message: str) -> None:
     LogEntry.objects.create(
         user_id=request.user.pk,
         content_type=content_type_of(model),
@@ -148,4 +186,3 @@ def log_action(request: Any, model: type[Model], about: str, title: str, message
         action_flag=CHANGE,
         change_message=message,
     )
-    messages.success(request, message)

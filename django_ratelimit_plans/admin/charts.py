@@ -1,14 +1,15 @@
 """Bar charts, as the numbers that chart.html draws in SVG."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 WIDTH, HEIGHT = 6000, 1000
 
 
-def bar_chart(columns: Sequence[tuple[str, int, int]]) -> dict[str, Any]:
+def bar_chart(columns: Sequence[tuple[str, int, int]], unit: object) -> dict[str, Any]:
     """Each column is a label, a value, and a second value that is stacked on it."""
-    top, pitch = max(first + second for _, first, second in columns), WIDTH // len(columns)
+    top, pitch = _round_up(max(first + second for _, first, second in columns)), WIDTH // len(columns)
     bars = []
     for index, (label, first, second) in enumerate(columns):
         # At least a sliver, so that one refusal shows beside a flood.
@@ -21,4 +22,18 @@ def bar_chart(columns: Sequence[tuple[str, int, int]]) -> dict[str, Any]:
             "high_y": HEIGHT - low - high,
         }
         bars.append({"label": label, "first": first, "second": second, **place})
-    return {"bars": bars, "top": top, "width": pitch * 4 // 5, "from": columns[0][0], "to": columns[-1][0]}
+    labels = [columns[(len(columns) - 1) * step // 4][0] for step in range(5)]
+    return {
+        "bars": bars,
+        "width": pitch * 4 // 5,
+        "unit": unit,
+        "ticks": [top, top // 2, 0],
+        "labels": labels,
+    }
+
+
+def _round_up(value: int) -> int:
+    """To a number that reads well at the top of an axis, and so does its half."""
+    return next(
+        top for power in count() for step in (2, 4, 6, 8, 10) if (top := int(step * 10**power)) >= value
+    )

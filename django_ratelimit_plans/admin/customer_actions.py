@@ -4,6 +4,8 @@ Each returns a sentence that says what it did, or raises ValueError with one tha
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from django import forms
@@ -18,10 +20,13 @@ from ..core.rates import DAY, MAX_AMOUNT, write_rate
 from ..db.times import to_datetime
 from ..identity.caller import NamedCaller, is_key_of
 from ..limiter.standing import Standing
-from ..models import Assignment, Customer, Override, Plan
+from ..models import AccessRule, Assignment, Customer, Override, Plan
 from ..models.base import primary
+from ..models.subjects import live
 from ..policy.rule import Rule
-from .base import has_perms, log_action, username_of
+from ..reports.access import access_rules_on
+from ..reports.status import plan_is_unknown
+from .base import has_perms, log_action, one_at_a_time, username_of
 
 
 class PlanForm(forms.Form):
@@ -36,13 +41,17 @@ class RaiseForm(forms.Form):
     amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Amount"))
 
 
+class TakeBackForm(forms.Form):
+    override = forms.IntegerField(min_value=1, max_value=2**62)
+
+
 class BlockForm(forms.Form):
     reason = forms.CharField(required=False, max_length=500, label=_("Reason"))
 
 
 def belongs_to_organisation(rule: Rule, customer: NamedCaller) -> bool:
     """Whether the customer is a member, and only the organisation's page can change this limit."""
-    return customer.subject.id != customer.named.id and rule.per.text != "user"
+    return customer.subject.id != customer.named.id and not (rule.per.text == "user" and customer.user_id)
 
 
 def can_raise(rule: Rule, customer: NamedCaller) -> bool:
@@ -53,48 +62,105 @@ def can_reset(rule: Rule, customer: NamedCaller) -> bool:
     return (
         is_key_of(rule.per.text, customer.named)
         and not rule.shadow
-        and not belongs_to_organisation(rule, customer)
+        and not (rule.per.text == "subject" and belongs_to_organisation(rule, customer))
     )
+
+
+class AlreadySo(Exception):
+    """There was nothing to do, as on the second of a double click. It stays out of the history."""
 
 
 def perform(name: str, request: Any, customer: NamedCaller) -> None:
     try:
-        done = ACTIONS[name].run(request, customer)
+        with one_at_a_time() if ACTIONS[name].edits_rows else nullcontext():
+            done = ACTIONS[name].run(request, customer)
+            log_action(request, Customer, customer.named.id, customer.named.label or customer.named.id, done)
+    except AlreadySo as nothing:
+        messages.info(request, str(nothing))
     except ValueError as error:
         messages.error(request, str(error))
-    else:
-        log_action(request, Customer, customer.named.id, customer.named.label or customer.named.id, done)
+
+
+def check_is_no_member(customer: NamedCaller) -> None:
+    if customer.subject.id != customer.named.id:
+        text = gettext(
+            "%(member)s spends the allowance of %(organisation)s, so this would have no effect. Do it there."
+        )
+        names = [
+            f"{each.label} ({each.id})" if each.label else each.id
+            for each in (customer.named, customer.subject)
+        ]
+        raise ValueError(text % {"member": names[0], "organisation": names[1]})
 
 
 def _change_plan(request: Any, customer: NamedCaller) -> str:
+    check_is_no_member(customer)
     given = _cleaned(PlanForm(request.POST))
     plan, days = given["plan"], given["days"]
     if days and not plan:
         raise ValueError(gettext("Choose a plan."))
-    api.set_plan(customer.named, plan, expires_at=days and _in_days(days))
+    assignments = live(primary(Assignment)).filter(subject=customer.named.id)
     if days:
+        until = _in_days(days)
+        if assignments.filter(plan=plan, expires_at__range=(until - timedelta(minutes=1), until)).exists():
+            raise AlreadySo(gettext("That trial has been started."))
+        api.set_plan(customer.named, plan, expires_at=until)
         return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
-    trials = primary(Assignment).filter(subject=customer.named.id).exclude(expires_at=None)
-    trials.delete()  # or the trial would hide the change
+    if assignments.filter(expires_at=None).values_list("plan", flat=True).first() == (plan and plan.pk):
+        raise AlreadySo(gettext("That is their plan already, so nothing was changed."))
+    api.set_plan(customer.named, plan)
+    assignments.exclude(expires_at=None).delete()  # or the trial would hide the change
     return gettext("Changed the plan to %(plan)s.") % {"plan": plan or gettext("the default")}
+
+
+def _end_trial(request: Any, customer: NamedCaller) -> str:
+    trial = live(primary(Assignment)).filter(subject=customer.named.id).exclude(expires_at=None).first()
+    if trial is None:
+        raise AlreadySo(gettext("The trial has ended."))
+    trial.expires_at = _in_days(0)  # the row stays, as it may hold their billing day
+    trial.save()
+    return gettext("Ended the trial of %(plan)s.") % {"plan": trial.plan}
 
 
 def _raise(request: Any, customer: NamedCaller) -> str:
     given, until = _cleaned(RaiseForm(request.POST)), _in_days(1)
-    name = given["name"]
-    spec = next((rule.spec for rule in _rules_named(name, customer) if can_raise(rule, customer)), None)
-    if spec is None:
+    name, amount, standing = given["name"], given["amount"], Standing(customer)
+    if plan_is_unknown(customer, standing):
+        raise ValueError(gettext("Unknown: no request has shown this customer's plan yet."))
+    rule = next((rule for rule in standing.rules if rule.name == name and can_raise(rule, customer)), None)
+    if rule is None or rule.spec is None:
         raise ValueError(gettext("That limit no longer applies to this customer."))
-    if given["amount"] <= spec.amount:
-        raise ValueError(gettext("Give an amount above the present %(amount)d.") % {"amount": spec.amount})
+    rate = write_rate(amount, rule.spec)
     current = (
-        primary(Override).filter(subject=customer.named.id, name=name, expires_at__gt=_in_days(0)).first()
+        live(primary(Override)).filter(subject=customer.named.id, name=name).exclude(expires_at=None).first()
     )
+    if current and current.rate == rate:
+        raise AlreadySo(gettext("“%(name)s” has been raised to that already.") % {"name": name})
+    if amount <= rule.spec.amount:
+        raise ValueError(
+            gettext("Give an amount above the present %(amount)d.") % {"amount": rule.spec.amount}
+        )
+    with suppress(StoreError):  # the page has said that usage cannot be read
+        if (check := standing.read_counters().get(rule)) and amount <= check.result.used:
+            text = gettext(
+                "They have used %(used)d already, so they would still be refused. Give more than that."
+            )
+            raise ValueError(text % {"used": check.result.used})
     if current and (current.expires_at > until or not has_perms(request, "change_override")):
         raise ValueError(gettext("This limit already has an override that expires. Edit that instead."))
-    rate = write_rate(given["amount"], spec)
-    api.set_override(customer.named, name, rate, expires_at=until, author=username_of(request))
+    api.set_override(
+        customer.named, name, rate, expires_at=until, author=username_of(request), only_raises=True
+    )
     return gettext("Set “%(name)s” to %(rate)s for 24 hours.") % {"name": name, "rate": rate}
+
+
+def _take_back(request: Any, customer: NamedCaller) -> str:
+    chosen = _cleaned(TakeBackForm(request.POST))["override"]
+    row = primary(Override).filter(subject=customer.named.id, pk=chosen).first()
+    if row is None:
+        raise AlreadySo(gettext("That override has been taken back."))
+    row.delete()
+    return gettext("Took back the override of “%(name)s”, %(rate)s.") % {"name": row.name, "rate": row.rate}
 
 
 def _reset(request: Any, customer: NamedCaller) -> str:
@@ -109,13 +175,22 @@ def _reset(request: Any, customer: NamedCaller) -> str:
 
 
 def _block(request: Any, customer: NamedCaller) -> str:
+    if primary(AccessRule).filter(subject=customer.named.id, action="block", expires_at=None).exists():
+        raise AlreadySo(gettext("Blocked."))
     api.block(customer.named, reason=_cleaned(BlockForm(request.POST))["reason"])
     return gettext("Blocked.")
 
 
 def _unblock(request: Any, customer: NamedCaller) -> str:
-    api.unblock(customer.named)
-    return gettext("Unblocked.")
+    removed = api.unblock(customer.named)
+    done = gettext("Unblocked.")
+    if left := [rule.network or rule.subject for rule in access_rules_on(customer) if rule.action == "block"]:
+        done = gettext("Their own block is gone, but the block on %(rules)s still holds.") % {
+            "rules": ", ".join(left)
+        }
+    if not removed:
+        raise AlreadySo(done)
+    return done
 
 
 def _rules_named(name: str, customer: NamedCaller) -> list[Rule]:
@@ -136,13 +211,16 @@ def _cleaned(form: forms.Form) -> dict[str, Any]:
 class Action(NamedTuple):
     run: Callable[[Any, NamedCaller], str]
     permission: str
+    edits_rows: bool = True  # a reset changes the store, and must not be rolled back in the ledger alone
 
 
 # Each gets the URL <customer>/<name>/. A new one also needs its form in the template customer.html.
 ACTIONS = {
     "plan": Action(_change_plan, "change_assignment"),
+    "end-trial": Action(_end_trial, "change_assignment"),
+    "take-back": Action(_take_back, "delete_override"),
     "raise": Action(_raise, "add_override"),
-    "reset": Action(_reset, "reset_counter"),
+    "reset": Action(_reset, "reset_counter", edits_rows=False),
     "block": Action(_block, "add_accessrule"),
     "unblock": Action(_unblock, "delete_accessrule"),
 }

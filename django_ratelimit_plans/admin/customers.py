@@ -1,40 +1,48 @@
 """One page per customer: the plan and why, live usage, history, violations and locks."""
 
 from datetime import timedelta
-from ipaddress import ip_network
+from functools import partial
 from typing import Any
 
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.utils import unquote
-from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.formats import date_format
 from django.utils.translation import gettext
 
-from ..adapters.synthetic_request import as_last_logged, named_caller
-from ..conf import conf
+from ..adapters.synthetic_request import named_caller, with_known_label
 from ..core import clock
+from ..core.addresses import UNKNOWN_CLIENT, address_in
 from ..core.errors import StoreError
-from ..core.subjects import Subject
-from ..db.times import local_day, to_datetime
+from ..core.subjects import Subject, is_user_id
+from ..db.times import local_day
 from ..identity.caller import NamedCaller
 from ..identity.subjects import as_subject, find_user, user_subject
+from ..limiter.counting import Check
 from ..limiter.standing import Standing
-from ..login.locks import index_of
-from ..models import AccessRule, Assignment, Customer, Override, Plan, QuotaUsage, Violation
+from ..login.locks import current_locks, index_of
+from ..models import Assignment, Customer, Override, Plan, QuotaUsage, Violation
 from ..models.base import primary
-from ..models.describing import describe_spec
+from ..models.describing import describe_spec, rough_duration
+from ..models.subjects import live
 from ..policy.bans import live_bans
+from ..policy.rule import Rule
+from ..policy.subjects import EMPTY_POLICY
 from ..reports import lookup
-from ..reports.formatting import describe_ban, describe_plan_reason, describe_source, rough_duration
+from ..reports.access import access_rules_on
+from ..reports.customers import members_of
+from ..reports.formatting import describe_as_of, describe_plan_reason, describe_source
+from ..reports.status import describe_wait, plan_is_unknown, status_of
 from .bans import ban_rows
 from .base import PageAdmin, content_type_of
 from .charts import bar_chart
 from .customer_actions import ACTIONS, PlanForm, belongs_to_organisation, can_raise, can_reset, perform
-from .lockouts import lock_rows
+from .customer_list import show_list
+from .lockouts import rows_of_locks
 
 HISTORY_DAYS = 60
+MAX_MEMBERS = 100
 
 
 class CustomerAdmin(PageAdmin):
@@ -44,55 +52,49 @@ class CustomerAdmin(PageAdmin):
             for name, action in ACTIONS.items()
         ]
         return [
-            self.page_route("", "changelist", self.find),
+            self.page_route("", "changelist", partial(show_list, self)),
             self.page_route("<path:object_id>/change/", "change", self.show),
             *buttons,
         ]
 
-    def find(self, request: HttpRequest) -> HttpResponse:
-        text = request.GET.get("q", "")[:300]
-        found = lookup.search(text)
-        if len(found) == 1:
-            return HttpResponseRedirect(self.url("customer_change", found[0].id))
-        if not text.strip():
-            recent = primary(Violation).order_by("-pk").values_list("subject", "label")[:200]
-            found = [Subject(subject, label=label) for subject, label in dict(recent).items() if subject][:20]
-        links = [(self.customer_link(each.id, each.label or ""), each.id) for each in found]
-        return self.page(request, "find", gettext("Find a customer"), text=text, links=links)
-
     def show(self, request: HttpRequest, object_id: str) -> HttpResponse:
         customer = _customer(object_id)
         named, subject, standing = customer.named, customer.subject, Standing(customer)
-        choice = standing.evaluation.plan()
-        plan = primary(Plan).filter(slug=choice.slug or "").first()
-        live = ~Q(expires_at__lte=to_datetime(clock.now()))
-        violations = Q(subject=named.id)
-        if named.anonymous:
-            violations |= Q(address=named.id.removeprefix("ip:"))
-        access_rules = _access_rules(customer, live)
+        access_rules = access_rules_on(customer)
+        try:
+            checks, locks = standing.next_request(), current_locks(index_of(named.id))
+        except StoreError:
+            checks, locks = None, None
+        blocks = [rule for rule in access_rules if rule.action == "block"]
+        stopping = [each for each in locks or () if not (named.anonymous and each[0].tag)]
+        is_unknown = plan_is_unknown(customer, standing)
         history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
+        members = members_of(named.id, MAX_MEMBERS + 1)
         return self.page(
             request,
             "customer",
             named.label or named.id,
             subject=named,
+            status=status_of(customer, standing, checks, stopping, blocks),
             email=getattr(customer.user, "email", ""),
             organisation=subject.id != named.id and self.customer_link(subject.id, subject.label or ""),
-            plan=plan,
-            why=describe_plan_reason(choice),
-            resolver_may_differ=conf().subject and choice.reason in ("default", "resolver"),
-            plan_form=PlanForm(initial={"plan": plan if choice.reason in ("trial", "assignment") else None}),
-            assignments=primary(Assignment).filter(live, subject=subject.id).select_related("plan"),
-            overrides=primary(Override).filter(live, subject=named.id),
-            blocked=standing.evaluation.blocked_until > standing.evaluation.now,
-            ban=standing.evaluation.ban and describe_ban(standing.evaluation.ban),
+            is_unknown=is_unknown,
+            **_plan_section(customer, standing),
+            overrides=live(primary(Override)).filter(subject=named.id),
             bans=ban_rows(self, live_bans().filter(subject__in=[named.id, subject.id]), 20),
             access_rules=access_rules,
-            has_own_block=any(rule.action == "block" and rule.subject == named.id for rule in access_rules),
-            limits=_limit_rows(customer, standing),
+            has_own_block=any(rule.subject == named.id for rule in blocks),
+            limits=[] if is_unknown else _limit_rows(customer, standing, checks or {}),
+            members=[
+                (self.customer_link(each.id, each.label or ""), each, total)
+                for each, total in members[:MAX_MEMBERS]
+            ],
+            has_more_members=len(members) > MAX_MEMBERS,
             quotas=_quota_charts(named),
-            violations=primary(Violation).filter(violations).order_by("-pk")[:10],
-            locks=lock_rows(self, index_of(named.id)),
+            violations=[
+                (row, self.customer_link(row.member, row.member_label)) for row in _violations(named)
+            ],
+            locks=None if locks is None else rows_of_locks(self, locks),
             history=history.select_related("user").order_by("-pk")[:10],
         )
 
@@ -111,22 +113,40 @@ def _customer(object_id: str) -> NamedCaller:
     except ValueError as error:
         raise Http404 from error
     user = find_user(named.id)
-    return named_caller(user_subject(user) if user else as_last_logged(named), user)
+    is_made_up = (
+        not address_in(named.id) and named.id != UNKNOWN_CLIENT if named.anonymous else is_user_id(named.id)
+    )
+    if is_made_up and not user and (named.anonymous or not lookup.is_known(named)):
+        raise Http404
+    return named_caller(user_subject(user) if user else with_known_label(named), user)
 
 
-def _access_rules(customer: NamedCaller, live: Q) -> list[AccessRule]:
-    covering = Q(subject__in=[customer.named.id, customer.subject.id])
-    if customer.client.address:
-        network = ip_network(customer.client.id.removeprefix("ip:"))
-        covering |= Q(network__in=[str(network.supernet(bits)) for bits in range(network.prefixlen + 1)])
-    return list(primary(AccessRule).filter(covering, live))
+def _plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
+    choice, plans = standing.evaluation.plan(), {plan.slug: plan for plan in primary(Plan)}
+    assignments = list(live(primary(Assignment)).filter(subject=customer.subject.id).select_related("plan"))
+    trial = next((row for row in assignments if row.expires_at), None)
+    lasting = next((row.plan for row in assignments if not row.expires_at), None)
+    afterwards = standing.evaluation.book.plan_of(customer.subject, EMPTY_POLICY, clock.now())
+    return {
+        "plan": plans.get(choice.slug or ""),
+        "why": describe_plan_reason(choice),
+        "as_of": customer.as_of and describe_as_of(customer.as_of),
+        "trial": trial,
+        "afterwards": lasting or (not customer.is_guess and plans.get(afterwards.slug or "")),
+        "billing_day": next((row.quota_day for row in assignments if row.quota_day), None),
+        "plan_form": PlanForm(initial={"plan": lasting}),
+    }
 
 
-def _limit_rows(customer: NamedCaller, standing: Standing) -> list[dict[str, Any]]:
-    try:
-        checks = standing.read_counters()
-    except StoreError:
-        checks = {}
+def _violations(named: Subject) -> list[Violation]:
+    """Each query follows an index, which one with OR would not."""
+    fields = {"subject": named.id, "address" if named.anonymous else "member": named.id.removeprefix("ip:")}
+    newest = primary(Violation).order_by("-pk")
+    rows = {row for field, value in fields.items() for row in newest.filter(**{field: value})[:10]}
+    return sorted(rows, key=lambda row: -row.pk)[:10]
+
+
+def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Check]) -> list[dict[str, Any]]:
     rows = []
     for rule in standing.rules:
         row: dict[str, Any] = {
@@ -138,16 +158,16 @@ def _limit_rows(customer: NamedCaller, standing: Standing) -> list[dict[str, Any
             "pooled": rule.per.text == "subject" and belongs_to_organisation(rule, customer),
             "resettable": can_reset(rule, customer),
         }
-        if rule.spec and can_raise(rule, customer) and not row["lifted"]:
-            row.update(raisable=True, suggested_amount=2 * rule.spec.amount or 1)
         if check := checks.get(rule):
-            row.update(
-                used=check.result.used, capacity=check.operation.spec.capacity, full=bool(check.result.wait)
-            )
-            row["resets"] = rough_duration(check.decision().reset) if check.result.used else ""
+            row.update(used=check.result.used, capacity=check.operation.spec.capacity)
+            if check.result.wait and not rule.shadow:
+                row["refusing"] = describe_wait(check)
+            elif check.result.used:
+                row["resets"] = rough_duration(check.decision().reset)
+        if rule.spec and can_raise(rule, customer) and not row["lifted"]:
+            row.update(raisable=True, suggested_amount=2 * max(rule.spec.amount, row.get("used", 0)) or 1)
         rows.append(row)
-    # The limit that is refusing the customer comes first.
-    return sorted(rows, key=lambda row: (not row.get("full"), not row.get("used")))
+    return sorted(rows, key=lambda row: ("refusing" not in row, row["rule"].shadow, not row.get("used")))
 
 
 def _quota_charts(subject: Subject) -> list[tuple[str, dict[str, Any]]]:
@@ -159,6 +179,12 @@ def _quota_charts(subject: Subject) -> list[tuple[str, dict[str, Any]]]:
         # A shadow limit of the same name counts the same requests, so the rows are not added up.
         by_day[row.day] = max(by_day.get(row.day, 0), row.used)
     return [
-        (name, bar_chart([(date_format(day, "MONTH_DAY_FORMAT"), by_day.get(day, 0), 0) for day in days]))
+        (
+            name,
+            bar_chart(
+                [(date_format(day, "MONTH_DAY_FORMAT"), by_day.get(day, 0), 0) for day in days],
+                gettext("Used a day"),
+            ),
+        )
         for name, by_day in used.items()
     ]

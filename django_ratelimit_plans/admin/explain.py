@@ -23,23 +23,7 @@ from .grants import SubjectField
 from .lockouts import rows_of_locks
 
 
-class ExplainForm(forms.Form):
-    method = forms.ChoiceField(
-        label=_("Method"), choices=[(name, name) for name in HTTPMethod.__members__], initial="GET"
-    )
-    path = forms.CharField(label=_("Path"), max_length=2000, help_text=_("Such as /api/search/."))
-    subject = SubjectField(label=_("Customer"))
-
-    def clean_path(self) -> str:
-        path: str = self.cleaned_data["path"]
-        try:
-            urlsplit(path)
-        except ValueError as error:
-            raise forms.ValidationError(gettext("That is not a path or a URL.")) from error
-        return path
-
-
-class LoginForm(forms.Form):
+class CallerForm(forms.Form):
     subject = SubjectField(label=_("Customer"))
     address = forms.CharField(label=_("Address"), required=False, max_length=80)
 
@@ -51,6 +35,22 @@ class LoginForm(forms.Form):
         return client_id(address, conf().ipv6_prefix)
 
 
+class ExplainForm(CallerForm):
+    method = forms.ChoiceField(
+        label=_("Method"), choices=[(name, name) for name in HTTPMethod.__members__], initial="GET"
+    )
+    path = forms.CharField(label=_("Path"), max_length=2000, help_text=_("Such as /api/search/."))
+    field_order = ["method", "path"]
+
+    def clean_path(self) -> str:
+        path: str = self.cleaned_data["path"]
+        try:
+            urlsplit(path)
+        except ValueError as error:
+            raise forms.ValidationError(gettext("That is not a path or a URL.")) from error
+        return path
+
+
 class ExplainAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
@@ -59,7 +59,7 @@ class ExplainAdmin(PageAdmin):
         ]
 
     def show_login(self, request: HttpRequest) -> HttpResponse:
-        form = LoginForm(request.GET) if "subject" in request.GET else LoginForm()
+        form = CallerForm(request.GET) if "subject" in request.GET else CallerForm()
         shown: dict[str, Any] = {}
         if form.is_valid():
             subject = form.fields["subject"].found  # type: ignore[attr-defined]
@@ -74,7 +74,9 @@ class ExplainAdmin(PageAdmin):
         shown: dict[str, Any] = {}
         if form.is_valid():
             subject = form.fields["subject"].found  # type: ignore[attr-defined]
-            found = explain(form.cleaned_data["method"], form.cleaned_data["path"], subject)
+            found = explain(
+                form.cleaned_data["method"], form.cleaned_data["path"], subject, form.cleaned_data["address"]
+            )
             groups = [
                 (gettext("Limits that apply"), found.applied),
                 (gettext("Limits that were replaced"), found.replaced),

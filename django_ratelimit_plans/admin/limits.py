@@ -1,143 +1,41 @@
-"""Endpoints, limits and login rules, with the review of a rule that runs in shadow."""
+"""Limits."""
 
-from collections import Counter
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.shortcuts import get_object_or_404
-from django.urls import URLPattern
-from django.utils.html import format_html, format_html_join
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..adapters.routes import routes_of
-from ..adapters.views import has_own_throttles, lifts_plans
-from ..db.queries import write_transaction
-from ..models import Endpoint, Limit, LoginRule, Violation
+from ..core.errors import RuleError
+from ..models import Limit, Violation
 from ..models.base import primary
-from ..policy.logins import parse_login_rule
-from .base import BaseAdmin, has_perms
-
-RECENT_ROWS = 1000
-
-
-class EndpointAdmin(BaseAdmin):
-    list_display = ["slug", "paths", "views", "methods", "cost", "exempt"]
-    search_fields = ["slug", "paths", "views"]
-    fields = ["slug", "paths", "views", "methods", "matches", "cost", "exempt"]
-    readonly_fields = ["matches"]
-
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        if db_field.name in ("paths", "views"):
-            kwargs["widget"] = forms.Textarea({"rows": 3, "class": "vLargeTextField"})
-        return super().formfield_for_dbfield(db_field, request, **kwargs)
-
-    @admin.display(description=_("URLs that it matches"))
-    def matches(self, endpoint: Endpoint) -> str:
-        if not endpoint.pk:
-            return gettext("Save to see them.")
-        if not (routes := routes_of(endpoint)):
-            return format_html('<strong class="rl-bad">{}</strong>', _no_match(endpoint))
-        return format_html(
-            '<ul class="rl-routes">{}</ul>',
-            format_html_join(
-                "",
-                '<li><code>{}</code> {} <span class="rl-quiet">{}</span></li>',
-                [(route.path, route.name, _throttle_note(route.view)) for route in routes],
-            ),
-        )
-
-    def save_model(self, request: HttpRequest, obj: Endpoint, form: Any, change: bool) -> None:
-        super().save_model(request, obj, form, change)
-        if not routes_of(obj):
-            messages.warning(request, _no_match(obj))
+from ..policy.rule import shadow_id_of
+from ..reports.mistakes import key_mistakes
+from .confirming import RulesAdmin
+from .marks import marked
+from .shadow import ShadowAdmin
 
 
-def _throttle_note(view: Any) -> str:
-    if lifts_plans(view):
-        return gettext("(only limits for everyone, as its throttle_classes is empty)")
-    return gettext("(limited after its own DRF throttles)") if has_own_throttles(view) else ""
+class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
+    def clean(self) -> dict[str, Any] | None:
+        """The model accepts such a key, so that a stored one and an old rules file still load."""
+        given = self.cleaned_data
+        if given.get("per") and given.get("endpoint") and "per" in self.changed_data:
+            with suppress(RuleError):  # the model reports that
+                for text in key_mistakes(Limit(per=given["per"], endpoint=given["endpoint"])):
+                    self.add_error("per", text)
+        return super().clean()
 
 
-def _no_match(endpoint: Endpoint) -> str:
-    text = gettext("No URL of this project matches. It applies only where a view's code names “%(slug)s”.")
-    return text % {"slug": endpoint.slug}
-
-
-class ShadowAdmin(BaseAdmin):
-    """For rules that have a mode."""
-
-    readonly_fields = ["shadow_report"]
-
-    def get_urls(self) -> list[URLPattern]:
-        return [
-            self.page_route("<int:pk>/shadow/", "shadow", self.review, "view_violation"),
-            self.button_route("<int:pk>/enforce/", "enforce", self.enforce, f"change_{self.opts.model_name}"),
-            *super().get_urls(),
-        ]
-
-    def refusals(self, rule: Any) -> Any:
-        """The violations that are logged under the rule's name."""
-        raise NotImplementedError
-
-    def enforced_rule(self, rule: Any) -> Any:
-        """The rule that this shadow rule would replace, or None."""
-        raise NotImplementedError
-
-    @admin.display(description=_("shadow"))
-    def shadow_report(self, rule: Any) -> str:
-        if not rule.pk or rule.mode != "shadow":
-            return "-"
-        link = self.url(f"{self.opts.model_name}_shadow", rule.pk)
-        return format_html('<a href="{}">{}</a>', link, gettext("Who would have been refused?"))
-
-    @admin.display(description=_("mode"), ordering="mode")
-    def short_mode(self, rule: Any) -> str:
-        if rule.mode != "shadow":
-            return str(rule.get_mode_display())
-        return format_html(
-            '<a href="{}">{}</a>', self.url(f"{self.opts.model_name}_shadow", rule.pk), gettext("Shadow")
-        )
-
-    def review(self, request: HttpRequest, pk: int) -> HttpResponse:
-        rule = get_object_or_404(primary(self.model), pk=pk, mode="shadow")
-        counts: Counter[tuple[str, str]] = Counter()
-        rows = (
-            self.refusals(rule).filter(shadow=True).order_by("-pk").values_list("subject", "label", "count")
-        )
-        for subject, label, count in rows[:RECENT_ROWS]:
-            counts[subject, label] += count
-        return self.page(
-            request,
-            "shadow",
-            gettext("In shadow: %(rule)s") % {"rule": rule},
-            refused=[(self.customer_link(*who), count) for who, count in counts.most_common(100)],
-            twin=self.enforced_rule(rule),
-            enforce_url=has_perms(request, f"change_{self.opts.model_name}")
-            and self.url(f"{self.opts.model_name}_enforce", pk),
-        )
-
-    def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
-        rule = get_object_or_404(primary(self.model), pk=pk, mode="shadow")
-        done = gettext("%(rule)s is now enforced.") % {"rule": rule}
-        with write_transaction():
-            if enforced := self.enforced_rule(rule):
-                self.log_deletions(request, [enforced])  # type: ignore[arg-type]
-                enforced.delete()
-            rule.mode = "enforce"
-            rule.save()
-        self.log_change(request, rule, done)
-        messages.success(request, done)
-        return HttpResponseRedirect(self.url(f"{self.opts.model_name}_changelist"))
-
-
-class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
+class LimitForm(InlineLimitForm):
     update_same_name = forms.BooleanField(
         required=False,
         label=_("Change all limits of this name"),
-        help_text=_("They must share their endpoint, what they are per, and what they count."),
+        help_text=_("They all get this name, this endpoint, what it is per, and what it counts."),
     )
 
     def clean(self) -> dict[str, Any] | None:
@@ -145,9 +43,9 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
         return super().clean()
 
 
-class LimitAdmin(ShadowAdmin):
+class LimitAdmin(RulesAdmin, ShadowAdmin):
     form = LimitForm
-    list_display = ["name", "plan_name", "rate", "endpoint", "per", "short_mode"]
+    list_display = ["name", "plan_name", "rate", "where", "key", "short_mode"]
     list_filter = ["plan", "endpoint", "mode"]
     list_select_related = ["plan", "endpoint"]
     search_fields = ["name"]
@@ -168,45 +66,26 @@ class LimitAdmin(ShadowAdmin):
     def plan_name(self, limit: Limit) -> str:
         return str(limit.plan or gettext("everyone"))
 
+    @admin.display(description=_("endpoint"), ordering="endpoint")
+    def where(self, limit: Limit) -> str:
+        return marked(limit.endpoint, limit.endpoint.exempt and gettext("exempt"))
+
+    @admin.display(description=_("per"), ordering="per")
+    def key(self, limit: Limit) -> str:
+        with suppress(RuleError):
+            return marked(limit.per, key_mistakes(limit) and gettext("matches nothing"))
+        return limit.per
+
     def refusals(self, rule: Limit) -> Any:
-        rows = primary(Violation).filter(limit_name=rule.name)
+        if shadow_id := shadow_id_of(rule):
+            return primary(Violation).filter(shadow_id=shadow_id)
+        rows = primary(Violation).filter(
+            limit_name=rule.name, shadow_id=""
+        )  # it has not been edited since 0.1.0
         return rows.filter(plan=rule.plan.slug) if rule.plan else rows
 
+    def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
+        return self.with_impact(request, partial(super().enforce, request, pk))
+
     def enforced_rule(self, rule: Limit) -> Any:
-        return rule.others().filter(name=rule.name, plan=rule.plan).first()
-
-
-class LoginRuleAdmin(ShadowAdmin):
-    list_display = ["__str__", "lock_length", "short_mode"]
-
-    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
-        """On a new rule, admin.css hides the lock's fields once a CAPTCHA is chosen."""
-        lengths = [] if obj and obj.action == "challenge" else ["lockout", "max_lockout"]
-        about = gettext(
-            "Known devices skip the rules per address and per username, CAPTCHAs included. Those are the "
-            "browsers and addresses from which that user has logged in before."
-        )
-        return [
-            (
-                None,
-                {
-                    "description": about,
-                    "fields": ["per", "rate", "action", *lengths, "mode", "shadow_report"],
-                },
-            )
-        ]
-
-    @admin.display(description=_("lockout"))
-    def lock_length(self, rule: LoginRule) -> str:
-        if rule.action != "lock":
-            return "-"
-        return gettext("%(first)s, doubling up to %(longest)s") % {
-            "first": rule.lockout,
-            "longest": rule.max_lockout,
-        }
-
-    def refusals(self, rule: LoginRule) -> Any:
-        return primary(Violation).filter(limit_name=parse_login_rule(rule).name)
-
-    def enforced_rule(self, rule: LoginRule) -> Any:
-        return rule.others().filter(per=rule.per, action=rule.action).first()
+        return rule.others().filter(name=rule.name, plan=rule.plan, mode="enforce").first()

@@ -12,7 +12,7 @@ from ..core.errors import StoreError
 from ..identity.subjects import user_labels
 from ..login.locks import ALL_LOCKS, Lock, current_locks, index_of, indexed_locks, lift
 from ..models import Customer, Lockout, LoginRule
-from ..reports.formatting import rough_duration
+from ..models.describing import rough_duration
 from ..reports.logins import locks_in_the_way
 from .base import BaseAdmin, PageAdmin, log_action
 

@@ -18,12 +18,13 @@ from django.utils.translation import gettext_lazy as _
 from .. import stores
 from ..core import clock
 from ..db.times import to_datetime, to_milliseconds
-from ..models import Limit, Overview, Plan, QuotaNotice, Tally
+from ..models import Limit, Overview, Plan, Tally
 from ..models.base import primary
 from ..policy.applying import add_starter_rules
 from ..policy.bans import live_bans
 from ..policy.cache import policy_cache
 from ..reports.address import address_report
+from ..reports.customers import near_their_quota
 from ..violations.tallies import span_start
 from .bans import ban_rows
 from .base import PageAdmin, has_perms, log_action
@@ -36,12 +37,13 @@ class Range(NamedTuple):
     span: str  # of one bar
     bars: int
     label_format: str
+    unit: Any
 
 
 RANGES = {
-    "hour": Range(_("Last hour"), "minute", 60, "H:i"),
-    "day": Range(_("Last day"), "hour", 24, "D H:i"),
-    "month": Range(_("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT"),
+    "hour": Range(_("Last hour"), "minute", 60, "H:i", _("Refusals a minute")),
+    "day": Range(_("Last day"), "hour", 24, "D H:i", _("Refusals an hour")),
+    "month": Range(_("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT", _("Refusals a day")),
 }
 TOP = 10
 _STARTER_PERMISSIONS = ("add_plan", "add_endpoint", "add_limit")
@@ -56,7 +58,7 @@ class OverviewAdmin(PageAdmin):
 
     def show(self, request: HttpRequest) -> HttpResponse:
         chosen = request.GET["range"] if request.GET.get("range") in RANGES else "day"
-        _, span, count, form = RANGES[chosen]
+        _, span, count, form, unit = RANGES[chosen]
         starts = _starts(span, count)
         tallies = primary(Tally).filter(span=span, start__gte=starts[0])
         by_limit = tallies.filter(kind="limit")
@@ -69,7 +71,7 @@ class OverviewAdmin(PageAdmin):
             "overview",
             gettext("Rate limit overview"),
             ranges=[(name, each.title, name == chosen) for name, each in RANGES.items()],
-            chart=bar_chart(columns),
+            chart=bar_chart(columns, unit),
             enforced=sum(enforced for _, enforced, _ in columns),
             shadow=sum(shadow for _, _, shadow in columns),
             subjects=[{**row, "link": self.customer_link(row["value"], row["name"])} for row in subjects],
@@ -78,7 +80,10 @@ class OverviewAdmin(PageAdmin):
             locks=lock_rows(self, count=TOP),
             bans=ban_rows(self, live_bans(), TOP),
             has_ban_rules=bool(policy_cache.rulebook().enforced_ban_rules),
-            near_quota=[(self.customer_link(row.subject, row.label), row) for row in _near_quota()],
+            near_quota=[
+                (self.customer_link(row.subject.id, row.subject.label or ""), row)
+                for row in near_their_quota(TOP)[:TOP]
+            ],
             store=_store_kind(),
             address=address_report(request.META),
             empty=not primary(Plan).exists() and not primary(Limit).exists(),
@@ -113,16 +118,21 @@ def _label(moment: datetime, form: str) -> str:
 
 def _top(tallies: Any) -> list[dict[str, Any]]:
     sums = tallies.values("value").annotate(
-        total=Sum("count"), in_shadow=Sum("count", filter=Q(shadow=True), default=0), name=Max("label")
+        enforced=Sum("count", filter=Q(shadow=False), default=0),
+        in_shadow=Sum("count", filter=Q(shadow=True), default=0),
+        name=Max("label"),
     )
-    return [
-        {**row, "enforced": row["total"] - row["in_shadow"]} for row in sums.order_by("-total", "value")[:TOP]
-    ]
+    return list(sums.order_by("-enforced", "-in_shadow", "value")[:TOP])
 
 
 def _leading_subjects(span: str, starts: list[datetime]) -> list[str]:
     """Adding up every subject would grow with a flood, so only those who led in some bar are considered."""
-    rows = primary(Tally).filter(kind="subject", span=span).order_by("-count").values_list("value", "count")
+    rows = (
+        primary(Tally)
+        .filter(kind="subject", span=span, shadow=False)
+        .order_by("-count")
+        .values_list("value", "count")
+    )
     leaders = [rows.filter(start=start)[: 2 * TOP] for start in starts]
     if connections[rows.db].features.supports_slicing_ordering_in_compound:
         leaders = [leaders[0].union(*leaders[1:], all=True)]
@@ -131,11 +141,3 @@ def _leading_subjects(span: str, starts: list[datetime]) -> list[str]:
         for subject, count in found:
             counts[subject] += count
     return [subject for subject, _ in counts.most_common(3 * TOP)]
-
-
-def _near_quota() -> list[QuotaNotice]:
-    current = primary(QuotaNotice).filter(period_end__gt=to_datetime(clock.now())).exclude(subject="")
-    latest: dict[str, QuotaNotice] = {}
-    for notice in current.order_by("-pk")[: 2 * TOP]:
-        latest.setdefault(notice.key, notice)
-    return list(latest.values())[:TOP]

@@ -1,23 +1,31 @@
 """Plans: side by side, edited with their limits, and copied."""
 
+from datetime import timedelta
 from itertools import combinations, count
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.models import LogEntry
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
+from django.utils import timezone
 from django.utils.translation import gettext
 
-from ..db.queries import write_transaction
 from ..models import Assignment, Limit, Plan
 from ..models.base import primary
 from ..models.describing import describe_spec
+from ..models.subjects import live
 from ..policy.cache import policy_cache
 from ..policy.rule import Rule
+from ..policy.subjects import delete_ended_trials
 from ..reports.formatting import describe_source
-from .base import BaseAdmin
+from .base import content_type_of, one_at_a_time
+from .confirming import RulesAdmin
+from .limits import InlineLimitForm
+
+DOUBLE_CLICK = timedelta(seconds=3)
 
 
 class LimitFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
@@ -36,6 +44,7 @@ class LimitFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
 
 class LimitInline(admin.TabularInline):  # type: ignore[type-arg]
     model = Limit
+    form = InlineLimitForm
     formset = LimitFormSet
     fields = ["name", "rate", "endpoint", "per", "counts", "algorithm", "burst", "mode"]
     extra = 0
@@ -43,9 +52,10 @@ class LimitInline(admin.TabularInline):  # type: ignore[type-arg]
     classes = ["rl-limits"]
 
 
-class PlanAdmin(BaseAdmin):
-    list_display = ["name", "slug", "default_for"]
-    fields = ["name", "slug", "default_for"]
+class PlanAdmin(RulesAdmin):
+    list_display = ["name", "slug", "default_for", "position"]
+    list_editable = ["position"]
+    fields = ["name", "slug", "default_for", "position"]
     inlines = [LimitInline]
 
     def get_urls(self) -> list[URLPattern]:
@@ -55,7 +65,8 @@ class PlanAdmin(BaseAdmin):
         ]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        stored, plans = policy_cache.rulebook().stored, list(primary(Plan))
+        book, plans = policy_cache.rulebook(), list(primary(Plan))
+        stored = book.stored
         table = []
         for name, same_name in sorted(stored.by_name.items()):
             cells = [
@@ -65,32 +76,55 @@ class PlanAdmin(BaseAdmin):
                 ]
                 for plan in plans
             ]
-            table.append((same_name[0], cells))
+            table.append((same_name[0], name in book.everywhere.exempt_limit_names, cells))
         return super().changelist_view(request, {"plans": plans, "table": table, **(extra_context or {})})
 
     def copy(self, request: HttpRequest, pk: int) -> HttpResponse:
         original = get_object_or_404(primary(Plan), pk=pk)
-        taken = set(primary(Plan).values_list("slug", flat=True))
-        slug = next(
-            slug for n in count(1) if (slug := f"{original.slug[:40]}-copy{n if n > 1 else ''}") not in taken
-        )
-        with write_transaction():
-            plan = Plan(slug=slug)
-            plan.save()
-            for limit in primary(Limit).filter(plan=original):
-                limit.pk, limit.plan, limit._state.adding = None, plan, True
-                limit.save()
         done = gettext("Copied from %(plan)s.") % {"plan": original}
-        self.log_addition(request, plan, done)
+        with one_at_a_time():
+            plan = _just_made(request, done)
+            if plan is None:
+                plan = _copy_of(original)
+                self.log_addition(request, plan, done)
         messages.success(request, done)
         return HttpResponseRedirect(self.url("plan_change", plan.pk))
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        # Django would load and list every one of the assignments.
-        held = primary(Assignment).filter(plan__in=list(objs))[:10]
+        # Django would load and list every one of the assignments, and count the trials that have ended.
+        held = live(primary(Assignment)).filter(plan__in=list(objs))[:10]
         if protected := [f"{Assignment._meta.verbose_name}: {row}" for row in held.select_related("plan")]:
             return [], {}, set(), protected
-        return super().get_deleted_objects(objs, request)
+        self.show_impact_of_deleting(request, objs)
+        listed, counts, missing, _ = admin.ModelAdmin.get_deleted_objects(self, objs, request)
+        return listed, counts, missing, []
+
+    def delete_model(self, request: HttpRequest, obj: Plan) -> None:
+        delete_ended_trials([obj])
+        super().delete_model(request, obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        delete_ended_trials(queryset)
+        super().delete_queryset(request, queryset)
+
+
+def _just_made(request: Any, message: str) -> Plan | None:
+    """The copy that the first of a double click has made."""
+    recent = primary(LogEntry).filter(user=request.user.pk, action_time__gte=timezone.now() - DOUBLE_CLICK)
+    entry = recent.filter(content_type=content_type_of(Plan), change_message=message).first()
+    found: Plan | None = entry and primary(Plan).filter(pk=entry.object_id).first()
+    return found
+
+
+def _copy_of(original: Plan) -> Plan:
+    taken = set(primary(Plan).values_list("slug", flat=True))
+    slugs = (f"{original.slug[:40]}-copy{n if n > 1 else ''}" for n in count(1))
+    plan = Plan(slug=next(slug for slug in slugs if slug not in taken))
+    plan.save()
+    for limit in primary(Limit).filter(plan=original):
+        limit.pk, limit.plan, limit._state.adding = None, plan, True
+        limit.save()
+    return plan
 
 
 def _cell(rule: Rule, plan: Plan) -> dict[str, Any]:

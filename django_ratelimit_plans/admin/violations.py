@@ -1,20 +1,21 @@
 """Violations for review: search, filters, review states and CSV export."""
 
-import csv
 import re
-from collections.abc import AsyncIterator, Iterator
-from io import StringIO
+from collections.abc import Iterator
 from typing import Any
 
-from asgiref.sync import sync_to_async
+from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.helpers import ActionForm
 from django.contrib.admin.models import CHANGE, LogEntry
-from django.core.handlers.asgi import ASGIRequest
-from django.db.models import Q
+from django.db.models import Case, Q, TextField, Value, When
+from django.db.models.functions import Concat
 from django.http import HttpRequest, StreamingHttpResponse
 from django.urls import is_valid_path
+from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.http import urlencode
+from django.utils.text import Truncator
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -25,8 +26,8 @@ from ..limiter.admission import BLOCKED
 from ..limiter.standing import limit_names
 from ..models import Violation
 from ..policy.cache import policy_cache
-from ..reports import lookup
-from .base import BaseAdmin, CappedPaginator, has_perms, log_action, username_of
+from ..reports.spreadsheets import csv_chunks, csv_response
+from .base import BaseAdmin, CappedPaginator, has_perms, log_action, search_subjects, username_of
 
 BATCH_SIZE = 500
 _DETAIL_FIELDS = [
@@ -34,6 +35,8 @@ _DETAIL_FIELDS = [
     "endpoint",
     "subject",
     "label",
+    "member",
+    "member_label",
     "plan",
     "address",
     "method",
@@ -76,13 +79,18 @@ class AgeFilter(admin.SimpleListFilter):
         return queryset.filter(minute__gte=to_datetime(clock.now() - int(hours) * 3_600_000))
 
 
+class ReviewForm(ActionForm):
+    note = forms.CharField(label=_("Note"), required=False, max_length=2000)
+
+
 class ViolationAdmin(BaseAdmin):
     list_display = ["last_seen", "customer", "limit", "count", "request", "review"]
     list_filter = ["state", "shadow", AgeFilter, LimitFilter]
     search_fields = ["subject"]
     search_help_text = _(
-        "A username, an email address, an IP address, an id such as org:7, or a limit's name."
+        "A name, an email address, an IP address, an id such as org:7, a limit's name, or words of a note."
     )
+    action_form = ReviewForm
     paginator = CappedPaginator
     list_per_page = 50
     show_full_result_count = False
@@ -95,7 +103,13 @@ class ViolationAdmin(BaseAdmin):
         (_("Review"), {"fields": ["state", "note", "reviewer"]}),
         (
             _("Details"),
-            {"fields": [name for name in _DETAIL_FIELDS if name not in ("limit_name", "count", "label")]},
+            {
+                "fields": [
+                    name
+                    for name in _DETAIL_FIELDS
+                    if name not in ("limit_name", "count", "label", "member_label")
+                ]
+            },
         ),
     ]
 
@@ -113,8 +127,9 @@ class ViolationAdmin(BaseAdmin):
             return queryset, False
         if text.lower() in limit_names():
             return queryset.filter(limit_name=text.lower()), False
-        subjects = [subject.id for subject in lookup.search(text)]
-        return queryset.filter(Q(subject__in=subjects) | Q(address=text) | Q(limit_name=text)), False
+        subjects = search_subjects(request, text)
+        by_customer = Q(subject__in=subjects) | Q(member__in=subjects) | Q(address=text)
+        return queryset.filter(by_customer | Q(limit_name=text) | Q(has_note=1, note__icontains=text)), False
 
     def save_model(self, request: Any, obj: Violation, form: Any, change: bool) -> None:
         obj.reviewer = username_of(request)
@@ -122,7 +137,12 @@ class ViolationAdmin(BaseAdmin):
 
     @admin.display(description=_("customer"))
     def customer(self, row: Violation) -> str:
-        return self.customer_link(row.subject, row.label)
+        link = self.customer_link(row.subject, row.label)
+        return (
+            format_html("{} ({})", link, self.customer_link(row.member, row.member_label))
+            if row.member
+            else link
+        )
 
     @admin.display(description=_("request"))
     def request(self, row: Violation) -> str:
@@ -134,7 +154,8 @@ class ViolationAdmin(BaseAdmin):
 
     @admin.display(description=_("state"))
     def review(self, row: Violation) -> str:
-        return f"{row.get_state_display()} ({row.reviewer})" if row.reviewer else row.get_state_display()
+        state = f"{row.get_state_display()} ({row.reviewer})" if row.reviewer else row.get_state_display()
+        return format_html('{}<div class="rl-quiet">{}</div>', state, Truncator(row.note).chars(80))
 
     @admin.display(description=_("why"))
     def why(self, row: Violation) -> str:
@@ -146,7 +167,8 @@ class ViolationAdmin(BaseAdmin):
         # The log has the route, not the path. Where a made-up path does not fit it, the page asks for one.
         path = re.sub(r"<[^>]*>", "1", row.route).removesuffix("$")
         query = urlencode(
-            {"method": row.method, "subject": row.subject} | ({"path": path} if is_valid_path(path) else {})
+            {"method": row.method, "subject": row.member or row.subject, "address": row.address}
+            | ({"path": path} if is_valid_path(path) else {})
         )
         link = f"{self.url('explain_changelist')}?{query}"
         return format_html('<a href="{}">{}</a>', link, gettext("Explain a request")) if row.route else "-"
@@ -166,16 +188,19 @@ class ViolationAdmin(BaseAdmin):
     @admin.action(description=_("Export as CSV"), permissions=["export"])
     def export(self, request: HttpRequest, queryset: Any) -> StreamingHttpResponse:
         log_action(request, Violation, "", gettext("CSV export"), gettext("Exported violations."))
-        # Under ASGI, Django would gather a plain iterator's whole output before sending any.
-        chunks = _as_async(_csv(queryset)) if isinstance(request, ASGIRequest) else _csv(queryset)
-        headers = {"Content-Disposition": 'attachment; filename="violations.csv"'}
-        return StreamingHttpResponse(chunks, content_type="text/csv; charset=utf-8", headers=headers)
+        return csv_response(request, "violations.csv", csv_chunks([*_COLUMNS, "time_zone"], _rows(queryset)))
 
     def _mark(self, request: Any, queryset: Any, state: Violation.State) -> None:
         done, total = gettext("Marked as “%(state)s”.") % {"state": state.label}, 0
+        note = request.POST.get("note", "").strip()
         for rows in _batches(queryset):
             marked = Violation.objects.filter(pk__in=[row.pk for row in rows])
             total += marked.update(state=state, reviewer=username_of(request))
+            if note:  # it goes after what a colleague has written
+                added = Concat("note", Value(f"\n{note}"), output_field=TextField())
+                marked.update(
+                    note=Case(When(note="", then=Value(note)), default=added, output_field=TextField())
+                )
             LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, done)
         messages.success(request, f"{done} ({total})")
 
@@ -188,24 +213,8 @@ def _batches(queryset: Any) -> Iterator[list[Violation]]:
         rows = list(newest_first.filter(pk__lt=rows[-1].pk)[:BATCH_SIZE])
 
 
-def _csv(queryset: Any) -> Iterator[str]:
-    yield "\ufeff" + ",".join(_COLUMNS) + "\r\n"  # the byte order mark tells Excel that it is UTF-8
+def _rows(queryset: Any) -> Iterator[list[object]]:
     for rows in _batches(queryset):
-        text = StringIO()
-        csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
-            [_cell(getattr(row, name)) for name in _COLUMNS] for row in rows
+        yield from (
+            [*(getattr(row, name) for name in _COLUMNS), timezone.get_current_timezone_name()] for row in rows
         )
-        yield text.getvalue()
-
-
-def _cell(value: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
-    risky = isinstance(value, str) and (
-        value[:1].isspace() or value.startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20"))
-    )
-    return f"'{value}" if risky else value
-
-
-async def _as_async(chunks: Iterator[str]) -> AsyncIterator[str]:
-    while chunk := await sync_to_async(lambda: next(chunks, ""))():
-        yield chunk

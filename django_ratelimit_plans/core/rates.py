@@ -26,7 +26,9 @@ _UNITS = {
     for spelling in spellings.split()
 }
 _FLAGS = re.ASCII | re.IGNORECASE
-_RATE = re.compile(r"((?:[1-9]\d{0,2}(?:,\d{3})+|\d+)|\d+\.\d+(?= ?k)) ?(k?) ?(?:/|per) ?(.+)", _FLAGS)
+_RATE = re.compile(
+    r"((?:[1-9]\d{0,2}(?:,\d{3})+|\d+)|\d+\.\d+(?= ?k)) ?(k?) ?(?:/|per|(?<= )(?:an?|every) ) ?(.+)", _FLAGS
+)
 _SPAN = re.compile(r"(\d*) ?([a-z]*)", _FLAGS)
 _MAX_LENGTH = 60
 

@@ -1,15 +1,33 @@
 """Deleting old records, in batches that hold no lock for long."""
 
+from datetime import timedelta
 from typing import Any
+
+from django.db.models import Exists, OuterRef, Q
 
 from ..conf import conf
 from ..core import clock
 from ..core.rates import DAY
-from ..models import AccessRule, Ban, Override, QuotaNotice, QuotaTotal, QuotaUsage, Receipt, Tally, Violation
+from ..models import (
+    AccessRule,
+    Assignment,
+    Ban,
+    KnownSubject,
+    MemberUsage,
+    Override,
+    QuotaNotice,
+    QuotaShare,
+    QuotaTotal,
+    QuotaUsage,
+    Receipt,
+    Tally,
+    Violation,
+)
 from ..models.base import primary
 from .times import local_day, to_datetime
 
 BATCH_SIZE = 900
+MEMBER_DAYS = 30
 RECEIPT_DAYS = 60  # longer than a store keeps a journal
 USAGE_DAYS = 400  # a year of history, and the same month of the year before
 
@@ -18,11 +36,23 @@ def prune(days: int | None = None) -> dict[str, int]:
     """Returns how many of each were deleted."""
     now = clock.now()
     cutoff = to_datetime(now - (days or conf().violation_retention_days) * DAY * 1000)
+    forgotten = now - USAGE_DAYS * DAY * 1000
+    assigned = primary(Assignment).filter(subject=OuterRef("subject"))
     old = {
         "violations": primary(Violation).filter(minute__lt=cutoff),
-        "overview totals": primary(Tally).filter(start__lt=cutoff),
-        "days of quota history": primary(QuotaUsage).filter(day__lt=local_day(now - USAGE_DAYS * DAY * 1000)),
-        "quota totals": primary(QuotaTotal).filter(written_at__lt=now - USAGE_DAYS * DAY * 1000),
+        "overview totals": primary(Tally)
+        .filter(start__lt=cutoff)
+        .exclude(span="month", start__gte=cutoff - timedelta(days=31)),
+        # One that has sent nothing yet is listed for its assignment.
+        "customers": primary(KnownSubject)
+        .filter(seen_at__lt=forgotten)
+        .exclude(Q(seen_at=0) & Exists(assigned)),
+        "days of members' usage": primary(MemberUsage).filter(
+            day__lt=local_day(now - MEMBER_DAYS * DAY * 1000)
+        ),
+        "shares of past quotas": primary(QuotaShare).filter(period_end__lt=now),
+        "days of quota history": primary(QuotaUsage).filter(day__lt=local_day(forgotten)),
+        "quota totals": primary(QuotaTotal).filter(written_at__lt=forgotten),
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),

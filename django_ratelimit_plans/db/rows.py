@@ -35,3 +35,14 @@ def add_to_rows(
         for row in rows:
             add(row, key(row))
         table.bulk_create(rows, update_conflicts=True, unique_fields=target, update_fields=changing)
+
+
+def replace_rows(rows: Iterable[M], unique: Sequence[str], changing: Sequence[str]) -> None:
+    """Inserts the rows, or overwrites the stored ones. Every worker does so in the same order."""
+    ordered = sorted(rows, key=lambda row: [getattr(row, name) for name in unique])
+    if ordered:
+        table = primary(type(ordered[0]))
+        target = unique if connections[table.db].features.supports_update_conflicts_with_target else None
+        table.bulk_create(
+            ordered, BATCH_SIZE, update_conflicts=True, unique_fields=target, update_fields=changing
+        )

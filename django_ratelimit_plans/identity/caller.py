@@ -75,6 +75,19 @@ class Caller:
             )
         return in_tenant(found, self.request)
 
+    @property
+    def key(self) -> Subject | None:
+        """The API key that the resolver has verified."""
+        key = self.subject and self.credentials.api_key  # finding the subject is what runs the resolver
+        return key and cached_subject(f"key:{key.prefix}", None, key.name)
+
+    def members(self) -> list[Subject]:
+        """The key and the user that are spending another subject's allowance, such as an organisation's."""
+        if not conf().subject or self.subject.anonymous:
+            return []
+        user = self.user and user_subject(self.user, self.request)
+        return [each for each in (self.key, user) if each and each.id != self.subject.id]
+
     def owns(self, key_text: str) -> bool:
         """Whether a limit with this key has one counter for this caller, whatever it asks for."""
         return key_text in ("subject", "user", "ip", "api_key")
@@ -92,6 +105,11 @@ class NamedCaller(Caller):
     `named` is that customer. `subject` is whose allowance they use, if not their own.
     """
 
+    as_of = (
+        0  # when a request last showed whose allowance that is, and its plan; 0 if the resolver says so now
+    )
+    is_guess = False  # only a request could show it, and there has been none
+
     def __init__(
         self, named: Subject, subject: Subject | None = None, user: Any = None, request: Any = None
     ) -> None:
@@ -104,13 +122,20 @@ class NamedCaller(Caller):
             Client(address_in(named.id), named.id) if named.anonymous else Client(None, UNKNOWN_CLIENT)
         )
 
+    @property
+    def key(self) -> Subject | None:
+        return self.named if self.named.id.startswith("key:") else None
+
     def owns(self, key_text: str) -> bool:
         """Without a request, the address and the API key of a user or an organisation are unknown."""
-        return key_text == "subject" or is_key_of(key_text, self.named)
+        has_address = key_text == "ip" and self.client.address is not None
+        return key_text == "subject" or has_address or is_key_of(key_text, self.named)
 
 
 def is_key_of(key_text: str, subject: Subject) -> bool:
     """Whether a limit with this key counts the subject's own requests under the subject's own id."""
     if subject.anonymous:
         return key_text in ("subject", "ip", "user")
+    if key_text == "api_key":
+        return subject.id.startswith("key:")
     return key_text == "subject" or (key_text == "user" and is_user_id(subject.id))

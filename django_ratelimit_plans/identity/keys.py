@@ -60,9 +60,8 @@ def _from_client(value: object) -> str | None:
 
 
 def _api_key(caller: Caller, _: str) -> str | None:
-    # Finding the subject runs the project's resolver, which is where contrib.api_key verifies a key.
-    if caller.subject and caller.credentials.api_key:
-        return f"key:{caller.credentials.api_key.prefix}"
+    if key := caller.key:
+        return key.id
     credential = caller.credentials.access_token or getattr(caller.request, "auth", None)
     if isinstance(credential, Model):
         tenant = users_schema(caller.request)

@@ -13,11 +13,14 @@ from ..conf import conf
 from ..core import clock, metrics
 from ..core.decision import Decision, unavailable
 from ..core.errors import StoreError
+from ..core.subjects import Subject
 from ..core.text import digest
 from ..identity.address import client_of
 from ..identity.caller import Caller
 from ..identity.requests import django_request, sends_credentials, urlconf_of
+from ..metering.known_subjects import known_subjects, member_requests
 from ..policy.cache import policy_cache
+from ..policy.rule import Rule
 from ..policy.rulebook import Rulebook
 from ..signals import limit_exceeded
 from .counting import Check, refusing_check, run_checks, separate_buckets
@@ -58,6 +61,7 @@ def admit(
     if not conf().enabled or not (undecided := state.arrive_at(entry)):
         return None, 0.0
     evaluation = evaluate(Caller(request, state, undecided.identified), undecided.target(request))
+    members = _remember(evaluation) if evaluation.knows_subject else ()
     if evaluation.blocked:
         return respond(request, _refuse_blocked(evaluation, state)), 0.0
 
@@ -67,6 +71,10 @@ def admit(
     if checks and (refusal := _charge(evaluation, state, checks)) is not None:
         return respond(request, refusal), 0.0
 
+    if members and not state.members_counted:
+        state.members_counted = True
+        for member in members:
+            member_requests.count(evaluation.caller.subject.id, member.id, evaluation.now)
     if undecided.non_blocking:
         checks = checks + _charge_non_blocking(evaluation.caller, state, undecided)
     if metrics.recorder:
@@ -79,11 +87,11 @@ _admit_in_thread = sync_to_async(admit)
 
 
 def nothing_applies(request: Any, groups: tuple[str, ...] = ()) -> bool:
-    """True if no block, ban or stored limit can apply to the request's URL, and no I/O is needed to tell."""
+    """True if no block, customer's ban or stored limit can apply, and no I/O is needed to tell."""
     book = policy_cache.warm_rulebook(clock.now())
     if book is None or book.blocks.until:
         return False
-    if book.enforced_ban_rules and (policy_cache.bans.on_customers or address_may_be_banned(request)):
+    if book.enforced_ban_rules and policy_cache.bans.on_customers:
         return False
     scope = book.scope(request.method, request.path_info, request.resolver_match, groups, urlconf_of(request))
     return not scope.limit_names
@@ -97,7 +105,7 @@ def address_may_be_banned(request: Any) -> bool:
 
 
 def refuse_banned_address(request: Any, state: RequestState) -> HttpResponse | None:
-    """For a view that is decided only after authentication, which a banned address must not reach."""
+    """For a request that is not decided before its view, whose authentication it must not reach."""
     if not conf().enabled or not _is_address_banned(request, policy_cache.rulebook(), clock.now()):
         return None
     # An allow rule may name the session's user. A token's user is never looked up.
@@ -117,6 +125,18 @@ def _is_address_banned(request: Any, book: Rulebook, now: int) -> bool:
     return bool(bans.on_addresses and bans.find(book.enforced_ban_rules, client_of(request.META).id, now))
 
 
+def _remember(evaluation: Evaluation) -> Sequence[Subject]:
+    """Notes what the request shows of its customer. Returns its members, if that is an organisation."""
+    subject = evaluation.caller.subject
+    if subject.anonymous:
+        return ()
+    known_subjects.note(subject, "", evaluation.now)
+    members = evaluation.caller.members()
+    for member in members:
+        known_subjects.note(member, subject.id, evaluation.now)
+    return members
+
+
 def _charge(evaluation: Evaluation, state: RequestState, checks: list[Check]) -> Decision | None:
     """Returns the refusal, if there is one."""
     try:
@@ -128,14 +148,14 @@ def _charge(evaluation: Evaluation, state: RequestState, checks: list[Check]) ->
     state.add(checks, evaluation.limit_set)
     if evaluation.limit_set.has_shadow:
         for check in checks:
-            if check.rule.shadow and check.result.wait:
-                _report(evaluation, check.decision(), check.key, check.rule.endpoint, shadow=True)
+            if check.rule.shadow and _would_refuse(check, checks):
+                _report(evaluation, check.decision(), check.key, check.rule)
     refusing = None if admitted else refusing_check(checks)
     if refusing is None:
         return None
     state.refused_by = refusing
     refusal = _refuse(evaluation, state, refusing.decision())
-    _report(evaluation, refusal, refusing.key, refusing.rule.endpoint)
+    _report(evaluation, refusal, refusing.key, refusing.rule)
     return refusal
 
 
@@ -198,18 +218,29 @@ def _refuse(evaluation: Evaluation, state: RequestState, refusal: Decision) -> D
     return refusal
 
 
-def _report(
-    evaluation: Evaluation, decision: Decision, key: str, endpoint: str = "", *, shadow: bool = False
-) -> None:
+def _would_refuse(shadow: Check, checks: list[Check]) -> bool:
+    """Once enforced, a quota takes over the real counter, which may hold usage from before its shadow."""
+    spec, name = shadow.operation.spec, shadow.rule.name
+    if shadow.quota and not shadow.result.wait:
+        for real in checks:
+            is_twin = real.quota and real.rule.name == name and real.operation.spec.window == spec.window
+            if is_twin and real.charged and not real.rule.shadow and real.result.used > spec.amount:
+                shadow.result = shadow.result._replace(wait=shadow.result.reset)
+    return bool(shadow.result.wait)
+
+
+def _report(evaluation: Evaluation, decision: Decision, key: str, rule: Rule | None = None) -> None:
     limit_exceeded.send_robust(
         Decision,
         request=evaluation.caller.request,
         decision=decision,
         subject=evaluation.caller.subject,
+        member=next(iter(evaluation.caller.members()), None),
         plan=_plan_slug(evaluation),
-        endpoint=endpoint,
+        endpoint=rule.endpoint if rule else "",
         key_hash=key,
-        shadow=shadow,
+        shadow=bool(rule and rule.shadow),
+        shadow_id=rule.shadow_id if rule else "",
     )
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
+from django.db.models.signals import post_save
 
 from .. import stores
 from ..conf import conf
@@ -30,7 +31,7 @@ from ..db.queries import SafeQuery, app_alias
 from ..db.times import to_datetime, to_milliseconds
 from ..identity.caller import Caller
 from ..identity.requests import sends_credentials, urlconf_of
-from ..models import Ban
+from ..models import Ban, BanRule
 from ..models.base import primary
 from ..policy.bans import ParsedBanRule
 from ..policy.cache import policy_cache
@@ -42,8 +43,21 @@ from .state import RequestState
 logger = logging.getLogger("django_ratelimit_plans")
 
 MAX_BANS = 100_000  # each worker holds them all in memory
+TIME_TO_SAVE = 5000  # milliseconds in which a new ban's row is sure to be there
 UNSAVED_BAN = 60_000  # nobody can see or lift a ban that has no row, so it lasts no longer than this
 _query = SafeQuery("Cannot save a ban, so it holds only in this worker, and for a minute.")
+
+
+def connect() -> None:
+    post_save.connect(_rule_saved, BanRule)
+
+
+def _rule_saved(instance: BanRule, **kwargs: object) -> None:
+    """Its bans must not come back if the rule is turned on again."""
+    if instance.mode != "enforce":
+        _end(
+            list(primary(Ban).filter(rule=instance, expires_at__gt=to_datetime(clock.now()), lifted_at=None))
+        )
 
 
 def may_count(state: RequestState, status: int) -> bool:
@@ -93,12 +107,19 @@ def _count(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
         if rule.shadow:
             _report_shadow(request, rule, subject)
         elif not policy_cache.bans.find([rule], subject.id, clock.now()):
-            policy_cache.bans.read()  # another worker has started it, so there is no need to wait for a poll
+            _catch_up(rule, subject, rule.duration - reply.results[1].reset)
         return
     is_over = reply.results[0].used >= rule.spec.amount
     # Of the responses that are over at once, only one can raise the flag.
     if is_over and stores.run(_operations(rule, subject.id, CLEAR, CONSUME)).admitted:
         (_report_shadow if rule.shadow else _start)(request, rule, subject)
+
+
+def _catch_up(rule: ParsedBanRule, subject: Subject, age: int) -> None:
+    """Either another worker has just started the ban, or it has been ended and its flag was left up."""
+    bans = policy_cache.bans
+    if bans.read() and age > TIME_TO_SAVE and not bans.find([rule], subject.id, clock.now()):
+        stores.run(_operations(rule, subject.id, CLEAR, CLEAR))
 
 
 def _operations(
@@ -152,7 +173,7 @@ def _drop_oldest() -> None:
     rows = primary(Ban).filter(expires_at__gt=to_datetime(clock.now()), lifted_at=None).order_by("pk")
     if (count := rows.count()) > MAX_BANS:
         oldest = list(rows[: count - MAX_BANS + MAX_BANS // 100])
-        _end(oldest)
+        lift(oldest)
         logger.warning("There are over %d bans, so the oldest %d have been lifted.", MAX_BANS, len(oldest))
 
 

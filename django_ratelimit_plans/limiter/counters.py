@@ -6,7 +6,7 @@ from .. import stores
 from ..core.operations import CLEAR
 from ..core.subjects import Subject
 from ..identity.caller import NamedCaller, is_key_of
-from ..policy.compiled import compile_limit
+from ..policy.compiled import compile_limit, counted_apart
 from ..policy.rule import Rule
 from .counting import Check, one_per_counter, run_checks
 from .registry import named_rules
@@ -24,10 +24,12 @@ def act_on_own_counters(
     caller = NamedCaller(subject)
     evaluation = evaluate_everywhere(caller)
     stored = [rule for same_name in evaluation.book.stored.by_name.values() for rule in same_name]
-    checks = one_per_counter(
-        Check(compile_limit(rule, action, 0, evaluation.now, quota_day), rule.per.tag(caller), caller)
+    limits = [
+        compile_limit(rule, action, 0, evaluation.now, quota_day)
         for rule in (*evaluation.limit_set.rules, *evaluation.lifted_rules(), *stored, *named_rules())
         if rule.spec and is_key_of(rule.per.text, subject) and include(rule)
-    )
+    ]
+    limits += [counted_apart(limit) for limit in limits if limit.rule.source == "everyone"]
+    checks = one_per_counter(Check(limit, limit.rule.per.tag(caller), caller) for limit in limits)
     if checks:
         run_checks(checks, stores.run_without_fallback)

@@ -44,7 +44,7 @@ class Check:
         if limit.operation.spec.algorithm == QUOTA:
             owner = caller.subject if caller and is_key_of(rule.per.text, caller.subject) else None
             former_key = rule.former_code_id and counter_key(tag, rule.counter_for(rule.former_code_id))
-            self.quota = Quota(self.key, rule.name, rule.shadow, owner, former_key)
+            self.quota = Quota(self.key, rule.name, rule.shadow, owner, former_key, rule.counter_name)
 
     def decision(self) -> Decision:
         return decision_from(self.rule.name, self.operation, self.result)

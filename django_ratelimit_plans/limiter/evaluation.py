@@ -59,10 +59,11 @@ def evaluate(caller: Caller, target: Target) -> "Evaluation":
         )
 
     names = evaluation.scope.limit_names
+    ban = _ban_on(caller, book, now) if book.enforced_ban_rules and not evaluation.in_admin else None
     if book.blocks.until and not evaluation.in_admin:
-        evaluation.blocked_until = book.blocks.covers_until(caller)
+        evaluation.blocked_until = book.blocks.covers_until(caller, not ban or _may_resolve(caller, ban))
         evaluation.blocked = evaluation.blocked_until > now
-    if book.enforced_ban_rules and not evaluation.in_admin and (ban := _ban_on(caller, book, now)):
+    if ban:
         evaluation.blocked, evaluation.ban = True, ban
         if reach != EVERYWHERE:  # finding the plan might look up the very token that is being guessed
             evaluation.limit_set = LimitSet(())
@@ -88,6 +89,11 @@ class Evaluation:
     has_allow_rule = False  # which lifts the stored limits
     limit_set: LimitSet
     _plan: PlanChoice | None = None
+
+    @property
+    def knows_subject(self) -> bool:
+        """Finding it may load a session, so that is done only where a rule has needed it."""
+        return "subject" in self.caller.__dict__
 
     def plan(self) -> PlanChoice:
         if self._plan is None:
@@ -148,7 +154,13 @@ def _ban_on(caller: Caller, book: Rulebook, now: int) -> ActiveBan | None:
     ban = bans.find(book.enforced_ban_rules, caller.client.id, now) if bans.on_addresses else None
     if ban is None and bans.on_customers and caller.identified:
         ban = bans.find(book.enforced_ban_rules, caller.subject.id, now)
-    return None if ban and book.allows.until and book.allows.covers(caller, now) else ban
+    is_allowed = ban and book.allows.until and book.allows.covers(caller, now, _may_resolve(caller, ban))
+    return None if is_allowed else ban
+
+
+def _may_resolve(caller: Caller, ban: ActiveBan) -> bool:
+    """The resolver may look up an API key, which it must not do for a banned address that has no session."""
+    return ban.subject != caller.client.id or caller.user is not None
 
 
 def is_in_admin(caller: Caller, match: ResolverMatch | None) -> bool:

@@ -7,11 +7,16 @@ from typing import Any
 
 from django.http import HttpResponse, HttpResponseBase
 from django.template import TemplateDoesNotExist, loader
+from django.urls import get_script_prefix
+from django.utils.http import escape_leading_slashes
 from django.utils.translation import get_language, gettext, ngettext
 
 from ..conf import conf
+from ..core import clock
 from ..core.decision import Decision
+from ..models.describing import describe_moment, rough_duration
 
+LONG_WAIT = 86_400  # seconds, past which a message gives a date
 _STATUSES = {"blocked": 403, "unavailable": 503}
 _ERRORS = {"never_fits": "rate_limited"}
 
@@ -33,33 +38,34 @@ def body_of(refusal: Decision) -> dict[str, Any]:
 
 
 def message_of(refusal: Decision) -> str:
-    seconds = refusal.retry_after
     match refusal.reason:
-        case "blocked" if not seconds:
+        case "blocked" if not refusal.retry_after:
             return gettext("Access has been blocked.")
-        case "blocked":
-            text = ngettext(
-                "Access has been blocked for now. Retry in %(seconds)d second.",
-                "Access has been blocked for now. Retry in %(seconds)d seconds.",
-                seconds,
-            )
         case "unavailable":
             return gettext("The service is unavailable for the moment. Try again shortly.")
         case "never_fits":
             return gettext("This request is more than the limit ever allows, so waiting will not help.")
+        case "blocked":
+            cause = gettext("Access has been blocked for now.")
         case "login_locked" | "challenge_required":
-            text = ngettext(
-                "Too many failed logins. Retry in %(seconds)d second.",
-                "Too many failed logins. Retry in %(seconds)d seconds.",
-                seconds,
-            )
+            cause = gettext("Too many failed logins.")
         case _:
-            text = ngettext(
-                "Too many requests. Retry in %(seconds)d second.",
-                "Too many requests. Retry in %(seconds)d seconds.",
-                seconds,
-            )
-    return text % {"seconds": seconds}
+            cause = gettext("Too many requests.")
+    return f"{cause} {_when_to_retry(refusal.retry_after)}"
+
+
+def _when_to_retry(seconds: int) -> str:
+    if seconds > LONG_WAIT:
+        return gettext("Retry on %(date)s.") % {"date": describe_moment(_end_of(seconds))}
+    wait = (
+        rough_duration(seconds) if seconds > 120 else ngettext("%d second", "%d seconds", seconds) % seconds
+    )
+    return gettext("Retry in %(time)s.") % {"time": wait}
+
+
+def _end_of(seconds: int) -> int:
+    """`seconds` was rounded up, so this rounds down to meet a period's end exactly."""
+    return (clock.now() // 1000 + seconds) * 1000
 
 
 def refusal_response(request: Any, refusal: Decision) -> HttpResponse:
@@ -84,14 +90,22 @@ def _default_response(request: Any, refusal: Decision) -> HttpResponse:
     accept, status = request.META.get("HTTP_ACCEPT", ""), status_of(refusal)
     if "text/html" in accept and "json" not in accept:
         with suppress(TemplateDoesNotExist):  # a project that serves only an API may load no templates
-            context = {**body_of(refusal), "decision": refusal, "status": status}
+            context = {**body_of(refusal), "decision": refusal, "status": status, **_links(request)}
             page = loader.render_to_string("django_ratelimit_plans/429.html", context, request)
             return HttpResponse(page, status=status)
-    body = _json_body(refusal.name, refusal.reason, refusal.retry_after, get_language())
+    end = refusal.retry_after > LONG_WAIT and _end_of(refusal.retry_after)
+    body = _json_body(refusal.name, refusal.reason, refusal.retry_after, get_language(), end)
     return HttpResponse(body, content_type="application/json", status=status)
 
 
+def _links(request: Any) -> dict[str, str]:
+    return {"again_url": escape_leading_slashes(request.get_full_path()), "home_url": get_script_prefix()}
+
+
 @lru_cache(maxsize=1024)
-def _json_body(name: str, reason: str, retry_after: int, language: str | None) -> bytes:
-    """Cached, since translating and encoding it would be a third of the cost of a flood."""
+def _json_body(name: str, reason: str, retry_after: int, language: str | None, end: int) -> bytes:
+    """Cached, since translating and encoding it would be a third of the cost of a flood.
+
+    The last two arguments only tell the cached messages apart.
+    """
     return json.dumps(body_of(Decision(False, name, retry_after=retry_after, reason=reason))).encode()

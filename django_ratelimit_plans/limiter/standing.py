@@ -35,10 +35,21 @@ class Standing:
     def read_counters(self) -> dict[Rule, Check]:
         """For each limit whose counter is the caller's own. Raises StoreError if Redis cannot be reached."""
         own = [limit for limit in self.evaluation.limit_set.limits if self.caller.owns(limit.rule.per.text)]
-        checks = [check.with_action(PEEK, 0) for check in self.evaluation.checks(own)]
-        if checks:
-            run_checks(checks, stores.run_without_fallback)
-        return {check.rule: check for check in checks}
+        return _peek([check.with_action(PEEK, 0) for check in self.evaluation.checks(own)])
+
+    def next_request(self) -> dict[Rule, Check]:
+        """As read_counters(), but as the next request would find them, site-wide counters included."""
+        limits = self.evaluation.limit_set.limits
+        known = [
+            each for each in limits if self.caller.owns(each.rule.per.text) or each.rule.per.text == "global"
+        ]
+        return _peek(
+            [each.with_action(PEEK, self._cost_for(each.rule)) for each in self.evaluation.checks(known)]
+        )
+
+    def _cost_for(self, rule: Rule) -> int:
+        endpoint = self.evaluation.book.endpoint(rule.endpoint)
+        return endpoint.cost if endpoint and rule.counts == "cost" else 1
 
     def usage(self) -> list[Usage]:
         """A lifted limit reads as unlimited. A limit in code is listed only while some of it is used."""
@@ -54,6 +65,12 @@ class Standing:
             if item.used or rule.source != "code":
                 listed.append(item)
         return listed
+
+
+def _peek(checks: list[Check]) -> dict[Rule, Check]:
+    if checks:
+        run_checks(checks, stores.run_without_fallback)
+    return {check.rule: check for check in checks}
 
 
 def limit_names() -> list[str]:

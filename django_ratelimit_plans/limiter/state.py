@@ -1,7 +1,8 @@
 """RequestState: all that this app keeps on a request."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, Final
 
 from ..core import clock
@@ -35,6 +36,7 @@ class RequestState(Credentials):
     limit_set: LimitSet  # that of the checks, once there are any
     later_charges: Sequence[Check] = ()  # from charge(), and those that the store failed to answer
     may_refund = False
+    members_counted = False  # in the usage of their organisation
     leases_renewed_at = 0  # of its concurrency slots
 
     refusal: Decision | None = None
@@ -43,8 +45,8 @@ class RequestState(Credentials):
 
     login_refusal: Decision | None = None  # the middleware answers with it, if nothing else has
     device_tags: tuple[str, ...] = ()  # the name and the account that have logged in, for the device cookie
-    failed_guesses: frozenset[int] = frozenset()  # hashes of the credentials that this request has tried
-    unchecked_guesses: frozenset[int] = frozenset()  # those of them that met a locked account
+    # Hashes of the credentials that this request has tried, each with the accounts that were locked then.
+    failed_guesses: Mapping[int, Any] = MappingProxyType({})
     challenge_solved = False
 
     def arrive_at(self, entry: EntryPoint) -> EntryPoint | None:

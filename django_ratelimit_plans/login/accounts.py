@@ -19,10 +19,13 @@ from .names import secret_tag
 MAX_ACCOUNTS = 5  # for one name, such as an email address that several share
 # The modules that define a backend's authenticate().
 _ALLAUTH = "allauth.account.auth_backends"
-_BY_USERNAME_ALONE = (
+_TAKE_NO_OTHER_NAMES = (
     "django.contrib.auth.backends",
     "django_ratelimit_plans.backends",
     "oauth2_provider.backends",
+    "guardian.backends",
+    "rules.permissions",
+    "social_core.backends",
 )
 _query = SafeQuery("Cannot look up the account of a login, so its guesses count only under its name.")
 
@@ -77,11 +80,13 @@ def _users_for(name: str) -> list[Any]:
     # This is ModelBackend's own lookup, so the project's manager and its database's collation decide.
     with suppress(ObjectDoesNotExist, MultipleObjectsReturned, ValidationError, ValueError, DataError):
         users.append(model._default_manager.get_by_natural_key(name))
-    modules = {getattr(backend.authenticate, "__module__", "") for backend in get_backends()}
-    if _ALLAUTH in modules and name.isprintable():
+    backends = get_backends()
+    has_allauth = any(kind.__module__ == _ALLAUTH for each in backends for kind in type(each).__mro__)
+    modules = {str(getattr(each.authenticate, "__module__", "")) for each in backends}
+    if has_allauth and name.isprintable():
         users += _allauth_users(name.strip()[:300])
     # A backend that we do not know is taken to accept email addresses and any letter case, as most do.
-    if modules - {_ALLAUTH, *_BY_USERNAME_ALONE}:
+    if any(not module.startswith((_ALLAUTH, *_TAKE_NO_OTHER_NAMES)) for module in modules):
         users += users_named(name, MAX_ACCOUNTS)
     return list(dict.fromkeys(users))[:MAX_ACCOUNTS]
 

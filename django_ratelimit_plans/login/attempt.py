@@ -31,7 +31,7 @@ from ..core.operations import (
 )
 from ..limiter.state import RequestState, state_of
 from . import devices, reporting
-from .accounts import similar_users
+from .accounts import Account, similar_users
 from .counters import LoginCounter
 from .counting import LoginCounters
 from .names import Login, login_from, request_of_login
@@ -64,7 +64,7 @@ class Attempt:
         self.state = RequestState() if self.request is None else state_of(self.request)
         self.refusal: Decision | None = None
         self._deadline = time.monotonic() + MAX_WAIT
-        self._account_is_locked = guess in self.state.unchecked_guesses
+        self._locked_accounts: list[Account] = []
         self._reserved: list[LoginCounter] = []
         self._is_counted = False  # it stays so if there are no rules, or no store answers
 
@@ -83,7 +83,14 @@ class Attempt:
         except StoreError:
             self.refusal = unavailable("login") if conf().on_store_failure == "deny" else None
             step = Next.CHECK_PASSWORD if self.refusal is None else Next.REFUSE
-        return Next.FAIL_UNCHECKED if step is Next.CHECK_PASSWORD and self._account_is_locked else step
+        if step is not Next.CHECK_PASSWORD:
+            return step
+        all_are_locked = self._locked_accounts and self._locked_accounts == self._counters.accounts
+        return Next.FAIL_UNCHECKED if all_are_locked else step
+
+    def admits(self, user: Any) -> bool:
+        """Where a name leads to several accounts, the lock on one must neither open it nor bar the others."""
+        return all(account.user not in (None, user) for account in self._locked_accounts)
 
     def needs_challenge(self) -> bool:
         if any(rule.enforces("challenge") for rule in self._counters.rules):
@@ -94,9 +101,7 @@ class Attempt:
 
     def fail(self) -> None:
         if self._guess is not None:
-            self.state.failed_guesses |= {self._guess}
-            if self._account_is_locked:
-                self.state.unchecked_guesses |= {self._guess}
+            self.state.failed_guesses = {**self.state.failed_guesses, self._guess: self._locked_accounts}
         if not self._reserved:
             return
         failures = {counter.key: counter.follow_up(FAIL) for counter in self._reserved}
@@ -136,13 +141,14 @@ class Attempt:
         counters = self._counters
         of_name = counters.not_skipped(counters.of_name)
         # One request may try the same guess twice, as an email address and then as a username.
-        if self._guess in self.state.failed_guesses:
-            self._is_counted = True
+        if self._guess is not None and self._guess in self.state.failed_guesses:
+            self._is_counted, self._locked_accounts = True, self.state.failed_guesses[self._guess]
             return Next.CHECK_PASSWORD
         if any(counter.stops for counter in of_name):  # before the query for its accounts
             return self._refuse(of_name)
 
-        of_accounts = [] if self._account_is_locked else counters.not_skipped(counters.of_accounts)
+        unlocked = [each for each in counters.of_accounts if each.account not in self._locked_accounts]
+        of_accounts = counters.not_skipped(unlocked)
         if counters.reserve(of_name + of_accounts):
             self._reserved = [counter for counter in of_name + of_accounts if not counter.is_full]
             self._is_counted = True
@@ -152,9 +158,11 @@ class Attempt:
             return self._refuse(of_name)
         if counters.not_skipped(of_accounts) != of_accounts:  # that call found the address known
             return self._reserve()
-        if locked := next((counter for counter in of_accounts if counter.stops), None):
-            self._account_is_locked = True
-            reporting.refused(self.login, locked, locked.result.wait, counters.store)
+        if locked := [counter for counter in of_accounts if counter.stops]:
+            found = [*self._locked_accounts, *(counter.account for counter in locked)]
+            self._locked_accounts = [account for account in counters.accounts if account in found]
+            if self._locked_accounts == counters.accounts:
+                reporting.refused(self.login, locked[0], locked[0].result.wait, counters.store)
             return self._reserve()
         return Next.RETRY if time.monotonic() < self._deadline else self._refuse(of_name + of_accounts)
 

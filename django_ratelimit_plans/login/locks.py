@@ -34,16 +34,17 @@ class Lock(NamedTuple):
     client: str  # the address as a subject id; empty in a lock on a name
     host: str = ""
     action: str = "lock"  # or "challenge", which is in force for as long as its counter is full
-    is_on_account: bool = False  # rather than on one name
+    account_tag: str = ""  # the same as `tag`, if the lock is on the account rather than on one of its names
 
     @property
     def group(self) -> tuple[str, ...]:
         """To a person, the locks of one rule on an account and on its names are one lock."""
-        return self.per, self.action, self.account or self.tag, self.client
+        return self.per, self.action, self.account or self.account_tag or self.tag, self.client
 
     @property
     def indexes(self) -> list[str]:
-        return [ALL_LOCKS, *(index_of(each) for each in (self.tag, self.account, self.client) if each)]
+        owners = dict.fromkeys([self.tag, self.account_tag, self.account, self.client])
+        return [ALL_LOCKS, *(index_of(each) for each in owners if each)]
 
 
 def index_of(tag_or_subject: str) -> str:
@@ -117,7 +118,7 @@ def lift(lock: Lock) -> None:
     """Lifts it, and whatever else on its name or account would stop the same login."""
 
     def lift_in(store: stores.Store) -> None:
-        others = _locks_of([lock.account or lock.tag], store) if lock.tag else []
+        others = _locks_of([lock.account or lock.account_tag or lock.tag], store) if lock.tag else []
         _lift_in(store, {lock, *(other for other in others if other.client in ("", lock.client))})
 
     _in_each_store(lift_in)
@@ -125,15 +126,28 @@ def lift(lock: Lock) -> None:
 
 def lift_for_new_password(user: Any) -> None:
     """The guesses were at the old password. What its address has done still counts against that address."""
-    account = account_of(current_request.get(), user)
-    names = {user.get_username(), getattr(user, user.get_email_field_name(), None)}
-    tags = [account.tag, *(name_tag(str(name)) for name in names if name)]
+    request = current_request.get()
+    account = account_of(request, user)
+    names = {
+        str(name) for name in (user.get_username(), getattr(user, user.get_email_field_name(), "")) if name
+    }
+    tags = [account.tag, *map(name_tag, names)]
+    # Anyone can take an email address that is another's. That account's own counters are left, but a CAPTCHA
+    # rule has only the name's.
+    shared = {
+        name_tag(name)
+        for name in names
+        if any(other.tag != account.tag for other in accounts_for(request, [name]))
+    }
+
+    def is_own(lock: Lock) -> bool:
+        if lock.tag == lock.account_tag:
+            return lock.tag == account.tag
+        return lock.action == "lock" or (lock.tag not in shared and lock.account_tag in ("", account.tag))
 
     def lift_in(store: stores.Store) -> None:
-        # Anyone can take a name that looks like another's, so only the names' locks go by those.
-        locks = _locks_of([*tags, user_subject(user).id], store)
-        _lift_in(store, {each for each in locks if each.tag == account.tag or not each.is_on_account}, False)
-        _clear_failures(store, tags, "")
+        _lift_in(store, set(filter(is_own, _locks_of([*tags, user_subject(user).id], store))), forgive=False)
+        _clear_failures(store, [tag for tag in tags if tag not in shared], "")
 
     _in_each_store(lift_in)
 

@@ -34,9 +34,9 @@ def failed(login: Login, accounts: list[Account], counters: list[LoginCounter], 
         rule = counter.rule
         owner = None if rule.per == "ip" else (counter.account and counter.account.user) or user
         if rule.enforces("challenge"):
-            add_to_index(_lock(login, counter, owner), rule.spec.window, store)
+            add_to_index(_lock(login, counter, owner, accounts), rule.spec.window, store)
         elif counter.result.lock_status == JUST_LOCKED and not rule.shadow:
-            add_to_index(_lock(login, counter, owner), counter.result.reset, store)
+            add_to_index(_lock(login, counter, owner, accounts), counter.result.reset, store)
             if (rule.name, owner) not in signalled:  # a name and its account often lock together
                 signalled.add((rule.name, owner))
                 _signal_lock(login, counter, owner)
@@ -70,8 +70,8 @@ def _user_of_name(login: Login, accounts: list[Account]) -> Any:
     return next(iter(users), None)
 
 
-def _lock(login: Login, counter: LoginCounter, user: Any) -> Lock:
-    per = counter.rule.per
+def _lock(login: Login, counter: LoginCounter, user: Any, accounts: list[Account]) -> Lock:
+    per, account = counter.rule.per, counter.account or next(iter(accounts), None)
     return Lock(
         counter.key,
         per,
@@ -80,7 +80,7 @@ def _lock(login: Login, counter: LoginCounter, user: Any) -> Lock:
         client="" if per == "username" else login.client,
         host=login.host,
         action=counter.rule.action,
-        is_on_account=counter.account is not None,
+        account_tag=account.tag if account and per != "ip" else "",
     )
 
 

@@ -133,9 +133,10 @@ class Batches(Buffer[int, Batch]):
                 stores.run_on_fallback(resumes)
                 self._compare_later(list(some.values()))
                 continue
-            if batch.saw_outage:  # no request has seen these totals
-                for (quota, operation), result in zip(some.values(), results, strict=True):
-                    thresholds.watch(QuotaEvent(quota, operation, result))
+            events = [QuotaEvent(*each, result) for each, result in zip(some.values(), results, strict=True)]
+            for event in events if batch.saw_outage else ():  # no request has seen these totals
+                thresholds.watch(event)
+            ledger.save_shares(events)
 
     def _compare_later(self, counters: list[tuple[Quota, Operation]]) -> None:
         batch = self.join()

@@ -18,6 +18,7 @@ class Quota(NamedTuple):
     shadow: bool
     owner: Subject | None  # None if the limit counts by something other than a subject
     former_key: str = ""  # its key in version 0.1.0, if that was another
+    counter_name: str = ""  # if the limit has been renamed, as Limit.counter_name
 
 
 class QuotaEvent(NamedTuple):
@@ -36,7 +37,7 @@ class Account(NamedTuple):
     period_start: int
     period_end: int
     subject: str
-    name: str
+    name: str  # the limit's, or its counter_name, which leads to the name that it has by now
     refunds_since: int = 0  # for refunds, the counter's last reset before their charges
 
     @property

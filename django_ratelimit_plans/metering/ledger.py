@@ -11,10 +11,10 @@ from ..core.bounded import BoundedDict
 from ..core.operations import NEVER_RESET, RESUME, Operation
 from ..core.text import printable
 from ..db.queries import app_alias
-from ..db.rows import BATCH_SIZE, add_to_rows
-from ..models import QuotaTotal, QuotaUsage, Receipt
+from ..db.rows import BATCH_SIZE, add_to_rows, replace_rows
+from ..models import Limit, QuotaShare, QuotaTotal, QuotaUsage, Receipt
 from ..models.base import primary
-from .events import Account, Entry, Quota, account_in
+from .events import Account, Entry, Quota, QuotaEvent, account_in
 
 Entries = Mapping[Account, Entry]
 
@@ -65,6 +65,7 @@ def add_entries(entries: Entries) -> None:
     by_key: dict[str, list[tuple[Account, Entry]]] = {}
     by_day: dict[tuple[str, Any], int] = {}
     blank_days = {}
+    renamed = dict(primary(Limit).exclude(counter_name="").values_list("counter_name", "name"))
     for account, entry in sorted(entries.items()):
         if entry.last_at:
             by_key.setdefault(account.key, []).append((account, entry))
@@ -72,7 +73,10 @@ def add_entries(entries: Entries) -> None:
             day = (account.key, account.date)
             by_day[day] = by_day.get(day, 0) + entry.used
             blank_days[day] = QuotaUsage(
-                key=account.key, day=account.date, subject=account.subject, name=printable(account.name, 100)
+                key=account.key,
+                day=account.date,
+                subject=account.subject,
+                name=printable(renamed.get(account.name, account.name), 100),
             )
 
     def add_to_total(total: QuotaTotal, key: Any) -> None:
@@ -86,6 +90,20 @@ def add_entries(entries: Entries) -> None:
         totals = [QuotaTotal(key=key) for key in by_key]
         add_to_rows(totals, ["key"], ["used", "refunded", "written_at", "reset_at"], add_to_total)
         add_to_rows(blank_days.values(), ["key", "day"], ["used"], add_to_day)
+
+
+def save_shares(events: Iterable[QuotaEvent]) -> None:
+    rows = {
+        quota.key: QuotaShare(
+            key=quota.key,
+            subject=quota.owner.id,
+            share=result.used / max(operation.spec.amount, 1),
+            period_end=result.at + result.reset,
+        )
+        for quota, operation, result in events
+        if quota.owner and not quota.owner.anonymous and not quota.shadow
+    }
+    replace_rows(rows.values(), ["key"], ["share", "period_end"])
 
 
 def read_totals(quotas: Iterable[Quota]) -> dict[str, QuotaTotal]:

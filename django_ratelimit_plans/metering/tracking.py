@@ -96,6 +96,7 @@ def _record(batch: Batch, event: QuotaEvent, account: Account, reply: Reply) -> 
         entry.add(0, event.result)
         ledger.add_entries({account: entry})
         ledger.read_totals([event.quota])  # so that recent_total() has it too
+        batches.record(batch, event)
     elif event.result.reset_at:
         is_just_full = operation.action == CONSUME and event.result.used == operation.spec.amount
         if is_just_full and not reply.from_fallback:
@@ -124,4 +125,6 @@ def _account(quota: Quota, operation: Operation, now: int) -> Account:
     start, end = operation.periods.around(moment)
     subject_id = quota.owner.id if quota.owner else ""
     day = local_day(moment).isoformat()
-    return Account(quota.key, day, start, end, subject_id, quota.name, operation.ledger_reset_at)
+    return Account(
+        quota.key, day, start, end, subject_id, quota.counter_name or quota.name, operation.ledger_reset_at
+    )

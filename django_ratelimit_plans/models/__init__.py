@@ -1,5 +1,6 @@
 from .bans import Ban, BanRule
 from .counters import Counter, IndexEntry, JournalLine
+from .customers import KnownSubject, MemberUsage, QuotaShare
 from .logins import LoginRule
 from .pages import Customer, Explain, Lockout, Overview
 from .records import Tally, Violation
@@ -18,13 +19,16 @@ __all__ = [
     "Explain",
     "IndexEntry",
     "JournalLine",
+    "KnownSubject",
     "Limit",
     "Lockout",
     "LoginRule",
+    "MemberUsage",
     "Override",
     "Overview",
     "Plan",
     "QuotaNotice",
+    "QuotaShare",
     "QuotaTotal",
     "QuotaUsage",
     "Receipt",

@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from ..core.rates import parse_duration, parse_rate
 from ..core.statuses import parse_statuses
 from ..core.subjects import MAX_ID_LENGTH
-from .base import Validated, as_field_error, shadow_slot
+from .base import Validated, as_field_error, mode_slot
 from .rules import Endpoint, Mode
 
 MAX_RESPONSES = 10_000  # a ban's counter keeps each response, so that it is exact
@@ -56,7 +56,7 @@ class BanRule(Validated):
             "A shadow rule only shows whom it would ban. Bans hold only while their rule is enforced."
         ),
     )
-    slot = shadow_slot()
+    slot = mode_slot()
 
     class Meta:
         verbose_name = _("ban rule")
@@ -69,10 +69,7 @@ class BanRule(Validated):
 
     def clean(self) -> None:
         self.clean_alone()
-        if any(
-            (other.mode == "shadow") == (self.mode == "shadow")
-            for other in self.others().filter(name=self.name)
-        ):
+        if self.mode != "off" and self.others().filter(name=self.name, mode=self.mode).exists():
             raise ValidationError({"name": gettext("There is already the rule %(rule)s.") % {"rule": self}})
 
     def clean_alone(self) -> None:

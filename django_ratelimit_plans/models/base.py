@@ -1,7 +1,7 @@
 """What the rule models share: they validate on every save."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 from django.core.exceptions import ValidationError
@@ -25,10 +25,37 @@ def as_field_error(field: str = "") -> Iterator[None]:
         raise ValidationError({field or error.field: gettext(error.template) % error.values}) from error
 
 
-def shadow_slot() -> Any:
-    """1 in shadow, else 0. It stands in for a conditional unique constraint, which MariaDB lacks."""
-    in_shadow = models.Case(models.When(mode="shadow", then=1), default=0)
-    return models.GeneratedField(expression=in_shadow, output_field=models.IntegerField(), db_persist=True)
+def mode_slot(base: Any = 0) -> Any:
+    """A number for an enforced rule and the next for its shadow. Rules that are off get NULL, so never clash.
+
+    It stands in for a conditional unique constraint, which MariaDB lacks.
+    """
+    number = models.Case(
+        models.When(mode="enforce", then=base),
+        models.When(mode="shadow", then=base + 1),
+        output_field=models.BigIntegerField(),
+    )
+    return models.GeneratedField(
+        expression=number, output_field=models.BigIntegerField(), db_persist=True, null=True
+    )
+
+
+@contextmanager
+def all_errors() -> Iterator[Callable[[str], AbstractContextManager[None]]]:
+    """Yields a stand-in for as_field_error() that holds each error back, so that all are raised together."""
+    errors: dict[str, list[ValidationError]] = {}
+
+    @contextmanager
+    def checking(field: str) -> Iterator[None]:
+        try:
+            with as_field_error(field):
+                yield
+        except ValidationError as error:
+            error.update_error_dict(errors)
+
+    yield checking
+    if errors:
+        raise ValidationError(errors)
 
 
 class Validated(models.Model):

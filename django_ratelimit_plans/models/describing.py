@@ -1,6 +1,9 @@
 """Rates and lengths of time in plain words, for the titles of rules and for reports."""
 
-from django.utils.formats import number_format
+from datetime import datetime
+
+from django.utils import timezone
+from django.utils.formats import date_format, number_format
 from django.utils.translation import gettext, ngettext
 
 from ..core.errors import RuleError
@@ -58,3 +61,15 @@ def duration(seconds: int) -> str:
     if seconds and seconds % 60 == 0:
         return ngettext("%d minute", "%d minutes", seconds // 60) % (seconds // 60)
     return ngettext("%d second", "%d seconds", seconds) % seconds
+
+
+def rough_duration(seconds: int) -> str:
+    """Rounded up to the unit that a person would use."""
+    unit = DAY if seconds > 2 * DAY else 3600 if seconds > 2 * 3600 else 60 if seconds > 120 else 1
+    return duration(-(-seconds // unit) * unit)
+
+
+def describe_moment(milliseconds: int) -> str:
+    """Such as "Jan. 1, 2030, midnight (UTC)"."""
+    moment = datetime.fromtimestamp(-(-milliseconds // 1000), timezone.get_current_timezone())
+    return f"{date_format(moment, 'DATETIME_FORMAT')} ({moment.tzname()})"

@@ -6,7 +6,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..core.rates import parse_duration, parse_rate
-from .base import Validated, as_field_error, shadow_slot
+from .base import Validated, as_field_error, mode_slot
 from .describing import describe_rate
 from .rules import Mode
 
@@ -52,7 +52,7 @@ class LoginRule(Validated):
         default=Mode.ENFORCE,
         help_text=_("A shadow rule runs beside the enforced one, to show whom it would stop."),
     )
-    slot = shadow_slot()
+    slot = mode_slot()
 
     class Meta:
         verbose_name = _("login rule")
@@ -73,7 +73,7 @@ class LoginRule(Validated):
     def clean(self) -> None:
         self.clean_alone()
         for other in self.others().filter(per=self.per, action=self.action):
-            if (other.mode == "shadow") == (self.mode == "shadow"):
+            if other.mode == self.mode != "off":
                 raise ValidationError(
                     {"per": gettext("There is already the rule %(rule)s.") % {"rule": other}}
                 )

@@ -21,6 +21,11 @@ class Violation(models.Model):
     key_hash = models.CharField(_("key hash"), max_length=32)
     subject = models.CharField(_("subject"), max_length=MAX_ID_LENGTH, blank=True)
     label = models.CharField(_("label"), max_length=190, blank=True)
+    # The user or the key, where the subject is an organisation.
+    member = models.CharField(_("member"), max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
+    member_label = models.CharField(max_length=190, blank=True, default="", db_default="")
+    # For a shadow limit: which row it was, and in which form.
+    shadow_id = models.CharField(max_length=40, blank=True, default="", db_default="", editable=False)
     plan = models.CharField(_("plan"), max_length=50, blank=True)
     # The plan that the resolver gave, whether or not it applied.
     resolver_plan = models.CharField(max_length=50, blank=True, editable=False)
@@ -36,6 +41,11 @@ class Violation(models.Model):
     # A name, not a foreign key: a router may keep this app in another database than the users.
     reviewer = models.CharField(_("reviewer"), max_length=150, blank=True)
     note = models.TextField(_("note"), blank=True, help_text=_("What you found, for your colleagues."))
+    has_note = models.GeneratedField(  # so that a search reads only the rows that have one
+        expression=models.Case(models.When(note="", then=0), default=1),
+        output_field=models.SmallIntegerField(),
+        db_persist=True,
+    )
 
     class Meta:
         verbose_name = _("violation")
@@ -46,7 +56,17 @@ class Violation(models.Model):
         # Every search and filter of the admin reads the newest rows of one of these.
         indexes = [
             models.Index(fields=[name, "id"], name=f"ratelimit_v_{name}")
-            for name in ("subject", "label", "address", "limit_name", "state", "shadow")
+            for name in (
+                "subject",
+                "label",
+                "address",
+                "limit_name",
+                "state",
+                "shadow",
+                "member",
+                "shadow_id",
+                "has_note",
+            )
         ]
 
     def __str__(self) -> str:
@@ -54,10 +74,10 @@ class Violation(models.Model):
 
 
 class Tally(models.Model):
-    """Refusals of one limit, endpoint or subject in one minute, hour or day."""
+    """Refusals of one limit, endpoint or subject in one minute, hour, day or month."""
 
     kind = models.CharField(max_length=10)  # limit, endpoint or subject; `value` says which one
-    span = models.CharField(max_length=10)  # minute, hour or day
+    span = models.CharField(max_length=10)  # minute, hour or day; for a subject, also month
     start = models.DateTimeField()
     value = models.CharField(max_length=MAX_ID_LENGTH)
     shadow = models.BooleanField()

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.validators import ProhibitNullCharactersValidator
-from django.db import models
+from django.db import models, router, transaction
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -14,7 +14,7 @@ from ..core.keys import normalise_key
 from ..core.rates import parse_rate
 from ..core.specs import build_spec
 from ..core.statuses import parse_statuses
-from .base import Validated, as_field_error
+from .base import Validated, all_errors, mode_slot, primary
 
 MAX_PATH_LENGTH = 500
 
@@ -44,21 +44,38 @@ class Plan(Validated):
         max_length=20,
         choices=DefaultFor,
         default=DefaultFor.NOBODY,
-        help_text=_("Who gets this plan when they have not been given another."),
+        help_text=_(
+            "Who gets this plan when they have not been given another. The plan that had this role loses it."
+        ),
+    )
+    position = models.PositiveIntegerField(
+        _("position"),
+        null=True,
+        blank=True,
+        help_text=_("Plans are listed from the lowest number up. Leave empty to put it last."),
     )
 
     class Meta:
         verbose_name = _("plan")
         verbose_name_plural = _("plans")
-        ordering = ["pk"]
+        ordering = ["position", "pk"]
 
     def __str__(self) -> str:
         return self.name or self.slug
 
+    def save(self, **options: Any) -> None:
+        with transaction.atomic(router.db_for_write(Plan)):
+            super().save(**options)
+            if self.default_for != "nobody":
+                self.others().filter(default_for=self.default_for).update(default_for="nobody")
+
+    def save_base(self, *args: Any, **options: Any) -> None:
+        if self.position is None:
+            self.position = (self.others().aggregate(last=models.Max("position"))["last"] or 0) + 10
+        super().save_base(*args, **options)
+
     def clean(self) -> None:
         self.clean_alone()
-        for other in self.others().filter(default_for=self.default_for).exclude(default_for="nobody"):
-            self.check_against(other)
 
     def clean_alone(self) -> None:
         self.slug = self.slug.lower()
@@ -226,16 +243,12 @@ class Limit(Validated):
         default=Mode.ENFORCE,
         help_text=_("A shadow limit runs beside the enforced one, to show whom it would refuse."),
     )
-    # One number for each plan and for shadow or not. It stands in for a conditional unique constraint,
-    # which MariaDB lacks.
-    slot = models.GeneratedField(
-        expression=Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2
-        + models.Case(models.When(mode="shadow", then=1), default=0),
-        output_field=models.BigIntegerField(),
-        db_persist=True,
-    )
+    # What its counters are named after, if that is not its name. It outlives a new name, so usage does too.
+    counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
+    shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
+    slot = mode_slot(Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2)
 
-    update_same_name = False  # if set, save() copies the shared fields to the other limits of this name
+    update_same_name = False  # if set, save() copies the name and the shared fields to the rest of its name
 
     class Meta:
         verbose_name = _("limit")
@@ -247,29 +260,40 @@ class Limit(Validated):
         return f"{self.name} ({self.plan or gettext('everyone')}): {self.rate}"
 
     def save(self, **options: Any) -> None:
-        super().save(**options)
-        if self.update_same_name:
-            self.others().filter(name=self.name).update(**{name: getattr(self, name) for name in self.SHARED})
+        with transaction.atomic(router.db_for_write(Limit)):  # policy/renaming.py may change other rows
+            super().save(**options)
 
     def clean(self) -> None:
         self.clean_alone()
-        for other in self.others().filter(name=self.name).select_related("endpoint", "plan"):
+        same_name = list(self.others().filter(name=self.name).select_related("endpoint", "plan"))
+        if (
+            self.update_same_name
+            and same_name
+            and not primary(Limit).filter(pk=self.pk, name=self.name).exists()
+        ):
+            message = gettext(
+                "Other limits are called “%(name)s” already, so these cannot all take that name."
+            )
+            raise ValidationError({"name": message % {"name": self.name}})
+        for other in same_name:
             self.check_against(other)
 
     def clean_alone(self) -> None:
         self.name, self.rate = self.name.lower(), " ".join(self.rate.split())
-        with as_field_error():
-            if self.rate:  # an empty field has its own error
-                build_spec(parse_rate(self.rate), self.algorithm, self.burst)
-            if self.per:
-                self.per = normalise_key(self.per)
-            parse_statuses(self.refund_on)
+        with all_errors() as checking:
+            with checking(""):
+                if self.rate:  # an empty field has its own error
+                    build_spec(parse_rate(self.rate), self.algorithm, self.burst)
+            with checking("per"):
+                self.per = self.per and normalise_key(self.per)
+            with checking("refund_on"):
+                parse_statuses(self.refund_on)
         if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
             message = gettext("A concurrency limit counts requests, and always gives them back.")
             raise ValidationError({"algorithm": message})
 
     def check_against(self, other: "Limit") -> None:
-        if other.plan == self.plan and (other.mode == "shadow") == (self.mode == "shadow"):
+        if other.plan == self.plan and other.mode == self.mode != "off":
             raise ValidationError(
                 {"name": gettext("There is already the limit %(limit)s.") % {"limit": other}}
             )

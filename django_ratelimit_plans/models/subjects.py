@@ -1,21 +1,36 @@
 """Rules about one subject or network: assignments, overrides, and allow and block rules."""
 
+from datetime import UTC, datetime
 from ipaddress import ip_network
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
+from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..conf import conf
+from ..core import clock
 from ..core.rates import parse_rate
 from ..core.subjects import MAX_ID_LENGTH, parse_subject
 from .base import Validated, as_field_error
 from .rules import Plan
 
 _SUBJECT_HELP = _("An id such as user:42, org:7 or ip:203.0.113.7.")
+
+
+def now() -> datetime:
+    """By the limiter's clock, in the form that `expires_at` has."""
+    moment = datetime.fromtimestamp(clock.now() / 1000, UTC)
+    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+def live(rows: Any) -> Any:
+    """Those of the rows that have not expired."""
+    return rows.exclude(expires_at__lte=now())
 
 
 def _expiry_slot() -> Any:
@@ -32,6 +47,10 @@ class SubjectRule(Validated):
 
     class Meta:
         abstract = True
+
+    @property
+    def has_expired(self) -> bool:
+        return bool(self.expires_at and self.expires_at <= now())
 
     def clean(self) -> None:
         with as_field_error():
@@ -67,11 +86,27 @@ class Assignment(SubjectRule):
     def __str__(self) -> str:
         return f"{self.subject}: {self.plan or gettext('the default plan')}"
 
+    def save_base(self, *args: Any, **options: Any) -> None:
+        """A trial takes the place of one that has ended, and its billing day."""
+        ended = (
+            self.others().filter(subject=self.subject, expires_at__lte=now()).first()
+            if self.expires_at
+            else None
+        )
+        if ended:
+            self.quota_day = self.quota_day or ended.quota_day
+            ended.delete()
+        super().save_base(*args, **options)
+
     def clean(self) -> None:
         super().clean()
         if self.plan_id is None and (self.quota_day is None or self.expires_at):
             raise ValidationError({"plan": gettext("Choose a plan.")})
-        if self.others().filter(subject=self.subject, expires_at__isnull=self.expires_at is None).exists():
+        if (
+            live(self.others())
+            .filter(subject=self.subject, expires_at__isnull=self.expires_at is None)
+            .exists()
+        ):
             message = gettext(
                 "A subject has one lasting assignment and one that expires. Edit the existing one."
             )
@@ -86,6 +121,12 @@ class Override(SubjectRule):
         _("rate"), max_length=60, help_text=_("Keep the limit's window, or its counter starts afresh.")
     )
     reason = models.CharField(_("reason"), max_length=500, blank=True, help_text=_("For your colleagues."))
+    only_raises = models.BooleanField(
+        _("only raises"),
+        default=False,
+        db_default=False,
+        help_text=_("It then has no effect while the customer's plan allows more."),
+    )
     author = models.CharField(_("author"), max_length=150, blank=True, editable=False)
     slot = _expiry_slot()
 
@@ -99,6 +140,11 @@ class Override(SubjectRule):
     def __str__(self) -> str:
         return f"{self.subject}: {self.name} {self.rate}"
 
+    def save_base(self, *args: Any, **options: Any) -> None:
+        if self.expires_at:  # it takes the place of one that has ended
+            self.others().filter(subject=self.subject, name=self.name, expires_at__lte=now()).delete()
+        super().save_base(*args, **options)
+
     def clean(self) -> None:
         super().clean()
         self.name = self.name.lower()
@@ -106,7 +152,7 @@ class Override(SubjectRule):
             with as_field_error("rate"):
                 parse_rate(self.rate)
         if (
-            self.others()
+            live(self.others())
             .filter(subject=self.subject, name=self.name, expires_at__isnull=self.expires_at is None)
             .exists()
         ):

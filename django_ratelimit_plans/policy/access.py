@@ -23,15 +23,16 @@ class AccessList:
         for row in rows:
             target = _network(row.network) if row.network else row.subject
             self.until[target] = max(to_milliseconds(row.expires_at), self.until.get(target, 0))
+        self.names_addresses = any(not isinstance(each, str) or each.startswith("ip:") for each in self.until)
         self._sizes = {(each.version, each.host_bits) for each in self.until if isinstance(each, Network)}
         self._names_subjects = any(
             isinstance(each, str) and not each.startswith("ip:") for each in self.until
         )
 
-    def covers(self, caller: Caller, now: int) -> bool:
-        return self.covers_until(caller) > now
+    def covers(self, caller: Caller, now: int, by_subject: bool = True) -> bool:
+        return self.covers_until(caller, by_subject) > now
 
-    def covers_until(self, caller: Caller) -> float:
+    def covers_until(self, caller: Caller, by_subject: bool = True) -> float:
         """When the last of the rules that name the caller expires. It is 0 if none does."""
         address, client_id = caller.client
         candidates: list[str | Network | None] = [client_id]
@@ -39,7 +40,7 @@ class AccessList:
             sizes = [bits for version, bits in self._sizes if version == address.version]
             candidates += [Network(address.version, bits, int(address) >> bits) for bits in sizes]
         # Blocks are checked on every page, so the session is loaded only if some rule could name its user.
-        if self._names_subjects:
+        if by_subject and self._names_subjects:
             candidates += [caller.subject.id, caller.user_id]
         return max(self.until.get(each or "", 0) for each in candidates)
 

@@ -1,25 +1,24 @@
 """Making the database match a rules file: all of it, or none of it."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
+from itertools import count
 from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
-from django.db import transaction
 
-from ..db.queries import app_alias, write_transaction
+from ..db.queries import write_transaction
 from ..models import Limit
 from ..models.base import primary
 from .rules_file import FIELDS, MODELS, FileRow, Rules, RulesFileError, read
+from .subjects import delete_ended_trials
 
 
-def apply(rules: Rules, *, prune: bool = False, dry_run: bool = False) -> list[str]:
+def apply(rules: Rules, *, prune: bool = False) -> list[str]:
     """Returns a line for each change."""
     with write_transaction():
-        changes = _Application(rules).run(prune)
-        transaction.set_rollback(dry_run, app_alias())
-    return changes
+        return _Application(rules).run(prune)
 
 
 def add_starter_rules() -> list[str]:
@@ -42,13 +41,15 @@ class _Application:
             stored = (
                 primary(model).select_related("plan", "endpoint") if model is Limit else primary(model).all()
             )
-            self.rows[kind] = {_identity(kind, row): row for row in stored}
+            self.rows[kind] = {}
+            for row in stored:
+                self.rows[kind][_identity(kind, row, self.rows[kind])] = row
 
     def run(self, prune: bool) -> list[str]:
         for kind in MODELS:
             wanted = self._wanted(kind)
             for identity, row in wanted.items():
-                stored = self.rows[kind].get(identity) or self._promoted(kind, identity, wanted)
+                stored = self.rows[kind].get(identity) or self._in_other_mode(kind, identity, wanted)
                 self._store(kind, identity, row, stored)
         for kind in reversed(MODELS) if prune else ():
             if kind in self.rules:
@@ -59,7 +60,8 @@ class _Application:
     def add_missing(self) -> list[str]:
         for kind in MODELS:
             for identity, row in self._wanted(kind).items():
-                if identity in self.rows[kind]:
+                is_off = isinstance(identity, tuple) and (*identity[:-1], "off 0") in self.rows[kind]
+                if identity in self.rows[kind] or is_off:
                     continue
                 defaults_taken = {plan.default_for for plan in self.rows["plans"].values()}
                 if kind == "plans" and row.default_for in defaults_taken:
@@ -72,21 +74,23 @@ class _Application:
                     self._store(kind, identity, row, None)
         return self.changes
 
-    def _promoted(self, kind: str, identity: Any, wanted: dict[Any, Any]) -> Any:
-        """The stored shadow row that the file now enforces. An enforced row never becomes a shadow one."""
+    def _in_other_mode(self, kind: str, identity: Any, wanted: dict[Any, Any]) -> Any:
+        """The stored row whose mode the file changes. An enforced row never becomes a shadow one."""
         if not isinstance(identity, tuple):
             return None
-        *same, _ = identity
-        in_shadow = (*same, True)
-        return None if in_shadow in wanted else self.rows[kind].pop(in_shadow, None)
+        *same, mode = identity
+        for other in ("off 0",) if mode == "shadow" else ("enforce", "shadow", "off 0"):
+            if (*same, other) in self.rows[kind] and (*same, other) not in wanted:
+                return self.rows[kind].pop((*same, other))
+        return None
 
     def _wanted(self, kind: str) -> dict[Any, Any]:
         """The file's rows of that kind, unsaved, by identity."""
-        wanted = {}
+        wanted: dict[Any, Any] = {}
         for entry in self.rules.get(kind, ()):
             with _errors_at(entry.place):
                 row = self._build(kind, entry)
-            identity = _identity(kind, row)
+            identity = _identity(kind, row, wanted)
             if identity in wanted:
                 raise RulesFileError(f"{entry.place} repeats {self.places[kind, identity]}.")
             wanted[identity], self.places[kind, identity] = row, entry.place
@@ -136,6 +140,8 @@ class _Application:
         for identity, row in list(self.rows[kind].items()):
             if (kind, identity) in self.places:
                 continue
+            if kind == "plans":
+                delete_ended_trials([row])
             for relation in ("limits", "assignments", "ban_rules"):
                 if hasattr(row, relation) and getattr(row, relation).using(row._state.db).exists():
                     what = relation.replace("_", " ")
@@ -159,13 +165,20 @@ class _Application:
                         row.check_against(other)
 
 
-def _identity(kind: str, row: Any) -> Any:
-    """What matches a row of the file with a stored one: a slug, or a tuple that ends with "is it shadow?"."""
+def _identity(kind: str, row: Any, taken: Container[Any]) -> Any:
+    """What matches a row of the file with a stored one: a slug, or a tuple that ends with the mode.
+
+    Several rules that are otherwise the same may be off, so those are numbered.
+    """
+    if kind in ("plans", "endpoints"):
+        return row.slug
     if kind == "limits":
-        return row.name, row.plan and row.plan.slug, row.mode == "shadow"
-    if kind == "ban_rules":
-        return row.name, row.mode == "shadow"
-    return (row.per, row.action, row.mode == "shadow") if kind == "login_rules" else row.slug
+        same: tuple[Any, ...] = (row.name, row.plan and row.plan.slug)
+    else:
+        same = (row.per, row.action) if kind == "login_rules" else (row.name,)
+    if row.mode != "off":
+        return *same, row.mode
+    return next(identity for number in count() if (identity := (*same, f"off {number}")) not in taken)
 
 
 def _title(row: Any) -> str:

@@ -61,7 +61,7 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
         action = PEEK if is_free else CONSUME_SHADOW if rule.shadow else CONSUME
         limit = compile_limit(rule, action, cost, now, selection.quota_day, preflight=selection.preflight)
         is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
-        limits.append(replace(limit, counter=f"{limit.counter}e") if is_apart else limit)
+        limits.append(counted_apart(limit) if is_apart else limit)
     return LimitSet(limits, rules)
 
 
@@ -87,6 +87,11 @@ def compile_limit(
         operation = operation._replace(max_delay=max_delay)
     counter = f"{rule.counter}p" if preflight else rule.counter  # preflights have counters of their own
     return CompiledLimit(rule, operation, counter, not (rule.shadow or rule.per.shared), window // 1000)
+
+
+def counted_apart(limit: CompiledLimit) -> CompiledLimit:
+    """For a limit for everyone where plans' limits are lifted, if a plan's fills its counter elsewhere."""
+    return replace(limit, counter=f"{limit.counter}e")
 
 
 def _draft_7_policy(limits: Sequence[CompiledLimit], described: CompiledLimit) -> str:

@@ -66,28 +66,36 @@ class StoredLimits:
         return tuple(name for name in names if any(rule.plan is None for rule in self.by_name[name]))
 
     def for_plan(self, names: Iterable[str], plan: str | None, anonymous: bool) -> list[Rule]:
-        """For each name, the enforced limit and the shadow limit that win on this plan."""
+        """For each name, the limit that wins on this plan, and the shadow limits that would if enforced."""
         rules = []
         for name in names:
             ranking: list[str | None] = [plan, None] if plan else [None]
-            has_own = plan is not None and (name, plan, False) in self._by_plan
-            if anonymous and not has_own:  # or a customer could escape the limit by logging out
+            if anonymous and self._authenticated_default:  # or a customer could escape a limit by logging out
                 ranking.insert(-1, self._authenticated_default)
-            for shadow in (False, True):
-                ranked = (self._by_plan.get((name, each, shadow)) for each in ranking)
-                if winner := next(filter(None, ranked), None):
+            shadows = []
+            for each in ranking:
+                if shadow := self._by_plan.get((name, each, True)):
+                    shadows.append(shadow)
+                if winner := self._by_plan.get((name, each, False)):
                     rules.append(winner)
+                    break
+            rules += shadows
         return rules
 
     def _with_overrides(self, rules: list[Rule], overrides: Overrides, names: Sequence[str]) -> list[Rule]:
-        for name, rate in overrides:
+        for name, rate, only_raises in overrides:
             same_name = self.by_name.get(name, [])
             replaced = [
                 rule for rule in rules if rule.name == name and not rule.shadow and rule.is_replaceable
             ]
+            if only_raises and all(rule.allows_more_than(rate) for rule in replaced):
+                continue
             # If the subject's plan lacks the limit, another plan's supplies the key and the algorithm.
             templates = replaced or (same_name[:1] if name in names else [])
             default_algorithm = next((rule.algorithm for rule in same_name if rule.spec), "")
-            rules = [rule for rule in rules if rule not in replaced]
+            # Its shadow limits go too, since enforcing them would not touch this subject.
+            rules = [
+                rule for rule in rules if rule not in replaced and not (rule.shadow and rule.name == name)
+            ]
             rules += [rule.overridden(rate, default_algorithm) for rule in templates]
         return rules

@@ -29,10 +29,17 @@ class Rule:
     chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
     code_id: str = ""  # names the counters of a limit in code that has no `name=`
     former_code_id: str = ""  # what version 0.1.0 had for that, if it differs; its quotas resume from there
+    counter_name: str = ""  # what a stored limit's counters are named after, if that is not its name
+    shadow_id: str = ""  # tells a shadow limit's refusals from those of another row, or of its earlier forms
     counter: str = field(init=False)  # the part of a counter's key that names the limit
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "counter", self.counter_for(self.code_id or self.name))
+        object.__setattr__(self, "counter", self.counter_for(self._counted_as))
+
+    @property
+    def _counted_as(self) -> str:
+        # Several shadow limits of one name may watch one caller, so each has counters of its own.
+        return f"{self.pk} shadow" if self.shadow_id else self.code_id or self.counter_name or self.name
 
     def counter_for(self, text: str) -> str:
         """Neither the amount nor the plan is in it, so changing those keeps what has been used.
@@ -55,6 +62,11 @@ class Rule:
     def algorithm(self) -> str:
         return _ALGORITHM_NAMES[self.spec.algorithm] if self.spec else ""
 
+    def allows_more_than(self, rate: Rate | None) -> bool:
+        if self.spec is None or rate is None:
+            return self.spec is None
+        return self.spec.amount * rate.seconds * 1000 > rate.amount * self.spec.window
+
     def overridden(self, rate: Rate | None, default_algorithm: str = "") -> "Rule":
         """The same limit at another rate. It keeps its algorithm and its burst where those fit the rate."""
         algorithm, burst = self.algorithm or self.chosen_algorithm or default_algorithm, None
@@ -66,7 +78,7 @@ class Rule:
             spec = build_spec(rate, algorithm, burst)
         except RuleError:  # the burst is out of range at this rate
             spec = build_spec(rate, algorithm)
-        return replace(self, spec=spec, source="override", shadow=False)
+        return replace(self, spec=spec, source="override", shadow=False, shadow_id="")
 
 
 def stored_rule(row: Limit) -> Rule:
@@ -82,7 +94,13 @@ def stored_rule(row: Limit) -> Rule:
         shadow=row.mode == "shadow",
         pk=row.pk,
         chosen_algorithm=row.algorithm,
+        counter_name=row.counter_name,
+        shadow_id=shadow_id_of(row),
     )
+
+
+def shadow_id_of(row: Limit) -> str:
+    return f"{row.pk} {row.shadow_since.timestamp():.6f}" if row.mode == "shadow" and row.shadow_since else ""
 
 
 def _scaled_burst(spec: LimitSpec, rate: Rate) -> int | None:

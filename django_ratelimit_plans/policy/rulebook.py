@@ -134,6 +134,9 @@ class Rulebook:
         find = self._path_scope if len(path) < MAX_CACHED_LENGTH else self._find_path_scope
         return find(method, path, view_name, groups, suffix, urlconf)
 
+    def endpoint(self, slug: str) -> Endpoint | None:
+        return self._endpoints.get(slug)
+
     def plan_of(self, subject: Subject, policy: SubjectPolicy, now: int) -> PlanChoice:
         for plan_pk, until in policy.plans:
             if until > now and plan_pk in self._assigned:
@@ -163,14 +166,14 @@ class Rulebook:
         self, method: str, route: str | None, view_name: str, groups: tuple[str, ...], urlconf: Any
     ) -> RouteScope | None:
         found = self._matcher(urlconf).match_route(method, route or "", view_name, groups)
-        return RouteScope(self._scope_of(found.slugs), found.applies_to.match) if found else None
+        return RouteScope(self.scope_of(found.slugs), found.applies_to.match) if found else None
 
     def _find_path_scope(
         self, method: str, path: str, view_name: str, groups: tuple[str, ...], suffix: str, urlconf: Any
     ) -> Scope:
-        return self._scope_of(self._matcher(urlconf).match(method, path, view_name, groups, suffix))
+        return self.scope_of(self._matcher(urlconf).match(method, path, view_name, groups, suffix))
 
-    def _scope_of(self, slugs: frozenset[str]) -> Scope:
+    def scope_of(self, slugs: frozenset[str]) -> Scope:
         if not slugs:
             return EMPTY_SCOPE
         endpoints = [self._endpoints[slug] for slug in slugs]

@@ -1,6 +1,7 @@
 """SubjectPolicy: one subject's assignments and overrides."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -10,13 +11,14 @@ from django.db.models import Value
 from ..core.errors import RuleError
 from ..core.rates import Rate, parse_rate
 from ..db.times import to_milliseconds
-from ..models import Assignment, Override
+from ..models import Assignment, Override, Plan
 from ..models.base import primary
+from ..models.subjects import now as current_time
 
 logger = logging.getLogger("django_ratelimit_plans")
 
-# A limit's name, and the rate that replaces its own. Of two for one name, the later one wins.
-Overrides = tuple[tuple[str, Rate | None], ...]
+# A limit's name, the rate that replaces its own, and whether it only raises. Of two, the later one wins.
+Overrides = tuple[tuple[str, Rate | None, bool], ...]
 
 
 class AssignedPlan(NamedTuple):
@@ -27,6 +29,7 @@ class AssignedPlan(NamedTuple):
 class OverriddenRate(NamedTuple):
     name: str
     rate: Rate | None
+    only_raises: bool
     until: float
 
 
@@ -39,7 +42,7 @@ class SubjectPolicy:
     overrides: tuple[OverriddenRate, ...] = ()
 
     def live_overrides(self, now: int) -> Overrides:
-        return tuple((name, rate) for name, rate, until in self.overrides if until > now)
+        return tuple((name, rate, raises) for name, rate, raises, until in self.overrides if until > now)
 
 
 EMPTY_POLICY = SubjectPolicy()
@@ -53,18 +56,19 @@ class _Row(NamedTuple):
     quota_day: int | None
     name: str
     rate: str
+    only_raises: bool
 
 
 def load_subject_policy(subject_id: str) -> SubjectPolicy:
     """Takes one query, in which the rows of both tables are padded to the same columns."""
     assignments = primary(Assignment).filter(subject=subject_id)
     overrides = primary(Override).filter(subject=subject_id)
-    rows = assignments.values_list("expires_at", "plan", "quota_day", Value(""), Value("")).union(
-        overrides.values_list("expires_at", Value(0), Value(0), "name", "rate"), all=True
-    )
+    rows = assignments.values_list(
+        "expires_at", "plan", "quota_day", Value(""), Value(""), Value(False)
+    ).union(overrides.values_list("expires_at", Value(0), Value(0), "name", "rate", "only_raises"), all=True)
     plans, rates, quota_day = [], [], None
     lasting_first = sorted(map(_Row._make, rows), key=lambda row: row.expires_at is not None)
-    for expires_at, plan_pk, day, name, rate in lasting_first:
+    for expires_at, plan_pk, day, name, rate, only_raises in lasting_first:
         until = to_milliseconds(expires_at)
         # Even an ended trial's day counts, since a billing day that changed by itself would shift the period.
         quota_day = quota_day or int(day or 0) or None  # MariaDB's UNION makes it a Decimal
@@ -72,7 +76,7 @@ def load_subject_policy(subject_id: str) -> SubjectPolicy:
             plans.append(AssignedPlan(plan_pk, until))
         if name:
             try:
-                rates.append(OverriddenRate(name, parse_rate(rate), until))
+                rates.append(OverriddenRate(name, parse_rate(rate), bool(only_raises), until))
             except RuleError as error:
                 logger.error("Ignoring the override of %r for %r: %s", name, subject_id, error)
     if not (plans or rates or quota_day):
@@ -87,3 +91,14 @@ def addresses_with_policies() -> set[str]:
         for model in (Assignment, Override)
         for subject in primary(model).filter(subject__startswith="ip:").values_list("subject", flat=True)
     }
+
+
+def delete_ended_trials(plans: Iterable[Plan]) -> None:
+    """They would keep a plan from being deleted. A billing day that only the trial held is kept."""
+    for trial in primary(Assignment).filter(plan__in=list(plans), expires_at__lte=current_time()):
+        has_lasting = trial.others().filter(subject=trial.subject).exists()
+        if trial.quota_day and not has_lasting:
+            trial.plan = trial.expires_at = None
+            trial.save()
+        else:
+            trial.delete()

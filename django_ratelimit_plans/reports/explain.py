@@ -24,10 +24,11 @@ from ..limiter.responses import message_of
 from ..limiter.state import RequestState
 from ..models.describing import describe_spec
 from ..policy.bans import ActiveBan
+from ..policy.cache import policy_cache
 from ..policy.rule import Rule
-from .formatting import describe_ban, describe_plan, describe_source
+from .formatting import describe_as_of, describe_ban, describe_plan, describe_source
 
-_KNOWN_KEYS = ("subject", "user", "global", "view", "method")  # a real request has the same value for these
+_FROM_URL = ("global", "view", "method", "url")  # the kinds of key whose value needs no real request
 
 
 @dataclass
@@ -96,8 +97,8 @@ class _DryRun:
             check.result = peek.result
 
 
-def explain(method: str, url: str, named: Subject) -> Explanation:
-    caller = named_caller(named, None, method.upper(), url)
+def explain(method: str, url: str, named: Subject, address: str = "") -> Explanation:
+    caller = named_caller(named, None, method.upper(), url, address)
     request, run = caller.request, _DryRun(caller)
     entries = list(expected_entries(request, has_our_middleware()))
     for entry in entries if conf().enabled else ():
@@ -111,7 +112,7 @@ def explain(method: str, url: str, named: Subject) -> Explanation:
         applied=_applied(run),
         replaced=_replaced(run.evaluations),
         notes=_notes(run, entries, plan.reason),
-        answer=_answer(run),
+        answer=_answer(run, entries, plan.reason),
         refusal=run.state.refusal,
         ban=run.ban,
     )
@@ -122,7 +123,7 @@ def _without_computed(entry: EntryPoint) -> EntryPoint:
     return entry.with_limits(tuple(each for each in entry.limits if not each.limit.is_computed))
 
 
-def _answer(run: _DryRun) -> str:
+def _answer(run: _DryRun, entries: list[EntryPoint], plan_reason: str) -> str:
     refusal = run.state.refusal
     if not conf().enabled:
         return gettext("Allowed: limits are turned off in the settings.")
@@ -132,26 +133,56 @@ def _answer(run: _DryRun) -> str:
         return gettext("403: a block rule covers this caller.")
     if run.store_is_down:
         return gettext("Unknown: the counters cannot be reached.")
+    if run.caller.is_guess and plan_reason in ("default", "resolver"):
+        return gettext("Unknown: no request has shown this customer's plan yet.")
     if refusal is not None:
         return gettext("429 from “%(name)s”: %(message)s") % {
             "name": refusal.name,
             "message": message_of(refusal),
         }
+    if unknowns := _unknowns(run, entries):
+        return gettext("Not refused, unless by what cannot be known here: %(what)s.") % {
+            "what": "; ".join(unknowns)
+        }
     return gettext("Allowed.")
 
 
+def _unknowns(run: _DryRun, entries: list[EntryPoint]) -> list[str]:
+    found = [
+        gettext("“%(name)s”, which counts per %(key)s")
+        % {"name": check.rule.name, "key": check.rule.per.text}
+        for check in run.state.checks
+        if not check.rule.shadow and not _is_known(check.rule, run.caller)
+    ]
+    if any(each.limit.is_computed for entry in entries for each in entry.blocking):
+        found.append(gettext("a limit that the view computes"))
+    book = policy_cache.rulebook()
+    by_address = book.blocks.names_addresses or (book.enforced_ban_rules and policy_cache.bans.on_addresses)
+    if run.evaluations and by_address and run.caller.client.address is None:
+        found.append(gettext("a block or a ban on their address"))
+    return found
+
+
+def _is_known(rule: Rule, caller: NamedCaller) -> bool:
+    """Whether a real request has the same counter."""
+    kinds = [part.partition(":")[0] for part in rule.per.text.split("+")]
+    return all(kind in _FROM_URL or caller.owns(kind) for kind in kinds)
+
+
 def _applied(run: _DryRun) -> list[Line]:
-    counted = [Line(check.rule, "" if run.store_is_down else _usage(check)) for check in run.state.checks]
+    counted = [
+        Line(check.rule, "" if run.store_is_down else _usage(check, run.caller)) for check in run.state.checks
+    ]
     passed = [each for each in run.evaluations if not each.blocked]
     unlimited = {rule.name: rule for each in passed for rule in each.limit_set.rules if rule.spec is None}
     return counted + [Line(rule) for rule in unlimited.values()]
 
 
-def _usage(check: Check) -> str:
+def _usage(check: Check, caller: NamedCaller) -> str:
     values = {"used": check.result.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
     text = gettext("%(used)s of %(limit)s used; this request takes %(cost)s") % values
-    if (key := check.rule.per.text) not in _KNOWN_KEYS:
-        text += " " + gettext("(a real request's %(key)s may have another counter)") % {"key": key}
+    if not _is_known(check.rule, caller):
+        return gettext("It depends on the request's %(key)s.") % {"key": check.rule.per.text}
     return text
 
 
@@ -216,8 +247,8 @@ def _notes(run: _DryRun, entries: list[EntryPoint], plan_reason: str) -> list[st
             gettext("The admin's login page, and its pages for staff, escape stored limits."),
         ),
         (
-            conf().subject and plan_reason == "default",
-            gettext("The project's resolver may set another plan."),
+            run.caller.as_of and plan_reason in ("default", "resolver"),
+            describe_as_of(run.caller.as_of),
         ),
     ]
     return [note for holds, note in notes if holds]

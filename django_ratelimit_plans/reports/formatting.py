@@ -1,27 +1,20 @@
 """Limits, plans and lengths of time, in plain words."""
 
-from django.utils.formats import date_format
-from django.utils.timezone import template_localtime  # type: ignore[attr-defined]
 from django.utils.translation import gettext
 
-from ..core.rates import DAY
-from ..db.times import to_datetime
-from ..models.describing import duration
+from ..models.describing import describe_moment
 from ..policy.bans import ActiveBan
 from ..policy.rule import Rule
 from ..policy.rulebook import PlanChoice
 
 
-def rough_duration(seconds: int) -> str:
-    """Rounded up to the unit that a person would use."""
-    unit = DAY if seconds > 2 * DAY else 3600 if seconds > 2 * 3600 else 60 if seconds > 120 else 1
-    return duration(-(-seconds // unit) * unit)
-
-
 def describe_ban(ban: ActiveBan) -> str:
-    end = date_format(template_localtime(to_datetime(ban.until)), "DATETIME_FORMAT")
-    values = {"subject": ban.subject, "rule": ban.rule.name, "end": end}
+    values = {"subject": ban.subject, "rule": ban.rule.name, "end": describe_moment(ban.until)}
     return gettext("403: the rule “%(rule)s” has banned %(subject)s until %(end)s") % values
+
+
+def describe_as_of(seen_at: int) -> str:
+    return gettext("This is what the resolver said as of %(time)s.") % {"time": describe_moment(seen_at)}
 
 
 def describe_source(rule: Rule) -> str:

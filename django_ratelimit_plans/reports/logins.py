@@ -15,8 +15,8 @@ from ..login.locks import Lock, current_locks, index_of
 from ..login.names import name_tag
 from ..models import LoginRule
 from ..models.base import primary
+from ..models.describing import rough_duration
 from ..policy.logins import parse_login_rule
-from .formatting import rough_duration
 
 
 class LoginStanding(NamedTuple):

@@ -10,7 +10,7 @@ from django.db import transaction
 from ..core import clock
 from ..core.decision import Decision
 from ..core.subjects import Subject
-from ..core.text import printable
+from ..core.text import digest, printable
 from ..db.buffer import Buffer
 from ..db.queries import app_alias
 from ..db.rows import add_to_rows
@@ -58,16 +58,24 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         endpoint: str = "",
         shadow: bool = False,
         count: int = 1,
+        member: Subject | None = None,
+        shadow_id: str = "",
         **signal_arguments: object,
     ) -> None:
         now = clock.now()
         minute = now - now % MINUTE_MS
         if minute != self._minute:
             self._minute, self._rows = minute, {}
+        if (
+            member or shadow_id
+        ):  # each member of a pool, and each form of a shadow limit, has a row of its own
+            key_hash = digest(key_hash, member and member.id, shadow_id)
         rows = self._rows
         row = rows.get(key_hash)
         if row is None and len(rows) < ROWS_A_MINUTE:
-            details = _details(request, decision, subject, plan, endpoint)
+            details = _details(request, decision, subject, plan, endpoint) | {"shadow_id": shadow_id}
+            if member:
+                details |= {"member": member.id, "member_label": printable(member.label or "", 190)}
             row = rows.setdefault(key_hash, _blank_row(key_hash, shadow, minute, now, details))
         if len(self.pending) >= MAX_PENDING and (minute, key_hash) not in self.pending:
             # The database has been away for long. One old minute takes the rest, so the total stays true.

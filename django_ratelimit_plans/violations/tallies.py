@@ -14,12 +14,14 @@ SPANS = ("minute", "hour", "day")
 
 
 def span_start(moment: datetime, span: str) -> datetime:
-    """The start of the minute, hour or day in TIME_ZONE."""
+    """The start of the minute, hour, day or month in TIME_ZONE."""
     aware = timezone.is_aware(moment)
     local = moment.astimezone(timezone.get_default_timezone()) if aware else moment
     local = local.replace(second=0, microsecond=0)
     if span != "minute":
         local = local.replace(minute=0) if span == "hour" else local.replace(hour=0, minute=0, fold=0)
+    if span == "month":
+        local = local.replace(day=1)
     return local.astimezone(UTC) if aware else local
 
 
@@ -34,6 +36,8 @@ def add_to_tallies(refusals: Iterable[tuple[Violation, int]]) -> None:
             for kind, value in values.items():
                 if value and count:
                     counts[kind, span, start, value, row.shadow] += count
+        if row.subject and count:  # the list of customers is sorted by this
+            counts["subject", "month", span_start(row.minute, "month"), row.subject, row.shadow] += count
 
     def add(tally: Tally, key: Any) -> None:
         tally.count += counts[key]

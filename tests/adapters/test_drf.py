@@ -11,6 +11,7 @@ from rest_framework_simplejwt.tokens import AccessToken
 
 from django_ratelimit_plans import (
     ratelimit,
+    reset,
     set_override,
     set_plan,
 )
@@ -103,6 +104,8 @@ def test_an_empty_throttle_classes_lifts_only_plans_limits(tiers, sam, client):
 def test_there_the_limit_for_everyone_is_not_replaced_by_a_plans(tiers, sam):
     limit("2/m")
     assert passed(with_token(sam), "/api/drf/", 9) == 3
+    assert passed(with_token(sam), "/api/opted-out/", 9) == 2
+    reset(sam)
     assert passed(with_token(sam), "/api/opted-out/", 9) == 2
 
 

@@ -2,7 +2,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ImproperlyConfigured
 
-from django_ratelimit_plans import set_plan
+from django_ratelimit_plans import set_plan, usage
 from django_ratelimit_plans.models import Violation
 from tests.rules import endpoint, limit, passed, statuses
 
@@ -60,3 +60,9 @@ def test_an_operation_without_the_throttle_is_decided_after_authentication_too(s
     limit("3/m", of="free")
     assert passed(client, "/ninja/unthrottled/", 5, headers={"X-Name": "sam"}) == 3
     assert statuses(client, "/ninja/unthrottled/", 2) == [401, 429]
+
+
+def test_what_its_own_throttle_refuses_costs_nothing(client):
+    limit("1/m", on=endpoint(paths="/ninja/*"), per="ip")
+    assert statuses(client, "/ninja/closed/", 2) == [429, 429]
+    assert usage("127.0.0.1")[0].used == 0

@@ -1,8 +1,11 @@
 """What holds for every page and button: permissions, CSRF, escaping, outages and query counts."""
 
+import re
 from datetime import timedelta
+from html import unescape
 
 import pytest
+from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.utils import quote
 from django.contrib.auth.models import Permission
@@ -12,9 +15,12 @@ from django.test.utils import CaptureQueriesContext
 from django.utils.timezone import now
 
 from django_ratelimit_plans import set_override, set_plan
+from django_ratelimit_plans.admin import PAGES
+from django_ratelimit_plans.admin.base import PageAdmin
 from django_ratelimit_plans.login.locks import current_locks
-from django_ratelimit_plans.models import AccessRule, Ban, BanRule, Violation
+from django_ratelimit_plans.models import AccessRule, Ban, BanRule, Override, Violation
 from tests.rules import ADMIN, edit, endpoint, limit, logged_in, passed, plan, with_token
+from tests.servers import ROOT
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 HOSTILE = '<script>alert("x")</script>'
@@ -63,6 +69,9 @@ def site(sam):
     buttons = [
         (f"{customer}/plan/", {}, "change_assignment"),
         (f"{customer}/raise/", {"name": "requests", "amount": 9}, "add_override"),
+        (f"{customer}/take-back/", {"override": Override.objects.get().pk}, "delete_override"),
+        (f"{customer}/plan/", {"plan": plan("pro").pk, "days": 3}, "change_assignment"),
+        (f"{customer}/end-trial/", {}, "change_assignment"),
         (f"{customer}/reset/", {"name": "requests"}, "reset_counter"),
         (f"{customer}/block/", {}, "add_accessrule"),
         (f"{customer}/unblock/", {}, "delete_accessrule"),
@@ -100,6 +109,28 @@ def test_view_only_staff_see_every_page_with_hostile_text_as_text(site, staff, r
         assert "<script>alert" not in response.text
         assert (f'"{ADMIN}/' in response.text) == (root == ADMIN)
         assert not [button for button, _, _ in site[1] if f'action="{root}/{button}"' in response.text]
+
+
+@pytest.mark.parametrize(
+    "name", ["overview", "customer", "violation", "plan", "assignment", "explain", "ban"]
+)
+def test_no_link_leads_to_a_403(site, staff, name):
+    client = staff([f"view_{name}"])
+    pages = [client.get(f"{ADMIN}/{page}") for page in site[0] if page.startswith(f"{name}/")]
+    links = {link for page in pages for link in re.findall(rf'href="({ADMIN}/[^"]*)"', page.text)}
+    assert {client.get(unescape(link), follow=True).status_code for link in links} == {200}
+
+
+def test_the_manual_has_every_permission():
+    section = (ROOT / "docs/admin.md").read_text().partition("## Permissions")[2].partition("\n## ")[0]
+    pages = {model: page for model, page in admin.site._registry.items() if model in PAGES}
+    needed = set()
+    for model, page in pages.items():
+        actions = ["view"] if isinstance(page, PageAdmin) else model._meta.default_permissions
+        needed |= {f"{action}_{model._meta.model_name}" for action in actions}
+        needed |= {codename for codename, _ in model._meta.permissions}
+        needed |= {each for url in page.urls for each in getattr(url.callback, "permissions", ())}
+    assert set(re.findall(r"`([a-z]+_[a-z_]+)`", section)) == needed
 
 
 def test_staff_with_no_permission_see_nothing(site, staff):

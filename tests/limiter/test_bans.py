@@ -231,6 +231,25 @@ def test_past_the_most_bans_the_oldest_go(monkeypatch, caplog):
         guess(1, f"192.0.2.{number}")
     assert [visit(ip=f"192.0.2.{number}").status_code for number in range(4)] == [200, 403, 403, 403]
     assert "the oldest 1 have been lifted" in caplog.text
+    assert guess(2, "192.0.2.0") == [401, 403]
+
+
+def test_a_rule_that_is_turned_on_again_starts_afresh(store, clock):
+    row = rule()
+    guess(3)
+    edit(row, mode="off")
+    edit(row, mode="enforce")
+    clock.advance(6)
+    assert guess(5) == [401] * 4 + [403]  # the first finds the old ban's flag, and takes it down
+
+
+def test_the_resolver_is_not_run_for_a_banned_address(configure):
+    rule()
+    guess(3)
+    block("org:1")
+    AccessRule.objects.create(action="allow", subject="org:2")
+    configure(SUBJECT=lambda request: pytest.fail("It might look up a key."))
+    assert [visit(url).status_code for url in ("/api/plain/", "/api/drf/")] == [403, 403]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Guesses count against the account, under every name that leads to it."""
 
 import pytest
+from allauth.account.auth_backends import AuthenticationBackend
 from allauth.account.models import EmailAddress
 from django.contrib.auth import authenticate
 from django.contrib.auth.backends import BaseBackend
@@ -14,7 +15,7 @@ from django.urls import path
 from django_ratelimit_plans import unlock
 from django_ratelimit_plans.login import decoy
 from django_ratelimit_plans.login.locks import current_locks
-from django_ratelimit_plans.models import Violation
+from django_ratelimit_plans.models import LoginRule, Violation
 from tests.manual import sample
 from tests.project.settings import AUTHENTICATION_BACKENDS
 from tests.rules import attempt, fail
@@ -38,6 +39,11 @@ class Directory(BaseBackend):
     def authenticate(self, request, username, password):
         user = User.objects.get(username="sam")
         return user if user.check_password(password) else None
+
+
+class Extended(AuthenticationBackend):
+    def authenticate(self, request, **credentials):
+        return super().authenticate(request, **credentials)
 
 
 def through_allauth(name, password):
@@ -68,6 +74,18 @@ def test_an_unchecked_password_takes_as_long_as_a_wrong_one(monkeypatch):
     monkeypatch.setattr("django_ratelimit_plans.backends.time.sleep", waits.append)
     assert attempt("right", EMAIL).status_code == 401
     assert [round(wait, -1) for wait in waits] == [100]
+
+
+def test_it_hashes_as_often_too(monkeypatch):
+    hashes, encode = [], MD5PasswordHasher.encode
+    fail(4)
+    monkeypatch.setattr(
+        MD5PasswordHasher, "encode", lambda *arguments: hashes.append(1) or encode(*arguments)
+    )
+    attempt()
+    assert len(hashes) == 2
+    attempt("right", EMAIL)
+    assert len(hashes) == 4
 
 
 def test_the_other_name_works_again_when_the_lock_ends(clock):
@@ -146,6 +164,36 @@ def test_the_project_may_resolve_names(settings, configure, checked):
     assert attempt("right", "corp\\sam").status_code == 401
     assert unlock("sam@corp.example") == 1
     assert attempt("right", "corp\\sam").status_code == 200
+
+
+def test_a_lock_on_one_account_neither_opens_it_nor_bars_another_with_its_address():
+    User.objects.create_user("eve", EMAIL, "own")
+    fail(5, name="eve")
+    assert [attempt(password, EMAIL).status_code for password in ("own", "right")] == [401, 200]
+
+
+def test_a_subclass_of_allauths_backend_takes_the_same_names(sam, settings, checked):
+    settings.AUTHENTICATION_BACKENDS = [OURS, f"{__name__}.Extended"]
+    EmailAddress.objects.create(user=sam, email="other@example.com", verified=True)
+    for number, name in enumerate(["sam", "other@example.com"] * 5):
+        attempt(f"guess {number}", name)
+    assert len(checked) == 5
+
+
+def test_a_new_password_lifts_the_lock_on_a_name_that_only_the_project_knows(sam, settings, configure):
+    configure(LOGIN_ACCOUNT=lambda request, name: name.removeprefix("corp/"))
+    settings.AUTHENTICATION_BACKENDS = [OURS, f"{__name__}.Directory"]
+    assert fail(6, name="corp/sam")[-1] == 429
+    set_password(sam, "new")
+    assert attempt("new", "corp/sam").status_code == 200
+
+
+def test_a_stranger_cannot_clear_a_captcha_rule_either():
+    LoginRule.objects.create(per="username", rate="2/h", action="challenge")
+    stranger = User.objects.create_user("stranger", EMAIL)
+    fail(2, name=EMAIL)
+    set_password(stranger, "own")
+    assert attempt(name=EMAIL).status_code == 429
 
 
 def test_a_success_forgives_only_failures_on_its_own_host():

@@ -3,6 +3,7 @@ from __future__ import annotations
 from django.contrib.auth.models import User
 from ninja import NinjaAPI, Schema
 from ninja.decorators import decorate_view
+from ninja.throttling import BaseThrottle
 
 from django_ratelimit_plans import ratelimit
 from django_ratelimit_plans.contrib.ninja import PlanThrottle
@@ -54,4 +55,14 @@ async def aadd_note(request, note: Note):
 
 @api.get("/unthrottled/", auth=by_name, throttle=[])
 def unthrottled(request):
+    return {}
+
+
+class Closed(BaseThrottle):
+    def allow_request(self, request):
+        return False
+
+
+@api.get("/closed/", throttle=Closed())
+def closed(request):
     return {}

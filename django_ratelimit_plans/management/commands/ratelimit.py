@@ -8,7 +8,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import DatabaseError
+from django.db import DatabaseError, transaction
 from django.utils import timezone
 
 from ... import api, stores
@@ -18,13 +18,18 @@ from ...core.addresses import address_in
 from ...core.errors import StoreError
 from ...core.subjects import Subject
 from ...db import retention
+from ...db.queries import app_alias, write_transaction
 from ...db.times import to_milliseconds
 from ...limiter.standing import Standing
 from ...metering.batches import recover_journals
+from ...models.describing import rough_duration
 from ...policy import applying, rules_file
 from ...reports.explain import explain
-from ...reports.formatting import describe_plan, rough_duration
+from ...reports.formatting import describe_as_of, describe_plan
+from ...reports.impact import Snapshot, compare
 from ...reports.lookup import find_one
+from ...reports.mistakes import endpoint_mistakes, key_mistakes, unmatched_lines
+from ...reports.status import plan_is_unknown
 
 _SUBJECT = "an id such as user:42 or org:7, a username, an email address or an IP address"
 
@@ -70,7 +75,8 @@ class Command(BaseCommand):
         option("method")
         option("path")
         option("subject", help=_SUBJECT)
-        option = add("prune", "Delete old violations, quota history and expired rules.")
+        option("--address", type=_address, default="", help="where the request comes from")
+        option = add("prune", "Delete old violations, history, customers and expired rules.")
         option(
             "--days", type=int, help="keep this many days of violations (default: VIOLATION_RETENTION_DAYS)"
         )
@@ -100,7 +106,12 @@ class Command(BaseCommand):
     def _apply(self, file: str, dry_run: bool, prune: bool, **options: Any) -> list[str]:
         try:
             with sys.stdin.buffer if file == "-" else open(file, "rb") as source:
-                changes = applying.apply(rules_file.read(source), prune=prune, dry_run=dry_run)
+                rules = rules_file.read(source)
+            with write_transaction():
+                before = Snapshot.of_database()
+                changes = applying.apply(rules, prune=prune)
+                changes += _impact(before) if changes else []
+                transaction.set_rollback(dry_run, app_alias())
         except OSError as error:
             raise CommandError(f"{file}: {error.strerror}.") from error
         except rules_file.RulesFileError as error:
@@ -114,8 +125,14 @@ class Command(BaseCommand):
 
     def _usage(self, subject: str, **options: Any) -> list[str]:
         found = find_one(subject)
-        standing = Standing(named_caller(found))
+        standing = Standing(caller := named_caller(found))
         lines = [f"{_whose(found.id, standing)}: plan {describe_plan(standing.evaluation.plan())}"]
+        if plan_is_unknown(caller, standing):
+            lines.append(
+                "No request has shown this customer's plan yet, so these are the default plan's limits."
+            )
+        elif caller.as_of:
+            lines.append(describe_as_of(caller.as_of))
         for item in standing.usage():
             figures = f"{item.used} of {item.limit} used, {item.remaining} left"
             resets = f", resets in {rough_duration(item.reset)}" if item.used else ""
@@ -154,8 +171,8 @@ class Command(BaseCommand):
             lines.append(f"{target.id} is still blocked, as part of a network or an organisation.")
         return lines
 
-    def _explain(self, method: str, path: str, subject: str, **options: Any) -> list[str]:
-        found = explain(method, path, find_one(subject))
+    def _explain(self, method: str, path: str, subject: str, address: str, **options: Any) -> list[str]:
+        found = explain(method, path, find_one(subject), address)
         lines = [
             f"View: {found.view or '-'}",
             f"Plan: {found.plan}",
@@ -184,6 +201,20 @@ class Command(BaseCommand):
         return deleted
 
 
+def _impact(before: Snapshot) -> list[str]:
+    after = Snapshot.of_database()
+    unmatched = unmatched_lines(after.endpoints)
+    mistakes = [text for each in after.endpoints for text in endpoint_mistakes(each, unmatched)]
+    mistakes += [text for limit in after.limits for text in key_mistakes(limit)]
+    return [
+        *(
+            f"{'Warning' if change.is_risky else 'Effect'}: {change.text}"
+            for change in compare(before, after)
+        ),
+        *(f"Note: {text}" for text in dict.fromkeys(mistakes)),
+    ]
+
+
 def _subject_or_network(text: str) -> Subject | str:
     return text if "/" in text and address_in(text) else find_one(text)
 
@@ -191,6 +222,12 @@ def _subject_or_network(text: str) -> Subject | str:
 def _whose(subject_id: str, standing: Standing) -> str:
     counted_as = standing.caller.subject.id
     return subject_id if counted_as == subject_id else f"{subject_id} (counted as {counted_as})"
+
+
+def _address(text: str) -> str:
+    if text and not address_in(text):
+        raise ArgumentTypeError(f"{text!r} is not an IP address")
+    return text
 
 
 def _moment(text: str) -> datetime:

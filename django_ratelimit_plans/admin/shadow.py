@@ -1,0 +1,86 @@
+"""The review of a rule that runs in shadow, and the button that enforces it."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import Max, Min, Sum
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import get_object_or_404
+from django.urls import URLPattern
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..models.base import primary
+from .base import BaseAdmin, has_perms, one_at_a_time
+
+MAX_SUBJECTS = 200
+
+
+class ShadowAdmin(BaseAdmin):
+    """For rules that have a mode."""
+
+    readonly_fields = ["shadow_report"]
+
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.page_route("<int:pk>/shadow/", "shadow", self.review, "view_violation"),
+            self.button_route("<int:pk>/enforce/", "enforce", self.enforce, f"change_{self.opts.model_name}"),
+            *super().get_urls(),
+        ]
+
+    def refusals(self, rule: Any) -> Any:
+        """The violations that are logged under the rule's name."""
+        raise NotImplementedError
+
+    def enforced_rule(self, rule: Any) -> Any:
+        """The rule that this shadow rule would replace, or None."""
+        raise NotImplementedError
+
+    @admin.display(description=_("shadow"))
+    def shadow_report(self, rule: Any) -> str:
+        if not rule.pk or rule.mode != "shadow":
+            return "-"
+        link = self.url(f"{self.opts.model_name}_shadow", rule.pk)
+        return format_html('<a href="{}">{}</a>', link, gettext("Who would have been refused?"))
+
+    @admin.display(description=_("mode"), ordering="mode")
+    def short_mode(self, rule: Any) -> str:
+        if rule.mode != "shadow":
+            return str(rule.get_mode_display())
+        return format_html(
+            '<a href="{}">{}</a>', self.url(f"{self.opts.model_name}_shadow", rule.pk), gettext("Shadow")
+        )
+
+    def review(self, request: HttpRequest, pk: int) -> HttpResponse:
+        rule = get_object_or_404(primary(self.model), pk=pk, mode="shadow")
+        refusals = self.refusals(rule).filter(shadow=True).values("subject")
+        totals = refusals.annotate(
+            total=Sum("count"), name=Max("label"), first=Min("first_seen"), last=Max("last_seen")
+        )
+        rows = list(totals.order_by("-total", "subject")[:MAX_SUBJECTS])
+        return self.page(
+            request,
+            "shadow",
+            gettext("In shadow: %(rule)s") % {"rule": rule},
+            refused=[(self.customer_link(row["subject"], row["name"]), row) for row in rows],
+            total=len(rows) == MAX_SUBJECTS and refusals.distinct().count(),
+            since=getattr(rule, "shadow_since", None),
+            twin=self.enforced_rule(rule),
+            enforce_url=has_perms(request, f"change_{self.opts.model_name}")
+            and self.url(f"{self.opts.model_name}_enforce", pk),
+        )
+
+    def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
+        with one_at_a_time():
+            rule = get_object_or_404(primary(self.model).exclude(mode="off"), pk=pk)
+            done = gettext("%(rule)s is now enforced.") % {"rule": rule}
+            if rule.mode == "shadow":  # after a double click, it no longer is
+                if enforced := self.enforced_rule(rule):
+                    self.log_deletions(request, [enforced])  # type: ignore[arg-type]
+                    enforced.delete()
+                rule.mode = "enforce"
+                rule.save()
+                self.log_change(request, rule, done)
+        messages.success(request, done)
+        return HttpResponseRedirect(self.url(f"{self.opts.model_name}_changelist"))

@@ -1,0 +1,69 @@
+"""What follows from saving a limit: a new name takes its overrides, usage and history along."""
+
+import secrets
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Exists, OuterRef
+from django.db.models.signals import post_save, pre_save
+from django.utils import timezone
+
+from ..models import Limit, Override, QuotaNotice, QuotaUsage, Tally, Violation
+from ..models.base import primary
+
+# A change to any of these makes a shadow limit refuse other requests than it did.
+_SHAPE = ("mode", "plan_id", "endpoint_id", "rate", "algorithm", "burst", "per", "counts", "refund_on")
+
+
+def connect() -> None:
+    pre_save.connect(_before_save, Limit)
+    post_save.connect(_after_save, Limit)
+
+
+def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
+    instance._renamed_from = ""
+    if raw:
+        return
+    stored = primary(Limit).filter(pk=instance.pk).first()
+    if not stored or any(getattr(stored, field) != getattr(instance, field) for field in _SHAPE):
+        earliest = stored.shadow_since + timedelta(microseconds=1) if stored and stored.shadow_since else None
+        instance.shadow_since = (
+            max(filter(None, [timezone.now(), earliest])) if instance.mode == "shadow" else None
+        )
+
+    if stored and stored.name == instance.name:
+        instance.counter_name = stored.counter_name
+    elif sibling := instance.others().filter(name=instance.name).first():
+        instance.counter_name = sibling.counter_name
+    elif stored and (instance.update_same_name or not instance.others().filter(name=stored.name).exists()):
+        instance.counter_name, instance._renamed_from = stored.counter_name or stored.name, stored.name
+    elif instance.others().filter(counter_name=instance.name).exists():  # a renamed limit has those counters
+        instance.counter_name = f"{instance.name} {secrets.token_hex(4)}"
+    else:
+        instance.counter_name = ""
+
+
+def _after_save(instance: Any, **kwargs: object) -> None:
+    old, new = instance._renamed_from, instance.name
+    if instance.update_same_name:
+        shared = {field: getattr(instance, field) for field in (*Limit.SHARED, "name", "counter_name")}
+        instance.others().filter(name=old or new).update(**shared)
+    if old:
+        _move_records(old, new)
+
+
+def _move_records(old: str, new: str) -> None:
+    # Each override is saved by itself, which tells the workers that have it cached.
+    for override in primary(Override).filter(name=old):
+        left_over = override.others().filter(subject=override.subject, name=new, slot=override.slot)
+        left_over.delete()  # of an earlier limit that had the new name
+        override.name = new
+        override.save_unchecked()
+    primary(QuotaUsage).filter(name=old).update(name=new)
+    primary(QuotaNotice).filter(name=old).update(name=new)
+    primary(Violation).filter(limit_name=old).update(limit_name=new)
+    tallies = primary(Tally).filter(kind="limit")
+    taken = tallies.filter(
+        value=new, span=OuterRef("span"), start=OuterRef("start"), shadow=OuterRef("shadow")
+    )
+    tallies.filter(value=old).exclude(Exists(taken)).update(value=new)

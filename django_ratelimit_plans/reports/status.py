@@ -1,0 +1,89 @@
+"""Whether a customer is refused just now, in one sentence. It reads a request's own evaluation."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from django.utils.translation import gettext
+
+from ..conf import conf
+from ..core.operations import CONCURRENCY
+from ..identity.caller import NamedCaller
+from ..limiter.counting import Check
+from ..limiter.responses import LONG_WAIT
+from ..limiter.standing import Standing
+from ..login.locks import Lock
+from ..models import AccessRule
+from ..models.describing import describe_moment, describe_spec, rough_duration
+from ..policy.rule import Rule
+
+
+class Status(NamedTuple):
+    is_refused: bool
+    sentence: str
+
+
+def status_of(
+    caller: NamedCaller,
+    standing: Standing,
+    checks: dict[Rule, Check] | None,
+    locks: Sequence[tuple[Lock, int]],
+    blocks: Sequence[AccessRule],
+) -> Status:
+    """`checks` come from Standing.next_request(), and are None while the store is down."""
+    evaluation = standing.evaluation
+    if not conf().enabled:
+        return Status(False, gettext("Not refused: limits are turned off in the settings."))
+    if evaluation.blocked_until > evaluation.now:
+        values = {"rules": ", ".join(rule.network or rule.subject for rule in blocks)}
+        if evaluation.blocked_until == math.inf:
+            return Status(True, gettext("Refused now by a block on %(rules)s, until it is removed.") % values)
+        values["end"] = describe_moment(int(evaluation.blocked_until))
+        return Status(True, gettext("Refused now by a block on %(rules)s, until %(end)s.") % values)
+    if ban := evaluation.ban:
+        values = {"rule": ban.rule.name, "subject": ban.subject, "end": describe_moment(ban.until)}
+        return Status(True, gettext("Refused now: “%(rule)s” has banned %(subject)s until %(end)s.") % values)
+    if checks is None:
+        return Status(False, gettext("Unknown: the counters cannot be reached."))
+    if plan_is_unknown(caller, standing):
+        return Status(False, gettext("Unknown: no request has shown this customer's plan yet."))
+    if full := [check for check in checks.values() if check.result.wait and not check.rule.shadow]:
+        worst = max(full, key=lambda check: check.result.wait)
+        values = {
+            "name": worst.rule.name,
+            "rate": describe_spec(worst.rule.spec),
+            "endpoint": worst.rule.endpoint,
+            "when": describe_wait(worst),
+        }
+        return Status(
+            True, gettext("Refused now on “%(endpoint)s” by “%(name)s” (%(rate)s): %(when)s.") % values
+        )
+    if locks:
+        left = {"time": rough_duration(max(seconds for _, seconds in locks))}
+        return Status(True, gettext("Logins are refused now by a lock, which ends in %(time)s.") % left)
+    unchecked = [
+        rule.name
+        for rule in evaluation.limit_set.rules
+        if rule.spec and not rule.shadow and rule not in checks
+    ]
+    if unchecked:
+        text = gettext("Not refused, unless by %(names)s, whose counter depends on the request.")
+        return Status(False, text % {"names": ", ".join(f"“{name}”" for name in dict.fromkeys(unchecked))})
+    return Status(False, gettext("Not refused now."))
+
+
+def plan_is_unknown(caller: NamedCaller, standing: Standing) -> bool:
+    return caller.is_guess and standing.evaluation.plan().reason in ("default", "resolver")
+
+
+def describe_wait(check: Check) -> str:
+    """For a limit that is refusing. It is what Retry-After says."""
+    decision = check.decision()
+    if decision.reason == "never_fits":
+        return gettext("no call can ever pass")
+    if check.operation.spec.algorithm == CONCURRENCY:
+        return gettext("the next call passes when a running one ends")
+    if decision.retry_after > LONG_WAIT:
+        end = describe_moment(check.result.at + check.result.wait)
+        return gettext("the next call passes on %(date)s") % {"date": end}
+    return gettext("the next call passes in %(time)s") % {"time": rough_duration(decision.retry_after)}

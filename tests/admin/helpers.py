@@ -1,0 +1,67 @@
+"""Using the admin as a browser would."""
+
+from html import unescape
+from html.parser import HTMLParser
+
+from django.contrib.admin.utils import quote
+from django.utils.html import strip_tags
+
+from tests.rules import ADMIN
+
+
+class Forms(HTMLParser):
+    """What each form of a page would send if it were submitted as it stands, by its action."""
+
+    def __init__(self, response):
+        super().__init__()
+        self.by_action, self._fields, self._open = {}, {}, None
+        self.feed(response.text)
+
+    def handle_starttag(self, tag, attributes):
+        given = dict(attributes)
+        name = given.get("name")
+        if tag == "form":
+            self._fields = self.by_action.setdefault(given.get("action", ""), {})
+        elif tag in ("select", "textarea"):
+            self._open, self._fields[name] = (tag, name), ""
+        elif tag == "option" and "selected" in given:
+            self._fields[self._open[1]] = given["value"]
+        elif tag == "input" and name and given.get("type") != "submit":
+            if given.get("type") != "checkbox" or "checked" in given:
+                self._fields[name] = given.get("value", "on" if "checked" in given else "")
+
+    def handle_data(self, text):
+        if self._open and self._open[0] == "textarea":
+            self._fields[self._open[1]] += text
+
+    def handle_endtag(self, tag):
+        if tag in ("select", "textarea"):
+            self._open = None
+
+
+def words(response):
+    return " ".join(unescape(strip_tags(response.text.partition('id="content-start"')[2])).split())
+
+
+def submit(client, page, **changes):
+    """Opens a page, changes some fields of its form, and sends it."""
+    url = f"{ADMIN}/{page}"
+    fields = Forms(client.get(url)).by_action[""] | changes
+    return client.post(url, fields, follow=True)
+
+
+def is_asking(response):
+    return "Nothing has been saved yet" in response.text
+
+
+def confirm(client, response):
+    assert is_asking(response)
+    return client.post(response.wsgi_request.get_full_path(), Forms(response).by_action[""], follow=True)
+
+
+def customer_url(subject_id, action="change"):
+    return f"{ADMIN}/customer/{quote(subject_id)}/{action}/"
+
+
+def press(client, subject_id, action, **fields):
+    return words(client.post(customer_url(subject_id, action), fields, follow=True))

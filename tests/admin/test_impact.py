@@ -1,0 +1,221 @@
+"""An edit that could hurt is shown first. A harmless one saves at once."""
+
+from datetime import timedelta
+from io import StringIO
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.core.management import call_command
+
+from django_ratelimit_plans import set_override, set_plan, usage
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import Assignment, Endpoint, Limit, Override, Plan, QuotaUsage, Violation
+from tests.rules import ADMIN, edit, endpoint, limit, passed, plan, with_token
+
+from .helpers import confirm, is_asking, submit, words
+
+pytestmark = pytest.mark.usefixtures("starter", "clock")
+
+
+def page_of(name, slug="free"):
+    return f"limit/{Limit.objects.get(name=name, plan__slug=slug, mode='enforce').pk}/change/"
+
+
+def stored():
+    return [list(model.objects.values()) for model in (Plan, Endpoint, Limit, LogEntry)]
+
+
+@pytest.fixture(autouse=True)
+def _a_customer(sam, starter, clock):
+    passed(with_token(sam), "/api/drf/", 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "line"),
+    [
+        ("requests", {"mode": "shadow"}, "Free (1 customer): requests, 60 a minute → no limit"),
+        ("requests", {"mode": "off"}, "Free (1 customer): requests, 60 a minute → no limit"),
+        ("requests", {"rate": "unlimited"}, "60 a minute → no limit"),
+        ("requests", {"rate": "0/m"}, "No request can pass"),
+        ("monthly", {"rate": "500/d", "algorithm": "quota"}, "starts again from 0"),
+        ("monthly", {"per": "ip", "update_same_name": "on"}, "starts again from 0"),
+        ("monthly", {"name": "other"}, "monthly, 10,000 a month → no limit"),
+    ],
+)
+def test_a_limits_form_asks_first(admin_client, name, changes, line):
+    before, response = stored(), submit(admin_client, page_of(name), **changes)
+    assert line in words(response)
+    assert "successfully" not in response.text
+    assert stored() == before
+    assert "successfully" in confirm(admin_client, response).text
+    assert stored() != before
+
+
+@pytest.mark.parametrize(
+    ("changes", "line"),
+    [
+        ({"exempt": "on"}, "Anonymous callers: requests, 30 a minute → no limit"),
+        ({"paths": "/apu/*"}, "“requests” no longer applies to some or all requests to /api/plain/"),
+        ({"methods": "POST"}, "no longer applies"),
+        ({"slug": "api"}, "Views name the endpoint “default”"),
+    ],
+)
+def test_an_endpoints_form_asks_first(admin_client, changes, line):
+    response = submit(admin_client, f"endpoint/{endpoint().pk}/change/", **changes)
+    assert is_asking(response)
+    assert line in words(response)
+
+
+def test_a_cost_that_no_limit_can_meet(admin_client):
+    limit("10/m", "points", counts="cost")
+    response = submit(admin_client, "endpoint/add/", slug="dear", paths="/api/plain/", cost="11")
+    assert "Requests that cost 11 can never pass" in words(response)
+    assert not is_asking(submit(admin_client, "endpoint/add/", slug="dear", paths="/api/plain/", cost="10"))
+
+
+def test_a_harmless_edit_saves_at_once_and_says_what_it_did(admin_client):
+    response = submit(admin_client, page_of("requests"), rate="90 a minute")
+    assert "Free (1 customer): requests, 60 a minute → 90 a minute" in words(response)
+    assert Limit.objects.filter(rate="90 a minute").exists()
+
+
+def test_an_inline_asks_too(admin_client):
+    response = submit(admin_client, f"plan/{plan('free').pk}/change/", **{"limits-0-DELETE": "on"})
+    assert "monthly, 10,000 a month → no limit" in words(response)
+    confirm(admin_client, response)
+    assert plan("free").limits.count() == 1
+
+
+def test_deleting_shows_the_impact_on_djangos_own_page(admin_client):
+    url = f"{ADMIN}/plan/{plan('free').pk}/delete/"
+    assert is_asking(admin_client.post(url, {"post": "yes"}))
+    assert "Free (1 customer): requests, 60 a minute → no limit" in admin_client.get(url).text
+    admin_client.post(url, {"post": "yes"})
+    assert not Plan.objects.filter(slug="free").exists()
+
+
+def test_so_does_the_bulk_action_with_the_overrides_that_it_strands(admin_client, sam):
+    set_override(sam, "requests", "5/m")
+    chosen = list(Limit.objects.filter(name="requests").values_list("pk", flat=True))
+    action = {"action": "delete_selected", "_selected_action": chosen}
+    assert "Overrides of “requests” will have no effect" in admin_client.post(f"{ADMIN}/limit/", action).text
+    admin_client.post(f"{ADMIN}/limit/", {**action, "post": "yes"})
+    assert not Limit.objects.filter(name="requests").exists()
+
+
+def test_a_confirmation_holds_only_for_what_was_shown(admin_client):
+    response = submit(admin_client, page_of("requests"), mode="off")
+    Limit.objects.get(name="requests", plan__slug="anonymous").delete()
+    assert "Anonymous callers: requests" in words(confirm(admin_client, response))
+    assert not Limit.objects.filter(mode="off").exists()
+
+
+def test_renaming_a_plan_that_a_resolver_names(admin_client, configure, sam):
+    configure(SUBJECT="tests.project.hooks.organisation")
+    edit(sam, last_name="acme", first_name="pro")
+    passed(with_token(sam), "/api/drf/", 1)
+    response = submit(admin_client, f"plan/{plan('pro').pk}/change/", slug="gold")
+    assert is_asking(response)
+    assert "Pro (1 customer): requests, 1,000 a minute → 60 a minute" in words(response)
+
+
+def test_the_default_plan_changes_in_one_step(admin_client, sam):
+    response = submit(admin_client, f"plan/{plan('pro').pk}/change/", default_for="authenticated")
+    assert "Free (1 customer): moved to Pro" in words(response)
+    assert (plan("free").default_for, usage(sam)[1].limit) == ("nobody", 1000)
+
+
+def test_a_new_name_carries_overrides_usage_and_history(store, admin_client, sam):
+    set_override(sam, "monthly", "5/month")
+    passed(with_token(sam), "/api/drf/", 9)
+    assert not is_asking(submit(admin_client, page_of("monthly"), name="calls", update_same_name="on"))
+    assert [(item.name, item.limit, item.used) for item in usage(sam)][0] == ("calls", 5, 5)
+    writer.stop()
+    assert Limit.objects.filter(name="calls").count() == 4
+    for model, field in [(Override, "name"), (QuotaUsage, "name"), (Violation, "limit_name")]:
+        assert set(model.objects.values_list(field, flat=True)) == {"calls"}
+    limit("9/month", "monthly")
+    assert {item.name: item.used for item in usage(sam)}["monthly"] == 0
+
+
+def test_all_of_a_name_cannot_take_another_that_is_in_use(admin_client):
+    before = stored()
+    assert (
+        "cannot all take"
+        in submit(admin_client, page_of("monthly"), name="requests", update_same_name="on").text
+    )
+    assert stored() == before
+
+
+def test_apply_prints_the_same_lines_and_asks_nothing(tmp_path):
+    (file := tmp_path / "rules.toml").write_text(
+        '[[limits]]\nname = "requests"\nplan = "free"\nrate = "unlimited"'
+    )
+    for options in (["--dry-run"], []):
+        call_command("ratelimit", "apply", file, *options, stdout=(out := StringIO()))
+        assert "Warning: Free (1 customer): requests, 60 a minute → no limit" in out.getvalue()
+    assert Limit.objects.get(name="requests", plan__slug="free").rate == "unlimited"
+
+
+def test_each_line_that_matches_nothing_is_named_and_marked(admin_client):
+    response = submit(admin_client, "endpoint/add/", slug="two", paths="/api/plain/\n/api/plian/")
+    assert "“/api/plian/” matches no URL" in words(response)
+    assert "/api/plain/ /api/plian/ (matches nothing)" in words(response).replace("//api", "/ /api")
+
+
+@pytest.mark.parametrize(
+    ("key", "cause"),
+    [("header:HTTP_AUTHORIZATION", "header:authorization"), ("url:nope", "has an argument “nope”")],
+)
+def test_a_key_that_can_have_no_value(admin_client, key, cause):
+    given = {"name": "new", "rate": "1/m", "endpoint": endpoint().pk}
+    assert cause in words(submit(admin_client, "limit/add/", per=key, **given))
+    assert "successfully" in words(submit(admin_client, "limit/add/", per="url:pk", **given))
+    limit("1/m", "old", per=key)
+    assert words(admin_client.get(f"{ADMIN}/limit/")).count("matches nothing") == 1
+
+
+def test_a_bad_rate_and_a_bad_key_are_both_reported(admin_client):
+    text = words(submit(admin_client, page_of("requests"), rate="fast", per="whoever"))
+    assert "is not a rate" in text
+    assert "is not a key" in text
+
+
+def test_a_shadow_limit_can_be_turned_off_and_still_exported(admin_client, tmp_path):
+    shadow = limit("1/m", of="free", mode="shadow")
+    assert "successfully" in words(submit(admin_client, f"limit/{shadow.pk}/change/", mode="off"))
+    edit(Limit.objects.get(name="requests", plan__slug="free", mode="enforce"), mode="off")
+    with (tmp_path / "rules.toml").open("w") as file:
+        call_command("ratelimit", "export", stdout=file)
+    call_command("ratelimit", "apply", file.name, "--prune", stdout=(out := StringIO()))
+    assert out.getvalue() == "No changes.\n"
+
+
+def test_the_plans_table_shows_what_an_exempt_endpoint_lifts(admin_client):
+    assert "Lifted" not in words(admin_client.get(f"{ADMIN}/plan/"))
+    edit(endpoint(), exempt=True)
+    assert "Lifted: its endpoint is exempt." in words(admin_client.get(f"{ADMIN}/plan/"))
+
+
+def test_a_plan_can_go_between_two_others(admin_client):
+    submit(admin_client, "plan/add/", slug="team", position="25")
+    assert [each.slug for each in Plan.objects.all()] == ["anonymous", "free", "team", "pro", "enterprise"]
+
+
+def test_a_double_click_copies_and_enforces_once(admin_client):
+    shadow = limit("9/m", of="free", mode="shadow")
+    for url in (f"plan/{plan('pro').pk}/copy/", f"limit/{shadow.pk}/enforce/"):
+        first, entries = admin_client.post(f"{ADMIN}/{url}"), LogEntry.objects.count()
+        assert admin_client.post(f"{ADMIN}/{url}").url == first.url
+        assert LogEntry.objects.count() == entries
+    assert Plan.objects.count() == 5
+
+
+def test_an_ended_trial_does_not_keep_a_plan_but_keeps_its_billing_day(admin_client, sam, clock):
+    set_plan(sam, "pro", expires_at=clock.now() + timedelta(days=1), quota_day=20)
+    page = f"plan/{plan('pro').pk}/delete/"
+    assert "protected" in admin_client.get(f"{ADMIN}/{page}").text
+    clock.advance(86_400)
+    submit(admin_client, page)
+    assert not Plan.objects.filter(slug="pro").exists()
+    assert Assignment.objects.values_list("plan", "quota_day").get() == (None, 20)
