@@ -35,6 +35,8 @@ bench: $(VENV)/.has-dev $(VENV)/.has-bench
 messages: $(VENV)/.has-dev
 	cd django_ratelimit_plans && $(abspath $(BIN))/django-admin makemessages --all --no-location --no-obsolete --no-wrap
 	cd django_ratelimit_plans && $(abspath $(BIN))/django-admin compilemessages
+	cd example_project && $(abspath $(BIN))/django-admin makemessages --all --no-location --no-obsolete --no-wrap
+	cd example_project && $(abspath $(BIN))/django-admin compilemessages
 
 $(VENV)/.has-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

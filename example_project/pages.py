@@ -4,8 +4,9 @@ from captcha.fields import CaptchaField
 from django import forms
 from django.contrib.auth.forms import AuthenticationForm
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 from rest_framework.authtoken.models import Token
 
 from django_ratelimit_plans import ratelimit
@@ -14,21 +15,28 @@ from django_ratelimit_plans.forms import ChallengeMixin
 
 class LoginForm(ChallengeMixin, AuthenticationForm):
     def challenge_field(self) -> forms.Field:
-        return CaptchaField()
+        return CaptchaField(
+            label=_("Letters in the picture"),
+            error_messages={"invalid": _("Those were not the letters in the picture.")},
+        )
 
 
 class ContactForm(forms.Form):
-    message = forms.CharField()
+    message = forms.CharField(label=_("Message"))
 
 
 def home(request: HttpRequest) -> HttpResponse:
-    return render(request, "home.html", {"tokens": Token.objects.select_related("user").order_by("user")})
+    tokens = Token.objects.select_related("user").order_by("user")
+    return render(request, "home.html", {"tokens": tokens, "batch_sizes": [1, 10, 70]})
 
 
 @ratelimit("3/m", key="ip", method="POST", name="contact")
 def contact(request: HttpRequest) -> HttpResponse:
     form = ContactForm(request.POST or None)
-    return render(request, "contact.html", {"form": form, "sent": form.is_valid()})
+    if form.is_valid():
+        # The confirmation has no form, or Back would show it above a later message that was refused.
+        return redirect("/contact/sent/")
+    return render(request, "contact.html", {"form": form})
 
 
 @ratelimit("5/10s", key="ip", name="clock")

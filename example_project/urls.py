@@ -1,12 +1,14 @@
 from django.contrib import admin
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import include, path
+from django.views.generic import TemplateView
 
 from . import api, pages
 
 urlpatterns = [
     path("", pages.home),
     path("contact/", pages.contact),
+    path("contact/sent/", TemplateView.as_view(template_name="contact_sent.html")),
     path("clock/", pages.clock),
     path("login/", LoginView.as_view(authentication_form=pages.LoginForm)),
     path("logout/", LogoutView.as_view()),

@@ -3,8 +3,9 @@ import sys
 from collections import Counter
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from tests.servers import Server, in_parallel
+from tests.servers import Server, find, in_parallel
 from tests.sites import Site
 
 
@@ -37,3 +38,121 @@ def test_the_demo(running):
     assert Counter(in_parallel(lambda _: site.get("/api/export/").status, 4)) == {200: 2, 429: 2}
     assert site.get("/api/blurb/", "").status == 200
     assert "sample-importer" in site.shell("print(*Violation.objects.values_list('label'))")
+
+
+SET_UP = """
+from django.contrib.auth.models import User
+from rest_framework.authtoken.models import Token
+from django_ratelimit_plans import block
+for name in ("free", "blocked"):
+    Token.objects.create(user=User.objects.create(username=name))
+block(User.objects.get(username="blocked"))
+"""
+BAN_RULE = '[[ban_rules]]\nname = "rude"\non = "429"\nrate = "11/h"\nper = "subject"\nduration = "1h"'
+SMALL_LIMIT = """
+[endpoints.search]
+paths = ["/api/search/"]
+[[limits]]
+name = "search"
+endpoint = "search"
+rate = "1/h"
+algorithm = "sliding_log"
+"""
+
+
+@pytest.fixture
+def demo(running):
+    site = Demo()
+    site.manage("migrate")
+    site.manage("ratelimit", "init")
+    site.apply(SMALL_LIMIT + BAN_RULE)
+    site.shell(SET_UP)
+    return running(site)
+
+
+@pytest.mark.live
+def test_the_pages_are_in_the_language_of_the_browser(demo):
+    def english_words(path, language):
+        html = demo.get(path, Accept_Language=language).body.decode()
+        assert f'<html lang="{language}">' in html
+        script_texts = re.findall(r'data-[\w-]+="(.*?)"', html)
+        text = re.sub(r"{\w+}", "", " ".join([re.sub("<.*?>", " ", html, flags=re.S), *script_texts]))
+        names = {"API", "CAPTCHA", "HTTP", "IP", "admin", "blocked", "free"}
+        return set(re.findall("[A-Za-z]+", text)) - names
+
+    for path in ("/", "/contact/", "/contact/sent/", "/login/"):
+        assert english_words(path, "en")
+        assert english_words(path, "ko") == set()
+
+
+@pytest.fixture
+def phone():
+    program = find("chromium", "chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"]
+        )
+        yield browser.new_page(viewport={"width": 390, "height": 844}, locale="en")
+        browser.close()
+
+
+@pytest.mark.slow
+def test_the_pages_say_what_is_true_on_a_phone(demo, phone):
+    caption, last_call = phone.locator("caption"), phone.locator("#log div").first
+
+    def click(name):
+        phone.get_by_role("button", name=name, exact=True).click()
+
+    def send_message(text):
+        phone.get_by_label("Message").fill(text)
+        click("Send")
+
+    phone.goto(f"{demo.url}/contact/")
+    for _ in range(3):
+        send_message("In time")
+        expect(phone.get_by_text("Accepted")).to_be_visible()
+        phone.get_by_role("link", name="Send another message").click()
+    send_message("One too many")
+    expect(phone.locator("body")).to_contain_text("Too many requests")
+    phone.go_back()
+    expect(phone.get_by_label("Message")).to_have_value("One too many")
+    expect(phone.get_by_text("Accepted")).to_have_count(0)
+
+    phone.goto(demo.url)
+    expect(caption).to_have_text("Plan: free")
+    phone.get_by_label("Caller").select_option(label="blocked")
+    expect(caption).to_have_text("Access has been blocked.")
+    click("Send 1")
+    expect(last_call).to_have_text("403")
+
+    phone.get_by_role("link", name="Log in").click()
+    phone.go_back()
+    expect(phone.locator("[name=token] :checked")).to_have_text("blocked")
+    expect(caption).to_have_text("Access has been blocked.")
+
+    phone.get_by_label("Caller").select_option(label="free")
+    phone.get_by_label("Request").select_option(label="search (own limit)")
+    click("Send 10")
+    expect(phone.locator("#log div")).to_have_count(10)
+    expect(last_call).to_have_text(re.compile(r"429\s+Retry-After: \d+\s+RateLimit: limit=1,"))
+    for selector in ("#log", "html"):
+        assert phone.locator(selector).evaluate("box => box.scrollWidth - box.clientWidth") == 0
+
+    click("Send 10")
+    expect(phone.locator("#log div")).to_have_count(20)
+    expect(last_call).to_have_text(re.compile(r"403\s+Retry-After: \d+$"))
+    expect(caption).to_contain_text("Access has been blocked for now.")
+
+    for answer, text in [
+        ({"status": 503, "json": {"error": "unavailable", "message": "Try later."}}, "Try later."),
+        ({"status": 502, "body": "Bad gateway"}, "The usage could not be read (HTTP 502)."),
+    ]:
+        phone.route("**/api/usage/", lambda route, _, answer=answer: route.fulfill(**answer))
+        phone.reload()
+        expect(caption).to_have_text(text)
+
+    phone.unroute_all()
+    demo.stop()
+    click("Send 1")
+    expect(last_call).to_have_text("The server did not answer.")
+    expect(caption).to_have_text("The server did not answer.")
