@@ -72,14 +72,19 @@ class RulesAdmin(BaseAdmin):
         return response
 
     def _ask(self, request: HttpRequest, changes: list[Change]) -> HttpResponse:
-        list(messages.get_messages(request))  # this drops the message that the edit has been saved
+        list(messages.get_messages(request))  # one says that the edit was saved, so none is kept or shown
         skipped = ("csrfmiddlewaretoken", CONFIRMED)
         fields = [
             (name, value) for name, values in request.POST.lists() if name not in skipped for value in values
         ]
         fields.append((CONFIRMED, _token(changes)))
         return self.page(
-            request, "confirm", gettext("Nothing has been saved yet"), changes=changes, fields=fields
+            request,
+            "confirm",
+            gettext("Nothing has been saved yet"),
+            changes=changes,
+            fields=fields,
+            messages=[],
         )
 
 

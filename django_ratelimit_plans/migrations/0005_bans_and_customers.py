@@ -1,6 +1,4 @@
 import django.db.models.deletion
-import django.db.models.expressions
-import django.db.models.functions.comparison
 from django.db import migrations, models
 
 
@@ -93,13 +91,18 @@ class Migration(migrations.Migration):
                     "slot",
                     models.GeneratedField(
                         db_persist=True,
+                        expression=models.Case(models.When(mode="shadow", then=1), default=0),
+                        output_field=models.IntegerField(),
+                    ),
+                ),
+                (
+                    "is_on",
+                    models.GeneratedField(
+                        db_persist=True,
                         expression=models.Case(
-                            models.When(mode="enforce", then=0),
-                            models.When(mode="shadow", then=1),
-                            output_field=models.BigIntegerField(),
+                            models.When(mode="off", then=None), default=1, output_field=models.IntegerField()
                         ),
-                        null=True,
-                        output_field=models.BigIntegerField(),
+                        output_field=models.IntegerField(),
                     ),
                 ),
             ],
@@ -176,14 +179,6 @@ class Migration(migrations.Migration):
             model_name="loginrule",
             name="ratelimit_one_login_rule",
         ),
-        migrations.RemoveField(
-            model_name="limit",
-            name="slot",
-        ),
-        migrations.RemoveField(
-            model_name="loginrule",
-            name="slot",
-        ),
         migrations.AddField(
             model_name="limit",
             name="counter_name",
@@ -191,38 +186,13 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="limit",
-            name="slot",
+            name="is_on",
             field=models.GeneratedField(
                 db_persist=True,
                 expression=models.Case(
-                    models.When(
-                        mode="enforce",
-                        then=django.db.models.expressions.CombinedExpression(
-                            django.db.models.functions.comparison.Coalesce(
-                                "plan", 0, output_field=models.BigIntegerField()
-                            ),
-                            "*",
-                            models.Value(2),
-                        ),
-                    ),
-                    models.When(
-                        mode="shadow",
-                        then=django.db.models.expressions.CombinedExpression(
-                            django.db.models.expressions.CombinedExpression(
-                                django.db.models.functions.comparison.Coalesce(
-                                    "plan", 0, output_field=models.BigIntegerField()
-                                ),
-                                "*",
-                                models.Value(2),
-                            ),
-                            "+",
-                            models.Value(1),
-                        ),
-                    ),
-                    output_field=models.BigIntegerField(),
+                    models.When(mode="off", then=None), default=1, output_field=models.IntegerField()
                 ),
-                null=True,
-                output_field=models.BigIntegerField(),
+                output_field=models.IntegerField(),
             ),
         ),
         migrations.AddField(
@@ -232,16 +202,13 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="loginrule",
-            name="slot",
+            name="is_on",
             field=models.GeneratedField(
                 db_persist=True,
                 expression=models.Case(
-                    models.When(mode="enforce", then=0),
-                    models.When(mode="shadow", then=1),
-                    output_field=models.BigIntegerField(),
+                    models.When(mode="off", then=None), default=1, output_field=models.IntegerField()
                 ),
-                null=True,
-                output_field=models.BigIntegerField(),
+                output_field=models.IntegerField(),
             ),
         ),
         migrations.AddField(
@@ -319,12 +286,12 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name="limit",
-            constraint=models.UniqueConstraint(fields=("name", "slot"), name="ratelimit_one_limit"),
+            constraint=models.UniqueConstraint(fields=("name", "slot", "is_on"), name="ratelimit_one_limit"),
         ),
         migrations.AddConstraint(
             model_name="loginrule",
             constraint=models.UniqueConstraint(
-                fields=("per", "action", "slot"), name="ratelimit_one_login_rule"
+                fields=("per", "action", "slot", "is_on"), name="ratelimit_one_login_rule"
             ),
         ),
         migrations.AddField(
@@ -365,6 +332,8 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name="banrule",
-            constraint=models.UniqueConstraint(fields=("name", "slot"), name="ratelimit_one_ban_rule"),
+            constraint=models.UniqueConstraint(
+                fields=("name", "slot", "is_on"), name="ratelimit_one_ban_rule"
+            ),
         ),
     ]

@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from ..core.rates import parse_duration, parse_rate
 from ..core.statuses import parse_statuses
 from ..core.subjects import MAX_ID_LENGTH
-from .base import Validated, as_field_error, mode_slot
+from .base import Validated, as_field_error, null_if_off, shadow_slot
 from .rules import Endpoint, Mode
 
 MAX_RESPONSES = 10_000  # a ban's counter keeps each response, so that it is exact
@@ -56,13 +56,16 @@ class BanRule(Validated):
             "A shadow rule only shows whom it would ban. Bans hold only while their rule is enforced."
         ),
     )
-    slot = mode_slot()
+    slot = shadow_slot()
+    is_on = null_if_off()
 
     class Meta:
         verbose_name = _("ban rule")
         verbose_name_plural = _("ban rules")
         ordering = ["name", "pk"]
-        constraints = [models.UniqueConstraint(fields=["name", "slot"], name="ratelimit_one_ban_rule")]
+        constraints = [
+            models.UniqueConstraint(fields=["name", "slot", "is_on"], name="ratelimit_one_ban_rule")
+        ]
 
     def __str__(self) -> str:
         return self.name

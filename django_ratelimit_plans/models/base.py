@@ -25,19 +25,16 @@ def as_field_error(field: str = "") -> Iterator[None]:
         raise ValidationError({field or error.field: gettext(error.template) % error.values}) from error
 
 
-def mode_slot(base: Any = 0) -> Any:
-    """A number for an enforced rule and the next for its shadow. Rules that are off get NULL, so never clash.
+def shadow_slot() -> Any:
+    """1 in shadow, else 0. With null_if_off(), it stands in for a conditional unique constraint."""
+    in_shadow = models.Case(models.When(mode="shadow", then=1), default=0)
+    return models.GeneratedField(expression=in_shadow, output_field=models.IntegerField(), db_persist=True)
 
-    It stands in for a conditional unique constraint, which MariaDB lacks.
-    """
-    number = models.Case(
-        models.When(mode="enforce", then=base),
-        models.When(mode="shadow", then=base + 1),
-        output_field=models.BigIntegerField(),
-    )
-    return models.GeneratedField(
-        expression=number, output_field=models.BigIntegerField(), db_persist=True, null=True
-    )
+
+def null_if_off() -> Any:
+    """NULLs never clash in a unique constraint. MariaDB has none with a condition."""
+    is_on = models.Case(models.When(mode="off", then=None), default=1, output_field=models.IntegerField())
+    return models.GeneratedField(expression=is_on, output_field=models.IntegerField(), db_persist=True)
 
 
 @contextmanager

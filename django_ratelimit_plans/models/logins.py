@@ -6,7 +6,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..core.rates import parse_duration, parse_rate
-from .base import Validated, as_field_error, mode_slot
+from .base import Validated, as_field_error, null_if_off, shadow_slot
 from .describing import describe_rate
 from .rules import Mode
 
@@ -52,14 +52,17 @@ class LoginRule(Validated):
         default=Mode.ENFORCE,
         help_text=_("A shadow rule runs beside the enforced one, to show whom it would stop."),
     )
-    slot = mode_slot()
+    slot = shadow_slot()
+    is_on = null_if_off()
 
     class Meta:
         verbose_name = _("login rule")
         verbose_name_plural = _("login rules")
         ordering = ["pk"]
         constraints = [
-            models.UniqueConstraint(fields=["per", "action", "slot"], name="ratelimit_one_login_rule")
+            models.UniqueConstraint(
+                fields=["per", "action", "slot", "is_on"], name="ratelimit_one_login_rule"
+            )
         ]
 
     def __str__(self) -> str:

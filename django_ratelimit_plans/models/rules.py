@@ -14,7 +14,7 @@ from ..core.keys import normalise_key
 from ..core.rates import parse_rate
 from ..core.specs import build_spec
 from ..core.statuses import parse_statuses
-from .base import Validated, all_errors, mode_slot, primary
+from .base import Validated, all_errors, null_if_off, primary
 
 MAX_PATH_LENGTH = 500
 
@@ -246,7 +246,14 @@ class Limit(Validated):
     # What its counters are named after, if that is not its name. It outlives a new name, so usage does too.
     counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
     shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
-    slot = mode_slot(Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2)
+    # One number for each plan and for shadow or not. It stands in for a conditional unique constraint.
+    slot = models.GeneratedField(
+        expression=Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2
+        + models.Case(models.When(mode="shadow", then=1), default=0),
+        output_field=models.BigIntegerField(),
+        db_persist=True,
+    )
+    is_on = null_if_off()
 
     update_same_name = False  # if set, save() copies the name and the shared fields to the rest of its name
 
@@ -254,7 +261,7 @@ class Limit(Validated):
         verbose_name = _("limit")
         verbose_name_plural = _("limits")
         ordering = ["name", "pk"]
-        constraints = [models.UniqueConstraint(fields=["name", "slot"], name="ratelimit_one_limit")]
+        constraints = [models.UniqueConstraint(fields=["name", "slot", "is_on"], name="ratelimit_one_limit")]
 
     def __str__(self) -> str:
         return f"{self.name} ({self.plan or gettext('everyone')}): {self.rate}"

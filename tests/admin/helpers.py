@@ -26,9 +26,12 @@ class Forms(HTMLParser):
             self._open, self._fields[name] = (tag, name), ""
         elif tag == "option" and "selected" in given:
             self._fields[self._open[1]] = given["value"]
-        elif tag == "input" and name and given.get("type") != "submit":
-            if given.get("type") != "checkbox" or "checked" in given:
-                self._fields[name] = given.get("value", "on" if "checked" in given else "")
+        elif (
+            tag == "input"
+            and name
+            and ("checked" in given or given.get("type") not in ("submit", "checkbox"))
+        ):
+            self._fields[name] = given.get("value", "on" if "checked" in given else "")
 
     def handle_data(self, text):
         if self._open and self._open[0] == "textarea":

@@ -69,10 +69,10 @@ def site(sam):
     buttons = [
         (f"{customer}/plan/", {}, "change_assignment"),
         (f"{customer}/raise/", {"name": "requests", "amount": 9}, "add_override"),
+        (f"{customer}/reset/", {"name": "requests"}, "reset_counter"),
         (f"{customer}/take-back/", {"override": Override.objects.get().pk}, "delete_override"),
         (f"{customer}/plan/", {"plan": plan("pro").pk, "days": 3}, "change_assignment"),
         (f"{customer}/end-trial/", {}, "change_assignment"),
-        (f"{customer}/reset/", {"name": "requests"}, "reset_counter"),
         (f"{customer}/block/", {}, "add_accessrule"),
         (f"{customer}/unblock/", {}, "delete_accessrule"),
         (f"ban/{Ban.objects.get().pk}/lift/", {}, "delete_accessrule"),

@@ -129,7 +129,7 @@ def test_a_new_name_carries_overrides_usage_and_history(store, admin_client, sam
     set_override(sam, "monthly", "5/month")
     passed(with_token(sam), "/api/drf/", 9)
     assert not is_asking(submit(admin_client, page_of("monthly"), name="calls", update_same_name="on"))
-    assert [(item.name, item.limit, item.used) for item in usage(sam)][0] == ("calls", 5, 5)
+    assert {item.name: (item.limit, item.used) for item in usage(sam)}["calls"] == (5, 5)
     writer.stop()
     assert Limit.objects.filter(name="calls").count() == 4
     for model, field in [(Override, "name"), (QuotaUsage, "name"), (Violation, "limit_name")]:

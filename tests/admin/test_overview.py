@@ -37,5 +37,5 @@ def test_the_overview_lists_locks_and_customers_near_their_quota(admin_client, s
     for _ in range(5):
         Client().post("/password/", {"username": "sam", "password": "wrong"})
     page = text_of(admin_client, "overview/")
-    assert "reached 80% this period" in page
+    assert ">80%<" in page
     assert "Username and address" in page

@@ -1,4 +1,5 @@
 import pytest
+from django.contrib.admin.models import LogEntry
 
 from django_ratelimit_plans import set_plan
 from django_ratelimit_plans.models import Endpoint, Limit, LoginRule, Plan
@@ -51,6 +52,7 @@ def test_a_plan_is_made_with_its_limits_copied_and_kept_while_it_has_customers(a
     admin_client.post(f"{ADMIN}/plan/add/", plan_form({"rate": "5/m"}))
     for _ in range(2):
         admin_client.post(f"{ADMIN}/plan/{plan('gold').pk}/copy/")
+        LogEntry.objects.all().delete()  # or the next would be taken for a double click
     assert [row.plan.slug for row in Limit.objects.filter(rate="5/m")] == ["gold", "gold-copy", "gold-copy2"]
     set_plan("org:1", "gold")
     assert "protected" in admin_client.post(f"{ADMIN}/plan/{plan('gold').pk}/delete/", {"post": "yes"}).text
@@ -87,7 +89,8 @@ def test_a_shadow_limit_is_reviewed_and_enforced(admin_client, sam):
     limit("9/m")
     trial = limit("1/m", mode="shadow")
     passed(with_token(sam), "/api/drf/", 3)
-    assert '>sam</a></td><td class="rl-number">2<' in text_of(admin_client, f"limit/{trial.pk}/shadow/")
+    ((_, row),) = admin_client.get(f"{ADMIN}/limit/{trial.pk}/shadow/").context["refused"]
+    assert (row["name"], row["total"]) == ("sam", 2)
     admin_client.post(f"{ADMIN}/limit/{trial.pk}/enforce/")
     assert list(Limit.objects.values_list("rate", "mode")) == [("1/m", "enforce")]
     rule = LoginRule.objects.create(per="ip", rate="9/m", mode="shadow")

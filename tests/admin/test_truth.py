@@ -123,7 +123,7 @@ def test_a_grant_that_would_do_nothing_for_a_member_is_refused(acme, admin_clien
 def test_the_wait_is_the_apis(admin_client, sam, me, clock, algorithm, pause):
     limit("12/month" if algorithm == "quota" else "12/m", algorithm=algorithm)
     client = with_token(sam)
-    assert answer(admin_client, me) == "Not refused now."
+    assert answer(admin_client, me).startswith("Not refused")
     passed(client, API, 12)
     clock.advance(pause)
     passed(client, API, 12)

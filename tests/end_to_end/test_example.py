@@ -26,6 +26,7 @@ class Demo(Site):
 
 
 @pytest.mark.live
+@pytest.mark.slow
 def test_the_demo(running):
     site = Demo()
     site.manage("migrate")
@@ -71,6 +72,7 @@ def demo(running):
 
 
 @pytest.mark.live
+@pytest.mark.slow
 def test_the_pages_are_in_the_language_of_the_browser(demo):
     def english_words(path, language):
         html = demo.get(path, Accept_Language=language).body.decode()

@@ -27,6 +27,7 @@ def start(start_site, redis):
     )
 
 
+@pytest.mark.slow
 def test_exactly_100_of_2000_pass_and_the_log_has_the_rest(start):
     algorithms = ["sliding_window", "fixed_window", "sliding_log", "token_bucket", "quota"]
     rules = "".join(
@@ -137,6 +138,7 @@ def test_a_client_that_goes_away_frees_its_slot(start, options, path):
     until(lambda: site.get(path).status == 200)
 
 
+@pytest.mark.slow
 def test_parallel_logins_and_an_unlock(start):
     site = start(
         *GUNICORN,

@@ -50,7 +50,7 @@ def test_a_challenge_is_logged_under_the_account_and_a_rule_turned_off_lists_no_
 def test_a_challenge_that_cannot_be_shown_states_the_wait_and_can_be_lifted(sam, admin_client):
     LoginRule.objects.create(per="username", rate="2/h", action="challenge")
     fail(2)
-    assert attempt("right").json()["message"] == "Too many failed logins. Retry in 3600 seconds."
+    assert attempt("right").json()["message"] == "Too many failed logins. Retry in 1 hour."
     ((lock, seconds),) = current_locks()
     assert (lock.action, seconds) == ("challenge", 3600)
     assert "Username (CAPTCHA)" in admin_client.get(f"{ADMIN}/lockout/").text

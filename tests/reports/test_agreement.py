@@ -151,8 +151,8 @@ def test_the_customers_page_and_usage_give_what_the_usage_endpoint_tells_the_cal
             continue
         page = admin_client.get(f"{ADMIN}/customer/{quote(as_subject(who).id)}/change/").context
         told = client.get("/usage/")
-        assert page["blocked"] == (told.status_code == 403)
-        if page["blocked"]:
+        assert ("by a block" in page["status"].sentence) == (told.status_code == 403)
+        if told.status_code == 403:
             continue
         limits = told.json()["limits"]
         assert page["plan"].slug == told.json()["plan"]
