@@ -50,7 +50,7 @@ class RulesAdmin(BaseAdmin):
             before = Snapshot.of_database()
             changes = compare(before, before.without(rows))
             request.session[CONFIRMED] = _token(changes)
-            _tell(request, changes)
+            _tell(request, changes, messages.WARNING)
 
     def with_impact(self, request: HttpRequest, edit: Callable[[], HttpResponse]) -> HttpResponse:
         if request.method != "POST":
@@ -93,9 +93,9 @@ def _token(changes: list[Change]) -> str:
     return digest(*(change.about or change.text for change in changes if change.is_risky))
 
 
-def _tell(request: HttpRequest, changes: list[Change]) -> None:
+def _tell(request: HttpRequest, changes: list[Change], level: int = messages.INFO) -> None:
     for change in changes[:MAX_MESSAGES]:
-        messages.add_message(request, messages.WARNING if change.is_risky else messages.INFO, change.text)
+        messages.add_message(request, messages.WARNING if change.is_risky else level, change.text)
     if len(changes) > MAX_MESSAGES:
         messages.info(
             request, gettext("There are %(count)d more changes.") % {"count": len(changes) - MAX_MESSAGES}

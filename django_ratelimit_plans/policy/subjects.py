@@ -4,15 +4,16 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.db.models import Value
+from django.db.models import Exists, OuterRef, Value
 
 from ..core.errors import RuleError
 from ..core.rates import Rate, parse_rate
 from ..db.times import to_milliseconds
 from ..models import Assignment, Override, Plan
 from ..models.base import primary
+from ..models.subjects import live
 from ..models.subjects import now as current_time
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -102,3 +103,10 @@ def delete_ended_trials(plans: Iterable[Plan]) -> None:
             trial.save()
         else:
             trial.delete()
+
+
+def winning_assignments() -> Any:
+    """For each subject that has one, the row that gives its plan now: the trial, or else the lasting one."""
+    rows = live(primary(Assignment)).exclude(plan=None)
+    trials = rows.filter(subject=OuterRef("subject"), slot__gt=OuterRef("slot"))
+    return rows.filter(~Exists(trials))

@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, Q, Sum
+from django.db.models import Exists, OuterRef, Sum
 
 from ..adapters.synthetic_request import remembered
 from ..conf import conf
@@ -20,6 +20,7 @@ from ..limiter.standing import Standing
 from ..models import Assignment, KnownSubject, MemberUsage, Plan, QuotaNotice, QuotaShare, Tally
 from ..models.base import primary
 from ..models.subjects import live
+from ..policy.subjects import winning_assignments
 from ..violations.tallies import span_start
 
 NEAR = 80  # percent
@@ -45,10 +46,8 @@ class Row(NamedTuple):
 def customer_ids(order: str, filters: Filters, count: int) -> list[str]:
     """The first so many. A minus before the order reverses it, for "name" and "plan"."""
     found: dict[str, None] = {}
-    for ids in _in_order(order, filters):
-        # A customer with several quotas comes up once for each.
-        for subject_id in ids[: count * (5 if ids.model is QuotaShare else 1) + len(found)]:
-            found[subject_id] = None
+    for ids in _in_order(order, filters, count):
+        found |= dict.fromkeys(ids)
         if len(found) >= count:
             break
     return list(islice(found, count))
@@ -98,45 +97,60 @@ def members_of(subject_id: str, count: int) -> list[tuple[Subject, int]]:
     return [(Subject(member, label=labels.get(member)), total) for member, total in ranked]
 
 
-def _in_order(order: str, filters: Filters) -> Iterator[Any]:
+def _in_order(order: str, filters: Filters, count: int) -> Iterator[list[str]]:
     """Lists of ids, to be read one after another. Each follows an index."""
-    customers = _filtered(filters)
     if order.endswith("plan"):
         plans = [filters.plan] if filters.plan else list(primary(Plan))
         for plan in plans[::-1] if order.startswith("-") else plans:
-            yield customers.filter(_on_plan(plan)).order_by("-seen_at").values_list("subject", flat=True)
-    elif order == "quota":
-        shares = _shares().filter(Exists(customers.filter(subject=OuterRef("subject"))), share__gt=0)
-        yield shares.order_by("-share").values_list("subject", flat=True)
+            yield _first(_filtered(filters._replace(plan=plan)), "subject", "-seen_at", count)
+    parts = _filtered(filters)
+    if order == "quota":
+        shares = [
+            _shares().filter(Exists(part.filter(subject=OuterRef("subject"))), share__gt=0) for part in parts
+        ]
+        yield _first(shares, "subject", "-share", 5 * count)  # a customer comes up once for each quota
+    elif order == "refusals" and filters._replace(refused=False) == Filters():  # addresses are listed too
+        yield _first([_refusals()], "value", "-count", count)
     elif order == "refusals":
-        refusals = _refusals().order_by("-count")
-        if filters._replace(refused=False) != Filters():  # otherwise addresses are listed too
-            refusals = refusals.filter(Exists(customers.filter(subject=OuterRef("value"))))
-        yield refusals.values_list("value", flat=True)
-    by = order.replace("name", "label") if order.endswith("name") else "-seen_at"
-    yield customers.order_by(by).values_list("subject", flat=True)
+        refusals = [_refusals().filter(Exists(part.filter(subject=OuterRef("value")))) for part in parts]
+        yield _first(refusals, "value", "-count", count)
+    yield _first(
+        parts, "subject", order.replace("name", "label") if order.endswith("name") else "-seen_at", 2 * count
+    )
 
 
-def _filtered(filters: Filters) -> Any:
+def _first(parts: list[Any], id_field: str, order: str, count: int) -> list[str]:
+    rows = [
+        row for part in parts for row in part.order_by(order).values_list(order.lstrip("-"), id_field)[:count]
+    ]
+    if len(parts) > 1:
+        rows.sort(
+            key=lambda row: row[0].casefold() if isinstance(row[0], str) else row[0], reverse=order[0] == "-"
+        )
+    return [subject_id for _, subject_id in rows[:count]]
+
+
+def _filtered(filters: Filters) -> list[Any]:
+    """The customers, in one or two parts. Joined by OR, the two would follow no index."""
     rows = primary(KnownSubject)
     rows = rows.filter(counted_as="") if filters.ids is None else rows.filter(subject__in=filters.ids)
-    if filters.plan:
-        rows = rows.filter(_on_plan(filters.plan), counted_as="")
     if filters.percent:
         rows = rows.filter(subject__in=_shares().filter(share__gte=filters.percent / 100).values("subject"))
-    return rows.filter(subject__in=_refusals().values("value")) if filters.refused else rows
+    if filters.refused:
+        rows = rows.filter(subject__in=_refusals().values("value"))
+    return _on_plan(rows.filter(counted_as=""), filters.plan) if filters.plan else [rows]
 
 
-def _on_plan(plan: Plan) -> Q:
-    """Rulebook.plan_of(), as a query."""
-    assigned = live(primary(Assignment)).filter(subject=OuterRef("subject")).exclude(plan=None)
-    trials = assigned.exclude(expires_at=None)
-    by_assignment = Exists(trials.filter(plan=plan)) | (Exists(assigned.filter(plan=plan)) & ~Exists(trials))
-    unassigned = Q(resolver_plan=plan.slug) if conf().subject else Q(pk__in=[])
+def _on_plan(rows: Any, plan: Plan) -> list[Any]:
+    """Rulebook.plan_of(), as queries: those who are assigned the plan, and those who have it otherwise."""
+    assigned = rows.filter(Exists(winning_assignments().filter(subject=OuterRef("subject"), plan=plan)))
+    others = rows.filter(
+        ~Exists(live(primary(Assignment)).filter(subject=OuterRef("subject")).exclude(plan=None))
+    )
     if plan.default_for == "authenticated":
-        named = primary(Plan).values_list("slug", flat=True) if conf().subject else []
-        unassigned |= ~Q(resolver_plan__in=list(named)) if named else Q(pk__isnull=False)
-    return Q(by_assignment) | (unassigned & Q(~Exists(assigned)))
+        named = primary(Plan).exclude(pk=plan.pk).values_list("slug", flat=True) if conf().subject else []
+        return [assigned, others.exclude(resolver_plan__in=list(named))]
+    return [assigned, others.filter(resolver_plan=plan.slug)] if conf().subject else [assigned]
 
 
 def _shares() -> Any:

@@ -14,6 +14,7 @@ from ...models.base import primary
 from ...models.describing import describe_spec
 from ...models.subjects import live
 from ...policy.rule import Rule
+from ...policy.subjects import winning_assignments
 from .snapshot import Change, Snapshot
 from .urls import highest_costs
 
@@ -94,10 +95,7 @@ def _groups(before: Snapshot, after: Snapshot) -> dict[Group, int]:
     anonymous = Group(before.plan("default_for", "anonymous"), after.plan("default_for", "anonymous"), True)
     counts: Counter[Group] = Counter({anonymous: 0, Group(unassigned(before, ""), unassigned(after, "")): 0})
     assigned = live(primary(Assignment)).exclude(plan=None)
-    on_trial = (
-        assigned.filter(subject=OuterRef("subject")).exclude(expires_at=None).exclude(pk=OuterRef("pk"))
-    )
-    by_plan = dict(assigned.exclude(Exists(on_trial)).values_list("plan").annotate(Count("pk")).order_by())
+    by_plan = dict(winning_assignments().values_list("plan").annotate(Count("pk")).order_by())
     for plan in before.plans:
         if (kept := after.plan("pk", plan.pk)) and (plan.default_for == "nobody" or plan.pk in by_plan):
             counts[Group(plan, kept)] += by_plan.get(plan.pk, 0)
