@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .core.decision import Decision
-from .core.errors import StoreError
+from .core.errors import LimitExceeded, StoreError
 from .core.subjects import Subject
 
 if TYPE_CHECKING:
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
         Limiter,
         ablock,
         acharge,
+        agrant,
+        ahistory,
         areset,
         aset_override,
         aset_plan,
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
         ausage,
         block,
         charge,
+        grant,
+        history,
+        reserve,
         reset,
         set_override,
         set_plan,
@@ -32,11 +37,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Decision",
+    "LimitExceeded",
     "Limiter",
     "StoreError",
     "Subject",
     "ablock",
     "acharge",
+    "agrant",
+    "ahistory",
     "areset",
     "aset_override",
     "aset_plan",
@@ -45,7 +53,10 @@ __all__ = [
     "ausage",
     "block",
     "charge",
+    "grant",
+    "history",
     "ratelimit",
+    "reserve",
     "reset",
     "set_override",
     "set_plan",

@@ -1,9 +1,10 @@
 """The functions that the package exports. docs/reference.md describes them."""
 
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import date, datetime
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
+from itertools import islice
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -12,16 +13,20 @@ from django.db import IntegrityError
 from django.db.models import Q
 
 from .adapters.synthetic_request import named_caller
+from .conf import conf
 from .core.addresses import address_in
 from .db.queries import write_transaction
+from .identity.caller import Caller, NamedCaller
 from .identity.subjects import as_subject, is_user
-from .limiter import bans
-from .limiter.charging import charge
+from .limiter import bans, charging, credits
+from .limiter.charging import Reservation, check_amount
 from .limiter.counters import clear_counters
 from .limiter.standalone import Limiter
-from .limiter.standing import Standing, Usage, limit_names
+from .limiter.standing import Standing, Usage, check_name
+from .limiter.state import RequestState, state_of
 from .login.locks import unlock
-from .models import AccessRule, Assignment, Override, Plan
+from .metering import history as ledger
+from .models import AccessRule, Assignment, Override, Plan, QuotaUsage
 from .models.base import primary
 from .policy.bans import live_bans
 
@@ -29,6 +34,8 @@ __all__ = [
     "Limiter",
     "ablock",
     "acharge",
+    "agrant",
+    "ahistory",
     "areset",
     "aset_override",
     "aset_plan",
@@ -37,6 +44,9 @@ __all__ = [
     "ausage",
     "block",
     "charge",
+    "grant",
+    "history",
+    "reserve",
     "reset",
     "set_override",
     "set_plan",
@@ -72,7 +82,7 @@ def set_override(
     if rate is None:
         rows.delete()
         return
-    _check_name(name)
+    check_name(name)
 
     def write() -> None:
         if not expires_at:
@@ -89,15 +99,59 @@ def set_override(
 
 def usage(subject: Any) -> list[Usage]:
     """The limits on the subject's requests. For a member of an organisation, they include its pool."""
-    return Standing(named_caller(as_subject(subject), subject if is_user(subject) else None)).usage()
+    return Standing(_named(subject)).usage()
 
 
 def reset(subject: Any, name: str | None = None) -> None:
     """Clears the subject's own counters, under whichever plan they were counted."""
     found, name = as_subject(subject), name and name.lower()
     if name is not None:
-        _check_name(name)
+        check_name(name)
     clear_counters(found, name)
+
+
+def charge(request: Any, name: str, amount: int) -> None:
+    """Records a cost that is known only after the work, even past the limit. It takes a subject too."""
+    check_amount(amount)
+    if conf().enabled:
+        charging.charge(*_caller_of(request), name.lower(), amount)
+
+
+def reserve(who: Any, name: str, amount: int = 1) -> Reservation:
+    """A context manager, sync and async, that takes the amount or raises LimitExceeded."""
+    return Reservation(partial(_caller_of, who), name.lower(), check_amount(amount))
+
+
+def grant(subject: Any, name: str, amount: int, *, reference: str | None = None) -> bool:
+    """Adds prepaid credits to a quota. With a reference that was used before, it only returns False."""
+    check_amount(amount, least=1)
+    return credits.grant(_named(subject), name.lower(), amount, None if reference is None else str(reference))
+
+
+def history(
+    subject: Any = None, name: str | None = None, *, start: date | None = None, end: date | None = None
+) -> Iterator[ledger.Day]:
+    """What was used on each day, by subject, name and day. Both dates are included."""
+    return ledger.by_day(history_query(subject, name, start, end))
+
+
+async def ahistory(*arguments: Any, **options: Any) -> AsyncIterator[ledger.Day]:
+    rows = await sync_to_async(history)(*arguments, **options)
+    while some := await sync_to_async(lambda: list(islice(rows, 1000)))():
+        for row in some:
+            yield row
+
+
+def history_query(subject: Any, name: str | None, start: date | None, end: date | None) -> ledger.Query:
+    for day in (start, end):
+        if day is not None and (not isinstance(day, date) or isinstance(day, datetime)):
+            raise ValueError(f"History is kept by day, so give a date, not {day!r}.")
+    if start and end and start > end:
+        raise ValueError(f"The first day, {start}, is after the last, {end}.")
+    name = name and name.lower()
+    if name and not primary(QuotaUsage).filter(name=name).exists():  # its limit may have been deleted since
+        check_name(name)
+    return ledger.Query(None if subject is None else as_subject(subject).id, name, start, end)
 
 
 def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "") -> None:
@@ -124,6 +178,7 @@ def unblock(subject: Any) -> int:
     return removed + bans.lift(live_bans().filter(subject=subject_id))
 
 
+agrant = sync_to_async(grant)
 ablock = sync_to_async(block)
 aunblock = sync_to_async(unblock)
 aset_plan = sync_to_async(set_plan)
@@ -132,6 +187,16 @@ ausage = sync_to_async(usage)
 areset = sync_to_async(reset)
 acharge = sync_to_async(charge)
 aunlock = sync_to_async(unlock)
+
+
+def _named(subject: Any) -> NamedCaller:
+    return named_caller(as_subject(subject), subject if is_user(subject) else None)
+
+
+def _caller_of(who: Any) -> tuple[Caller, RequestState]:
+    if hasattr(who, "META"):
+        return Caller(who, state_of(who)), state_of(who)
+    return _named(who), RequestState()
 
 
 def _block_target(value: Any) -> dict[str, str]:
@@ -190,8 +255,3 @@ def _find_plan(plan: Plan | str | None) -> Plan | None:
         slugs = ", ".join(primary(Plan).values_list("slug", flat=True)) or "none"
         raise ValueError(f"There is no plan {plan!r}. The plans are: {slugs}.")
     return found
-
-
-def _check_name(name: str) -> None:
-    if name not in (names := limit_names()):
-        raise ValueError(f"There is no limit named {name!r}. The names are: {', '.join(names) or 'none'}.")

@@ -24,14 +24,14 @@ class RateLimitPlansConfig(AppConfig):
         from . import backends, checks, stores
         from .adapters import final_response, isolation, shutdown
         from .db.writer import writer
-        from .limiter import bans, billing_day
+        from .limiter import bans, billing_day, renaming
         from .login import passwords
         from .login.unfinished import unfinished
         from .metering import forgetting
         from .metering.batches import batches
         from .metering.known_subjects import known_subjects, member_requests
         from .metering.thresholds import thresholds
-        from .policy import changes, renaming
+        from .policy import changes
         from .violations import log
 
         for module in (

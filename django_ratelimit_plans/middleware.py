@@ -11,7 +11,15 @@ from .adapters.frameworks import is_drf_view
 from .adapters.shutdown import watch_uvicorn
 from .adapters.views import TURNED_AWAY, entry_after_view, entry_before_view
 from .conf import conf
-from .limiter.admission import address_may_be_banned, admit, aenter, enter, refuse_banned_address
+from .core.errors import LimitExceeded
+from .limiter.admission import (
+    address_may_be_banned,
+    admit,
+    aenter,
+    enter,
+    refuse_banned_address,
+    refuse_in_view,
+)
 from .limiter.finishing import afinish, finish
 from .limiter.responses import refusal_response
 from .limiter.state import MIDDLEWARE, RequestState, begin, current_request, state_of
@@ -76,6 +84,8 @@ class RateLimitMiddleware:
         return None
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
+        if isinstance(exception, LimitExceeded):
+            return refuse_in_view(request, state_of(request), exception)
         if isinstance(exception, LoginRefused):
             state_of(request).login_refusal = None
             return refusal_response(request, exception.refusal)

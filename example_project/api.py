@@ -8,7 +8,7 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from django_ratelimit_plans import charge
+from django_ratelimit_plans import reserve
 
 BOOKS = [
     {"title": "Frankenstein", "author": "Mary Shelley", "year": 1818},
@@ -33,8 +33,9 @@ def search(request: Request) -> Response:
 @api_view(["POST"])
 def blurb(request: Request) -> Response:
     """Stands in for a language model, whose cost is known only once it has answered."""
-    text = " ".join(f"{book['author']} wrote {book['title']} in {book['year']}." for book in BOOKS)
-    charge(request, "tokens", len(text))
+    with reserve(request, "tokens", 300) as reservation:
+        text = " ".join(f"{book['author']} wrote {book['title']} in {book['year']}." for book in BOOKS)
+        reservation.settle(len(text))
     return Response({"text": text, "tokens": len(text)})
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.http import HttpRequest
 
-from ..limiter.admission import Respond, aenter, enter
+from ..core.errors import LimitExceeded
+from ..limiter.admission import Respond, aenter, enter, refuse_in_view
 from ..limiter.code_limits import CodeLimit
 from ..limiter.entry_points import EntryPoint, decorator_entry_point
 from ..limiter.finishing import afinish, finish
@@ -51,6 +52,10 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
             elif (outcome := enter(request, state, entry, respond)) is None:
                 outcome = stack.view(*args, **kwargs)
             return outcome
+        except LimitExceeded as error:
+            if not must_finish:  # then what is around the view answers, once its transaction has rolled back
+                raise
+            return (outcome := refuse_in_view(request, state, error))
         except BaseException as error:
             outcome = error
             raise
@@ -70,6 +75,10 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
             elif (outcome := await aenter(request, state, entry, respond)) is None:
                 outcome = await stack.view(*args, **kwargs)
             return outcome
+        except LimitExceeded as error:
+            if not must_finish:
+                raise
+            return (outcome := await sync_to_async(refuse_in_view)(request, state, error))
         except BaseException as error:
             outcome = error
             raise

@@ -8,8 +8,9 @@ from rest_framework.settings import api_settings
 from rest_framework.throttling import BaseThrottle
 
 from ..core.decision import Decision
+from ..core.errors import LimitExceeded
 from ..identity.requests import django_request
-from ..limiter.admission import admit, enter
+from ..limiter.admission import admit, enter, refuse_in_view
 from ..limiter.code_limits import BoundLimit
 from ..limiter.entry_points import EntryPoint, decorator_entry_point, entry_point
 from ..limiter.evaluation import BY_URL
@@ -194,11 +195,19 @@ def _follow_response(request: Any, view: Any) -> RequestState:
             if must_finish:
                 finish(state, outcome)
 
+    def handle_exception(error: Exception) -> Any:
+        try:
+            if isinstance(error, LimitExceeded):
+                refuse_in_view(request, state, error, raise_refusal)
+        except Refused as refused:
+            error = refused
+        return type(view).handle_exception(view, error)
+
     def finish_and_raise(error: Exception) -> None:
         finish(state, error)
         raise_uncaught_exception(error)
 
-    view.finalize_response = finalize_and_finish
+    view.finalize_response, view.handle_exception = finalize_and_finish, handle_exception
     if must_finish:
         view.raise_uncaught_exception = finish_and_raise
     return state

@@ -6,12 +6,13 @@ after authentication.
 """
 
 import inspect
-from typing import Any
+from typing import Any, NoReturn
 
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 from ninja.throttling import BaseThrottle
 
+from ..core.errors import LimitExceeded
 from ..limiter.admission import aenter, enter, nothing_applies
 from ..limiter.entry_points import EntryPoint
 from ..limiter.state import MIDDLEWARE, state_of
@@ -40,6 +41,8 @@ def groups_of(operation: Any) -> tuple[str, ...]:
 def decide_after_checks(operation: Any) -> None:
     """Patches the operation. Doing so again changes nothing."""
     kind = type(operation)
+    # Ninja would answer it with a 500 while DEBUG is on, or with the project's handler for all errors.
+    operation.api._exception_handlers.setdefault(LimitExceeded, _let_out)
 
     def run_checks_and_decide(request: Any) -> Any:
         if error := kind._run_checks(operation, request):
@@ -54,6 +57,10 @@ def decide_after_checks(operation: Any) -> None:
         return await aenter(request, state_of(request), entry) if entry else None
 
     operation._run_checks = arun_checks_and_decide if operation.is_async else run_checks_and_decide
+
+
+def _let_out(request: Any, error: Exception) -> NoReturn:
+    raise error
 
 
 def _turned_away(request: Any, response: Any) -> Any:

@@ -15,7 +15,9 @@ from django.utils.encoding import iri_to_uri
 
 from ..conf import conf
 from ..core.addresses import address_in
+from ..core.rates import DAY
 from ..core.subjects import Subject, split_user_id
+from ..db.retention import MEMBER_DAYS
 from ..identity.address import client_of
 from ..identity.caller import NamedCaller
 from ..identity.subjects import find_user, in_tenant, user_subject
@@ -60,6 +62,7 @@ def _find_subject(caller: NamedCaller) -> None:
     known = primary(KnownSubject).filter(subject=caller.named.id).exclude(seen_at=0).first()
     if known and known.counted_as:
         caller.subject, caller.as_of = Subject(known.counted_as), known.seen_at
+        caller.has_own_allowance = known.own_at > known.seen_at - MEMBER_DAYS * DAY * 1000
         known = primary(KnownSubject).filter(subject=known.counted_as).first()
     if known:
         caller.subject, caller.as_of = remembered(known), known.seen_at

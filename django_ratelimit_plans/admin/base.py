@@ -1,7 +1,7 @@
 """What every page of ours shares: links, permissions, history and the outage notice."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.admin.utils import quote
 from django.contrib.contenttypes.models import ContentType
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import ImproperlyConfigured, PermissionDenied
 from django.core.paginator import Paginator
 from django.db import router, transaction
 from django.db.models import Model
@@ -24,6 +24,7 @@ from .. import stores
 from ..db.queries import write_transaction
 from ..models import Plan
 from ..models.base import primary
+from ..policy.cache import policy_cache
 from ..reports import lookup
 from .links import remove_forbidden_links
 
@@ -84,6 +85,7 @@ class BaseAdmin(ModelAdmin):
         def guarded(request: HttpRequest, **kwargs: Any) -> Any:
             if not is_allowed(request):
                 raise PermissionDenied
+            _catch_up()
             return view(request, **kwargs)
 
         vars(guarded).update(is_allowed=is_allowed, permissions=permissions)
@@ -132,6 +134,11 @@ class PageAdmin(BaseAdmin):
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
+
+
+def _catch_up() -> None:
+    with suppress(ImproperlyConfigured):  # the page says what is wrong with the store
+        policy_cache.catch_up()
 
 
 def _transaction_for(request: HttpRequest) -> AbstractContextManager[None]:

@@ -22,7 +22,7 @@ def bar_chart(columns: Sequence[tuple[str, int, int]], unit: object) -> dict[str
             "high_y": HEIGHT - low - high,
         }
         bars.append({"label": label, "first": first, "second": second, **place})
-    labels = [columns[(len(columns) - 1) * step // 4][0] for step in range(5)]
+    labels = [columns[min(len(columns) * step // 4, len(columns) - 1)][0] for step in range(5)]
     return {
         "bars": bars,
         "width": pitch * 4 // 5,

@@ -6,6 +6,7 @@ Each returns a sentence that says what it did, or raises ValueError with one tha
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from datetime import timedelta
+from secrets import token_hex
 from typing import Any, NamedTuple
 
 from django import forms
@@ -19,7 +20,8 @@ from ..core.errors import StoreError
 from ..core.rates import DAY, MAX_AMOUNT, write_rate
 from ..db.times import to_datetime
 from ..identity.caller import NamedCaller, is_key_of
-from ..limiter.standing import Standing
+from ..limiter import credits
+from ..limiter.standing import Standing, limit_names
 from ..models import AccessRule, Assignment, Customer, Override, Plan
 from ..models.base import primary
 from ..models.subjects import live
@@ -41,6 +43,19 @@ class RaiseForm(forms.Form):
     amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Amount"))
 
 
+class CreditsForm(forms.Form):
+    name = forms.ChoiceField(label=_("Quota"))
+    amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Credits"))
+    # It is new each time that the page is shown, so a double click or a reload grants once.
+    once = forms.SlugField(
+        required=False, max_length=40, widget=forms.HiddenInput, initial=lambda: token_hex(6)
+    )
+
+    def __init__(self, names: list[str], *args: Any) -> None:
+        super().__init__(*args)
+        self.fields["name"].choices = [(name, name) for name in names]  # type: ignore[attr-defined]
+
+
 class TakeBackForm(forms.Form):
     override = forms.IntegerField(min_value=1, max_value=2**62)
 
@@ -51,18 +66,20 @@ class BlockForm(forms.Form):
 
 def belongs_to_organisation(rule: Rule, customer: NamedCaller) -> bool:
     """Whether the customer is a member, and only the organisation's page can change this limit."""
-    return customer.subject.id != customer.named.id and not (rule.per.text == "user" and customer.user_id)
+    is_own_share = rule.per.text != "subject" and is_key_of(rule.per.text, customer.named)
+    return customer.subject.id != customer.named.id and not is_own_share
 
 
 def can_raise(rule: Rule, customer: NamedCaller) -> bool:
-    return rule.spec is not None and not rule.shadow and not belongs_to_organisation(rule, customer)
+    has_amount = rule.spec is not None and not rule.is_meter
+    return has_amount and not rule.shadow and not belongs_to_organisation(rule, customer)
 
 
 def can_reset(rule: Rule, customer: NamedCaller) -> bool:
     return (
         is_key_of(rule.per.text, customer.named)
         and not rule.shadow
-        and not (rule.per.text == "subject" and belongs_to_organisation(rule, customer))
+        and not belongs_to_organisation(rule, customer)
     )
 
 
@@ -82,7 +99,7 @@ def perform(name: str, request: Any, customer: NamedCaller) -> None:
 
 
 def check_is_no_member(customer: NamedCaller) -> None:
-    if customer.subject.id != customer.named.id:
+    if customer.subject.id != customer.named.id and not customer.has_own_allowance:
         text = gettext(
             "%(member)s spends the allowance of %(organisation)s, so this would have no effect. Do it there."
         )
@@ -141,7 +158,8 @@ def _raise(request: Any, customer: NamedCaller) -> str:
             gettext("Give an amount above the present %(amount)d.") % {"amount": rule.spec.amount}
         )
     with suppress(StoreError):  # the page has said that usage cannot be read
-        if (check := standing.read_counters().get(rule)) and amount <= check.result.used:
+        check = standing.next_request().get(rule)
+        if check and amount + check.credits_left < check.result.used + check.operation.cost:
             text = gettext(
                 "They have used %(used)d already, so they would still be refused. Give more than that."
             )
@@ -161,6 +179,14 @@ def _take_back(request: Any, customer: NamedCaller) -> str:
         raise AlreadySo(gettext("That override has been taken back."))
     row.delete()
     return gettext("Took back the override of “%(name)s”, %(rate)s.") % {"name": row.name, "rate": row.rate}
+
+
+def _grant(request: Any, customer: NamedCaller) -> str:
+    given = _cleaned(CreditsForm(limit_names(), request.POST))
+    reference = f"admin-{given['once']}-{given['amount']}" if given["once"] else None
+    if not credits.grant(customer, given["name"], given["amount"], reference, username_of(request)):
+        raise AlreadySo(gettext("Those credits have been granted."))
+    return gettext("Granted %(amount)d credits on “%(name)s”.") % given
 
 
 def _reset(request: Any, customer: NamedCaller) -> str:
@@ -220,6 +246,7 @@ ACTIONS = {
     "end-trial": Action(_end_trial, "change_assignment"),
     "take-back": Action(_take_back, "delete_override"),
     "raise": Action(_raise, "add_override"),
+    "grant": Action(_grant, "grant_credits"),
     "reset": Action(_reset, "reset_counter", edits_rows=False),
     "block": Action(_block, "add_accessrule"),
     "unblock": Action(_unblock, "delete_accessrule"),

@@ -49,6 +49,8 @@ def show_list(admin: BaseAdmin, request: HttpRequest) -> HttpResponse:
     order, page = given["order"] or ("name" if given["q"] else "seen"), given["page"] or 1
     subjects = _subjects(order, filters, found, page * PAGE_SIZE + 1)
     rows = customer_rows(subjects[(page - 1) * PAGE_SIZE : page * PAGE_SIZE])
+    if filters.percent:  # a share on record may be from before an upgrade
+        rows = [row for row in rows if row.percent is None or row.percent >= filters.percent]
     plans = {plan.slug: plan for plan in form.fields["plan"].queryset}  # type: ignore[attr-defined]
     has_more, is_last = len(subjects) > page * PAGE_SIZE, page * PAGE_SIZE >= MAX_LISTED
     return admin.page(

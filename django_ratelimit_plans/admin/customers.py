@@ -1,7 +1,9 @@
 """One page per customer: the plan and why, live usage, history, violations and locks."""
 
-from datetime import timedelta
+from contextlib import suppress
+from datetime import date, timedelta
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from django.contrib.admin.models import LogEntry
@@ -17,14 +19,15 @@ from ..core.addresses import UNKNOWN_CLIENT, address_in
 from ..core.errors import StoreError
 from ..core.subjects import Subject, is_user_id
 from ..db.times import local_day
-from ..identity.caller import NamedCaller
+from ..identity.caller import NamedCaller, is_key_of
 from ..identity.subjects import as_subject, find_user, user_subject
-from ..limiter.counting import Check
+from ..limiter.check import Check
 from ..limiter.standing import Standing
 from ..login.locks import current_locks, index_of
-from ..models import Assignment, Customer, Override, Plan, QuotaUsage, Violation
+from ..metering import history as ledger
+from ..models import Assignment, CreditGrant, Customer, Override, Plan, Violation
 from ..models.base import primary
-from ..models.describing import describe_spec, rough_duration
+from ..models.describing import rough_duration
 from ..models.subjects import live
 from ..policy.bans import live_bans
 from ..policy.rule import Rule
@@ -32,17 +35,27 @@ from ..policy.subjects import EMPTY_POLICY
 from ..reports import lookup
 from ..reports.access import access_rules_on
 from ..reports.customers import members_of
-from ..reports.formatting import describe_as_of, describe_plan_reason, describe_source
-from ..reports.status import describe_wait, plan_is_unknown, status_of
+from ..reports.formatting import describe_as_of, describe_plan_reason, describe_rule, describe_source
+from ..reports.status import Status, describe_wait, plan_is_unknown, status_of
 from .bans import ban_rows
 from .base import PageAdmin, content_type_of
 from .charts import bar_chart
-from .customer_actions import ACTIONS, PlanForm, belongs_to_organisation, can_raise, can_reset, perform
+from .customer_actions import (
+    ACTIONS,
+    CreditsForm,
+    PlanForm,
+    belongs_to_organisation,
+    can_raise,
+    can_reset,
+    perform,
+)
 from .customer_list import show_list
 from .lockouts import rows_of_locks
+from .usage_export import export_usage
 
 HISTORY_DAYS = 60
 MAX_MEMBERS = 100
+MAX_GRANTS = 50
 
 
 class CustomerAdmin(PageAdmin):
@@ -53,6 +66,7 @@ class CustomerAdmin(PageAdmin):
         ]
         return [
             self.page_route("", "changelist", partial(show_list, self)),
+            self.page_route("export/", "export", partial(export_usage, self), "export_usage"),
             self.page_route("<path:object_id>/change/", "change", self.show),
             *buttons,
         ]
@@ -69,6 +83,7 @@ class CustomerAdmin(PageAdmin):
         stopping = [each for each in locks or () if not (named.anonymous and each[0].tag)]
         is_unknown = plan_is_unknown(customer, standing)
         history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
+        days = list(ledger.by_day(ledger.Query(named.id, start=_days_shown()[0])))
         members = members_of(named.id, MAX_MEMBERS + 1)
         return self.page(
             request,
@@ -76,6 +91,7 @@ class CustomerAdmin(PageAdmin):
             named.label or named.id,
             subject=named,
             status=status_of(customer, standing, checks, stopping, blocks),
+            own_status=checks is not None and customer.has_own_allowance and _own_status(customer),
             email=getattr(customer.user, "email", ""),
             organisation=subject.id != named.id and self.customer_link(subject.id, subject.label or ""),
             is_unknown=is_unknown,
@@ -90,7 +106,8 @@ class CustomerAdmin(PageAdmin):
                 for each, total in members[:MAX_MEMBERS]
             ],
             has_more_members=len(members) > MAX_MEMBERS,
-            quotas=_quota_charts(named),
+            quotas=_quota_charts(days),
+            **_credits_section(customer, standing, days),
             violations=[
                 (row, self.customer_link(row.member, row.member_label)) for row in _violations(named)
             ],
@@ -121,20 +138,33 @@ def _customer(object_id: str) -> NamedCaller:
     return named_caller(user_subject(user) if user else with_known_label(named), user)
 
 
+def _own_status(member: NamedCaller) -> Status | None:
+    standing = Standing(alone := NamedCaller(member.named, user=member.user))
+    with suppress(StoreError):
+        blocks = [rule for rule in access_rules_on(alone) if rule.action == "block"]
+        return status_of(alone, standing, standing.next_request(), [], blocks)
+    return None
+
+
 def _plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
     choice, plans = standing.evaluation.plan(), {plan.slug: plan for plan in primary(Plan)}
     assignments = list(live(primary(Assignment)).filter(subject=customer.subject.id).select_related("plan"))
     trial = next((row for row in assignments if row.expires_at), None)
     lasting = next((row.plan for row in assignments if not row.expires_at), None)
+    own = (
+        primary(Assignment).filter(subject=customer.named.id, expires_at=None).select_related("plan").first()
+    )
     afterwards = standing.evaluation.book.plan_of(customer.subject, EMPTY_POLICY, clock.now())
     return {
         "plan": plans.get(choice.slug or ""),
         "why": describe_plan_reason(choice),
-        "as_of": customer.as_of and describe_as_of(customer.as_of),
+        "as_of": customer.as_of
+        and (choice.reason in ("default", "resolver") or customer.subject.id != customer.named.id)
+        and describe_as_of(customer.as_of),
         "trial": trial,
         "afterwards": lasting or (not customer.is_guess and plans.get(afterwards.slug or "")),
         "billing_day": next((row.quota_day for row in assignments if row.quota_day), None),
-        "plan_form": PlanForm(initial={"plan": lasting}),
+        "plan_form": PlanForm(initial={"plan": own and own.plan}),
     }
 
 
@@ -147,22 +177,37 @@ def _violations(named: Subject) -> list[Violation]:
 
 
 def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Check]) -> list[dict[str, Any]]:
+    meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
     rows = []
-    for rule in standing.rules:
+    named = {rule.name for rule in standing.rules if not rule.shadow}
+    # A plan that has no limit of a quota's name is metered all the same.
+    unnamed = [
+        each.rule for name, each in meters.items() if name not in named and (each.used or each.credits_left)
+    ]
+    for rule in (*standing.rules, *unnamed):
         row: dict[str, Any] = {
             "rule": rule,
-            "words": describe_spec(rule.spec),
+            "words": describe_rule(rule),
             "source": describe_source(rule),
             "lifted": rule in standing.lifted,
             "own": customer.owns(rule.per.text),
             "pooled": rule.per.text == "subject" and belongs_to_organisation(rule, customer),
             "resettable": can_reset(rule, customer),
         }
-        if check := checks.get(rule):
-            row.update(used=check.result.used, capacity=check.operation.spec.capacity)
+        if check := checks.get(rule) or (not rule.shadow and meters.get(rule.name)):
+            row.update(
+                used=check.used,
+                credits=check.credits_left,
+                credits_spent=check.credits_spent,
+                overage=check.overage,
+            )
+            row.update(
+                has_credits=bool(check.credits),
+                capacity=None if check.rule.is_meter else check.operation.spec.capacity,
+            )
             if check.result.wait and not rule.shadow:
                 row["refusing"] = describe_wait(check)
-            elif check.result.used:
+            elif check.used:
                 row["resets"] = rough_duration(check.decision().reset)
         if rule.spec and can_raise(rule, customer) and not row["lifted"]:
             row.update(raisable=True, suggested_amount=2 * max(rule.spec.amount, row.get("used", 0)) or 1)
@@ -170,21 +215,29 @@ def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Ch
     return sorted(rows, key=lambda row: ("refusing" not in row, row["rule"].shadow, not row.get("used")))
 
 
-def _quota_charts(subject: Subject) -> list[tuple[str, dict[str, Any]]]:
-    today = local_day(clock.now())
-    days = [today - timedelta(days=back) for back in reversed(range(HISTORY_DAYS))]
-    used: dict[str, dict[Any, int]] = {}
-    for row in primary(QuotaUsage).filter(subject=subject.id, day__gte=days[0]).order_by("name"):
-        by_day = used.setdefault(row.name, {})
-        # A shadow limit of the same name counts the same requests, so the rows are not added up.
-        by_day[row.day] = max(by_day.get(row.day, 0), row.used)
-    return [
-        (
-            name,
-            bar_chart(
-                [(date_format(day, "MONTH_DAY_FORMAT"), by_day.get(day, 0), 0) for day in days],
-                gettext("Used a day"),
-            ),
-        )
-        for name, by_day in used.items()
+def _credits_section(customer: NamedCaller, standing: Standing, days: list[ledger.Day]) -> dict[str, Any]:
+    stored = standing.evaluation.book.stored
+    names = [
+        name for name in stored.quota_windows if is_key_of(stored.by_name[name][0].per.text, customer.named)
     ]
+    return {
+        "grant_form": customer.subject.id == customer.named.id and names and CreditsForm(sorted(names)),
+        "grants": primary(CreditGrant).filter(subject=customer.named.id).order_by("-pk")[:MAX_GRANTS],
+        "credit_days": sorted(
+            (row for row in days if row.credits or row.overage), key=lambda row: row.day, reverse=True
+        ),
+    }
+
+
+def _quota_charts(days: list[ledger.Day]) -> list[tuple[str, dict[str, Any]]]:
+    charts = []
+    for name, rows in groupby(days, lambda row: row.name):
+        used = {row.day: row.used for row in rows}
+        columns = [(date_format(day, "MONTH_DAY_FORMAT"), used.get(day, 0), 0) for day in _days_shown()]
+        charts.append((name, bar_chart(columns, gettext("Used a day"))))
+    return charts
+
+
+def _days_shown() -> list[date]:
+    today = local_day(clock.now())
+    return [today - timedelta(days=back) for back in reversed(range(HISTORY_DAYS))]

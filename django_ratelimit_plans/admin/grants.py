@@ -67,7 +67,11 @@ class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
     def _needs_own_allowance(self, customer: NamedCaller) -> bool:
         if not isinstance(self.instance, Override):
             return isinstance(self.instance, Assignment)
-        rules = [rule for rule in Standing(customer).rules if rule.name == self.cleaned_data.get("name")]
+        standing, name = Standing(customer), self.cleaned_data.get("name", "")
+        rules = [
+            *(rule for rule in standing.rules if rule.name == name),
+            *standing.evaluation.book.stored.by_name.get(name, ()),
+        ]
         return all(belongs_to_organisation(rule, customer) for rule in rules)
 
 

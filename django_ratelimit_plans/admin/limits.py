@@ -1,6 +1,5 @@
 """Limits."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,6 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core.errors import RuleError
 from ..models import Limit, Violation
 from ..models.base import primary
 from ..policy.rule import shadow_id_of
@@ -25,9 +23,8 @@ class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
         """The model accepts such a key, so that a stored one and an old rules file still load."""
         given = self.cleaned_data
         if given.get("per") and given.get("endpoint") and "per" in self.changed_data:
-            with suppress(RuleError):  # the model reports that
-                for text in key_mistakes(Limit(per=given["per"], endpoint=given["endpoint"])):
-                    self.add_error("per", text)
+            for text in key_mistakes(Limit(per=given["per"], endpoint=given["endpoint"])):
+                self.add_error("per", text)
         return super().clean()
 
 
@@ -50,7 +47,7 @@ class LimitAdmin(RulesAdmin, ShadowAdmin):
     list_select_related = ["plan", "endpoint"]
     search_fields = ["name"]
     fieldsets = [
-        (None, {"fields": ["name", "plan", "rate", "mode", "shadow_report"]}),
+        (None, {"fields": ["name", "plan", "rate", "mode", "shadow_report", "message"]}),
         (_("What it counts"), {"fields": ["endpoint", "per", "counts", "update_same_name"]}),
         (_("How it counts"), {"fields": ["algorithm", "burst", "refund_on"]}),
     ]
@@ -72,9 +69,7 @@ class LimitAdmin(RulesAdmin, ShadowAdmin):
 
     @admin.display(description=_("per"), ordering="per")
     def key(self, limit: Limit) -> str:
-        with suppress(RuleError):
-            return marked(limit.per, key_mistakes(limit) and gettext("matches nothing"))
-        return limit.per
+        return marked(limit.per, key_mistakes(limit) and gettext("matches nothing"))
 
     def refusals(self, rule: Limit) -> Any:
         if shadow_id := shadow_id_of(rule):
@@ -88,4 +83,4 @@ class LimitAdmin(RulesAdmin, ShadowAdmin):
         return self.with_impact(request, partial(super().enforce, request, pk))
 
     def enforced_rule(self, rule: Limit) -> Any:
-        return rule.others().filter(name=rule.name, plan=rule.plan, mode="enforce").first()
+        return rule.others().filter(name=rule.name, plan=rule.plan, mode__in=["enforce", "soft"]).first()

@@ -37,6 +37,8 @@ class LoginRuleAdmin(ShadowAdmin):
     def lock_length(self, rule: LoginRule) -> str:
         if rule.action != "lock":
             return "-"
+        if rule.lockout == rule.max_lockout:
+            return rule.lockout
         return gettext("%(first)s, doubling up to %(longest)s") % {
             "first": rule.lockout,
             "longest": rule.max_lockout,

@@ -15,12 +15,11 @@ from django.utils.translation import gettext
 
 from ..models import Assignment, Limit, Plan
 from ..models.base import primary
-from ..models.describing import describe_spec
 from ..models.subjects import live
-from ..policy.cache import policy_cache
 from ..policy.rule import Rule
 from ..policy.subjects import delete_ended_trials
-from ..reports.formatting import describe_source
+from ..reports.formatting import describe_rule, describe_source
+from ..reports.impact import Snapshot
 from .base import content_type_of, one_at_a_time
 from .confirming import RulesAdmin
 from .limits import InlineLimitForm
@@ -65,7 +64,8 @@ class PlanAdmin(RulesAdmin):
         ]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        book, plans = policy_cache.rulebook(), list(primary(Plan))
+        now = Snapshot.of_database()  # this worker's cache may not have the edit that has just been saved
+        book, plans = now.book, now.plans
         stored = book.stored
         table = []
         for name, same_name in sorted(stored.by_name.items()):
@@ -130,6 +130,6 @@ def _copy_of(original: Plan) -> Plan:
 def _cell(rule: Rule, plan: Plan) -> dict[str, Any]:
     return {
         "rule": rule,
-        "words": describe_spec(rule.spec),
+        "words": describe_rule(rule),
         "source": "" if rule.plan == plan.slug else describe_source(rule),
     }

@@ -19,6 +19,9 @@ class Decision:
     delay: float = 0.0
     # Why it was refused: rate_limited, never_fits, blocked, unavailable, login_locked or challenge_required.
     reason: str = ""
+    message: str = ""  # the limit's own text for a refusal, if it has one
+    renews_at: int = 0  # for a quota that refuses, in milliseconds since the epoch
+    has_credits: bool = False  # credits have been granted on it, whether or not any are left
 
     def __bool__(self) -> bool:
         return self.allowed

@@ -1,5 +1,7 @@
 """The errors that every layer may raise or catch."""
 
+from .decision import Decision
+
 
 def gettext_noop(message: str) -> str:
     """Marks a message for makemessages. The layers that have Django translate it."""
@@ -18,3 +20,15 @@ class RuleError(ValueError):
 
 class StoreError(Exception):
     """The store could not be reached, or would not do the work."""
+
+
+class LimitExceeded(Exception):
+    """reserve() was refused. In a guarded view it becomes the usual 429."""
+
+    def __init__(self, decision: Decision) -> None:
+        super().__init__(decision)
+        self.decision = decision
+
+    def __str__(self) -> str:
+        decision = self.decision
+        return f"Refused by {decision.name!r} ({decision.reason}). Retry in {decision.retry_after} s."

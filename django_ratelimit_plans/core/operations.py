@@ -135,6 +135,7 @@ class OpenJournal(NamedTuple):
 # counter_key(tag, counter): the tag says whose counter it is, and the rest says for which limit. Redis
 # Cluster keeps keys with the same text in braces together, so that one script can reach them all.
 counter_key = "{{{}}}{}".format
+CREDITS_MARK = "$"  # ends the key of the credits that a subject has ever spent, whose total is never pruned
 
 
 def amount_charged(operation: Operation, result: CounterResult) -> int:

@@ -7,11 +7,13 @@ from django.db.models import Exists, OuterRef, Q
 
 from ..conf import conf
 from ..core import clock
+from ..core.operations import CREDITS_MARK
 from ..core.rates import DAY
 from ..models import (
     AccessRule,
     Assignment,
     Ban,
+    CreditGrant,
     KnownSubject,
     MemberUsage,
     Override,
@@ -38,21 +40,24 @@ def prune(days: int | None = None) -> dict[str, int]:
     cutoff = to_datetime(now - (days or conf().violation_retention_days) * DAY * 1000)
     forgotten = now - USAGE_DAYS * DAY * 1000
     assigned = primary(Assignment).filter(subject=OuterRef("subject"))
+    granted = primary(CreditGrant).filter(subject=OuterRef("subject"))
     old = {
         "violations": primary(Violation).filter(minute__lt=cutoff),
         "overview totals": primary(Tally)
         .filter(start__lt=cutoff)
         .exclude(span="month", start__gte=cutoff - timedelta(days=31)),
-        # One that has sent nothing yet is listed for its assignment.
+        # One that has sent nothing yet is listed for its assignment or its credits.
         "customers": primary(KnownSubject)
         .filter(seen_at__lt=forgotten)
-        .exclude(Q(seen_at=0) & Exists(assigned)),
+        .exclude(Q(seen_at=0) & (Exists(assigned) | Exists(granted))),
         "days of members' usage": primary(MemberUsage).filter(
             day__lt=local_day(now - MEMBER_DAYS * DAY * 1000)
         ),
         "shares of past quotas": primary(QuotaShare).filter(period_end__lt=now),
         "days of quota history": primary(QuotaUsage).filter(day__lt=local_day(forgotten)),
-        "quota totals": primary(QuotaTotal).filter(written_at__lt=forgotten),
+        "quota totals": primary(QuotaTotal)
+        .filter(written_at__lt=forgotten)
+        .exclude(key__endswith=CREDITS_MARK),
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),

@@ -108,6 +108,7 @@ class NamedCaller(Caller):
     as_of = (
         0  # when a request last showed whose allowance that is, and its plan; 0 if the resolver says so now
     )
+    has_own_allowance = False  # a member, some of whose recent requests have not been the organisation's
     is_guess = False  # only a request could show it, and there has been none
 
     def __init__(

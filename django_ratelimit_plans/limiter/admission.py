@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -12,7 +13,8 @@ from django.http import HttpResponse
 from ..conf import conf
 from ..core import clock, metrics
 from ..core.decision import Decision, unavailable
-from ..core.errors import StoreError
+from ..core.errors import LimitExceeded, StoreError
+from ..core.operations import FORCE
 from ..core.subjects import Subject
 from ..core.text import digest
 from ..identity.address import client_of
@@ -20,10 +22,12 @@ from ..identity.caller import Caller
 from ..identity.requests import django_request, sends_credentials, urlconf_of
 from ..metering.known_subjects import known_subjects, member_requests
 from ..policy.cache import policy_cache
+from ..policy.compiled import LimitSet
 from ..policy.rule import Rule
 from ..policy.rulebook import Rulebook
 from ..signals import limit_exceeded
-from .counting import Check, refusing_check, run_checks, separate_buckets
+from .check import Check
+from .counting import refusing_check, run_checks, separate_buckets
 from .entry_points import EntryPoint, target_of
 from .evaluation import BY_GROUP, Evaluation, Target, evaluate
 from .responses import refusal_response
@@ -61,14 +65,14 @@ def admit(
     if not conf().enabled or not (undecided := state.arrive_at(entry)):
         return None, 0.0
     evaluation = evaluate(Caller(request, state, undecided.identified), undecided.target(request))
-    members = _remember(evaluation) if evaluation.knows_subject else ()
+    members = remember_customer(evaluation) if evaluation.knows_subject else ()
     if evaluation.blocked:
-        return respond(request, _refuse_blocked(evaluation, state)), 0.0
+        return respond(request, refuse_blocked(evaluation, state)), 0.0
 
     checks = evaluation.checks()
     if state.checks:
         checks = state.reconcile(checks)
-    if checks and (refusal := _charge(evaluation, state, checks)) is not None:
+    if checks and (refusal := charge_checks(evaluation, state, checks)) is not None:
         return respond(request, refusal), 0.0
 
     if members and not state.members_counted:
@@ -110,7 +114,19 @@ def refuse_banned_address(request: Any, state: RequestState) -> HttpResponse | N
         return None
     # An allow rule may name the session's user. A token's user is never looked up.
     evaluation = evaluate(Caller(request, state, not sends_credentials(request)), Target(BY_GROUP))
-    return refusal_response(request, _refuse_blocked(evaluation, state)) if evaluation.ban else None
+    return refusal_response(request, refuse_blocked(evaluation, state)) if evaluation.ban else None
+
+
+def refuse_in_view(
+    request: Any, state: RequestState, error: LimitExceeded, respond: Respond = refusal_response
+) -> HttpResponse:
+    """For a view that has let LimitExceeded out. Like any refused request, it costs nothing."""
+    state.refusal = error.decision
+    state.give_back(state.checks)
+    if refusing := state.refused_by:  # the headers describe it, whether or not the request had met it before
+        state.checks = [check for check in state.checks if check.key != refusing.key]
+        state.add([refusing], LimitSet([refusing.limit]))
+    return respond(request, error.decision)
 
 
 def blocked_decision(evaluation: Evaluation) -> Decision:
@@ -125,7 +141,7 @@ def _is_address_banned(request: Any, book: Rulebook, now: int) -> bool:
     return bool(bans.on_addresses and bans.find(book.enforced_ban_rules, client_of(request.META).id, now))
 
 
-def _remember(evaluation: Evaluation) -> Sequence[Subject]:
+def remember_customer(evaluation: Evaluation) -> Sequence[Subject]:
     """Notes what the request shows of its customer. Returns its members, if that is an organisation."""
     subject = evaluation.caller.subject
     if subject.anonymous:
@@ -137,13 +153,15 @@ def _remember(evaluation: Evaluation) -> Sequence[Subject]:
     return members
 
 
-def _charge(evaluation: Evaluation, state: RequestState, checks: list[Check]) -> Decision | None:
+def charge_checks(evaluation: Evaluation, state: RequestState, checks: list[Check]) -> Decision | None:
     """Returns the refusal, if there is one."""
     try:
         admitted = run_checks(checks)
     except StoreError:
-        state.keep_for_refund(checks)  # a quota's usage is recorded all the same, and may be refunded
         refusal = _refusal_in_outage(checks)
+        if refusal is None:
+            checks = checks + _record_in_outage(checks)
+        state.keep_for_refund(checks)  # a quota's usage is recorded all the same, and may be refunded
         return None if refusal is None else _refuse(evaluation, state, refusal)
     state.add(checks, evaluation.limit_set)
     if evaluation.limit_set.has_shadow:
@@ -157,6 +175,16 @@ def _charge(evaluation: Evaluation, state: RequestState, checks: list[Check]) ->
     refusal = _refuse(evaluation, state, refusing.decision())
     _report(evaluation, refusal, refusing.key, refusing.rule)
     return refusal
+
+
+def _record_in_outage(checks: list[Check]) -> list[Check]:
+    """Under "deny", a caller whose quotas refuse nobody still goes ahead, and that is usage."""
+    unrecorded = [each for each in checks if each.quota and each.operation.cost and not each.charged]
+    charges = [each.with_action(FORCE, each.operation.cost) for each in unrecorded]
+    with suppress(StoreError):
+        if charges:
+            run_checks(charges)
+    return charges
 
 
 def _charge_non_blocking(caller: Caller, state: RequestState, entry: EntryPoint) -> list[Check]:
@@ -197,11 +225,11 @@ def _record_allowed(recorder: metrics.Recorder, evaluation: Evaluation, checks: 
 
 
 def _refusal_in_outage(checks: Sequence[Check]) -> Decision | None:
-    enforced = [check for check in checks if not check.rule.shadow]
+    enforced = [check for check in checks if check.rule.can_refuse]
     return unavailable(enforced[0].rule.name) if enforced and conf().on_store_failure == "deny" else None
 
 
-def _refuse_blocked(evaluation: Evaluation, state: RequestState) -> Decision:
+def refuse_blocked(evaluation: Evaluation, state: RequestState) -> Decision:
     refusal = _refuse(evaluation, state, blocked_decision(evaluation))
     if evaluation.ban and evaluation.ban.subject == evaluation.caller.client.id:
         # It is logged under the address, so that nobody's credentials are looked up.
@@ -213,7 +241,8 @@ def _refuse_blocked(evaluation: Evaluation, state: RequestState) -> Decision:
 def _refuse(evaluation: Evaluation, state: RequestState, refusal: Decision) -> Decision:
     if len(state.entries) > 1:  # a refused request costs nothing, whatever earlier entry points took
         state.give_back(state.checks)
-    django_request(evaluation.caller.request).limited = True
+    if evaluation.caller.request is not None:
+        django_request(evaluation.caller.request).limited = True
     state.refusal = refusal
     return refusal
 
@@ -221,6 +250,8 @@ def _refuse(evaluation: Evaluation, state: RequestState, refusal: Decision) -> D
 def _would_refuse(shadow: Check, checks: list[Check]) -> bool:
     """Once enforced, a quota takes over the real counter, which may hold usage from before its shadow."""
     spec, name = shadow.operation.spec, shadow.rule.name
+    if shadow.quota and any(each.credits_left for each in checks if each.rule.name == name):
+        return False
     if shadow.quota and not shadow.result.wait:
         for real in checks:
             is_twin = real.quota and real.rule.name == name and real.operation.spec.window == spec.window

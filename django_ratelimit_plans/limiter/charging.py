@@ -1,54 +1,196 @@
-"""charge(): recording a cost that is known only after the work."""
+"""Spending from one limit by its name: charge() after the work, and reserve() before it."""
 
+import asyncio
 import logging
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
+
+from asgiref.sync import sync_to_async
 
 from ..conf import conf
-from ..core.errors import StoreError
-from ..core.operations import FORCE
-from ..core.specs import check_cost
+from ..core.decision import Decision
+from ..core.errors import LimitExceeded, StoreError
+from ..core.operations import CONCURRENCY, CONSUME, CONSUME_SHADOW, FORCE, SLIDING_LOG
+from ..core.rates import MAX_AMOUNT
 from ..db.writer import writer
-from ..identity.caller import Caller
-from .counting import Check, run_checks
+from ..identity.caller import Caller, NamedCaller
+from .admission import charge_checks, refuse_blocked, remember_customer
+from .check import Check
+from .counting import refund, run_checks
 from .entry_points import groups_of
-from .evaluation import EVERYWHERE, Target, evaluate
-from .state import RequestState, state_of
+from .evaluation import Evaluation, Target, evaluate
+from .standing import check_name, evaluate_everywhere
+from .state import RequestState
 
 logger = logging.getLogger("django_ratelimit_plans")
 
 
-def charge(request: Any, name: str, amount: int) -> None:
+def charge(caller: Caller, state: RequestState, name: str, amount: int) -> None:
     """Records `amount` against the caller's limit of that name, even past the limit."""
-    if not check_cost(amount) or not conf().enabled:
-        return
-    state, name = state_of(request), name.lower()
-    checks = [check for check in state.checks if check.rule.name == name] or _checks_from_other_endpoints(
-        request, state, name
-    )
-    charges = [check.with_action(FORCE, amount) for check in checks if check.rule.algorithm != "concurrency"]
+    checks = [check for check in state.checks if check.rule.name == name]
+    if not checks:
+        evaluation, checks = _checks_named(caller, state, name)
+        if not checks and isinstance(caller, NamedCaller):
+            check_name(name)
+        elif name not in evaluation.book.stored.by_name and not checks:
+            _warn_of_name(name)  # the view's work is done, and raising would lose its response
+    if amount:
+        _force([check for check in checks if check.operation.spec.algorithm != CONCURRENCY], amount, state)
+
+
+class Reservation:
+    """What reserve() returns, and its `with` block gets."""
+
+    def __init__(
+        self, find_caller: Callable[[], tuple[Caller, RequestState]], name: str, amount: int
+    ) -> None:
+        self._find_caller, self._name, self._amount = find_caller, name, amount
+        self._checks: list[Check] = []
+        self._state = RequestState()
+        self._is_open = False  # it has been taken, and neither settled nor given back
+
+    def __enter__(self) -> Self:
+        if delay := self._take():
+            time.sleep(delay)
+        return self
+
+    def __exit__(self, error_type: Any, *details: object) -> None:
+        failed = error_type is not None and self._is_open
+        refund(self._checks if failed else [each for each in self._checks if _is_slot(each)])
+        self._is_open = self._is_open and not failed
+        _write_if_outside_request(self._state)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await asyncio.sleep(await _finishing(sync_to_async(self._take)()))
+        except asyncio.CancelledError:
+            await self.__aexit__(asyncio.CancelledError)
+            raise
+        return self
+
+    async def __aexit__(self, error_type: Any, *details: object) -> None:
+        await _finishing(sync_to_async(self.__exit__)(error_type))
+
+    def settle(self, actual: int) -> None:
+        """Keeps `actual` in place of what was reserved. More than that is recorded even past the limit."""
+        check_amount(actual)
+        if not self._is_open:
+            raise ValueError(
+                "This reservation is not open: it has been settled or given back, or never taken."
+            )
+        self._is_open = False
+        checks = [check for check in self._checks if not _is_slot(check)]
+        # A log gives back only a whole entry, so it gets a new one.
+        logs = [check for check in checks if check.operation.spec.algorithm == SLIDING_LOG]
+        if actual > self._amount:
+            _force(checks, actual - self._amount, self._state)
+        elif actual < self._amount:
+            _force(logs if actual else [], actual, self._state)
+            self._state.give_back(logs)
+            self._state.note_latest(refund([check for check in checks if check not in logs], keep=actual))
+        _write_if_outside_request(self._state)
+
+    async def asettle(self, actual: int) -> None:
+        await _finishing(sync_to_async(self.settle)(actual))
+
+    def _take(self) -> float:
+        """Returns the seconds for which a leaky bucket delays the work."""
+        if self._is_open or self._checks:
+            raise ValueError("A reservation is used once. Call reserve() again.")
+        if not conf().enabled:
+            self._is_open = True
+            return 0.0
+        caller, self._state = self._find_caller()
+        evaluation, found = _checks_named(caller, self._state, self._name)
+        if isinstance(caller, NamedCaller):
+            caller.request = None  # a synthetic one must not reach the log or a receiver
+        if not found:
+            check_name(self._name)
+        # A request that holds a slot of this limit already would otherwise wait for itself.
+        found = [each for each in found if not (_is_slot(each) and self._state.check_on(each.key))]
+        checks = [
+            each.with_action(CONSUME_SHADOW if each.rule.shadow else CONSUME, self._amount) for each in found
+        ]
+        own = RequestState()  # the request itself has been admitted, and the view may catch the refusal
+        refusal: Decision | None
+        if evaluation.blocked:
+            refusal = refuse_blocked(evaluation, own)
+        else:
+            refusal = charge_checks(evaluation, own, checks) if checks else None
+        _write_if_outside_request(self._state)
+        if refusal is not None:
+            self._state.refused_by = own.refused_by
+            raise LimitExceeded(refusal)
+        self._checks, self._is_open = (
+            [*checks, *(each for each in own.later_charges if each not in checks)],
+            True,
+        )
+        self._state.note_latest(checks)
+        self._state.keep_for_refund(self._checks)
+        return max((check.result.delay for check in checks if not check.rule.shadow), default=0) / 1000
+
+
+def check_amount(amount: object, least: int = 0) -> int:
+    if isinstance(amount, bool) or not isinstance(amount, int):
+        raise ValueError(
+            f"An amount is a whole number, not {amount!r}. Count in a smaller unit, or round it."
+        )
+    if amount < least:
+        raise ValueError(f"An amount cannot be negative{' or 0' if least else ''}, and this is {amount}.")
+    if amount > MAX_AMOUNT:
+        raise ValueError("The amount is too large to count exactly. The most is 1,000,000,000,000.")
+    return amount
+
+
+def _checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evaluation, list[Check]]:
+    """The work counts whichever endpoint the limit is on, unless the request's own is exempt."""
+    evaluation = evaluate_everywhere(caller)
+    limits = [limit for limit in evaluation.limit_set.limits if limit.rule.name == name]
+    if isinstance(caller, NamedCaller):
+        for limit in limits:
+            if not caller.owns(key := limit.rule.per.text) and key != "global":
+                raise ValueError(
+                    f"The limit {name!r} counts per {key}, so it needs a request, not a subject."
+                )
+    elif evaluate(caller, Target(groups=groups_of(state.entries))).scope.exempt:
+        return evaluation, []
+    elif evaluation.knows_subject:
+        remember_customer(evaluation)
+    return evaluation, evaluation.checks(limits)
+
+
+def _force(checks: list[Check], amount: int, state: RequestState) -> None:
+    charges = [check.with_action(FORCE, amount) for check in checks]
     if not charges:
         return
     with suppress(StoreError):  # the breaker has logged it, and the work is done either way
         run_checks(charges)
         state.note_latest(charges)
     state.keep_for_refund(charges)
-    if not state.finisher:  # as in a stream, which may flow for long before its request ends
+    _write_if_outside_request(state)
+
+
+def _write_if_outside_request(state: RequestState) -> None:
+    if not state.finisher:  # as in a task, or in a stream, which may flow for long before its request ends
         writer.write_due()
 
 
-def _checks_from_other_endpoints(request: Any, state: RequestState, name: str) -> list[Check]:
-    """For a limit that the request did not meet, as on another endpoint. The work counts all the same."""
-    caller = Caller(request, state)
-    here = evaluate(caller, Target(groups=groups_of(state.entries)))
-    if name not in here.book.stored.by_name:
-        _warn_of_name(name)
-        return []
-    if here.scope.exempt:
-        return []
-    anywhere = evaluate(caller, Target(EVERYWHERE))
-    return anywhere.checks(limit for limit in anywhere.limit_set.limits if limit.rule.name == name)
+def _is_slot(check: Check) -> bool:
+    return check.operation.spec.algorithm == CONCURRENCY
+
+
+async def _finishing(job: Awaitable[Any]) -> Any:
+    """A thread goes on when its task is cancelled, so this waits for it, and only then passes that on."""
+    running = asyncio.ensure_future(job)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        with suppress(LimitExceeded):
+            await running
+        raise
 
 
 @lru_cache(maxsize=100)

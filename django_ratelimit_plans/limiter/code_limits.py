@@ -115,6 +115,7 @@ class CodeLimit:
             per=per,
             endpoint=self.group or "",
             refund_on=self.refund_on,
+            blocks=self.block,
             code_id=f"{code_id} {self._duplicate_number}" if self._duplicate_number else code_id,
             former_code_id=code_id if self._duplicate_number else "",
         )

@@ -8,28 +8,34 @@ from ..core.subjects import Subject
 from ..identity.caller import NamedCaller, is_key_of
 from ..policy.compiled import compile_limit, counted_apart
 from ..policy.rule import Rule
-from .counting import Check, one_per_counter, run_checks
+from .check import Check
+from .counting import one_per_counter, run_checks
 from .registry import named_rules
+from .spending import period_parts
 from .standing import evaluate_everywhere
 
 
 def clear_counters(subject: Subject, name: str | None) -> None:
-    act_on_own_counters(subject, CLEAR, lambda rule: name in (None, rule.name))
+    """Credits that have been spent stay spent."""
+    if checks := own_counters(subject, CLEAR, lambda rule: name in (None, rule.name)):
+        run_checks(checks, stores.run_without_fallback)
 
 
-def act_on_own_counters(
+def own_counters(
     subject: Subject, action: int, include: Callable[[Rule], bool], quota_day: int | None = None
-) -> None:
-    """Also reaches the counters of other plans, which the subject may have been on. Raises StoreError."""
+) -> list[Check]:
+    """Also reaches the counters of other plans, which the subject may have been on."""
     caller = NamedCaller(subject)
     evaluation = evaluate_everywhere(caller)
     stored = [rule for same_name in evaluation.book.stored.by_name.values() for rule in same_name]
+    in_force = [limit.rule for limit in evaluation.limit_set.limits]
     limits = [
         compile_limit(rule, action, 0, evaluation.now, quota_day)
-        for rule in (*evaluation.limit_set.rules, *evaluation.lifted_rules(), *stored, *named_rules())
+        for rule in (*in_force, *evaluation.lifted_rules(), *stored, *named_rules())
         if rule.spec and is_key_of(rule.per.text, subject) and include(rule)
     ]
     limits += [counted_apart(limit) for limit in limits if limit.rule.source == "everyone"]
     checks = one_per_counter(Check(limit, limit.rule.per.tag(caller), caller) for limit in limits)
-    if checks:
-        run_checks(checks, stores.run_without_fallback)
+    return checks + [
+        part for check in checks if check.quota and not check.rule.shadow for part in period_parts(check)
+    ]

@@ -1,88 +1,26 @@
-"""Checks, and sending them to the store."""
+"""Running checks, and giving back what they took."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from copy import copy
 
 from .. import stores
-from ..core import clock
-from ..core.decision import Decision, decision_from
 from ..core.errors import StoreError
 from ..core.operations import (
-    CHARGING_ACTIONS,
     CONSUME,
     LEAKY_BUCKET,
-    QUOTA,
     TOKEN_BUCKET,
-    CounterResult,
-    Operation,
-    amount_charged,
-    counter_key,
 )
 from ..core.text import digest
-from ..identity.caller import Caller, is_key_of
-from ..metering.events import Quota
-from ..metering.tracking import goes_ahead_uncounted, run_with_quotas
-from ..policy.compiled import CompiledLimit
-
-
-class Check:
-    """One limit on one caller's counter: what to ask the store, and then what it said."""
-
-    result = CounterResult(0, 0, 0)
-    latest: CounterResult | None = None  # the counter after a later charge() or refund, for the headers
-    charged = 0  # what this check took and has not given back
-    from_fallback = False  # it was counted in the fallback, so it must be refunded there
-    quota: Quota | None = None
-
-    def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None) -> None:
-        """`tag` is the hash of the key's value. The caller is needed only to file a quota's history."""
-        rule = self.rule = limit.rule
-        self.limit = limit
-        self.operation = limit.operation
-        self.key = counter_key(tag, limit.counter)
-        if limit.operation.spec.algorithm == QUOTA:
-            owner = caller.subject if caller and is_key_of(rule.per.text, caller.subject) else None
-            former_key = rule.former_code_id and counter_key(tag, rule.counter_for(rule.former_code_id))
-            self.quota = Quota(self.key, rule.name, rule.shadow, owner, former_key, rule.counter_name)
-
-    def decision(self) -> Decision:
-        return decision_from(self.rule.name, self.operation, self.result)
-
-    def with_action(self, action: int, cost: int) -> "Check":
-        """A check that does something else to the same counter."""
-        return self._with(self.operation._replace(action=action, cost=cost))
-
-    def refund(self) -> "Check":
-        return self._with(self.operation.refund(self.result))
-
-    def _with(self, operation: Operation) -> "Check":
-        other = copy(self)
-        other.operation, other.result, other.latest, other.charged = operation, Check.result, None, 0
-        return other
+from .check import Check, run_as_given
+from .spending import is_spent_in_parts, run_in_parts, shares_of_refund
 
 
 def run_checks(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
-    """Runs the checks in one call to the store and fills in their results. Returns whether they all pass."""
-    operations, quotas = {}, {}
+    """Runs the checks together, and fills in their results. Returns whether they all pass."""
     for check in checks:
-        operations[check.key] = check.operation
-        if check.quota:
-            quotas[check.key] = check.quota
-    try:
-        reply = run_with_quotas(quotas, operations, run) if quotas else run(operations, None)
-    except StoreError:
-        for check in checks:
-            if check.quota and goes_ahead_uncounted(check.operation):  # then it may need a refund
-                check.result = CounterResult(0, 0, 0, at=clock.now())
-                check.charged = amount_charged(check.operation, check.result)
-        raise
-    admitted, results, from_fallback = reply
-    for check, result in zip(checks, results):  # noqa: B905 (strict=True doubles the time of this loop)
-        check.result, check.from_fallback = result, from_fallback
-        if admitted and not result.wait and check.operation.action in CHARGING_ACTIONS:
-            check.charged = check.operation.cost
-    return admitted
+        if check.quota and is_spent_in_parts(check):
+            return run_in_parts(checks, run)
+    return run_as_given(checks, run)
 
 
 def refusing_check(checks: Iterable[Check]) -> Check | None:
@@ -94,22 +32,25 @@ def refusing_check(checks: Iterable[Check]) -> Check | None:
     return worst
 
 
-def refund(checks: Sequence[Check]) -> list[Check]:
-    """Gives back what the checks took, and returns the refunds that were made.
+def refund(checks: Sequence[Check], keep: int = 0) -> list[Check]:
+    """Gives back what each check took, but for `keep`. Returns the refunds that were made.
 
     If the store has failed since a charge, that charge stays until it expires, unless it is a quota's.
     """
+    owed = []
+    for check in checks:
+        if (amount := check.charged - keep) > 0:
+            owed += [part.refund(share) for part, share in shares_of_refund(check, amount)]
+            check.charged = keep
     made = []
-    while owed := [check for check in checks if check.charged]:
+    while owed:
         # One call goes to one store, and can name each counter only once.
         from_fallback = owed[0].from_fallback
-        batch = {check.key: check for check in owed if check.from_fallback == from_fallback}.values()
-        refunds = [check.refund() for check in batch]
-        for check in batch:
-            check.charged = 0
+        batch = list({each.key: each for each in owed if each.from_fallback == from_fallback}.values())
+        owed = [each for each in owed if each not in batch]
         with suppress(StoreError):
-            run_checks(refunds, stores.run_on_fallback if from_fallback else stores.run_without_fallback)
-            made += refunds
+            run_as_given(batch, stores.run_on_fallback if from_fallback else stores.run_without_fallback)
+            made += batch
     return made
 
 

@@ -4,7 +4,7 @@ A request, explain, usage(), the commands and the admin all ask here, so they ca
 this module charges a counter.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
 from django.urls import ResolverMatch
@@ -19,7 +19,9 @@ from ..policy.compiled import CompiledLimit, LimitSet
 from ..policy.precedence import CodeRule, Selection
 from ..policy.rule import Rule
 from ..policy.rulebook import EMPTY_SCOPE, PlanChoice, Rulebook, Scope
-from .counting import Check, one_per_counter
+from ..policy.subjects import Credits, Overrides
+from .check import Check
+from .counting import one_per_counter
 
 # Which endpoints a Target reaches.
 BY_URL: Final = "url"  # those that match the request, and those that `groups` names
@@ -69,8 +71,12 @@ def evaluate(caller: Caller, target: Target) -> "Evaluation":
             evaluation.limit_set = LimitSet(())
             return evaluation
     if book.allows.until and names and book.allows.covers(caller, now):
-        evaluation.has_allow_rule, names = True, ()
-    evaluation.limit_set = evaluation.select(names)
+        evaluation.has_allow_rule = True
+        evaluation.limit_set = evaluation.select(
+            (), tuple(name for name in names if name in book.stored.quota_windows)
+        )
+    else:
+        evaluation.limit_set = evaluation.select(names)
     return evaluation
 
 
@@ -89,6 +95,7 @@ class Evaluation:
     has_allow_rule = False  # which lifts the stored limits
     limit_set: LimitSet
     _plan: PlanChoice | None = None
+    _credits: Mapping[str, Credits] | None = None
 
     @property
     def knows_subject(self) -> bool:
@@ -108,6 +115,9 @@ class Evaluation:
         caller, checks = self.caller, []
         for limit in self.limit_set.limits if limits is None else limits:
             checks.append(Check(limit, limit.rule.per.tag(caller), caller))
+        for check in checks if self._credits else ():
+            if check.quota and check.quota.owner is caller.subject and not check.rule.shadow:
+                check.credits = self._credits.get(check.rule.name) if self._credits else None
         return one_per_counter(checks) if self.limit_set.has_shared_counter else checks
 
     def lifted_rules(self) -> list[Rule]:
@@ -116,37 +126,57 @@ class Evaluation:
         rules = self.select(names).rules if names else ()
         return [rule for rule in rules if rule.is_stored and rule.name in names]
 
-    def select(self, names: tuple[str, ...]) -> LimitSet:
+    def select(self, names: tuple[str, ...], lifted: tuple[str, ...] = ()) -> LimitSet:
         """Those stored limits and the limits in code, under the caller's plan and overrides."""
         caller, book, now = self.caller, self.book, self.now
         reach, _, in_code, cost, needs_policy, with_plans = self.target
         if not with_plans:
-            names = book.stored.for_everyone(names)
+            names, lifted = book.stored.for_everyone(names), book.stored.for_everyone(lifted)
         cost = max(cost, self.scope.cost)
         preflight = (
             reach != EVERYWHERE and caller.request.method == "OPTIONS" and _is_preflight(caller.request)
         )
         # Finding the subject may load a session or run the resolver, so it is skipped where it cannot matter.
-        if not (caller.identified and (names or needs_policy)):
+        if not (caller.identified and (names or needs_policy or lifted)):
             return book.limits(Selection(names, cost, in_code, preflight, caller.identified), now)
 
         subject = caller.subject
         policy = policy_cache.subject_policy(book, subject.id)
         plan = self._plan = book.plan_of(subject, policy, now)
-        overrides = policy.live_overrides(now) if policy.overrides else ()
-        slug, anonymous = (plan.slug, subject.anonymous) if with_plans else (None, False)
+        overrides, self._credits = policy.live_overrides(now) if policy.overrides else (), policy.credits
         selection = Selection(
-            names, cost, in_code, preflight, True, slug, anonymous, policy.quota_day, overrides
+            names, cost, in_code, preflight, True, plan.slug, subject.anonymous, policy.quota_day, overrides
         )
+        if lifted:
+            selection = selection._replace(lifted_names=lifted)
         if not with_plans:
             usual = book.stored.for_plan(names, plan.slug, subject.anonymous)
-            selection = selection._replace(counted_apart=tuple(rule.name for rule in usual if rule.plan))
-        limit_set = book.limits(selection, now)
+            apart = tuple(rule.name for rule in usual if rule.plan)
+            selection = selection._replace(plan=None, with_plans=False, counted_apart=apart)
+        if conf().subject:
+            selection = self._with_members_overrides(selection)
+        return book.limits(selection, now)
 
-        if limit_set.has_per_user and conf().subject and caller.user_id and caller.user_id != subject.id:
-            member_overrides = policy_cache.subject_policy(book, caller.user_id).live_overrides(now)
-            return book.limits(selection._replace(member_overrides=member_overrides), now)
-        return limit_set
+    def _with_members_overrides(self, selection: Selection) -> Selection:
+        """Those of the user and of the key, where they spend an organisation's allowance."""
+        caller, book = self.caller, self.book
+        keys = book.stored.keys | {rule.per.text for rule, _ in selection.in_code}
+
+        def overrides_of(member_id: str | None) -> Overrides:
+            is_member = member_id and member_id != caller.subject.id
+            return (
+                policy_cache.subject_policy(book, member_id or "").live_overrides(self.now)
+                if is_member
+                else ()
+            )
+
+        by_user = overrides_of(caller.user_id) if "user" in keys else ()
+        by_key = overrides_of(caller.key.id) if "api_key" in keys and caller.key else ()
+        return (
+            selection._replace(member_overrides=by_user, key_overrides=by_key)
+            if by_user or by_key
+            else selection
+        )
 
 
 def _ban_on(caller: Caller, book: Rulebook, now: int) -> ActiveBan | None:

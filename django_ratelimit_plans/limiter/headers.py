@@ -28,7 +28,7 @@ def add_headers(response: HttpResponseBase, state: RequestState) -> None:
             if check.limit.advertised:
                 result = check.latest or check.result
                 left = check.operation.spec.capacity - result.used
-                left = left if left > 0 else 0
+                left = (left if left > 0 else 0) + check.credits_left
                 # Of two limits with as little left, the one that resets later is described.
                 if nearest is None or left < remaining or (left == remaining and result.reset > until_reset):
                     nearest, remaining, until_reset = check, left, result.reset

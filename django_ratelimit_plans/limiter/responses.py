@@ -38,7 +38,20 @@ def body_of(refusal: Decision) -> dict[str, Any]:
 
 
 def message_of(refusal: Decision) -> str:
+    if refusal.message:
+        return refusal.message
     match refusal.reason:
+        case "never_fits" if refusal.has_credits:
+            return gettext("There are not enough credits left for “%(name)s”.") % {"name": refusal.name}
+        case "rate_limited" if refusal.renews_at:
+            texts = (
+                gettext("The quota “%(name)s” is spent. It renews on %(date)s."),
+                gettext("Too little is left of the quota “%(name)s”. It renews on %(date)s."),
+            )
+            return texts[bool(refusal.remaining)] % {
+                "name": refusal.name,
+                "date": describe_moment(refusal.renews_at),
+            }
         case "blocked" if not refusal.retry_after:
             return gettext("Access has been blocked.")
         case "unavailable":
@@ -93,8 +106,12 @@ def _default_response(request: Any, refusal: Decision) -> HttpResponse:
             context = {**body_of(refusal), "decision": refusal, "status": status, **_links(request)}
             page = loader.render_to_string("django_ratelimit_plans/429.html", context, request)
             return HttpResponse(page, status=status)
-    end = refusal.retry_after > LONG_WAIT and _end_of(refusal.retry_after)
-    body = _json_body(refusal.name, refusal.reason, refusal.retry_after, get_language(), end)
+    # Most refusals read the same for anyone who has as long to wait, and a flood repeats them.
+    is_common = not (refusal.message or refusal.renews_at or refusal.retry_after > LONG_WAIT)
+    if is_common:
+        body = _json_body(refusal.name, refusal.reason, refusal.retry_after, get_language())
+    else:
+        body = json.dumps(body_of(refusal)).encode()
     return HttpResponse(body, content_type="application/json", status=status)
 
 
@@ -103,9 +120,6 @@ def _links(request: Any) -> dict[str, str]:
 
 
 @lru_cache(maxsize=1024)
-def _json_body(name: str, reason: str, retry_after: int, language: str | None, end: int) -> bytes:
-    """Cached, since translating and encoding it would be a third of the cost of a flood.
-
-    The last two arguments only tell the cached messages apart.
-    """
+def _json_body(name: str, reason: str, retry_after: int, language: str | None) -> bytes:
+    """Cached, since translating and encoding it would be a third of the cost of a flood."""
     return json.dumps(body_of(Decision(False, name, retry_after=retry_after, reason=reason))).encode()

@@ -24,7 +24,8 @@ from ..identity.keys import parse_key
 from ..identity.subjects import as_subject
 from ..policy.compiled import compile_limit
 from ..policy.rule import Rule
-from .counting import Check, run_checks
+from .check import Check
+from .counting import run_checks
 
 FOREVER = MAX_VALUE
 

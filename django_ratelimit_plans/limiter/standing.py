@@ -7,9 +7,11 @@ from ..core.operations import PEEK
 from ..identity.caller import Caller
 from ..models import Limit
 from ..models.base import primary
+from ..policy.cache import policy_cache
 from ..policy.precedence import CodeRule
 from ..policy.rule import Rule
-from .counting import Check, run_checks
+from .check import Check
+from .counting import run_checks
 from .evaluation import EVERYWHERE, Evaluation, Target, evaluate
 from .registry import named_rules
 
@@ -21,6 +23,8 @@ class Usage:
     used: int
     remaining: int | None
     reset: int
+    credits: int = 0  # left
+    overage: int = 0
 
 
 class Standing:
@@ -54,20 +58,31 @@ class Standing:
     def usage(self) -> list[Usage]:
         """A lifted limit reads as unlimited. A limit in code is listed only while some of it is used."""
         checks, listed = self.read_counters(), []
+        meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
         for rule in self.rules:
             if rule.shadow or not self.caller.owns(rule.per.text):
                 continue
-            if check := checks.get(rule):
-                decision = check.decision()
-                item = Usage(rule.name, decision.limit, check.result.used, decision.remaining, decision.reset)
-            else:
-                item = Usage(rule.name, None, 0, None, 0)
-            if item.used or rule.source != "code":
+            item = _usage(rule.name, checks.get(rule) or meters.pop(rule.name, None))
+            if item.used or item.credits or rule.source != "code":
                 listed.append(item)
-        return listed
+        # The plan has no limit at all of these names.
+        return listed + [
+            _usage(name, check) for name, check in meters.items() if check.used or check.credits_left
+        ]
+
+
+def _usage(name: str, check: Check | None) -> Usage:
+    if check is None:
+        return Usage(name, None, 0, None, 0)
+    decision = check.decision()
+    limit, remaining = (None, None) if check.rule.is_meter else (decision.limit, decision.remaining)
+    return Usage(name, limit, check.used, remaining, decision.reset, check.credits_left, check.overage)
 
 
 def _peek(checks: list[Check]) -> dict[Rule, Check]:
+    for check in checks:
+        owner = check.quota and not check.rule.shadow and check.quota.owner
+        check.reads_all_parts = bool(owner and not owner.anonymous)  # an earlier plan may have been soft
     if checks:
         run_checks(checks, stores.run_without_fallback)
     return {check.rule: check for check in checks}
@@ -75,6 +90,12 @@ def _peek(checks: list[Check]) -> dict[Rule, Check]:
 
 def limit_names() -> list[str]:
     return sorted({*primary(Limit).values_list("name", flat=True), *(rule.name for rule in named_rules())})
+
+
+def check_name(name: str) -> None:
+    is_in_force = name in policy_cache.rulebook().stored.by_name  # then no query is needed
+    if not is_in_force and name not in (names := limit_names()):
+        raise ValueError(f"There is no limit named {name!r}. The names are: {', '.join(names) or 'none'}.")
 
 
 def evaluate_everywhere(caller: Caller) -> Evaluation:

@@ -10,8 +10,9 @@ from ..core.decision import Decision
 from ..identity.caller import Credentials
 from ..identity.requests import django_request
 from ..policy.compiled import LimitSet
+from .check import Check
 from .code_limits import BoundLimit
-from .counting import Check, refund, separate_buckets
+from .counting import refund, separate_buckets
 from .entry_points import EntryPoint
 
 # Who will finish the request: the outermost entry point that it has met.
@@ -101,6 +102,8 @@ class RequestState(Credentials):
         for each in done:
             if check := self.check_on(each.key):
                 check.latest = each.result
+                if each.parts:
+                    check.credits_left = each.credits_left
 
 
 def state_of(request: Any) -> RequestState:

@@ -10,7 +10,8 @@ from asgiref.sync import sync_to_async
 from ..core import clock
 from ..core.errors import StoreError
 from ..core.operations import CONCURRENCY, FORCE
-from .counting import Check, refund, run_checks
+from .check import Check
+from .counting import refund, run_checks
 from .state import RequestState
 
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from ..core.operations import CounterResult, Operation
 from ..core.subjects import Subject
 
+NO_HISTORY = "none"  # a part that changes a counter's total, but is no usage of a day
+
 
 class Quota(NamedTuple):
     """One quota counter."""
@@ -19,6 +21,8 @@ class Quota(NamedTuple):
     owner: Subject | None  # None if the limit counts by something other than a subject
     former_key: str = ""  # its key in version 0.1.0, if that was another
     counter_name: str = ""  # if the limit has been renamed, as Limit.counter_name
+    part: str = ""  # as QuotaUsage.part, or NO_HISTORY
+    is_watched: bool = True  # for thresholds; if not, it has no amount, or limiter/spending.py watches it
 
 
 class QuotaEvent(NamedTuple):
@@ -39,6 +43,7 @@ class Account(NamedTuple):
     subject: str
     name: str  # the limit's, or its counter_name, which leads to the name that it has by now
     refunds_since: int = 0  # for refunds, the counter's last reset before their charges
+    part: str = ""
 
     @property
     def date(self) -> date:

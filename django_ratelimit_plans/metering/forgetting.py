@@ -10,7 +10,7 @@ from django.db.models.signals import post_save, pre_delete
 
 from ..db.queries import SafeQuery
 from ..identity.subjects import id_of_user, user_labels
-from ..models import Assignment, Ban, KnownSubject, Override, QuotaNotice, Tally, Violation
+from ..models import Assignment, Ban, CreditGrant, KnownSubject, Override, QuotaNotice, Tally, Violation
 from ..models.base import primary
 from .known_subjects import known_subjects
 
@@ -18,15 +18,16 @@ _query = SafeQuery("Cannot remove a deleted user's name from the rate limit tabl
 
 
 def connect() -> None:
-    post_save.connect(_list_assigned, Assignment)
+    for model_with_subject in (Assignment, CreditGrant):
+        post_save.connect(_list_assigned, model_with_subject)
     if apps.is_installed("django.contrib.auth"):
         for model in apps.get_models():
             if issubclass(model, apps.get_model(settings.AUTH_USER_MODEL)):  # a proxy signals as itself
                 pre_delete.connect(_user_deleted, model)
 
 
-def _list_assigned(instance: Assignment, created: bool, raw: bool, **kwargs: object) -> None:
-    """A customer who has been given a plan is listed before their first request."""
+def _list_assigned(instance: Any, created: bool, raw: bool, **kwargs: object) -> None:
+    """A customer who has been given a plan or credits is listed before their first request."""
     if created and not raw and not instance.subject.startswith("ip:"):
         row = KnownSubject(
             subject=instance.subject, label=user_labels([instance.subject]).get(instance.subject, "")
@@ -62,7 +63,8 @@ def _remove_name(subject_id: str, user: Any) -> None:
                 _without(name, subject_id, entry.change_message),
             )
             entry.save()
-    primary(Override).filter(author=name).update(author="")
+    for model_with_author in (Override, CreditGrant):
+        primary(model_with_author).filter(author=name).update(author="")
     if has_used_admin:  # this reads the whole log, so it is spared for customers
         primary(Violation).filter(reviewer=name).update(reviewer="")
 

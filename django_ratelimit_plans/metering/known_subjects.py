@@ -29,6 +29,7 @@ class Sighting(NamedTuple):
 @dataclass(slots=True)
 class Latest:
     sighting: Sighting
+    own_at: int
 
 
 class KnownSubjects(Buffer[str, Latest]):
@@ -46,7 +47,7 @@ class KnownSubjects(Buffer[str, Latest]):
         if last and 0 <= now - last.at < RECHECK_AFTER and last[:2] == (subject, counted_as):
             return
         sighting = Sighting(subject, counted_as, now)
-        if self.add(subject.id, Latest(sighting)):
+        if self.add(subject.id, Latest(sighting, 0 if counted_as else now)):
             self._noted.put(subject.id, sighting)
 
     def forget(self, subject_id: str) -> None:
@@ -55,14 +56,16 @@ class KnownSubjects(Buffer[str, Latest]):
             self.pending.pop(subject_id, None)
 
     def merge(self, kept: Latest, newer: Latest) -> None:
-        kept.sighting = newer.sighting
+        kept.sighting, kept.own_at = newer.sighting, max(kept.own_at, newer.own_at)
 
     def write(self, items: dict[str, Latest]) -> dict[str, Latest]:
-        rows, ids = {key: _row(each.sighting) for key, each in items.items()}, list(items)
+        rows, ids = {key: _row(each) for key, each in items.items()}, list(items)
         for start in range(0, len(ids), BATCH_SIZE):
             for stored in primary(KnownSubject).filter(subject__in=ids[start : start + BATCH_SIZE]):
-                if stored.subject in rows and _facts(stored) == _facts(rows[stored.subject]):
-                    del rows[stored.subject]
+                if row := rows.get(stored.subject):
+                    row.own_at = max(row.own_at, stored.own_at)
+                    if _facts(stored) == _facts(row):
+                        del rows[stored.subject]
 
         def update(stored: KnownSubject, key: Any) -> None:
             if (row := rows[stored.subject]).seen_at >= stored.seen_at:
@@ -109,17 +112,22 @@ class MemberRequests(Buffer[tuple[str, str, int], Count]):
 
 known_subjects = KnownSubjects()
 member_requests = MemberRequests()
-_FIELDS = ["label", "resolver_plan", "counted_as", "seen_at"]
+_FIELDS = ["label", "resolver_plan", "counted_as", "seen_at", "own_at"]
 
 
-def _row(sighting: Sighting) -> KnownSubject:
-    subject, counted_as, at = sighting
+def _row(latest: Latest) -> KnownSubject:
+    subject, counted_as, at = latest.sighting
     label, plan = printable(subject.label or "", 190), printable(subject.plan or "", 50).lower()
     return KnownSubject(
-        subject=subject.id, label=label, resolver_plan=plan, counted_as=counted_as, seen_at=at
+        subject=subject.id,
+        label=label,
+        resolver_plan=plan,
+        counted_as=counted_as,
+        seen_at=at,
+        own_at=latest.own_at,
     )
 
 
 def _facts(row: KnownSubject) -> tuple[object, ...]:
     """The row is written only if one of these has changed."""
-    return row.label, row.resolver_plan, row.counted_as, local_day(row.seen_at)
+    return row.label, row.resolver_plan, row.counted_as, local_day(row.seen_at), local_day(row.own_at)

@@ -14,7 +14,7 @@ from ..db.queries import app_alias
 from ..db.rows import BATCH_SIZE, add_to_rows, replace_rows
 from ..models import Limit, QuotaShare, QuotaTotal, QuotaUsage, Receipt
 from ..models.base import primary
-from .events import Account, Entry, Quota, QuotaEvent, account_in
+from .events import NO_HISTORY, Account, Entry, Quota, QuotaEvent, account_in
 
 Entries = Mapping[Account, Entry]
 
@@ -69,7 +69,7 @@ def add_entries(entries: Entries) -> None:
     for account, entry in sorted(entries.items()):
         if entry.last_at:
             by_key.setdefault(account.key, []).append((account, entry))
-        if entry.used:
+        if entry.used and account.part != NO_HISTORY:
             day = (account.key, account.date)
             by_day[day] = by_day.get(day, 0) + entry.used
             blank_days[day] = QuotaUsage(
@@ -77,6 +77,7 @@ def add_entries(entries: Entries) -> None:
                 day=account.date,
                 subject=account.subject,
                 name=printable(renamed.get(account.name, account.name), 100),
+                part=account.part,
             )
 
     def add_to_total(total: QuotaTotal, key: Any) -> None:
@@ -101,7 +102,7 @@ def save_shares(events: Iterable[QuotaEvent]) -> None:
             period_end=result.at + result.reset,
         )
         for quota, operation, result in events
-        if quota.owner and not quota.owner.anonymous and not quota.shadow
+        if quota.owner and not quota.owner.anonymous and not quota.part
     }
     replace_rows(rows.values(), ["key"], ["share", "period_end"])
 

@@ -1,4 +1,4 @@
-"""The quota_threshold signal, which is sent once a period each at 80% and at 100%."""
+"""The quota_threshold signal, which is sent at 80% and at 100%, once for each period and amount."""
 
 from functools import partial
 from typing import NamedTuple
@@ -20,6 +20,7 @@ class Threshold(NamedTuple):
     key: str
     period_end: int
     percent: int
+    amount: int
 
 
 class Thresholds(Buffer[Threshold, QuotaEvent]):
@@ -35,12 +36,14 @@ class Thresholds(Buffer[Threshold, QuotaEvent]):
         self._seen: BoundedDict[Threshold, bool] = BoundedDict(self.max_size)
 
     def watch(self, event: QuotaEvent) -> None:
-        if event.quota.shadow or not event.result.used:
+        if event.quota.shadow or not event.quota.is_watched or not event.result.used:
             return
         result = event.result
         for percent in PERCENTS:
             if result.used * 100 >= event.operation.spec.amount * percent:
-                threshold = Threshold(event.quota.key, result.at + result.reset, percent)
+                threshold = Threshold(
+                    event.quota.key, result.at + result.reset, percent, event.operation.spec.amount
+                )
                 if threshold not in self._seen and self.add(threshold, event):
                     self._seen.put(threshold, True)
 
@@ -63,12 +66,15 @@ def _store(threshold: Threshold, event: QuotaEvent) -> bool:
     details = {"name": printable(event.quota.name, 100)}
     if owner := event.quota.owner:
         details.update(subject=owner.id, label=printable(owner.label or "", 190))
-    _, created = primary(QuotaNotice).get_or_create(
-        key=threshold.key,
-        period_end=to_datetime(threshold.period_end),
-        percent=threshold.percent,
-        defaults=details,
-    )
+    same = {
+        "key": threshold.key,
+        "period_end": to_datetime(threshold.period_end),
+        "percent": threshold.percent,
+    }
+    # A notice from version 0.1.0 has no amount. It was most likely of this one, and stands for no other.
+    if primary(QuotaNotice).filter(**same, amount=0).update(amount=threshold.amount):
+        return False
+    _, created = primary(QuotaNotice).get_or_create(**same, amount=threshold.amount, defaults=details)
     return bool(created)
 
 

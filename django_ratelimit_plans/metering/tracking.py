@@ -126,5 +126,12 @@ def _account(quota: Quota, operation: Operation, now: int) -> Account:
     subject_id = quota.owner.id if quota.owner else ""
     day = local_day(moment).isoformat()
     return Account(
-        quota.key, day, start, end, subject_id, quota.counter_name or quota.name, operation.ledger_reset_at
+        quota.key,
+        day,
+        start,
+        end,
+        subject_id,
+        quota.counter_name or quota.name,
+        operation.ledger_reset_at,
+        quota.part,
     )

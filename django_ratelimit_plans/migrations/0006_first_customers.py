@@ -33,7 +33,8 @@ def remember_customers(apps: Any, schema_editor: Any) -> None:
     def customer(row: Any) -> Any:
         seen = row.last_seen if timezone.is_aware(row.last_seen) else timezone.make_aware(row.last_seen)
         plan, at = row.resolver_plan.lower(), int(seen.timestamp() * 1000)
-        return known.model(subject=row.subject, label=row.label, resolver_plan=plan, seen_at=at)
+        label = "" if row.subject.startswith("user:") else row.label  # the user may have been deleted since
+        return known.model(subject=row.subject, label=label, resolver_plan=plan, seen_at=at)
 
     _insert(known, map(customer, latest.iterator()))
     assigned = _rows(apps, schema_editor, "Assignment").exclude(subject__startswith="ip:")

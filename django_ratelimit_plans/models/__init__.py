@@ -6,7 +6,7 @@ from .pages import Customer, Explain, Lockout, Overview
 from .records import Tally, Violation
 from .rules import Endpoint, Limit, Plan
 from .subjects import AccessRule, Assignment, Override
-from .usage import QuotaNotice, QuotaTotal, QuotaUsage, Receipt
+from .usage import CreditGrant, QuotaNotice, QuotaTotal, QuotaUsage, Receipt
 
 __all__ = [
     "AccessRule",
@@ -14,6 +14,7 @@ __all__ = [
     "Ban",
     "BanRule",
     "Counter",
+    "CreditGrant",
     "Customer",
     "Endpoint",
     "Explain",

@@ -14,6 +14,7 @@ class KnownSubject(models.Model):
     counted_as = models.CharField(max_length=MAX_ID_LENGTH, blank=True)  # whose allowance a member spends
     # It is brought up to date once a day. It is 0 for a subject that has an assignment, but has sent nothing.
     seen_at = models.BigIntegerField(default=0)
+    own_at = models.BigIntegerField(default=0)  # likewise, of a request that spent its own allowance
 
     class Meta:
         default_permissions = ()

@@ -21,7 +21,11 @@ class Customer(Tally):
         verbose_name = _("customer")
         verbose_name_plural = _("customers")
         default_permissions = ("view",)
-        permissions = [("reset_counter", "Can reset a customer's counter")]
+        permissions = [
+            ("reset_counter", "Can reset a customer's counter"),
+            ("grant_credits", "Can grant credits"),
+            ("export_usage", "Can export usage"),
+        ]
 
 
 class Explain(Tally):

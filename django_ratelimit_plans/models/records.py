@@ -70,7 +70,7 @@ class Violation(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.limit_name}: {self.label or self.subject}"
+        return f"{self.limit_name}: {self.subject}"  # the admin's history keeps this, so it has no name
 
 
 class Tally(models.Model):

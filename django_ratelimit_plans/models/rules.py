@@ -173,6 +173,12 @@ class Limit(Validated):
         COST = "cost", _("The endpoint's cost")
         CHARGES = "charges", _("What the code charges")
 
+    class Mode(models.TextChoices):
+        ENFORCE = "enforce", _("Enforce")
+        SOFT = "soft", _("Soft: count overage, but never refuse")
+        SHADOW = "shadow", _("Shadow: log, but never refuse")
+        OFF = "off", _("Off")
+
     SHARED = ("endpoint", "per", "counts")  # all limits of one name must agree on these
 
     name = models.SlugField(
@@ -243,6 +249,17 @@ class Limit(Validated):
         default=Mode.ENFORCE,
         help_text=_("A shadow limit runs beside the enforced one, to show whom it would refuse."),
     )
+    message = models.CharField(
+        _("message"),
+        max_length=300,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[ProhibitNullCharactersValidator()],
+        help_text=_(
+            "Plain text for a refused client, such as where to upgrade. Leave empty for the usual one."
+        ),
+    )
     # What its counters are named after, if that is not its name. It outlives a new name, so usage does too.
     counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
     shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
@@ -265,6 +282,16 @@ class Limit(Validated):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.plan or gettext('everyone')}): {self.rate}"
+
+    @property
+    def role(self) -> str:
+        """A soft limit takes the place of an enforced one, so a plan has one or the other."""
+        return "enforce" if self.mode == "soft" else self.mode
+
+    @property
+    def is_quota(self) -> bool:
+        rate = parse_rate(self.rate)
+        return rate is not None and (rate.monthly or self.algorithm == "quota")
 
     def save(self, **options: Any) -> None:
         with transaction.atomic(router.db_for_write(Limit)):  # policy/renaming.py may change other rows
@@ -295,12 +322,15 @@ class Limit(Validated):
                 self.per = self.per and normalise_key(self.per)
             with checking("refund_on"):
                 parse_statuses(self.refund_on)
+        if self.mode == "soft" and self.rate and not self.is_quota:
+            message = gettext("Only a quota can be soft. Give a monthly rate, or choose the calendar quota.")
+            raise ValidationError({"mode": message})
         if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
             message = gettext("A concurrency limit counts requests, and always gives them back.")
             raise ValidationError({"algorithm": message})
 
     def check_against(self, other: "Limit") -> None:
-        if other.plan == self.plan and other.mode == self.mode != "off":
+        if other.plan == self.plan and other.role == self.role != "off":
             raise ValidationError(
                 {"name": gettext("There is already the limit %(limit)s.") % {"limit": other}}
             )

@@ -1,4 +1,4 @@
-"""The ledger of quota usage, and threshold notices. metering/ says how they are kept."""
+"""The ledger of quota usage, prepaid credits, and threshold notices. metering/ says how they are kept."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -15,6 +15,8 @@ class QuotaUsage(models.Model):
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
     name = models.CharField(max_length=100)
     used = models.BigIntegerField(default=0)  # on this day, less refunds
+    # Empty for what came out of the period's amount; else "credits", "overage" or "shadow".
+    part = models.CharField(max_length=10, blank=True, default="", db_default="")
     # Version 0.1.0's checkpoint, which migration 0004 copied to QuotaTotal. Its workers go on writing these
     # until they are restarted, and would lose their usage if the columns were gone.
     total = models.BigIntegerField(default=0)
@@ -68,13 +70,35 @@ class QuotaNotice(models.Model):
     key = models.CharField(max_length=32)
     period_end = models.DateTimeField(db_index=True)
     percent = models.PositiveSmallIntegerField()
+    amount = models.BigIntegerField(default=0, db_default=0)  # that it is a percent of; 0 from version 0.1.0
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     label = models.CharField(max_length=190, blank=True)
     name = models.CharField(max_length=100)
 
     class Meta:
         default_permissions = ()
-        unique_together = [("key", "period_end", "percent")]
+        unique_together = [("key", "period_end", "percent", "amount")]
 
     def __str__(self) -> str:
         return f"{self.subject} {self.name}: {self.percent}%"
+
+
+class CreditGrant(models.Model):
+    """Credits that a subject was given on a quota. What it has spent of them is a counter in the ledger."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH)
+    name = models.CharField(max_length=50)
+    amount = models.BigIntegerField()
+    counter = models.CharField(max_length=12)  # names that counter, which so outlives any change to the limit
+    reference = models.CharField(max_length=255, blank=True)
+    # A hash of the reference, or a random text. MariaDB would ignore the case of the reference itself.
+    once = models.CharField(max_length=64)
+    author = models.CharField(max_length=150, blank=True)
+    granted_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("subject", "name", "once")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.name}: {self.amount}"

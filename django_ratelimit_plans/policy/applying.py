@@ -54,6 +54,7 @@ class _Application:
         for kind in reversed(MODELS) if prune else ():
             if kind in self.rules:
                 self._prune(kind)
+        self._hand_over_defaults()
         self._check_together()
         return self.changes
 
@@ -151,6 +152,18 @@ class _Application:
             self.changes.append(f"remove {row._meta.verbose_name} {_title(row)}")
             self.rows[kind].pop(identity).delete()
 
+    def _hand_over_defaults(self) -> None:
+        """A plan that the file does not list loses the role of a default to one that it does."""
+        plans = self.rows["plans"]
+        taken = {row.default_for for slug, row in plans.items() if ("plans", slug) in self.places} - {
+            "nobody"
+        }
+        for slug, row in plans.items():
+            if ("plans", slug) not in self.places and row.default_for in taken:
+                self.changes.append(f"change plan {slug}: default_for {row.default_for!r} -> 'nobody'")
+                row.default_for = "nobody"
+                row.save_unchecked()
+
     def _check_together(self) -> None:
         """Checks what must hold between rows, now that all of them have their new values."""
         for kind, group_by in (("plans", "default_for"), ("limits", "name")):
@@ -177,7 +190,7 @@ def _identity(kind: str, row: Any, taken: Container[Any]) -> Any:
     else:
         same = (row.per, row.action) if kind == "login_rules" else (row.name,)
     if row.mode != "off":
-        return *same, row.mode
+        return *same, getattr(row, "role", row.mode)
     return next(identity for number in count() if (identity := (*same, f"off {number}")) not in taken)
 
 

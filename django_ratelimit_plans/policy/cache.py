@@ -99,6 +99,11 @@ class PolicyCache:
         entry.no_io_until = min(entry.fresh_until, self._next_poll)
         return entry.value
 
+    def catch_up(self) -> None:
+        """Polls now. The page after a button in the admin may come from another worker than the button's."""
+        self._next_poll = self._rulebook.no_io_until = 0
+        self.rulebook()
+
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
         entry = self._subjects.get(subject_id)
         if self._uncommitted and (own := self._uncommitted_entry(subject_id)):

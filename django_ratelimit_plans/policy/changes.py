@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db.models.signals import post_delete, post_migrate, post_save, pre_save
 
-from ..models import AccessRule, Assignment, BanRule, Endpoint, Limit, LoginRule, Override, Plan
+from ..models import AccessRule, Assignment, BanRule, CreditGrant, Endpoint, Limit, LoginRule, Override, Plan
 from ..models.base import primary
 from .cache import RULES, policy_cache
 
@@ -13,7 +13,7 @@ def connect() -> None:
     for signal in (post_save, post_delete):
         for model in (Plan, Endpoint, Limit, LoginRule, AccessRule, BanRule):
             signal.connect(_rule_changed, model)
-        for subject_model in (Assignment, Override):
+        for subject_model in (Assignment, Override, CreditGrant):
             signal.connect(_subject_changed, subject_model)
     for subject_model in (Assignment, Override):
         pre_save.connect(_note_former_subject, subject_model)

@@ -38,7 +38,6 @@ class LimitSet:
         self.limits = tuple(limits)
         self.rules = rules  # the limits' rules, and those that are unlimited
         algorithms = {limit.operation.spec.algorithm for limit in self.limits}
-        self.has_per_user = any(rule.per.text == "user" for rule in rules)
         self.has_shared_counter = len({limit.counter for limit in self.limits}) < len(self.limits)
         self.has_shadow = any(limit.rule.shadow for limit in self.limits)
         self.may_delay = LEAKY_BUCKET in algorithms
@@ -53,7 +52,7 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
     """The result holds the quota periods around `now`, so it is good for that day."""
     rules = stored.choose(selection)
     limits = []
-    for rule in rules:
+    for rule in (*rules, *stored.meters(selection, rules)):
         if rule.spec is None or (selection.preflight and rule.spec.algorithm == QUOTA):
             continue
         cost = _cost_of(rule, selection)
@@ -86,7 +85,7 @@ def compile_limit(
     elif spec.algorithm == LEAKY_BUCKET:
         operation = operation._replace(max_delay=max_delay)
     counter = f"{rule.counter}p" if preflight else rule.counter  # preflights have counters of their own
-    return CompiledLimit(rule, operation, counter, not (rule.shadow or rule.per.shared), window // 1000)
+    return CompiledLimit(rule, operation, counter, rule.can_refuse and not rule.per.shared, window // 1000)
 
 
 def counted_apart(limit: CompiledLimit) -> CompiledLimit:

@@ -4,8 +4,10 @@ The subject's override wins, then the plan's limit, then the one for everyone, t
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from ..core.rates import MONTH
 from .rule import Rule
 from .subjects import Overrides
 
@@ -30,6 +32,9 @@ class Selection(NamedTuple):
     quota_day: int | None = None
     overrides: Overrides = ()
     member_overrides: Overrides = ()  # those of the user, inside an organisation
+    key_overrides: Overrides = ()  # those of the API key, likewise
+    lifted_names: tuple[str, ...] = ()  # of the quotas that an allow rule lifts, which are still metered
+    with_plans: bool = True
     # Where plans' limits are lifted: the names whose counter the caller's plan fills on other views.
     counted_apart: tuple[str, ...] = ()
 
@@ -44,10 +49,16 @@ class StoredLimits:
         for rule in rules:
             self.by_name.setdefault(rule.name, []).append(rule)
             self._by_plan[rule.name, rule.plan, rule.shadow] = rule
+        self.keys = {same_name[0].per.text for same_name in self.by_name.values()}
+        # For each name that is a quota, the window in which those who have no such quota are metered.
+        self.quota_windows = {
+            name: window for name, same_name in self.by_name.items() if (window := _quota_window(same_name))
+        }
 
     def choose(self, selection: Selection) -> list[Rule]:
         """The rules that apply, unlimited ones included."""
-        rules = self.for_plan(selection.names, selection.plan, selection.anonymous)
+        inherits = selection.anonymous and selection.with_plans
+        rules = self.for_plan(selection.names, selection.plan, inherits)
         if not selection.identified:
             rules = [rule for rule in rules if not rule.per.needs_identity]
         stored_names = {rule.name for rule in rules if not rule.shadow}
@@ -55,11 +66,30 @@ class StoredLimits:
             rule for rule, _ in selection.in_code if not rule.is_replaceable or rule.name not in stored_names
         ]
         rules = self._with_overrides(rules, selection.overrides, selection.names)
-        if selection.member_overrides:  # they replace the member's own share, and never the pool
-            own = [rule for rule in rules if rule.per.text == "user"]
-            shared = [rule for rule in rules if rule not in own]
-            rules = shared + self._with_overrides(own, selection.member_overrides, ())
+        # A member's overrides replace the member's own share, and never the pool.
+        for key, overrides in (("user", selection.member_overrides), ("api_key", selection.key_overrides)):
+            if overrides:
+                own = [rule for rule in rules if rule.per.text == key]
+                names = [name for name in selection.names if self.by_name[name][0].per.text == key]
+                rules = [rule for rule in rules if rule not in own] + self._with_overrides(
+                    own, overrides, names
+                )
         return rules
+
+    def meters(self, selection: Selection, chosen: Sequence[Rule]) -> list[Rule]:
+        """A rule that only counts, for each quota that does not limit the caller, given choose()'s."""
+        lifted = self.choose(selection._replace(names=selection.lifted_names, in_code=()))
+        meters = []
+        for name in (*selection.names, *selection.lifted_names) if selection.identified else ():
+            own = next((rule for rule in (*chosen, *lifted) if rule.name == name and not rule.shadow), None)
+            if own and own.spec:
+                window = own.spec.window if own.algorithm == "quota" and own not in chosen else 0
+            else:  # there are too many addresses to keep a history of those that have no quota
+                window = 0 if selection.anonymous else self.quota_windows.get(name, 0)
+            rule = own or replace(self.by_name[name][0], shadow=False, shadow_id="")
+            if window and rule.per.needs_identity:  # a counter that others share is theirs to fill
+                meters.append(rule.as_meter(window))
+        return meters
 
     def for_everyone(self, names: Iterable[str]) -> tuple[str, ...]:
         """Those of the names that have a limit with no plan."""
@@ -99,3 +129,12 @@ class StoredLimits:
             ]
             rules += [rule.overridden(rate, default_algorithm) for rule in templates]
         return rules
+
+
+def _quota_window(same_name: Sequence[Rule]) -> int:
+    """The longest among the quotas of one name. It is 0 if none is a quota."""
+    rules = [rule for rule in same_name if not rule.shadow]
+    windows = [rule.spec.window for rule in rules if rule.spec and rule.algorithm == "quota"]
+    return max(
+        windows, default=MONTH * 1000 if any(rule.chosen_algorithm == "quota" for rule in rules) else 0
+    )

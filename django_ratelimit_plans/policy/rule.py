@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
+from ..core.algorithms import MAX_VALUE
 from ..core.errors import RuleError
-from ..core.operations import LEAKY_BUCKET, TOKEN_BUCKET, LimitSpec
+from ..core.operations import LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
 from ..core.rates import Rate, parse_rate
 from ..core.specs import ALGORITHMS, build_spec, fits_calendar
 from ..core.statuses import parse_statuses
@@ -25,6 +26,10 @@ class Rule:
     counts: str = "cost"
     refund_on: frozenset[int] = frozenset()
     shadow: bool = False
+    soft: bool = False
+    blocks: bool = True  # False for a decorator with block=False, which leaves that to its view
+    is_meter: bool = False  # it stands in for an unlimited quota, to count usage and refuse nothing
+    message: str = ""
     pk: int | None = None  # of its row; None if it is written in code
     chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
     code_id: str = ""  # names the counters of a limit in code that has no `name=`
@@ -50,6 +55,10 @@ class Rule:
         return digest(text, algorithm, window, self.shadow, size=6)
 
     @property
+    def can_refuse(self) -> bool:
+        return self.spec is not None and not (self.shadow or self.soft or self.is_meter)
+
+    @property
     def is_stored(self) -> bool:
         return self.pk is not None
 
@@ -63,9 +72,11 @@ class Rule:
         return _ALGORITHM_NAMES[self.spec.algorithm] if self.spec else ""
 
     def allows_more_than(self, rate: Rate | None) -> bool:
+        """Whether it would pass any traffic that the rate refuses: a larger burst, or more over time."""
         if self.spec is None or rate is None:
             return self.spec is None
-        return self.spec.amount * rate.seconds * 1000 > rate.amount * self.spec.window
+        amount = self.spec.amount
+        return amount > rate.amount or amount * rate.seconds * 1000 > rate.amount * self.spec.window
 
     def overridden(self, rate: Rate | None, default_algorithm: str = "") -> "Rule":
         """The same limit at another rate. It keeps its algorithm and its burst where those fit the rate."""
@@ -78,7 +89,13 @@ class Rule:
             spec = build_spec(rate, algorithm, burst)
         except RuleError:  # the burst is out of range at this rate
             spec = build_spec(rate, algorithm)
-        return replace(self, spec=spec, source="override", shadow=False, shadow_id="")
+        soft = self.soft and spec is not None and spec.algorithm == QUOTA
+        return replace(self, spec=spec, source="override", shadow=False, shadow_id="", soft=soft)
+
+    def as_meter(self, window: int) -> "Rule":
+        """It has the counter of a quota of this name and window, so a change of plan keeps what was used."""
+        spec = LimitSpec(QUOTA, MAX_VALUE, window, MAX_VALUE)
+        return replace(self, spec=spec, is_meter=True, soft=False)
 
 
 def stored_rule(row: Limit) -> Rule:
@@ -92,6 +109,8 @@ def stored_rule(row: Limit) -> Rule:
         counts=row.counts,
         refund_on=parse_statuses(row.refund_on),
         shadow=row.mode == "shadow",
+        soft=row.mode == "soft",
+        message=row.message,
         pk=row.pk,
         chosen_algorithm=row.algorithm,
         counter_name=row.counter_name,

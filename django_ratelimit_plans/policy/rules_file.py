@@ -40,6 +40,7 @@ FIELDS: dict[str, dict[str, type]] = {
         "counts": str,
         "refund_on": list,
         "mode": str,
+        "message": str,
     },
     "login_rules": {"per": str, "rate": str, "action": str, "lockout": str, "max_lockout": str, "mode": str},
     "ban_rules": {

@@ -120,12 +120,14 @@ def _in_order(order: str, filters: Filters, count: int) -> Iterator[list[str]]:
 
 
 def _first(parts: list[Any], id_field: str, order: str, count: int) -> list[str]:
-    rows = [
-        row for part in parts for row in part.order_by(order).values_list(order.lstrip("-"), id_field)[:count]
-    ]
+    field, sign = order.lstrip("-"), order[: order.count("-")]
+    # The id breaks ties, or one page could repeat the rows of another.
+    ordered = [part.order_by(order, sign + id_field).values_list(field, id_field) for part in parts]
+    rows = [row for part in ordered for row in part[:count]]
     if len(parts) > 1:
         rows.sort(
-            key=lambda row: row[0].casefold() if isinstance(row[0], str) else row[0], reverse=order[0] == "-"
+            key=lambda row: [str.casefold(each) if isinstance(each, str) else each for each in row],
+            reverse=bool(sign),
         )
     return [subject_id for _, subject_id in rows[:count]]
 
@@ -173,9 +175,14 @@ def _plan_and_share(row: KnownSubject) -> tuple[str | None, str, int | None]:
     except StoreError:
         return plan.slug, "", None
     shares = [
-        (check.result.used * 100 // max(check.operation.spec.amount, 1), check.rule.name)
+        (
+            check.used
+            * 100
+            // max(check.operation.spec.amount + check.credits_spent + check.credits_left, 1),
+            check.rule.name,
+        )
         for check in checks
-        if check.quota and not check.rule.shadow
+        if check.quota and not (check.rule.shadow or check.rule.is_meter)
     ]
     percent, name = max(shares) if shares else (None, "")
     return plan.slug, name, percent

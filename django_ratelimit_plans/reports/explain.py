@@ -17,16 +17,16 @@ from ..core.operations import PEEK
 from ..core.subjects import Subject
 from ..identity.caller import NamedCaller
 from ..limiter.admission import blocked_decision
-from ..limiter.counting import Check, refusing_check, run_checks
+from ..limiter.check import Check
+from ..limiter.counting import refusing_check, run_checks
 from ..limiter.entry_points import EntryPoint
 from ..limiter.evaluation import BY_GROUP, Evaluation, Target, evaluate
 from ..limiter.responses import message_of
 from ..limiter.state import RequestState
-from ..models.describing import describe_spec
 from ..policy.bans import ActiveBan
 from ..policy.cache import policy_cache
 from ..policy.rule import Rule
-from .formatting import describe_as_of, describe_ban, describe_plan, describe_source
+from .formatting import describe_as_of, describe_ban, describe_plan, describe_rule, describe_source
 
 _FROM_URL = ("global", "view", "method", "url")  # the kinds of key whose value needs no real request
 
@@ -38,7 +38,7 @@ class Line:
 
     @property
     def words(self) -> str:
-        return describe_spec(self.rule.spec)
+        return describe_rule(self.rule)
 
     @property
     def source(self) -> str:
@@ -94,7 +94,8 @@ class _DryRun:
         except StoreError:
             self.store_is_down = True
         for check, peek in zip(checks, peeks, strict=True):
-            check.result = peek.result
+            check.result, check.credits_left = peek.result, peek.credits_left
+            check.credits_spent, check.overage = peek.credits_spent, peek.overage
 
 
 def explain(method: str, url: str, named: Subject, address: str = "") -> Explanation:
@@ -152,7 +153,7 @@ def _unknowns(run: _DryRun, entries: list[EntryPoint]) -> list[str]:
         gettext("“%(name)s”, which counts per %(key)s")
         % {"name": check.rule.name, "key": check.rule.per.text}
         for check in run.state.checks
-        if not check.rule.shadow and not _is_known(check.rule, run.caller)
+        if check.rule.can_refuse and not _is_known(check.rule, run.caller)
     ]
     if any(each.limit.is_computed for entry in entries for each in entry.blocking):
         found.append(gettext("a limit that the view computes"))
@@ -170,17 +171,18 @@ def _is_known(rule: Rule, caller: NamedCaller) -> bool:
 
 
 def _applied(run: _DryRun) -> list[Line]:
-    counted = [
-        Line(check.rule, "" if run.store_is_down else _usage(check, run.caller)) for check in run.state.checks
-    ]
+    checks = [check for check in run.state.checks if not check.rule.is_meter]
+    counted = [Line(check.rule, "" if run.store_is_down else _usage(check, run.caller)) for check in checks]
     passed = [each for each in run.evaluations if not each.blocked]
     unlimited = {rule.name: rule for each in passed for rule in each.limit_set.rules if rule.spec is None}
     return counted + [Line(rule) for rule in unlimited.values()]
 
 
 def _usage(check: Check, caller: NamedCaller) -> str:
-    values = {"used": check.result.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
+    values = {"used": check.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
     text = gettext("%(used)s of %(limit)s used; this request takes %(cost)s") % values
+    if check.credits:
+        text += "; " + gettext("credits left: %(credits)s") % {"credits": check.credits_left}
     if not _is_known(check.rule, caller):
         return gettext("It depends on the request's %(key)s.") % {"key": check.rule.per.text}
     return text

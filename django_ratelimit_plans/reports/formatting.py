@@ -2,7 +2,7 @@
 
 from django.utils.translation import gettext
 
-from ..models.describing import describe_moment
+from ..models.describing import describe_moment, describe_spec
 from ..policy.bans import ActiveBan
 from ..policy.rule import Rule
 from ..policy.rulebook import PlanChoice
@@ -17,7 +17,14 @@ def describe_as_of(seen_at: int) -> str:
     return gettext("This is what the resolver said as of %(time)s.") % {"time": describe_moment(seen_at)}
 
 
+def describe_rule(rule: Rule) -> str:
+    words = describe_spec(None if rule.is_meter else rule.spec)
+    return gettext("%(rate)s, then overage") % {"rate": words} if rule.soft else words
+
+
 def describe_source(rule: Rule) -> str:
+    if rule.is_meter:
+        return gettext("no limit")
     return {
         "override": gettext("an override"),
         "plan": gettext("the plan “%(plan)s”") % {"plan": rule.plan},

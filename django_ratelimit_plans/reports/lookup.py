@@ -10,7 +10,7 @@ from ..core.subjects import Subject, is_user_id
 from ..core.text import printable
 from ..identity.subjects import as_subject, user_subject, users_by_subject
 from ..login.accounts import users_named
-from ..models import AccessRule, Assignment, KnownSubject, Override, QuotaUsage, Violation
+from ..models import AccessRule, Assignment, CreditGrant, KnownSubject, Override, QuotaUsage, Violation
 from ..models.base import primary
 
 _NAME_FIELDS = ("email", "first_name", "last_name")
@@ -32,7 +32,7 @@ def find_exact(text: str) -> list[Subject]:
         return [subject] if address_in(subject.id) or subject.id == UNKNOWN_CLIENT else []
     if is_user_id(subject.id):
         users = list(users_by_subject([subject.id]).values())
-        return [user_subject(user) for user in users] or _known(subject=subject.id)
+        return [user_subject(user) for user in users] or ([subject] if is_known(subject) else [])
     if colon and (known := _known(subject=subject.id) or _known(subject__iexact=f"{kind}:{rest}")):
         return known
 
@@ -54,7 +54,7 @@ def has_been_seen(subject_id: str) -> bool:
 
 def is_known(subject: Subject) -> bool:
     """Whether anything at all is on record of it."""
-    models = (KnownSubject, Assignment, Override, AccessRule, Violation, QuotaUsage)
+    models = (KnownSubject, Assignment, CreditGrant, Override, AccessRule, Violation, QuotaUsage)
     return subject.anonymous or any(primary(model).filter(subject=subject.id).exists() for model in models)
 
 
@@ -81,8 +81,6 @@ def search(text: str) -> list[Subject]:
         return []
     if found or not text or not text.isprintable():
         return found
-    if is_user_id(text):  # the user may have been deleted, and still be in the log
-        return [subject] if is_known(subject := as_subject(text)) else []
     subjects = {each.id: each for each in _known(label__icontains=text)}
     if apps.is_installed("django.contrib.auth"):
         model = get_user_model()

@@ -1,10 +1,12 @@
 """Parts of rules that are valid, but match nothing in this project."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from django.utils.translation import gettext
 
 from ..adapters.routes import groups_named_by, project_routes, reached_by, routes_of
+from ..core.errors import RuleError
 from ..core.keys import parse_key_parts
 from ..models import Endpoint, Limit
 from ..policy.endpoints import Matcher
@@ -28,8 +30,10 @@ def endpoint_mistakes(endpoint: Endpoint, unmatched: set[str]) -> list[str]:
 
 def key_mistakes(limit: Limit) -> list[str]:
     """A value that is missing falls back to the address, so nothing else would show these."""
-    found = []
-    for part in parse_key_parts(limit.per):
+    found, parts = [], []
+    with suppress(RuleError):  # the model reports that
+        parts = parse_key_parts(limit.per)
+    for part in parts:
         if part.kind == "header" and part.argument.startswith("http_"):
             name = part.argument.removeprefix("http_").replace("_", "-")
             text = gettext("Name a header as it is sent: header:%(name)s.")

@@ -11,6 +11,8 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
+from ..metering.history import Day, Period, Query, by_day, by_period
+
 ROWS_A_CHUNK = 500
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
@@ -22,6 +24,15 @@ def csv_chunks(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iter
         text = StringIO()
         csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in some)
         yield text.getvalue()
+
+
+def usage_csv(query: Query, by: str) -> Iterator[str]:
+    """`by` is "day" or "period"."""
+    return (
+        csv_chunks(Day._fields, by_day(query))
+        if by == "day"
+        else csv_chunks(Period._fields, by_period(query))
+    )
 
 
 def csv_response(request: HttpRequest, filename: str, chunks: Iterator[str]) -> StreamingHttpResponse:

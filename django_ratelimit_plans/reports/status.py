@@ -9,7 +9,7 @@ from django.utils.translation import gettext
 from ..conf import conf
 from ..core.operations import CONCURRENCY
 from ..identity.caller import NamedCaller
-from ..limiter.counting import Check
+from ..limiter.check import Check
 from ..limiter.responses import LONG_WAIT
 from ..limiter.standing import Standing
 from ..login.locks import Lock
@@ -47,7 +47,11 @@ def status_of(
         return Status(False, gettext("Unknown: the counters cannot be reached."))
     if plan_is_unknown(caller, standing):
         return Status(False, gettext("Unknown: no request has shown this customer's plan yet."))
-    if full := [check for check in checks.values() if check.result.wait and not check.rule.shadow]:
+    if full := [
+        check
+        for check in checks.values()
+        if check.result.wait and check.rule.can_refuse and check.rule.blocks
+    ]:
         worst = max(full, key=lambda check: check.result.wait)
         values = {
             "name": worst.rule.name,
@@ -59,15 +63,35 @@ def status_of(
             True, gettext("Refused now on “%(endpoint)s” by “%(name)s” (%(rate)s): %(when)s.") % values
         )
     if locks:
-        left = {"time": rough_duration(max(seconds for _, seconds in locks))}
-        return Status(True, gettext("Logins are refused now by a lock, which ends in %(time)s.") % left)
+        lock, seconds = max(locks, key=lambda each: (each[0].action == "lock", not each[0].client, each[1]))
+        values = {
+            "time": rough_duration(seconds),
+            "address": lock.client.removeprefix("ip:") or gettext("any new device"),
+        }
+        if lock.action == "challenge":
+            return Status(
+                True, gettext("Logins from %(address)s need a CAPTCHA for the next %(time)s.") % values
+            )
+        return Status(
+            True,
+            gettext("Logins from %(address)s are refused now by a lock, which ends in %(time)s.") % values,
+        )
+    dearest = max(
+        (each.cost for slug in evaluation.scope.endpoints if (each := evaluation.book.endpoint(slug))),
+        default=1,
+    )
     unchecked = [
         rule.name
         for rule in evaluation.limit_set.rules
-        if rule.spec and not rule.shadow and rule not in checks
+        if rule.can_refuse
+        and rule.blocks
+        and (
+            rule not in checks
+            or (rule.counts == "cost" and (checks[rule].decision().remaining or 0) < dearest)
+        )
     ]
     if unchecked:
-        text = gettext("Not refused, unless by %(names)s, whose counter depends on the request.")
+        text = gettext("Not refused, unless by %(names)s, which depends on the request.")
         return Status(False, text % {"names": ", ".join(f"“{name}”" for name in dict.fromkeys(unchecked))})
     return Status(False, gettext("Not refused now."))
 
@@ -80,10 +104,10 @@ def describe_wait(check: Check) -> str:
     """For a limit that is refusing. It is what Retry-After says."""
     decision = check.decision()
     if decision.reason == "never_fits":
-        return gettext("no call can ever pass")
+        return gettext("a call needs more credits") if check.credits else gettext("no call can ever pass")
     if check.operation.spec.algorithm == CONCURRENCY:
         return gettext("the next call passes when a running one ends")
-    if decision.retry_after > LONG_WAIT:
+    if check.quota or decision.retry_after > LONG_WAIT:
         end = describe_moment(check.result.at + check.result.wait)
         return gettext("the next call passes on %(date)s") % {"date": end}
     return gettext("the next call passes in %(time)s") % {"time": rough_duration(decision.retry_after)}

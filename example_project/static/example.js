@@ -27,11 +27,15 @@ async function showUsage() {
   if (request !== latestUsageRequest) return; // A late answer may describe the customer chosen before.
   table.replaceChildren();
   table.createCaption().textContent = caption;
-  for (const { name, limit, remaining } of limits) {
+  for (const { name, limit, remaining, credits, overage } of limits) {
     const row = table.insertRow();
     row.insertCell().textContent = name;
     row.insertCell().append(Object.assign(document.createElement("progress"), { max: limit ?? 1, value: remaining ?? 1 }));
-    row.insertCell().textContent = limit === null ? texts.unlimited : fill(texts.left, { remaining, limit });
+    row.insertCell().textContent = [
+      limit === null ? texts.unlimited : fill(texts.left, { remaining: remaining - credits, limit }),
+      credits && fill(texts.credits, { credits }),
+      overage && fill(texts.overage, { overage }),
+    ].filter(Boolean).join(", ");
   }
 }
 

@@ -49,7 +49,7 @@ def add_customer(user):
 def site(sam):
     """The pages, and the buttons with their data and the permissions that they need."""
     limit("5/month", of="pro")
-    trial = limit("1/month", mode="shadow")
+    trial = limit("1/m", "pace", mode="shadow")
     edit(plan("pro"), name=HOSTILE)
     edit(sam, username=HOSTILE)
     add_customer(sam)
@@ -73,6 +73,8 @@ def site(sam):
         (f"{customer}/take-back/", {"override": Override.objects.get().pk}, "delete_override"),
         (f"{customer}/plan/", {"plan": plan("pro").pk, "days": 3}, "change_assignment"),
         (f"{customer}/end-trial/", {}, "change_assignment"),
+        (f"{customer}/grant/", {"name": "requests", "amount": 9}, "grant_credits"),
+        ("customer/export/", {"start": "2030-01-01", "end": "2030-01-31", "by": "day"}, "export_usage"),
         (f"{customer}/block/", {}, "add_accessrule"),
         (f"{customer}/unblock/", {}, "delete_accessrule"),
         (f"ban/{Ban.objects.get().pk}/lift/", {}, "delete_accessrule"),

@@ -39,6 +39,16 @@ def _a_customer(sam, starter, clock):
         ("requests", {"rate": "0/m"}, "No request can pass"),
         ("monthly", {"rate": "500/d", "algorithm": "quota"}, "starts again from 0"),
         ("monthly", {"per": "ip", "update_same_name": "on"}, "starts again from 0"),
+        ("requests", {"refund_on": "2xx"}, "Requests that succeed no longer count"),
+        (
+            "requests",
+            {"counts": "charges", "update_same_name": "on"},
+            "Requests that succeed no longer count",
+        ),
+        ("requests", {"per": "global", "update_same_name": "on"}, "All callers now share one counter"),
+        ("monthly", {"rate": "2/month"}, "Whoever has used more than that is refused"),
+        ("monthly", {"mode": "soft"}, "10,000 a month, then overage"),
+        ("requests", {"name": "signup", "update_same_name": "on"}, "use the name “signup” already"),
         ("monthly", {"name": "other"}, "monthly, 10,000 a month → no limit"),
     ],
 )
@@ -155,6 +165,12 @@ def test_apply_prints_the_same_lines_and_asks_nothing(tmp_path):
         call_command("ratelimit", "apply", file, *options, stdout=(out := StringIO()))
         assert "Warning: Free (1 customer): requests, 60 a minute → no limit" in out.getvalue()
     assert Limit.objects.get(name="requests", plan__slug="free").rate == "unlimited"
+
+
+def test_a_file_changes_the_default_plan_in_one_step(tmp_path):
+    (file := tmp_path / "rules.toml").write_text('[plans.pro]\ndefault_for = "authenticated"')
+    call_command("ratelimit", "apply", file, stdout=StringIO())
+    assert Plan.objects.get(default_for="authenticated").slug == "pro"
 
 
 def test_each_line_that_matches_nothing_is_named_and_marked(admin_client):

@@ -19,7 +19,7 @@ from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.login.locks import current_locks
 from django_ratelimit_plans.models import Assignment, KnownSubject, Override, Violation
 from django_ratelimit_plans.reports import lookup
-from tests.rules import ADMIN, edit, fail, limit, logged_in, passed, plan, with_token
+from tests.rules import ADMIN, edit, endpoint, fail, limit, logged_in, passed, plan, with_token
 
 from .helpers import Forms, customer_url, press, submit, words
 
@@ -135,7 +135,9 @@ def test_a_lock_and_a_limit_that_depends_on_the_request_are_named(admin_client, 
     limit("1/m", "by-address", per="ip")
     assert "unless by “by-address”" in answer(admin_client, me)
     fail(5)
-    assert answer(admin_client, me) == "Logins are refused now by a lock, which ends in 1 minute."
+    assert (
+        answer(admin_client, me) == "Logins from 192.0.2.1 are refused now by a lock, which ends in 1 minute."
+    )
 
 
 def test_only_what_refuses_is_red(admin_client, sam, me):
@@ -152,6 +154,31 @@ def test_a_raise_never_leaves_anyone_below_their_plan(tiers, admin_client, sam, 
     assert usage(sam)[0].limit == 4
     set_plan(sam, "pro")
     assert usage(sam)[0].limit == 5
+
+
+def test_nor_below_a_plan_with_another_window(admin_client, sam, me):
+    limit("2/m", of="free")
+    limit("50/h", of="pro")
+    press(admin_client, me, "raise", name="requests", amount=4)
+    set_plan(sam, "pro")
+    assert passed(with_token(sam), API, 9) == 9
+
+
+def test_a_member_who_also_calls_alone_is_shown_as_both(acme, admin_client, sam, me):
+    passed(with_token(sam), API, 3)
+    acme.get(API)
+    page = admin_client.get(customer_url(me)).context
+    assert (page["status"].is_refused, page["own_status"].is_refused) == (False, True)
+    assert "Changed the plan" in press(admin_client, me, "plan", plan=plan("pro").pk)
+
+
+def test_a_dearer_request_may_be_refused_where_a_cheap_one_is_not(admin_client, sam, me):
+    limit("20/m", "points", counts="cost")
+    endpoint("dear", "/api/plain/", cost=15)
+    passed(with_token(sam), API, 5)
+    assert "“points”" not in answer(admin_client, me)
+    passed(with_token(sam), API, 1)
+    assert "unless by “points”" in answer(admin_client, me)
 
 
 def test_a_raise_to_less_than_is_used_says_so_first(tiers, admin_client, sam, me):

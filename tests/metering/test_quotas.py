@@ -3,10 +3,11 @@ from datetime import UTC, datetime
 import pytest
 from django.utils.functional import SimpleLazyObject
 
-from django_ratelimit_plans import charge, ratelimit, reset, set_plan, testing, usage
+from django_ratelimit_plans import charge, history, ratelimit, reset, set_plan, testing, usage
+from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import QuotaUsage
 from django_ratelimit_plans.signals import quota_threshold
-from tests.rules import ENTRY_POINTS, endpoint, limit, logged_in, ok, passed, statuses
+from tests.rules import ENTRY_POINTS, edit, endpoint, limit, logged_in, ok, passed, statuses
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -57,14 +58,35 @@ def test_a_period_ends_by_the_calendar(sam, settings, zone, rate, day, now, rese
 
 
 @pytest.mark.parametrize("path", ENTRY_POINTS)
-def test_an_upgrade_and_a_new_billing_day_keep_what_was_used(sam, clock, path):
+@pytest.mark.parametrize(("day", "left"), [(None, 2), (10, 2), (15, 2), (17, 4), (20, 5), (25, 2)])
+def test_a_new_billing_day_keeps_what_is_inside_both_periods(sam, clock, store, path, day, left):
     limit("3/month", of="free")
     limit("5/month", of="pro")
     client = logged_in(sam)
-    assert passed(client, path, 9) == 3
-    clock.advance(5 * 86_400)
-    set_plan(sam, "pro", quota_day=20)
-    assert passed(client, path, 9) == 2
+    assert passed(client, path, 2) == 2
+    clock.advance(3 * 86_400)
+    assert passed(client, path, 9) == 1
+    clock.advance(2 * 86_400)
+    set_plan(sam, "pro", quota_day=day)
+    assert usage(sam)[0].remaining == left
+    writer.stop()
+    store.clear()
+    assert passed(client, path, 9) == left
+    writer.stop()
+    assert sum(row.used for row in history(sam)) == 3 + left
+
+
+def test_so_do_a_members_share_and_the_overage(sam, clock, configure):
+    configure(SUBJECT="tests.project.hooks.organisation")
+    edit(sam, last_name="acme")
+    limit("1/month", mode="soft")
+    limit("5/month", "share", per="user")
+    client = logged_in(sam)
+    passed(client, "/api/plain/", 3)
+    clock.advance(3 * 86_400)
+    passed(client, "/api/plain/", 1)
+    set_plan("org:acme", None, quota_day=17)
+    assert [(item.name, item.used) for item in usage(sam)][:2] == [("requests", 1), ("share", 1)]
 
 
 def test_a_vanished_counter_resumes_and_counts_nothing_twice(spend, sam, store, clock):

@@ -26,7 +26,7 @@ from rest_framework.views import APIView
 from rest_framework_simplejwt.views import TokenObtainPairView
 
 import django_ratelimit_plans
-from django_ratelimit_plans import charge, ratelimit
+from django_ratelimit_plans import charge, ratelimit, reserve
 from django_ratelimit_plans.admin import register
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.forms import ChallengeMixin
@@ -51,6 +51,9 @@ def work(request, **kwargs):
             writer.stop()  # as its exit handlers would
             os._exit(0)
         os.waitpid(child, 0)
+    if "reserve" in wanted:
+        with reserve(request.headers["X-Subject"], "tokens", int(wanted["reserve"])):
+            pass
     if "charge" in wanted and "stream" not in wanted:
         charge(request, "tokens", int(wanted["charge"]))
 

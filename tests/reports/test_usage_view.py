@@ -13,7 +13,17 @@ def test_the_usage_endpoint_costs_nothing_and_answers_an_exhausted_caller(sam, r
     assert passed(client, "/api/usage/", 5) + passed(client, "/api/drf/", 5) == 7
     expected = {
         "plan": "free",
-        "limits": [{"name": "requests", "limit": 2, "used": 2, "remaining": 0, "reset": 60}],
+        "limits": [
+            {
+                "name": "requests",
+                "limit": 2,
+                "used": 2,
+                "remaining": 0,
+                "reset": 60,
+                "credits": 0,
+                "overage": 0,
+            }
+        ],
     }
     assert client.get("/api/usage/").json() == expected
     request = rf.get("/")

@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentTypeError
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 from django.conf import settings
@@ -29,6 +29,7 @@ from ...reports.formatting import describe_as_of, describe_plan
 from ...reports.impact import Snapshot, compare
 from ...reports.lookup import find_one
 from ...reports.mistakes import endpoint_mistakes, key_mistakes, unmatched_lines
+from ...reports.spreadsheets import usage_csv
 from ...reports.status import plan_is_unknown
 
 _SUBJECT = "an id such as user:42 or org:7, a username, an email address or an IP address"
@@ -61,6 +62,14 @@ class Command(BaseCommand):
         option("--default", action="store_true", help="return the subject to the default plan")
         option("--expires-at", type=_moment, help="makes it a trial, such as 2030-01-31 or 2030-01-31T12:00Z")
         option("--quota-day", type=int, help="the day of the month on which monthly quotas start again")
+        option = add("export-usage", "Print what each subject used of each quota, as CSV.")
+        option("--from", dest="start", type=_day, required=True, help="the first day, such as 2030-01-01")
+        option("--to", dest="end", type=_day, required=True, help="the last day, which is included")
+        option(
+            "--by", choices=["day", "period"], default="day", help="period is each customer's billing period"
+        )
+        option("--subject", help=_SUBJECT)
+        option("--name", help="one quota's name (default: all)")
         option = add("unlock", "Lift login locks.")
         option("--username")
         option("--ip")
@@ -87,6 +96,8 @@ class Command(BaseCommand):
                 "Counters are in each server's own memory (SINGLE_PROCESS is set), which a command "
                 "cannot reach. Use the admin, or remove that setting."
             )
+        if hasattr(self.stdout, "reconfigure"):  # our files are UTF-8, whatever the terminal is
+            self.stdout.reconfigure(encoding="utf-8")
         try:
             lines = getattr(self, f"_{action.replace('-', '_')}")(**options)
         except ValueError as error:
@@ -95,8 +106,6 @@ class Command(BaseCommand):
             raise CommandError(f"The counters cannot be reached: {error}") from error
         except DatabaseError as error:
             raise CommandError(f"The database refused: {error}. Has `migrate` been run?") from error
-        if hasattr(self.stdout, "reconfigure"):  # a rules file is UTF-8, whatever the terminal is
-            self.stdout.reconfigure(encoding="utf-8")
         for line in lines:
             self.stdout.write(line)
 
@@ -123,6 +132,12 @@ class Command(BaseCommand):
     def _export(self, **options: Any) -> list[str]:
         return [rules_file.export()]
 
+    def _export_usage(self, subject: str | None, name: str | None, by: str, **options: Any) -> list[str]:
+        query = api.history_query(subject and find_one(subject), name, options["start"], options["end"])
+        for chunk in usage_csv(query, by):
+            self.stdout.write(chunk, ending="")
+        return []
+
     def _usage(self, subject: str, **options: Any) -> list[str]:
         found = find_one(subject)
         standing = Standing(caller := named_caller(found))
@@ -134,9 +149,16 @@ class Command(BaseCommand):
         elif caller.as_of:
             lines.append(describe_as_of(caller.as_of))
         for item in standing.usage():
-            figures = f"{item.used} of {item.limit} used, {item.remaining} left"
-            resets = f", resets in {rough_duration(item.reset)}" if item.used else ""
-            lines.append(f"{item.name}: {'unlimited' if item.limit is None else figures + resets}")
+            figures = [f"{item.used} of {item.limit} used, {item.remaining} left"]
+            if item.limit is None:
+                figures = ["unlimited", *[f"{item.used} used"] * bool(item.used)]
+            figures += [
+                f"{count} {what}"
+                for count, what in ((item.credits, "credits"), (item.overage, "overage"))
+                if count
+            ]
+            figures += [f"resets in {rough_duration(item.reset)}"] * bool(item.used)
+            lines.append(f"{item.name}: {', '.join(figures)}")
         return lines
 
     def _reset(self, subject: str, name: str | None, **options: Any) -> list[str]:
@@ -228,6 +250,13 @@ def _address(text: str) -> str:
     if text and not address_in(text):
         raise ArgumentTypeError(f"{text!r} is not an IP address")
     return text
+
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text.strip())
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a date like 2030-01-31") from None
 
 
 def _moment(text: str) -> datetime:

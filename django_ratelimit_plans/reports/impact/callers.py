@@ -11,12 +11,14 @@ from django.utils.translation import gettext, ngettext
 from ...conf import conf
 from ...models import Assignment, KnownSubject, Plan
 from ...models.base import primary
-from ...models.describing import describe_spec
 from ...models.subjects import live
 from ...policy.rule import Rule
 from ...policy.subjects import winning_assignments
+from ..formatting import describe_rule
 from .snapshot import Change, Snapshot
 from .urls import highest_costs
+
+Costs = tuple[dict[str, int], dict[str, int]]  # by limit name, before and after
 
 
 class Group(NamedTuple):
@@ -45,40 +47,73 @@ def changes_for_callers(before: Snapshot, after: Snapshot) -> Iterator[Change]:
         }
         now = after.enforced(group.after, group.anonymous)
         for name in sorted(was.keys() | now.keys()):
-            if change := _change(was.get(name), now.get(name), costs):
+            may_be_spent = bool(count) and name in before.book.stored.quota_windows
+            if change := _change(was.get(name), now.get(name), costs, may_be_spent):
                 yield Change(
                     f"{title}: {name}, {change.text}", change.is_risky, f"{group} {name} {change.text}"
                 )
 
 
-def _change(
-    old: Rule | None, new: Rule | None, costs: tuple[dict[str, int], dict[str, int]]
-) -> Change | None:
-    words = [describe_spec(rule.spec) if rule else gettext("no limit") for rule in (old, new)]
-    if old and new and old.per.text != new.per.text:
-        words = [f"{text} ({rule.per.text})" for text, rule in zip(words, (old, new), strict=True)]
-    elif old and new and old.algorithm != new.algorithm:
-        words = [f"{text} ({rule.algorithm})" for text, rule in zip(words, (old, new), strict=True)]
+def _change(old: Rule | None, new: Rule | None, costs: Costs, may_be_spent: bool) -> Change | None:
+    """`may_be_spent` is whether anyone in the group may have used a quota of this name already."""
+    words = [describe_rule(rule) if rule else gettext("no limit") for rule in (old, new)]
+    if old and new:
+        details = [_details(old, costs[0]), _details(new, costs[1])]
+        for was, now in zip(*details, strict=True):
+            if was != now:
+                words = [f"{words[0]} ({was})", f"{words[1]} ({now})"]
     text = " → ".join(dict.fromkeys(words))
-    if new is None:
+    if new is None or (new.soft and old and not old.soft):
         return Change(text, is_risky=True)
+    if danger := _danger(old, new, costs, may_be_spent):
+        return Change(f"{text}. {danger}", is_risky=True)
+    return Change(text) if words[0] != words[1] else None
+
+
+def _details(rule: Rule, costs: dict[str, int]) -> list[str]:
+    refunded = sorted(
+        {f"{status // 100}xx" if len(rule.refund_on) > 20 else str(status) for status in rule.refund_on}
+    )
+    return [
+        rule.per.text,
+        rule.algorithm,
+        f"{rule.counts} {costs.get(rule.name, 1)}" if rule.counts == "cost" else rule.counts,
+        f"{gettext('refund on')} {', '.join(refunded) or '-'}",
+    ]
+
+
+def _danger(old: Rule | None, new: Rule, costs: Costs, may_be_spent: bool) -> str:
+    assert new.spec is not None
     if _locks_out(new, costs[1]) and not (old and _locks_out(old, costs[0])):
         cost = _cost(new, costs[1])
-        reason = (
+        text = (
             gettext("Requests that cost %(cost)d can never pass.")
             if cost > 1
             else gettext("No request can pass.")
         )
-        return Change(f"{text}. {reason % {'cost': cost}}", is_risky=True)
+        credits = gettext("Only credits can change that.") if new.algorithm == "quota" else ""
+        return f"{text % {'cost': cost}} {credits}".strip()
+    if old and _counts_successes(old, costs[0]) and not _counts_successes(new, costs[1]):
+        return gettext("Requests that succeed no longer count by themselves.")
+    if old and old.counts == "charges" != new.counts:
+        return gettext("Each request now counts, on top of what the code charges.")
+    if old and new.per.shared and not old.per.shared:
+        return gettext("All callers now share one counter.")
     if old and old.algorithm == "quota" and (old.counter, old.per.text) != (new.counter, new.per.text):
-        return Change(
-            f"{text}. {gettext('What has been used of the quota starts again from 0.')}", is_risky=True
-        )
-    return Change(text) if words[0] != words[1] else None
+        return gettext("What has been used of the quota starts again from 0.")
+    is_tighter = not old or not old.spec or old.soft or new.spec.amount < old.spec.amount
+    if may_be_spent and is_tighter and new.algorithm == "quota" and not new.soft:
+        return gettext("Whoever has used more than that is refused until the quota renews.")
+    return ""
+
+
+def _counts_successes(rule: Rule, costs: dict[str, int]) -> bool:
+    is_free = rule.counts == "charges" or (rule.counts == "cost" and not costs.get(rule.name, 1))
+    return not is_free and 200 not in rule.refund_on
 
 
 def _locks_out(rule: Rule, costs: dict[str, int]) -> bool:
-    return rule.spec is not None and not rule.spec.can_fit(_cost(rule, costs))
+    return rule.spec is not None and not rule.soft and not rule.spec.can_fit(_cost(rule, costs))
 
 
 def _cost(rule: Rule, costs: dict[str, int]) -> int:

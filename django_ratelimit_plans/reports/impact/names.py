@@ -8,7 +8,7 @@ from django.utils.translation import gettext
 from ...adapters.routes import groups_named_by, project_routes
 from ...conf import conf
 from ...limiter.registry import named_rules
-from ...models import Assignment, Override
+from ...models import Assignment, CreditGrant, KnownSubject, Override
 from ...models.base import primary
 from ...models.subjects import live
 from .snapshot import Change, Snapshot
@@ -29,6 +29,10 @@ def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:
         if name in gone - in_code:
             text = gettext("Overrides of “%(name)s” will have no effect. There are %(count)d.")
             yield text % {"name": name, "count": count}
+    for name in sorted({*before.new_names(after).values()} & (in_code | before.overridden)):
+        yield gettext(
+            "A decorator or some overrides use the name “%(name)s” already, and are joined to this limit."
+        ) % {"name": name}
     for name in sorted(gone):
         if name in in_code:
             yield gettext("A decorator names “%(name)s”, and goes back to the rate in its code.") % {
@@ -36,13 +40,19 @@ def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:
             }
         if before.book.stored.by_name[name][0].counts == "charges":
             yield gettext("Code that charges “%(name)s” will record nothing.") % {"name": name}
+        if primary(CreditGrant).filter(name__in=[name, before.new_names(after).get(name)]).exists():
+            yield gettext("Credits have been granted on “%(name)s”, and code that grants them will fail.") % {
+                "name": name
+            }
 
 
 def _plans(before: Snapshot, after: Snapshot) -> Iterator[str]:
     for plan in before.plans:
         if after.plan("slug", plan.slug):
             continue
-        if conf().subject:
+        # The resolver may name a plan before anyone is seen on it, but not one that Copy has named.
+        is_named = primary(KnownSubject).filter(resolver_plan=plan.slug).exists() or "-copy" not in plan.slug
+        if conf().subject and is_named:
             yield gettext("Whoever the resolver puts on “%(slug)s” will get the default plan.") % {
                 "slug": plan.slug
             }

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from django.utils.functional import cached_property
 
 from ...adapters.routes import Route
-from ...models import Endpoint, Limit, Plan
+from ...models import Endpoint, Limit, Override, Plan
 from ...models.base import primary
+from ...models.subjects import live
 from ...policy.endpoints import Matcher
 from ...policy.rule import Rule
 from ...policy.rulebook import Rulebook
@@ -22,12 +23,15 @@ class Change(NamedTuple):
 class Snapshot:
     def __init__(self, plans: list[Plan], endpoints: list[Endpoint], limits: list[Limit]) -> None:
         self.plans, self.endpoints, self.limits = plans, endpoints, limits
+        self.overridden: set[str] = set()  # the names that live overrides have
         self.book = Rulebook(plans, endpoints, [limit for limit in limits if limit.mode != "off"])
 
     @classmethod
     def of_database(cls) -> "Snapshot":
         limits = primary(Limit).select_related("plan", "endpoint")
-        return cls(list(primary(Plan)), list(primary(Endpoint)), list(limits))
+        found = cls(list(primary(Plan)), list(primary(Endpoint)), list(limits))
+        found.overridden = set(live(primary(Override)).values_list("name", flat=True).distinct())
+        return found
 
     def without(self, rows: Collection[Any]) -> "Snapshot":
         """As it would be once the rows were deleted."""

@@ -17,7 +17,7 @@ def changes_for_urls(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     # A limit that is new, or gone everywhere, is reported for its callers instead.
     kept = {renamed.get(name, name) for name in before.book.everywhere.limit_names}
     kept &= {*after.book.everywhere.limit_names} & {
-        limit.name for limit in after.limits if limit.mode == "enforce"
+        limit.name for limit in after.limits if limit.role == "enforce"
     }
     lost: dict[str, dict[str, None]] = {}
     gained: dict[str, dict[str, None]] = {}
@@ -37,14 +37,18 @@ def changes_for_urls(before: Snapshot, after: Snapshot) -> Iterator[Change]:
 
 
 def highest_costs(snapshot: Snapshot) -> dict[str, int]:
-    """For each name of a limit. A request costs what the dearest of its endpoints does."""
+    """For each name of a limit. A request costs what the dearest of its endpoints does.
+
+    It is 0 if the limit's own endpoint is free, since then most of its requests are.
+    """
     costs = {limit.name: limit.endpoint.cost for limit in snapshot.limits}
     if any(limit.counts == "cost" for limit in snapshot.limits):
         dear = [glob for endpoint in snapshot.endpoints if endpoint.cost > 1 for glob in endpoint.path_list]
         for route, method, groups in _requests(snapshot, extra=[Route(glob, "", None) for glob in dear]):
             names, cost = snapshot.limits_on(route, method, groups)
             costs |= {name: max(costs[name], cost) for name in names}
-    return costs
+    free = {limit.name: 0 for limit in snapshot.limits if not limit.endpoint.cost and costs[limit.name] <= 1}
+    return costs | free
 
 
 def _requests(

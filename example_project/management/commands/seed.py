@@ -12,7 +12,7 @@ from django.test import Client, override_settings
 from django.utils import timezone
 from rest_framework.authtoken.models import Token
 
-from django_ratelimit_plans import set_override, set_plan, testing
+from django_ratelimit_plans import charge, grant, set_override, set_plan, testing
 from django_ratelimit_plans.models import Plan
 
 SAMPLES = ["sample-scraper", "sample-dashboard", "sample-importer"]
@@ -48,6 +48,8 @@ def _add_customers() -> None:
             user.groups.add(organisation)
         elif name != "free":
             set_plan(user, name)
+    grant(User.objects.get(username="free"), "tokens", 1000, reference="welcome")
+    charge(User.objects.get(username="pro"), "tokens", 2400)
 
 
 def _send_sample_traffic() -> None:

@@ -1,4 +1,4 @@
-"""What follows from saving a limit: a new name takes its overrides, usage and history along."""
+"""What follows from saving a limit: a new name takes its overrides, credits, usage and history along."""
 
 import secrets
 from datetime import timedelta
@@ -8,8 +8,9 @@ from django.db.models import Exists, OuterRef
 from django.db.models.signals import post_save, pre_save
 from django.utils import timezone
 
-from ..models import Limit, Override, QuotaNotice, QuotaUsage, Tally, Violation
+from ..models import CreditGrant, Limit, Override, QuotaNotice, QuotaUsage, Tally, Violation
 from ..models.base import primary
+from .registry import named_rules
 
 # A change to any of these makes a shadow limit refuse other requests than it did.
 _SHAPE = ("mode", "plan_id", "endpoint_id", "rate", "algorithm", "burst", "per", "counts", "refund_on")
@@ -36,29 +37,44 @@ def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
     elif sibling := instance.others().filter(name=instance.name).first():
         instance.counter_name = sibling.counter_name
     elif stored and (instance.update_same_name or not instance.others().filter(name=stored.name).exists()):
-        instance.counter_name, instance._renamed_from = stored.counter_name or stored.name, stored.name
+        # A decorator that has the old name goes back to its own rate, and keeps that name's counters.
+        is_in_code = not stored.counter_name and any(rule.name == stored.name for rule in named_rules())
+        instance.counter_name = (
+            _new_counter_name(instance) if is_in_code else stored.counter_name or stored.name
+        )
+        instance._renamed_from = stored.name
     elif instance.others().filter(counter_name=instance.name).exists():  # a renamed limit has those counters
-        instance.counter_name = f"{instance.name} {secrets.token_hex(4)}"
+        instance.counter_name = _new_counter_name(instance)
     else:
         instance.counter_name = ""
+
+
+def _new_counter_name(limit: Limit) -> str:
+    return f"{limit.name} {secrets.token_hex(4)}"
 
 
 def _after_save(instance: Any, **kwargs: object) -> None:
     old, new = instance._renamed_from, instance.name
     if instance.update_same_name:
         shared = {field: getattr(instance, field) for field in (*Limit.SHARED, "name", "counter_name")}
-        instance.others().filter(name=old or new).update(**shared)
+        others = instance.others().filter(name=old or new)
+        moved = others.filter(mode="shadow").exclude(**{field: shared[field] for field in Limit.SHARED})
+        moved.update(shadow_since=timezone.now())
+        others.update(**shared)
     if old:
         _move_records(old, new)
 
 
 def _move_records(old: str, new: str) -> None:
-    # Each override is saved by itself, which tells the workers that have it cached.
+    # Each override and grant is saved by itself, which tells the workers that have it cached.
     for override in primary(Override).filter(name=old):
         left_over = override.others().filter(subject=override.subject, name=new, slot=override.slot)
         left_over.delete()  # of an earlier limit that had the new name
         override.name = new
         override.save_unchecked()
+    for grant in primary(CreditGrant).filter(name=old):
+        grant.name = new
+        grant.save()
     primary(QuotaUsage).filter(name=old).update(name=new)
     primary(QuotaNotice).filter(name=old).update(name=new)
     primary(Violation).filter(limit_name=old).update(limit_name=new)

@@ -1,0 +1,117 @@
+"""Check: one limit on one caller's counter."""
+
+from collections.abc import Sequence
+from copy import copy
+
+from .. import stores
+from ..core import clock
+from ..core.decision import Decision, decision_from
+from ..core.errors import StoreError
+from ..core.operations import CHARGING_ACTIONS, QUOTA, CounterResult, Operation, amount_charged, counter_key
+from ..core.subjects import Subject
+from ..identity.caller import Caller, is_key_of
+from ..metering.events import Quota
+from ..metering.tracking import goes_ahead_uncounted, run_with_quotas
+from ..policy.compiled import CompiledLimit
+from ..policy.subjects import Credits
+
+
+class Check:
+    """What to ask the store, and then what it said."""
+
+    result = CounterResult(0, 0, 0)
+    latest: CounterResult | None = None  # the counter after a later charge() or refund, for the headers
+    charged = 0  # what this check took and has not given back
+    from_fallback = False  # it was counted in the fallback, so it must be refunded there
+    quota: Quota | None = None
+
+    # A quota that is soft or has credits is run by spending.py, on several counters. `result` is then that of
+    # the period's amount alone.
+    credits: Credits | None = None
+    reads_all_parts = False  # for a report
+    parts: Sequence["Check"] = ()  # those that were charged, in the order in which they are given back
+    credits_left = credits_spent = overage = 0  # the last two are of this period
+
+    def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None) -> None:
+        """`tag` is the hash of the key's value. The caller is needed only to file a quota's history."""
+        rule = self.rule = limit.rule
+        self.limit, self.tag = limit, tag
+        self.operation = limit.operation
+        self.key = counter_key(tag, limit.counter)
+        if limit.operation.spec.algorithm == QUOTA:
+            former_key = rule.former_code_id and counter_key(tag, rule.counter_for(rule.former_code_id))
+            owner, part = _owner(rule.per.text, caller) if caller else None, "shadow" if rule.shadow else ""
+            self.quota = Quota(
+                self.key,
+                rule.name,
+                rule.shadow,
+                owner,
+                former_key,
+                rule.counter_name,
+                part,
+                not rule.is_meter,
+            )
+
+    @property
+    def used(self) -> int:
+        return self.result.used + self.credits_spent + self.overage
+
+    def decision(self) -> Decision:
+        decision = decision_from(self.rule.name, self.operation, self.result)
+        decision.remaining, decision.message = (
+            (decision.remaining or 0) + self.credits_left,
+            self.rule.message,
+        )
+        if self.quota and not decision.allowed:
+            decision.renews_at, decision.has_credits = self.result.at + self.result.reset, bool(self.credits)
+            if (
+                self.operation.cost <= self.operation.spec.amount + self.credits_left
+                and self.operation.spec.amount
+            ):
+                decision.reason = "rate_limited"
+        return decision
+
+    def with_action(self, action: int, cost: int) -> "Check":
+        """A check that does something else to the same counter."""
+        return self._with(self.operation._replace(action=action, cost=cost))
+
+    def refund(self, amount: int) -> "Check":
+        return self._with(self.operation.refund(self.result)._replace(cost=amount))
+
+    def _with(self, operation: Operation) -> "Check":
+        other = copy(self)
+        other.operation, other.result, other.latest = operation, Check.result, None
+        other.charged, other.parts = 0, ()
+        return other
+
+
+def _owner(key_text: str, caller: Caller) -> Subject | None:
+    """Whose history a quota's usage is: the subject's, or a member's where it is the member's share."""
+    if is_key_of(key_text, caller.subject):
+        return caller.subject
+    return next(
+        (member for member in caller.members() if key_text != "subject" and is_key_of(key_text, member)), None
+    )
+
+
+def run_as_given(checks: Sequence[Check], run: stores.Run) -> bool:
+    """Runs the checks in one call to the store and fills in their results. Returns whether they all pass."""
+    operations, quotas = {}, {}
+    for check in checks:
+        operations[check.key] = check.operation
+        if check.quota:
+            quotas[check.key] = check.quota
+    try:
+        reply = run_with_quotas(quotas, operations, run) if quotas else run(operations, None)
+    except StoreError:
+        for check in checks:
+            if check.quota and goes_ahead_uncounted(check.operation):  # then it may need a refund
+                check.result = CounterResult(0, 0, 0, at=clock.now())
+                check.charged = amount_charged(check.operation, check.result)
+        raise
+    admitted, results, from_fallback = reply
+    for check, result in zip(checks, results):  # noqa: B905 (strict=True doubles the time of this loop)
+        check.result, check.from_fallback = result, from_fallback
+        if admitted and not result.wait and check.operation.action in CHARGING_ACTIONS:
+            check.charged = check.operation.cost
+    return admitted

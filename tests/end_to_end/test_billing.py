@@ -1,0 +1,149 @@
+"""The recipes of docs/billing.md, and reservations from several real workers."""
+
+import json
+import sys
+from datetime import timedelta
+from io import BytesIO
+from types import SimpleNamespace
+
+import pytest
+from asgiref.sync import async_to_sync
+from asgiref.testing import ApplicationCommunicator
+from django.contrib.auth.models import AnonymousUser
+
+from django_ratelimit_plans import charge, set_plan, usage
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.policy import applying, rules_file
+from tests.manual import sample
+from tests.servers import PostgreSQL, Server, until
+from tests.sites import rules_file as limits_for_everyone
+
+PAGE = "docs/billing.md"
+
+
+def recipe(containing):
+    exec(sample(PAGE, containing), names := {"__name__": "sample"})
+    return SimpleNamespace(**names)
+
+
+def apply(containing):
+    applying.apply(rules_file.read(BytesIO(sample(PAGE, containing, "toml").encode())))
+
+
+def item(who, name):
+    return next(each for each in usage(who) if each.name == name)
+
+
+def test_invoicing_overage_and_selling_a_top_up(starter, sam, clock):
+    apply('"soft"')
+    set_plan(sam, "pro")
+    for _ in range(2):
+        recipe("def top_up_paid").top_up_paid(sam, "pay_1", 5000)
+    charge(sam, "monthly", 1_050_000)
+    writer.stop()
+    assert recipe("def overage_cents").overage_cents(sam, clock.now().date(), clock.now().date()) == 900
+
+
+def test_cancelling_at_the_end_of_a_paid_period(starter, sam, clock):
+    set_plan(sam, "pro", quota_day=15)
+    recipe("def cancel_at").cancel_at_period_end(sam, "pro", clock.now() + timedelta(days=3))
+    assert item(sam, "requests").limit == 1000
+    clock.advance(3 * 86_400)
+    assert item(sam, "requests").limit == 60
+
+
+def test_reserving_tokens_and_charging_a_graphql_query(starter, rf, clock):
+    apply('"tokens"')
+
+    def send(view, **body):
+        request = rf.post("/", body, "application/json")
+        request.user = AnonymousUser()
+        return view(request)
+
+    complete = recipe("def complete").complete
+    assert send(complete).status_code == 200
+    answer = send(recipe("def graphql").graphql, query="{ title author }")
+    assert json.loads(answer.content) == {"data": {"title": "Emma", "author": None}}
+    assert item("127.0.0.1", "tokens").used == 4 + 2
+    charge("127.0.0.1", "tokens", 99_000)
+    assert "Buy more" in json.loads(send(complete).content)["message"]
+
+
+def test_a_channels_consumer(starter, sam, clock):
+    apply('"tokens"')
+
+    async def chat():
+        socket = ApplicationCommunicator(
+            recipe("class Chat").Chat.as_asgi(), {"type": "websocket", "user": sam}
+        )
+        await socket.send_input({"type": "websocket.receive", "text": json.dumps({"text": "hello"})})
+        answer = json.loads((await socket.receive_output(30))["text"])
+        socket.stop()
+        return answer
+
+    assert async_to_sync(chat)() == {"text": "HELLO"}
+    assert item(sam, "tokens").used == 5
+    charge(sam, "tokens", 99_000)
+    assert async_to_sync(chat)()["retry_after"] > 0
+
+
+def test_capping_a_key(starter):
+    apply('"per-key"')
+    recipe("def cap_key").cap_key(SimpleNamespace(prefix="abc"), 7)
+    assert item("key:abc", "per-key").limit == 7
+
+
+class CeleryWorker(Server):
+    def __init__(self, site):
+        super().__init__()
+        self.env = {**site.env, "PYTHONPATH": f"{site.env['PYTHONPATH']}:{site.directory}"}
+
+    def command(self):
+        return [
+            sys.executable,
+            "-m",
+            "celery",
+            "-A",
+            "tasks",
+            "worker",
+            "-c",
+            2,
+            "-l",
+            "INFO",
+            "--without-mingle",
+        ]
+
+    def ready(self):
+        return "ready." in self.log
+
+
+@pytest.mark.slow
+def test_a_task_in_a_real_celery_worker(start_site, redis, running):
+    rules = sample(PAGE, '"tokens"', "toml").replace("100k", "4150")
+    site = start_site(rules=rules, CACHES=redis.caches(), RATELIMIT_PLANS={"STORE_TIMEOUT": 10})
+    app = "import celery, django\ndjango.setup()\n"
+    app += f"app = celery.Celery(broker={redis.url!r}, backend={redis.url!r})\n"
+    (site.directory / "tasks.py").write_text(app + sample(PAGE, "def summarise"))
+    worker = running(CeleryWorker(site))
+    send = "from tasks import *\nprint([*summarise.delay('org:1', 'x' * 500).get(60)][0])"
+    assert [site.shell(send) for _ in range(3)] == ["summary", "summary", "error"]
+    worker.stop()
+    assert site.history() == 200
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["redis", "sqlite", "postgresql"])
+def test_15_of_200_parallel_reservations_succeed(request, start_site, running, where):
+    settings = {"RATELIMIT_PLANS": {"STORE_TIMEOUT": 10}}
+    if where == "redis":
+        settings["CACHES"] = request.getfixturevalue("redis").caches()
+    elif where == "postgresql":
+        settings["database"] = running(PostgreSQL()).settings
+    rules = limits_for_everyone({"name": "tokens", "rate": "1050/month"})
+    setup = (
+        "from django_ratelimit_plans import *\ncharge('org:1', 'tokens', 20)\ngrant('org:1', 'tokens', 470)"
+    )
+    site = start_site("-w", 4, "--threads", 8, rules=rules, setup=setup, **settings)
+    assert site.tally("/free/?reserve=100", 200, X_Subject="org:1") == {200: 15, 429: 185}
+    totals = "from django_ratelimit_plans import *\nprint([sum(r[n] for r in history()) for n in (3, 4, 5)])"
+    until(lambda: site.shell(totals) == "[1520, 0, 470]", 60)

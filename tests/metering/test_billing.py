@@ -1,0 +1,346 @@
+"""Metering everyone, overage, credits and history."""
+
+import csv
+import random
+from datetime import UTC, date, datetime
+from io import StringIO
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.core.exceptions import ValidationError
+from django.core.management import call_command
+from django.test import Client
+from rest_framework_api_key.models import APIKey
+
+from django_ratelimit_plans import (
+    LimitExceeded,
+    Subject,
+    ahistory,
+    charge,
+    grant,
+    history,
+    reserve,
+    reset,
+    set_override,
+    set_plan,
+    testing,
+    usage,
+)
+from django_ratelimit_plans.contrib.api_key import verified_key
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.metering import history as ledger
+from django_ratelimit_plans.models import AccessRule, CreditGrant, Limit, QuotaUsage
+from django_ratelimit_plans.signals import quota_threshold
+from tests.admin.helpers import Forms, customer_url, press, words
+from tests.rules import ADMIN, edit, limit, logged_in, passed, plan
+
+pytestmark = pytest.mark.usefixtures("store", "clock")
+API, DAY = "/api/plain/", 86_400
+
+
+@pytest.fixture
+def clock():
+    with testing.clock(datetime(2027, 3, 15, 12, tzinfo=UTC)) as frozen:
+        yield frozen
+
+
+@pytest.fixture
+def calls(sam):
+    client = logged_in(sam)
+    return lambda count, url=API: passed(client, url, count)
+
+
+def standing(who):
+    item = usage(who)[0]
+    return item.used, item.remaining, item.credits, item.overage
+
+
+def recorded(*arguments, **options):
+    writer.stop()
+    return [(row.used, row.overage, row.credits) for row in history(*arguments, **options)]
+
+
+@pytest.mark.parametrize("how", ["unlimited", "no limit", "override", "allow rule"])
+def test_everyone_is_metered_on_the_same_counter(sam, calls, how):
+    limit("5/week", of="free", algorithm="quota")
+    if how == "unlimited":
+        limit("unlimited", of="pro")
+    if how in ("unlimited", "no limit"):
+        set_plan(sam, plan("pro"))
+    elif how == "override":
+        set_override(sam, "requests", "unlimited")
+    else:
+        AccessRule.objects.create(action="allow", subject=f"user:{sam.pk}")
+    assert calls(7) == 7
+    assert "RateLimit" not in logged_in(sam).get(API)
+    assert (usage(sam)[0].limit, usage(sam)[0].used, recorded(sam)) == (None, 8, [(8, 0, 0)])
+    set_plan(sam, None)
+    set_override(sam, "requests", None)
+    AccessRule.objects.all().delete()
+    assert calls(1) == 0
+
+
+def test_what_another_limit_refuses_is_not_metered_nor_a_shadow_counted_twice(sam, calls):
+    limit("unlimited", algorithm="quota")
+    limit("1/month", mode="shadow")
+    limit("2/m", "pace")
+    calls(5)
+    assert recorded(sam) == [(2, 0, 0)]
+
+
+def test_a_soft_quota_refuses_nobody(sam, calls, clock):
+    limit("3/month", mode="soft")
+    assert calls(5) == 5
+    assert standing(sam) == (5, 0, 0, 2)
+    clock.advance(20 * DAY)
+    calls(1)
+    assert standing(sam) == (1, 2, 0, 0)
+    assert recorded(sam) == [(5, 2, 0), (1, 0, 0)]
+
+
+def test_only_a_quota_can_be_soft_and_only_in_an_enforced_ones_place():
+    with pytest.raises(ValidationError, match="Only a quota"):
+        limit("3/m", mode="soft")
+    limit("3/month")
+    with pytest.raises(ValidationError, match="already"):
+        limit("3/month", mode="soft")
+
+
+def test_credits_are_spent_last_and_kept_across_periods_and_plans(sam, calls, clock):
+    limit("3/month", of="free")
+    limit("4/d", of="pro", algorithm="quota")
+    grant(sam, "requests", 5)
+    assert "limit=3, remaining=7" in logged_in(sam).get(API)["RateLimit"]
+    assert calls(4) == 4
+    assert standing(sam) == (5, 3, 3, 0)
+    clock.advance(20 * DAY)
+    assert standing(sam) == (0, 6, 3, 0)
+    set_plan(sam, "pro")
+    assert calls(9) == 7
+    reset(sam)
+    assert standing(sam) == (0, 4, 0, 0)
+
+
+def test_pure_prepaid(sam, calls):
+    limit("0/month")
+    assert [grant(sam, "requests", 2, reference=each) for each in ("pay_A", "pay_A", "pay_a")] == [
+        True,
+        False,
+        True,
+    ]
+    assert calls(9) == 4
+    refusal = logged_in(sam).get(API).json()
+    assert (refusal["error"], refusal["message"]) == (
+        "rate_limited",
+        "There are not enough credits left for “requests”.",
+    )
+
+
+def test_a_request_that_another_limit_refuses_or_refunds_spends_no_credit(sam, calls):
+    limit("0/month", refund_on="5xx")
+    limit("3/m", "pace")
+    grant(sam, "requests", 9)
+    calls(1, f"{API}?status=500")
+    assert calls(5) == 2
+    assert next(item.credits for item in usage(sam) if item.name == "requests") == 7
+
+
+def test_a_limit_that_counts_charges_admits_while_credits_are_left(sam, calls):
+    limit("10/month", "tokens", counts="charges")
+    grant(sam, "tokens", 15)
+    assert calls(9, f"{API}?charge=10") == 3
+    assert standing(sam) == (30, 0, 0, 0)
+
+
+def test_credits_outlive_a_new_name_and_years_of_silence(sam, calls, clock, store):
+    row = limit("0/month")
+    grant(sam, "requests", 5)
+    calls(2)
+    edit(row, name="calls")
+    writer.stop()
+    clock.advance(500 * DAY)
+    call_command("ratelimit", "prune", stdout=StringIO())
+    store.clear()
+    assert calls(9) == 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_used_is_the_amount_used_plus_credits_plus_overage(sam, clock, store, seed):
+    """A model keeps the books beside it, over three periods."""
+    dice, amounts = random.Random(seed), {"free": 40, "pro": 90}
+    limit("40/month", "tokens", of="free")
+    limit("90/month", "tokens", of="pro", mode="soft")
+    slug, references, credits, months = "free", set(), 0, {}
+    for step in range(90):
+        clock.advance(0.85 * DAY)
+        books = months.setdefault(clock.now().month, {"amount": 0, "credits": 0, "overage": 0})
+        if step % 20 == 19:
+            set_plan(sam, slug := "pro" if slug == "free" else "free")
+        if dice.random() < 0.15:
+            grant(sam, "tokens", 25, reference=(reference := f"pay-{dice.randrange(8)}"))
+            credits += 25 * (reference not in references)
+            references.add(reference)
+        if dice.random() < 0.15:
+            writer.stop()
+            store.clear()
+        wanted, left = dice.randint(1, 14), max(amounts[slug] - books["amount"], 0)
+        actual = dice.randint(0, wanted)
+        try:
+            with reserve(sam, "tokens", wanted) as reservation:
+                reservation.settle(actual)
+        except LimitExceeded:
+            assert slug == "free"
+            assert wanted > left + credits
+        else:
+            assert slug == "pro" or wanted <= left + credits
+            spent = min(actual - (own := min(actual, left)), credits)
+            credits -= spent
+            for part, amount in [("amount", own), ("credits", spent), ("overage", actual - own - spent)]:
+                books[part] += amount
+        remaining = max(amounts[slug] - books["amount"], 0) + credits
+        assert standing(sam) == (sum(books.values()), remaining, credits, books["overage"])
+    writer.stop()
+    assert len(months) == 3
+    for month, books in months.items():
+        rows = [(row.used, row.credits, row.overage) for row in history(sam) if row.day.month == month]
+        assert [*map(sum, zip(*rows, strict=True))] == [
+            sum(books.values()),
+            books["credits"],
+            books["overage"],
+        ]
+    assert 25 * len(references) == credits + sum(row.credits for row in history(sam))
+
+
+def test_thresholds_are_sent_again_for_each_new_amount(sam, calls):
+    heard = []
+
+    def listen(percent, limit, **kwargs):
+        heard.append((percent, limit))
+
+    limit("5/month", of="free")
+    limit("20/month", of="pro", mode="soft")
+    quota_threshold.connect(listen)
+    calls(6)
+    grant(sam, "requests", 5)
+    calls(6)
+    set_plan(sam, "pro")
+    calls(20)
+    quota_threshold.disconnect(listen)
+    assert heard == [(percent, amount) for amount in (5, 10, 25) for percent in (80, 100)]
+
+
+def test_a_spent_quota_says_when_it_renews_unless_it_has_a_message(client):
+    row = limit("1/month")
+    client.get(API)
+    refusal = client.get(API).json()
+    assert refusal["error"] == "rate_limited"
+    assert refusal["message"] == "The quota “requests” is spent. It renews on April 1, 2027, midnight (UTC)."
+    edit(row, message="<b>Upgrade</b> at 100%")
+    assert client.get("/api/drf/").json()["message"] == row.message
+    assert "&lt;b&gt;Upgrade" in client.get(API, headers={"Accept": "text/html"}).text
+
+
+def test_a_key_inside_a_pool_can_be_capped(configure):
+    configure(SUBJECT=lambda request: verified_key(request) and Subject("org:1"))
+    limit("9/month", "pool")
+    limit("unlimited", "per-key", per="api_key", algorithm="quota")
+    (row, capped), (_, other) = (APIKey.objects.create_key(name=name) for name in "ab")
+    set_override(f"key:{row.prefix}", "per-key", "2/month")
+    capped, other = (Client(headers={"Authorization": f"Api-Key {key}"}) for key in (capped, other))
+    assert (passed(capped, API, 5), passed(other, API, 5)) == (2, 5)
+    shown = {
+        each["name"]: (each["limit"], each["used"]) for each in capped.get("/api/usage/").json()["limits"]
+    }
+    assert shown == {"pool": (9, 7), "per-key": (2, 2)}
+    assert recorded(f"key:{row.prefix}") == [(2, 0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("name", "amount", "cause"),
+    [
+        ("requests", -1, "negative"),
+        ("requests", 1.5, "whole number"),
+        ("requests", True, "whole number"),
+        ("requests", 2**53, "too large"),
+        ("nope", 1, "no limit named 'nope'"),
+    ],
+)
+@pytest.mark.parametrize("spend", [grant, charge, lambda *given: reserve(*given).__enter__()])
+def test_bad_input_names_its_cause_and_changes_nothing(sam, spend, name, amount, cause):
+    limit("5/month")
+    with pytest.raises(ValueError, match=cause):
+        spend(sam, name, amount)
+    assert standing(sam) == (0, 5, 0, 0)
+
+
+def test_credits_that_could_never_be_spent_are_refused(sam, configure):
+    limit("5/m", "pace")
+    limit("5/month", "by-address", per="ip")
+    limit("5/month")
+    for name, cause in [("pace", "not a quota"), ("by-address", "counts per ip")]:
+        with pytest.raises(ValueError, match=cause):
+            grant(sam, name, 1)
+    configure(SUBJECT=lambda request: Subject("org:1"))
+    with pytest.raises(ValueError, match="allowance of org:1"):
+        grant(sam, "requests", 1)
+    assert not CreditGrant.objects.exists()
+
+
+@pytest.fixture
+def two_customers(clock, monkeypatch):
+    monkeypatch.setattr(ledger, "SUBJECTS_AT_ONCE", 1)
+    limit("5/month", mode="soft")
+    set_plan("org:1", None, quota_day=17)
+    for _ in range(3):
+        for subject in ("org:1", "=cmd:2"):
+            charge(subject, "requests", 4)
+        clock.advance(DAY)
+    writer.stop()
+
+
+def test_history_includes_both_dates_and_is_lazy(two_customers, django_assert_num_queries):
+    with django_assert_num_queries(0):
+        rows = history(start=date(2027, 3, 16), end=date(2027, 3, 17))
+    assert sorted((row.subject, row.day.day, row.used, row.overage) for row in rows) == [
+        ("=cmd:2", 16, 4, 3),
+        ("=cmd:2", 17, 4, 4),
+        ("org:1", 16, 4, 3),
+        ("org:1", 17, 4, 0),
+    ]
+
+    async def gather():
+        return [row async for row in ahistory("org:1")]
+
+    assert async_to_sync(gather)() == list(history("org:1", "requests"))
+    Limit.objects.all().delete()
+    assert (
+        len(list(history(name="requests"))) == QuotaUsage.objects.values("subject", "day").distinct().count()
+    )
+
+
+def test_the_command_and_the_admin_export_the_same_periods(two_customers, admin_client):
+    dates = ["--from", "2027-02-17", "--to", "2027-03-31"]
+    call_command("ratelimit", "export-usage", *dates, "--by", "period", stdout=(out := StringIO()))
+    assert sorted(csv.reader(out.getvalue().splitlines()[1:])) == [
+        ["'=cmd:2", "requests", "2027-03-01", "2027-03-31", "12", "7", "0", "False"],
+        ["org:1", "requests", "2027-02-17", "2027-03-16", "8", "3", "0", "True"],
+        ["org:1", "requests", "2027-03-17", "2027-04-16", "4", "0", "0", "False"],
+    ]
+    export = admin_client.post(
+        f"{ADMIN}/customer/export/", {"start": dates[1], "end": dates[3], "by": "period"}
+    )
+    assert export.getvalue().decode("utf-8-sig") == out.getvalue()
+
+
+def test_support_grants_credits_once_and_sees_where_they_went(sam, calls, admin_client):
+    limit("1/month")
+    me = f"user:{sam.pk}"
+    form = Forms(admin_client.get(customer_url(me))).by_action[customer_url(me, "grant")]
+    for _ in range(2):
+        press(admin_client, me, "grant", **{**form, "name": "requests", "amount": 5})
+    assert calls(3) == 3
+    writer.stop()
+    page = words(admin_client.get(customer_url(me)))
+    assert "Credits: 3 left, 2 spent this period" in page
+    assert "Not refused" in page
+    assert admin_client.get(customer_url(me)).context["credit_days"][0].credits == 2
