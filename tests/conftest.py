@@ -7,6 +7,7 @@ from django.db import connections, transaction
 from django.test.utils import setup_databases
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
+from playwright.sync_api import sync_playwright
 
 from django_ratelimit_plans import stores, testing
 from django_ratelimit_plans.core import clock as limiter_clock
@@ -19,7 +20,7 @@ from django_ratelimit_plans.stores.database.connections import close_all
 from django_ratelimit_plans.stores.database.store import DatabaseStore
 
 from .rules import ENTRY_POINTS, limit
-from .servers import MariaDB, PostgreSQL, Redis
+from .servers import MariaDB, PostgreSQL, Redis, find
 from .sites import Site
 
 hypothesis_settings.register_profile(
@@ -194,3 +195,29 @@ def start_site(migrated, running):
         return running(site)
 
     return start
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """It ends with the module, because Django refuses queries while playwright's event loop runs."""
+    program = find("chromium", "chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"]
+        )
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """The test fails if a script breaks, or if a page does what its Content Security Policy forbids."""
+    page, complaints = browser.new_page(), []
+    page.on(
+        "console",
+        lambda message: "Content Security Policy" in message.text and complaints.append(message.text),
+    )
+    page.on("pageerror", lambda error: complaints.append(error))
+    yield page
+    page.close()
+    assert not complaints

@@ -218,3 +218,23 @@ class MariaDB(Server):
             "--character-set-server=utf8mb4",
             "--innodb-flush-log-at-trx-commit=0",
         ]
+
+
+class Nginx(Server):
+    def __init__(self, upstream):
+        self.program = find("nginx", "nginx-light")
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+        temporary = "".join(
+            f"{kind}_temp_path {self.directory};"
+            for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
+        (self.directory / "nginx.conf").write_text(
+            f"daemon off; pid {self.directory}/pid; events {{}} http {{ access_log off; {temporary} server {{"
+            f"listen 127.0.0.1:{self.port}; location / {{ proxy_pass {upstream};"
+            "proxy_set_header Host $http_host;"  # Django's CSRF check needs the port too
+            "proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; } } }"
+        )
+
+    def command(self):
+        return [self.program, "-e", "stderr", "-c", self.directory / "nginx.conf"]

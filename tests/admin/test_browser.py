@@ -1,9 +1,7 @@
 """Support's work in real Chromium, under the strict policy that tests.project.hooks.marking sets."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-
-from tests.servers import find
+from playwright.sync_api import expect
 
 pytestmark = pytest.mark.slow
 SET_UP = """
@@ -14,24 +12,6 @@ call_command("ratelimit", "init")
 User.objects.create_superuser("support", password="right")
 Token.objects.create(key="sam", user=User.objects.create_user("sam", "sam@example.com", "right"))
 """
-
-
-@pytest.fixture
-def page():
-    program, complaints = find("chromium", "chromium"), []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program, args=["--disable-background-networking"]
-        )
-        page = browser.new_page()
-        page.on(
-            "console",
-            lambda message: "Content Security Policy" in message.text and complaints.append(message.text),
-        )
-        page.on("pageerror", lambda error: complaints.append(error))
-        yield page
-        browser.close()
-    assert not complaints
 
 
 def test_support_finds_a_refused_customer_and_helps(start_site, redis, page):

@@ -7,28 +7,10 @@ from statistics import median
 
 import pytest
 
-from tests.servers import PostgreSQL, Redis, Server, find, in_parallel, until
+from tests.servers import Nginx, PostgreSQL, Redis, in_parallel, until
 from tests.sites import rules_file
 
 pytestmark = pytest.mark.slow
-
-
-class Nginx(Server):
-    def __init__(self, upstream):
-        self.program = find("nginx", "nginx-light")
-        super().__init__()
-        temporary = "".join(
-            f"{kind}_temp_path {self.directory};"
-            for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        )
-        (self.directory / "nginx.conf").write_text(
-            f"daemon off; pid {self.directory}/pid; events {{}} http {{ access_log off; {temporary} server {{"
-            f"listen 127.0.0.1:{self.port}; location / {{ proxy_pass {upstream}; proxy_set_header Host $host;"
-            "proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; } } }"
-        )
-
-    def command(self):
-        return [self.program, "-e", "stderr", "-c", self.directory / "nginx.conf"]
 
 
 def used(site):

@@ -85,3 +85,16 @@ class ToOther:
 
     def allow_migrate(self, db, app_label, **hints):
         return (db == "other") == (app_label == "django_ratelimit_plans")
+
+
+def group_of_user_or_key(request):
+    """A group is an organisation on the plan "pro". It owns the API keys that are named "<group>: ..."."""
+    from django.contrib.auth.models import Group
+
+    from django_ratelimit_plans.contrib.api_key import verified_key
+
+    if key := verified_key(request):
+        group = Group.objects.filter(name=key.name.partition(":")[0]).first()
+    else:
+        group = request.user.groups.first() if request.user.is_authenticated else None
+    return group and Subject(f"org:{group.pk}", "pro", group.name)
