@@ -18,7 +18,7 @@ from .grants import SubjectField
 
 class ExportForm(forms.Form):
     start = forms.DateField(label=_("First day"), widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
-    end = forms.DateField(label=_("Last day"), widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
+    end = forms.DateField(label=_("Final day"), widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
     by = forms.ChoiceField(
         label=_("One row for each"), choices=[("day", _("Day")), ("period", _("Billing period"))]
     )

@@ -306,7 +306,6 @@ def test_a_raise_is_taken_back_and_holds_nobody_below_their_plan(support, api):
     assert api.get("erin").status == 429
 
 
-@pytest.mark.xfail(reason="The page after a button may come from a worker that still has the old policy.")
 def test_the_page_after_a_button_shows_what_it_did(support, api):
     assert api.get("oscar").status == 200
     support.open_customer("oscar")
