@@ -164,7 +164,9 @@ def test_every_page_opens_while_redis_is_down_and_says_so(own_redis, site, admin
     }
 
 
-def test_query_counts_do_not_grow_with_the_rows(site, admin_client, django_user_model):
+def test_query_counts_do_not_grow_with_the_rows(redis, site, admin_client, django_user_model):
+    """On Redis, because the memory store has every page reload the rules."""
+
     def counts():
         found = {}
         for page in site[0] * 2:  # the second time, caches are warm

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.apps import apps
 from django.conf import global_settings
 from django.db import connection, connections, transaction
 
@@ -109,6 +110,7 @@ def test_parallel_calls_that_write_nothing_to_a_new_counter_do_not_deadlock():
 @pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_a_child_that_is_forked_while_another_thread_counts_can_count(configure):
     configure(ON_STORE_FAILURE="deny")
+    apps.get_app_config("django_ratelimit_plans").ready()  # as after a change of INSTALLED_APPS
     limiter, done = Limiter("x", "1000000/m"), threading.Event()
 
     def work(number):
