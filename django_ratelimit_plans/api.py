@@ -25,7 +25,7 @@ from .limiter.standalone import Limiter
 from .limiter.standing import Standing, Usage, check_name
 from .limiter.state import RequestState, state_of
 from .login.locks import unlock
-from .metering import history as ledger
+from .metering.history import Day, Query, by_day
 from .models import AccessRule, Assignment, Override, Plan, QuotaUsage
 from .models.base import primary
 from .policy.bans import live_bans
@@ -125,24 +125,24 @@ def reserve(who: Any, name: str, amount: int = 1) -> Reservation:
 def grant(subject: Any, name: str, amount: int, *, reference: str | None = None) -> bool:
     """Adds prepaid credits to a quota. With a reference that was used before, it only returns False."""
     check_amount(amount, least=1)
-    return credits.grant(_named(subject), name.lower(), amount, None if reference is None else str(reference))
+    return credits.grant(_payer(subject), name.lower(), amount, None if reference is None else str(reference))
 
 
 def history(
     subject: Any = None, name: str | None = None, *, start: date | None = None, end: date | None = None
-) -> Iterator[ledger.Day]:
+) -> Iterator[Day]:
     """What was used on each day, by subject, name and day. Both dates are included."""
-    return ledger.by_day(history_query(subject, name, start, end))
+    return by_day(history_query(subject, name, start, end))
 
 
-async def ahistory(*arguments: Any, **options: Any) -> AsyncIterator[ledger.Day]:
+async def ahistory(*arguments: Any, **options: Any) -> AsyncIterator[Day]:
     rows = await sync_to_async(history)(*arguments, **options)
     while some := await sync_to_async(lambda: list(islice(rows, 1000)))():
         for row in some:
             yield row
 
 
-def history_query(subject: Any, name: str | None, start: date | None, end: date | None) -> ledger.Query:
+def history_query(subject: Any, name: str | None, start: date | None, end: date | None) -> Query:
     for day in (start, end):
         if day is not None and (not isinstance(day, date) or isinstance(day, datetime)):
             raise ValueError(f"History is kept by day, so give a date, not {day!r}.")
@@ -151,7 +151,7 @@ def history_query(subject: Any, name: str | None, start: date | None, end: date 
     name = name and name.lower()
     if name and not primary(QuotaUsage).filter(name=name).exists():  # its limit may have been deleted since
         check_name(name)
-    return ledger.Query(None if subject is None else as_subject(subject).id, name, start, end)
+    return Query(None if subject is None else as_subject(subject).id, name, start, end)
 
 
 def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "") -> None:
@@ -193,10 +193,19 @@ def _named(subject: Any) -> NamedCaller:
     return named_caller(as_subject(subject), subject if is_user(subject) else None)
 
 
+def _payer(subject: Any) -> NamedCaller:
+    """Any text is an id, so a username in its place would be credited or charged where nobody looks."""
+    payer = _named(subject)
+    kind, colon, _ = payer.named.id.partition(":")
+    if isinstance(subject, str) and (not colon or (kind.lower() == "user" and kind != "user")):
+        raise ValueError(f"{subject!r} is not an id such as 'user:42' or 'org:7'. Pass a user or a Subject.")
+    return payer
+
+
 def _caller_of(who: Any) -> tuple[Caller, RequestState]:
     if hasattr(who, "META"):
         return Caller(who, state_of(who)), state_of(who)
-    return _named(who), RequestState()
+    return _payer(who), RequestState()
 
 
 def _block_target(value: Any) -> dict[str, str]:

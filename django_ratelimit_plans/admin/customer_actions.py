@@ -21,13 +21,12 @@ from ..core.rates import DAY, MAX_AMOUNT, write_rate
 from ..db.times import to_datetime
 from ..identity.caller import NamedCaller, is_key_of
 from ..limiter import credits
-from ..limiter.standing import Standing, limit_names
+from ..limiter.standing import Standing, limit_names, plan_is_unknown
 from ..models import AccessRule, Assignment, Customer, Override, Plan
 from ..models.base import primary
 from ..models.subjects import live
 from ..policy.rule import Rule
 from ..reports.access import access_rules_on
-from ..reports.status import plan_is_unknown
 from .base import has_perms, log_action, one_at_a_time, username_of
 
 
@@ -142,7 +141,7 @@ def _end_trial(request: Any, customer: NamedCaller) -> str:
 def _raise(request: Any, customer: NamedCaller) -> str:
     given, until = _cleaned(RaiseForm(request.POST)), _in_days(1)
     name, amount, standing = given["name"], given["amount"], Standing(customer)
-    if plan_is_unknown(customer, standing):
+    if plan_is_unknown(customer, standing.evaluation):
         raise ValueError(gettext("Unknown: no request has shown this customer's plan yet."))
     rule = next((rule for rule in standing.rules if rule.name == name and can_raise(rule, customer)), None)
     if rule is None or rule.spec is None:
@@ -159,7 +158,7 @@ def _raise(request: Any, customer: NamedCaller) -> str:
         )
     with suppress(StoreError):  # the page has said that usage cannot be read
         check = standing.next_request().get(rule)
-        if check and amount + check.credits_left < check.result.used + check.operation.cost:
+        if check and not rule.soft and amount + check.credits_left < check.result.used + check.operation.cost:
             text = gettext(
                 "They have used %(used)d already, so they would still be refused. Give more than that."
             )
@@ -197,7 +196,10 @@ def _reset(request: Any, customer: NamedCaller) -> str:
         api.reset(customer.named, name)
     except StoreError as error:
         raise ValueError(gettext("Nothing was reset.")) from error
-    return gettext("Reset “%(name)s”.") % {"name": name}
+    done = gettext("Reset “%(name)s”.") % {"name": name}
+    if any(rule.soft for rule in _rules_named(name, customer)):
+        done += " " + gettext("The overage so far stays in history and in exports.")
+    return done
 
 
 def _block(request: Any, customer: NamedCaller) -> str:

@@ -22,7 +22,7 @@ from ..db.times import local_day
 from ..identity.caller import NamedCaller, is_key_of
 from ..identity.subjects import as_subject, find_user, user_subject
 from ..limiter.check import Check
-from ..limiter.standing import Standing
+from ..limiter.standing import Standing, plan_is_unknown
 from ..login.locks import current_locks, index_of
 from ..metering import history as ledger
 from ..models import Assignment, CreditGrant, Customer, Override, Plan, Violation
@@ -36,7 +36,7 @@ from ..reports import lookup
 from ..reports.access import access_rules_on
 from ..reports.customers import members_of
 from ..reports.formatting import describe_as_of, describe_plan_reason, describe_rule, describe_source
-from ..reports.status import Status, describe_wait, plan_is_unknown, status_of
+from ..reports.status import Status, describe_wait, status_of
 from .bans import ban_rows
 from .base import PageAdmin, content_type_of
 from .charts import bar_chart
@@ -81,7 +81,7 @@ class CustomerAdmin(PageAdmin):
             checks, locks = None, None
         blocks = [rule for rule in access_rules if rule.action == "block"]
         stopping = [each for each in locks or () if not (named.anonymous and each[0].tag)]
-        is_unknown = plan_is_unknown(customer, standing)
+        is_unknown = plan_is_unknown(customer, standing.evaluation)
         history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
         days = list(ledger.by_day(ledger.Query(named.id, start=_days_shown()[0])))
         members = members_of(named.id, MAX_MEMBERS + 1)

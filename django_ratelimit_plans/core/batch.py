@@ -36,7 +36,10 @@ _ALGORITHMS = {
 def decide(operations: Operations, states: Mapping[str, State], now: int) -> tuple[Reply, dict[str, State]]:
     """Returns the reply, and the states that the store must write. A state of None deletes its counter."""
     outcomes = {key: _apply(operation, states[key], now) for key, operation in operations.items()}
-    admitted = not any(_stops_call(operations[key], result) for key, (result, _) in outcomes.items())
+    admitted = not any(
+        _stops_call(operations[key], result) or _is_unexpected(operations[key], states[key], now)
+        for key, (result, _) in outcomes.items()
+    )
     results, writes = [], {}
     for key, (result, new_state) in outcomes.items():
         operation = operations[key]
@@ -54,6 +57,14 @@ def _stops_call(operation: Operation, result: CounterResult) -> bool:
         operation.spec.algorithm == kinds.QUOTA and not result.reset_at and operation.action != REFUND
     )
     return needs_resume or (operation.action == CONSUME and result.wait > 0)
+
+
+def _is_unexpected(operation: Operation, state: State, now: int) -> bool:
+    if operation.only_if_used is None:
+        return False
+    least, most = operation.only_if_used
+    before, _ = _apply(operation._replace(action=PEEK), state, now)
+    return not least <= before.used <= most
 
 
 def _apply(operation: Operation, state: State, now: int) -> Outcome:

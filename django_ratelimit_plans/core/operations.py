@@ -87,6 +87,8 @@ class Operation(NamedTuple):
     # A quota's RESUME has the ledger's total as `cost`, when that was written as `charged_at`, and these:
     ledger_reset_at: int = 0  # a quota's REFUND also has it, as it stood at the charge
     ledger_refunded: int = 0
+    # A quota: the least and the most that the counter may hold. If it does not, the whole call is refused.
+    only_if_used: tuple[int, int] | None = None
     lockout: LockoutOptions = LockoutOptions()
 
     def refund(self, result: "CounterResult") -> "Operation":

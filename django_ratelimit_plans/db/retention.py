@@ -14,6 +14,7 @@ from ..models import (
     Assignment,
     Ban,
     CreditGrant,
+    FormerBillingDay,
     KnownSubject,
     MemberUsage,
     Override,
@@ -55,6 +56,7 @@ def prune(days: int | None = None) -> dict[str, int]:
         ),
         "shares of past quotas": primary(QuotaShare).filter(period_end__lt=now),
         "days of quota history": primary(QuotaUsage).filter(day__lt=local_day(forgotten)),
+        "former billing days": primary(FormerBillingDay).filter(until__lt=local_day(forgotten)),
         "quota totals": primary(QuotaTotal)
         .filter(written_at__lt=forgotten)
         .exclude(key__endswith=CREDITS_MARK),

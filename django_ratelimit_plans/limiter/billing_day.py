@@ -24,7 +24,7 @@ from ..db.times import local_day
 from ..db.writer import writer
 from ..metering.batches import batches
 from ..metering.events import NO_HISTORY
-from ..models import Assignment, KnownSubject, QuotaUsage
+from ..models import Assignment, FormerBillingDay, KnownSubject, QuotaUsage
 from ..models.base import primary
 from ..policy.cache import policy_cache
 from ..policy.rule import Rule
@@ -56,7 +56,11 @@ def _before_change(instance: Any, signal: Any, raw: bool = False, **kwargs: obje
 
 
 def _after_change(instance: Any, using: str, **kwargs: object) -> None:
-    if old_day := vars(instance).pop("_former_day", None):
+    old_day = vars(instance).pop("_former_day", None)
+    new_day = old_day and (load_subject_policy(instance.subject).quota_day or 1)
+    if old_day != new_day:
+        until = max(_start_of_period(old_day), _start_of_period(new_day))
+        primary(FormerBillingDay).create(subject=instance.subject, quota_day=old_day, until=until)
         job = partial(_drop_earlier_usage, instance.subject, old_day)
         environment.current.after_commit(job, partial(transaction.on_commit, using=using))
 

@@ -17,12 +17,15 @@ from ..core.operations import CONCURRENCY, CONSUME, CONSUME_SHADOW, FORCE, SLIDI
 from ..core.rates import MAX_AMOUNT
 from ..db.writer import writer
 from ..identity.caller import Caller, NamedCaller
+from ..metering.events import Quota
+from ..policy.compiled import CompiledLimit
 from .admission import charge_checks, refuse_blocked, remember_customer
 from .check import Check
 from .counting import refund, run_checks
 from .entry_points import groups_of
 from .evaluation import Evaluation, Target, evaluate
-from .standing import check_name, evaluate_everywhere
+from .spending import watch_thresholds
+from .standing import check_name, evaluate_everywhere, plan_is_unknown
 from .state import RequestState
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -49,6 +52,7 @@ class Reservation:
     ) -> None:
         self._find_caller, self._name, self._amount = find_caller, name, amount
         self._checks: list[Check] = []
+        self._quotas: dict[Check, Quota] = {}
         self._state = RequestState()
         self._is_open = False  # it has been taken, and neither settled nor given back
 
@@ -60,6 +64,8 @@ class Reservation:
     def __exit__(self, error_type: Any, *details: object) -> None:
         failed = error_type is not None and self._is_open
         refund(self._checks if failed else [each for each in self._checks if _is_slot(each)])
+        if self._is_open and not failed:
+            self._watch_thresholds(self._amount)
         self._is_open = self._is_open and not failed
         _write_if_outside_request(self._state)
 
@@ -82,6 +88,7 @@ class Reservation:
                 "This reservation is not open: it has been settled or given back, or never taken."
             )
         self._is_open = False
+        self._watch_thresholds(min(actual, self._amount))
         checks = [check for check in self._checks if not _is_slot(check)]
         # A log gives back only a whole entry, so it gets a new one.
         logs = [check for check in checks if check.operation.spec.algorithm == SLIDING_LOG]
@@ -114,6 +121,9 @@ class Reservation:
         checks = [
             each.with_action(CONSUME_SHADOW if each.rule.shadow else CONSUME, self._amount) for each in found
         ]
+        self._quotas = {check: check.quota for check in checks if check.quota}
+        for check, quota in self._quotas.items():  # thresholds wait for the real cost
+            check.quota = quota._replace(is_watched=False)
         own = RequestState()  # the request itself has been admitted, and the view may catch the refusal
         refusal: Decision | None
         if evaluation.blocked:
@@ -124,13 +134,17 @@ class Reservation:
         if refusal is not None:
             self._state.refused_by = own.refused_by
             raise LimitExceeded(refusal)
-        self._checks, self._is_open = (
-            [*checks, *(each for each in own.later_charges if each not in checks)],
-            True,
-        )
+        self._checks = [*checks, *(each for each in own.later_charges if each not in checks)]
+        self._is_open = True
         self._state.note_latest(checks)
         self._state.keep_for_refund(self._checks)
         return max((check.result.delay for check in checks if not check.rule.shadow), default=0) / 1000
+
+    def _watch_thresholds(self, kept: int) -> None:
+        for check, quota in self._quotas.items():
+            check.quota = quota
+            if check.charged and kept:
+                watch_thresholds(check, check.used - self._amount + kept)
 
 
 def check_amount(amount: object, least: int = 0) -> int:
@@ -155,11 +169,23 @@ def _checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evalu
                 raise ValueError(
                     f"The limit {name!r} counts per {key}, so it needs a request, not a subject."
                 )
+        if not caller.is_guess and not caller.as_of:  # so that one who only runs tasks is listed too
+            remember_customer(evaluation)
+        elif plan_is_unknown(caller, evaluation) and _overage_depends_on_plan(evaluation, limits):
+            raise ValueError(
+                f"No request has shown the plan of {caller.named.id}, and overage is not billed on a guess. "
+                "Pass Subject(id, plan), or call set_plan()."
+            )
     elif evaluate(caller, Target(groups=groups_of(state.entries))).scope.exempt:
         return evaluation, []
     elif evaluation.knows_subject:
         remember_customer(evaluation)
     return evaluation, evaluation.checks(limits)
+
+
+def _overage_depends_on_plan(evaluation: Evaluation, limits: list[CompiledLimit]) -> bool:
+    soft = [limit.rule for limit in limits if limit.rule.soft and limit.rule.source != "override"]
+    return any(other.plan for rule in soft for other in evaluation.book.stored.by_name[rule.name])
 
 
 def _force(checks: list[Check], amount: int, state: RequestState) -> None:

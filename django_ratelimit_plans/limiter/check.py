@@ -1,7 +1,8 @@
 """Check: one limit on one caller's counter."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
+from types import MappingProxyType
 
 from .. import stores
 from ..core import clock
@@ -25,11 +26,11 @@ class Check:
     from_fallback = False  # it was counted in the fallback, so it must be refunded there
     quota: Quota | None = None
 
-    # A quota that is soft or has credits is run by spending.py, on several counters. `result` is then that of
+    # A quota that is soft or has credits is counted in the parts of quota_parts.py. `result` is then that of
     # the period's amount alone.
     credits: Credits | None = None
     reads_all_parts = False  # for a report
-    parts: Sequence["Check"] = ()  # those that were charged, in the order in which they are given back
+    parts: Mapping[str, "Check"] = MappingProxyType({})  # by name, as they were charged
     credits_left = credits_spent = overage = 0  # the last two are of this period
 
     def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None) -> None:
@@ -39,17 +40,15 @@ class Check:
         self.operation = limit.operation
         self.key = counter_key(tag, limit.counter)
         if limit.operation.spec.algorithm == QUOTA:
-            former_key = rule.former_code_id and counter_key(tag, rule.counter_for(rule.former_code_id))
-            owner, part = _owner(rule.per.text, caller) if caller else None, "shadow" if rule.shadow else ""
             self.quota = Quota(
-                self.key,
-                rule.name,
-                rule.shadow,
-                owner,
-                former_key,
-                rule.counter_name,
-                part,
-                not rule.is_meter,
+                key=self.key,
+                name=rule.name,
+                shadow=rule.shadow,
+                owner=_owner(rule.per.text, caller) if caller else None,
+                former_key=rule.former_code_id and counter_key(tag, rule.counter_for(rule.former_code_id)),
+                counter_name=rule.counter_name,
+                part="shadow" if rule.shadow else "",
+                is_watched=not rule.is_meter,
             )
 
     @property
@@ -58,16 +57,12 @@ class Check:
 
     def decision(self) -> Decision:
         decision = decision_from(self.rule.name, self.operation, self.result)
-        decision.remaining, decision.message = (
-            (decision.remaining or 0) + self.credits_left,
-            self.rule.message,
-        )
+        decision.remaining = (decision.remaining or 0) + self.credits_left
+        decision.message = self.rule.message
         if self.quota and not decision.allowed:
             decision.renews_at, decision.has_credits = self.result.at + self.result.reset, bool(self.credits)
-            if (
-                self.operation.cost <= self.operation.spec.amount + self.credits_left
-                and self.operation.spec.amount
-            ):
+            amount = self.operation.spec.amount
+            if amount and self.operation.cost <= amount + self.credits_left:  # it fits in the next period
                 decision.reason = "rate_limited"
         return decision
 
@@ -81,7 +76,7 @@ class Check:
     def _with(self, operation: Operation) -> "Check":
         other = copy(self)
         other.operation, other.result, other.latest = operation, Check.result, None
-        other.charged, other.parts = 0, ()
+        other.charged, other.parts = 0, Check.parts
         return other
 
 

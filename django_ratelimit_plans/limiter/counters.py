@@ -10,8 +10,8 @@ from ..policy.compiled import compile_limit, counted_apart
 from ..policy.rule import Rule
 from .check import Check
 from .counting import one_per_counter, run_checks
+from .quota_parts import period_parts
 from .registry import named_rules
-from .spending import period_parts
 from .standing import evaluate_everywhere
 
 

@@ -12,7 +12,8 @@ from ..core.operations import (
 )
 from ..core.text import digest
 from .check import Check, run_as_given
-from .spending import is_spent_in_parts, run_in_parts, shares_of_refund
+from .refunding import refund_in_parts
+from .spending import is_spent_in_parts, run_in_parts
 
 
 def run_checks(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
@@ -37,21 +38,27 @@ def refund(checks: Sequence[Check], keep: int = 0) -> list[Check]:
 
     If the store has failed since a charge, that charge stays until it expires, unless it is a quota's.
     """
-    owed = []
+    owed, made = [], []
     for check in checks:
         if (amount := check.charged - keep) > 0:
-            owed += [part.refund(share) for part, share in shares_of_refund(check, amount)]
             check.charged = keep
-    made = []
+            if check.parts:
+                made += refund_in_parts(check, amount, _store_of(check))
+            else:
+                owed.append(check.refund(amount))
     while owed:
         # One call goes to one store, and can name each counter only once.
-        from_fallback = owed[0].from_fallback
-        batch = list({each.key: each for each in owed if each.from_fallback == from_fallback}.values())
+        run = _store_of(owed[0])
+        batch = list({each.key: each for each in owed if _store_of(each) is run}.values())
         owed = [each for each in owed if each not in batch]
         with suppress(StoreError):
-            run_as_given(batch, stores.run_on_fallback if from_fallback else stores.run_without_fallback)
+            run_as_given(batch, run)
             made += batch
     return made
+
+
+def _store_of(check: Check) -> stores.Run:
+    return stores.run_on_fallback if check.from_fallback else stores.run_without_fallback
 
 
 def one_per_counter(checks: Iterable[Check]) -> list[Check]:

@@ -2,19 +2,21 @@
 
 import secrets
 from hashlib import sha256
+from itertools import count
 
 from django.db import IntegrityError
 from django.db.models import Sum
 
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
+from ..core.subjects import is_user_id
 from ..core.text import digest
 from ..db.queries import write_transaction
 from ..db.times import to_datetime
 from ..identity.caller import NamedCaller, is_key_of
+from ..identity.subjects import find_user
 from ..models import CreditGrant
 from ..models.base import primary
-from ..policy.rule import Rule
 from .standing import Standing, check_name
 
 MAX_GRANTED = MAX_VALUE // 2  # to one subject on one quota, ever
@@ -31,15 +33,14 @@ def grant(customer: NamedCaller, name: str, amount: int, reference: str | None, 
     earlier = primary(CreditGrant).filter(subject=customer.named.id, name=name)
     if earlier.filter(once=once).exists():
         return False
-    rule = quota_for_credits(customer, name)
+    check_can_spend_credits(customer, name)
     if (earlier.aggregate(total=Sum("amount"))["total"] or 0) + amount > MAX_GRANTED:
         raise ValueError("With the earlier grants, that is too large to count exactly.")
     row = CreditGrant(
         subject=customer.named.id,
         name=name,
         amount=amount,
-        counter=earlier.values_list("counter", flat=True).first()
-        or digest(rule.counter_name or name, size=6),
+        counter=_counter_for(customer.named.id, name),
         reference=(reference or "").strip(),
         once=once,
         author=author,
@@ -53,15 +54,17 @@ def grant(customer: NamedCaller, name: str, amount: int, reference: str | None, 
     return True
 
 
-def quota_for_credits(customer: NamedCaller, name: str) -> Rule:
+def check_can_spend_credits(customer: NamedCaller, name: str) -> None:
     """Raises ValueError if the customer could never spend credits on that name."""
     check_name(name)
     standing, subject = Standing(customer), customer.named
+    if is_user_id(subject.id) and not (customer.user or find_user(subject.id)):
+        raise ValueError(f"There is no {subject.id}.")
     stored = standing.evaluation.book.stored
     own = [rule for rule in standing.rules if rule.name == name and rule.spec and not rule.shadow]
     rule = next(iter(own or stored.by_name.get(name, [])), None)
-    if rule is None or not (rule.algorithm == "quota" or name in stored.quota_windows):
-        raise ValueError(f"The limit {name!r} is not a quota that is in force, and only a quota has credits.")
+    if rule is None or not (rule.algorithm == "quota" if own else name in stored.quota_windows):
+        raise ValueError(f"The limit {name!r} is not a quota for {subject.id}, and only a quota has credits.")
     if customer.subject.id != subject.id and not customer.has_own_allowance:
         raise ValueError(
             f"{subject.id} spends the allowance of {customer.subject.id}. Grant the credits to that."
@@ -70,4 +73,11 @@ def quota_for_credits(customer: NamedCaller, name: str) -> Rule:
         raise ValueError(
             f"The quota {name!r} counts per {rule.per.text}, so {subject.id} has no counter on it."
         )
-    return rule
+
+
+def _counter_for(subject_id: str, name: str) -> str:
+    """That of the earlier grants, or else one that no grant has taken along to a new name."""
+    in_use = dict(primary(CreditGrant).filter(subject=subject_id).values_list("name", "counter").distinct())
+    # It is not random, because two first grants that arrive at once must agree.
+    candidates = (digest(name, "credits", number, size=6) for number in count())
+    return str(in_use.get(name) or next(each for each in candidates if each not in in_use.values()))

@@ -1,34 +1,37 @@
 """Spending a quota in parts: the period's amount first, then credits, and then overage if it is soft.
 
-Each part is a quota counter of its own, so the ledger keeps and restores it like any other. What a subject
-has used is their sum. A charge first asks for all of it from the period's amount. If the store refuses that,
-its answer says what is left of each part, and the charge is divided and sent again. Every try is one atomic
-call with the request's other limits, so a charge that loses a race takes nothing, and is divided anew.
+A charge first asks for all of it from the period's amount. If the store refuses that, its answer says what is
+left of each part, and the charge is divided and sent again. Every try is one atomic call with the request's
+other limits, so a charge that loses a race takes nothing, and is divided anew.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import stores
-from ..core.algorithms import MAX_VALUE
+from ..conf import conf
 from ..core.errors import StoreError
-from ..core.operations import CONSUME, CREDITS_MARK, FORCE, PEEK, QUOTA, LimitSpec, Periods, counter_key
-from ..core.rates import MONTH
-from ..metering.events import NO_HISTORY, QuotaEvent
+from ..core.operations import CONSUME, FORCE, PEEK
+from ..metering.events import QuotaEvent
 from ..metering.thresholds import thresholds
 from .check import Check, run_as_given
-
-# A part can run out only once, so a few tries are enough unless refunds keep refilling it.
-MAX_TRIES = 20
-_FOREVER = Periods(0, 0, MAX_VALUE // 2, MAX_VALUE // 2)
+from .quota_parts import (
+    ALLOWANCE,
+    BALANCE,
+    CREDITS,
+    MAX_TRIES,
+    OVERAGE,
+    only_if_used,
+    parts_of,
+    room_in,
+    used_of,
+)
 
 
 class Division(NamedTuple):
     allowance: int
     credits: int = 0
-    overage: int = 0
-    debt: int = 0  # what charge() records past the end of a quota that is not soft
+    excess: int = 0  # overage on a soft quota; on another, what charge() adds past the amount
 
 
 def is_spent_in_parts(check: Check) -> bool:
@@ -40,155 +43,109 @@ def is_spent_in_parts(check: Check) -> bool:
 def run_in_parts(checks: Sequence[Check], run: stores.Run) -> bool:
     whole = [check for check in checks if not (check.quota and is_spent_in_parts(check))]
     charges = [_Charge(check) for check in checks if check not in whole]
-    admitted = gave_up = False
     try:
-        for _ in range(MAX_TRIES):
-            admitted = run_as_given([*whole, *(part for each in charges for part in each.next_try())], run)
-            if admitted:
-                break
-            are_affordable = [each.divide() for each in charges]
-            if not all(are_affordable) or any(
-                each.result.wait and each.operation.action == CONSUME for each in whole
-            ):
-                break
-        else:
-            gave_up = True
+        admitted = _try_until_decided(whole, charges, run)
     except StoreError:
-        for each in charges:
-            each.go_ahead_uncounted(run)
+        for charge in charges:
+            _record_in_outage(charge.check)
         raise
-    for each in charges:
-        each.finish(gave_up)
+    for charge in charges:
+        charge.finish()
     return admitted
 
 
-def shares_of_refund(check: Check, amount: int) -> Iterator[tuple[Check, int]]:
-    """What to give back to each counter. Overage goes first, and then credits."""
-    if not check.parts:
-        yield check, amount
-    for part in check.parts:
-        share = min(amount, part.charged)
-        part.charged -= share
-        if part.key.endswith(CREDITS_MARK):  # the next part counts the same credits, for the period
-            check.credits_left += share
-        else:
-            amount -= share
-        if share:
-            yield part, share
+def watch_thresholds(check: Check, used: int) -> None:
+    """The amount to run out of is the period's, and the credits that there have been in the period."""
+    amount = check.operation.spec.amount + check.credits_spent + check.credits_left
+    if check.quota and amount and not check.from_fallback:
+        operation = check.operation._replace(spec=check.operation.spec._replace(amount=amount))
+        thresholds.watch(QuotaEvent(check.quota, operation, check.result._replace(used=used)))
 
 
-def period_parts(check: Check) -> list[Check]:
-    """The counters of the credits and the overage in a quota's period, with the same operation."""
-    return [_part(check, f"{check.key}{name[0]}", name) for name in ("credits", "overage")]
+def _try_until_decided(whole: list[Check], charges: list["_Charge"], run: stores.Run) -> bool:
+    for tries_left in reversed(range(MAX_TRIES)):
+        parts = [part for charge in charges for part in charge.next_try(is_last=not tries_left)]
+        if run_as_given([*whole, *parts], run):
+            return True
+        are_affordable = [charge.divide() for charge in charges]
+        is_refused = any(check.result.wait and check.operation.action == CONSUME for check in whole)
+        if is_refused or not all(are_affordable):
+            return False
+    for charge in charges:
+        charge.has_lost_every_race = True
+    return False
+
+
+def _record_in_outage(check: Check) -> None:
+    """Usage that goes ahead all the same is divided by this worker alone, from the ledger's totals."""
+    action, cost = check.operation.action, check.operation.cost
+    if cost and (action == FORCE or (action == CONSUME and conf().on_store_failure == "allow")):
+        alone = check.with_action(FORCE, cost)
+        run_in_parts([alone], stores.run_on_fallback)
+        check.parts, check.charged, check.from_fallback = alone.parts, alone.charged, True
 
 
 class _Charge:
     """One check, on its way through the tries."""
 
+    has_lost_every_race = False
+
     def __init__(self, check: Check) -> None:
-        self._check = check
+        self.check = check
         self._division = Division(check.operation.cost)
-        self._is_affordable = True
         self._parts: dict[str, Check] = {}
-        # A cost of 0 asks whether anything at all is left, of the amount and then of the credits.
-        self._asked_of = "allowance" if check.operation.action == CONSUME and not check.rule.soft else ""
+        self._always_fits = check.rule.soft or check.operation.action == FORCE
+        self._is_affordable = True
+        # A cost of 0 asks whether anything at all is left. This is the part that is thought to have some.
+        self._part_with_room = ALLOWANCE
 
-    def next_try(self) -> list[Check]:
-        check, division = self._check, self._division
-        is_peek = check.operation.action == PEEK
+    def next_try(self, is_last: bool) -> list[Check]:
+        operation, (allowance, credits, excess) = self.check.operation, self._division
+        debt = 0 if self.check.rule.soft else excess
+        amounts = {ALLOWANCE: allowance + debt, CREDITS: credits, BALANCE: credits, OVERAGE: excess - debt}
+        # A later part may be used only if no refund has made room in an earlier one meanwhile.
+        must_end_full = {ALLOWANCE: credits or excess, BALANCE: excess}
+        cannot_wait = is_last and self._always_fits
 
-        def taking(part: Check, amount: int, action: int, name: str = "-") -> Check:
-            is_needed = not is_peek and (amount or (name == self._asked_of and not check.operation.cost))
-            return part.with_action(action, amount) if is_needed else part.with_action(PEEK, 0)
-
-        spent, overage = period_parts(check)
-        parts = self._parts = {}
-        if check.rule.soft or check.reads_all_parts:
-            parts["overage"] = taking(overage, division.overage, FORCE)
-        if check.credits:
-            parts["balance"] = taking(_balance(check), division.credits, CONSUME, "balance")
-            parts["credits"] = taking(spent, division.credits, FORCE)
-        allowance, action = _part(check, check.key, ""), FORCE if division.debt else CONSUME
-        parts["allowance"] = taking(allowance, division.allowance + division.debt, action, "allowance")
-        return list(parts.values())
+        self._parts = {}
+        for name, blank in parts_of(self.check).items():
+            amount = amounts[name]
+            asks_for_room = not operation.cost and not self._always_fits and name == self._part_with_room
+            if operation.action == PEEK or not (amount or asks_for_room):
+                part = blank.with_action(PEEK, 0)
+            else:
+                is_bounded = name == BALANCE or (name == ALLOWANCE and not debt)
+                part = blank.with_action(CONSUME if is_bounded and not cannot_wait else FORCE, amount)
+            least = 0
+            if must_end_full.get(name) and not cannot_wait:
+                least = max(part.operation.spec.amount - (credits if name == BALANCE else allowance), 0)
+            self._parts[name] = only_if_used(part, least)
+        return list(self._parts.values())
 
     def divide(self) -> bool:
         """Divides the cost by what the last try has found. Returns whether there is enough."""
-        operation, is_soft = self._check.operation, self._check.rule.soft
-        left, credits_left = self._left("allowance"), self._left("balance")
-        allowance = min(operation.cost, left)
-        credits = min(operation.cost - allowance, credits_left)
-        rest = operation.cost - allowance - credits
-        self._division = Division(allowance, credits, *((rest, 0) if is_soft else (0, rest)))
-        if self._asked_of:
-            self._asked_of = "allowance" if left or not credits_left else "balance"
-        always_fits = is_soft or operation.action == FORCE
-        self._is_affordable = always_fits or (not rest and bool(left or credits_left))
+        cost = self.check.operation.cost
+        left, credits_left = room_in(self._parts[ALLOWANCE]), room_in(self._parts.get(BALANCE))
+        allowance = min(cost, left)
+        credits = min(cost - allowance, credits_left)
+        self._division = Division(allowance, credits, cost - allowance - credits)
+        self._part_with_room = BALANCE if credits_left and not left else ALLOWANCE
+        self._is_affordable = self._always_fits or left + credits_left >= max(cost, 1)
         return self._is_affordable
 
-    def finish(self, gave_up: bool) -> None:
-        check, parts = self._check, self._parts
+    def finish(self) -> None:
+        """Gives the check the outcome of its parts."""
+        check, parts = self.check, self._parts
         if check.operation.action == PEEK:
             self.divide()
-        result = parts["allowance"].result
-        wait = 0 if self._is_affordable else result.reset
-        if gave_up and not wait:
-            wait = 1
-        check.result, check.from_fallback = result._replace(wait=wait), parts["allowance"].from_fallback
-        check.credits_left = self._left("balance")
-        check.credits_spent, check.overage = (
-            parts[name].result.used if name in parts else 0 for name in ("credits", "overage")
-        )
-        self._note_charges()
-        if check.charged and not check.from_fallback:
-            _watch_thresholds(check)
-
-    def go_ahead_uncounted(self, run: stores.Run) -> None:
-        """The store has failed, so nothing says what is left. What goes ahead is put down to the amount."""
-        self._note_charges()
-        check = self._check
-        if check.operation.action == FORCE and not check.charged:
-            self._parts = {"allowance": _part(check, check.key, "")}
-            with suppress(StoreError):  # it is recorded in the ledger all the same
-                run_as_given(list(self._parts.values()), run)
-            self._note_charges()
-
-    def _note_charges(self) -> None:
-        check = self._check
-        check.parts = [part for part in self._parts.values() if part.charged]
-        check.charged = sum(part.charged for part in check.parts if not part.key.endswith(CREDITS_MARK))
-
-    def _left(self, name: str) -> int:
-        part = self._parts.get(name)
-        return max(part.operation.spec.amount - part.result.used, 0) if part else 0
-
-
-def _part(check: Check, key: str, name: str) -> Check:
-    assert check.quota is not None
-    part = check.with_action(check.operation.action, check.operation.cost)
-    former_key = check.quota.former_key if key == check.key else ""
-    part.key, part.quota = (
-        key,
-        check.quota._replace(key=key, former_key=former_key, part=name, is_watched=False),
-    )
-    return part
-
-
-def _balance(check: Check) -> Check:
-    """A quota with one endless period: its amount is all that was granted, and it counts what is spent."""
-    assert check.credits is not None
-    granted, counter = check.credits
-    part = _part(check, counter_key(check.tag, counter + CREDITS_MARK), NO_HISTORY)
-    part.operation = part.operation._replace(
-        spec=LimitSpec(QUOTA, granted, MONTH * 1000, granted), periods=_FOREVER
-    )
-    return part
-
-
-def _watch_thresholds(check: Check) -> None:
-    """The amount to run out of is the period's, and the credits that there have been in the period."""
-    assert check.quota is not None
-    amount = check.operation.spec.amount + check.credits_spent + check.credits_left
-    operation = check.operation._replace(spec=check.operation.spec._replace(amount=amount))
-    if amount:
-        thresholds.watch(QuotaEvent(check.quota, operation, check.result._replace(used=check.used)))
+        allowance = parts[ALLOWANCE]
+        wait = int(self.has_lost_every_race) if self._is_affordable else allowance.result.reset
+        check.result = allowance.result._replace(wait=wait)
+        check.from_fallback = allowance.from_fallback
+        check.credits_left = room_in(parts.get(BALANCE))
+        check.credits_spent = used_of(parts.get(CREDITS))
+        check.overage = used_of(parts.get(OVERAGE))
+        check.charged = sum(part.charged for name, part in parts.items() if name != BALANCE)
+        if check.charged:
+            check.parts = parts
+            watch_thresholds(check, check.used)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .. import stores
 from ..core.operations import PEEK
-from ..identity.caller import Caller
+from ..identity.caller import Caller, NamedCaller
 from ..models import Limit
 from ..models.base import primary
 from ..policy.cache import policy_cache
@@ -62,13 +62,13 @@ class Standing:
         for rule in self.rules:
             if rule.shadow or not self.caller.owns(rule.per.text):
                 continue
-            item = _usage(rule.name, checks.get(rule) or meters.pop(rule.name, None))
+            item = _usage(rule.name, checks.get(rule) or meters.get(rule.name))
             if item.used or item.credits or rule.source != "code":
                 listed.append(item)
         # The plan has no limit at all of these names.
-        return listed + [
-            _usage(name, check) for name, check in meters.items() if check.used or check.credits_left
-        ]
+        unnamed = sorted(meters.keys() - {rule.name for rule in self.rules if not rule.shadow})
+        metered = [_usage(name, meters[name]) for name in unnamed]
+        return listed + [item for item in metered if item.used or item.credits]
 
 
 def _usage(name: str, check: Check | None) -> Usage:
@@ -101,3 +101,7 @@ def check_name(name: str) -> None:
 def evaluate_everywhere(caller: Caller) -> Evaluation:
     in_code = tuple(CodeRule(rule) for rule in named_rules())
     return evaluate(caller, Target(EVERYWHERE, in_code=in_code, needs_policy=True))
+
+
+def plan_is_unknown(caller: NamedCaller, evaluation: Evaluation) -> bool:
+    return caller.is_guess and evaluation.plan().reason in ("default", "resolver")

@@ -95,8 +95,8 @@ class RequestState(Credentials):
 
     def _same_stored_limit(self, check: Check) -> Check | None:
         """The earlier check of this limit, which had another key if the caller was not yet known."""
-        stored = {(each.rule.name, each.rule.shadow): each for each in self.checks if each.rule.is_stored}
-        return stored.get((check.rule.name, check.rule.shadow)) if check.rule.is_stored else None
+        stored = {_role(each): each for each in self.checks if each.rule.is_stored}
+        return stored.get(_role(check)) if check.rule.is_stored else None
 
     def note_latest(self, done: Sequence[Check]) -> None:
         for each in done:
@@ -128,6 +128,10 @@ def begin(request: Any, finisher: str) -> tuple[RequestState, bool]:
         return state, False
     state.finisher = finisher
     return state, True
+
+
+def _role(check: Check) -> tuple[str, bool, bool]:
+    return check.rule.name, check.rule.shadow, check.rule.is_meter
 
 
 def _covers(earlier: Check, later: Check) -> bool:

@@ -5,7 +5,7 @@ from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import Q, Sum
 from django.utils import timezone
@@ -13,8 +13,9 @@ from django.utils import timezone
 from ..core import clock
 from ..core.periods import periods_around
 from ..core.rates import MONTH
+from ..db.retention import USAGE_DAYS
 from ..db.times import local_day
-from ..models import Assignment, KnownSubject, QuotaUsage
+from ..models import Assignment, FormerBillingDay, KnownSubject, QuotaUsage
 from ..models.base import primary
 
 SUBJECTS_AT_ONCE = 200
@@ -52,15 +53,24 @@ def by_day(query: Query) -> Iterator[Day]:
         yield from days
 
 
+class BillingDay(NamedTuple):
+    quota_day: int | None
+    until: date = date.max  # the first day on which it no longer holds
+
+
 def by_period(query: Query) -> Iterator[Period]:
-    """Periods follow each subject's billing day as it is now."""
-    last_whole_day = min(query.end or date.max, local_day(clock.now()) - timedelta(days=1))
+    """A change of the billing day shortens a period, so that no day is in two."""
+    today = local_day(clock.now())
+    first_whole_day = max(query.start or date.min, today - timedelta(days=USAGE_DAYS))
+    last_whole_day = min(query.end or date.max, today - timedelta(days=1))
     for days in _pieces(query):
         billing_days = _billing_days({row.subject for row in days})
-        keyed = [((*row[:2], _period_of(row.day, billing_days.get(row.subject))), row) for row in days]
+        keyed = [
+            ((row.subject, row.name, _period_of(row.day, billing_days[row.subject])), row) for row in days
+        ]
         for (subject, name, (first, last)), pairs in groupby(keyed, itemgetter(0)):
             used, overage, credits = map(sum, zip(*(row[3:] for _, row in pairs), strict=True))
-            is_complete = (query.start or first) <= first and last <= last_whole_day
+            is_complete = first_whole_day <= first and last <= last_whole_day
             yield Period(subject, name, first, last, used, overage, credits, is_complete)
 
 
@@ -83,18 +93,26 @@ def _subjects() -> Iterator[list[str]]:
         last = subjects[-1]
 
 
-def _billing_days(subjects: set[str]) -> dict[str, Any]:
-    """A member has its organisation's."""
+def _billing_days(subjects: set[str]) -> dict[str, tuple[BillingDay, ...]]:
+    """For each subject, the earliest first. A member has its organisation's."""
     members = primary(KnownSubject).filter(subject__in=subjects).exclude(counted_as="")
     payers = {subject: subject for subject in subjects} | dict(members.values_list("subject", "counted_as"))
     assignments = primary(Assignment).filter(subject__in=set(payers.values())).exclude(quota_day=None)
     days = dict(assignments.order_by("-slot").values_list("subject", "quota_day"))  # the lasting row's wins
-    return {subject: days.get(payer) for subject, payer in payers.items()}
+    former: dict[str, list[BillingDay]] = {}
+    for row in primary(FormerBillingDay).filter(subject__in=set(payers.values())).order_by("pk"):
+        former.setdefault(row.subject, []).append(BillingDay(row.quota_day, row.until))
+    return {
+        subject: (*former.get(payer, ()), BillingDay(days.get(payer))) for subject, payer in payers.items()
+    }
 
 
 @lru_cache(maxsize=4096)
-def _period_of(day: date, billing_day: int | None) -> tuple[date, date]:
+def _period_of(day: date, billing_days: tuple[BillingDay, ...]) -> tuple[date, date]:
+    index = next(index for index, each in enumerate(billing_days) if day < each.until)
+    since = max((each.until for each in billing_days[:index]), default=date.min)
+    quota_day, until = billing_days[index]
     zone = timezone.get_default_timezone()
     noon = int(datetime.combine(day, time(12), zone).timestamp()) * 1000
-    periods = periods_around(noon, MONTH * 1000, zone, billing_day)
-    return local_day(periods.current), local_day(periods.next) - timedelta(days=1)
+    periods = periods_around(noon, MONTH * 1000, zone, quota_day)
+    return max(local_day(periods.current), since), min(local_day(periods.next), until) - timedelta(days=1)

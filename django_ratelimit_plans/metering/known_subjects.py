@@ -64,6 +64,7 @@ class KnownSubjects(Buffer[str, Latest]):
             for stored in primary(KnownSubject).filter(subject__in=ids[start : start + BATCH_SIZE]):
                 if row := rows.get(stored.subject):
                     row.own_at = max(row.own_at, stored.own_at)
+                    row.label = row.label or stored.label  # a task may know only the id
                     if _facts(stored) == _facts(row):
                         del rows[stored.subject]
 

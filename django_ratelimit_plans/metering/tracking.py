@@ -56,6 +56,8 @@ def run_with_quotas(quotas: Mapping[str, Quota], operations: Operations, run: st
 
 def goes_ahead_uncounted(operation: Operation) -> bool:
     """Whether it is recorded in the ledger even though the store has failed to run it."""
+    if operation.only_if_used and operation.action != REFUND:
+        return False  # it is one part of a charge, which limiter/spending.py divides again
     return operation.action not in ASKING_ACTIONS or conf().on_store_failure == "allow"
 
 

@@ -6,7 +6,7 @@ from .pages import Customer, Explain, Lockout, Overview
 from .records import Tally, Violation
 from .rules import Endpoint, Limit, Plan
 from .subjects import AccessRule, Assignment, Override
-from .usage import CreditGrant, QuotaNotice, QuotaTotal, QuotaUsage, Receipt
+from .usage import CreditGrant, FormerBillingDay, QuotaNotice, QuotaTotal, QuotaUsage, Receipt
 
 __all__ = [
     "AccessRule",
@@ -18,6 +18,7 @@ __all__ = [
     "Customer",
     "Endpoint",
     "Explain",
+    "FormerBillingDay",
     "IndexEntry",
     "JournalLine",
     "KnownSubject",

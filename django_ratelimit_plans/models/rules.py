@@ -15,6 +15,7 @@ from ..core.rates import parse_rate
 from ..core.specs import build_spec
 from ..core.statuses import parse_statuses
 from .base import Validated, all_errors, null_if_off, primary
+from .usage import CreditGrant
 
 MAX_PATH_LENGTH = 500
 
@@ -294,7 +295,7 @@ class Limit(Validated):
         return rate is not None and (rate.monthly or self.algorithm == "quota")
 
     def save(self, **options: Any) -> None:
-        with transaction.atomic(router.db_for_write(Limit)):  # policy/renaming.py may change other rows
+        with transaction.atomic(router.db_for_write(Limit)):  # limiter/renaming.py may change other rows
             super().save(**options)
 
     def clean(self) -> None:
@@ -311,6 +312,16 @@ class Limit(Validated):
             raise ValidationError({"name": message % {"name": self.name}})
         for other in same_name:
             self.check_against(other)
+        if self.pk and not same_name:
+            self._check_credits_can_follow()
+
+    def _check_credits_can_follow(self) -> None:
+        """A customer has one balance for each name, and two cannot be joined."""
+        former_name = primary(Limit).filter(pk=self.pk).exclude(name=self.name).values("name")
+        holders = primary(CreditGrant).filter(name__in=former_name).values("subject")
+        if primary(CreditGrant).filter(name=self.name, subject__in=holders).exists():
+            message = gettext("Some customers have credits under both names, so choose another.")
+            raise ValidationError({"name": message})
 
     def clean_alone(self) -> None:
         self.name, self.rate = self.name.lower(), " ".join(self.rate.split())
@@ -325,6 +336,11 @@ class Limit(Validated):
         if self.mode == "soft" and self.rate and not self.is_quota:
             message = gettext("Only a quota can be soft. Give a monthly rate, or choose the calendar quota.")
             raise ValidationError({"mode": message})
+        if self.mode == "soft" and self.per not in ("", "subject", "user", "api_key"):
+            message = gettext(
+                "Overage is billed to a customer, so a soft quota is per subject, user or api_key."
+            )
+            raise ValidationError({"per": message})
         if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
             message = gettext("A concurrency limit counts requests, and always gives them back.")
             raise ValidationError({"algorithm": message})

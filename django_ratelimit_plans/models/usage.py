@@ -102,3 +102,17 @@ class CreditGrant(models.Model):
 
     def __str__(self) -> str:
         return f"{self.subject} {self.name}: {self.amount}"
+
+
+class FormerBillingDay(models.Model):
+    """The billing day that a subject had before a change, so that past periods stay as they were invoiced."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH, db_index=True)
+    quota_day = models.PositiveSmallIntegerField()
+    until = models.DateField()  # the first day that belongs to a period of the next billing day
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.quota_day}"

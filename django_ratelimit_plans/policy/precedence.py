@@ -82,8 +82,8 @@ class StoredLimits:
         meters = []
         for name in (*selection.names, *selection.lifted_names) if selection.identified else ():
             own = next((rule for rule in (*chosen, *lifted) if rule.name == name and not rule.shadow), None)
-            if own and own.spec:
-                window = own.spec.window if own.algorithm == "quota" and own not in chosen else 0
+            if own and own.spec and own.algorithm == "quota":
+                window = 0 if own in chosen else own.spec.window
             else:  # there are too many addresses to keep a history of those that have no quota
                 window = 0 if selection.anonymous else self.quota_windows.get(name, 0)
             rule = own or replace(self.by_name[name][0], shadow=False, shadow_id="")
@@ -121,7 +121,8 @@ class StoredLimits:
             if only_raises and all(rule.allows_more_than(rate) for rule in replaced):
                 continue
             # If the subject's plan lacks the limit, another plan's supplies the key and the algorithm.
-            templates = replaced or (same_name[:1] if name in names else [])
+            borrowed = [replace(rule, soft=False, message="") for rule in same_name[:1] if name in names]
+            templates = replaced or borrowed
             default_algorithm = next((rule.algorithm for rule in same_name if rule.spec), "")
             # Its shadow limits go too, since enforcing them would not touch this subject.
             rules = [

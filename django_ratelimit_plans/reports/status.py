@@ -11,7 +11,7 @@ from ..core.operations import CONCURRENCY
 from ..identity.caller import NamedCaller
 from ..limiter.check import Check
 from ..limiter.responses import LONG_WAIT
-from ..limiter.standing import Standing
+from ..limiter.standing import Standing, plan_is_unknown
 from ..login.locks import Lock
 from ..models import AccessRule
 from ..models.describing import describe_moment, describe_spec, rough_duration
@@ -45,7 +45,7 @@ def status_of(
         return Status(True, gettext("Refused now: “%(rule)s” has banned %(subject)s until %(end)s.") % values)
     if checks is None:
         return Status(False, gettext("Unknown: the counters cannot be reached."))
-    if plan_is_unknown(caller, standing):
+    if plan_is_unknown(caller, standing.evaluation):
         return Status(False, gettext("Unknown: no request has shown this customer's plan yet."))
     if full := [
         check
@@ -94,10 +94,6 @@ def status_of(
         text = gettext("Not refused, unless by %(names)s, which depends on the request.")
         return Status(False, text % {"names": ", ".join(f"“{name}”" for name in dict.fromkeys(unchecked))})
     return Status(False, gettext("Not refused now."))
-
-
-def plan_is_unknown(caller: NamedCaller, standing: Standing) -> bool:
-    return caller.is_guess and standing.evaluation.plan().reason in ("default", "resolver")
 
 
 def describe_wait(check: Check) -> str:

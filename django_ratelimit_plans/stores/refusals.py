@@ -42,7 +42,10 @@ class RefusalCache:
         if first.action == CLEAR:
             self.streaks.clear()
         # An unlock must act on every worker at once, so a refused login is never repeated.
-        if not reply.admitted and first.spec.algorithm != LOCKOUT:
+        if reply.admitted or first.spec.algorithm == LOCKOUT:
+            return
+        # A caller that sets conditions goes by the counts in a refusal, so those must be current.
+        if not any(operation.only_if_used for operation in operations.values()):
             call = tuple(operations.items())
             self.streaks.put(call, _continued(self.streaks.get(call), operations, reply))
 

@@ -7,7 +7,7 @@ import pytest
 from django.contrib.admin.models import LogEntry
 from django.core.management import call_command
 
-from django_ratelimit_plans import set_override, set_plan, usage
+from django_ratelimit_plans import grant, set_override, set_plan, usage
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Assignment, Endpoint, Limit, Override, Plan, QuotaUsage, Violation
 from tests.rules import ADMIN, edit, endpoint, limit, passed, plan, with_token
@@ -235,3 +235,21 @@ def test_an_ended_trial_does_not_keep_a_plan_but_keeps_its_billing_day(admin_cli
     submit(admin_client, page)
     assert not Plan.objects.filter(slug="pro").exists()
     assert Assignment.objects.values_list("plan", "quota_day").get() == (None, 20)
+
+
+def test_lowering_a_soft_quota_asks_first(admin_client):
+    row = Limit.objects.get(name="monthly", plan__slug="free")
+    edit(row, mode="soft")
+    assert not is_asking(submit(admin_client, f"limit/{row.pk}/change/", rate="20k/month"))
+    response = submit(admin_client, f"limit/{row.pk}/change/", rate="2/month")
+    assert is_asking(response)
+    assert "What is used past that becomes overage" in words(response)
+
+
+def test_an_edit_that_strands_credits_says_so(admin_client, sam):
+    row = limit("1/month", "tokens")
+    grant(sam, "tokens", 50)
+    assert "can no longer be spent" in words(submit(admin_client, f"limit/{row.pk}/change/", rate="1/h"))
+    assert "can no longer be spent" not in words(
+        submit(admin_client, f"limit/{row.pk}/change/", name="words")
+    )

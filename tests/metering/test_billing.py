@@ -9,6 +9,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
+from django.db import connections
 from django.test import Client
 from rest_framework_api_key.models import APIKey
 
@@ -33,6 +34,7 @@ from django_ratelimit_plans.models import AccessRule, CreditGrant, Limit, QuotaU
 from django_ratelimit_plans.signals import quota_threshold
 from tests.admin.helpers import Forms, customer_url, press, words
 from tests.rules import ADMIN, edit, limit, logged_in, passed, plan
+from tests.servers import in_parallel
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 API, DAY = "/api/plain/", 86_400
@@ -101,6 +103,8 @@ def test_a_soft_quota_refuses_nobody(sam, calls, clock):
 def test_only_a_quota_can_be_soft_and_only_in_an_enforced_ones_place():
     with pytest.raises(ValidationError, match="Only a quota"):
         limit("3/m", mode="soft")
+    with pytest.raises(ValidationError, match="billed to a customer"):
+        limit("3/month", mode="soft", per="ip")
     limit("3/month")
     with pytest.raises(ValidationError, match="already"):
         limit("3/month", mode="soft")
@@ -211,6 +215,143 @@ def test_used_is_the_amount_used_plus_credits_plus_overage(sam, clock, store, se
     assert 25 * len(references) == credits + sum(row.credits for row in history(sam))
 
 
+@pytest.mark.parametrize("mode", ["soft", "enforce"])
+@pytest.mark.parametrize("seed", range(2))
+def test_reservations_that_overlap_cost_what_they_would_one_after_another(mode, seed):
+    dice, credits, running, used = random.Random(seed), 60 if mode == "soft" else 900, [], 0
+    limit("100/month", "tokens", mode=mode)
+    grant("org:1", "tokens", credits)
+    while used < 200 or running:
+        if used < 200 and len(running) < dice.randint(1, 6):
+            running.append(reserve("org:1", "tokens", 50).__enter__())
+        else:
+            running.pop(dice.randrange(len(running))).settle(actual := dice.randint(0, 20))
+            used += actual
+        past = max(used + 50 * len(running) - 100, 0)
+        assert standing("org:1")[2:] == (max(credits - past, 0), max(past - credits, 0))
+    assert recorded("org:1") == [(used, max(used - 100 - credits, 0), min(used - 100, credits))]
+
+
+def test_parallel_reservations_bill_no_overage_while_the_amount_lasts():
+    limit("2000/month", "tokens", mode="soft")
+    grant("org:1", "tokens", 500)
+
+    def work(_):
+        with reserve("org:1", "tokens", 900) as reservation:
+            reservation.settle(10)
+        connections.close_all()
+
+    in_parallel(work, 80, 8)
+    assert standing("org:1") == (800, 1700, 500, 0)
+    assert recorded("org:1") == [(800, 0, 0)]
+
+
+def test_a_flood_of_overage_does_not_go_by_old_counts():
+    limit("100/month", "tokens", mode="soft")
+    with reserve("org:1", "tokens", 100) as whole:
+        for _ in range(25):
+            with reserve("org:1", "tokens") as reservation:
+                reservation.settle(0)
+        whole.settle(0)
+    with reserve("org:1", "tokens"):
+        assert standing("org:1") == (1, 99, 0, 0)
+
+
+@pytest.mark.parametrize("mode", ["soft", "enforce"])
+def test_thresholds_go_by_what_a_reservation_came_to(mode):
+    heard = []
+
+    def listen(percent, used, **kwargs):
+        heard.append((percent, used))
+
+    limit("100/month", "tokens", mode=mode)
+    quota_threshold.connect(listen)
+    with reserve("org:1", "tokens", 100) as reservation:
+        reservation.settle(4)
+    with reserve("org:1", "tokens", 96) as reservation:
+        reservation.settle(80)
+    with reserve("org:1", "tokens", 16):
+        pass
+    writer.stop()
+    quota_threshold.disconnect(listen)
+    assert heard == [(80, 84), (100, 100)]
+
+
+def test_a_task_bills_no_overage_on_a_guessed_plan(configure):
+    configure(SUBJECT=lambda request: Subject(request.headers["X-Org"], "pro"))
+    limit("10/month", "tokens", of="free", mode="soft")
+    limit("1000/month", "tokens", of="pro", mode="soft")
+    with pytest.raises(ValueError, match="No request has shown the plan of org:1"):
+        charge("org:1", "tokens", 50)
+    charge(Subject("org:1", "pro"), "tokens", 50)
+    writer.stop()
+    charge("org:1", "tokens", 50)
+    assert standing("org:1") == (100, 900, 0, 0)
+
+
+def test_a_customer_who_only_runs_tasks_is_listed(admin_client):
+    limit("10/month", "tokens")
+    charge("org:1", "tokens", 5)
+    writer.stop()
+    assert "org:1" in words(admin_client.get(f"{ADMIN}/customer/"))
+
+
+def test_an_override_is_soft_only_if_the_customers_own_limit_is(sam, calls):
+    limit("100/month", of="pro", mode="soft")
+    set_override(sam, "requests", "2/month")
+    assert calls(4) == 2
+    set_plan(sam, "pro")
+    assert calls(4) == 4
+
+
+def test_a_quota_that_an_override_has_made_a_rate_is_still_metered(sam, calls):
+    limit("3/month")
+    set_override(sam, "requests", "5/h")
+    assert calls(6) == 5
+    assert recorded(sam) == [(5, 0, 0)]
+    assert [(item.limit, item.used) for item in usage(sam)] == [(5, 5)]
+
+
+def test_credits_under_a_reused_name_are_a_balance_of_their_own(sam, calls):
+    renamed = limit("0/month")
+    grant(sam, "requests", 5)
+    calls(5)
+    edit(renamed, name="calls")
+    renamed.delete()
+    again = limit("0/month")
+    grant(sam, "requests", 5)
+    assert calls(9) == 5
+    with pytest.raises(ValidationError, match="credits under both names"):
+        edit(again, name="calls")
+
+
+@pytest.mark.parametrize(
+    ("changed_after", "periods"),
+    [
+        (20, [("03-01", "03-31", 30, True), ("04-01", "04-19", 1, True)]),
+        (10, [("03-01", "03-19", 5, True), ("03-20", "04-19", 26, True)]),
+    ],
+)
+def test_a_new_billing_day_puts_no_day_in_two_periods(clock, changed_after, periods):
+    limit("5/month", mode="soft")
+    for day in range(40):
+        charge("org:1", "requests", {0: 5, 8: 25, 21: 1}.get(day, 0))
+        if day == changed_after:
+            set_plan("org:1", None, quota_day=20)
+        clock.advance(DAY)
+    writer.stop()
+    rows = ledger.by_period(ledger.Query())
+    assert [(f"{r.first_day:%m-%d}", f"{r.last_day:%m-%d}", r.used, r.complete) for r in rows] == periods
+
+
+def test_a_period_that_may_have_been_pruned_in_part_is_not_complete(clock):
+    limit("5/month")
+    charge("org:1", "requests", 1)
+    writer.stop()
+    clock.advance(395 * DAY)
+    assert [row.complete for row in ledger.by_period(ledger.Query())] == [False]
+
+
 def test_thresholds_are_sent_again_for_each_new_amount(sam, calls):
     heard = []
 
@@ -277,7 +418,12 @@ def test_credits_that_could_never_be_spent_are_refused(sam, configure):
     limit("5/m", "pace")
     limit("5/month", "by-address", per="ip")
     limit("5/month")
-    for name, cause in [("pace", "not a quota"), ("by-address", "counts per ip")]:
+    limit("5/m", "mixed", of="free")
+    limit("5/month", "mixed", of="pro")
+    for who, cause in [("sam", "not an id"), (f"User:{sam.pk}", "not an id"), ("user:0", "no user:0")]:
+        with pytest.raises(ValueError, match=cause):
+            grant(who, "requests", 1)
+    for name, cause in [("pace", "not a quota"), ("mixed", "not a quota"), ("by-address", "counts per ip")]:
         with pytest.raises(ValueError, match=cause):
             grant(sam, name, 1)
     configure(SUBJECT=lambda request: Subject("org:1"))
@@ -323,7 +469,7 @@ def test_the_command_and_the_admin_export_the_same_periods(two_customers, admin_
     call_command("ratelimit", "export-usage", *dates, "--by", "period", stdout=(out := StringIO()))
     assert sorted(csv.reader(out.getvalue().splitlines()[1:])) == [
         ["'=cmd:2", "requests", "2027-03-01", "2027-03-31", "12", "7", "0", "False"],
-        ["org:1", "requests", "2027-02-17", "2027-03-16", "8", "3", "0", "True"],
+        ["org:1", "requests", "2027-03-01", "2027-03-16", "8", "3", "0", "True"],
         ["org:1", "requests", "2027-03-17", "2027-04-16", "4", "0", "0", "False"],
     ]
     export = admin_client.post(

@@ -6,13 +6,13 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.http import HttpResponse
 
-from django_ratelimit_plans import Limiter, charge, ratelimit, reset, signals, stores, usage
+from django_ratelimit_plans import Limiter, charge, grant, ratelimit, reset, signals, stores, usage
 from django_ratelimit_plans.core.errors import StoreError
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.metering import ledger, thresholds, tracking
 from django_ratelimit_plans.metering.batches import Batches, recover_journals
 from django_ratelimit_plans.models import QuotaNotice, QuotaTotal, QuotaUsage
-from tests.rules import limit, passed, send
+from tests.rules import limit, logged_in, passed, send
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 ME = "127.0.0.1"
@@ -226,3 +226,17 @@ def test_prune_fails_if_it_cannot_look_for_a_killed_workers_usage(own_redis):
     own_redis.kill()
     with pytest.raises(CommandError, match="history may lack"):
         call_command("ratelimit", "prune")
+
+
+@pytest.mark.parametrize("on_failure", ["local", "allow", "deny"])
+def test_an_outage_loses_no_overage_and_no_spent_credit(db, own_redis, configure, sam, clock, on_failure):
+    configure(ON_STORE_FAILURE=on_failure)
+    limit("2/month", mode="soft")
+    grant(sam, "requests", 4)
+    client = logged_in(sam)
+    passed(client, "/api/plain/", 3)
+    writer.stop()
+    own_redis.stop()
+    assert passed(client, "/api/plain/", 10) == 10
+    writer.stop()
+    assert dict(QuotaUsage.objects.values_list("part", "used")) == {"": 2, "credits": 4, "overage": 7}

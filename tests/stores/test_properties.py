@@ -86,6 +86,8 @@ def test_the_stores_agree(store, algorithm, window, data):
                     .refund(result)
                     ._replace(action=action)
                 )
+            if algorithm == QUOTA and pause % 3 == 1:
+                operation = operation._replace(only_if_used=(pause % 2, pause % 7))
             call = {f"{{{tag}}}a": operation}
             if action == CONSUME:  # a second limit, which sometimes refuses the whole call
                 call[f"{{{tag}}}b"] = Operation(LimitSpec(FIXED_WINDOW, 4, 2000, 4), CONSUME, 1)

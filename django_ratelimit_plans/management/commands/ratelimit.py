@@ -20,7 +20,7 @@ from ...core.subjects import Subject
 from ...db import retention
 from ...db.queries import app_alias, write_transaction
 from ...db.times import to_milliseconds
-from ...limiter.standing import Standing
+from ...limiter.standing import Standing, plan_is_unknown
 from ...metering.batches import recover_journals
 from ...models.describing import rough_duration
 from ...policy import applying, rules_file
@@ -30,7 +30,6 @@ from ...reports.impact import Snapshot, compare
 from ...reports.lookup import find_one
 from ...reports.mistakes import endpoint_mistakes, key_mistakes, unmatched_lines
 from ...reports.spreadsheets import usage_csv
-from ...reports.status import plan_is_unknown
 
 _SUBJECT = "an id such as user:42 or org:7, a username, an email address or an IP address"
 
@@ -142,7 +141,7 @@ class Command(BaseCommand):
         found = find_one(subject)
         standing = Standing(caller := named_caller(found))
         lines = [f"{_whose(found.id, standing)}: plan {describe_plan(standing.evaluation.plan())}"]
-        if plan_is_unknown(caller, standing):
+        if plan_is_unknown(caller, standing.evaluation):
             lines.append(
                 "No request has shown this customer's plan yet, so these are the default plan's limits."
             )

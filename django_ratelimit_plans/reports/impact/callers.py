@@ -71,9 +71,13 @@ def _change(old: Rule | None, new: Rule | None, costs: Costs, may_be_spent: bool
 
 
 def _details(rule: Rule, costs: dict[str, int]) -> list[str]:
-    refunded = sorted(
-        {f"{status // 100}xx" if len(rule.refund_on) > 20 else str(status) for status in rule.refund_on}
-    )
+    whole_classes = {
+        first for first in range(100, 600, 100) if rule.refund_on >= {*range(first, first + 100)}
+    }
+    refunded = [f"{first // 100}xx" for first in sorted(whole_classes)]
+    refunded += [
+        str(status) for status in sorted(rule.refund_on) if status - status % 100 not in whole_classes
+    ]
     return [
         rule.per.text,
         rule.algorithm,
@@ -101,8 +105,10 @@ def _danger(old: Rule | None, new: Rule, costs: Costs, may_be_spent: bool) -> st
         return gettext("All callers now share one counter.")
     if old and old.algorithm == "quota" and (old.counter, old.per.text) != (new.counter, new.per.text):
         return gettext("What has been used of the quota starts again from 0.")
-    is_tighter = not old or not old.spec or old.soft or new.spec.amount < old.spec.amount
-    if may_be_spent and is_tighter and new.algorithm == "quota" and not new.soft:
+    is_lower = not old or not old.spec or new.spec.amount < old.spec.amount
+    if may_be_spent and is_lower and new.soft:
+        return gettext("What is used past that becomes overage.")
+    if may_be_spent and (is_lower or (old and old.soft)) and new.algorithm == "quota" and not new.soft:
         return gettext("Whoever has used more than that is refused until the quota renews.")
     return ""
 

@@ -15,8 +15,8 @@ from .snapshot import Change, Snapshot
 
 
 def stranded_names(before: Snapshot, after: Snapshot) -> Iterator[Change]:
-    for text in (*_limits(before, after), *_plans(before, after), *_endpoints(before, after)):
-        yield Change(text, is_risky=True)
+    for find in (_limits, _credits, _plans, _endpoints):
+        yield from (Change(text, is_risky=True) for text in find(before, after))
 
 
 def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:
@@ -40,10 +40,16 @@ def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:
             }
         if before.book.stored.by_name[name][0].counts == "charges":
             yield gettext("Code that charges “%(name)s” will record nothing.") % {"name": name}
-        if primary(CreditGrant).filter(name__in=[name, before.new_names(after).get(name)]).exists():
-            yield gettext("Credits have been granted on “%(name)s”, and code that grants them will fail.") % {
-                "name": name
-            }
+
+
+def _credits(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    renamed = before.new_names(after)
+    for name in sorted(before.book.stored.quota_windows.keys() - after.book.stored.quota_windows.keys()):
+        if primary(CreditGrant).filter(name=renamed.get(name, name)).exists():
+            text = gettext("Credits have been granted on “%(name)s”, and code that grants them will fail.")
+            if renamed.get(name) not in after.book.stored.quota_windows:
+                text += " " + gettext("What customers have left of them can no longer be spent.")
+            yield text % {"name": name}
 
 
 def _plans(before: Snapshot, after: Snapshot) -> Iterator[str]:
@@ -51,7 +57,8 @@ def _plans(before: Snapshot, after: Snapshot) -> Iterator[str]:
         if after.plan("slug", plan.slug):
             continue
         # The resolver may name a plan before anyone is seen on it, but not one that Copy has named.
-        is_named = primary(KnownSubject).filter(resolver_plan=plan.slug).exists() or "-copy" not in plan.slug
+        is_fresh_copy = "-copy" in plan.slug
+        is_named = not is_fresh_copy or primary(KnownSubject).filter(resolver_plan=plan.slug).exists()
         if conf().subject and is_named:
             yield gettext("Whoever the resolver puts on “%(slug)s” will get the default plan.") % {
                 "slug": plan.slug

@@ -1,9 +1,9 @@
 """The bytes that go to Redis, and those that the counting script answers with.
 
-lua/batch.lua takes one argument: the fake time (or 0), and then thirteen doubles for each key. Seven of those
-are for every algorithm, and six are options of the algorithm's own. Its reply is Y or N for whether the call
-was admitted, and then a CounterResult for each key. With a journal, its id and a note for each key follow
-that argument.
+lua/batch.lua takes one argument: the fake time (or 0), and then fifteen doubles for each key. Seven of those
+are for every algorithm, and eight are options of the algorithm's own. Its reply is Y or N for whether the
+call was admitted, and then a CounterResult for each key. With a journal, its id and a note for each key
+follow that argument.
 """
 
 import re
@@ -14,6 +14,7 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import NamedTuple
 
+from ...core.algorithms import MAX_VALUE
 from ...core.errors import StoreError
 from ...core.operations import (
     CONCURRENCY,
@@ -31,7 +32,7 @@ from ...core.operations import (
     Reply,
 )
 
-_OPTION_COUNT = 6
+_OPTION_COUNT = 8
 _TIME = struct.Struct("<d")
 _OPERATION = struct.Struct(f"<{7 + _OPTION_COUNT}d")
 _RESULT = struct.Struct(f"<{len(CounterResult._fields)}q")
@@ -136,7 +137,8 @@ def _pack_parts(parts: Iterable[bytes]) -> bytes:
 def _pack_operation(operation: Operation) -> bytes:
     options: tuple[int, ...]
     if operation.spec.algorithm == QUOTA:
-        options = (*operation.periods, operation.ledger_reset_at, operation.ledger_refunded)
+        expected = operation.only_if_used or (0, MAX_VALUE)
+        options = (*operation.periods, operation.ledger_reset_at, operation.ledger_refunded, *expected)
     elif operation.spec.algorithm == LOCKOUT:
         options = operation.lockout
     else:

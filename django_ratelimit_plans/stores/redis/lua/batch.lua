@@ -1,6 +1,6 @@
 -- core/batch.py explains this, and ../encoding.py has the layout of the arguments and of the reply.
 
-local OPTIONS_SIZE = 48
+local OPTIONS_SIZE = 64
 
 -- Returns the packed result, and leaves the new state on `op`.
 local function apply(op, state, change)
@@ -34,7 +34,7 @@ for index = 1, #keys do
   local change = charging and cost or action == REFUND and -cost or 0
   ops[index], op.result = op, apply(op, states[index], change)
   if add_to_journal then op.change = change end
-  if op.needs_resume or (action == CONSUME and op.wait > 0) then admitted = false end
+  if op.stops_call or (action == CONSUME and op.wait > 0) then admitted = false end
 end
 
 for index = 1, #keys do

@@ -2,8 +2,8 @@
 
 algorithms[QUOTA] = function(op, state, need, change)
   local QUOTA_GRACE, NEVER_RESET, EARLIEST_TIME = 7200000, 1, 1e11
-  local previous, start, ends, after_next, ledger_reset_at, ledger_refunded =
-    unpack_from('<dddddd', arguments, op.options)
+  local previous, start, ends, after_next, ledger_reset_at, ledger_refunded, least, most =
+    unpack_from('<dddddddd', arguments, op.options)
   if now < start then
     start, ends = previous, start
   elseif now >= ends then
@@ -18,6 +18,7 @@ algorithms[QUOTA] = function(op, state, need, change)
   if reset_at > 0 and reset_at < EARLIEST_TIME then reset_at = NEVER_RESET end
   if written_at < start then used, refunded = 0, 0 end
   local wait = used + need > op.amount and ends - now or 0
+  local is_unexpected = used < least or used > most
 
   if op.action == CLEAR then
     used, refunded, reset_at = 0, 0, max(now, reset_at + 1)
@@ -38,7 +39,7 @@ algorithms[QUOTA] = function(op, state, need, change)
     used, refunded = max(used + change, 0), clamp(refunded + min(-change, used))
   end
   op.reset_at = reset_at
-  op.needs_resume = reset_at == 0 and op.action ~= REFUND
+  op.stops_call = is_unexpected or (reset_at == 0 and op.action ~= REFUND)
   local expires = now + op.window + QUOTA_GRACE
   local new_state = pack(STATE, expires, now, used, reset_at)
   return used, wait, ends - now, expires, refunded > 0 and new_state .. pack('<I6', refunded) or new_state
