@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         usage,
     )
     from .decorators import ratelimit
+    from .reports.estimates import aestimate, estimate
 
 __all__ = [
     "Decision",
@@ -43,6 +44,7 @@ __all__ = [
     "Subject",
     "ablock",
     "acharge",
+    "aestimate",
     "agrant",
     "ahistory",
     "areset",
@@ -53,6 +55,7 @@ __all__ = [
     "ausage",
     "block",
     "charge",
+    "estimate",
     "grant",
     "history",
     "ratelimit",
@@ -65,6 +68,7 @@ __all__ = [
     "unlock",
     "usage",
 ]
+_MODULES = {"ratelimit": ".decorators", "estimate": ".reports.estimates", "aestimate": ".reports.estimates"}
 
 
 def __getattr__(name: str) -> Any:
@@ -73,4 +77,4 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "testing":
         return import_module(".testing", __name__)
-    return getattr(import_module(".decorators" if name == "ratelimit" else ".api", __name__), name)
+    return getattr(import_module(_MODULES.get(name, ".api"), __name__), name)

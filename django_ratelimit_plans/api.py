@@ -29,6 +29,7 @@ from .metering.history import Day, Query, by_day
 from .models import AccessRule, Assignment, Override, Plan, QuotaUsage
 from .models.base import primary
 from .policy.bans import live_bans
+from .policy.subjects import find_plan
 
 __all__ = [
     "Limiter",
@@ -62,7 +63,7 @@ def set_plan(
     """With `expires_at` it is a trial, which wins until then. None returns to the default plan."""
     if plan is None and expires_at:
         raise ValueError("Only a plan can expire; set_plan(subject, None) takes no expires_at.")
-    subject_id, chosen = as_subject(subject).id, _find_plan(plan)
+    subject_id, chosen = as_subject(subject).id, find_plan(plan)
     _write_despite_race(partial(_assign, subject_id, chosen, expires_at, quota_day))
 
 
@@ -254,13 +255,3 @@ def _write_despite_race(write: Callable[[], object]) -> None:
         except ValidationError as error:
             if last_try:
                 raise ValueError(" ".join(error.messages)) from error
-
-
-def _find_plan(plan: Plan | str | None) -> Plan | None:
-    if plan is None or isinstance(plan, Plan):
-        return plan
-    found: Plan | None = primary(Plan).filter(slug=plan.strip().lower()).first()
-    if found is None:
-        slugs = ", ".join(primary(Plan).values_list("slug", flat=True)) or "none"
-        raise ValueError(f"There is no plan {plan!r}. The plans are: {slugs}.")
-    return found

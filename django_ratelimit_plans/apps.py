@@ -28,9 +28,11 @@ class RateLimitPlansConfig(AppConfig):
         from .login import passwords
         from .login.unfinished import unfinished
         from .metering import forgetting
+        from .metering.admitted import admitted_requests
         from .metering.batches import batches
         from .metering.known_subjects import known_subjects, member_requests
         from .metering.thresholds import thresholds
+        from .metering.traffic import traffic_log
         from .policy import changes
         from .violations import log
 
@@ -50,7 +52,17 @@ class RateLimitPlansConfig(AppConfig):
             stores,
         ):
             module.connect()
-        writer.connect(log.violation_log, unfinished, batches, thresholds, known_subjects, member_requests)
+        writer.connect(
+            log.violation_log,
+            log.shed_log,
+            unfinished,
+            batches,
+            thresholds,
+            known_subjects,
+            member_requests,
+            traffic_log,
+            admitted_requests,
+        )
         request_finished.connect(writer.write_due)
         setting_changed.connect(_forget_settings)
 

@@ -15,7 +15,7 @@ from ..limiter.code_limits import BoundLimit
 from ..limiter.entry_points import EntryPoint, decorator_entry_point, entry_point
 from ..limiter.evaluation import BY_URL
 from ..limiter.finishing import finish
-from ..limiter.responses import add_refusal_headers, body_of, custom_response, status_of
+from ..limiter.responses import body_of, complete_refusal, custom_response, status_of
 from ..limiter.state import VIEW, RequestState, begin, state_of
 from .frameworks import is_drf_view
 from .stacks import outermost_stack
@@ -30,7 +30,7 @@ class PlanThrottle(BaseThrottle):
 
 
 class Refused(APIException):
-    """A block, or a store that is down. `decision` is there for the project's exception handler."""
+    """A 403 or a 503. `decision` is there for the project's exception handler."""
 
     detail: Any
 
@@ -183,7 +183,7 @@ def _follow_response(request: Any, view: Any) -> RequestState:
     def finalize_and_finish(request: Any, response: Any, *args: Any, **kwargs: Any) -> Any:
         if state.refusal is not None:
             response = custom_response(request, state.refusal) or response
-            add_refusal_headers(response, state.refusal)
+            complete_refusal(request, response, state.refusal)
         outcome: object = None
         try:
             outcome = finalize_response(request, response, *args, **kwargs)

@@ -16,6 +16,7 @@ from ..reports.mistakes import key_mistakes
 from .confirming import RulesAdmin
 from .marks import marked
 from .shadow import ShadowAdmin
+from .traffic import traffic_section
 
 
 class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -47,7 +48,7 @@ class LimitAdmin(RulesAdmin, ShadowAdmin):
     list_select_related = ["plan", "endpoint"]
     search_fields = ["name"]
     fieldsets = [
-        (None, {"fields": ["name", "plan", "rate", "mode", "shadow_report", "message"]}),
+        (None, {"fields": ["name", "plan", "rate", "mode", "shadow_report", "status", "message"]}),
         (_("What it counts"), {"fields": ["endpoint", "per", "counts", "update_same_name"]}),
         (_("How it counts"), {"fields": ["algorithm", "burst", "refund_on"]}),
     ]
@@ -58,6 +59,13 @@ class LimitAdmin(RulesAdmin, ShadowAdmin):
         return [
             (title, {"fields": [f for f in part["fields"] if f not in hidden]}) for title, part in fieldsets
         ]
+
+    def render_change_form(
+        self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        if limit := kwargs.get("obj"):
+            context["traffic"] = traffic_section(self, request, limit)
+        return super().render_change_form(request, context, *args, **kwargs)
 
     @admin.display(description=_("plan"), ordering="plan")
     def plan_name(self, limit: Limit) -> str:

@@ -1,4 +1,4 @@
-"""The overview: refusals over time, who meets them, and what needs attention."""
+"""The overview: admitted and refused requests over time, who is refused, and what needs attention."""
 
 from collections import Counter
 from datetime import datetime
@@ -17,7 +17,7 @@ from django.utils.translation import gettext_lazy as _
 
 from .. import stores
 from ..core import clock
-from ..db.times import to_datetime, to_milliseconds
+from ..db.times import span_start, to_datetime, to_milliseconds
 from ..models import Limit, Overview, Plan, Tally
 from ..models.base import primary
 from ..policy.applying import add_starter_rules
@@ -25,7 +25,6 @@ from ..policy.bans import live_bans
 from ..policy.cache import policy_cache
 from ..reports.address import address_report
 from ..reports.customers import near_their_quota
-from ..violations.tallies import span_start
 from .bans import ban_rows
 from .base import PageAdmin, has_perms, log_action
 from .charts import bar_chart
@@ -38,12 +37,15 @@ class Range(NamedTuple):
     bars: int
     label_format: str
     unit: Any
+    admitted_unit: Any
 
 
 RANGES = {
-    "hour": Range(_("Last hour"), "minute", 60, "H:i", _("Refusals a minute")),
-    "day": Range(_("Last day"), "hour", 24, "D H:i", _("Refusals an hour")),
-    "month": Range(_("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT", _("Refusals a day")),
+    "hour": Range(_("Last hour"), "minute", 60, "H:i", _("Refusals a minute"), _("Admitted a minute")),
+    "day": Range(_("Last day"), "hour", 24, "D H:i", _("Refusals an hour"), _("Admitted an hour")),
+    "month": Range(
+        _("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT", _("Refusals a day"), _("Admitted a day")
+    ),
 }
 TOP = 10
 _STARTER_PERMISSIONS = ("add_plan", "add_endpoint", "add_limit")
@@ -58,13 +60,14 @@ class OverviewAdmin(PageAdmin):
 
     def show(self, request: HttpRequest) -> HttpResponse:
         chosen = request.GET["range"] if request.GET.get("range") in RANGES else "day"
-        _, span, count, form, unit = RANGES[chosen]
+        _, span, count, form, unit, admitted_unit = RANGES[chosen]
         starts = _starts(span, count)
         tallies = primary(Tally).filter(span=span, start__gte=starts[0])
         by_limit = tallies.filter(kind="limit")
         sums = by_limit.values_list("start", "shadow").annotate(Sum("count"))
         totals = {(start, shadow): total for start, shadow, total in sums}
         columns = [(_label(at, form), totals.get((at, False), 0), totals.get((at, True), 0)) for at in starts]
+        admitted = dict(tallies.filter(kind="admitted").values_list("start", "count"))
         subjects = _top(tallies.filter(kind="subject", value__in=_leading_subjects(span, starts)))
         return self.page(
             request,
@@ -72,6 +75,10 @@ class OverviewAdmin(PageAdmin):
             gettext("Rate limit overview"),
             ranges=[(name, each.title, name == chosen) for name, each in RANGES.items()],
             chart=bar_chart(columns, unit),
+            admitted_chart=bar_chart(
+                [(_label(at, form), admitted.get(at, 0), 0) for at in starts], admitted_unit
+            ),
+            admitted=sum(admitted.get(at, 0) for at in starts),
             enforced=sum(enforced for _, enforced, _ in columns),
             shadow=sum(shadow for _, _, shadow in columns),
             subjects=[{**row, "link": self.customer_link(row["value"], row["name"])} for row in subjects],

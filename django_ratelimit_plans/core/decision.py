@@ -17,7 +17,8 @@ class Decision:
     reset: int = 0
     retry_after: int = 0
     delay: float = 0.0
-    # Why it was refused: rate_limited, never_fits, blocked, unavailable, login_locked or challenge_required.
+    # Why it was refused: rate_limited, never_fits, overloaded, blocked, unavailable, login_locked or
+    # challenge_required.
     reason: str = ""
     message: str = ""  # the limit's own text for a refusal, if it has one
     renews_at: int = 0  # for a quota that refuses, in milliseconds since the epoch

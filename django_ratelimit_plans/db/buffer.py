@@ -25,6 +25,7 @@ class Buffer(Generic[K, V]):
     burst = 0
     retry_after = 2000
     max_size: int
+    is_waited_for = True  # by the request that finds it due; if not, the writer gets to it by itself
 
     def __init__(self) -> None:
         self.reset()

@@ -16,6 +16,7 @@ from ..models import (
     CreditGrant,
     FormerBillingDay,
     KnownSubject,
+    LimitTraffic,
     MemberUsage,
     Override,
     QuotaNotice,
@@ -38,7 +39,8 @@ USAGE_DAYS = 400  # a year of history, and the same month of the year before
 def prune(days: int | None = None) -> dict[str, int]:
     """Returns how many of each were deleted."""
     now = clock.now()
-    cutoff = to_datetime(now - (days or conf().violation_retention_days) * DAY * 1000)
+    kept_since = now - (days or conf().violation_retention_days) * DAY * 1000
+    cutoff = to_datetime(kept_since)
     forgotten = now - USAGE_DAYS * DAY * 1000
     assigned = primary(Assignment).filter(subject=OuterRef("subject"))
     granted = primary(CreditGrant).filter(subject=OuterRef("subject"))
@@ -47,6 +49,7 @@ def prune(days: int | None = None) -> dict[str, int]:
         "overview totals": primary(Tally)
         .filter(start__lt=cutoff)
         .exclude(span="month", start__gte=cutoff - timedelta(days=31)),
+        "days of limits' traffic": primary(LimitTraffic).filter(day__lt=local_day(kept_since)),
         # One that has sent nothing yet is listed for its assignment or its credits.
         "customers": primary(KnownSubject)
         .filter(seen_at__lt=forgotten)

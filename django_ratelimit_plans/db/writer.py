@@ -61,7 +61,8 @@ class Writer:
     def write_in_background(self) -> None:
         written = None
         for buffer in self._buffers:
-            if buffer.pending and (self._stopping or buffer.is_due()) and self._is_worth_waiting_for():
+            is_due = buffer.pending and (self._stopping or (buffer.is_waited_for and buffer.is_due()))
+            if is_due and self._is_worth_waiting_for():
                 written = threading.Event()
                 break
         with self._lock:

@@ -164,6 +164,8 @@ def charge_checks(evaluation: Evaluation, state: RequestState, checks: list[Chec
         state.keep_for_refund(checks)  # a quota's usage is recorded all the same, and may be refunded
         return None if refusal is None else _refuse(evaluation, state, refusal)
     state.add(checks, evaluation.limit_set)
+    if evaluation.limit_set.records_traffic:
+        state.subject_id = evaluation.caller.subject.id
     if evaluation.limit_set.has_shadow:
         for check in checks:
             if check.rule.shadow and _would_refuse(check, checks):
@@ -261,6 +263,8 @@ def _would_refuse(shadow: Check, checks: list[Check]) -> bool:
 
 
 def _report(evaluation: Evaluation, decision: Decision, key: str, rule: Rule | None = None) -> None:
+    if rule and rule.per.shared:  # the log has one row for each key, and a row names one customer
+        key = digest(key, evaluation.caller.subject.id)
     limit_exceeded.send_robust(
         Decision,
         request=evaluation.caller.request,

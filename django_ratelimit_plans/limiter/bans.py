@@ -70,7 +70,8 @@ def may_count(state: RequestState, status: int) -> bool:
 
 def count_response(request: Any, state: RequestState, status: int) -> None:
     """A 401 that a limit has turned into a 429 counts as both: the token was still tried."""
-    book, statuses = policy_cache.rulebook(), {status, state.turned_away_with}
+    is_shed = state.refusal is not None and state.refusal.reason == "overloaded"  # not the caller's doing
+    book, statuses = policy_cache.rulebook(), {state.turned_away_with} | (set() if is_shed else {status})
     rules = [rule for rule in book.ban_rules if rule.statuses & statuses]
     if not rules or not conf().enabled or (state.refusal is not None and state.refusal.reason == "blocked"):
         return

@@ -29,8 +29,9 @@ from ..models.base import primary
 from ..policy.cache import policy_cache
 from ..policy.rule import Rule
 from ..policy.subjects import load_subject_policy
-from .check import Check, run_as_given
+from .check import Check
 from .counters import own_counters
+from .store_call import run_as_given
 
 logger = logging.getLogger("django_ratelimit_plans")
 

@@ -24,6 +24,7 @@ from .check import Check
 from .counting import refund, run_checks
 from .entry_points import groups_of
 from .evaluation import Evaluation, Target, evaluate
+from .observing import observe_request
 from .spending import watch_thresholds
 from .standing import check_name, evaluate_everywhere, plan_is_unknown
 from .state import RequestState
@@ -130,6 +131,11 @@ class Reservation:
             refusal = refuse_blocked(evaluation, own)
         else:
             refusal = charge_checks(evaluation, own, checks) if checks else None
+        # A request is observed as it finishes, under the limits that it has met or that have refused it.
+        if not (self._state.finisher and refusal is not None):
+            unmet = [check for check in own.checks if not self._state.check_on(check.key)]
+            observe_request(unmet, own.subject_id, refusal is None)
+        self._state.subject_id = self._state.subject_id or own.subject_id
         _write_if_outside_request(self._state)
         if refusal is not None:
             self._state.refused_by = own.refused_by

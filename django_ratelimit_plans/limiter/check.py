@@ -1,18 +1,14 @@
 """Check: one limit on one caller's counter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from types import MappingProxyType
 
-from .. import stores
-from ..core import clock
 from ..core.decision import Decision, decision_from
-from ..core.errors import StoreError
-from ..core.operations import CHARGING_ACTIONS, QUOTA, CounterResult, Operation, amount_charged, counter_key
+from ..core.operations import QUOTA, CounterResult, Operation, counter_key
 from ..core.subjects import Subject
 from ..identity.caller import Caller, is_key_of
 from ..metering.events import Quota
-from ..metering.tracking import goes_ahead_uncounted, run_with_quotas
 from ..policy.compiled import CompiledLimit
 from ..policy.subjects import Credits
 
@@ -64,6 +60,8 @@ class Check:
             amount = self.operation.spec.amount
             if amount and self.operation.cost <= amount + self.credits_left:  # it fits in the next period
                 decision.reason = "rate_limited"
+        if self.rule.sheds_load and not decision.allowed:
+            decision.reason = "overloaded"
         return decision
 
     def with_action(self, action: int, cost: int) -> "Check":
@@ -87,26 +85,3 @@ def _owner(key_text: str, caller: Caller) -> Subject | None:
     return next(
         (member for member in caller.members() if key_text != "subject" and is_key_of(key_text, member)), None
     )
-
-
-def run_as_given(checks: Sequence[Check], run: stores.Run) -> bool:
-    """Runs the checks in one call to the store and fills in their results. Returns whether they all pass."""
-    operations, quotas = {}, {}
-    for check in checks:
-        operations[check.key] = check.operation
-        if check.quota:
-            quotas[check.key] = check.quota
-    try:
-        reply = run_with_quotas(quotas, operations, run) if quotas else run(operations, None)
-    except StoreError:
-        for check in checks:
-            if check.quota and goes_ahead_uncounted(check.operation):  # then it may need a refund
-                check.result = CounterResult(0, 0, 0, at=clock.now())
-                check.charged = amount_charged(check.operation, check.result)
-        raise
-    admitted, results, from_fallback = reply
-    for check, result in zip(checks, results):  # noqa: B905 (strict=True doubles the time of this loop)
-        check.result, check.from_fallback = result, from_fallback
-        if admitted and not result.wait and check.operation.action in CHARGING_ACTIONS:
-            check.charged = check.operation.cost
-    return admitted

@@ -11,9 +11,10 @@ from ..core.operations import (
     TOKEN_BUCKET,
 )
 from ..core.text import digest
-from .check import Check, run_as_given
+from .check import Check
 from .refunding import refund_in_parts
 from .spending import is_spent_in_parts, run_in_parts
+from .store_call import run_as_given
 
 
 def run_checks(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
@@ -25,11 +26,16 @@ def run_checks(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
 
 
 def refusing_check(checks: Iterable[Check]) -> Check | None:
-    """Of the enforced limits that have no room, the one that makes the caller wait longest."""
-    worst, longest = None, 0
+    """Of the enforced limits that have no room, the one that makes the caller wait longest.
+
+    A limit that sheds load comes last: a caller who is over a limit of their own must be told so.
+    """
+    worst, longest = None, (False, 0)
     for check in checks:
-        if check.result.wait > longest and check.operation.action == CONSUME:
-            worst, longest = check, check.result.wait
+        if check.result.wait and check.operation.action == CONSUME:
+            rank = not check.rule.sheds_load, check.result.wait
+            if rank > longest:
+                worst, longest = check, rank
     return worst
 
 

@@ -1,4 +1,4 @@
-"""What is done once the response is known: refunds, concurrency slots and headers."""
+"""What is done once the response is known: refunds, concurrency slots, statistics and headers."""
 
 import asyncio
 from typing import Any
@@ -7,7 +7,9 @@ from asgiref.sync import sync_to_async
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.http import Http404, HttpResponseBase
 
+from ..metering.admitted import admitted_requests
 from .headers import add_headers
+from .observing import observe_request
 from .state import RequestState
 from .streams import held_slots, hold_slots_while_streaming
 
@@ -21,6 +23,10 @@ def finish(state: RequestState, outcome: object) -> None:
     response = outcome if isinstance(outcome, HttpResponseBase) else None
     if state.may_refund:
         _refund(state, response, _status_of(outcome))
+    if state.subject_id:
+        observe_request(state.checks, state.subject_id, state.refusal is None)
+    if state.checks and state.refusal is None:
+        admitted_requests.count(state.checks[0].result.at)
     if response is not None and state.checks:
         state.status = response.status_code
         add_headers(response, state)

@@ -12,8 +12,9 @@ from .. import stores
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import StoreError
 from ..core.operations import PEEK
-from .check import Check, run_as_given
+from .check import Check
 from .quota_parts import ALLOWANCE, BALANCE, CREDITS, MAX_TRIES, OVERAGE, only_if_used, room_in, used_of
+from .store_call import run_as_given
 
 Parts = Mapping[str, Check]
 Shares = dict[str, int]  # by the part's name

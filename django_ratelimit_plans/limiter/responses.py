@@ -5,19 +5,21 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from django.http import HttpResponse, HttpResponseBase
+from django.http import HttpResponse
 from django.template import TemplateDoesNotExist, loader
 from django.urls import get_script_prefix
 from django.utils.http import escape_leading_slashes
+from django.utils.log import log_response
 from django.utils.translation import get_language, gettext, ngettext
 
 from ..conf import conf
 from ..core import clock
 from ..core.decision import Decision
+from ..identity.requests import django_request
 from ..models.describing import describe_moment, rough_duration
 
 LONG_WAIT = 86_400  # seconds, past which a message gives a date
-_STATUSES = {"blocked": 403, "unavailable": 503}
+_STATUSES = {"blocked": 403, "unavailable": 503, "overloaded": 503}
 _ERRORS = {"never_fits": "rate_limited"}
 
 
@@ -60,6 +62,8 @@ def message_of(refusal: Decision) -> str:
             return gettext("This request is more than the limit ever allows, so waiting will not help.")
         case "blocked":
             cause = gettext("Access has been blocked for now.")
+        case "overloaded":
+            cause = gettext("The service is busy.")
         case "login_locked" | "challenge_required":
             cause = gettext("Too many failed logins.")
         case _:
@@ -83,7 +87,7 @@ def _end_of(seconds: int) -> int:
 
 def refusal_response(request: Any, refusal: Decision) -> HttpResponse:
     response = custom_response(request, refusal) or _default_response(request, refusal)
-    add_refusal_headers(response, refusal)
+    complete_refusal(request, response, refusal)
     return response
 
 
@@ -93,7 +97,11 @@ def custom_response(request: Any, refusal: Decision) -> HttpResponse | None:
     return make(request, refusal) if make and status_of(refusal) == 429 else None
 
 
-def add_refusal_headers(response: HttpResponseBase, refusal: Decision) -> None:
+def complete_refusal(request: Any, response: Any, refusal: Decision) -> None:
+    if refusal.reason == "overloaded":
+        # Django would log a 503 as an error, and so email the admins for each request that is shed.
+        plain = django_request(request)
+        log_response("Shed: %s", plain.path, response=response, request=plain, level="warning")
     if refusal.retry_after:
         response.headers["Retry-After"] = str(refusal.retry_after)
     response.headers["Cache-Control"] = "no-store"

@@ -14,7 +14,7 @@ from ..core.errors import StoreError
 from ..core.operations import CONSUME, FORCE, PEEK
 from ..metering.events import QuotaEvent
 from ..metering.thresholds import thresholds
-from .check import Check, run_as_given
+from .check import Check
 from .quota_parts import (
     ALLOWANCE,
     BALANCE,
@@ -26,6 +26,7 @@ from .quota_parts import (
     room_in,
     used_of,
 )
+from .store_call import run_as_given
 
 
 class Division(NamedTuple):

@@ -12,7 +12,7 @@ from ..core.text import printable
 from ..db.buffer import Buffer
 from ..db.queries import app_alias, write_transaction
 from ..db.rows import BATCH_SIZE, add_to_rows
-from ..db.times import local_day
+from ..db.times import QUARTER_HOUR, local_day
 from ..models import KnownSubject, MemberUsage
 from ..models.base import primary
 
@@ -85,14 +85,14 @@ class Count:
 
 
 class MemberRequests(Buffer[tuple[str, str, int], Count]):
-    """By organisation, member and quarter of an hour, since every time zone's midnight begins one."""
+    """By organisation, member and quarter of an hour."""
 
     name = "members' usage"
     interval = 5000
     max_size = 50_000
 
     def count(self, subject_id: str, member_id: str, now: int) -> None:
-        self.add((subject_id, member_id, now - now % 900_000), Count(1))
+        self.add((subject_id, member_id, now - now % QUARTER_HOUR), Count(1))
 
     def merge(self, kept: Count, newer: Count) -> None:
         kept.requests += newer.requests

@@ -3,7 +3,7 @@ from .counters import Counter, IndexEntry, JournalLine
 from .customers import KnownSubject, MemberUsage, QuotaShare
 from .logins import LoginRule
 from .pages import Customer, Explain, Lockout, Overview
-from .records import Tally, Violation
+from .records import LimitTraffic, Tally, Violation
 from .rules import Endpoint, Limit, Plan
 from .subjects import AccessRule, Assignment, Override
 from .usage import CreditGrant, FormerBillingDay, QuotaNotice, QuotaTotal, QuotaUsage, Receipt
@@ -23,6 +23,7 @@ __all__ = [
     "JournalLine",
     "KnownSubject",
     "Limit",
+    "LimitTraffic",
     "Lockout",
     "LoginRule",
     "MemberUsage",

@@ -1,4 +1,4 @@
-"""The violation log, and the running totals that keep its overview quick."""
+"""The violation log, the running totals that keep the overview quick, and each limit's traffic."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -76,7 +76,8 @@ class Violation(models.Model):
 class Tally(models.Model):
     """Refusals of one limit, endpoint or subject in one minute, hour, day or month."""
 
-    kind = models.CharField(max_length=10)  # limit, endpoint or subject; `value` says which one
+    # limit, endpoint or subject, and `value` says which one. The kind "admitted" counts what passed instead.
+    kind = models.CharField(max_length=10)
     span = models.CharField(max_length=10)  # minute, hour or day; for a subject, also month
     start = models.DateTimeField()
     value = models.CharField(max_length=MAX_ID_LENGTH)
@@ -91,3 +92,24 @@ class Tally(models.Model):
 
     def __str__(self) -> str:
         return f"{self.value}: {self.count}"
+
+
+class LimitTraffic(models.Model):
+    """How near requests came to one limit, on one plan and day. metering/traffic.py fills it."""
+
+    limit_id = models.BigIntegerField()  # no foreign key, as workers may still write after a delete
+    plan = models.CharField(max_length=50, blank=True)
+    shape = models.CharField(max_length=12)
+    amount = models.BigIntegerField()
+    day = models.DateField(db_index=True)
+    # Each is a list of pairs, since JSON has no numbers as keys.
+    positions = models.JSONField(default=list)  # a histogram of requests, by their position in their window
+    peaks = models.JSONField(default=list)  # a histogram of windows, by the most that each came to
+    nearest = models.JSONField(default=list)  # a few subjects, each with the most that it came to
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("limit_id", "day", "plan", "shape", "amount")]
+
+    def __str__(self) -> str:
+        return f"{self.limit_id} {self.plan} {self.day}"

@@ -180,6 +180,10 @@ class Limit(Validated):
         SHADOW = "shadow", _("Shadow: log, but never refuse")
         OFF = "off", _("Off")
 
+    class Status(models.IntegerChoices):
+        TOO_MANY_REQUESTS = 429, _("429: the caller has sent too much")
+        UNAVAILABLE = 503, _("503: the site is shedding load")
+
     SHARED = ("endpoint", "per", "counts")  # all limits of one name must agree on these
 
     name = models.SlugField(
@@ -261,6 +265,13 @@ class Limit(Validated):
             "Plain text for a refused client, such as where to upgrade. Leave empty for the usual one."
         ),
     )
+    status = models.PositiveSmallIntegerField(
+        _("status"),
+        choices=Status,
+        default=Status.TOO_MANY_REQUESTS.value,
+        db_default=Status.TOO_MANY_REQUESTS.value,
+        help_text=_("What a refused request gets. A 503 counts against no customer, and towards no ban."),
+    )
     # What its counters are named after, if that is not its name. It outlives a new name, so usage does too.
     counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
     shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
@@ -341,6 +352,8 @@ class Limit(Validated):
                 "Overage is billed to a customer, so a soft quota is per subject, user or api_key."
             )
             raise ValidationError({"per": message})
+        if self.mode == "soft" and self.status == 503:
+            raise ValidationError({"mode": gettext("A soft quota refuses nobody, so it cannot shed load.")})
         if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
             message = gettext("A concurrency limit counts requests, and always gives them back.")
             raise ValidationError({"algorithm": message})

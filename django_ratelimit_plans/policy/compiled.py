@@ -16,6 +16,7 @@ from ..core.operations import (
     Operation,
 )
 from ..core.periods import periods_around
+from ..core.traffic import TrafficKey
 from .precedence import Selection, StoredLimits
 from .rule import Rule
 
@@ -29,6 +30,7 @@ class CompiledLimit:
     counter: str
     advertised: bool  # in the RateLimit headers
     window_seconds: int  # for a quota, the length of the current period
+    traffic: TrafficKey | None = None  # where its requests are recorded, if they are
 
 
 class LimitSet:
@@ -40,6 +42,7 @@ class LimitSet:
         algorithms = {limit.operation.spec.algorithm for limit in self.limits}
         self.has_shared_counter = len({limit.counter for limit in self.limits}) < len(self.limits)
         self.has_shadow = any(limit.rule.shadow for limit in self.limits)
+        self.records_traffic = any(limit.traffic for limit in self.limits)
         self.may_delay = LEAKY_BUCKET in algorithms
         self.may_refund = CONCURRENCY in algorithms or any(limit.rule.refund_on for limit in self.limits)
         # RateLimit-Policy. Draft 7's depends on which limit the RateLimit field describes.
@@ -59,6 +62,10 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
         is_free = cost == 0 and rule.counts == "cost"  # such a request passes even when nothing is left
         action = PEEK if is_free else CONSUME_SHADOW if rule.shadow else CONSUME
         limit = compile_limit(rule, action, cost, now, selection.quota_day, preflight=selection.preflight)
+        # Editing the row would change nothing for a caller who has an override, or is only metered.
+        if rule.pk and rule.source != "override" and not rule.is_meter and not is_free:
+            key = TrafficKey(rule.pk, selection.plan or "", rule.shape, rule.spec.capacity)
+            limit = replace(limit, traffic=key)
         is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
         limits.append(counted_apart(limit) if is_apart else limit)
     return LimitSet(limits, rules)
@@ -85,7 +92,8 @@ def compile_limit(
     elif spec.algorithm == LEAKY_BUCKET:
         operation = operation._replace(max_delay=max_delay)
     counter = f"{rule.counter}p" if preflight else rule.counter  # preflights have counters of their own
-    return CompiledLimit(rule, operation, counter, rule.can_refuse and not rule.per.shared, window // 1000)
+    is_callers_own = rule.can_refuse and not (rule.per.shared or rule.sheds_load)
+    return CompiledLimit(rule, operation, counter, is_callers_own, window // 1000)
 
 
 def counted_apart(limit: CompiledLimit) -> CompiledLimit:

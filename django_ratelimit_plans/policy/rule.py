@@ -30,6 +30,7 @@ class Rule:
     blocks: bool = True  # False for a decorator with block=False, which leaves that to its view
     is_meter: bool = False  # it stands in for an unlimited quota, to count usage and refuse nothing
     message: str = ""
+    sheds_load: bool = False  # its refusal is a 503, and is held against nobody
     pk: int | None = None  # of its row; None if it is written in code
     chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
     code_id: str = ""  # names the counters of a limit in code that has no `name=`
@@ -53,6 +54,13 @@ class Rule:
         """
         algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
         return digest(text, algorithm, window, self.shadow, size=6)
+
+    @property
+    def shape(self) -> str:
+        """Stands for all but the amount of what decides where a request falls in its window."""
+        algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
+        counted = (self.endpoint, self.per.text, self.counts, sorted(self.refund_on))
+        return digest(algorithm, window, *counted, size=6)
 
     @property
     def can_refuse(self) -> bool:
@@ -111,6 +119,7 @@ def stored_rule(row: Limit) -> Rule:
         shadow=row.mode == "shadow",
         soft=row.mode == "soft",
         message=row.message,
+        sheds_load=row.status == 503,
         pk=row.pk,
         chosen_algorithm=row.algorithm,
         counter_name=row.counter_name,

@@ -41,6 +41,7 @@ FIELDS: dict[str, dict[str, type]] = {
         "refund_on": list,
         "mode": str,
         "message": str,
+        "status": int,
     },
     "login_rules": {"per": str, "rate": str, "action": str, "lockout": str, "max_lockout": str, "mode": str},
     "ban_rules": {

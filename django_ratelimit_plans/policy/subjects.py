@@ -131,3 +131,13 @@ def winning_assignments() -> Any:
     rows = live(primary(Assignment)).exclude(plan=None)
     trials = rows.filter(subject=OuterRef("subject"), slot__gt=OuterRef("slot"))
     return rows.filter(~Exists(trials))
+
+
+def find_plan(plan: Plan | str | None) -> Plan | None:
+    if plan is None or isinstance(plan, Plan):
+        return plan
+    found: Plan | None = primary(Plan).filter(slug=plan.strip().lower()).first()
+    if found is None:
+        slugs = ", ".join(primary(Plan).values_list("slug", flat=True)) or "none"
+        raise ValueError(f"There is no plan {plan!r}. The plans are: {slugs}.")
+    return found

@@ -13,7 +13,7 @@ from ..core import clock
 from ..core.errors import StoreError
 from ..core.subjects import Subject
 from ..db.retention import MEMBER_DAYS
-from ..db.times import local_day, to_datetime
+from ..db.times import local_day, span_start, to_datetime
 from ..identity.caller import NamedCaller
 from ..identity.subjects import user_labels
 from ..limiter.standing import Standing
@@ -21,7 +21,6 @@ from ..models import Assignment, KnownSubject, MemberUsage, Plan, QuotaNotice, Q
 from ..models.base import primary
 from ..models.subjects import live
 from ..policy.subjects import winning_assignments
-from ..violations.tallies import span_start
 
 NEAR = 80  # percent
 

@@ -21,7 +21,7 @@ from ..limiter.check import Check
 from ..limiter.counting import refusing_check, run_checks
 from ..limiter.entry_points import EntryPoint
 from ..limiter.evaluation import BY_GROUP, Evaluation, Target, evaluate
-from ..limiter.responses import message_of
+from ..limiter.responses import message_of, status_of
 from ..limiter.state import RequestState
 from ..policy.bans import ActiveBan
 from ..policy.cache import policy_cache
@@ -137,7 +137,8 @@ def _answer(run: _DryRun, entries: list[EntryPoint], plan_reason: str) -> str:
     if run.caller.is_guess and plan_reason in ("default", "resolver"):
         return gettext("Unknown: no request has shown this customer's plan yet.")
     if refusal is not None:
-        return gettext("429 from “%(name)s”: %(message)s") % {
+        return gettext("%(status)d from “%(name)s”: %(message)s") % {
+            "status": status_of(refusal),
             "name": refusal.name,
             "message": message_of(refusal),
         }

@@ -19,6 +19,8 @@ def describe_as_of(seen_at: int) -> str:
 
 def describe_rule(rule: Rule) -> str:
     words = describe_spec(None if rule.is_meter else rule.spec)
+    if rule.sheds_load and rule.spec and not rule.is_meter:
+        return gettext("%(rate)s, then 503") % {"rate": words}
     return gettext("%(rate)s, then overage") % {"rate": words} if rule.soft else words
 
 

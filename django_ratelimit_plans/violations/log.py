@@ -52,7 +52,7 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         self,
         request: Any,
         decision: Decision,
-        subject: Subject,
+        subject: Subject | None,
         key_hash: str,
         plan: str | None = None,
         endpoint: str = "",
@@ -66,9 +66,7 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         minute = now - now % MINUTE_MS
         if minute != self._minute:
             self._minute, self._rows = minute, {}
-        if (
-            member or shadow_id
-        ):  # each member of a pool, and each form of a shadow limit, has a row of its own
+        if member or shadow_id:  # each member of a pool, and each form of a shadow limit, has its own row
             key_hash = digest(key_hash, member and member.id, shadow_id)
         rows = self._rows
         row = rows.get(key_hash)
@@ -109,13 +107,31 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         return {}
 
 
+class ShedLog(ViolationLog):
+    """Load is shed when workers are scarce, so no request waits for this to be written."""
+
+    name = "shed requests"
+    burst = 0
+    is_waited_for = False
+
+
 violation_log = ViolationLog()
+shed_log = ShedLog()
 
 
 def connect() -> None:
-    limit_exceeded.connect(violation_log.record, weak=False)
+    limit_exceeded.connect(_record_refusal)
     login_locked.connect(violation_log.record_lock, weak=False)
     banned.connect(violation_log.record_lock, weak=False)
+
+
+def _record_refusal(request: Any, decision: Decision, **arguments: Any) -> None:
+    if decision.reason == "overloaded" and not arguments["shadow"]:
+        # It is the site's doing, so its row names the plan, and no customer.
+        plan = arguments["plan"]
+        shed_log.record(request, decision, None, digest(decision.name, plan), plan, arguments["endpoint"])
+    else:
+        violation_log.record(request, decision, **arguments)
 
 
 def _blank_row(key: str, shadow: bool, minute: int, now: int, details: dict[str, str]) -> Violation:
@@ -138,16 +154,17 @@ def _overflow_row(shadow: bool, minute: int) -> Violation:
 
 
 def _details(
-    request: Any, decision: Decision, subject: Subject, plan: str | None, endpoint: str
+    request: Any, decision: Decision, subject: Subject | None, plan: str | None, endpoint: str
 ) -> dict[str, str]:
     details = {
         "limit_name": printable(decision.name, 100),
         "endpoint": printable(endpoint, 100),
-        "subject": subject.id,
-        "label": printable(subject.label or "", 190),
         "plan": plan or "",
-        "resolver_plan": printable(subject.plan or "", 50),
     }
+    if subject:
+        details["subject"] = subject.id
+        details["label"] = printable(subject.label or "", 190)
+        details["resolver_plan"] = printable(subject.plan or "", 50)
     if not hasattr(request, "META"):  # authenticate() may be called with no request
         return details
     # The log never holds the path itself, which can contain a password-reset token.
@@ -155,7 +172,7 @@ def _details(
     route = match.route if match else request.path_info[1:].partition("/")[0]
     return {
         **details,
-        "address": str(client_of(request.META).address or ""),
+        "address": str(client_of(request.META).address or "") if subject else "",
         "method": printable(request.method or "", 10),
         "route": printable(f"/{route.removeprefix('^')}", 200),
     }

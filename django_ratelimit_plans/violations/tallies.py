@@ -2,27 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
 
-from django.utils import timezone
-
 from ..db.rows import add_to_rows
+from ..db.times import SPANS, span_start
 from ..models import Tally, Violation
-
-SPANS = ("minute", "hour", "day")
-
-
-def span_start(moment: datetime, span: str) -> datetime:
-    """The start of the minute, hour, day or month in TIME_ZONE."""
-    aware = timezone.is_aware(moment)
-    local = moment.astimezone(timezone.get_default_timezone()) if aware else moment
-    local = local.replace(second=0, microsecond=0)
-    if span != "minute":
-        local = local.replace(minute=0) if span == "hour" else local.replace(hour=0, minute=0, fold=0)
-    if span == "month":
-        local = local.replace(day=1)
-    return local.astimezone(UTC) if aware else local
 
 
 def add_to_tallies(refusals: Iterable[tuple[Violation, int]]) -> None:

@@ -9,22 +9,23 @@ from types import SimpleNamespace
 import pytest
 from django.contrib.auth.models import AnonymousUser
 from django.core import checks
-from django.test import override_settings
+from django.test import Client, override_settings
 from django.urls import path
 from django_otp.oath import totp
 from django_otp.plugins.otp_totp.models import TOTPDevice
 
 import django_ratelimit_plans
-from django_ratelimit_plans import conf, ratelimit, usage
+from django_ratelimit_plans import conf, ratelimit, set_plan, usage
 from django_ratelimit_plans.core.rates import parse_rate
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Limit, QuotaUsage
 from django_ratelimit_plans.policy import applying, rules_file
 from django_ratelimit_plans.signals import quota_threshold
+from tests.admin.helpers import submit
 from tests.manual import PAGES, sample, samples
 from tests.project import settings as project
 from tests.project.urls import urlpatterns as project_urls
-from tests.rules import limit, logged_in, ok, passed, statuses, with_token
+from tests.rules import ADMIN, limit, logged_in, ok, passed, statuses, with_token
 from tests.servers import ROOT
 from tests.sites import rules_file as limits_for_everyone
 
@@ -205,6 +206,37 @@ def test_the_ban_recipes(starter, client, clock, name, url, allowed):
     apply(sample("docs/bans.md", f'"{name}"', "toml"))
     assert statuses(client, url, allowed + 1).index(403) == allowed
     assert not apply(rules_file.export())
+
+
+def test_watching_leads_to_a_limit(db, clock, admin_client):
+    apply(sample("docs/traffic.md", '"watch"', "toml"))
+    for number in range(20):
+        assert passed(Client(REMOTE_ADDR=f"192.0.2.{number}"), "/api/plain/", 8) == 8
+    page = f"limit/{Limit.objects.get().pk}"
+    assert "Suggested: 12 a minute" in submit(admin_client, f"{page}/change/", _continue="").text
+    submit(admin_client, f"{page}/change/", rate="12/m")
+    admin_client.post(f"{ADMIN}/{page}/enforce/")
+    assert passed(Client(), "/api/plain/", 15) == 12
+
+
+def test_asking_for_an_estimate(starter, sam, clock):
+    share_refused = run("docs/traffic.md", "def share_refused").share_refused
+    assert share_refused(50) is None
+    passed(logged_in(sam), "/api/plain/", 100)
+    assert share_refused(50) == 0.5
+
+
+def test_shedding_keeps_places_for_paying_customers(starter, store, sam, clock):
+    apply(sample("docs/recipes.md", '"capacity"', "toml"))
+    set_plan(sam, "pro")
+    running = []  # a stream holds its place until it is closed
+    for client, places in ((Client(), 10), (logged_in(sam), 6)):
+        running += [client.get("/api/plain/?stream=1") for _ in range(places)]
+        assert client.get("/api/plain/").status_code == 503
+    assert {response.status_code for response in running} == {200}
+    for response in running:
+        response.getvalue()
+    assert Client().get("/api/plain/").status_code == 200
 
 
 def test_the_testing_page(db):

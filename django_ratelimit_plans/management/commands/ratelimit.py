@@ -24,6 +24,7 @@ from ...limiter.standing import Standing, plan_is_unknown
 from ...metering.batches import recover_journals
 from ...models.describing import rough_duration
 from ...policy import applying, rules_file
+from ...reports.estimates import suggestions
 from ...reports.explain import explain
 from ...reports.formatting import describe_as_of, describe_plan
 from ...reports.impact import Snapshot, compare
@@ -84,6 +85,10 @@ class Command(BaseCommand):
         option("path")
         option("subject", help=_SUBJECT)
         option("--address", type=_address, default="", help="where the request comes from")
+        option = add("suggest", "Suggest an amount for each stored limit, from its recent traffic.")
+        option("name", nargs="?", help="one limit's name (default: all)")
+        option("--plan", help="only the traffic of this plan")
+        option("--days", type=int, help="how far to look back (default: 7, or the window if that is longer)")
         option = add("prune", "Delete old violations, history, customers and expired rules.")
         option(
             "--days", type=int, help="keep this many days of violations (default: VIOLATION_RETENTION_DAYS)"
@@ -208,6 +213,9 @@ class Command(BaseCommand):
         if stores.store_kind() == "memory":
             found.notes.append("A command cannot reach a server's memory, so every counter reads as unused.")
         return [*lines, *(f"Note: {note}" for note in found.notes), f"Answer: {found.answer}"]
+
+    def _suggest(self, name: str | None, plan: str | None, days: int | None, **options: Any) -> list[str]:
+        return suggestions(name, plan, days) or ["No stored limit with an amount matches."]
 
     def _prune(self, days: int | None, **options: Any) -> list[str]:
         if days is not None and not 1 <= days <= 36_500:

@@ -54,22 +54,36 @@ def _add_customers() -> None:
 
 def _send_sample_traffic() -> None:
     """Real requests at made-up times in the last day, from users whose names begin with "sample"."""
-    dice, clients = random.Random(1), []
-    for number, name in enumerate(SAMPLES, 1):
-        clients.append(Client(REMOTE_ADDR=f"203.0.113.{number}"))
-        clients[-1].force_login(User.objects.create_user(name, f"{name}@example.com"))
+    dice = random.Random(1)
+    scraper, dashboard, importer = map(_client_of, SAMPLES)
+    ordinary = [_client_of(f"sample-{number}") for number in range(1, 13)]
     set_override(User.objects.get(username=SAMPLES[2]), "monthly", "100/month", reason="Sample data")
     logging.disable(logging.WARNING)  # Django logs every 429
     with (
         override_settings(ALLOWED_HOSTS=["testserver"]),
         testing.clock(timezone.now() - timedelta(days=1)) as clock,
     ):
-        for _ in range(12):
-            clock.advance(7150)
-            path, most = dice.choice([("/api/books/", 100), ("/api/search/", 45)])
-            client = dice.choice(clients)
-            for _ in range(dice.randint(most // 2, most)):
-                client.get(path)
-            clock.advance(10)
-            client.post("/api/blurb/")
+        for hour in range(24):
+            clock.advance(3590)
+            for client in dice.sample(ordinary, dice.randint(7, 12)):
+                _get(client, "/api/books/", round(dice.lognormvariate(1.1, 0.7)))
+            if hour == 8:
+                _get(scraper, "/api/books/", 90)
+            elif hour % 4 == 2:
+                _get(dice.choice([dashboard, importer]), "/api/search/", dice.randint(15, 35))
+            _get(importer, "/api/books/", 5)
+            clock.advance(5)
+            dashboard.post("/api/blurb/")
     logging.disable(logging.NOTSET)
+
+
+def _client_of(name: str) -> Client:
+    user = User.objects.create_user(name, f"{name}@example.com")
+    client = Client(REMOTE_ADDR=f"203.0.113.{user.pk}")
+    client.force_login(user)
+    return client
+
+
+def _get(client: Client, path: str, count: int) -> None:
+    for _ in range(count):
+        client.get(path)

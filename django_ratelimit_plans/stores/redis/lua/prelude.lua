@@ -22,7 +22,8 @@ if now == 0 then
 end
 
 -- Each algorithm returns used, wait and reset, then the time at which the new state expires and that state
--- (nothing, to delete the counter). Those that have a delay, a reset time or a lock status set it on `op`.
+-- (nothing, to delete the counter), and then in_window and former_peak if it has them.
+-- Those that have a delay, a reset time or a lock status set it on `op`.
 -- Those that have options read them from the arguments at `op.options`.
 local algorithms = {}
 local add_to_journal -- journal.lua sets it, in the scripts that have one

@@ -1,0 +1,144 @@
+"""estimate(), and estimates and suggestions in plain words."""
+
+from asgiref.sync import sync_to_async
+from django.utils.formats import date_format, number_format
+from django.utils.translation import gettext
+
+from ..core.traffic import PREDICTABLE
+from ..limiter.charging import check_amount
+from ..limiter.standing import check_name
+from ..models import Plan
+from ..models.base import primary
+from ..models.describing import describe_spec
+from ..policy.cache import policy_cache
+from ..policy.rule import Rule
+from ..policy.subjects import find_plan
+from .formatting import describe_rule
+from .traffic import DAYS, PERCENTS, Estimate, Need, TrafficReport, check_days, too_little
+
+
+def estimate(name: str, amount: int, *, plan: Plan | str | None = None, days: int = DAYS) -> Estimate:
+    """How many of the last days' requests a stored limit would have refused, had it had that amount."""
+    check_name(name := name.lower())
+    check_amount(amount)
+    check_days(days)
+    plans = [*primary(Plan), None] if plan is None else [find_plan(plan)]
+    reports = [
+        TrafficReport(rule, each.slug if each else "", days)
+        for each in plans
+        if (rule := _rule_to_go_by(name, each))
+    ]
+    if not reports:
+        return Estimate(0, None, reason=why_unrecorded())
+    # A plan that has sent nothing must not stand in the way of an estimate for the others.
+    reports = [report for report in reports if report.requests] or reports[:1]
+    requests = sum(report.requests for report in reports)
+    since = min((report.since for report in reports if report.since), default=None)
+    reasons = [report.why_not(amount) for report in reports]
+    if len({report.spec.window for report in reports}) > 1:
+        reasons.insert(0, gettext("Its window differs from plan to plan, so choose a plan."))
+    if reason := next(filter(None, reasons), too_little(requests)):
+        return Estimate(requests, None, since, reason)
+    return Estimate(requests, sum(report.refused(amount) for report in reports), since)
+
+
+aestimate = sync_to_async(estimate)
+
+
+def suggestions(name: str | None, slug: str | None, days: int | None) -> list[str]:
+    """The lines that `ratelimit suggest` prints."""
+    stored, plan, lines = policy_cache.rulebook().stored, find_plan(slug), []
+    if name is not None:
+        check_name(name := name.lower())
+    days = None if days is None else check_days(days)
+    names = [each for each in stored.by_name if name in (None, each)]
+    rules = _rules_on(names, plan) if plan else [rule for each in names for rule in stored.by_name[each]]
+    for report in (TrafficReport(rule, plan.slug if plan else None, days) for rule in rules if rule.spec):
+        rule = report.rule
+        whose = f"{rule.plan or 'everyone'}{', in shadow' if rule.shadow else ''}"
+        lines += [f"{rule.name} ({whose}): {describe_rule(rule)}", f"  {describe_suggestion(report)}"]
+        if report.estimate(report.spec.amount).refused is not None and report.basis_of_suggestion():
+            needs = [f"{percent}%: {describe_need(report.need(percent))}" for percent in PERCENTS]
+            lines.append(f"  What windows need: {'; '.join(needs)}")
+    return lines
+
+
+def why_unrecorded() -> str:
+    return gettext("Traffic is recorded only for a stored limit that has an amount and is not off.")
+
+
+def describe_estimate(report: TrafficReport, amount: int) -> str:
+    found = report.estimate(amount)
+    if found.refused is None or found.since is None:
+        return found.reason
+    text = (
+        gettext(
+            "An estimated %(refused)s of the %(requests)s requests since %(date)s would have been overage."
+        )
+        if report.rule.soft
+        else gettext(
+            "An estimated %(refused)s of the %(requests)s requests since %(date)s would have been refused."
+        )
+    )
+    return text % {
+        "refused": describe_share(found.refused, found.requests),
+        "requests": _number(found.requests),
+        "date": date_format(found.since),
+    }
+
+
+def describe_share(count: int, total: int) -> str:
+    """Such as "120 (1.5%)"."""
+    if not count:
+        return "0"
+    percent = number_format(round(max(100 * count / total, 0.1), 1))
+    return f"{_number(count)} ({'<' if count * 1000 < total else ''}{percent}%)"
+
+
+def describe_need(need: Need) -> str:
+    if need.amount is None:
+        return gettext("too few windows to tell")
+    return gettext("%s or more") % _number(need.amount) if need.is_cut_off else _number(need.amount)
+
+
+def describe_suggestion(report: TrafficReport) -> str:
+    """The suggested amount and its reason, or why there is none."""
+    if reason := report.estimate(report.spec.amount).reason:
+        return reason
+    need, amount = report.basis_of_suggestion(), report.suggested_amount()
+    if need is None or amount is None:
+        return gettext("There is no suggestion yet: too few windows have been seen from start to end.")
+    values = {
+        "rate": describe_spec(report.spec._replace(amount=amount, capacity=amount)),
+        "need": describe_need(need),
+    }
+    if need.is_cut_off:
+        text = gettext(
+            "There is no suggestion: over 1%% of windows reach %(rate)s, so what they need is unknown. "
+            "If those callers are welcome, raise the amount and look again."
+        )
+    elif amount == report.spec.amount:
+        text = gettext(
+            "Suggested: keep %(rate)s. 99%% of windows need at most %(need)s, which leaves little to spare."
+        )
+    else:
+        text = gettext(
+            "Suggested: %(rate)s. 99%% of windows need at most %(need)s, and this is half as much again."
+        )
+    return f"{text % values} {describe_estimate(report, amount)}"
+
+
+def _rule_to_go_by(name: str, plan: Plan | None) -> Rule | None:
+    """The enforced limit, or else a shadow one. Each sees the same requests, so only one may count."""
+    rules = [rule for rule in _rules_on([name], plan) if rule.spec]
+    predictable = [rule for rule in rules if rule.spec and rule.spec.algorithm in PREDICTABLE]
+    return next(iter(predictable or rules), None)
+
+
+def _rules_on(names: list[str], plan: Plan | None) -> list[Rule]:
+    is_anonymous = plan is not None and plan.default_for == "anonymous"
+    return policy_cache.rulebook().stored.for_plan(names, plan.slug if plan else None, is_anonymous)
+
+
+def _number(value: int) -> str:
+    return number_format(value, force_grouping=True)

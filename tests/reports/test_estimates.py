@@ -1,0 +1,330 @@
+"""Estimates and suggestions, from the traffic that limits have seen."""
+
+from datetime import UTC, date, datetime
+from io import StringIO
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.core.management import CommandError, call_command
+from django.test import Client
+
+from django_ratelimit_plans import (
+    Limiter,
+    LimitExceeded,
+    aestimate,
+    charge,
+    estimate,
+    grant,
+    reserve,
+    set_override,
+    set_plan,
+    testing,
+)
+from django_ratelimit_plans.core.histogram import bin_of, count_above
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import LimitTraffic
+from django_ratelimit_plans.policy.rule import stored_rule
+from django_ratelimit_plans.reports.traffic import TrafficReport
+from tests.admin.helpers import confirm, is_asking, submit, words
+from tests.rules import ADMIN, edit, limit, logged_in, passed
+
+from . import traces
+
+pytestmark = pytest.mark.usefixtures("db", "clock")
+API, DAY = "/api/plain/", 86_400
+
+
+@pytest.fixture
+def clock():
+    with testing.clock(datetime(2027, 3, 1, tzinfo=UTC)) as frozen:
+        yield frozen
+
+
+def spend(subject, count, name="requests"):
+    for _ in range(count):
+        try:
+            with reserve(subject, name):
+                pass
+        except LimitExceeded:
+            pass
+
+
+def one_to_twenty():
+    """210 requests. Customer n sends n in one window."""
+    for number in range(1, 21):
+        spend(f"org:{number}", number)
+
+
+def suggest(*arguments):
+    call_command("ratelimit", "suggest", *arguments, stdout=(out := StringIO()))
+    return out.getvalue()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [traces.even, traces.steady, traces.alike, traces.bursty])
+@pytest.mark.parametrize("algorithm", ["sliding_window", "fixed_window", "sliding_log", "quota"])
+def test_an_estimate_is_within_a_fifth_of_a_replay(clock, monkeypatch, algorithm, kind):
+    monkeypatch.setattr("django_ratelimit_plans.policy.cache.POLL_INTERVAL", 10**10)
+    monkeypatch.setattr("django_ratelimit_plans.policy.cache.MAX_AGE", 10**10)
+    monkeypatch.setattr(writer, "write_due", lambda: None)
+    unit, window = ("d", DAY) if algorithm == "quota" else ("m", 60)
+    limit(f"100/{unit}", algorithm=algorithm)
+    requests = traces.trace(kind, window, customers=30, windows=20)
+    replays = {
+        amount: Limiter(f"replay-{amount}", f"{amount}/{unit}", algorithm=algorithm)
+        for amount in (10, 20, 25, 45)
+    }
+    refused, start = dict.fromkeys(replays, 0), clock.now()
+    for moment, customer in requests:
+        clock.advance(moment - (clock.now() - start).total_seconds())
+        spend(f"org:{customer}", 1)
+        for amount, replay in replays.items():
+            refused[amount] += not replay.hit(str(customer))
+    ratios = {
+        amount: round(estimate("requests", amount, days=30).refused / count, 2)
+        for amount, count in refused.items()
+        if count > len(requests) / 200
+    }
+    print("estimate / replay", algorithm, kind.__name__, ratios)
+    assert len(ratios) >= 3
+    assert all(0.8 <= ratio <= 1.2 for ratio in ratios.values()), ratios
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "fixed_window", "sliding_log"])
+def test_every_entry_point_and_store_records_each_request_once(store, path, sam, algorithm):
+    limit("8/m", algorithm=algorithm)
+    passed(logged_in(sam), path, 10)
+    writer.stop()
+    row = LimitTraffic.objects.get()
+    assert row.positions == [[0, 2], *([position, 1] for position in range(1, 9))]
+    assert row.peaks == [[0, -1], [8, 1]]
+    assert row.nearest == [[f"user:{sam.pk}", 9]]
+
+
+def test_recording_takes_no_call_to_redis(redis, client):
+    limit("8/m")
+    client.get(API)
+    redis.client.config_resetstat()
+    passed(client, API, 5)
+    assert redis.client.info("commandstats")["cmdstat_evalsha"]["calls"] == 5
+
+
+def test_written_and_unwritten_traffic_add_up():
+    limit("15/m")
+    one_to_twenty()
+    before = estimate("requests", 10)
+    assert (before.requests, before.refused, before.since) == (210, 55, date(2027, 3, 1))
+    writer.stop()
+    assert async_to_sync(aestimate)("Requests", 10) == before
+    spend("org:21", 12)
+    assert estimate("requests", 10).refused == 57
+
+
+def test_rows_do_not_grow_with_the_clients():
+    limit("60/m")
+    for number in range(300):
+        spend(f"10.0.{number // 250}.{number % 250}", 3 + (number % 100 == 0))
+        if number % 100 == 0:
+            writer.stop()
+    writer.stop()
+    row = LimitTraffic.objects.get()
+    assert [used for _, used in row.nearest] == [4, 4, 4, 3, 3]
+    assert len(row.positions) == 4
+
+
+@pytest.mark.parametrize(
+    ("fields", "amount", "reason"),
+    [
+        ({"rate": "30/m"}, 31, "above the amount in force, which is 30 a minute"),
+        ({"rate": "30/m", "algorithm": "token_bucket"}, 10, "bucket"),
+        ({"rate": "30/m", "algorithm": "concurrency"}, 10, "concurrency"),
+        ({"rate": "unlimited"}, 10, "has an amount"),
+    ],
+)
+def test_where_there_is_no_estimate_it_says_why(fields, amount, reason):
+    limit(**fields)
+    one_to_twenty()
+    found = estimate("requests", amount)
+    assert found.refused is None
+    assert reason in found.reason
+
+
+def test_too_little_traffic_gives_no_estimate():
+    limit("200/m")
+    spend("org:1", 99)
+    assert "too little traffic" in estimate("requests", 10).reason
+    spend("org:1", 1)
+    assert estimate("requests", 10).refused == 90
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"name": "nope"}, "no limit named"),
+        ({"amount": -1}, "negative"),
+        ({"plan": "x"}, "no plan"),
+        ({"days": 0}, "days"),
+    ],
+)
+def test_bad_input_names_its_cause(arguments, cause):
+    limit("5/m")
+    with pytest.raises(ValueError, match=cause):
+        estimate(**{"name": "requests", "amount": 1, **arguments})
+
+
+@pytest.mark.parametrize(
+    ("changes", "requests"),
+    [
+        ({"rate": "20/m"}, 210),
+        ({"name": "calls"}, 210),
+        ({"mode": "shadow"}, 210),
+        ({"rate": "31/m"}, 0),
+        ({"rate": "30/h"}, 0),
+        ({"per": "user"}, 0),
+    ],
+)
+def test_traffic_outlives_only_the_edits_that_leave_it_true(changes, requests):
+    row = limit("30/m")
+    one_to_twenty()
+    edit(row, **changes)
+    assert estimate(row.name, 10).requests == requests
+
+
+def test_plans_are_told_apart_and_a_shadow_counts_nothing_twice():
+    limit("30/m", of="free")
+    limit("25/m", of="free", mode="shadow")
+    pro = limit("200/m", of="pro")
+    set_plan("org:pro", "pro")
+    one_to_twenty()
+    spend("org:pro", 150)
+    assert [estimate("requests", 10, plan=plan).refused for plan in ("free", "pro", None)] == [55, 140, 195]
+    assert estimate("requests", 100).refused is None
+    edit(pro, rate="200/h")
+    spend("org:pro", 1)
+    assert "choose a plan" in estimate("requests", 10).reason
+
+
+def test_those_whom_an_edit_would_not_touch_are_left_out():
+    limit("300/month")
+    limit("5/m", "pace")
+    set_override("org:1", "requests", "200/month")
+    grant("org:2", "requests", 5)
+    for subject in ("org:1", "org:2"):
+        spend(subject, 10)
+    assert passed(Client(), API, 9) == 5
+    assert estimate("requests", 1).requests == 5
+
+
+def test_days_are_counted_back_from_today_and_pruned_with_violations(clock):
+    limit("30/m")
+    one_to_twenty()
+    writer.stop()
+    clock.advance(7 * DAY)
+    assert [estimate("requests", 10, days=days).requests for days in (7, 8)] == [0, 210]
+    for days, rows in (("7", 1), ("6", 0)):
+        call_command("ratelimit", "prune", "--days", days, stdout=StringIO())
+        assert LimitTraffic.objects.count() == rows
+
+
+def test_a_months_need_is_what_was_settled_and_is_known_once_it_ends(clock):
+    row = limit("100k/month", "tokens", counts="charges")
+    for _ in range(5):
+        for number in range(1, 21):
+            with reserve(f"org:{number}", "tokens", 4000) as reservation:
+                reservation.settle(150 * number)
+            charge(f"org:{number}", "tokens", 50 * number)
+        clock.advance(5 * DAY)
+    assert "too few windows" in suggest()
+    clock.advance(8 * DAY)
+    report = TrafficReport(stored_rule(row))
+    assert [report.need(percent).amount for percent in (50, 95, 99)] == [10_000, 19_000, None]
+    assert report.suggested_amount() == 30_000
+
+
+def test_a_month_that_was_seen_only_in_part_suggests_nothing(clock):
+    row = limit("1000/month")
+    one_to_twenty()
+    edit(row, rate="2000/month")
+    one_to_twenty()
+    clock.advance(31 * DAY)
+    assert TrafficReport(stored_rule(row), days=40).windows == 0
+
+
+@pytest.mark.parametrize(
+    ("rate", "advice"),
+    [
+        ("1000/m", "Suggested: 30 a minute. 99% of windows need at most 20"),
+        ("25/m", "Suggested: keep 25 a minute"),
+        ("15/m", "over 1% of windows reach 15 a minute"),
+    ],
+)
+def test_the_command_and_the_page_give_the_same_suggestion(admin_client, rate, advice):
+    row = limit(rate, of="free")
+    one_to_twenty()
+    sentence = suggest("requests", "--plan", "free").splitlines()[1].strip()
+    assert advice in sentence
+    assert "since March 1, 2027" in sentence or "no suggestion" in sentence
+    assert sentence in words(admin_client.get(f"{ADMIN}/limit/{row.pk}/change/"))
+
+
+def test_the_command_names_bad_input():
+    for arguments, cause in [
+        (["nope"], "no limit named"),
+        (["--plan", "x"], "no plan"),
+        (["--days", "0"], "days"),
+    ]:
+        with pytest.raises(CommandError, match=cause):
+            suggest(*arguments)
+
+
+def test_the_page_shows_the_curve_the_needs_and_the_nearest(admin_client, sam):
+    row = limit("1000/m")
+    one_to_twenty()
+    spend(sam, 25)
+    shown = admin_client.get(f"{ADMIN}/limit/{row.pk}/change/")
+    bars = {bar["label"]: bar["first"] for bar in shown.context["traffic"]["chart"]["bars"]}
+    assert (bars["10"], bars["20"], bars["25"]) == (70, 5, 0)
+    assert shown.context["traffic"]["needs"][:3] == [
+        ("50", "11", "59 (25.1%)"),
+        ("95", "20", "5 (2.1%)"),
+        ("99", "too few windows to tell", ""),
+    ]
+    assert "These are estimates" in shown.text
+    assert [used for _, used, _ in shown.context["traffic"]["nearest"]] == [25, 20, 19, 18, 17]
+    assert ">sam</a>" in shown.text
+
+
+def test_lowering_an_amount_asks_first_if_it_would_have_refused_more(admin_client):
+    page = f"limit/{limit('60/m', of='free').pk}/change/"
+    one_to_twenty()
+    saved = submit(admin_client, page, rate="20/m")
+    assert not is_asking(saved)
+    assert "An estimated 0 of the 210 requests" in saved.text
+    asked = submit(admin_client, page, rate="10/m")
+    assert "20 a minute → 10 a minute. An estimated 55 (26.2%) of the 210 requests since March 1" in words(
+        asked
+    )
+    spend("org:21", 15)  # the figures move while the question is open
+    assert "successfully" in confirm(admin_client, asked).text
+
+
+def test_the_overview_shows_admitted_requests_beside_refusals(admin_client, path):
+    limit("3/m")
+    passed(Client(), path, 5)
+    writer.stop()
+    for span in ("hour", "day", "month"):
+        assert "Admitted: 3 Refused: 2" in words(admin_client.get(f"{ADMIN}/overview/?range={span}"))
+
+
+def test_bins_keep_round_amounts_exact_and_share_out_the_others():
+    assert [bin_of(value) for value in (0, 100, 101, 110, 1000, 1001, 10**12 - 1)] == [
+        0,
+        100,
+        110,
+        110,
+        1000,
+        1100,
+        10**12,
+    ]
+    histogram = {120: 10, 130: 8}
+    assert [count_above(histogram, value, 128) for value in (110, 115, 120, 126, 128)] == [18, 13, 8, 2, 0]
