@@ -65,7 +65,7 @@ def test_every_sample_runs_and_every_link_leads_somewhere(starter, page):
             del changed["INSTALLED_APPS"]
             with override_settings(**changed):
                 assert not [message for message in checks.run_checks() if message.is_serious()]
-        else:
+        elif not code.startswith("# urls.py"):  # test_tutorial.py adds that to a project's own
             names = run(page, code)
             getattr(names, "stop", lambda: None)()
             quota_threshold.disconnect(getattr(names, "warn", print))
