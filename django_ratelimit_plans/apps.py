@@ -24,7 +24,7 @@ class RateLimitPlansConfig(AppConfig):
         from . import backends, checks, stores
         from .adapters import final_response, isolation, shutdown
         from .db.writer import writer
-        from .limiter import bans, billing_day, renaming
+        from .limiter import bans, billing_day, renaming, traffic_resets
         from .login import passwords
         from .login.unfinished import unfinished
         from .metering import forgetting
@@ -50,6 +50,7 @@ class RateLimitPlansConfig(AppConfig):
             renaming,
             shutdown,
             stores,
+            traffic_resets,
         ):
             module.connect()
         writer.connect(

@@ -25,8 +25,7 @@ def traffic_section(admin: BaseAdmin, request: HttpRequest, limit: Limit) -> dic
     if rule is None:
         return {"suggestion": why_unrecorded()}
     report = TrafficReport(rule)
-    has_enforced_twin = rule.shadow and any(each.name == rule.name and each.can_refuse for each in rules)
-    section = {"report": report, "suggestion": describe_suggestion(report), "has_twin": has_enforced_twin}
+    section: dict[str, Any] = {"report": report, "suggestion": describe_suggestion(report)}
     if has_perms(request, "view_customer"):
         section["nearest"] = _nearest(admin, report)
     if report.estimate(report.spec.amount).refused is not None:

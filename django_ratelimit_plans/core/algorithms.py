@@ -91,7 +91,9 @@ def sliding_log(state: State, operation: Operation, now: int, need: int, change:
     if not entries:
         return CounterResult(0, wait, 0), None
     (oldest, _), (newest, _) = entries[0], entries[-1]
-    result = CounterResult(used, wait, oldest + window - now, in_window=in_window, former_peak=peak)
+    result = CounterResult(
+        used, wait, oldest + window - now, in_window=in_window, former_peak=peak, window_end=end
+    )
     return result, (newest + window, used, entries, end, in_window, max(peak, used) if change > 0 else peak)
 
 

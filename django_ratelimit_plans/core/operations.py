@@ -109,9 +109,10 @@ class CounterResult(NamedTuple):
     reset_at: int = 0  # a quota: when it was last reset, NEVER_RESET, or 0 until it has been resumed
     lock_status: int = 0  # failed logins: lockout.BUSY or lockout.JUST_LOCKED
     at: int = 0  # the store's time
-    # A sliding window or log has these two for estimates. They take no part in deciding.
+    # A sliding window or log has these for estimates. They take no part in deciding.
     in_window: int = 0  # of `used`, what has come since the current window began
     former_peak: int = 0  # the most that `used` had been in that window, before this operation
+    window_end: int = 0  # only a log, whose `reset` is not that
 
 
 # One call to a store: the operation for each counter's key.

@@ -18,5 +18,5 @@ class TrafficKey(NamedTuple):
 
     limit_id: int
     plan: str  # the callers'
-    shape: str  # as Rule.shape
+    form: str  # as Rule.traffic_id
     amount: int

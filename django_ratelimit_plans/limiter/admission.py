@@ -75,6 +75,8 @@ def admit(
     if checks and (refusal := charge_checks(evaluation, state, checks)) is not None:
         return respond(request, refusal), 0.0
 
+    if checks or evaluation.scope.limit_names:
+        state.admitted_at = evaluation.now
     if members and not state.members_counted:
         state.members_counted = True
         for member in members:
@@ -164,8 +166,6 @@ def charge_checks(evaluation: Evaluation, state: RequestState, checks: list[Chec
         state.keep_for_refund(checks)  # a quota's usage is recorded all the same, and may be refunded
         return None if refusal is None else _refuse(evaluation, state, refusal)
     state.add(checks, evaluation.limit_set)
-    if evaluation.limit_set.records_traffic:
-        state.subject_id = evaluation.caller.subject.id
     if evaluation.limit_set.has_shadow:
         for check in checks:
             if check.rule.shadow and _would_refuse(check, checks):

@@ -1,7 +1,6 @@
 """When a billing day changes, only the usage that is inside both the old period and the new one is kept."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
@@ -22,9 +21,9 @@ from ..core.rates import MONTH
 from ..core.subjects import Subject
 from ..db.times import local_day
 from ..db.writer import writer
-from ..metering.batches import batches
 from ..metering.events import NO_HISTORY
-from ..models import Assignment, FormerBillingDay, KnownSubject, QuotaUsage
+from ..metering.history import used_by_day
+from ..models import Assignment, FormerBillingDay, KnownSubject
 from ..models.base import primary
 from ..policy.cache import policy_cache
 from ..policy.rule import Rule
@@ -74,7 +73,7 @@ def _drop_earlier_usage(subject_id: str, old_day: int) -> None:
     with _logging_failure(subject_id):
         for checks in _counters(subject_id, old_day):
             run_as_given(checks, stores.run_without_fallback)
-            used, refunds = _used_by_day(checks, old_start), []
+            used, refunds = used_by_day([check.key for check in checks], old_start), []
             for check in checks:
                 earlier = sum(amount for day, amount in used[check.key].items() if day < new_start)
                 # The counter may hold less, after a reset or an earlier change.
@@ -100,18 +99,6 @@ def _is_monthly(rule: Rule) -> bool:
 
 def _is_monthly_share(rule: Rule) -> bool:
     return _is_monthly(rule) and rule.per.text != "subject"
-
-
-def _used_by_day(checks: list[Check], since: date) -> dict[str, Counter[date]]:
-    used: dict[str, Counter[date]] = {check.key: Counter() for check in checks}
-    rows = primary(QuotaUsage).filter(key__in=list(used), day__gte=since)
-    for key, day, amount in rows.values_list("key", "day", "used"):
-        used[key][day] += amount
-    for key, by_day in used.items():
-        for account, entry in batches.unwritten(key):
-            if account.date >= since and account.part != NO_HISTORY:
-                by_day[account.date] += entry.used
-    return used
 
 
 def _without_history(refund: Check) -> Check:

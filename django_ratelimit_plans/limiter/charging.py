@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Self
@@ -131,11 +131,7 @@ class Reservation:
             refusal = refuse_blocked(evaluation, own)
         else:
             refusal = charge_checks(evaluation, own, checks) if checks else None
-        # A request is observed as it finishes, under the limits that it has met or that have refused it.
-        if not (self._state.finisher and refusal is not None):
-            unmet = [check for check in own.checks if not self._state.check_on(check.key)]
-            observe_request(unmet, own.subject_id, refusal is None)
-        self._state.subject_id = self._state.subject_id or own.subject_id
+        self._observe(own.checks, refusal is None)
         _write_if_outside_request(self._state)
         if refusal is not None:
             self._state.refused_by = own.refused_by
@@ -145,6 +141,16 @@ class Reservation:
         self._state.note_latest(checks)
         self._state.keep_for_refund(self._checks)
         return max((check.result.delay for check in checks if not check.rule.shadow), default=0) / 1000
+
+    def _observe(self, checks: Sequence[Check], is_admitted: bool) -> None:
+        """A request is observed once, as it finishes, under each limit that it has met or been refused by."""
+        if self._state.finisher and not is_admitted:
+            return
+        for check in checks:
+            if met := self._state.check_on(check.key):
+                met.reservation = check
+            else:
+                observe_request([check], is_admitted)
 
     def _watch_thresholds(self, kept: int) -> None:
         for check, quota in self._quotas.items():

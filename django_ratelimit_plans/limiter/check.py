@@ -21,6 +21,8 @@ class Check:
     charged = 0  # what this check took and has not given back
     from_fallback = False  # it was counted in the fallback, so it must be refunded there
     quota: Quota | None = None
+    counted_id = ""  # of the customer, member or address whose counter it is, if its traffic is recorded
+    reservation: "Check | None" = None  # the view's latest reserve() on the same counter
 
     # A quota that is soft or has credits is counted in the parts of quota_parts.py. `result` is then that of
     # the period's amount alone.
@@ -30,11 +32,15 @@ class Check:
     credits_left = credits_spent = overage = 0  # the last two are of this period
 
     def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None) -> None:
-        """`tag` is the hash of the key's value. The caller is needed only to file a quota's history."""
+        """`tag` is the hash of the key's value. The caller is needed only to file history and traffic."""
         rule = self.rule = limit.rule
         self.limit, self.tag = limit, tag
         self.operation = limit.operation
         self.key = counter_key(tag, limit.counter)
+        if limit.traffic and caller:
+            self.counted_id = (
+                caller.subject.id if rule.per.text == "subject" else _id_of(rule.per.text, caller)
+            )
         if limit.operation.spec.algorithm == QUOTA:
             self.quota = Quota(
                 key=self.key,
@@ -76,6 +82,15 @@ class Check:
         other.operation, other.result, other.latest = operation, Check.result, None
         other.charged, other.parts = 0, Check.parts
         return other
+
+
+def _id_of(key_text: str, caller: Caller) -> str:
+    """Empty for a key whose counter is no one caller's."""
+    if key_text == "api_key" and caller.key:
+        return caller.key.id
+    if key_text in ("user", "api_key"):
+        return caller.user_id or caller.client.id
+    return caller.client.id if key_text == "ip" else ""
 
 
 def _owner(key_text: str, caller: Caller) -> Subject | None:

@@ -23,10 +23,10 @@ def finish(state: RequestState, outcome: object) -> None:
     response = outcome if isinstance(outcome, HttpResponseBase) else None
     if state.may_refund:
         _refund(state, response, _status_of(outcome))
-    if state.subject_id:
-        observe_request(state.checks, state.subject_id, state.refusal is None)
-    if state.checks and state.refusal is None:
-        admitted_requests.count(state.checks[0].result.at)
+    if state.checks and state.limit_set.records_traffic:
+        observe_request(state.checks, state.refusal is None)
+    if state.admitted_at and state.refusal is None:
+        admitted_requests.count(state.admitted_at)
     if response is not None and state.checks:
         state.status = response.status_code
         add_headers(response, state)

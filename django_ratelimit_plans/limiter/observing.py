@@ -2,61 +2,85 @@
 
 A request whose position is 41 would have been refused under any amount up to 40. So a histogram of
 positions gives the refusals under every amount at once.
+
+Callers with credits are left out, since the amount alone does not decide what they get. So are counts in the
+outage fallback, which are one worker's alone.
 """
 
 from collections.abc import Sequence
-from itertools import cycle
+from random import Random
 
 from ..core.histogram import bin_of
-from ..core.operations import REFUND, SLIDING_LOG
-from ..core.traffic import LONG_WINDOW, PREDICTABLE, REFUSED, SLIDING
+from ..core.operations import REFUND, CounterResult
+from ..core.traffic import LONG_WINDOW, PREDICTABLE, REFUSED, SLIDING, TrafficKey
 from ..metering.traffic import traffic_log
 from .check import Check
 
-_every_other = cycle((True, False))
+_dice = Random(0)
+_WHOLE_COUNTERS = ("", "shadow")  # as Quota.part; the other parts are credits and overage
 
 
-def observe_request(checks: Sequence[Check], subject_id: str, is_admitted: bool) -> None:
+def observe_request(checks: Sequence[Check], is_admitted: bool) -> None:
     """A request that some other limit has refused has no position, as it was charged nothing."""
     with traffic_log.lock:
-        for check in checks:
-            key, result = check.limit.traffic, check.result
-            if key is None or check.from_fallback or check.credits or not (is_admitted or result.wait):
+        for met in checks:
+            check = met.reservation or met
+            key, result, cost = check.limit.traffic, check.result, check.operation.cost
+            if key is None or check.credits or check.from_fallback or not (is_admitted or result.wait):
                 continue
-            unpaid = 0 if check.operation.cost else 1  # a cost of 0 still needs something to be left
-            used = position = result.used + check.overage + unpaid
-            if result.wait or used > key.amount:
-                used, position = key.amount + 1, REFUSED
-            elif result.in_window and not (used > result.former_peak > 0 and next(_every_other)):
-                # Under a sliding limit, the position in the current window misses the refusals that the
-                # previous window causes. The sliding total overstates them, even where it is a new peak.
-                # Taking that total at every other new peak comes close to a replay.
-                position = result.in_window + unpaid
             traffic = traffic_log.slot(key, result.at)
-            traffic.positions[bin_of(position)] += 1
-            if used > traffic.nearest_from and not check.rule.per.shared:
-                traffic.note_subject(subject_id, used)
+            beyond = check.overage if cost else check.overage + 1  # a cost of 0 needs something to be left
+            used = result.used + beyond
+            if result.wait or used > key.amount:
+                used = key.amount + 1
+                traffic.positions[REFUSED] += 1
+                traffic.largest_refused = max(traffic.largest_refused, cost)
+            else:
+                traffic.positions[bin_of(_position(result) + beyond)] += 1
+            if used > traffic.nearest_from and check.counted_id:
+                traffic.note_subject(check.counted_id, used)
 
 
-def observe_change(check: Check) -> None:
+def _position(result: CounterResult) -> int:
+    """Under a sliding limit, no one figure is the position.
+
+    The count in the current window misses the refusals that the previous window causes. The sliding total
+    overstates them, even where it is a new peak. Taking it at half of the new peaks comes close to a replay.
+    """
+    is_new_peak = result.used > result.former_peak > 0
+    if not result.in_window or (is_new_peak and _dice.random() < 0.5):
+        return result.used
+    return result.in_window
+
+
+def observe_change(check: Check, key: TrafficKey) -> None:
     """Follows the most that a counter's window comes to. The check is one of an admitted call."""
-    key, result, operation = check.limit.traffic, check.result, check.operation
-    algorithm, _, window, _ = operation.spec
-    window_end = result.at + result.reset
-    if algorithm not in PREDICTABLE or (check.quota and check.quota.part not in ("", "shadow")):
+    result, operation = check.result, check.operation
+    algorithm = operation.spec.algorithm
+    if algorithm not in PREDICTABLE or check.credits or check.from_fallback:
         return
+    if check.quota:
+        began, _ = operation.periods.around(result.at)
+        if check.quota.part not in _WHOLE_COUNTERS or began < check.rule.traffic_since:
+            return  # a period that was seen only in part would seem to need too little
     if check.charged:
         before = result.former_peak if algorithm in SLIDING else result.used - check.charged
-        after = max(before, result.used)
+        if result.used > before:
+            _move_peak(check, key, before, result.window_end or result.at + result.reset)
     elif operation.action == REFUND and algorithm not in SLIDING and result.at < operation.full_at:
-        before, after, window_end = result.used + operation.cost, result.used, operation.full_at
-    else:
+        # These counters do not remember their peak, so the next charge will rise from here.
+        _move_peak(check, key, result.used + operation.cost, operation.full_at, operation.cost)
+
+
+def _move_peak(check: Check, key: TrafficKey, before: int, window_end: int, refunded: int = 0) -> None:
+    old_bin, new_bin = bin_of(before), bin_of(check.result.used)
+    if old_bin == new_bin and not refunded:
         return
-    before, after = bin_of(before), bin_of(after)
-    if key and before != after and not check.from_fallback:
-        # A long window is filed under the day on which it ends. A log's answer does not tell that.
-        ends_later = window > LONG_WINDOW and algorithm != SLIDING_LOG
-        with traffic_log.lock:
-            peaks = traffic_log.slot(key, window_end - 1 if ends_later else result.at).peaks
-            peaks[before] -= 1
-            peaks[after] += 1
+    # A long window is filed under the day on which it ends, so that it is read only once it is whole.
+    moment = window_end - 1 if check.operation.spec.window > LONG_WINDOW else check.result.at
+    with traffic_log.lock:
+        traffic = traffic_log.slot(key, moment)
+        traffic.peaks[old_bin] -= 1
+        traffic.peaks[new_bin] += 1
+        if refunded > traffic.largest_refund:
+            traffic.largest_refund = refunded

@@ -7,11 +7,15 @@ some of the amount was unused.
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from .. import stores
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import StoreError
 from ..core.operations import PEEK
+from ..db.queries import SafeQuery
+from ..db.times import local_day
+from ..metering.history import used_by_day
 from .check import Check
 from .quota_parts import ALLOWANCE, BALANCE, CREDITS, MAX_TRIES, OVERAGE, only_if_used, room_in, used_of
 from .store_call import run_as_given
@@ -19,22 +23,31 @@ from .store_call import run_as_given
 Parts = Mapping[str, Check]
 Shares = dict[str, int]  # by the part's name
 
+_query = SafeQuery("Cannot read the quota ledger, so a refund goes by its own charge alone.")
+
 
 def refund_in_parts(check: Check, amount: int, run: stores.Run) -> list[Check]:
     """Returns the refunds that were made."""
-    own = _divide(amount, {name: part.charged for name, part in check.parts.items()})
-    for name, part in check.parts.items():
+    charged = check.parts
+    own = _divide(amount, {name: part.charged for name, part in charged.items()})
+    for name, part in charged.items():
         part.charged -= own[name]
 
-    shares, current = own, _read_in_same_period(check.parts, run)
     with suppress(StoreError):  # the ledger has the refund all the same
-        for tries_left in reversed(range(MAX_TRIES)):
-            if current:
-                shares = _divide(amount, _refundable(check.parts, current, own))
-            current = _refunds(check.parts, shares, current if tries_left else None)
-            if run_as_given(list(current.values()), run):
+        seen = _read_in_same_period(charged, run)
+        for _ in range(MAX_TRIES):
+            if seen is None:
+                break
+            shares = _divide(amount, _refundable(charged, seen, own))
+            refunds = _refunds(charged, shares, seen)
+            if run_as_given(list(refunds.values()), run):
                 check.credits_left += shares[CREDITS]
-                return list(current.values())
+                return list(refunds.values())
+            seen = refunds  # the refusal says what the counters hold now
+
+        refunds = _refunds(charged, _divide(amount, _still_in_ledger(charged, own)), None)
+        run_as_given(list(refunds.values()), run)
+        return list(refunds.values())
     return []
 
 
@@ -62,6 +75,18 @@ def _refundable(charged: Parts, current: Parts, own: Shares) -> Shares:
     if others_have_moved and not room_in(current[ALLOWANCE]):
         return spent
     return {name: min(used, own[name]) for name, used in spent.items()}
+
+
+def _still_in_ledger(charged: Parts, own: Shares) -> Shares:
+    """For when the store cannot tell. Another refund may already have taken the charge's own shares."""
+    allowance = charged[ALLOWANCE]
+    start, end = map(local_day, allowance.operation.periods.around(allowance.result.at))
+    keys = {name: charged[name].key for name in (OVERAGE, CREDITS) if own[name]}
+    used = _query.read(partial(used_by_day, list(keys.values()), start)) if keys else None
+    if used is None:
+        return own
+    held = {name: sum(amount for day, amount in used[key].items() if day < end) for name, key in keys.items()}
+    return {name: min(own[name], max(amount, 0)) for name, amount in held.items()}
 
 
 def _refunds(charged: Parts, shares: Shares, seen: Parts | None) -> Parts:

@@ -36,7 +36,7 @@ class RequestState(Credentials):
     checks: Sequence[Check] = ()
     limit_set: LimitSet  # that of the checks, once there are any
     later_charges: Sequence[Check] = ()  # from charge(), and those that the store failed to answer
-    subject_id = ""  # once a stored limit has applied
+    admitted_at = 0  # by a limit, though perhaps an unlimited one
     may_refund = False
     members_counted = False  # in the usage of their organisation
     leases_renewed_at = 0  # of its concurrency slots

@@ -32,5 +32,5 @@ def run_as_given(checks: Sequence[Check], run: stores.Run) -> bool:
         if admitted and not result.wait and check.operation.action in CHARGING_ACTIONS:
             check.charged = check.operation.cost
         if admitted and check.limit.traffic:
-            observe_change(check)
+            observe_change(check, check.limit.traffic)
     return admitted

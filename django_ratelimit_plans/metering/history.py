@@ -1,5 +1,6 @@
 """What each subject has used of each quota, by day or by billing period. It reads the ledger in pieces."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
@@ -17,6 +18,8 @@ from ..db.retention import USAGE_DAYS
 from ..db.times import local_day
 from ..models import Assignment, FormerBillingDay, KnownSubject, QuotaUsage
 from ..models.base import primary
+from .batches import batches
+from .events import NO_HISTORY
 
 SUBJECTS_AT_ONCE = 200
 
@@ -72,6 +75,19 @@ def by_period(query: Query) -> Iterator[Period]:
             used, overage, credits = map(sum, zip(*(row[3:] for _, row in pairs), strict=True))
             is_complete = first_whole_day <= first and last <= last_whole_day
             yield Period(subject, name, first, last, used, overage, credits, is_complete)
+
+
+def used_by_day(keys: list[str], since: date) -> dict[str, Counter[date]]:
+    """For each counter, what the ledger has, and what this worker has yet to add."""
+    used: dict[str, Counter[date]] = {key: Counter() for key in keys}
+    rows = primary(QuotaUsage).filter(key__in=keys, day__gte=since)
+    for key, day, amount in rows.values_list("key", "day", "used"):
+        used[key][day] += amount
+    for key, days in used.items():
+        for account, entry in batches.unwritten(key):
+            if account.date >= since and account.part != NO_HISTORY:
+                days[account.date] += entry.used
+    return used
 
 
 def _pieces(query: Query) -> Iterator[list[Day]]:

@@ -17,20 +17,22 @@ from ..db.times import QUARTER_HOUR, local_day
 from ..models import LimitTraffic
 
 Slot = tuple[TrafficKey, int]  # with the start of a quarter of an hour
+_FIGURES = ["positions", "peaks", "nearest", "largest_refund", "largest_refused"]
 
 
 class Traffic:
     """What a LimitTraffic row holds, in a form that can be added to."""
 
-    __slots__ = ("nearest", "nearest_from", "peaks", "positions")
+    __slots__ = ("largest_refund", "largest_refused", "nearest", "nearest_from", "peaks", "positions")
 
     def __init__(self) -> None:
         self.positions: defaultdict[int, int] = defaultdict(int)
-        # A window that rises is taken from one bin and added to another, so one worker's counts can be
-        # negative. They add up to each window once.
+        # A window that rises from 3 to 4 takes one from bin 3 and adds one to bin 4. So one worker's counts
+        # can be negative, but in the sum of all workers' each window is left in the bin of its peak.
         self.peaks: defaultdict[int, int] = defaultdict(int)
         self.nearest: dict[str, int] = {}
         self.nearest_from = 0  # a subject must have come to more than this to be among them
+        self.largest_refund = self.largest_refused = 0
 
     @classmethod
     def of_row(cls, row: LimitTraffic) -> "Traffic":
@@ -38,6 +40,7 @@ class Traffic:
         traffic.positions.update(row.positions)
         traffic.peaks.update(row.peaks)
         traffic.nearest.update(row.nearest)
+        traffic.largest_refund, traffic.largest_refused = row.largest_refund, row.largest_refused
         return traffic
 
     def add(self, other: "Traffic") -> None:
@@ -46,6 +49,8 @@ class Traffic:
                 own[each] += count
         for subject_id, used in other.nearest.items():
             self.note_subject(subject_id, used)
+        self.largest_refund = max(self.largest_refund, other.largest_refund)
+        self.largest_refused = max(self.largest_refused, other.largest_refused)
 
     def note_subject(self, subject_id: str, used: int) -> None:
         if used > self.nearest.get(subject_id, self.nearest_from):
@@ -90,10 +95,11 @@ class TrafficLog(Buffer[Slot, Traffic]):
             row.positions = sorted(traffic.positions.items())
             row.peaks = sorted(item for item in traffic.peaks.items() if item[1])
             row.nearest = traffic.ranking()
+            row.largest_refund, row.largest_refused = traffic.largest_refund, traffic.largest_refused
 
         blanks = [LimitTraffic(**key._asdict(), day=day) for key, day in by_day]
         with transaction.atomic(app_alias()):
-            add_to_rows(blanks, [*TrafficKey._fields, "day"], ["positions", "peaks", "nearest"], add)
+            add_to_rows(blanks, [*TrafficKey._fields, "day"], _FIGURES, add)
         return {}
 
 
@@ -101,7 +107,7 @@ traffic_log = TrafficLog()
 
 
 def key_of(row: LimitTraffic) -> TrafficKey:
-    return TrafficKey(row.limit_id, row.plan, row.shape, row.amount)
+    return TrafficKey(row.limit_id, row.plan, row.form, row.amount)
 
 
 def _by_day(items: Iterable[tuple[Slot, Traffic]]) -> dict[tuple[TrafficKey, date], Traffic]:

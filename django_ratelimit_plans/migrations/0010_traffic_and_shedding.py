@@ -1,3 +1,5 @@
+import django.db.models.functions.datetime
+import django.utils.timezone
 from django.db import migrations, models
 
 
@@ -18,6 +20,15 @@ class Migration(migrations.Migration):
                 verbose_name="status",
             ),
         ),
+        migrations.AddField(
+            model_name="limit",
+            name="traffic_since",
+            field=models.DateTimeField(
+                db_default=django.db.models.functions.datetime.Now(),
+                default=django.utils.timezone.now,
+                editable=False,
+            ),
+        ),
         migrations.CreateModel(
             name="LimitTraffic",
             fields=[
@@ -29,16 +40,18 @@ class Migration(migrations.Migration):
                 ),
                 ("limit_id", models.BigIntegerField()),
                 ("plan", models.CharField(blank=True, max_length=50)),
-                ("shape", models.CharField(max_length=12)),
+                ("form", models.CharField(max_length=12)),
                 ("amount", models.BigIntegerField()),
                 ("day", models.DateField(db_index=True)),
                 ("positions", models.JSONField(default=list)),
                 ("peaks", models.JSONField(default=list)),
                 ("nearest", models.JSONField(default=list)),
+                ("largest_refund", models.BigIntegerField(default=0)),
+                ("largest_refused", models.BigIntegerField(default=0)),
             ],
             options={
                 "default_permissions": (),
-                "unique_together": {("limit_id", "day", "plan", "shape", "amount")},
+                "unique_together": {("limit_id", "day", "plan", "form", "amount")},
             },
         ),
     ]

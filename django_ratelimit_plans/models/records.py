@@ -99,17 +99,19 @@ class LimitTraffic(models.Model):
 
     limit_id = models.BigIntegerField()  # no foreign key, as workers may still write after a delete
     plan = models.CharField(max_length=50, blank=True)
-    shape = models.CharField(max_length=12)
+    form = models.CharField(max_length=12)
     amount = models.BigIntegerField()
     day = models.DateField(db_index=True)
     # Each is a list of pairs, since JSON has no numbers as keys.
     positions = models.JSONField(default=list)  # a histogram of requests, by their position in their window
     peaks = models.JSONField(default=list)  # a histogram of windows, by the most that each came to
     nearest = models.JSONField(default=list)  # a few subjects, each with the most that it came to
+    largest_refund = models.BigIntegerField(default=0)  # which took room that no peak shows
+    largest_refused = models.BigIntegerField(default=0)  # the cost of a request that did not fit
 
     class Meta:
         default_permissions = ()
-        unique_together = [("limit_id", "day", "plan", "shape", "amount")]
+        unique_together = [("limit_id", "day", "plan", "form", "amount")]
 
     def __str__(self) -> str:
         return f"{self.limit_id} {self.plan} {self.day}"

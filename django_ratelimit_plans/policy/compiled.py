@@ -64,7 +64,7 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
         limit = compile_limit(rule, action, cost, now, selection.quota_day, preflight=selection.preflight)
         # Editing the row would change nothing for a caller who has an override, or is only metered.
         if rule.pk and rule.source != "override" and not rule.is_meter and not is_free:
-            key = TrafficKey(rule.pk, selection.plan or "", rule.shape, rule.spec.capacity)
+            key = TrafficKey(rule.pk, selection.plan or "", rule.traffic_id, rule.spec.capacity)
             limit = replace(limit, traffic=key)
         is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
         limits.append(counted_apart(limit) if is_apart else limit)

@@ -9,6 +9,7 @@ from ..core.rates import Rate, parse_rate
 from ..core.specs import ALGORITHMS, build_spec, fits_calendar
 from ..core.statuses import parse_statuses
 from ..core.text import digest
+from ..db.times import to_milliseconds
 from ..identity.keys import Key, parse_key
 from ..models import Limit
 
@@ -37,6 +38,7 @@ class Rule:
     former_code_id: str = ""  # what version 0.1.0 had for that, if it differs; its quotas resume from there
     counter_name: str = ""  # what a stored limit's counters are named after, if that is not its name
     shadow_id: str = ""  # tells a shadow limit's refusals from those of another row, or of its earlier forms
+    traffic_since: int = 0  # as its row has it
     counter: str = field(init=False)  # the part of a counter's key that names the limit
 
     def __post_init__(self) -> None:
@@ -61,6 +63,11 @@ class Rule:
         algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
         counted = (self.endpoint, self.per.text, self.counts, sorted(self.refund_on))
         return digest(algorithm, window, *counted, size=6)
+
+    @property
+    def traffic_id(self) -> str:
+        """Tells its traffic from that of the row's earlier forms."""
+        return digest(self.shape, self.traffic_since, size=6)
 
     @property
     def can_refuse(self) -> bool:
@@ -124,6 +131,7 @@ def stored_rule(row: Limit) -> Rule:
         chosen_algorithm=row.algorithm,
         counter_name=row.counter_name,
         shadow_id=shadow_id_of(row),
+        traffic_since=round(to_milliseconds(row.traffic_since)),
     )
 
 

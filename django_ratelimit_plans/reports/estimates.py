@@ -12,6 +12,7 @@ from ..models.base import primary
 from ..models.describing import describe_spec
 from ..policy.cache import policy_cache
 from ..policy.rule import Rule
+from ..policy.rulebook import Rulebook
 from ..policy.subjects import find_plan
 from .formatting import describe_rule
 from .traffic import DAYS, PERCENTS, Estimate, Need, TrafficReport, check_days, too_little
@@ -24,7 +25,7 @@ def estimate(name: str, amount: int, *, plan: Plan | str | None = None, days: in
     check_days(days)
     plans = [*primary(Plan), None] if plan is None else [find_plan(plan)]
     reports = [
-        TrafficReport(rule, each.slug if each else "", days)
+        TrafficReport(rule, [each.slug if each else ""], days)
         for each in plans
         if (rule := _rule_to_go_by(name, each))
     ]
@@ -47,13 +48,15 @@ aestimate = sync_to_async(estimate)
 
 def suggestions(name: str | None, slug: str | None, days: int | None) -> list[str]:
     """The lines that `ratelimit suggest` prints."""
-    stored, plan, lines = policy_cache.rulebook().stored, find_plan(slug), []
+    book, plan, lines = policy_cache.rulebook(), find_plan(slug), []
     if name is not None:
         check_name(name := name.lower())
     days = None if days is None else check_days(days)
-    names = [each for each in stored.by_name if name in (None, each)]
-    rules = _rules_on(names, plan) if plan else [rule for each in names for rule in stored.by_name[each]]
-    for report in (TrafficReport(rule, plan.slug if plan else None, days) for rule in rules if rule.spec):
+    every_row = [
+        rule for rules in book.stored.by_name.values() for rule in rules if name in (None, rule.name)
+    ]
+    rules = rules_on(book, plan, name) if plan else every_row
+    for report in (TrafficReport(rule, [plan.slug] if plan else None, days) for rule in rules if rule.spec):
         rule = report.rule
         whose = f"{rule.plan or 'everyone'}{', in shadow' if rule.shadow else ''}"
         lines += [f"{rule.name} ({whose}): {describe_rule(rule)}", f"  {describe_suggestion(report)}"]
@@ -80,6 +83,14 @@ def describe_estimate(report: TrafficReport, amount: int) -> str:
             "An estimated %(refused)s of the %(requests)s requests since %(date)s would have been refused."
         )
     )
+    if report.has_enforced_twin:
+        text += " " + gettext(
+            "That leaves out what the enforced limit has refused, so callers may want more."
+        )
+    if report.rule.counts != "requests" and found.refused:
+        text += " " + gettext(
+            "If costs vary it may be far fewer, as refusing a costly request leaves room for others."
+        )
     return text % {
         "refused": describe_share(found.refused, found.requests),
         "requests": _number(found.requests),
@@ -108,14 +119,20 @@ def describe_suggestion(report: TrafficReport) -> str:
     need, amount = report.basis_of_suggestion(), report.suggested_amount()
     if need is None or amount is None:
         return gettext("There is no suggestion yet: too few windows have been seen from start to end.")
+    if need.is_cut_off:
+        amount = report.spec.amount
     values = {
         "rate": describe_spec(report.spec._replace(amount=amount, capacity=amount)),
         "need": describe_need(need),
     }
-    if need.is_cut_off:
+    if need.is_cut_off and report.rule.soft:
         text = gettext(
-            "There is no suggestion: over 1%% of windows reach %(rate)s, so what they need is unknown. "
-            "If those callers are welcome, raise the amount and look again."
+            "There is no suggestion: over 1%% of windows use up %(rate)s, and the rest is overage."
+        )
+    elif need.is_cut_off:
+        text = gettext(
+            "There is no suggestion: over 1%% of windows come up against %(rate)s, so what they need is "
+            "unknown. If those callers are welcome, raise the amount and look again."
         )
     elif amount == report.spec.amount:
         text = gettext(
@@ -130,14 +147,16 @@ def describe_suggestion(report: TrafficReport) -> str:
 
 def _rule_to_go_by(name: str, plan: Plan | None) -> Rule | None:
     """The enforced limit, or else a shadow one. Each sees the same requests, so only one may count."""
-    rules = [rule for rule in _rules_on([name], plan) if rule.spec]
+    rules = [rule for rule in rules_on(policy_cache.rulebook(), plan, name) if rule.spec]
     predictable = [rule for rule in rules if rule.spec and rule.spec.algorithm in PREDICTABLE]
     return next(iter(predictable or rules), None)
 
 
-def _rules_on(names: list[str], plan: Plan | None) -> list[Rule]:
+def rules_on(book: Rulebook, plan: Plan | None, name: str | None = None) -> list[Rule]:
+    """The stored limits that a plan's callers meet, of one name or of all."""
+    names = [each for each in book.stored.by_name if name in (None, each)]
     is_anonymous = plan is not None and plan.default_for == "anonymous"
-    return policy_cache.rulebook().stored.for_plan(names, plan.slug if plan else None, is_anonymous)
+    return book.stored.for_plan(names, plan.slug if plan else None, is_anonymous)
 
 
 def _number(value: int) -> str:

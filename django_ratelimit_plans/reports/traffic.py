@@ -1,6 +1,6 @@
 """What a limit's recorded traffic says of other amounts."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from math import ceil
@@ -17,6 +17,7 @@ from ..metering.traffic import Traffic, key_of, traffic_log
 from ..models import LimitTraffic
 from ..models.base import primary
 from ..models.describing import describe_spec
+from ..policy.cache import policy_cache
 from ..policy.rule import Rule
 
 DAYS = 7
@@ -37,18 +38,15 @@ class Estimate:
 class Need(NamedTuple):
     percent: float  # of windows
     amount: int | None  # None if there are too few windows to tell
-    is_cut_off: bool = False  # they reached the amount in force, and may have wanted more
+    is_cut_off: bool = False  # they came up against the amount in force, and may have wanted more
 
 
 class TrafficReport:
-    """The traffic of one stored limit over the last days, today included, on one plan or on all.
+    """The traffic of one stored limit over the last days, today included, on some plans or on all."""
 
-    Days on which its amount was lower are left out, since what they refused might fit now.
-    """
-
-    def __init__(self, rule: Rule, plan: str | None = None, days: int | None = None) -> None:
+    def __init__(self, rule: Rule, plans: Collection[str] | None = None, days: int | None = None) -> None:
         assert rule.spec is not None, "An unlimited rule has no traffic."
-        self.rule, self.spec, self.plan = rule, rule.spec, plan
+        self.rule, self.spec, self._plans = rule, rule.spec, plans
         self.days = days or max(DAYS, ceil(self.spec.window / 1000 / DAY))
         self.since: date | None = None
         self._traffic, self._highest = Traffic(), self.spec.capacity
@@ -60,9 +58,18 @@ class TrafficReport:
                 self.since = min(self.since or day, day)
             self._traffic.add(traffic)
             self._highest = max(self._highest, key.amount)
-        self._traffic.peaks.pop(0, None)  # where every window starts from
+        # A bin is negative where windows have risen from it without being seen to reach it: bin 0, where they
+        # all start, and wherever a customer stood on changing plans.
+        self._peaks = {each: count for each, count in self._traffic.peaks.items() if each and count > 0}
         self.requests = sum(self._traffic.positions.values())
-        self.windows = self._whole_windows()
+        self.windows = sum(self._peaks.values())
+
+    @property
+    def has_enforced_twin(self) -> bool:
+        """Whether it is in shadow, and sees only what an enforced limit of its name has admitted."""
+        same_name = policy_cache.rulebook().stored.by_name.get(self.rule.name, []) if self.rule.shadow else []
+        plan = self.rule.plan
+        return any(each.can_refuse and (plan is None or each.plan in (plan, None)) for each in same_name)
 
     def refused(self, amount: int) -> int:
         positions = self._traffic.positions
@@ -109,22 +116,17 @@ class TrafficReport:
         return self._traffic.ranking()
 
     def _need(self, percent: float) -> Need:
-        amount = percentile(self._traffic.peaks, percent)
-        return Need(percent, min(amount, self.spec.amount), amount >= self.spec.amount)
-
-    def _whole_windows(self) -> int:
-        """0 if too many were seen only in part, as when recording began in the middle of a month."""
-        counts = self._traffic.peaks.values()
-        total, seen_in_part = sum(counts), -sum(count for count in counts if count < 0)
-        return total if seen_in_part * 10 <= total else 0
+        amount = percentile(self._peaks, percent) + self._traffic.largest_refund
+        is_cut_off = amount + max(self._traffic.largest_refused, 1) > self.spec.amount
+        return Need(percent, min(amount, self.spec.amount), is_cut_off)
 
     def _rows(self, first: date, last: date) -> Iterable[tuple[TrafficKey, date, Traffic]]:
         stored = primary(LimitTraffic).filter(limit_id=self.rule.pk, day__range=(first, last))
         found = [(key_of(row), row.day, Traffic.of_row(row)) for row in stored]
         found += [(key, day, traffic) for (key, day), traffic in traffic_log.unwritten().items()]
         for key, day, traffic in found:
-            is_alike = (key.limit_id, key.shape) == (self.rule.pk, self.rule.shape)
-            is_wanted = first <= day <= last and self.plan in (None, key.plan)
+            is_alike = (key.limit_id, key.form) == (self.rule.pk, self.rule.traffic_id)
+            is_wanted = first <= day <= last and (self._plans is None or key.plan in self._plans)
             if is_alike and is_wanted and key.amount >= self.spec.capacity:
                 yield key, day, traffic
 

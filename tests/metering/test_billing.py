@@ -232,6 +232,28 @@ def test_reservations_that_overlap_cost_what_they_would_one_after_another(mode, 
     assert recorded("org:1") == [(used, max(used - 100 - credits, 0), min(used - 100, credits))]
 
 
+@pytest.mark.parametrize("credits", [0, 300])
+def test_what_another_refund_has_given_back_is_not_refunded_again_in_the_next_period(clock, credits):
+    limit("100/month", "tokens", mode="soft")
+    if credits:
+        grant("org:1", "tokens", credits)
+    with reserve("org:1", "tokens", 100) as first, reserve("org:1", "tokens", 50) as second:
+        first.settle(10)
+        clock.advance(20 * DAY)
+        second.settle(5)
+    assert standing("org:1") == (0, 100 + credits, credits, 0)
+    assert recorded("org:1") == [(15, 0, 0)]
+
+
+def test_a_reservation_that_is_settled_in_the_next_period_gets_its_credits_back(clock):
+    limit("0/month", "tokens")
+    grant("org:1", "tokens", 300)
+    with reserve("org:1", "tokens", 100) as reservation:
+        clock.advance(20 * DAY)
+        reservation.settle(10)
+    assert standing("org:1") == (0, 290, 290, 0)
+
+
 def test_parallel_reservations_bill_no_overage_while_the_amount_lasts():
     limit("2000/month", "tokens", mode="soft")
     grant("org:1", "tokens", 500)

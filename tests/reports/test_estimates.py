@@ -6,6 +6,7 @@ from io import StringIO
 import pytest
 from asgiref.sync import async_to_sync
 from django.core.management import CommandError, call_command
+from django.http import HttpResponse
 from django.test import Client
 
 from django_ratelimit_plans import (
@@ -15,6 +16,7 @@ from django_ratelimit_plans import (
     charge,
     estimate,
     grant,
+    ratelimit,
     reserve,
     set_override,
     set_plan,
@@ -26,7 +28,7 @@ from django_ratelimit_plans.models import LimitTraffic
 from django_ratelimit_plans.policy.rule import stored_rule
 from django_ratelimit_plans.reports.traffic import TrafficReport
 from tests.admin.helpers import confirm, is_asking, submit, words
-from tests.rules import ADMIN, edit, limit, logged_in, passed
+from tests.rules import ADMIN, edit, endpoint, limit, logged_in, passed, plan, send
 
 from . import traces
 
@@ -69,6 +71,7 @@ def test_an_estimate_is_within_a_fifth_of_a_replay(clock, monkeypatch, algorithm
     monkeypatch.setattr(writer, "write_due", lambda: None)
     unit, window = ("d", DAY) if algorithm == "quota" else ("m", 60)
     limit(f"100/{unit}", algorithm=algorithm)
+    limit(f"99/{unit}", algorithm=algorithm, mode="shadow")  # one limit's record must not sway another's
     requests = traces.trace(kind, window, customers=30, windows=20)
     replays = {
         amount: Limiter(f"replay-{amount}", f"{amount}/{unit}", algorithm=algorithm)
@@ -183,9 +186,10 @@ def test_bad_input_names_its_cause(arguments, cause):
         ({"per": "user"}, 0),
     ],
 )
-def test_traffic_outlives_only_the_edits_that_leave_it_true(changes, requests):
+def test_traffic_outlives_only_the_edits_that_leave_it_true(clock, changes, requests):
     row = limit("30/m")
     one_to_twenty()
+    clock.advance(1)
     edit(row, **changes)
     assert estimate(row.name, 10).requests == requests
 
@@ -204,8 +208,8 @@ def test_plans_are_told_apart_and_a_shadow_counts_nothing_twice():
     assert "choose a plan" in estimate("requests", 10).reason
 
 
-def test_those_whom_an_edit_would_not_touch_are_left_out():
-    limit("300/month")
+def test_those_whom_an_edit_would_not_touch_are_left_out(clock):
+    row = limit("300/month")
     limit("5/m", "pace")
     set_override("org:1", "requests", "200/month")
     grant("org:2", "requests", 5)
@@ -213,6 +217,8 @@ def test_those_whom_an_edit_would_not_touch_are_left_out():
         spend(subject, 10)
     assert passed(Client(), API, 9) == 5
     assert estimate("requests", 1).requests == 5
+    clock.advance(31 * DAY)
+    assert TrafficReport(stored_rule(row)).windows == 1
 
 
 def test_days_are_counted_back_from_today_and_pruned_with_violations(clock):
@@ -237,17 +243,104 @@ def test_a_months_need_is_what_was_settled_and_is_known_once_it_ends(clock):
     assert "too few windows" in suggest()
     clock.advance(8 * DAY)
     report = TrafficReport(stored_rule(row))
-    assert [report.need(percent).amount for percent in (50, 95, 99)] == [10_000, 19_000, None]
-    assert report.suggested_amount() == 30_000
+    assert [report.need(percent).amount for percent in (50, 95, 99)] == [
+        13_850,
+        22_850,
+        None,
+    ]  # with room to reserve
+    assert report.suggested_amount() == 36_000
 
 
-def test_a_month_that_was_seen_only_in_part_suggests_nothing(clock):
-    row = limit("1000/month")
+@pytest.mark.parametrize(("added_on", "windows"), [(1, 20), (28, 0)])
+def test_a_month_that_was_seen_only_in_part_suggests_nothing(clock, added_on, windows):
+    clock.advance((added_on - 1) * DAY)
+    row = limit("1000/month", mode="shadow")
     one_to_twenty()
-    edit(row, rate="2000/month")
+    clock.advance((32 - added_on) * DAY)
+    assert TrafficReport(stored_rule(row)).windows == windows
+
+
+def test_customers_who_change_plans_take_no_suggestion_away(clock):
+    limit("100/month", of="free")
+    pro = limit("1000/month", of="pro")
     one_to_twenty()
+    for number in range(1, 21):
+        set_plan(f"org:{number}", "pro")
+        spend(f"org:{number}", 20)
     clock.advance(31 * DAY)
-    assert TrafficReport(stored_rule(row), days=40).windows == 0
+    assert TrafficReport(stored_rule(pro)).suggested_amount() == 60
+
+
+def test_a_long_log_counts_only_windows_that_have_ended(clock):
+    row = limit("100/d", algorithm="sliding_log")
+    clock.advance(DAY - 60)
+    one_to_twenty()
+    for seconds, windows in ((120, 0), (DAY, 20)):
+        clock.advance(seconds)
+        assert TrafficReport(stored_rule(row)).windows == windows
+
+
+def test_a_reservation_in_a_view_needs_room_for_all_of_it(rf, clock):
+    limit("50k/d", "tokens", algorithm="quota", counts="charges")
+
+    @ratelimit
+    def view(request):
+        with reserve(request, "tokens", 4000) as reservation:
+            reservation.settle(100)
+        return HttpResponse()
+
+    for number in range(150):
+        send(view, REMOTE_ADDR=f"192.0.2.{number % 30}")
+    clock.advance(DAY)
+    assert [estimate("tokens", amount).refused for amount in (3900, 4200, 4400)] == [150, 60, 0]
+    assert "Suggested: 6,600 a day" in suggest()
+
+
+def test_a_window_that_refused_a_costly_request_wanted_more():
+    limit("100/m", on=endpoint(cost=60), counts="cost")
+    for number in range(25):
+        assert passed(Client(REMOTE_ADDR=f"192.0.2.{number}"), API, 4) == 1
+    assert "come up against 100 a minute" in suggest()
+    assert "If costs vary" in suggest()
+
+
+@pytest.mark.parametrize(
+    ("per", "nearest"), [("ip", [("ip:127.0.0.1", 4)]), ("header:X-Team", []), ("global", [])]
+)
+def test_the_nearest_are_those_whose_counter_it_is(sam, per, nearest):
+    row = limit("9/m", per=per)
+    passed(Client(), API, 3)
+    passed(logged_in(sam), API, 1)
+    assert TrafficReport(stored_rule(row)).nearest() == nearest
+
+
+def test_an_endpoint_that_matches_other_requests_starts_afresh(clock):
+    row = limit("30/m")
+    one_to_twenty()
+    clock.advance(1)
+    edit(row.endpoint)
+    assert estimate("requests", 10).requests == 210
+    edit(row.endpoint, paths="/v2/*")
+    assert estimate("requests", 10).requests == 0
+
+
+def test_a_lower_shadow_gives_its_estimate_and_asks_only_if_it_is_enforced(admin_client):
+    page = f"limit/{limit('1000/m', mode='shadow').pk}/change/"
+    one_to_twenty()
+    saved = submit(admin_client, page, rate="15/m")
+    assert not is_asking(saved)
+    assert "An estimated 15 (7.1%) of the 210" in saved.text
+    assert is_asking(submit(admin_client, page, rate="10/m", mode="enforce"))
+
+
+def test_a_limit_for_everyone_is_estimated_over_all_plans(admin_client):
+    row = limit("100/m")
+    for slug in ("free", "pro"):
+        set_plan(f"org:{slug}", plan(slug))
+        spend(f"org:{slug}", 60)
+    assert "An estimated 100 (83.3%) of the 120" in words(
+        submit(admin_client, f"limit/{row.pk}/change/", rate="10/m")
+    )
 
 
 @pytest.mark.parametrize(
@@ -255,7 +348,7 @@ def test_a_month_that_was_seen_only_in_part_suggests_nothing(clock):
     [
         ("1000/m", "Suggested: 30 a minute. 99% of windows need at most 20"),
         ("25/m", "Suggested: keep 25 a minute"),
-        ("15/m", "over 1% of windows reach 15 a minute"),
+        ("15/m", "over 1% of windows come up against 15 a minute"),
     ],
 )
 def test_the_command_and_the_page_give_the_same_suggestion(admin_client, rate, advice):
@@ -301,19 +394,20 @@ def test_lowering_an_amount_asks_first_if_it_would_have_refused_more(admin_clien
     assert not is_asking(saved)
     assert "An estimated 0 of the 210 requests" in saved.text
     asked = submit(admin_client, page, rate="10/m")
-    assert "20 a minute → 10 a minute. An estimated 55 (26.2%) of the 210 requests since March 1" in words(
-        asked
-    )
+    assert "requests, 10 a minute: An estimated 55 (26.2%) of the 210 requests since March 1" in words(asked)
     spend("org:21", 15)  # the figures move while the question is open
     assert "successfully" in confirm(admin_client, asked).text
 
 
 def test_the_overview_shows_admitted_requests_beside_refusals(admin_client, path):
     limit("3/m")
+    limit("unlimited", of="pro")
+    set_plan("192.0.2.1", "pro")
     passed(Client(), path, 5)
+    passed(Client(REMOTE_ADDR="192.0.2.1"), path, 4)
     writer.stop()
     for span in ("hour", "day", "month"):
-        assert "Admitted: 3 Refused: 2" in words(admin_client.get(f"{ADMIN}/overview/?range={span}"))
+        assert "Admitted: 7 Refused: 2" in words(admin_client.get(f"{ADMIN}/overview/?range={span}"))
 
 
 def test_bins_keep_round_amounts_exact_and_share_out_the_others():

@@ -4,6 +4,7 @@ The admin and `ratelimit apply` take a Snapshot before and after any change, and
 """
 
 from .callers import changes_for_callers
+from .lowering import lowered_amounts
 from .names import stranded_names
 from .snapshot import Change, Snapshot
 from .urls import changes_for_urls
@@ -17,6 +18,7 @@ def compare(before: Snapshot, after: Snapshot) -> list[Change]:
         return []
     changes = [
         *changes_for_callers(before, after),
+        *lowered_amounts(before, after),
         *changes_for_urls(before, after),
         *stranded_names(before, after),
     ]

@@ -14,9 +14,7 @@ from ...models.base import primary
 from ...models.subjects import live
 from ...policy.rule import Rule
 from ...policy.subjects import winning_assignments
-from ..estimates import describe_estimate, describe_share
 from ..formatting import describe_rule
-from ..traffic import TrafficReport
 from .snapshot import Change, Snapshot
 from .urls import highest_costs
 
@@ -52,24 +50,7 @@ def changes_for_callers(before: Snapshot, after: Snapshot) -> Iterator[Change]:
             may_be_spent = bool(count) and name in before.book.stored.quota_windows
             if change := _change(was.get(name), now.get(name), costs, may_be_spent):
                 about = f"{group} {name} {change.text}"
-                if group.before == group.after:
-                    change = _with_estimate(change, was.get(name), now.get(name), group.before)
                 yield Change(f"{title}: {name}, {change.text}", change.is_risky, about)
-
-
-def _with_estimate(change: Change, old: Rule | None, new: Rule | None, plan: Plan | None) -> Change:
-    """For a lower amount. It is asked about if the recent traffic would not have fitted it as well."""
-    if not (old and new and old.spec and new.spec and old.shape == new.shape):
-        return change
-    if new.spec.amount >= old.spec.amount or old.soft != new.soft:
-        return change
-    report = TrafficReport(old, plan.slug if plan else "")
-    refused, as_it_is = report.estimate(new.spec.amount).refused, report.refused(old.spec.amount)
-    sentences = [f"{change.text.removesuffix('.')}.", describe_estimate(report, new.spec.amount)]
-    if refused is not None and as_it_is:
-        text = gettext("Under the present amount it is %(refused)s.")
-        sentences.append(text % {"refused": describe_share(as_it_is, report.requests)})
-    return Change(" ".join(sentences), change.is_risky or (refused or 0) > as_it_is)
 
 
 def _change(old: Rule | None, new: Rule | None, costs: Costs, may_be_spent: bool) -> Change | None:

@@ -40,7 +40,7 @@ algorithms[SLIDING_LOG] = function(op, _, need, change)
       call('LPUSH', key, pack('<I6I6', now, change), pack(HEADER, used, ends, in_window, max(peak, used)))
       call('PEXPIRE', key, ttl)
     end
-    return used, wait, (oldest or now) + window - now, now + window, add_entry, in_window, peak
+    return used, wait, (oldest or now) + window - now, now + window, add_entry, in_window, peak, ends
   end
   -- A refund is never part of a call that can be refused, so it is made at once.
   if change < 0 and call('LREM', key, 1, pack('<I6I6', op.charged_at, -change)) == 1 then
@@ -50,6 +50,6 @@ algorithms[SLIDING_LOG] = function(op, _, need, change)
     oldest = count > 0 and unpack_from('<I6', call('LINDEX', key, -1))
   end
   if count == 0 then return 0, wait, 0 end
-  return used, wait, oldest + window - now, now + window, function() end, in_window, peak
+  return used, wait, oldest + window - now, now + window, function() end, in_window, peak, ends
 end
 algorithms[CONCURRENCY] = algorithms[SLIDING_LOG]
