@@ -38,8 +38,8 @@ SELECT kind, span, date_trunc(span, minute), value, shadow, max(label), sum(coun
 FROM @violation, unnest(ARRAY['minute', 'hour', 'day', 'month']) span,
   LATERAL (VALUES ('limit', limit_name), ('endpoint', endpoint), ('subject', subject)) kinds (kind, value)
 GROUP BY 1, 2, 3, 4, 5;
-INSERT INTO @knownsubject (subject, label, resolver_plan, counted_as, seen_at)
-SELECT 'user:' || n + 1, 'user' || n, '', '', 1000 * extract(epoch FROM now()) - n
+INSERT INTO @knownsubject (subject, label, resolver_plan, counted_as, seen_at, own_at)
+SELECT 'user:' || n + 1, 'user' || n, '', '', 1000 * extract(epoch FROM now()) - n, 0
 FROM generate_series(1, {customers}) n;
 INSERT INTO @quotashare (key, subject, share, period_end)
 SELECT n, 'user:' || n + 1, n % 1000 / 1000.0, 4e12 FROM generate_series(1, {customers}) n;

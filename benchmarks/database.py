@@ -68,6 +68,7 @@ with DurablePostgreSQL() as server:
     call_command("createcachetable")
 
     from django_ratelimit_plans import stores
+    from django_ratelimit_plans.db.writer import writer
 
     from .contenders import drf, our_middleware, store_plan
 
@@ -80,6 +81,7 @@ with DurablePostgreSQL() as server:
             **{names[alias]: among(alias, size) for alias, size in SIZES.items()},
         }
     )
+    writer.stop()  # while the server is still there
 
 table(["On PostgreSQL, µs added", "Three limits"], *([name, f"{time:.0f}"] for name, time in times.items()))
 table(

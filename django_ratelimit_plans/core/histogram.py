@@ -5,8 +5,10 @@ digits: 110 holds 101 to 110. So a round amount, such as 60 or 2,500, never fall
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 
+@lru_cache(maxsize=4096)  # every request asks, mostly for the same few values
 def bin_of(value: int) -> int:
     return value if value <= 100 else value + -value % _width(value)
 

@@ -53,17 +53,17 @@ class Writer:
 
     def write_due(self, **signal_arguments: object) -> None:
         """Runs as each request finishes. Code that adds to a buffer outside a request calls it too."""
+        is_running = self._inbox is not None and not self._stopping
         for buffer in self._buffers:
-            if buffer.pending:
+            if buffer.pending and (buffer.is_waited_for or not is_running):
                 environment.current.run_writer(self)
                 return
 
     def write_in_background(self) -> None:
         written = None
         for buffer in self._buffers:
-            is_due = buffer.pending and (self._stopping or (buffer.is_waited_for and buffer.is_due()))
-            if is_due and self._is_worth_waiting_for():
-                written = threading.Event()
+            if buffer.pending and (self._stopping or (buffer.is_waited_for and buffer.is_due())):
+                written = threading.Event() if self._is_worth_waiting_for() else None
                 break
         with self._lock:
             is_new, inbox = self._inbox is None, self._inbox or Queue()
