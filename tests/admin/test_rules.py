@@ -67,6 +67,7 @@ def test_limits_of_one_name_can_move_together(admin_client):
         "endpoint": row.endpoint_id,
         "per": "ip",
         "counts": "requests",
+        "status": 429,
         "mode": "enforce",
     }
     assert "must agree" in admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", form).text
