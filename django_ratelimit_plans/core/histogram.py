@@ -21,12 +21,12 @@ def count_above(histogram: Mapping[int, int], value: int, highest: int) -> float
     return above + (histogram.get(own, 0) * (top - value) / (top - below) if value < top else 0)
 
 
-def percentile(histogram: Mapping[int, int], percent: float) -> int:
-    """The lowest bin that has no more than the remaining share of the total above it."""
-    allowed, above = sum(histogram.values()) * (100 - percent) / 100, 0
+def highest_but(histogram: Mapping[int, int], exceptions: float) -> int:
+    """The highest bin once that many values are left out from the top, or 0 if none are left."""
+    seen = 0
     for each in sorted(histogram, reverse=True):
-        above += histogram[each]
-        if above > round(allowed, 6):
+        seen += histogram[each]
+        if seen > exceptions:
             return each
     return 0
 

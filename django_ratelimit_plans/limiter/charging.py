@@ -143,14 +143,14 @@ class Reservation:
         return max((check.result.delay for check in checks if not check.rule.shadow), default=0) / 1000
 
     def _observe(self, checks: Sequence[Check], is_admitted: bool) -> None:
-        """A request is observed once, as it finishes, under each limit that it has met or been refused by."""
-        if self._state.finisher and not is_admitted:
-            return
+        """A request is observed once for each limit, as it finishes, so its reservations wait for that."""
         for check in checks:
-            if met := self._state.check_on(check.key):
-                met.reservation = check
-            else:
+            met = None if self._state.finished else self._state.check_on(check.key)
+            if met is None:
                 observe_request([check], is_admitted)
+                check.is_observed = True
+            elif is_admitted or check.result.wait:
+                met.reservation = max(met.reservation or check, check, key=_room_needed)
 
     def _watch_thresholds(self, kept: int) -> None:
         for check, quota in self._quotas.items():
@@ -214,6 +214,10 @@ def _force(checks: list[Check], amount: int, state: RequestState) -> None:
 def _write_if_outside_request(state: RequestState) -> None:
     if not state.finisher:  # as in a task, or in a stream, which may flow for long before its request ends
         writer.write_due()
+
+
+def _room_needed(check: Check) -> tuple[bool, int]:
+    return bool(check.result.wait), check.used
 
 
 def _is_slot(check: Check) -> bool:

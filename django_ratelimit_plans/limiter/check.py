@@ -22,7 +22,8 @@ class Check:
     from_fallback = False  # it was counted in the fallback, so it must be refunded there
     quota: Quota | None = None
     counted_id = ""  # of the customer, member or address whose counter it is, if its traffic is recorded
-    reservation: "Check | None" = None  # the view's latest reserve() on the same counter
+    reservation: "Check | None" = None  # the view's reserve() on the same counter that needed the most room
+    is_observed = False  # its traffic has been recorded already
 
     # A quota that is soft or has credits is counted in the parts of quota_parts.py. `result` is then that of
     # the period's amount alone.

@@ -24,6 +24,8 @@ def observe_request(checks: Sequence[Check], is_admitted: bool) -> None:
     """A request that some other limit has refused has no position, as it was charged nothing."""
     with traffic_log.lock:
         for met in checks:
+            if met.is_observed:
+                continue
             check = met.reservation or met
             key, result, cost = check.limit.traffic, check.result, check.operation.cost
             if key is None or check.credits or check.from_fallback or not (is_admitted or result.wait):
@@ -34,7 +36,7 @@ def observe_request(checks: Sequence[Check], is_admitted: bool) -> None:
             if result.wait or used > key.amount:
                 used = key.amount + 1
                 traffic.positions[REFUSED] += 1
-                traffic.largest_refused = max(traffic.largest_refused, cost)
+                traffic.refused_costs[bin_of(cost)] += 1
             else:
                 traffic.positions[bin_of(_position(result) + beyond)] += 1
             if used > traffic.nearest_from and check.counted_id:
@@ -82,5 +84,5 @@ def _move_peak(check: Check, key: TrafficKey, before: int, window_end: int, refu
         traffic = traffic_log.slot(key, moment)
         traffic.peaks[old_bin] -= 1
         traffic.peaks[new_bin] += 1
-        if refunded > traffic.largest_refund:
-            traffic.largest_refund = refunded
+        if refunded:
+            traffic.refunds[bin_of(refunded)] += 1

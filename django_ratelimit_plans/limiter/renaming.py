@@ -11,6 +11,7 @@ from django.utils import timezone
 from ..models import CreditGrant, Limit, Override, QuotaNotice, QuotaUsage, Tally, Violation
 from ..models.base import primary
 from .registry import named_rules
+from .traffic_resets import restart_traffic
 
 # A change to any of these makes a shadow limit refuse other requests than it did.
 _SHAPE = ("mode", "plan_id", "endpoint_id", "rate", "algorithm", "burst", "per", "counts", "refund_on")
@@ -58,8 +59,9 @@ def _after_save(instance: Any, **kwargs: object) -> None:
     if instance.update_same_name:
         shared = {field: getattr(instance, field) for field in (*Limit.SHARED, "name", "counter_name")}
         others = instance.others().filter(name=old or new)
-        moved = others.filter(mode="shadow").exclude(**{field: shared[field] for field in Limit.SHARED})
-        moved.update(shadow_since=timezone.now())
+        moved = others.exclude(**{field: shared[field] for field in Limit.SHARED})
+        moved.filter(mode="shadow").update(shadow_since=timezone.now())
+        restart_traffic(moved)
         others.update(**shared)
     if old:
         _move_records(old, new)

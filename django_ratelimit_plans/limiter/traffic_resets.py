@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from django.db.models import BigIntegerField, F
+from django.db.models.functions import Greatest
 from django.db.models.signals import pre_save
 
+from ..core import clock
 from ..core.errors import RuleError
 from ..models import Endpoint, Limit
 from ..models.base import primary
-from ..models.subjects import now
 from ..policy.rule import stored_rule
 
 
@@ -17,9 +19,20 @@ def connect() -> None:
 
 
 def _before_limit_is_saved(instance: Any, raw: bool, **kwargs: object) -> None:
-    if not raw:
-        stored = primary(Limit).filter(pk=instance.pk).first()
-        instance.traffic_since = stored.traffic_since if stored and _carries_on(stored, instance) else now()
+    if raw:
+        return
+    stored = primary(Limit).filter(pk=instance.pk).first()
+    if stored is None:
+        instance.traffic_since = clock.now()
+    elif _carries_on(stored, instance):
+        instance.traffic_since = stored.traffic_since
+    else:
+        instance.traffic_since = max(clock.now(), stored.traffic_since + 1)
+
+
+def restart_traffic(limits: Any) -> None:
+    """The time must differ from the one before, even on a frozen clock."""
+    limits.update(traffic_since=Greatest(F("traffic_since") + 1, clock.now(), output_field=BigIntegerField()))
 
 
 def _carries_on(before: Limit, after: Limit) -> bool:
@@ -41,4 +54,4 @@ def _carries_on(before: Limit, after: Limit) -> bool:
 def _before_endpoint_is_saved(instance: Any, raw: bool, **kwargs: object) -> None:
     matching = {field: getattr(instance, field) for field in ("paths", "views", "methods", "cost", "exempt")}
     if instance.pk and not raw and not primary(Endpoint).filter(pk=instance.pk, **matching).exists():
-        primary(Limit).filter(endpoint=instance.pk).update(traffic_since=now())
+        restart_traffic(primary(Limit).filter(endpoint=instance.pk))

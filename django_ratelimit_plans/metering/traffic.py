@@ -17,40 +17,41 @@ from ..db.times import QUARTER_HOUR, local_day
 from ..models import LimitTraffic
 
 Slot = tuple[TrafficKey, int]  # with the start of a quarter of an hour
-_FIGURES = ["positions", "peaks", "nearest", "largest_refund", "largest_refused"]
+_HISTOGRAMS = ("positions", "peaks", "refunds", "refused_costs")
 
 
 class Traffic:
     """What a LimitTraffic row holds, in a form that can be added to."""
-
-    __slots__ = ("largest_refund", "largest_refused", "nearest", "nearest_from", "peaks", "positions")
 
     def __init__(self) -> None:
         self.positions: defaultdict[int, int] = defaultdict(int)
         # A window that rises from 3 to 4 takes one from bin 3 and adds one to bin 4. So one worker's counts
         # can be negative, but in the sum of all workers' each window is left in the bin of its peak.
         self.peaks: defaultdict[int, int] = defaultdict(int)
+        self.refunds: defaultdict[int, int] = defaultdict(int)
+        self.refused_costs: defaultdict[int, int] = defaultdict(int)
         self.nearest: dict[str, int] = {}
         self.nearest_from = 0  # a subject must have come to more than this to be among them
-        self.largest_refund = self.largest_refused = 0
 
     @classmethod
     def of_row(cls, row: LimitTraffic) -> "Traffic":
         traffic = cls()
-        traffic.positions.update(row.positions)
-        traffic.peaks.update(row.peaks)
-        traffic.nearest.update(row.nearest)
-        traffic.largest_refund, traffic.largest_refused = row.largest_refund, row.largest_refused
+        for name in (*_HISTOGRAMS, "nearest"):
+            getattr(traffic, name).update(getattr(row, name))
         return traffic
 
+    def put_in(self, row: LimitTraffic) -> None:
+        for name in _HISTOGRAMS:
+            setattr(row, name, sorted((each, count) for each, count in getattr(self, name).items() if count))
+        row.nearest = self.ranking()
+
     def add(self, other: "Traffic") -> None:
-        for own, others in ((self.positions, other.positions), (self.peaks, other.peaks)):
-            for each, count in others.items():
+        for name in _HISTOGRAMS:
+            own = getattr(self, name)
+            for each, count in getattr(other, name).items():
                 own[each] += count
         for subject_id, used in other.nearest.items():
             self.note_subject(subject_id, used)
-        self.largest_refund = max(self.largest_refund, other.largest_refund)
-        self.largest_refused = max(self.largest_refused, other.largest_refused)
 
     def note_subject(self, subject_id: str, used: int) -> None:
         if used > self.nearest.get(subject_id, self.nearest_from):
@@ -92,14 +93,11 @@ class TrafficLog(Buffer[Slot, Traffic]):
         def add(row: LimitTraffic, values: Any) -> None:
             traffic = Traffic.of_row(row)
             traffic.add(by_day[key_of(row), row.day])
-            row.positions = sorted(traffic.positions.items())
-            row.peaks = sorted(item for item in traffic.peaks.items() if item[1])
-            row.nearest = traffic.ranking()
-            row.largest_refund, row.largest_refused = traffic.largest_refund, traffic.largest_refused
+            traffic.put_in(row)
 
         blanks = [LimitTraffic(**key._asdict(), day=day) for key, day in by_day]
         with transaction.atomic(app_alias()):
-            add_to_rows(blanks, [*TrafficKey._fields, "day"], _FIGURES, add)
+            add_to_rows(blanks, [*TrafficKey._fields, "day"], [*_HISTOGRAMS, "nearest"], add)
         return {}
 
 

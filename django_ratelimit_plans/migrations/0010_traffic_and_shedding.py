@@ -1,5 +1,3 @@
-import django.db.models.functions.datetime
-import django.utils.timezone
 from django.db import migrations, models
 
 
@@ -23,11 +21,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="limit",
             name="traffic_since",
-            field=models.DateTimeField(
-                db_default=django.db.models.functions.datetime.Now(),
-                default=django.utils.timezone.now,
-                editable=False,
-            ),
+            field=models.BigIntegerField(db_default=0, default=0, editable=False),
         ),
         migrations.CreateModel(
             name="LimitTraffic",
@@ -46,8 +40,8 @@ class Migration(migrations.Migration):
                 ("positions", models.JSONField(default=list)),
                 ("peaks", models.JSONField(default=list)),
                 ("nearest", models.JSONField(default=list)),
-                ("largest_refund", models.BigIntegerField(default=0)),
-                ("largest_refused", models.BigIntegerField(default=0)),
+                ("refunds", models.JSONField(default=list)),
+                ("refused_costs", models.JSONField(default=list)),
             ],
             options={
                 "default_permissions": (),

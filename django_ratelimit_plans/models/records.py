@@ -106,8 +106,8 @@ class LimitTraffic(models.Model):
     positions = models.JSONField(default=list)  # a histogram of requests, by their position in their window
     peaks = models.JSONField(default=list)  # a histogram of windows, by the most that each came to
     nearest = models.JSONField(default=list)  # a few subjects, each with the most that it came to
-    largest_refund = models.BigIntegerField(default=0)  # which took room that no peak shows
-    largest_refused = models.BigIntegerField(default=0)  # the cost of a request that did not fit
+    refunds = models.JSONField(default=list)  # a histogram of their sizes; they took room that no peak shows
+    refused_costs = models.JSONField(default=list)  # a histogram of the costs that did not fit
 
     class Meta:
         default_permissions = ()

@@ -6,8 +6,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.core.validators import ProhibitNullCharactersValidator
 from django.db import models, router, transaction
-from django.db.models.functions import Coalesce, Now
-from django.utils import timezone
+from django.db.models.functions import Coalesce
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -277,7 +276,7 @@ class Limit(Validated):
     counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
     shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
     # Traffic from before this says nothing of the limit as it is. limiter/traffic_resets.py moves it.
-    traffic_since = models.DateTimeField(default=timezone.now, db_default=Now(), editable=False)
+    traffic_since = models.BigIntegerField(default=0, db_default=0, editable=False)  # in milliseconds
     # One number for each plan and for shadow or not. It stands in for a conditional unique constraint.
     slot = models.GeneratedField(
         expression=Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2

@@ -9,7 +9,6 @@ from ..core.rates import Rate, parse_rate
 from ..core.specs import ALGORITHMS, build_spec, fits_calendar
 from ..core.statuses import parse_statuses
 from ..core.text import digest
-from ..db.times import to_milliseconds
 from ..identity.keys import Key, parse_key
 from ..models import Limit
 
@@ -131,7 +130,7 @@ def stored_rule(row: Limit) -> Rule:
         chosen_algorithm=row.algorithm,
         counter_name=row.counter_name,
         shadow_id=shadow_id_of(row),
-        traffic_since=round(to_milliseconds(row.traffic_since)),
+        traffic_since=row.traffic_since,
     )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django.utils.translation import gettext
 
 from ..core import clock
-from ..core.histogram import bin_of, count_above, percentile
+from ..core.histogram import bin_of, count_above, highest_but
 from ..core.rates import DAY
 from ..core.traffic import LONG_WINDOW, PREDICTABLE, REFUSED, TrafficKey
 from ..db.times import local_day
@@ -69,7 +69,8 @@ class TrafficReport:
         """Whether it is in shadow, and sees only what an enforced limit of its name has admitted."""
         same_name = policy_cache.rulebook().stored.by_name.get(self.rule.name, []) if self.rule.shadow else []
         plan = self.rule.plan
-        return any(each.can_refuse and (plan is None or each.plan in (plan, None)) for each in same_name)
+        others = [each for each in same_name if each.pk != self.rule.pk]  # an edit may just have enforced it
+        return any(each.can_refuse and (plan is None or each.plan in (plan, None)) for each in others)
 
     def refused(self, amount: int) -> int:
         positions = self._traffic.positions
@@ -116,8 +117,10 @@ class TrafficReport:
         return self._traffic.ranking()
 
     def _need(self, percent: float) -> Need:
-        amount = percentile(self._peaks, percent) + self._traffic.largest_refund
-        is_cut_off = amount + max(self._traffic.largest_refused, 1) > self.spec.amount
+        exceptions = round(self.windows * (100 - percent) / 100, 6)  # so many windows may need more
+        amount = highest_but(self._peaks, exceptions) + highest_but(self._traffic.refunds, exceptions)
+        next_cost = highest_but(self._traffic.refused_costs, exceptions) or 1
+        is_cut_off = amount + next_cost > self.spec.amount
         return Need(percent, min(amount, self.spec.amount), is_cut_off)
 
     def _rows(self, first: date, last: date) -> Iterable[tuple[TrafficKey, date, Traffic]]:

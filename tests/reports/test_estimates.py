@@ -1,5 +1,6 @@
 """Estimates and suggestions, from the traffic that limits have seen."""
 
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from io import StringIO
 
@@ -189,7 +190,6 @@ def test_bad_input_names_its_cause(arguments, cause):
 def test_traffic_outlives_only_the_edits_that_leave_it_true(clock, changes, requests):
     row = limit("30/m")
     one_to_twenty()
-    clock.advance(1)
     edit(row, **changes)
     assert estimate(row.name, 10).requests == requests
 
@@ -244,8 +244,8 @@ def test_a_months_need_is_what_was_settled_and_is_known_once_it_ends(clock):
     clock.advance(8 * DAY)
     report = TrafficReport(stored_rule(row))
     assert [report.need(percent).amount for percent in (50, 95, 99)] == [
-        13_850,
-        22_850,
+        13_600,
+        22_900,
         None,
     ]  # with room to reserve
     assert report.suggested_amount() == 36_000
@@ -317,7 +317,6 @@ def test_the_nearest_are_those_whose_counter_it_is(sam, per, nearest):
 def test_an_endpoint_that_matches_other_requests_starts_afresh(clock):
     row = limit("30/m")
     one_to_twenty()
-    clock.advance(1)
     edit(row.endpoint)
     assert estimate("requests", 10).requests == 210
     edit(row.endpoint, paths="/v2/*")
@@ -330,7 +329,66 @@ def test_a_lower_shadow_gives_its_estimate_and_asks_only_if_it_is_enforced(admin
     saved = submit(admin_client, page, rate="15/m")
     assert not is_asking(saved)
     assert "An estimated 15 (7.1%) of the 210" in saved.text
-    assert is_asking(submit(admin_client, page, rate="10/m", mode="enforce"))
+    asked = submit(admin_client, page, rate="10/m", mode="enforce")
+    assert is_asking(asked)
+    assert "the enforced limit" not in words(asked)
+
+
+@pytest.mark.parametrize(
+    ("enforced", "asks"), [("1000/m", True), ("1000/h", True), (None, True), ("9/m", False)]
+)
+def test_enforcing_a_shadow_asks_if_it_would_refuse_more(admin_client, enforced, asks):
+    if enforced:
+        limit(enforced)
+    shadow = limit("10/m", mode="shadow")
+    one_to_twenty()
+    response = admin_client.post(f"{ADMIN}/limit/{shadow.pk}/enforce/", follow=True)
+    assert is_asking(response) == asks
+    assert ("An estimated 55 (26.2%)" in response.text) == asks
+
+
+def test_limits_that_move_together_all_start_afresh(admin_client, clock):
+    free, pro = limit("30/month", of="free"), limit("90/month", of="pro")
+    clock.advance(28 * DAY)
+    submit(admin_client, f"limit/{pro.pk}/change/", counts="cost", update_same_name="on")
+    free.refresh_from_db()
+    one_to_twenty()
+    clock.advance(4 * DAY)
+    assert (free.counts, TrafficReport(stored_rule(free)).windows) == ("cost", 0)
+
+
+def test_one_huge_reservation_sways_no_suggestion(clock):
+    limit("10,000/d", algorithm="quota")
+    for number in range(120):
+        with reserve(f"org:{number}", "requests", 10):
+            pass
+    with reserve("org:a", "requests", 9995) as reservation:
+        reservation.settle(1)
+    with pytest.raises(LimitExceeded), reserve("org:b", "requests", 20_000):
+        pass
+    clock.advance(DAY)
+    assert "Suggested: 15 a day" in suggest()
+
+
+@pytest.mark.parametrize("how", ["let out", "caught", "twice"])
+@pytest.mark.parametrize("group", ["default", "other"])
+def test_a_views_refused_reservation_counts_once(how, group):
+    limit("1000/d", "tokens", algorithm="quota", counts="charges")
+    endpoint("other", "")
+
+    @ratelimit(group=group)
+    def view(request):
+        with suppress(*[LimitExceeded] * (how != "let out")), reserve(request, "tokens", 400):
+            pass
+        if how == "twice" and group == "default":
+            with reserve(request, "tokens", 5) as reservation:
+                reservation.settle(0)
+        return HttpResponse()
+
+    for number in range(150):
+        send(view, REMOTE_ADDR=f"192.0.2.{number % 30}")
+    assert [estimate("tokens", amount).refused for amount in (300, 500, 1000)] == [150, 120, 90]
+    assert estimate("tokens", 300).requests == 150
 
 
 def test_a_limit_for_everyone_is_estimated_over_all_plans(admin_client):

@@ -38,10 +38,21 @@ def _lowered(before: Snapshot, after: Snapshot) -> dict[tuple[Rule, Rule], list[
         by_row = {rule.pk: rule for rule in earlier}
         by_name = {rule.name: rule for rule in earlier if not rule.shadow}
         for new in rules_on(after.book, later_plan):
-            old = by_row.get(new.pk) or by_name.get(new.name)
-            if old and _is_lower(old, new):
+            own, enforced = by_row.get(new.pk), by_name.get(new.name)
+            if old := _rule_to_go_by(new, own, enforced):
                 found.setdefault((old, new), []).append(plan.slug if plan else "")
     return found
+
+
+def _rule_to_go_by(new: Rule, own: Rule | None, enforced: Rule | None) -> Rule | None:
+    """`own` is the same row before the edit. None if the edit leaves these callers as much room."""
+    if own and new.shadow:
+        return own if _is_lower(own, new) else None
+    if enforced and _is_lower(enforced, new):
+        return enforced
+    is_newly_enforced = own and own.shadow and not new.shadow and own.shape == new.shape
+    has_as_much = enforced and enforced.shape == new.shape
+    return own if is_newly_enforced and new.spec and not has_as_much else None
 
 
 def _is_lower(old: Rule, new: Rule) -> bool:
