@@ -4,6 +4,7 @@ They run in the calling thread and on its connection, so they see its transactio
 """
 
 import logging
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
@@ -45,6 +46,19 @@ def current_transaction() -> object:
     """An object that stands for this thread's open transaction, or None."""
     connection: Any = connections[app_alias()]
     return connection.atomic_blocks[0] if connection.atomic_blocks else None
+
+
+class CommitHook:
+    """A callback that is about to be given to on_commit(). This does not keep it alive."""
+
+    def __init__(self, connection: Any, callback: Callable[[], object]) -> None:
+        self._callback = weakref.ref(callback)
+        self._position = len(connection.run_on_commit)  # a rollback removes only the latest, so it stays
+
+    def is_pending(self, connection: Any) -> bool:
+        """False once its transaction has committed, or its savepoint has been rolled back."""
+        hooks = connection.run_on_commit
+        return self._position < len(hooks) and hooks[self._position][1] is self._callback()
 
 
 class SafeQuery:

@@ -18,7 +18,7 @@ from .. import stores
 from ..core import clock, environment
 from ..core.bounded import BoundedDict
 from ..core.errors import StoreError
-from ..db.queries import SafeQuery, app_alias, current_transaction
+from ..db.queries import CommitHook, SafeQuery, app_alias, current_transaction
 from .bans import ActiveBans
 from .logins import default_login_rules
 from .rulebook import Rulebook, load_rulebook
@@ -65,7 +65,7 @@ class PolicyCache:
     def __init__(self) -> None:
         self._generation = 0  # adding to it makes every entry stale
         # Entries for changes that are not yet committed, by connection and topic. The latest is last.
-        self._uncommitted: dict[tuple[int, str], dict[CachedValue[Any], None]] = {}
+        self._uncommitted: dict[tuple[int, str], dict[CachedValue[Any], CommitHook]] = {}
         self._query = SafeQuery(
             "Cannot read the rate limit tables, so the last good rules apply. Has `migrate` been run?"
         )
@@ -128,21 +128,25 @@ class PolicyCache:
             key = (id(connection), topic)
             entry: CachedValue[Any] = CachedValue(self._rulebook.value if topic == RULES else EMPTY_POLICY)
             entry.is_uncommitted = True
-            self._uncommitted.setdefault(key, {})[entry] = None
+            self._uncommitted.setdefault(key, {})[entry] = CommitHook(connection, on_commit)
             # Django has no hook for a rollback, but it lets go of the callback then, as it does on commit.
             weakref.finalize(on_commit, self._drop_uncommitted, key, entry).atexit = False
         transaction.on_commit(on_commit, using)
 
     def _uncommitted_entry(self, topic: str) -> CachedValue[Any] | None:
         connection = environment.current.connection_for_rules(connections[app_alias()])
-        entries = self._uncommitted.get((id(connection), topic))
-        return next(reversed(entries)) if entries and connection.in_atomic_block else None
+        key = (id(connection), topic)
+        # An error's traceback can keep a callback alive, and so its entry, after the transaction has ended.
+        for entry, hook in reversed(self._uncommitted.get(key, {}).copy().items()):
+            if hook.is_pending(connection):
+                return entry
+            self._drop_uncommitted(key, entry)
+        return None
 
     def _drop_uncommitted(self, key: tuple[int, str], entry: CachedValue[Any]) -> None:
-        entries = self._uncommitted[key]
-        del entries[entry]
-        if not entries:
-            del self._uncommitted[key]
+        entries = self._uncommitted.get(key, {})
+        if entries.pop(entry, None) and not entries:
+            self._uncommitted.pop(key, None)
 
     def _publish(self, topic: str) -> None:
         self._invalidate(topic)

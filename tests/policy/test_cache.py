@@ -10,7 +10,7 @@ from django_ratelimit_plans import (
     usage,
 )
 from django_ratelimit_plans.models import Assignment, Limit
-from django_ratelimit_plans.policy.cache import PolicyCache
+from django_ratelimit_plans.policy.cache import PolicyCache, policy_cache
 from tests.rules import edit, limit, passed, plan
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
@@ -244,6 +244,36 @@ def test_what_two_transactions_have_read_is_kept(tiers, redis, clock, django_ass
         clock.advance(0.9)
     with django_assert_num_queries(0):
         limit_of("org:1")
+
+
+def stored_amount():
+    return policy_cache.rulebook().stored.by_name["requests"][0].spec.amount
+
+
+def test_a_committed_edit_gives_way_to_the_next_while_an_outages_error_is_kept(own_redis, caplog):
+    row = limit("1/m")
+    assert stored_amount() == 1
+    own_redis.kill()
+    with transaction.atomic():
+        edit(row, rate="2/m")
+        assert stored_amount() == 2
+    assert "ON_STORE_FAILURE applies" in caplog.text  # that record keeps the error's traceback
+    in_another_thread(lambda: edit(row, rate="3/m"))
+    with transaction.atomic():
+        assert stored_amount() == 3
+
+
+def test_an_edit_is_rolled_back_though_a_test_has_captured_its_hook(django_capture_on_commit_callbacks):
+    row = limit("1/m")
+    with transaction.atomic():
+        edit(row, rate="2/m")
+        with transaction.atomic():
+            with django_capture_on_commit_callbacks() as hooks:
+                edit(row, rate="3/m")
+            assert stored_amount() == 3
+            transaction.set_rollback(True)
+        assert hooks
+        assert stored_amount() == 2
 
 
 def test_a_sync_call_on_the_event_loop_gets_the_true_answer(tiers):
