@@ -143,7 +143,10 @@ class Reservation:
         return max((check.result.delay for check in checks if not check.rule.shadow), default=0) / 1000
 
     def _observe(self, checks: Sequence[Check], is_admitted: bool) -> None:
-        """A request is observed once for each limit, as it finishes, so its reservations wait for that."""
+        """A request is observed once on each limit that it has met, as it finishes, so these wait for that.
+
+        On any other limit, each reservation stands for a request.
+        """
         for check in checks:
             met = None if self._state.finished else self._state.check_on(check.key)
             if met is None:

@@ -70,7 +70,7 @@ def why_unrecorded() -> str:
     return gettext("Traffic is recorded only for a stored limit that has an amount and is not off.")
 
 
-def describe_estimate(report: TrafficReport, amount: int) -> str:
+def describe_estimate(report: TrafficReport, amount: int, is_soft: bool) -> str:
     found = report.estimate(amount)
     if found.refused is None or found.since is None:
         return found.reason
@@ -78,7 +78,7 @@ def describe_estimate(report: TrafficReport, amount: int) -> str:
         gettext(
             "An estimated %(refused)s of the %(requests)s requests since %(date)s would have been overage."
         )
-        if report.rule.soft
+        if is_soft
         else gettext(
             "An estimated %(refused)s of the %(requests)s requests since %(date)s would have been refused."
         )
@@ -131,8 +131,8 @@ def describe_suggestion(report: TrafficReport) -> str:
         )
     elif need.is_cut_off:
         text = gettext(
-            "There is no suggestion: over 1%% of windows come up against %(rate)s, so what they need is "
-            "unknown. If those callers are welcome, raise the amount and look again."
+            "There is no suggestion: callers come up against %(rate)s too often to tell what they need. "
+            "If those callers are welcome, raise the amount and look again."
         )
     elif amount == report.spec.amount:
         text = gettext(
@@ -142,7 +142,7 @@ def describe_suggestion(report: TrafficReport) -> str:
         text = gettext(
             "Suggested: %(rate)s. 99%% of windows need at most %(need)s, and this is half as much again."
         )
-    return f"{text % values} {describe_estimate(report, amount)}"
+    return f"{text % values} {describe_estimate(report, amount, report.rule.soft)}"
 
 
 def _rule_to_go_by(name: str, plan: Plan | None) -> Rule | None:

@@ -54,6 +54,7 @@ class TrafficReport:
         for key, day, traffic in self._rows(today - timedelta(days=self.days - 1), today):
             if day == today and self.spec.window > LONG_WINDOW:  # those windows are still filling
                 traffic.peaks.clear()
+                traffic.refunds.clear()
             if traffic.positions:
                 self.since = min(self.since or day, day)
             self._traffic.add(traffic)

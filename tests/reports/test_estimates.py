@@ -347,6 +347,37 @@ def test_enforcing_a_shadow_asks_if_it_would_refuse_more(admin_client, enforced,
     assert ("An estimated 55 (26.2%)" in response.text) == asks
 
 
+@pytest.mark.parametrize(
+    ("fields", "edits", "said"),
+    [
+        ({}, {"name": "calls", "rate": "10/m"}, "55 (26.2%) of the 210"),
+        ({"rate": "10/month", "mode": "shadow"}, {"mode": "soft"}, "would have been overage"),
+        ({"rate": "10/m", "mode": "shadow"}, {"mode": "enforce", "rate": "11/m"}, "In shadow, 55 (26.2%)"),
+        (
+            {"rate": "10/m", "mode": "shadow", "algorithm": "token_bucket"},
+            {"mode": "enforce"},
+            "In shadow, 55 (26.2%)",
+        ),
+    ],
+)
+def test_an_edit_that_changes_more_than_the_amount_asks_too(admin_client, fields, edits, said):
+    row = limit(**{"rate": "60/m", **fields})
+    one_to_twenty()
+    asked = submit(admin_client, f"limit/{row.pk}/change/", **edits)
+    assert is_asking(asked)
+    assert said in words(asked)
+
+
+@pytest.mark.parametrize("edits", [{"rate": "2000/month"}, {"mode": "soft"}])
+def test_a_shadows_own_traffic_answers_where_its_enforced_twins_cannot(admin_client, edits):
+    twin, shadow = limit("1000/month"), limit("10/month", mode="shadow")
+    one_to_twenty()
+    edit(twin, **edits)
+    asked = admin_client.post(f"{ADMIN}/limit/{shadow.pk}/enforce/", follow=True)
+    assert is_asking(asked)
+    assert "An estimated 55 (26.2%)" in asked.text
+
+
 def test_limits_that_move_together_all_start_afresh(admin_client, clock):
     free, pro = limit("30/month", of="free"), limit("90/month", of="pro")
     clock.advance(28 * DAY)
@@ -367,6 +398,9 @@ def test_one_huge_reservation_sways_no_suggestion(clock):
     with pytest.raises(LimitExceeded), reserve("org:b", "requests", 20_000):
         pass
     clock.advance(DAY)
+    for _ in range(2):  # in a window that has not ended
+        with reserve("org:a", "requests", 9000) as reservation:
+            reservation.settle(1)
     assert "Suggested: 15 a day" in suggest()
 
 
@@ -406,7 +440,7 @@ def test_a_limit_for_everyone_is_estimated_over_all_plans(admin_client):
     [
         ("1000/m", "Suggested: 30 a minute. 99% of windows need at most 20"),
         ("25/m", "Suggested: keep 25 a minute"),
-        ("15/m", "over 1% of windows come up against 15 a minute"),
+        ("15/m", "callers come up against 15 a minute"),
     ],
 )
 def test_the_command_and_the_page_give_the_same_suggestion(admin_client, rate, advice):
