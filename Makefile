@@ -12,13 +12,13 @@ demo: $(VENV)/.has-demo
 	$(BIN)/python manage.py runserver --noreload 127.0.0.1:$(PORT)
 
 test: $(VENV)/.has-dev
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not repeat"
 
 # Needs the servers that .ci/run installs.
 test-servers: $(VENV)/.has-dev $(VENV)/.has-servers
-	TEST_DATABASE=postgresql $(PYTEST) -m "not slow and not live"
-	TEST_DATABASE=mariadb $(PYTEST) -m "not slow and not live"
-	$(PYTEST) -m slow
+	TEST_DATABASE=postgresql $(PYTEST) -m "each_database and not slow and not live"
+	TEST_DATABASE=mariadb $(PYTEST) -m "each_database and not slow and not live"
+	$(PYTEST) -m "slow or repeat"
 
 test-all: test test-servers
 

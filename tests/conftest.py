@@ -31,8 +31,14 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     for item in items:
+        store = item.callspec.params.get("store") if hasattr(item, "callspec") else None
         if "start_site" in item.fixturenames:
             item.add_marker("live")
+        if "db" in item.fixturenames and store != "memory":
+            item.add_marker("each_database")
+        # tests/stores/ holds the stores to the same answers, so elsewhere the quick run needs only Redis.
+        if store in ("memory", "database") and not item.nodeid.startswith("tests/stores/"):
+            item.add_marker("repeat")
 
 
 @pytest.fixture(scope="session")

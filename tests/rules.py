@@ -1,5 +1,6 @@
 """Short ways to store a rule and to send requests."""
 
+import pytest
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.contrib.auth.models import AnonymousUser
 from django.http import HttpResponse
@@ -73,3 +74,8 @@ def send(view, method="GET", path="/", **extra):
 
 def passes(view, count=5, **options):
     return sum(send(view, **options).status_code == 200 for _ in range(count))
+
+
+def seeds(count, quick):
+    """`make test` takes only the first few."""
+    return [pytest.param(seed, marks=[] if seed < quick else pytest.mark.repeat) for seed in range(count)]

@@ -118,6 +118,7 @@ def test_a_name_that_no_backend_takes_is_not_the_accounts(settings):
     assert attempt("right").status_code == 200
 
 
+@pytest.mark.each_database
 @pytest.mark.skipif(connection.vendor != "mysql", reason="Only its collation ignores accents.")
 def test_the_databases_collation_decides(settings, checked):
     settings.AUTHENTICATION_BACKENDS = [OURS, MODEL]

@@ -33,7 +33,7 @@ from django_ratelimit_plans.metering import history as ledger
 from django_ratelimit_plans.models import AccessRule, CreditGrant, Limit, QuotaUsage
 from django_ratelimit_plans.signals import quota_threshold
 from tests.admin.helpers import Forms, customer_url, press, words
-from tests.rules import ADMIN, edit, limit, logged_in, passed, plan
+from tests.rules import ADMIN, edit, limit, logged_in, passed, plan, seeds
 from tests.servers import in_parallel
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
@@ -168,7 +168,7 @@ def test_credits_outlive_a_new_name_and_years_of_silence(sam, calls, clock, stor
     assert calls(9) == 3
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4, quick=1))
 def test_used_is_the_amount_used_plus_credits_plus_overage(sam, clock, store, seed):
     """A model keeps the books beside it, over three periods."""
     dice, amounts = random.Random(seed), {"free": 40, "pro": 90}

@@ -14,11 +14,10 @@ from django_ratelimit_plans import set_override, set_plan, usage
 from django_ratelimit_plans.identity.subjects import as_subject
 from django_ratelimit_plans.models import AccessRule
 from django_ratelimit_plans.reports.explain import explain
-from tests.rules import ADMIN, endpoint, limit, logged_in, plan
+from tests.rules import ADMIN, endpoint, limit, logged_in, plan, seeds
 
 from .site import ENDPOINTS
 
-SEEDS = range(24)
 REQUESTS = 25
 ADDRESS = "192.0.2.1"
 PLANS = ["anonymous", "free", "pro"]
@@ -92,7 +91,7 @@ class World:
             yield *self.dice.choice(callers), self.dice.choice(urls)
 
 
-@pytest.fixture(params=SEEDS)
+@pytest.fixture(params=seeds(24, quick=6))
 def world(request, db, clock, settings, configure):
     settings.ROOT_URLCONF = "tests.reports.site"
     configure(SUBJECT="tests.project.hooks.organisation", HEADERS=["draft-10"])
