@@ -32,12 +32,15 @@ hypothesis_settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     for item in items:
         store = item.callspec.params.get("store") if hasattr(item, "callspec") else None
+        folder = item.nodeid.split("/")[1]
         if "start_site" in item.fixturenames:
             item.add_marker("live")
-        if "db" in item.fixturenames and store != "memory":
+        # The database store makes every query that the others do, except where the ledger works with Redis.
+        has_own_queries = store in (None, "database") or (store, folder) == ("redis", "metering")
+        if "db" in item.fixturenames and has_own_queries and not item.get_closest_marker("repeat"):
             item.add_marker("each_database")
         # tests/stores/ holds the stores to the same answers, so elsewhere the quick run needs only Redis.
-        if store in ("memory", "database") and not item.nodeid.startswith("tests/stores/"):
+        if store in ("memory", "database") and folder != "stores":
             item.add_marker("repeat")
 
 

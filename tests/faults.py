@@ -12,14 +12,26 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-from .servers import PostgreSQL, Redis, until
+from .servers import PostgreSQL, Redis
 from .sites import Site, rules_file
 
 CLIENTS = 6
 SERVERS = {"gunicorn": ("-w", 2, "--threads", 4), "uvicorn": ("uvicorn",)}
 RULES = rules_file({"name": "monthly", "rate": "100000000/month", "refund_on": "5xx"})
+SETTLED_HISTORY = """
+from contextlib import suppress
+from django_ratelimit_plans import stores
+from tests.servers import until
+
+def history():
+    return sum(row.used for row in QuotaUsage.objects.all())
+
+with suppress(AssertionError):  # the caller reports the figures
+    until(lambda: not stores.get_store().open_journals() and {least} <= history() <= {most}, 60)
+print(history())
+"""
 
 
 class Run:
@@ -77,14 +89,7 @@ class Run:
 
     def _settled_history(self, least, leeway):
         """No traffic helps it along. A journal that is still open could yet add too much."""
-
-        def is_settled():
-            journals = "from django_ratelimit_plans import stores; print(stores.get_store().open_journals())"
-            return self.site.shell(journals) == "[]" and least <= self.site.history() <= least + leeway
-
-        with suppress(AssertionError):  # the caller reports the figures
-            until(is_settled, 60)
-        return self.site.history()
+        return int(self.site.shell(SETTLED_HISTORY.format(least=least, most=least + leeway)))
 
 
 def outage(run, begin, end):

@@ -15,9 +15,11 @@ THREE_LIMITS = rules_file(
     {"name": "burst", "rate": "5000/m", "algorithm": "token_bucket"},
     {"name": "monthly", "rate": "5000/month"},
 )
+# With 32 views writing at once, a busy machine can keep one waiting for longer than SQLite's 5 seconds.
+PATIENT = {"OPTIONS": {"timeout": 40}}
 DATABASES = {
-    "SQLite": (None, {}),
-    "SQLite, ATOMIC_REQUESTS": (None, {"ATOMIC_REQUESTS": True}),
+    "SQLite": (None, PATIENT),
+    "SQLite, ATOMIC_REQUESTS": (None, {**PATIENT, "ATOMIC_REQUESTS": True}),
     "PostgreSQL, ATOMIC_REQUESTS, pool": (PostgreSQL, {"ATOMIC_REQUESTS": True, "OPTIONS": {"pool": True}}),
     "MariaDB, ATOMIC_REQUESTS": (MariaDB, {"ATOMIC_REQUESTS": True}),
 }
