@@ -32,7 +32,7 @@ hypothesis_settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     for item in items:
         store = item.callspec.params.get("store") if hasattr(item, "callspec") else None
-        folder = item.nodeid.split("/")[1]
+        folder = item.nodeid.removeprefix("tests/").partition("/")[0]
         if "start_site" in item.fixturenames:
             item.add_marker("live")
         # The database store makes every query that the others do, except where the ledger works with Redis.

@@ -138,9 +138,10 @@ class PolicyCache:
         key = (id(connection), topic)
         # An error's traceback can keep a callback alive, and so its entry, after the transaction has ended.
         for entry, hook in reversed(self._uncommitted.get(key, {}).copy().items()):
-            if hook.is_pending(connection):
+            if connection.in_atomic_block and hook.is_pending(connection):
                 return entry
             self._drop_uncommitted(key, entry)
+            self._invalidate(topic)  # it may have committed, with its hook still to run
         return None
 
     def _drop_uncommitted(self, key: tuple[int, str], entry: CachedValue[Any]) -> None:

@@ -276,6 +276,31 @@ def test_an_edit_is_rolled_back_though_a_test_has_captured_its_hook(django_captu
         assert stored_amount() == 2
 
 
+def test_a_commit_hook_from_before_an_edit_sees_it():
+    row, seen = limit("1/m"), []
+    assert stored_amount() == 1
+    with transaction.atomic():
+        transaction.on_commit(lambda: seen.append(stored_amount()))
+        edit(row, rate="2/m")
+    assert seen == [2]
+
+
+def test_with_autocommit_off_a_committed_edit_gives_way_to_the_next():
+    row = limit("1/m")
+    transaction.set_autocommit(False)
+    try:
+        with transaction.atomic():
+            edit(row, rate="2/m")
+        transaction.commit()
+        assert stored_amount() == 2
+        transaction.commit()
+        in_another_thread(lambda: edit(row, rate="3/m"))
+        assert stored_amount() == 3
+    finally:
+        transaction.rollback()
+        transaction.set_autocommit(True)
+
+
 def test_a_sync_call_on_the_event_loop_gets_the_true_answer(tiers):
     async def ask():
         return limit_of("org:1")

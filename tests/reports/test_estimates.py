@@ -353,6 +353,7 @@ def test_enforcing_a_shadow_asks_if_it_would_refuse_more(admin_client, enforced,
         ({}, {"name": "calls", "rate": "10/m"}, "55 (26.2%) of the 210"),
         ({"rate": "10/month", "mode": "shadow"}, {"mode": "soft"}, "would have been overage"),
         ({"rate": "10/m", "mode": "shadow"}, {"mode": "enforce", "rate": "11/m"}, "In shadow, 55 (26.2%)"),
+        ({"rate": "10/m", "mode": "shadow"}, {"mode": "enforce", "rate": "10/h"}, "In shadow, 55 (26.2%)"),
         (
             {"rate": "10/m", "mode": "shadow", "algorithm": "token_bucket"},
             {"mode": "enforce"},
@@ -373,9 +374,18 @@ def test_a_shadows_own_traffic_answers_where_its_enforced_twins_cannot(admin_cli
     twin, shadow = limit("1000/month"), limit("10/month", mode="shadow")
     one_to_twenty()
     edit(twin, **edits)
+    for number in range(100, 200):  # enough for an estimate, though it would be of these alone
+        spend(f"org:{number}", 1)
     asked = admin_client.post(f"{ADMIN}/limit/{shadow.pk}/enforce/", follow=True)
     assert is_asking(asked)
-    assert "An estimated 55 (26.2%)" in asked.text
+    assert "An estimated 55 (17.7%) of the 310" in asked.text
+
+
+def test_enforcing_a_smaller_burst_asks(admin_client):
+    limit("10/m", algorithm="token_bucket", burst=100)
+    shadow = limit("10/m", algorithm="token_bucket", mode="shadow")
+    one_to_twenty()
+    assert is_asking(admin_client.post(f"{ADMIN}/limit/{shadow.pk}/enforce/", follow=True))
 
 
 def test_limits_that_move_together_all_start_afresh(admin_client, clock):

@@ -17,18 +17,26 @@ def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     """Each is asked about if it would have refused more than is refused now."""
     for (old_rules, new), plans in _lowered(before, after).items():
         assert new.spec is not None
-        amount, reports = new.spec.amount, [TrafficReport(old, plans) for old in old_rules]
-        report = next((each for each in reports if not each.estimate(amount).reason), reports[-1])
-        refused, recorded = report.estimate(amount).refused, report.refused(report.spec.capacity)
-        share = {"refused": describe_share(recorded, report.requests)}
-        text = f"{new.name}, {describe_rule(new)}: {describe_estimate(report, amount, new.soft)}"
-        if report.rule.shadow and report.why_not(amount) and recorded:
-            text += " " + gettext("In shadow, %(refused)s of its requests were over the limit.") % share
-            refused = recorded
-        elif not report.rule.shadow and refused is not None and recorded:
-            text += " " + gettext("Under the present amount it is %(refused)s.") % share
-            refused -= recorded
-        yield Change(text, not new.shadow and (refused or 0) > 0, about=f"{old_rules[0].pk} {amount}")
+        effects = [_effect(TrafficReport(old, plans), new, new.spec.amount) for old in old_rules]
+        added, sentence = max(effects, key=lambda effect: -1 if effect[0] is None else effect[0])
+        if sentence:
+            text = f"{new.name}, {describe_rule(new)}: {sentence}"
+            yield Change(text, bool(added) and not new.shadow, about=f"{old_rules[0].pk} {new.spec.amount}")
+
+
+def _effect(report: TrafficReport, new: Rule, amount: int) -> tuple[int | None, str]:
+    """How many more requests would be over the new limit, or None if that is unknown, and what to say."""
+    recorded = report.refused(report.spec.capacity)
+    share = {"refused": describe_share(recorded, report.requests)}
+    is_alike = report.rule.shape == new.shape
+    text = describe_estimate(report, amount, new.soft) if is_alike else ""
+    if report.rule.shadow and recorded and (report.why_not(amount) or not is_alike):
+        in_shadow = gettext("In shadow, %(refused)s of its requests were over the limit.") % share
+        return recorded, f"{text} {in_shadow}".strip()
+    refused = report.estimate(amount).refused if is_alike else None
+    if refused is None or report.rule.shadow or not recorded:
+        return refused, text
+    return refused - recorded, f"{text} " + gettext("Under the present amount it is %(refused)s.") % share
 
 
 def _lowered(before: Snapshot, after: Snapshot) -> dict[tuple[Rules, Rule], list[str]]:
@@ -48,18 +56,19 @@ def _lowered(before: Snapshot, after: Snapshot) -> dict[tuple[Rules, Rule], list
 
 
 def _rules_to_go_by(new: Rule, own: Rule | None, enforced: Rule | None) -> Rules:
-    """`own` is the same row before the edit. The best comes first; none if callers keep as much room."""
+    """`own` is the same row before the edit. There are none if callers keep as much room."""
     if own and (new.shadow or not own.shadow):
         return (own,) if _is_lower(own, new) else ()
     found = (enforced,) if enforced and _is_lower(enforced, new) else ()
-    if own and own.shape == new.shape and new.spec and not (enforced and _is_as_strict(enforced, new)):
+    if own and own.spec and new.spec and not (enforced and _is_as_strict(enforced, new)):
         return (*found, own)  # a shadow is being enforced
     return found
 
 
 def _is_as_strict(old: Rule, new: Rule) -> bool:
-    is_alike = old.shape == new.shape and (new.soft or not old.soft)
-    return bool(old.spec and new.spec and old.spec.amount <= new.spec.amount and is_alike)
+    if not (old.spec and new.spec and old.shape == new.shape) or (old.soft and not new.soft):
+        return False
+    return old.spec.amount <= new.spec.amount and old.spec.capacity <= new.spec.capacity
 
 
 def _is_lower(old: Rule, new: Rule) -> bool:
