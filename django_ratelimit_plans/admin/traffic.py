@@ -9,6 +9,7 @@ from django.utils.translation import gettext
 from ..identity.subjects import user_labels
 from ..models import KnownSubject, Limit
 from ..models.base import primary
+from ..models.describing import describe_number
 from ..policy.cache import policy_cache
 from ..reports.estimates import describe_need, describe_share, describe_suggestion, why_unrecorded
 from ..reports.traffic import PERCENTS, TrafficReport
@@ -20,7 +21,7 @@ BARS = 25
 
 def traffic_section(admin: BaseAdmin, request: HttpRequest, limit: Limit) -> dict[str, Any]:
     """It describes the limit in force, whatever has been typed into the form."""
-    rules = [rule for same_name in policy_cache.rulebook().stored.by_name.values() for rule in same_name]
+    rules = policy_cache.rulebook().stored.rules
     rule = next((rule for rule in rules if rule.pk == limit.pk and rule.spec), None)
     if rule is None:
         return {"suggestion": why_unrecorded()}
@@ -37,7 +38,7 @@ def _curve(report: TrafficReport) -> dict[str, Any]:
     """It ends where the traffic does, which under a generous limit is far below the amount."""
     highest = report.highest_position()
     amounts = sorted({-(-highest * step // BARS) for step in range(1, BARS + 1)})
-    columns = [(number_format(amount, force_grouping=True), report.refused(amount), 0) for amount in amounts]
+    columns = [(describe_number(amount), report.refused(amount), 0) for amount in amounts]
     if report.rule.soft:
         return bar_chart(columns, gettext("Requests past each amount (estimated)"))
     return bar_chart(columns, gettext("Requests refused under each amount (estimated)"))

@@ -58,6 +58,14 @@ class Check:
     def used(self) -> int:
         return self.result.used + self.credits_spent + self.overage
 
+    @property
+    def refusal_rank(self) -> tuple[bool, int]:
+        """Of several checks that refuse, the highest is reported: the one with the longest wait.
+
+        A limit that sheds load comes last, as a caller who is over a limit of their own must be told so.
+        """
+        return not self.rule.sheds_load, self.result.wait
+
     def decision(self) -> Decision:
         decision = decision_from(self.rule.name, self.operation, self.result)
         decision.remaining = (decision.remaining or 0) + self.credits_left

@@ -27,11 +27,10 @@ def own_counters(
     """Also reaches the counters of other plans, which the subject may have been on."""
     caller = NamedCaller(subject)
     evaluation = evaluate_everywhere(caller)
-    stored = [rule for same_name in evaluation.book.stored.by_name.values() for rule in same_name]
     in_force = [limit.rule for limit in evaluation.limit_set.limits]
     limits = [
         compile_limit(rule, action, 0, evaluation.now, quota_day)
-        for rule in (*in_force, *evaluation.lifted_rules(), *stored, *named_rules())
+        for rule in (*in_force, *evaluation.lifted_rules(), *evaluation.book.stored.rules, *named_rules())
         if rule.spec and is_key_of(rule.per.text, subject) and include(rule)
     ]
     limits += [counted_apart(limit) for limit in limits if limit.rule.source == "everyone"]

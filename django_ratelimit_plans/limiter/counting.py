@@ -26,16 +26,12 @@ def run_checks(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
 
 
 def refusing_check(checks: Iterable[Check]) -> Check | None:
-    """Of the enforced limits that have no room, the one that makes the caller wait longest.
-
-    A limit that sheds load comes last: a caller who is over a limit of their own must be told so.
-    """
-    worst, longest = None, (False, 0)
+    """Of the enforced limits that have no room, the one that the caller is told of."""
+    worst = None
     for check in checks:
-        if check.result.wait and check.operation.action == CONSUME:
-            rank = not check.rule.sheds_load, check.result.wait
-            if rank > longest:
-                worst, longest = check, rank
+        is_refusing = check.result.wait and check.operation.action == CONSUME
+        if is_refusing and (worst is None or check.refusal_rank > worst.refusal_rank):
+            worst = check
     return worst
 
 

@@ -7,9 +7,8 @@ from django.db import transaction
 
 from ..db.buffer import Buffer
 from ..db.queries import app_alias
-from ..db.rows import add_to_rows
+from ..db.tallies import add_counts
 from ..db.times import SPANS, span_start, to_datetime
-from ..models import Tally
 from .known_subjects import Count
 
 
@@ -36,14 +35,9 @@ class AdmittedRequests(Buffer[int, Count]):
         counts: Counter[tuple[Any, ...]] = Counter()
         for minute, each in items.items():
             for span in SPANS:
-                counts[span, span_start(to_datetime(minute), span)] += each.requests
-
-        def add(tally: Tally, key: Any) -> None:
-            tally.count += counts[tally.span, tally.start]
-
-        blanks = [Tally(kind="admitted", span=span, start=start, shadow=False) for span, start in counts]
+                counts["admitted", span, span_start(to_datetime(minute), span), "", False] += each.requests
         with transaction.atomic(app_alias()):
-            add_to_rows(blanks, ["kind", "span", "start", "value", "shadow"], ["count"], add)
+            add_counts(counts, labels={})
         return {}
 
 

@@ -22,7 +22,7 @@ def describe_rate(text: str) -> str:
     return describe_spec(LimitSpec(FIXED_WINDOW, rate.amount, rate.seconds * 1000, rate.amount))
 
 
-def _number(value: int) -> str:
+def describe_number(value: int) -> str:
     return number_format(value, force_grouping=True)
 
 
@@ -30,7 +30,7 @@ def describe_spec(spec: LimitSpec | None) -> str:
     """Such as "60 a minute, bursts of 120"."""
     if spec is None:
         return gettext("unlimited")
-    values = {"amount": _number(spec.amount), "span": duration(spec.window // 1000)}
+    values = {"amount": describe_number(spec.amount), "span": duration(spec.window // 1000)}
     if spec.algorithm == CONCURRENCY:
         return gettext("%(amount)s at once") % values
     each = {
@@ -43,7 +43,10 @@ def describe_spec(spec: LimitSpec | None) -> str:
     other = gettext("%(amount)s a month") if spec.algorithm == QUOTA else gettext("%(amount)s every %(span)s")
     rate = each.get(spec.window // 1000, other) % values
     if spec.algorithm == TOKEN_BUCKET and spec.capacity != spec.amount:
-        return gettext("%(rate)s, bursts of %(burst)s") % {"rate": rate, "burst": _number(spec.capacity)}
+        return gettext("%(rate)s, bursts of %(burst)s") % {
+            "rate": rate,
+            "burst": describe_number(spec.capacity),
+        }
     if spec.algorithm == LEAKY_BUCKET and spec.amount:
         return gettext("%(rate)s, evenly paced, %(queue)s may wait") % {
             "rate": rate,

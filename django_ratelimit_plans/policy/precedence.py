@@ -49,6 +49,7 @@ class StoredLimits:
         for rule in rules:
             self.by_name.setdefault(rule.name, []).append(rule)
             self._by_plan[rule.name, rule.plan, rule.shadow] = rule
+        self.rules = [rule for same_name in self.by_name.values() for rule in same_name]
         self.keys = {same_name[0].per.text for same_name in self.by_name.values()}
         # For each name that is a quota, the window in which those who have no such quota are metered.
         self.quota_windows = {

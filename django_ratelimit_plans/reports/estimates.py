@@ -9,7 +9,7 @@ from ..limiter.charging import check_amount
 from ..limiter.standing import check_name
 from ..models import Plan
 from ..models.base import primary
-from ..models.describing import describe_spec
+from ..models.describing import describe_number, describe_spec
 from ..policy.cache import policy_cache
 from ..policy.rule import Rule
 from ..policy.rulebook import Rulebook
@@ -52,9 +52,7 @@ def suggestions(name: str | None, slug: str | None, days: int | None) -> list[st
     if name is not None:
         check_name(name := name.lower())
     days = None if days is None else check_days(days)
-    every_row = [
-        rule for rules in book.stored.by_name.values() for rule in rules if name in (None, rule.name)
-    ]
+    every_row = [rule for rule in book.stored.rules if name in (None, rule.name)]
     rules = rules_on(book, plan, name) if plan else every_row
     for report in (TrafficReport(rule, [plan.slug] if plan else None, days) for rule in rules if rule.spec):
         rule = report.rule
@@ -93,7 +91,7 @@ def describe_estimate(report: TrafficReport, amount: int, is_soft: bool) -> str:
         )
     return text % {
         "refused": describe_share(found.refused, found.requests),
-        "requests": _number(found.requests),
+        "requests": describe_number(found.requests),
         "date": date_format(found.since),
     }
 
@@ -103,13 +101,17 @@ def describe_share(count: int, total: int) -> str:
     if not count:
         return "0"
     percent = number_format(round(max(100 * count / total, 0.1), 1))
-    return f"{_number(count)} ({'<' if count * 1000 < total else ''}{percent}%)"
+    return f"{describe_number(count)} ({'<' if count * 1000 < total else ''}{percent}%)"
 
 
 def describe_need(need: Need) -> str:
     if need.amount is None:
         return gettext("too few windows to tell")
-    return gettext("%s or more") % _number(need.amount) if need.is_cut_off else _number(need.amount)
+    return (
+        gettext("%s or more") % describe_number(need.amount)
+        if need.is_cut_off
+        else describe_number(need.amount)
+    )
 
 
 def describe_suggestion(report: TrafficReport) -> str:
@@ -157,7 +159,3 @@ def rules_on(book: Rulebook, plan: Plan | None, name: str | None = None) -> list
     names = [each for each in book.stored.by_name if name in (None, each)]
     is_anonymous = plan is not None and plan.default_for == "anonymous"
     return book.stored.for_plan(names, plan.slug if plan else None, is_anonymous)
-
-
-def _number(value: int) -> str:
-    return number_format(value, force_grouping=True)

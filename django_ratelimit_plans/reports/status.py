@@ -52,7 +52,7 @@ def status_of(
         for check in checks.values()
         if check.result.wait and check.rule.can_refuse and check.rule.blocks
     ]:
-        worst = max(full, key=lambda check: (not check.rule.sheds_load, check.result.wait))
+        worst = max(full, key=lambda check: check.refusal_rank)
         if worst.rule.sheds_load:
             text = gettext(
                 "Refused now on “%(endpoint)s”, but through no fault of theirs: “%(name)s” is shedding load."

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from ..db.rows import add_to_rows
+from ..db.tallies import add_counts
 from ..db.times import SPANS, span_start
-from ..models import Tally, Violation
+from ..models import Violation
 
 
 def add_to_tallies(refusals: Iterable[tuple[Violation, int]]) -> None:
@@ -22,12 +22,4 @@ def add_to_tallies(refusals: Iterable[tuple[Violation, int]]) -> None:
                     counts[kind, span, start, value, row.shadow] += count
         if row.subject and count:  # the list of customers is sorted by this
             counts["subject", "month", span_start(row.minute, "month"), row.subject, row.shadow] += count
-
-    def add(tally: Tally, key: Any) -> None:
-        tally.count += counts[key]
-
-    unique = ["kind", "span", "start", "value", "shadow"]
-    blanks = [Tally(**dict(zip(unique, key, strict=True))) for key in counts]
-    for blank in blanks:
-        blank.label = labels.get((blank.kind, blank.value), "")
-    add_to_rows(blanks, unique, ["count"], add)
+    add_counts(counts, labels)

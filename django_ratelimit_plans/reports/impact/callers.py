@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from django.db.models import Count, Exists, OuterRef
-from django.utils.formats import number_format
 from django.utils.translation import gettext, ngettext
 
 from ...conf import conf
 from ...models import Assignment, KnownSubject, Plan
 from ...models.base import primary
+from ...models.describing import describe_number
 from ...models.subjects import live
 from ...policy.rule import Rule
 from ...policy.subjects import winning_assignments
@@ -152,5 +152,5 @@ def _groups(before: Snapshot, after: Snapshot) -> dict[Group, int]:
 def _title(group: Group, count: int) -> str:
     if group.anonymous:
         return gettext("Anonymous callers")
-    customers = ngettext("%s customer", "%s customers", count) % number_format(count, force_grouping=True)
+    customers = ngettext("%s customer", "%s customers", count) % describe_number(count)
     return f"{group.before or gettext('Customers with no plan')} ({customers})"
