@@ -13,20 +13,21 @@ from django.db import IntegrityError
 from django.db.models import Q
 
 from .adapters.synthetic_request import named_caller
+from .billing import charging, credits, resets
+from .billing.charging import check_amount
+from .billing.history import Day, Query, by_day
+from .billing.reservations import Reservation
 from .conf import conf
 from .core.addresses import address_in
 from .db.queries import write_transaction
 from .identity.caller import Caller, NamedCaller
 from .identity.subjects import as_subject, is_user
-from .limiter import bans, charging, credits
-from .limiter.charging import Reservation, check_amount
-from .limiter.counters import clear_counters
+from .limiter import bans
 from .limiter.standalone import Limiter
 from .limiter.standing import Standing, Usage, check_name
 from .limiter.state import RequestState, state_of
 from .login.locks import unlock
-from .metering.history import Day, Query, by_day
-from .models import AccessRule, Assignment, Override, Plan, QuotaUsage
+from .models import AccessRule, Assignment, Override, Plan, UsageAccount
 from .models.base import primary
 from .policy.bans import live_bans
 from .policy.subjects import find_plan
@@ -105,10 +106,10 @@ def usage(subject: Any) -> list[Usage]:
 
 def reset(subject: Any, name: str | None = None) -> None:
     """Clears the subject's own counters, under whichever plan they were counted."""
-    found, name = as_subject(subject), name and name.lower()
+    found, name = _named(subject), name and name.lower()
     if name is not None:
         check_name(name)
-    clear_counters(found, name)
+    resets.reset(found, name)
 
 
 def charge(request: Any, name: str, amount: int) -> None:
@@ -118,9 +119,9 @@ def charge(request: Any, name: str, amount: int) -> None:
         charging.charge(*_caller_of(request), name.lower(), amount)
 
 
-def reserve(who: Any, name: str, amount: int = 1) -> Reservation:
+def reserve(who: Any, name: str, amount: int = 1, *, lease: float = 3600) -> Reservation:
     """A context manager, sync and async, that takes the amount or raises LimitExceeded."""
-    return Reservation(partial(_caller_of, who), name.lower(), check_amount(amount))
+    return Reservation(partial(_caller_of, who), name.lower(), check_amount(amount), lease)
 
 
 def grant(subject: Any, name: str, amount: int, *, reference: str | None = None) -> bool:
@@ -150,7 +151,7 @@ def history_query(subject: Any, name: str | None, start: date | None, end: date 
     if start and end and start > end:
         raise ValueError(f"The first day, {start}, is after the last, {end}.")
     name = name and name.lower()
-    if name and not primary(QuotaUsage).filter(name=name).exists():  # its limit may have been deleted since
+    if name and not primary(UsageAccount).filter(name=name).exists():  # its limit may have been deleted since
         check_name(name)
     return Query(None if subject is None else as_subject(subject).id, name, start, end)
 

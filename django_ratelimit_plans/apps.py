@@ -1,5 +1,5 @@
 from django.apps import AppConfig
-from django.core.signals import request_finished, setting_changed
+from django.core.signals import request_finished, request_started, setting_changed
 from django.utils.translation import gettext_lazy as _
 
 from .conf import PROXY_SETTINGS, conf
@@ -23,15 +23,15 @@ class RateLimitPlansConfig(AppConfig):
         """Connects every receiver. The imports are here because models cannot be imported any earlier."""
         from . import backends, checks, stores
         from .adapters import final_response, isolation, shutdown
+        from .billing import setup as billing
+        from .billing.batches import batches
         from .db.writer import writer
-        from .limiter import bans, billing_day, renaming, traffic_resets
+        from .limiter import bans, renaming, traffic_resets
         from .login import passwords
         from .login.unfinished import unfinished
         from .metering import forgetting
         from .metering.admitted import admitted_requests
-        from .metering.batches import batches
         from .metering.known_subjects import known_subjects, member_requests
-        from .metering.thresholds import thresholds
         from .metering.traffic import traffic_log
         from .policy import changes
         from .violations import log
@@ -39,7 +39,6 @@ class RateLimitPlansConfig(AppConfig):
         for module in (
             backends,
             bans,
-            billing_day,
             changes,
             checks,
             final_response,
@@ -48,6 +47,7 @@ class RateLimitPlansConfig(AppConfig):
             log,
             passwords,
             renaming,
+            billing,  # after renaming, which finds out that a limit has a new name
             shutdown,
             stores,
             traffic_resets,
@@ -58,12 +58,12 @@ class RateLimitPlansConfig(AppConfig):
             log.shed_log,
             unfinished,
             batches,
-            thresholds,
             known_subjects,
             member_requests,
             traffic_log,
             admitted_requests,
         )
+        request_started.connect(writer.notice_fork)
         request_finished.connect(writer.write_due)
         setting_changed.connect(_forget_settings)
 

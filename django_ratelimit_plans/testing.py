@@ -9,17 +9,16 @@ from django.conf import settings
 from django.test.utils import TestContextDecorator, override_settings
 
 from . import stores
+from .billing.resets import reset_every_quota
 from .core import clock as limiter_clock
 from .db.queries import SafeQuery
 from .db.times import to_datetime, to_milliseconds
 from .db.writer import writer
-from .models import QuotaTotal
-from .models.base import primary
 from .policy.cache import policy_cache
 
 __all__ = ["clock", "disabled", "reset"]
 
-_query = SafeQuery("testing.reset() cannot clear the quota totals in the database.")
+_query = SafeQuery("testing.reset() cannot reset the quotas in the database.")
 
 
 class reset(TestContextDecorator):
@@ -36,7 +35,7 @@ class reset(TestContextDecorator):
         stores.clear_memory()
         writer.discard()
         policy_cache.forget()
-        _query.run(lambda: primary(QuotaTotal).all().delete())
+        _query.run(reset_every_quota)
 
     def disable(self) -> None:
         """Nothing to undo."""

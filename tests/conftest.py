@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(items):
         if "start_site" in item.fixturenames:
             item.add_marker("live")
         # The database store makes every query that the others do, except where the ledger works with Redis.
-        has_own_queries = store in (None, "database") or (store, folder) == ("redis", "metering")
+        has_own_queries = store in (None, "database") or (store, folder) == ("redis", "billing")
         if "db" in item.fixturenames and has_own_queries and not item.get_closest_marker("repeat"):
             item.add_marker("each_database")
         # tests/stores/ holds the stores to the same answers, so elsewhere the quick run needs only Redis.

@@ -26,7 +26,7 @@ from django_ratelimit_plans import stores
 from tests.servers import until
 
 def history():
-    return sum(row.used for row in QuotaUsage.objects.all())
+    return sum(row.used for row in UsageLine.objects.all())
 
 with suppress(AssertionError):  # the caller reports the figures
     until(lambda: not stores.get_store().open_journals() and {least} <= history() <= {most}, 60)

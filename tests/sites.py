@@ -85,7 +85,7 @@ class Site(Server):
         ).strip()
 
     def history(self):
-        return int(self.shell("print(sum(row.used for row in QuotaUsage.objects.all()))"))
+        return int(self.shell("print(sum(row.used for row in UsageLine.objects.all()))"))
 
     def tally(self, path, count, threads=32, **options):
         return Counter(in_parallel(lambda _: self.get(path, **options).status, count, threads))

@@ -30,7 +30,7 @@ class PlanThrottle(BaseThrottle):
 
 
 class Refused(APIException):
-    """A 403 or a 503. `decision` is there for the project's exception handler."""
+    """A 402, a 403 or a 503. `decision` is there for the project's exception handler."""
 
     detail: Any
 
@@ -43,7 +43,7 @@ class Refused(APIException):
             name: _Seconds(value) if isinstance(value, int) else ErrorDetail(value, self.default_code)
             for name, value in body.items()
         }
-        self.wait = decision.retry_after
+        self.wait = decision.retry_after or None
 
 
 class RateLimited(Refused, Throttled):

@@ -33,7 +33,7 @@ def routes_of(endpoint: Endpoint) -> list[Route]:
 
 def reached_by(glob: str) -> list[Route]:
     """A glob may fix a part that a pattern leaves open, as /items/7/* does. This tries a few such paths."""
-    paths = dict.fromkeys(glob.replace("*", fill) for fill in ("", "1", "1/"))
+    paths = dict.fromkeys(glob.replace("*", fill) for fill in ("", "1", "1/") if import_views())
     return [Route(path, match.view_name, match.func) for path in paths if (match := is_valid_path(path))]
 
 

@@ -15,12 +15,13 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from .. import api
+from ..billing import credits
 from ..core import clock
 from ..core.errors import StoreError
 from ..core.rates import DAY, MAX_AMOUNT, write_rate
 from ..db.times import to_datetime
 from ..identity.caller import NamedCaller, is_key_of
-from ..limiter import credits
+from ..limiter.check import Check
 from ..limiter.standing import Standing, limit_names, plan_is_unknown
 from ..models import AccessRule, Assignment, Customer, Override, Plan
 from ..models.base import primary
@@ -158,7 +159,7 @@ def _raise(request: Any, customer: NamedCaller) -> str:
         )
     with suppress(StoreError):  # the page has said that usage cannot be read
         check = standing.next_request().get(rule)
-        if check and not rule.soft and amount + check.credits_left < check.result.used + check.operation.cost:
+        if check and not rule.soft and _room_under(amount, check) < check.operation.cost:
             text = gettext(
                 "They have used %(used)d already, so they would still be refused. Give more than that."
             )
@@ -169,6 +170,14 @@ def _raise(request: Any, customer: NamedCaller) -> str:
         customer.named, name, rate, expires_at=until, author=username_of(request), only_raises=True
     )
     return gettext("Set “%(name)s” to %(rate)s for 24 hours.") % {"name": name, "rate": rate}
+
+
+def _room_under(amount: int, check: Check) -> int:
+    """What would be left of a limit if it had that amount."""
+    balance = check.balance
+    if balance is None:
+        return amount - check.used
+    return max(amount - balance.drawn, 0) + balance.credits - balance.owed - check.result.held
 
 
 def _take_back(request: Any, customer: NamedCaller) -> str:

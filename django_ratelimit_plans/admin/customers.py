@@ -14,6 +14,7 @@ from django.utils.formats import date_format
 from django.utils.translation import gettext
 
 from ..adapters.synthetic_request import named_caller, with_known_label
+from ..billing import history as ledger
 from ..core import clock
 from ..core.addresses import UNKNOWN_CLIENT, address_in
 from ..core.errors import StoreError
@@ -24,7 +25,6 @@ from ..identity.subjects import as_subject, find_user, user_subject
 from ..limiter.check import Check
 from ..limiter.standing import Standing, plan_is_unknown
 from ..login.locks import current_locks, index_of
-from ..metering import history as ledger
 from ..models import Assignment, CreditGrant, Customer, Override, Plan, Violation
 from ..models.base import primary
 from ..models.describing import rough_duration
@@ -197,12 +197,9 @@ def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Ch
         if check := checks.get(rule) or (not rule.shadow and meters.get(rule.name)):
             row.update(
                 used=check.used,
-                credits=check.credits_left,
-                credits_spent=check.credits_spent,
-                overage=check.overage,
-            )
-            row.update(
-                has_credits=bool(check.credits),
+                held=check.result.held,
+                balance=check.balance,
+                has_credits=check.has_credits,
                 capacity=None if check.rule.is_meter else check.operation.spec.capacity,
             )
             if check.result.wait and not rule.shadow:
@@ -224,7 +221,9 @@ def _credits_section(customer: NamedCaller, standing: Standing, days: list[ledge
         "grant_form": customer.subject.id == customer.named.id and names and CreditsForm(sorted(names)),
         "grants": primary(CreditGrant).filter(subject=customer.named.id).order_by("-pk")[:MAX_GRANTS],
         "credit_days": sorted(
-            (row for row in days if row.credits or row.overage), key=lambda row: row.day, reverse=True
+            (row for row in days if row.credits or row.overage or row.owed),
+            key=lambda row: row.day,
+            reverse=True,
         ),
     }
 

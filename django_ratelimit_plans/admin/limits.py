@@ -82,9 +82,7 @@ class LimitAdmin(RulesAdmin, ShadowAdmin):
     def refusals(self, rule: Limit) -> Any:
         if shadow_id := shadow_id_of(rule):
             return primary(Violation).filter(shadow_id=shadow_id)
-        rows = primary(Violation).filter(
-            limit_name=rule.name, shadow_id=""
-        )  # it has not been edited since 0.1.0
+        rows = primary(Violation).filter(limit_name=rule.name, shadow_id="")  # as format 1 stored them
         return rows.filter(plan=rule.plan.slug) if rule.plan else rows
 
     def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:

@@ -7,9 +7,9 @@ from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from ..billing.history import Query
 from ..core import clock
 from ..db.times import local_day
-from ..metering.history import Query
 from ..models import Customer
 from ..reports.spreadsheets import csv_response, usage_csv
 from .base import BaseAdmin, add_to_history

@@ -23,7 +23,10 @@ _HEADERS = {
     },
 }
 _RETRY = {"Retry-After": ("The seconds after which the same request will pass.", _NUMBER)}
-_BODY = {"error": _TEXT, "message": _TEXT, "detail": _TEXT, "limit_name": _TEXT, "retry_after": _NUMBER}
+_BODY = {
+    **dict.fromkeys(("error", "message", "detail", "limit_name", "limit_kind"), _TEXT),
+    "retry_after": _NUMBER,
+}
 
 
 class AutoSchema(openapi.AutoSchema):

@@ -7,14 +7,13 @@ The result's `wait` is judged before the change, and the rest of it after.
 
 from typing import Any, TypeGuard
 
-from .operations import CLEAR, CONCURRENCY, LEAKY_BUCKET, NEVER_RESET, RESUME, CounterResult, Operation
+from .operations import CONCURRENCY, LEAKY_BUCKET, CounterResult, Operation
 
 # Each algorithm unpacks its own state. The first item is always the time at which the state expires.
 State = tuple[Any, ...] | None
 Outcome = tuple[CounterResult, State]
 
 MAX_VALUE = 10**14  # counts and times stop here, so that they fit the six bytes that Redis has for each
-QUOTA_GRACE = 7_200_000  # a quota's counter outlasts its window by two hours, as a day can have 25
 
 
 def is_live(state: State, now: int) -> TypeGuard[tuple[Any, ...]]:
@@ -130,38 +129,6 @@ def bucket(state: State, operation: Operation, now: int, need: int, change: int)
     full_in = until_spent_is(0)
     state = (now + full_in, max(now, written_at), spent, fraction) if spent else None
     return CounterResult(spent, wait, full_in, delay), state
-
-
-def quota(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
-    """Usage belongs to the period in which it was last written, so a new billing day carries it over.
-
-    Between resets, what has been charged and what has been refunded both only grow. So RESUME can take the
-    greater of the counter's figure and the ledger's for each, whichever of the two is behind.
-    """
-    _, amount, window, _ = operation.spec
-    start, end = operation.periods.around(now)
-    _, written_at, used, reset_at, refunded = state or (0, now, 0, 0, 0)
-    if written_at < start:
-        used = refunded = 0
-    wait = end - now if used + need > amount else 0
-
-    if operation.action == CLEAR:
-        used, refunded, reset_at = 0, 0, max(now, reset_at + 1)
-    elif operation.action == RESUME:
-        ledger_reset_at = max(operation.ledger_reset_at, NEVER_RESET)
-        if 0 < reset_at < ledger_reset_at:  # the counter has missed a reset
-            used = refunded = 0
-        reset_at = max(reset_at, ledger_reset_at)
-        if reset_at == ledger_reset_at and operation.charged_at >= start:
-            charged = max(used + refunded, operation.cost + operation.ledger_refunded)
-            refunded = _clamp(max(refunded, operation.ledger_refunded))
-            used = _clamp(charged - refunded)
-    elif change > 0:
-        used = _clamp(used + change)
-    elif change < 0 and reset_at and operation.charged_at >= max(start, reset_at):
-        used, refunded = max(used + change, 0), _clamp(refunded + min(-change, used))
-    state = (now + window + QUOTA_GRACE, now, used, reset_at, refunded)
-    return CounterResult(used, wait, end - now, reset_at=reset_at), state
 
 
 def _clamp(used: int) -> int:

@@ -14,12 +14,12 @@ from .operations import (
     PEEK,
     REFUND,
     RESTART,
-    CounterResult,
     Operation,
     Operations,
     Reply,
     amount_charged,
 )
+from .quota import quota
 
 _ALGORITHMS = {
     kinds.SLIDING_WINDOW: algorithms.sliding_window,
@@ -27,7 +27,7 @@ _ALGORITHMS = {
     kinds.SLIDING_LOG: algorithms.sliding_log,
     kinds.TOKEN_BUCKET: algorithms.bucket,
     kinds.LEAKY_BUCKET: algorithms.bucket,
-    kinds.QUOTA: algorithms.quota,
+    kinds.QUOTA: quota,
     kinds.CONCURRENCY: algorithms.sliding_log,
     kinds.LOCKOUT: lockout,
 }
@@ -37,7 +37,7 @@ def decide(operations: Operations, states: Mapping[str, State], now: int) -> tup
     """Returns the reply, and the states that the store must write. A state of None deletes its counter."""
     outcomes = {key: _apply(operation, states[key], now) for key, operation in operations.items()}
     admitted = not any(
-        _stops_call(operations[key], result) or _is_unexpected(operations[key], states[key], now)
+        result.needs_ledger or (result.wait and operations[key].action == CONSUME)
         for key, (result, _) in outcomes.items()
     )
     results, writes = [], {}
@@ -45,26 +45,12 @@ def decide(operations: Operations, states: Mapping[str, State], now: int) -> tup
         operation = operations[key]
         if admitted and (operation.action not in ASKING_ACTIONS or amount_charged(operation, result)):
             writes[key] = new_state
-        else:  # nothing is written, so report the counter as it stands
-            result, _ = _apply(operation._replace(action=PEEK), states[key], now)
+        else:  # nothing is charged, so report the counter as it stands
+            result, new_state = _apply(operation._replace(action=PEEK), states[key], now)
+            if operation.quota.ledger:
+                writes[key] = new_state
         results.append(result._replace(at=now))
     return Reply(admitted, tuple(results)), writes
-
-
-def _stops_call(operation: Operation, result: CounterResult) -> bool:
-    """A quota's counter that is new cannot judge anything until metering has resumed it from the ledger."""
-    needs_resume = (
-        operation.spec.algorithm == kinds.QUOTA and not result.reset_at and operation.action != REFUND
-    )
-    return needs_resume or (operation.action == CONSUME and result.wait > 0)
-
-
-def _is_unexpected(operation: Operation, state: State, now: int) -> bool:
-    if operation.only_if_used is None:
-        return False
-    least, most = operation.only_if_used
-    before, _ = _apply(operation._replace(action=PEEK), state, now)
-    return not least <= before.used <= most
 
 
 def _apply(operation: Operation, state: State, now: int) -> Outcome:
@@ -74,7 +60,7 @@ def _apply(operation: Operation, state: State, now: int) -> Outcome:
         state = None
     change = cost if action in CHARGING_ACTIONS else -cost if action == REFUND else 0
     need = max(cost, 1)
-    fits = spec.can_fit(need)
+    fits = spec.algorithm == kinds.QUOTA or spec.can_fit(need)  # a quota goes by its ceiling
     result, new_state = _ALGORITHMS[spec.algorithm](state, operation, now, need if fits else 0, change)
     if action not in ASKING_ACTIONS:
         return result._replace(wait=0), new_state

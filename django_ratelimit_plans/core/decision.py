@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from .clock import whole_seconds
-from .operations import CounterResult, Operation
+from .operations import CONCURRENCY, QUOTA, CounterResult, Operation
+
+_KINDS = {QUOTA: "quota", CONCURRENCY: "concurrency"}
 
 
 @dataclass(slots=True)
@@ -15,7 +17,7 @@ class Decision:
     limit: int | None = None  # None when unlimited, as is `remaining`
     remaining: int | None = None
     reset: int = 0
-    retry_after: int = 0
+    retry_after: int = 0  # 0 for a refusal that waiting cannot end
     delay: float = 0.0
     # Why it was refused: rate_limited, never_fits, overloaded, blocked, unavailable, login_locked or
     # challenge_required.
@@ -23,18 +25,26 @@ class Decision:
     message: str = ""  # the limit's own text for a refusal, if it has one
     renews_at: int = 0  # for a quota that refuses, in milliseconds since the epoch
     has_credits: bool = False  # credits have been granted on it, whether or not any are left
+    limit_kind: str = ""  # rate, quota or concurrency; empty for a block, a login or an outage
+    needs_payment: bool = False  # the quota answers 402
 
     def __bool__(self) -> bool:
         return self.allowed
 
 
-def decision_from(name: str, operation: Operation, result: CounterResult) -> Decision:
-    capacity = operation.spec.capacity
-    remaining, reset = max(capacity - result.used, 0), whole_seconds(result.reset)
+def decision_from(name: str, operation: Operation, result: CounterResult, credits: int = 0) -> Decision:
+    """`credits` are those left on a quota, which the next period will have as well."""
+    algorithm, amount, _, capacity = operation.spec
+    remaining = max((result.ceiling if algorithm == QUOTA else capacity) - result.used, 0)
+    decision = Decision(not result.wait, name, capacity, remaining, whole_seconds(result.reset))
+    decision.limit_kind = _KINDS.get(algorithm, "rate")
     if not result.wait:
-        return Decision(True, name, capacity, remaining, reset, 0, result.delay / 1000)
-    reason = "rate_limited" if operation.spec.can_fit(operation.cost) else "never_fits"
-    return Decision(False, name, capacity, remaining, reset, whole_seconds(result.wait), 0.0, reason)
+        decision.delay = result.delay / 1000
+    elif amount and operation.spec.can_fit(operation.cost - credits):
+        decision.reason, decision.retry_after = "rate_limited", whole_seconds(result.wait)
+    else:
+        decision.reason = "never_fits"
+    return decision
 
 
 def unavailable(name: str) -> Decision:

@@ -31,4 +31,5 @@ class LimitExceeded(Exception):
 
     def __str__(self) -> str:
         decision = self.decision
-        return f"Refused by {decision.name!r} ({decision.reason}). Retry in {decision.retry_after} s."
+        advice = f"Retry in {decision.retry_after} s." if decision.retry_after else "Waiting will not help."
+        return f"Refused by {decision.name!r} ({decision.reason}). {advice}"

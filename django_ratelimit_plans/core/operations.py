@@ -22,15 +22,13 @@ PEEK: Final = 3  # charge nothing
 FORCE: Final = 4  # charge, even past the limit
 REFUND: Final = 5  # give an earlier charge back
 CLEAR: Final = 6  # empty the counter
-RESUME: Final = 7  # raise a quota to the ledger's total
+SETTLE: Final = 7  # end a hold on a quota, and charge what the work came to
 FAIL: Final = 8  # the password of a reserved login attempt was wrong
 FORGIVE: Final = 9  # the password was right, so that name's earlier failures go
 RESTART: Final = 10  # empty a window and charge it, so that it begins now
 
-NEVER_RESET: Final = 1
-
 ASKING_ACTIONS: Final = frozenset({CONSUME, CONSUME_SHADOW, PEEK})
-CHARGING_ACTIONS: Final = frozenset({CONSUME, CONSUME_SHADOW, FORCE, RESTART})
+CHARGING_ACTIONS: Final = frozenset({CONSUME, CONSUME_SHADOW, FORCE, SETTLE, RESTART})
 
 
 class LimitSpec(NamedTuple):
@@ -50,21 +48,24 @@ class LimitSpec(NamedTuple):
         return self.amount > 0 and (cost <= self.capacity or self.algorithm == LEAKY_BUCKET)
 
 
-class Periods(NamedTuple):
-    """When four quota periods in a row begin. The store's clock may differ from ours, so it picks one."""
+class LedgerTotal(NamedTuple):
+    """What the database says that a quota's counter should hold."""
 
-    previous: int = 0
-    current: int = 0
-    next: int = 0
-    after_next: int = 0
+    used: int = 0
+    refunded: int = 0
+    counts_from: int = 0
+    ceiling: int = 0
 
-    def around(self, now: int) -> tuple[int, int]:
-        """The start and the end of the period that `now` is in."""
-        if now < self.current:
-            return self.previous, self.current
-        if now < self.next:
-            return self.current, self.next
-        return self.next, max(self.after_next, now + 1)
+
+class QuotaOptions(NamedTuple):
+    period_start: int = 0
+    period_end: int = 0
+    is_soft: bool = False  # it refuses nobody
+    terms_id: int = 0  # of the terms whose ceiling applies; with 0, the ceiling is the amount
+    lease: int = 0  # with one, a charge is a hold, which lapses after so long
+    held: int = 0  # SETTLE: the amount of the hold
+    counts_from: int = 0  # SETTLE and REFUND: as the counter answered the charge
+    ledger: LedgerTotal | None = None  # the counter first catches up with it, even if the call is refused
 
 
 class LockoutOptions(NamedTuple):
@@ -80,23 +81,19 @@ class Operation(NamedTuple):
     spec: LimitSpec
     action: int
     cost: int = 0
-    charged_at: int = 0  # the store's time of the charge that a REFUND, FAIL or FORGIVE is about
+    charged_at: int = 0  # the store's time of the charge that a REFUND, SETTLE, FAIL or FORGIVE is about
     full_at: int = 0  # a bucket's REFUND: when the bucket was due to be full again after that charge
     max_delay: int = 0  # a leaky bucket: the longest delay that the caller accepts
-    periods: Periods = Periods()  # a quota
-    # A quota's RESUME has the ledger's total as `cost`, when that was written as `charged_at`, and these:
-    ledger_reset_at: int = 0  # a quota's REFUND also has it, as it stood at the charge
-    ledger_refunded: int = 0
-    # A quota: the least and the most that the counter may hold. If it does not, the whole call is refused.
-    only_if_used: tuple[int, int] | None = None
+    quota: QuotaOptions = QuotaOptions()
     lockout: LockoutOptions = LockoutOptions()
 
     def refund(self, result: "CounterResult") -> "Operation":
         """The operation that undoes this one, given what this one answered."""
-        full_at = result.at + result.reset
-        return self._replace(
-            action=REFUND, charged_at=result.at, full_at=full_at, ledger_reset_at=result.reset_at
-        )
+        quota = self.quota._replace(counts_from=result.counts_from, ledger=None)
+        refund = self._replace(action=REFUND, charged_at=result.at, full_at=result.at + result.reset)
+        if quota.lease and self.action != SETTLE:
+            return refund._replace(action=SETTLE, cost=0, quota=quota._replace(held=self.cost))
+        return refund._replace(quota=quota._replace(lease=0, held=0))
 
 
 class CounterResult(NamedTuple):
@@ -106,13 +103,17 @@ class CounterResult(NamedTuple):
     wait: int  # until the operation would have had room; 0 if it had
     reset: int
     delay: int = 0  # a leaky bucket: how long the caller must pause before going ahead
-    reset_at: int = 0  # a quota: when it was last reset, NEVER_RESET, or 0 until it has been resumed
     lock_status: int = 0  # failed logins: lockout.BUSY or lockout.JUST_LOCKED
     at: int = 0  # the store's time
     # A sliding window or log has these for estimates. They take no part in deciding.
     in_window: int = 0  # of `used`, what has come since the current window began
     former_peak: int = 0  # the most that `used` had been in that window, before this operation
     window_end: int = 0  # only a log, whose `reset` is not that
+    # A quota has these.
+    counts_from: int = 0  # the start of its period, or its last reset
+    ceiling: int = 0
+    held: int = 0  # of `used`, what is in holds
+    needs_ledger: bool = False  # it is new, or its ceiling is for other terms, so the call was not run
 
 
 # One call to a store: the operation for each counter's key.
@@ -129,7 +130,7 @@ class Journal(NamedTuple):
     """Has the store note what a call charges and refunds, so that it is known even if this worker dies."""
 
     id: str
-    notes: Mapping[str, str]  # for each counter to note, the text under which its amounts add up
+    notes: Mapping[str, str]  # for each counter to note, what to file its amounts under; see journal_line()
 
 
 class OpenJournal(NamedTuple):
@@ -141,7 +142,11 @@ class OpenJournal(NamedTuple):
 # counter_key(tag, counter): the tag says whose counter it is, and the rest says for which limit. Redis
 # Cluster keeps keys with the same text in braces together, so that one script can reach them all.
 counter_key = "{{{}}}{}".format
-CREDITS_MARK = "$"  # ends the key of the credits that a subject has ever spent, whose total is never pruned
+
+
+def quota_key(tag: str, counter: str, period_start: int) -> str:
+    """Each period of a quota has a counter of its own, so no request can erase or move another's count."""
+    return f"{{{tag}}}{counter}@{period_start // 60_000:x}"
 
 
 def amount_charged(operation: Operation, result: CounterResult) -> int:
@@ -154,10 +159,15 @@ def net_amount(operation: Operation, result: CounterResult) -> int:
     return -operation.cost if operation.action == REFUND else amount_charged(operation, result)
 
 
+def journal_line(note: str, result: CounterResult) -> str:
+    """Only the store knows whether a charge came before a reset or after it, so it adds that to the note."""
+    return f"{note}{result.counts_from}"
+
+
 def journal_amounts(journal: Journal, operations: Operations, reply: Reply) -> dict[str, int]:
-    """What a call adds to the journal, by note."""
+    """What a call adds to the journal, by line."""
     return {
-        journal.notes[key]: amount
+        journal_line(journal.notes[key], result): amount
         for (key, operation), result in zip(operations.items(), reply.results, strict=True)
         if reply.admitted and key in journal.notes and (amount := net_amount(operation, result))
     }

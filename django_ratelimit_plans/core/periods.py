@@ -3,29 +3,49 @@
 from calendar import monthrange
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
+from typing import NamedTuple
 
-from .operations import Periods
-from .rates import DAY, WEEK
+from .rates import DAY, MONTH, WEEK
 
 
-def periods_around(now: int, window: int, zone: tzinfo, quota_day: int | None = None) -> Periods:
-    """Days begin at midnight, weeks on Monday, and months on `quota_day` or else on the first."""
-    return _periods(datetime.fromtimestamp(now // 1000, zone).date(), window // 1000, zone, quota_day or 1)
+class Period(NamedTuple):
+    start: int = 0
+    end: int = 0
+
+
+class BillingDay(NamedTuple):
+    """When a customer's months begin."""
+
+    day: int | None = None  # or else the first
+    since: int = 0  # a change of the day shortens a period, so that none reaches back past this
+
+
+FIRST_OF_MONTH = BillingDay()
+
+
+def period_at(now: int, window: int, zone: tzinfo, billing_day: BillingDay = FIRST_OF_MONTH) -> Period:
+    """Days begin at midnight, weeks on Monday, and months on the billing day."""
+    today = datetime.fromtimestamp(now // 1000, zone).date()
+    period = _period(today, window // 1000, zone, billing_day.day or 1)
+    is_shortened = window == MONTH * 1000 and period.start < billing_day.since <= now
+    return Period(billing_day.since, period.end) if is_shortened else period
+
+
+def midnight(day: date, zone: tzinfo) -> int:
+    return int(datetime.combine(day, time(), zone).timestamp()) * 1000
 
 
 @lru_cache(maxsize=256)
-def _periods(today: date, seconds: int, zone: tzinfo, quota_day: int) -> Periods:
+def _period(today: date, seconds: int, zone: tzinfo, quota_day: int) -> Period:
     def start(periods_on: int) -> int:
         if seconds == DAY:
-            day = today + timedelta(days=periods_on)
-        elif seconds == WEEK:
-            day = today + timedelta(days=7 * periods_on - today.weekday())
-        else:
-            began_last_month = today < _billing_day(today, 0, quota_day)
-            day = _billing_day(today, periods_on - began_last_month, quota_day)
-        return int(datetime.combine(day, time(), zone).timestamp()) * 1000
+            return midnight(today + timedelta(days=periods_on), zone)
+        if seconds == WEEK:
+            return midnight(today + timedelta(days=7 * periods_on - today.weekday()), zone)
+        began_last_month = today < _billing_day(today, 0, quota_day)
+        return midnight(_billing_day(today, periods_on - began_last_month, quota_day), zone)
 
-    return Periods(start(-1), start(0), start(1), start(2))
+    return Period(start(0), start(1))
 
 
 def _billing_day(today: date, months_on: int, quota_day: int) -> date:

@@ -3,11 +3,14 @@
 They run in the calling thread and on its connection, so they see its transaction and wait in no queue.
 """
 
+import asyncio
 import logging
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from django.core.exceptions import SynchronousOnlyOperation
@@ -34,10 +37,15 @@ def write_transaction() -> Iterator[None]:
     """A transaction that reads and then writes.
 
     By default on SQLite such a one fails at once if anyone else writes meanwhile. One that writes first waits
-    its turn, so this begins with a write that changes nothing.
+    its turn, so this begins with a write that changes nothing. Under MySQL's REPEATABLE READ it would read
+    rows as they were before it locked them, so it asks for READ COMMITTED.
     """
+    connection = connections[app_alias()]
+    if connection.vendor == "mysql" and connection.get_autocommit():
+        with connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")  # for the next one alone
     with transaction.atomic(app_alias()):
-        if connections[app_alias()].vendor == "sqlite":
+        if connection.vendor == "sqlite":
             Plan.objects.using(app_alias()).filter(pk=0).update(slug="")
         yield
 
@@ -75,8 +83,7 @@ class SafeQuery:
                 return self._attempt(query) if environment.current.may_query() else None
         except SynchronousOnlyOperation:
             # Async code has called a sync function of ours, and Django allows no query on the event loop.
-            with ThreadPoolExecutor(1) as pool:
-                return pool.submit(self._run_and_close, query).result()
+            return _in_own_thread(partial(self.run, query))
 
     def read(self, query: Callable[[], T]) -> T | None:
         """As run(), for a query that need not see what the caller's transaction has written.
@@ -113,11 +120,25 @@ class SafeQuery:
         self._failing = False
         return result
 
-    def _run_and_close(self, query: Callable[[], T]) -> T | None:
+
+def off_event_loop(job: Callable[[], T]) -> T:
+    """For a sync function that async code may call, and that may run the project's own queries."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return job()
+    return _in_own_thread(partial(copy_context().run, job))
+
+
+def _in_own_thread(job: Callable[[], T]) -> T:
+    def run_and_close() -> T:
         try:
-            return self.run(query)
+            return job()
         finally:
             connections.close_all()
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(run_and_close).result()
 
 
 @contextmanager

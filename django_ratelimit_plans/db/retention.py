@@ -7,7 +7,6 @@ from django.db.models import Exists, OuterRef, Q
 
 from ..conf import conf
 from ..core import clock
-from ..core.operations import CREDITS_MARK
 from ..core.rates import DAY
 from ..models import (
     AccessRule,
@@ -22,7 +21,6 @@ from ..models import (
     QuotaNotice,
     QuotaShare,
     QuotaTotal,
-    QuotaUsage,
     Receipt,
     Tally,
     Violation,
@@ -58,11 +56,8 @@ def prune(days: int | None = None) -> dict[str, int]:
             day__lt=local_day(now - MEMBER_DAYS * DAY * 1000)
         ),
         "shares of past quotas": primary(QuotaShare).filter(period_end__lt=now),
-        "days of quota history": primary(QuotaUsage).filter(day__lt=local_day(forgotten)),
         "former billing days": primary(FormerBillingDay).filter(until__lt=local_day(forgotten)),
-        "quota totals": primary(QuotaTotal)
-        .filter(written_at__lt=forgotten)
-        .exclude(key__endswith=CREDITS_MARK),
+        "totals of version 0.2.0": primary(QuotaTotal).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),

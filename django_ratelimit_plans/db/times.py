@@ -5,6 +5,8 @@ from datetime import UTC, date, datetime
 from django.conf import settings
 from django.utils import timezone
 
+from ..core.periods import midnight
+
 SPANS = ("minute", "hour", "day")  # of the overview's bars
 QUARTER_HOUR = 900_000  # every time zone's midnight begins one
 
@@ -24,6 +26,10 @@ def to_milliseconds(moment: datetime | None) -> float:
 
 def local_day(milliseconds: int) -> date:
     return datetime.fromtimestamp(milliseconds // 1000, timezone.get_default_timezone()).date()
+
+
+def start_of_day(day: date) -> int:
+    return midnight(day, timezone.get_default_timezone())
 
 
 def span_start(moment: datetime, span: str) -> datetime:

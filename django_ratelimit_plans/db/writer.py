@@ -39,6 +39,7 @@ class Writer:
 
     def __init__(self) -> None:
         self._buffers: list[Buffer[Any, Any]] = []
+        self._pid, self._noticing_fork = os.getpid(), threading.Lock()
         self._forget_thread()
 
     def connect(self, *buffers: Buffer[Any, Any]) -> None:
@@ -47,9 +48,21 @@ class Writer:
             os.register_at_fork(
                 before=self._before_fork,
                 after_in_parent=self._after_fork_in_parent,
-                after_in_child=self._after_fork_in_child,
+                after_in_child=self.notice_fork,
             )
         self._buffers = list(buffers)
+
+    def notice_fork(self, **signal_arguments: object) -> None:
+        """Drops a child's copy of what was pending, which its parent writes.
+
+        uWSGI forks without running Python's hooks, so this also comes before usage is noted or written.
+        """
+        if self._pid != os.getpid():
+            with self._noticing_fork:
+                if self._pid != os.getpid():
+                    self.discard()
+                    self._forget_thread()
+                    self._pid = os.getpid()
 
     def write_due(self, **signal_arguments: object) -> None:
         """Runs as each request finishes. Code that adds to a buffer outside a request calls it too."""
@@ -60,6 +73,7 @@ class Writer:
                 return
 
     def write_in_background(self) -> None:
+        self.notice_fork()
         written = None
         for buffer in self._buffers:
             if buffer.pending and (self._stopping or (buffer.is_waited_for and buffer.is_due())):
@@ -89,6 +103,7 @@ class Writer:
 
     def stop(self) -> None:
         """Ends the thread and writes everything that is pending. Runs as the process exits."""
+        self.notice_fork()
         with self._lock:
             inbox, thread, self._inbox = self._inbox, self._thread, None
         if inbox and thread:
@@ -178,11 +193,6 @@ class Writer:
     def _after_fork_in_parent(self) -> None:
         with suppress(RuntimeError):  # the write did not end in time
             self._writing.release()
-
-    def _after_fork_in_child(self) -> None:
-        # The parent writes what was pending. A child that kept its copy would count it again.
-        self.discard()
-        self._forget_thread()
 
     def _forget_thread(self) -> None:
         self._lock = threading.Lock()

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -14,7 +13,6 @@ from ..conf import conf
 from ..core import clock, metrics
 from ..core.decision import Decision, unavailable
 from ..core.errors import LimitExceeded, StoreError
-from ..core.operations import FORCE
 from ..core.subjects import Subject
 from ..core.text import digest
 from ..identity.address import client_of
@@ -161,8 +159,6 @@ def charge_checks(evaluation: Evaluation, state: RequestState, checks: list[Chec
         admitted = run_checks(checks)
     except StoreError:
         refusal = _refusal_in_outage(checks)
-        if refusal is None:
-            checks = checks + _record_in_outage(checks)
         state.keep_for_refund(checks)  # a quota's usage is recorded all the same, and may be refunded
         return None if refusal is None else _refuse(evaluation, state, refusal)
     state.add(checks, evaluation.limit_set)
@@ -177,16 +173,6 @@ def charge_checks(evaluation: Evaluation, state: RequestState, checks: list[Chec
     refusal = _refuse(evaluation, state, refusing.decision())
     _report(evaluation, refusal, refusing.key, refusing.rule)
     return refusal
-
-
-def _record_in_outage(checks: list[Check]) -> list[Check]:
-    """Under "deny", a caller whose quotas refuse nobody still goes ahead, and that is usage."""
-    unrecorded = [each for each in checks if each.quota and each.operation.cost and not each.charged]
-    charges = [each.with_action(FORCE, each.operation.cost) for each in unrecorded]
-    with suppress(StoreError):
-        if charges:
-            run_checks(charges)
-    return charges
 
 
 def _charge_non_blocking(caller: Caller, state: RequestState, entry: EntryPoint) -> list[Check]:
@@ -252,11 +238,11 @@ def _refuse(evaluation: Evaluation, state: RequestState, refusal: Decision) -> D
 def _would_refuse(shadow: Check, checks: list[Check]) -> bool:
     """Once enforced, a quota takes over the real counter, which may hold usage from before its shadow."""
     spec, name = shadow.operation.spec, shadow.rule.name
-    if shadow.quota and any(each.credits_left for each in checks if each.rule.name == name):
+    if shadow.terms and any(each.credits_left for each in checks if each.rule.name == name):
         return False
-    if shadow.quota and not shadow.result.wait:
+    if shadow.terms and not shadow.result.wait:
         for real in checks:
-            is_twin = real.quota and real.rule.name == name and real.operation.spec.window == spec.window
+            is_twin = real.terms and real.rule.name == name and real.operation.spec.window == spec.window
             if is_twin and real.charged and not real.rule.shadow and real.result.used > spec.amount:
                 shadow.result = shadow.result._replace(wait=shadow.result.reset)
     return bool(shadow.result.wait)

@@ -1,16 +1,20 @@
 """Check: one limit on one caller's counter."""
 
-from collections.abc import Mapping
 from copy import copy
-from types import MappingProxyType
+from typing import TYPE_CHECKING
 
+from ..core.clock import whole_seconds
 from ..core.decision import Decision, decision_from
-from ..core.operations import QUOTA, CounterResult, Operation, counter_key
+from ..core.operations import REFUND, SETTLE, CounterResult, Operation, counter_key, quota_key
 from ..core.subjects import Subject
+from ..core.terms import Terms
 from ..identity.caller import Caller, is_key_of
-from ..metering.events import Quota
 from ..policy.compiled import CompiledLimit
-from ..policy.subjects import Credits
+
+if TYPE_CHECKING:
+    from ..billing.bill import Balance
+    from ..billing.entries import Entry
+    from .evaluation import Target
 
 
 class Check:
@@ -20,19 +24,22 @@ class Check:
     latest: CounterResult | None = None  # the counter after a later charge() or refund, for the headers
     charged = 0  # what this check took and has not given back
     from_fallback = False  # it was counted in the fallback, so it must be refunded there
-    quota: Quota | None = None
     counted_id = ""  # of the customer, member or address whose counter it is, if its traffic is recorded
     reservation: "Check | None" = None  # the view's reserve() on the same counter that needed the most room
     is_observed = False  # its traffic has been recorded already
 
-    # A quota that is soft or has credits is counted in the parts of quota_parts.py. `result` is then that of
-    # the period's amount alone.
-    credits: Credits | None = None
-    reads_all_parts = False  # for a report
-    parts: Mapping[str, "Check"] = MappingProxyType({})  # by name, as they were charged
-    credits_left = credits_spent = overage = 0  # the last two are of this period
+    # A check on a quota has these.
+    terms: Terms | None = None
+    decided_at = 0
+    owner: Subject | None = None  # whose history it is; None if it counts by something other than a subject
+    payer: Subject | None = None  # whose plan applies
+    target: "Target"
+    is_lifted = False  # by an allow rule
+    entry: "Entry | None" = None  # where its use is filed, and so its refund or settlement
+    wants_balance = False  # a report does, and a request never
+    balance: "Balance | None" = None
 
-    def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None) -> None:
+    def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None, now: int = 0) -> None:
         """`tag` is the hash of the key's value. The caller is needed only to file history and traffic."""
         rule = self.rule = limit.rule
         self.limit, self.tag = limit, tag
@@ -42,54 +49,83 @@ class Check:
             self.counted_id = (
                 caller.subject.id if rule.per.text == "subject" else _id_of(rule.per.text, caller)
             )
-        if limit.operation.spec.algorithm == QUOTA:
-            self.quota = Quota(
-                key=self.key,
-                name=rule.name,
-                shadow=rule.shadow,
-                owner=_owner(rule.per.text, caller) if caller else None,
-                former_key=rule.former_code_id and counter_key(tag, rule.counter_for(rule.former_code_id)),
-                counter_name=rule.counter_name,
-                part="shadow" if rule.shadow else "",
-                is_watched=not rule.is_meter,
-            )
+        if limit.terms:
+            self.terms, self.decided_at = limit.terms, now
+            self.owner = _owner(rule.per.text, caller) if caller else None
+
+    @property
+    def store_key(self) -> str:
+        return quota_key(self.tag, self.limit.counter, self.terms.period_start) if self.terms else self.key
+
+    @property
+    def subject_id(self) -> str:
+        """Under which a quota's use is filed. A shadow's is nobody's, as the real quota has the same use."""
+        return self.owner.id if self.owner and not self.rule.shadow else ""
+
+    @property
+    def is_late(self) -> bool:
+        """Whether it belongs to an earlier charge."""
+        return self.operation.action in (REFUND, SETTLE)
+
+    @property
+    def is_hold(self) -> bool:
+        return bool(self.operation.quota.lease) and not self.is_late
 
     @property
     def used(self) -> int:
-        return self.result.used + self.credits_spent + self.overage
+        return self.result.used
 
     @property
-    def refusal_rank(self) -> tuple[bool, int]:
-        """Of several checks that refuse, the highest is reported: the one with the longest wait.
+    def has_credits(self) -> bool:
+        """Whether any have been granted, though none may be left."""
+        return bool(self.terms and self.terms.grants)
+
+    @property
+    def credits_left(self) -> int:
+        """A request knows only what the ceiling has beyond the amount."""
+        if self.balance:
+            return self.balance.credits
+        result, amount = self.result, self.operation.spec.amount
+        return max(result.ceiling - max(result.used - result.held, amount), 0) if self.has_credits else 0
+
+    @property
+    def refusal_rank(self) -> tuple[bool, bool, int]:
+        """Of several checks that refuse, the highest is reported: the one that will refuse for longest.
 
         A limit that sheds load comes last, as a caller who is over a limit of their own must be told so.
         """
-        return not self.rule.sheds_load, self.result.wait
+        can_fit = self.operation.spec.can_fit(self.operation.cost - self.credits_left)
+        return not self.rule.sheds_load, not can_fit, self.result.wait
 
     def decision(self) -> Decision:
-        decision = decision_from(self.rule.name, self.operation, self.result)
-        decision.remaining = (decision.remaining or 0) + self.credits_left
+        decision = decision_from(self.rule.name, self.operation, self.result, self.credits_left)
         decision.message = self.rule.message
-        if self.quota and not decision.allowed:
-            decision.renews_at, decision.has_credits = self.result.at + self.result.reset, bool(self.credits)
-            amount = self.operation.spec.amount
-            if amount and self.operation.cost <= amount + self.credits_left:  # it fits in the next period
-                decision.reason = "rate_limited"
+        if self.balance:
+            decision.remaining = max(self.balance.left + self.balance.credits - self.result.held, 0)
+        if self.terms and not decision.allowed:
+            decision.renews_at, decision.has_credits = self.terms.period_end, self.has_credits
+            decision.needs_payment = self.rule.needs_payment
         if self.rule.sheds_load and not decision.allowed:
-            decision.reason = "overloaded"
+            decision.reason, decision.retry_after = "overloaded", whole_seconds(self.result.wait)
         return decision
 
-    def with_action(self, action: int, cost: int) -> "Check":
-        """A check that does something else to the same counter."""
-        return self._with(self.operation._replace(action=action, cost=cost))
+    def with_action(self, action: int, cost: int, lease: int = 0) -> "Check":
+        """A check that does something else to the same counter. With a lease, a quota's charge is a hold."""
+        quota = self.limit.operation.quota._replace(lease=lease if self.terms else 0)
+        return self._with(self.operation._replace(action=action, cost=cost, quota=quota))
 
     def refund(self, amount: int) -> "Check":
+        """A hold is given back whole."""
+        if self.is_hold:
+            return self.settlement(0)
         return self._with(self.operation.refund(self.result)._replace(cost=amount))
+
+    def settlement(self, cost: int) -> "Check":
+        return self._with(self.operation.refund(self.result)._replace(cost=cost))
 
     def _with(self, operation: Operation) -> "Check":
         other = copy(self)
-        other.operation, other.result, other.latest = operation, Check.result, None
-        other.charged, other.parts = 0, Check.parts
+        other.operation, other.result, other.latest, other.charged = operation, Check.result, None, 0
         return other
 
 

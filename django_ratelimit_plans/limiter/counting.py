@@ -1,28 +1,36 @@
 """Running checks, and giving back what they took."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from .. import stores
 from ..core.errors import StoreError
-from ..core.operations import (
-    CONSUME,
-    LEAKY_BUCKET,
-    TOKEN_BUCKET,
-)
+from ..core.operations import CHARGING_ACTIONS, CONSUME, LEAKY_BUCKET, TOKEN_BUCKET, Reply
 from ..core.text import digest
 from .check import Check
-from .refunding import refund_in_parts
-from .spending import is_spent_in_parts, run_in_parts
-from .store_call import run_as_given
+from .observing import observe_change
+
+# Makes a call to the store that has a quota in it. billing/setup.py sets it.
+run_with_quotas: Callable[[Sequence[Check], stores.Run], Reply]
 
 
 def run_checks(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
-    """Runs the checks together, and fills in their results. Returns whether they all pass."""
+    """Runs the checks in one call to the store and fills in their results. Returns whether they all pass."""
+    operations = {}
     for check in checks:
-        if check.quota and is_spent_in_parts(check):
-            return run_in_parts(checks, run)
-    return run_as_given(checks, run)
+        if check.terms:
+            admitted, results, from_fallback = run_with_quotas(checks, run)  # noqa: F821
+            break
+        operations[check.key] = check.operation
+    else:
+        admitted, results, from_fallback = run(operations, None)
+    for check, result in zip(checks, results):  # noqa: B905 (strict=True doubles the time of this loop)
+        check.result, check.from_fallback = result, from_fallback
+        if admitted and not result.wait and check.operation.action in CHARGING_ACTIONS:
+            check.charged = check.operation.cost
+        if admitted and check.limit.traffic:
+            observe_change(check, check.limit.traffic)
+    return admitted
 
 
 def refusing_check(checks: Iterable[Check]) -> Check | None:
@@ -44,22 +52,19 @@ def refund(checks: Sequence[Check], keep: int = 0) -> list[Check]:
     for check in checks:
         if (amount := check.charged - keep) > 0:
             check.charged = keep
-            if check.parts:
-                made += refund_in_parts(check, amount, _store_of(check))
-            else:
-                owed.append(check.refund(amount))
+            owed.append(check.refund(amount))
     while owed:
         # One call goes to one store, and can name each counter only once.
-        run = _store_of(owed[0])
-        batch = list({each.key: each for each in owed if _store_of(each) is run}.values())
+        run = store_of(owed[0])
+        batch = list({each.key: each for each in owed if store_of(each) is run}.values())
         owed = [each for each in owed if each not in batch]
         with suppress(StoreError):
-            run_as_given(batch, run)
+            run_checks(batch, run)
             made += batch
     return made
 
 
-def _store_of(check: Check) -> stores.Run:
+def store_of(check: Check) -> stores.Run:
     return stores.run_on_fallback if check.from_fallback else stores.run_without_fallback
 
 

@@ -4,7 +4,7 @@ A request, explain, usage(), the commands and the admin all ask here, so they ca
 this module charges a counter.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
 from django.urls import ResolverMatch
@@ -19,7 +19,7 @@ from ..policy.compiled import CompiledLimit, LimitSet
 from ..policy.precedence import CodeRule, Selection
 from ..policy.rule import Rule
 from ..policy.rulebook import EMPTY_SCOPE, PlanChoice, Rulebook, Scope
-from ..policy.subjects import Credits, Overrides
+from ..policy.subjects import Overrides
 from .check import Check
 from .counting import one_per_counter
 
@@ -41,11 +41,13 @@ class Target(NamedTuple):
     with_plans: bool = True  # False on a DRF view that has no throttles, where only limits for everyone apply
 
 
-def evaluate(caller: Caller, target: Target) -> "Evaluation":
+def evaluate(caller: Caller, target: Target, at: int = 0) -> "Evaluation":
+    """`at` is for use that is past: trials, overrides and periods are then taken as of that time."""
     evaluation = Evaluation()
     evaluation.caller, evaluation.target = caller, target
-    now = evaluation.now = clock.now()
+    now = clock.now()
     book = evaluation.book = policy_cache.warm_rulebook(now) or policy_cache.rulebook(now)
+    now = evaluation.now = at or now
 
     request, reach = caller.request, target.reach
     if reach == EVERYWHERE:
@@ -93,9 +95,9 @@ class Evaluation:
     blocked_until: float = 0  # by block rules
     ban: ActiveBan | None = None
     has_allow_rule = False  # which lifts the stored limits
+    knows_terms = True  # False while the customer's plan, overrides and grants cannot be read
     limit_set: LimitSet
     _plan: PlanChoice | None = None
-    _credits: Mapping[str, Credits] | None = None
 
     @property
     def knows_subject(self) -> bool:
@@ -114,10 +116,14 @@ class Evaluation:
         """The caller's counter for each limit, or for each of the limits given."""
         caller, checks = self.caller, []
         for limit in self.limit_set.limits if limits is None else limits:
-            checks.append(Check(limit, limit.rule.per.tag(caller), caller))
-        for check in checks if self._credits else ():
-            if check.quota and check.quota.owner is caller.subject and not check.rule.shadow:
-                check.credits = self._credits.get(check.rule.name) if self._credits else None
+            checks.append(check := Check(limit, limit.rule.per.tag(caller), caller, self.now))
+            if limit.terms:
+                check.target = self.target
+                if limit.guess:
+                    check.payer, check.is_lifted = (
+                        caller.subject,
+                        self.has_allow_rule and limit.rule.is_stored,
+                    )
         return one_per_counter(checks) if self.limit_set.has_shared_counter else checks
 
     def lifted_rules(self) -> list[Rule]:
@@ -143,10 +149,21 @@ class Evaluation:
         subject = caller.subject
         policy = policy_cache.subject_policy(book, subject.id)
         plan = self._plan = book.plan_of(subject, policy, now)
-        overrides, self._credits = policy.live_overrides(now) if policy.overrides else (), policy.credits
+        overrides = policy.live_overrides(now) if policy.overrides else ()
         selection = Selection(
-            names, cost, in_code, preflight, True, plan.slug, subject.anonymous, policy.quota_day, overrides
+            names,
+            cost,
+            in_code,
+            preflight,
+            True,
+            plan.slug,
+            subject.anonymous,
+            policy.billing_day,
+            policy.grants,
+            overrides,
         )
+        if not policy.is_known or (book.may_be_outdated and not subject.anonymous):
+            self.knows_terms = False
         if lifted:
             selection = selection._replace(lifted_names=lifted)
         if not with_plans:
@@ -155,7 +172,7 @@ class Evaluation:
             selection = selection._replace(plan=None, with_plans=False, counted_apart=apart)
         if conf().subject:
             selection = self._with_members_overrides(selection)
-        return book.limits(selection, now)
+        return book.limits(selection if self.knows_terms else selection._replace(knows_terms=False), now)
 
     def _with_members_overrides(self, selection: Selection) -> Selection:
         """Those of the user and of the key, where they spend an organisation's allowance."""
@@ -163,12 +180,11 @@ class Evaluation:
         keys = book.stored.keys | {rule.per.text for rule, _ in selection.in_code}
 
         def overrides_of(member_id: str | None) -> Overrides:
-            is_member = member_id and member_id != caller.subject.id
-            return (
-                policy_cache.subject_policy(book, member_id or "").live_overrides(self.now)
-                if is_member
-                else ()
-            )
+            if not member_id or member_id == caller.subject.id:
+                return ()
+            policy = policy_cache.subject_policy(book, member_id)
+            self.knows_terms &= policy.is_known
+            return policy.live_overrides(self.now)
 
         by_user = overrides_of(caller.user_id) if "user" in keys else ()
         by_key = overrides_of(caller.key.id) if "api_key" in keys and caller.key else ()

@@ -7,6 +7,7 @@ from django.http import HttpResponseBase
 from django.http.response import ResponseHeaders
 
 from ..conf import conf
+from ..core.algorithms import MAX_VALUE
 from ..core.clock import whole_seconds
 from .state import RequestState
 
@@ -27,8 +28,10 @@ def add_headers(response: HttpResponseBase, state: RequestState) -> None:
         for check in state.checks:
             if check.limit.advertised:
                 result = check.latest or check.result
-                left = check.operation.spec.capacity - result.used
-                left = (left if left > 0 else 0) + check.credits_left
+                room = result.ceiling if check.terms else check.operation.spec.capacity
+                if room == MAX_VALUE:  # the ledger could not be read, so what is left is not known
+                    continue
+                left = room - result.used if room > result.used else 0
                 # Of two limits with as little left, the one that resets later is described.
                 if nearest is None or left < remaining or (left == remaining and result.reset > until_reset):
                     nearest, remaining, until_reset = check, left, result.reset

@@ -17,7 +17,6 @@ from ..metering.traffic import traffic_log
 from .check import Check
 
 _dice = Random(0)
-_WHOLE_COUNTERS = ("", "shadow")  # as Quota.part; the other parts are credits and overage
 
 
 def observe_request(checks: Sequence[Check], is_admitted: bool) -> None:
@@ -28,10 +27,10 @@ def observe_request(checks: Sequence[Check], is_admitted: bool) -> None:
                 continue
             check = met.reservation or met
             key, result, cost = check.limit.traffic, check.result, check.operation.cost
-            if key is None or check.credits or check.from_fallback or not (is_admitted or result.wait):
+            if key is None or check.has_credits or check.from_fallback or not (is_admitted or result.wait):
                 continue
             traffic = traffic_log.slot(key, result.at)
-            beyond = check.overage if cost else check.overage + 1  # a cost of 0 needs something to be left
+            beyond = 0 if cost else 1  # a cost of 0 needs something to be left
             used = result.used + beyond
             if result.wait or used > key.amount:
                 used = key.amount + 1
@@ -59,19 +58,18 @@ def observe_change(check: Check, key: TrafficKey) -> None:
     """Follows the most that a counter's window comes to. The check is one of an admitted call."""
     result, operation = check.result, check.operation
     algorithm = operation.spec.algorithm
-    if algorithm not in PREDICTABLE or check.credits or check.from_fallback:
+    if algorithm not in PREDICTABLE or check.has_credits or check.from_fallback:
         return
-    if check.quota:
-        began, _ = operation.periods.around(result.at)
-        if check.quota.part not in _WHOLE_COUNTERS or began < check.rule.traffic_since:
-            return  # a period that was seen only in part would seem to need too little
-    if check.charged:
-        before = result.former_peak if algorithm in SLIDING else result.used - check.charged
+    if check.terms and check.terms.period_start < check.rule.traffic_since:
+        return  # a period that was seen only in part would seem to need too little
+    change = -operation.cost if operation.action == REFUND else check.charged - operation.quota.held
+    if change > 0:
+        before = result.former_peak if algorithm in SLIDING else result.used - change
         if result.used > before:
             _move_peak(check, key, before, result.window_end or result.at + result.reset)
-    elif operation.action == REFUND and algorithm not in SLIDING and result.at < operation.full_at:
+    elif change and algorithm not in SLIDING and result.at < operation.full_at:
         # These counters do not remember their peak, so the next charge will rise from here.
-        _move_peak(check, key, result.used + operation.cost, operation.full_at, operation.cost)
+        _move_peak(check, key, result.used - change, operation.full_at, -change)
 
 
 def _move_peak(check: Check, key: TrafficKey, before: int, window_end: int, refunded: int = 0) -> None:

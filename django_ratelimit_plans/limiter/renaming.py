@@ -1,4 +1,4 @@
-"""What follows from saving a limit: a new name takes its overrides, credits, usage and history along."""
+"""What follows from saving a limit: a new name takes its counters, overrides and violations along."""
 
 import secrets
 from datetime import timedelta
@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef
 from django.db.models.signals import post_save, pre_save
 from django.utils import timezone
 
-from ..models import CreditGrant, Limit, Override, QuotaNotice, QuotaUsage, Tally, Violation
+from ..models import Limit, Override, Tally, Violation
 from ..models.base import primary
 from .registry import named_rules
 from .traffic_resets import restart_traffic
@@ -68,17 +68,12 @@ def _after_save(instance: Any, **kwargs: object) -> None:
 
 
 def _move_records(old: str, new: str) -> None:
-    # Each override and grant is saved by itself, which tells the workers that have it cached.
+    # Each override is saved by itself, which tells the workers that have it cached.
     for override in primary(Override).filter(name=old):
         left_over = override.others().filter(subject=override.subject, name=new, slot=override.slot)
         left_over.delete()  # of an earlier limit that had the new name
         override.name = new
         override.save_unchecked()
-    for grant in primary(CreditGrant).filter(name=old):
-        grant.name = new
-        grant.save()
-    primary(QuotaUsage).filter(name=old).update(name=new)
-    primary(QuotaNotice).filter(name=old).update(name=new)
     primary(Violation).filter(limit_name=old).update(limit_name=new)
     tallies = primary(Tally).filter(kind="limit")
     taken = tallies.filter(

@@ -24,7 +24,7 @@ _ERRORS = {"never_fits": "rate_limited"}
 
 
 def status_of(refusal: Decision) -> int:
-    return _STATUSES.get(refusal.reason, 429)
+    return 402 if refusal.needs_payment else _STATUSES.get(refusal.reason, 429)
 
 
 def body_of(refusal: Decision) -> dict[str, Any]:
@@ -33,8 +33,10 @@ def body_of(refusal: Decision) -> dict[str, Any]:
         "message": message_of(refusal),
     }
     if refusal.reason != "blocked":
-        body.update(limit_name=refusal.name, retry_after=refusal.retry_after)
-    elif refusal.retry_after:
+        body.update(limit_name=refusal.name)
+    if refusal.limit_kind:
+        body.update(limit_kind=refusal.limit_kind)
+    if refusal.retry_after:
         body.update(retry_after=refusal.retry_after)
     return body
 
@@ -117,7 +119,9 @@ def _default_response(request: Any, refusal: Decision) -> HttpResponse:
     # Most refusals read the same for anyone who has as long to wait, and a flood repeats them.
     is_common = not (refusal.message or refusal.renews_at or refusal.retry_after > LONG_WAIT)
     if is_common:
-        body = _json_body(refusal.name, refusal.reason, refusal.retry_after, get_language())
+        body = _json_body(
+            refusal.name, refusal.reason, refusal.limit_kind, refusal.retry_after, get_language()
+        )
     else:
         body = json.dumps(body_of(refusal)).encode()
     return HttpResponse(body, content_type="application/json", status=status)
@@ -128,6 +132,7 @@ def _links(request: Any) -> dict[str, str]:
 
 
 @lru_cache(maxsize=1024)
-def _json_body(name: str, reason: str, retry_after: int, language: str | None) -> bytes:
+def _json_body(name: str, reason: str, kind: str, retry_after: int, language: str | None) -> bytes:
     """Cached, since translating and encoding it would be a third of the cost of a flood."""
-    return json.dumps(body_of(Decision(False, name, retry_after=retry_after, reason=reason))).encode()
+    refusal = Decision(False, name, retry_after=retry_after, reason=reason, limit_kind=kind)
+    return json.dumps(body_of(refusal)).encode()

@@ -113,9 +113,11 @@ class Limiter:
 
     def _run(self, key: Any, action: int, cost: int, max_delay: int, run: stores.Run) -> Check:
         is_subject = isinstance(key, Subject) or hasattr(key, "is_authenticated")
-        limit = compile_limit(self._rule, action, cost, clock.now(), max_delay=max_delay)
-        check = Check(limit, digest(as_subject(key).id if is_subject else key))
-        run_checks([check], run)
-        if check.quota:
-            writer.write_due()  # no request will end to have the usage written
+        limit = compile_limit(self._rule, action, cost, now := clock.now(), max_delay=max_delay)
+        check = Check(limit, digest(as_subject(key).id if is_subject else key), None, now)
+        try:
+            run_checks([check], run)
+        finally:
+            if check.terms:
+                writer.write_due()  # no request will end to have the usage written
         return check

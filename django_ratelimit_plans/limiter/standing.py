@@ -1,6 +1,7 @@
 """Where a customer stands against every limit."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from .. import stores
 from ..core.operations import PEEK
@@ -25,6 +26,10 @@ class Usage:
     reset: int
     credits: int = 0  # left
     overage: int = 0
+    owed: int = 0
+    soft: bool = False
+    period_start: datetime | None = None  # of a quota, as is `period_end`
+    period_end: datetime | None = None
 
 
 class Standing:
@@ -38,8 +43,11 @@ class Standing:
 
     def read_counters(self) -> dict[Rule, Check]:
         """For each limit whose counter is the caller's own. Raises StoreError if Redis cannot be reached."""
+        return {check.rule: check for check in peek(self.own_checks())}
+
+    def own_checks(self) -> list[Check]:
         own = [limit for limit in self.evaluation.limit_set.limits if self.caller.owns(limit.rule.per.text)]
-        return _peek([check.with_action(PEEK, 0) for check in self.evaluation.checks(own)])
+        return [check.with_action(PEEK, 0) for check in self.evaluation.checks(own)]
 
     def next_request(self) -> dict[Rule, Check]:
         """As read_counters(), but as the next request would find them, site-wide counters included."""
@@ -47,9 +55,8 @@ class Standing:
         known = [
             each for each in limits if self.caller.owns(each.rule.per.text) or each.rule.per.text == "global"
         ]
-        return _peek(
-            [each.with_action(PEEK, self._cost_for(each.rule)) for each in self.evaluation.checks(known)]
-        )
+        checks = [each.with_action(PEEK, self._cost_for(each.rule)) for each in self.evaluation.checks(known)]
+        return {check.rule: check for check in peek(checks)}
 
     def _cost_for(self, rule: Rule) -> int:
         endpoint = self.evaluation.book.endpoint(rule.endpoint)
@@ -63,12 +70,12 @@ class Standing:
             if rule.shadow or not self.caller.owns(rule.per.text):
                 continue
             item = _usage(rule.name, checks.get(rule) or meters.get(rule.name))
-            if item.used or item.credits or rule.source != "code":
+            if item.used or item.credits or item.owed or rule.source != "code":
                 listed.append(item)
         # The plan has no limit at all of these names.
         unnamed = sorted(meters.keys() - {rule.name for rule in self.rules if not rule.shadow})
         metered = [_usage(name, meters[name]) for name in unnamed]
-        return listed + [item for item in metered if item.used or item.credits]
+        return listed + [item for item in metered if item.used or item.credits or item.owed]
 
 
 def _usage(name: str, check: Check | None) -> Usage:
@@ -76,16 +83,21 @@ def _usage(name: str, check: Check | None) -> Usage:
         return Usage(name, None, 0, None, 0)
     decision = check.decision()
     limit, remaining = (None, None) if check.rule.is_meter else (decision.limit, decision.remaining)
-    return Usage(name, limit, check.used, remaining, decision.reset, check.credits_left, check.overage)
+    if check.terms is None:
+        return Usage(name, limit, check.used, remaining, decision.reset)
+    owing = (check.balance.overage, check.balance.owed) if check.balance else (0, 0)
+    start, end = (datetime.fromtimestamp(each / 1000, UTC) for each in check.terms[:2])
+    figures = (check.used, remaining, decision.reset, check.credits_left, *owing)
+    return Usage(name, limit, *figures, check.terms.is_soft, start, end)
 
 
-def _peek(checks: list[Check]) -> dict[Rule, Check]:
+def peek(checks: list[Check]) -> list[Check]:
+    """Fills in their results, and the balances of those on quotas. Raises StoreError if it cannot."""
     for check in checks:
-        owner = check.quota and not check.rule.shadow and check.quota.owner
-        check.reads_all_parts = bool(owner and not owner.anonymous)  # an earlier plan may have been soft
+        check.wants_balance = True
     if checks:
         run_checks(checks, stores.run_without_fallback)
-    return {check.rule: check for check in checks}
+    return checks
 
 
 def limit_names() -> list[str]:
@@ -98,9 +110,9 @@ def check_name(name: str) -> None:
         raise ValueError(f"There is no limit named {name!r}. The names are: {', '.join(names) or 'none'}.")
 
 
-def evaluate_everywhere(caller: Caller) -> Evaluation:
+def evaluate_everywhere(caller: Caller, *, with_plans: bool = True, at: int = 0) -> Evaluation:
     in_code = tuple(CodeRule(rule) for rule in named_rules())
-    return evaluate(caller, Target(EVERYWHERE, in_code=in_code, needs_policy=True))
+    return evaluate(caller, Target(EVERYWHERE, in_code=in_code, needs_policy=True, with_plans=with_plans), at)
 
 
 def plan_is_unknown(caller: NamedCaller, evaluation: Evaluation) -> bool:

@@ -21,6 +21,8 @@ VIEW: Final = "view"
 
 # The request that the middleware is serving, for authenticate() calls that are not given it.
 current_request: ContextVar[Any] = ContextVar("ratelimit_request", default=None)
+# Whether the code that is running makes the chunks of an async response, which has begun.
+is_streaming = ContextVar("ratelimit_is_streaming", default=False)
 
 
 class RequestState(Credentials):
@@ -103,8 +105,6 @@ class RequestState(Credentials):
         for each in done:
             if check := self.check_on(each.key):
                 check.latest = each.result
-                if each.parts:
-                    check.credits_left = each.credits_left
 
 
 def state_of(request: Any) -> RequestState:

@@ -3,10 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from django.db import transaction
-
 from ..db.buffer import Buffer
-from ..db.queries import app_alias
+from ..db.queries import write_transaction
 from ..db.tallies import add_counts
 from ..db.times import SPANS, span_start, to_datetime
 from .known_subjects import Count
@@ -36,7 +34,7 @@ class AdmittedRequests(Buffer[int, Count]):
         for minute, each in items.items():
             for span in SPANS:
                 counts["admitted", span, span_start(to_datetime(minute), span), "", False] += each.requests
-        with transaction.atomic(app_alias()):
+        with write_transaction():
             add_counts(counts, labels={})
         return {}
 

@@ -4,13 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from django.db import transaction
-
 from ..core.bounded import BoundedDict
 from ..core.subjects import Subject
 from ..core.text import printable
 from ..db.buffer import Buffer
-from ..db.queries import app_alias, write_transaction
+from ..db.queries import write_transaction
 from ..db.rows import BATCH_SIZE, add_to_rows
 from ..db.times import QUARTER_HOUR, local_day
 from ..models import KnownSubject, MemberUsage
@@ -105,7 +103,7 @@ class MemberRequests(Buffer[tuple[str, str, int], Count]):
         def add(row: MemberUsage, key: Any) -> None:
             row.requests += by_row[key]
 
-        with transaction.atomic(app_alias()):
+        with write_transaction():
             blanks = [MemberUsage(subject=subject, day=day, member=member) for subject, day, member in by_row]
             add_to_rows(blanks, ["subject", "day", "member"], ["requests"], add)
         return {}

@@ -7,11 +7,9 @@ from heapq import nlargest
 from operator import itemgetter
 from typing import Any
 
-from django.db import transaction
-
 from ..core.traffic import NEAREST, TrafficKey
 from ..db.buffer import Buffer
-from ..db.queries import app_alias
+from ..db.queries import write_transaction
 from ..db.rows import add_to_rows
 from ..db.times import QUARTER_HOUR, local_day
 from ..models import LimitTraffic
@@ -96,7 +94,7 @@ class TrafficLog(Buffer[Slot, Traffic]):
             traffic.put_in(row)
 
         blanks = [LimitTraffic(**key._asdict(), day=day) for key, day in by_day]
-        with transaction.atomic(app_alias()):
+        with write_transaction():
             add_to_rows(blanks, [*TrafficKey._fields, "day"], [*_HISTOGRAMS, "nearest"], add)
         return {}
 

@@ -1,4 +1,15 @@
 from .bans import Ban, BanRule
+from .billing import (
+    ClosedPeriod,
+    CreditGrant,
+    FormerBillingDay,
+    QuotaNotice,
+    QuotaTotal,
+    QuotaUsage,
+    Receipt,
+    UsageAccount,
+    UsageLine,
+)
 from .counters import Counter, IndexEntry, JournalLine
 from .customers import KnownSubject, MemberUsage, QuotaShare
 from .logins import LoginRule
@@ -6,13 +17,13 @@ from .pages import Customer, Explain, Lockout, Overview
 from .records import LimitTraffic, Tally, Violation
 from .rules import Endpoint, Limit, Plan
 from .subjects import AccessRule, Assignment, Override
-from .usage import CreditGrant, FormerBillingDay, QuotaNotice, QuotaTotal, QuotaUsage, Receipt
 
 __all__ = [
     "AccessRule",
     "Assignment",
     "Ban",
     "BanRule",
+    "ClosedPeriod",
     "Counter",
     "CreditGrant",
     "Customer",
@@ -36,5 +47,7 @@ __all__ = [
     "QuotaUsage",
     "Receipt",
     "Tally",
+    "UsageAccount",
+    "UsageLine",
     "Violation",
 ]

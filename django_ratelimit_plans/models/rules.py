@@ -15,7 +15,7 @@ from ..core.rates import parse_rate
 from ..core.specs import build_spec
 from ..core.statuses import parse_statuses
 from .base import Validated, all_errors, null_if_off, primary
-from .usage import CreditGrant
+from .billing import CreditGrant
 
 MAX_PATH_LENGTH = 500
 
@@ -182,6 +182,7 @@ class Limit(Validated):
 
     class Status(models.IntegerChoices):
         TOO_MANY_REQUESTS = 429, _("429: the caller has sent too much")
+        PAYMENT_REQUIRED = 402, _("402: the quota is spent, and more must be bought")
         UNAVAILABLE = 503, _("503: the site is shedding load")
 
     SHARED = ("endpoint", "per", "counts")  # all limits of one name must agree on these
@@ -356,6 +357,8 @@ class Limit(Validated):
             raise ValidationError({"per": message})
         if self.mode == "soft" and self.status == 503:
             raise ValidationError({"mode": gettext("A soft quota refuses nobody, so it cannot shed load.")})
+        if self.status == 402 and self.rate and (self.mode == "soft" or not self.is_quota):
+            raise ValidationError({"status": gettext("Only a quota that refuses can answer 402.")})
         if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
             message = gettext("A concurrency limit counts requests, and always gives them back.")
             raise ValidationError({"algorithm": message})

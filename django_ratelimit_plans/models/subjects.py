@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
-from django.db import models
+from django.db import models, router, transaction
 from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -85,6 +85,10 @@ class Assignment(SubjectRule):
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.plan or gettext('the default plan')}"
+
+    def save(self, **options: Any) -> None:
+        with transaction.atomic(router.db_for_write(Assignment)):  # billing/billing_day.py may add a row
+            super().save(**options)
 
     def save_base(self, *args: Any, **options: Any) -> None:
         """A trial takes the place of one that has ended, and its billing day."""

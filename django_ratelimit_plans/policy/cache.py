@@ -8,6 +8,7 @@ request ever waits for another one's query.
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -22,6 +23,7 @@ from ..db.queries import CommitHook, SafeQuery, app_alias, current_transaction
 from .bans import ActiveBans
 from .logins import default_login_rules
 from .rulebook import Rulebook, load_rulebook
+from .saved_rules import save_rules, saved_rules
 from .subjects import EMPTY_POLICY, SubjectPolicy, load_subject_policy
 
 T = TypeVar("T")
@@ -31,6 +33,7 @@ RULES = ""  # the topic for all that is not about one subject; it is empty so th
 # In milliseconds:
 POLL_INTERVAL = 750
 MAX_AGE = 55_000  # so that a change which sent no signal arrives within a minute
+MAX_AGE_IN_OUTAGE = 5000  # while the store cannot tell of changes, such as an upgrade that ends overage
 RETRY_AFTER = 2000  # after a failed query, the last good value serves for this long
 
 MAX_SUBJECTS = 50_000
@@ -42,6 +45,7 @@ class CachedValue(Generic[T]):
     __slots__ = (
         "fresh_until",
         "generation",
+        "has_loaded",
         "is_uncommitted",
         "loading",
         "may_serve_stale",
@@ -54,7 +58,7 @@ class CachedValue(Generic[T]):
         self.value = value
         self.may_serve_stale = may_serve_stale  # to other threads, while one is loading
         self.is_uncommitted = False  # only the transaction that made the change can read it
-        self.loading = False
+        self.loading = self.has_loaded = False
         self.fresh_until = 0
         self.no_io_until = 0  # until then the rulebook needs neither a poll nor a query
         self.generation = -1
@@ -73,11 +77,12 @@ class PolicyCache:
 
     def forget(self, **signal_arguments: object) -> None:
         self._generation += 1
-        self._rulebook = CachedValue(Rulebook(login_rules=default_login_rules()))
+        self._no_rules = Rulebook(login_rules=default_login_rules())
+        self._rulebook = CachedValue(self._no_rules)
         self._subjects: BoundedDict[str, CachedValue[SubjectPolicy]] = BoundedDict(MAX_SUBJECTS)
         self.bans = ActiveBans()
         self._cursor = ""
-        self._last_poll = self._next_poll = 0
+        self._last_poll = self._next_poll = self._last_news = 0
 
     def warm_rulebook(self, now: int) -> Rulebook | None:
         """The rulebook, if it can be had without I/O."""
@@ -92,8 +97,14 @@ class PolicyCache:
         if not self._last_poll <= now < self._next_poll:
             self._poll(now)
         entry: CachedValue[Rulebook] = self._uncommitted_entry(RULES) or self._rulebook
-        if not self._refresh(entry, partial(load_rulebook, entry.value), now):
+        previous = entry.value
+        if not self._refresh(entry, partial(load_rulebook, previous), now):
+            if not (entry.has_loaded or entry.is_uncommitted) and environment.current.may_query():
+                entry.value = (previous is self._no_rules and saved_rules()) or previous
+                entry.value.may_be_outdated = True
             self._postpone(entry, now)
+        elif entry.value is not previous and not entry.is_uncommitted:
+            save_rules(entry.value)
         if entry.value.enforced_ban_rules:
             self.bans.poll(self._last_poll)
         entry.no_io_until = min(entry.fresh_until, self._next_poll)
@@ -115,9 +126,11 @@ class PolicyCache:
         now = self._last_poll  # recent enough to age a policy by, and it saves reading the clock
         if now < entry.fresh_until and entry.generation == self._generation:
             return entry.value
-        # If a subject's first query fails, the default plan applies to this request but is not remembered.
-        if not self._refresh(entry, partial(load_subject_policy, subject_id), now) and entry.may_serve_stale:
-            self._postpone(entry, now)
+        if self._refresh(entry, partial(load_subject_policy, subject_id), now):
+            return entry.value
+        if not entry.has_loaded:  # so this is the default plan, or one that has changed since
+            return replace(entry.value, is_known=not environment.current.may_query())
+        self._postpone(entry, now)
         return entry.value
 
     def changed(self, topic: str, using: str) -> None:
@@ -169,7 +182,10 @@ class PolicyCache:
         try:
             self._cursor, topics = stores.get_store().changes_since(self._cursor)
         except StoreError:
-            self._cursor, topics = "", []  # with no cursor, the first answer after the outage is None
+            self._cursor = ""  # with no cursor, the first answer after the outage is None
+            topics = [] if now - self._last_news < MAX_AGE_IN_OUTAGE else None
+        if self._cursor or topics is None:
+            self._last_news = now
         if topics is None or clock_went_back:
             self._generation += 1
         for topic in set(topics or ()):
@@ -192,7 +208,8 @@ class PolicyCache:
         # trusted only until the next poll, unless an earlier transaction has read the same.
         reader = current_transaction()
         is_confirmed = reader is None or (entry.unconfirmed_by not in (None, reader) and value == entry.value)
-        entry.value, entry.generation, entry.may_serve_stale = value, generation, True
+        entry.value, entry.generation = value, generation
+        entry.has_loaded = entry.may_serve_stale = True
         entry.unconfirmed_by = None if is_confirmed else reader
         entry.fresh_until = now + MAX_AGE if is_confirmed else self._next_poll
         return True

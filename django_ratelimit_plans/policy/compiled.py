@@ -13,14 +13,18 @@ from ..core.operations import (
     LEAKY_BUCKET,
     PEEK,
     QUOTA,
+    LedgerTotal,
     Operation,
+    QuotaOptions,
 )
-from ..core.periods import periods_around
+from ..core.periods import FIRST_OF_MONTH, BillingDay, period_at
+from ..core.terms import Terms
 from ..core.traffic import TrafficKey
 from .precedence import Selection, StoredLimits
 from .rule import Rule
 
 MAX_VIEW_DELAY = 5000  # a leaky bucket refuses a request that it would have to delay for longer
+CUSTOMER_KEYS = ("subject", "user", "api_key", "ip")  # those that can give a subject a counter of its own
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,6 +35,8 @@ class CompiledLimit:
     advertised: bool  # in the RateLimit headers
     window_seconds: int  # for a quota, the length of the current period
     traffic: TrafficKey | None = None  # where its requests are recorded, if they are
+    terms: Terms | None = None  # of a quota
+    guess: "CompiledLimit | None" = None  # what this stands in for, while a customer's terms cannot be read
 
 
 class LimitSet:
@@ -52,7 +58,7 @@ class LimitSet:
 
 
 def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> LimitSet:
-    """The result holds the quota periods around `now`, so it is good for that day."""
+    """The result holds the quota periods of `now`, so it is good for that day."""
     rules = stored.choose(selection)
     limits = []
     for rule in (*rules, *stored.meters(selection, rules)):
@@ -61,13 +67,20 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
         cost = _cost_of(rule, selection)
         is_free = cost == 0 and rule.counts == "cost"  # such a request passes even when nothing is left
         action = PEEK if is_free else CONSUME_SHADOW if rule.shadow else CONSUME
-        limit = compile_limit(rule, action, cost, now, selection.quota_day, preflight=selection.preflight)
+        grants = 0 if rule.shadow else dict(selection.grants).get(rule.name, 0)
+        limit = compile_limit(
+            rule, action, cost, now, selection.billing_day, grants, preflight=selection.preflight
+        )
         # Editing the row would change nothing for a caller who has an override, or is only metered.
         if rule.pk and rule.source != "override" and not rule.is_meter and not is_free:
             key = TrafficKey(rule.pk, selection.plan or "", rule.traffic_id, rule.spec.capacity)
             limit = replace(limit, traffic=key)
         is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
-        limits.append(counted_apart(limit) if is_apart else limit)
+        limit = counted_apart(limit) if is_apart else limit
+        if selection.knows_terms or not limit.terms or not (rule.is_replaceable or rule.follows_billing_day):
+            limits.append(limit)
+        elif not rule.shadow:
+            limits.append(_without_terms(limit, now))
     return LimitSet(limits, rules)
 
 
@@ -76,29 +89,42 @@ def compile_limit(
     action: int,
     cost: int,
     now: int,
-    quota_day: int | None = None,
+    billing_day: BillingDay = FIRST_OF_MONTH,
+    grants: int = 0,
     *,
     preflight: bool = False,
     max_delay: int = MAX_VIEW_DELAY,
 ) -> CompiledLimit:
     spec = rule.spec
     assert spec is not None, "An unlimited rule has no counter."
-    operation, window = Operation(spec, action, cost), spec.window
+    operation, window, terms = Operation(spec, action, cost), spec.window, None
     if spec.algorithm == QUOTA:
-        # A counter that several subjects share cannot follow the billing day of any one of them.
-        day = quota_day if rule.per.needs_identity else None
-        periods = periods_around(now, spec.window, timezone.get_default_timezone(), day)
-        operation, window = operation._replace(periods=periods), periods.next - periods.current
+        day = billing_day if rule.follows_billing_day else FIRST_OF_MONTH
+        start, end = period_at(now, spec.window, timezone.get_default_timezone(), day)
+        terms = Terms(start, end, spec.amount, rule.soft, grants)
+        # Only a customer's named quota has credits or overage, and so a ceiling that is not its amount.
+        is_billed = rule.is_replaceable and rule.per.text in CUSTOMER_KEYS and not rule.shadow
+        options = QuotaOptions(start, end, rule.soft or rule.is_meter, terms.id if is_billed else 0)
+        operation, window = operation._replace(quota=options), end - start
     elif spec.algorithm == LEAKY_BUCKET:
         operation = operation._replace(max_delay=max_delay)
     counter = f"{rule.counter}p" if preflight else rule.counter  # preflights have counters of their own
     is_callers_own = rule.can_refuse and not (rule.per.shared or rule.sheds_load)
-    return CompiledLimit(rule, operation, counter, is_callers_own, window // 1000)
+    return CompiledLimit(rule, operation, counter, is_callers_own, window // 1000, terms=terms)
 
 
 def counted_apart(limit: CompiledLimit) -> CompiledLimit:
     """For a limit for everyone where plans' limits are lifted, if a plan's fills its counter elsewhere."""
     return replace(limit, counter=f"{limit.counter}e")
+
+
+def _without_terms(guess: CompiledLimit, now: int) -> CompiledLimit:
+    """It refuses nobody, and keeps off the real counter. The ledger fills in the terms as it writes."""
+    _, _, window, _ = guess.operation.spec
+    meter = compile_limit(guess.rule.as_meter(window), guess.operation.action, guess.operation.cost, now)
+    options = meter.operation.quota._replace(terms_id=0, ledger=LedgerTotal())
+    operation = meter.operation._replace(quota=options)
+    return replace(meter, operation=operation, counter=f"{guess.counter}?", guess=guess)
 
 
 def _draft_7_policy(limits: Sequence[CompiledLimit], described: CompiledLimit) -> str:

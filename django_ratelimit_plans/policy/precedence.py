@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..core.periods import FIRST_OF_MONTH, BillingDay
 from ..core.rates import MONTH
 from .rule import Rule
-from .subjects import Overrides
+from .subjects import Grants, Overrides
 
 
 class CodeRule(NamedTuple):
@@ -29,12 +30,14 @@ class Selection(NamedTuple):
     identified: bool = True
     plan: str | None = None
     anonymous: bool = False
-    quota_day: int | None = None
+    billing_day: BillingDay = FIRST_OF_MONTH
+    grants: Grants = ()
     overrides: Overrides = ()
     member_overrides: Overrides = ()  # those of the user, inside an organisation
     key_overrides: Overrides = ()  # those of the API key, likewise
     lifted_names: tuple[str, ...] = ()  # of the quotas that an allow rule lifts, which are still metered
     with_plans: bool = True
+    knows_terms: bool = True  # False while the customer's plan, overrides and grants cannot be read
     # Where plans' limits are lifted: the names whose counter the caller's plan fills on other views.
     counted_apart: tuple[str, ...] = ()
 

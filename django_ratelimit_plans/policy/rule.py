@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import RuleError
 from ..core.operations import LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
-from ..core.rates import Rate, parse_rate
+from ..core.rates import MONTH, Rate, parse_rate
 from ..core.specs import ALGORITHMS, build_spec, fits_calendar
 from ..core.statuses import parse_statuses
 from ..core.text import digest
@@ -31,10 +31,11 @@ class Rule:
     is_meter: bool = False  # it stands in for an unlimited quota, to count usage and refuse nothing
     message: str = ""
     sheds_load: bool = False  # its refusal is a 503, and is held against nobody
+    needs_payment: bool = False  # while it is a quota, its refusal is a 402
     pk: int | None = None  # of its row; None if it is written in code
     chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
     code_id: str = ""  # names the counters of a limit in code that has no `name=`
-    former_code_id: str = ""  # what version 0.1.0 had for that, if it differs; its quotas resume from there
+    former_code_id: str = ""  # what format 1 had for that, if it differs; usage stored under it counts
     counter_name: str = ""  # what a stored limit's counters are named after, if that is not its name
     shadow_id: str = ""  # tells a shadow limit's refusals from those of another row, or of its earlier forms
     traffic_since: int = 0  # as its row has it
@@ -82,6 +83,11 @@ class Rule:
         return not self.code_id
 
     @property
+    def follows_billing_day(self) -> bool:
+        """A counter that several subjects share cannot follow the billing day of any one of them."""
+        return self.per.needs_identity and self.spec is not None and self.spec.window == MONTH * 1000
+
+    @property
     def algorithm(self) -> str:
         return _ALGORITHM_NAMES[self.spec.algorithm] if self.spec else ""
 
@@ -126,6 +132,7 @@ def stored_rule(row: Limit) -> Rule:
         soft=row.mode == "soft",
         message=row.message,
         sheds_load=row.status == 503,
+        needs_payment=row.status == 402,
         pk=row.pk,
         chosen_algorithm=row.algorithm,
         counter_name=row.counter_name,

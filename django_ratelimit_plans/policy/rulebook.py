@@ -16,8 +16,7 @@ from django.urls import ResolverMatch
 from django.utils import timezone
 
 from ..core import clock
-from ..core.operations import Periods
-from ..core.periods import periods_around
+from ..core.periods import Period, period_at
 from ..core.rates import DAY
 from ..core.subjects import Subject
 from ..db.times import to_datetime
@@ -69,6 +68,8 @@ class PlanChoice(NamedTuple):
 
 
 class Rulebook:
+    may_be_outdated = False  # the rules could not be read after a change, or as the worker started
+
     def __init__(
         self,
         plans: Sequence[Plan] = (),
@@ -81,7 +82,7 @@ class Rulebook:
         previous: "Rulebook | None" = None,
     ) -> None:
         self._parsed: dict[tuple[type, int], Any] = {}
-        self._tables = plans, endpoints, limits, login_rules, access_rules, ban_rules
+        self.tables = plans, endpoints, limits, login_rules, access_rules, ban_rules
         self._assigned = {plan.pk: PlanChoice(plan.slug, "assignment") for plan in plans}
         self._resolved = {plan.slug: PlanChoice(plan.slug, "resolver") for plan in plans}
         defaults = {plan.default_for: plan.slug for plan in plans}
@@ -109,7 +110,7 @@ class Rulebook:
             frozenset(self._endpoints), self._names(self._endpoints.keys() - exempt), self._names(exempt)
         )
 
-        self._today = Periods()
+        self._today = Period()
         self._matcher = lru_cache(CACHE_SIZE)(partial(Matcher, endpoints))  # for each URLconf
         self._compiled = lru_cache(CACHE_SIZE)(partial(compile_limits, self.stored))
         self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
@@ -154,12 +155,12 @@ class Rulebook:
     def limits(self, selection: Selection, now: int) -> LimitSet:
         # Every quota period begins at midnight, so compiled limits are good for a day.
         today = self._today
-        if not today.current <= now < today.next:
-            today = self._today = periods_around(now, DAY * 1000, timezone.get_default_timezone())
-        return self._compiled(selection, today.current)
+        if not today.start <= now < today.end:
+            today = self._today = period_at(now, DAY * 1000, timezone.get_default_timezone())
+        return self._compiled(selection, today.start)
 
     def _contents(self) -> object:
-        rows = [{row.pk: model_to_dict(row) for row in table} for table in self._tables]
+        rows = [{row.pk: model_to_dict(row) for row in table} for table in self.tables]
         return rows, self.addresses_with_policies
 
     def _find_route_scope(

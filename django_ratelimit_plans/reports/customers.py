@@ -1,6 +1,7 @@
 """Lists of customers, in orders that stay quick however many there are."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,7 +17,8 @@ from ..db.retention import MEMBER_DAYS
 from ..db.times import local_day, span_start, to_datetime
 from ..identity.caller import NamedCaller
 from ..identity.subjects import user_labels
-from ..limiter.standing import Standing
+from ..limiter.check import Check
+from ..limiter.standing import Standing, peek
 from ..models import Assignment, KnownSubject, MemberUsage, Plan, QuotaNotice, QuotaShare, Tally
 from ..models.base import primary
 from ..models.subjects import live
@@ -57,16 +59,24 @@ def customer_rows(subjects: Sequence[Subject]) -> list[Row]:
     ids = [subject.id for subject in subjects]
     known = {row.subject: row for row in primary(KnownSubject).filter(subject__in=ids)}
     refusals = dict(_refusals().filter(value__in=ids).values_list("value", "count"))
-    usernames, rows = user_labels(ids), []
+    usernames, customers = user_labels(ids), {}
     for subject in subjects:
         row = known.get(subject.id) or KnownSubject(subject=subject.id, label=subject.label or "")
         row.label = usernames.get(subject.id, row.label)
-        plan, quota, percent = (None, "", None) if row.counted_as else _plan_and_share(row)
-        seen = local_day(row.seen_at) if row.seen_at else None
-        rows.append(
-            Row(remembered(row), row.counted_as, plan, quota, percent, refusals.get(subject.id, 0), seen)
+        customers[subject.id] = row, *_plan_and_quotas(row)
+    with suppress(StoreError):  # then no share is shown
+        peek([check for _, _, quotas in customers.values() for check in quotas])
+    return [
+        Row(
+            remembered(row),
+            row.counted_as,
+            plan,
+            *_largest_share(quotas),
+            refusals.get(subject_id, 0),
+            local_day(row.seen_at) if row.seen_at else None,
         )
-    return rows
+        for subject_id, (row, plan, quotas) in customers.items()
+    ]
 
 
 def near_their_quota(count: int) -> list[Row]:
@@ -163,25 +173,23 @@ def _refusals() -> Any:
     return primary(Tally).filter(kind="subject", span="month", start=month, shadow=False)
 
 
-def _plan_and_share(row: KnownSubject) -> tuple[str | None, str, int | None]:
+def _plan_and_quotas(row: KnownSubject) -> tuple[str | None, list[Check]]:
+    if row.counted_as:
+        return None, []
     subject = remembered(row)
     standing = Standing(NamedCaller(subject))
     plan = standing.evaluation.plan()
     if conf().subject and not row.seen_at and not subject.anonymous and plan.reason == "default":
-        return None, "", None
-    try:
-        checks = standing.read_counters().values()
-    except StoreError:
-        return plan.slug, "", None
+        return None, []
+    quotas = [check for check in standing.own_checks() if check.terms]
+    return plan.slug, [check for check in quotas if not (check.rule.shadow or check.rule.is_meter)]
+
+
+def _largest_share(quotas: list[Check]) -> tuple[str, int | None]:
     shares = [
-        (
-            check.used
-            * 100
-            // max(check.operation.spec.amount + check.credits_spent + check.credits_left, 1),
-            check.rule.name,
-        )
-        for check in checks
-        if check.quota and not (check.rule.shadow or check.rule.is_meter)
+        (check.used * 100 // max(check.balance.allowance, 1), check.rule.name)
+        for check in quotas
+        if check.balance
     ]
     percent, name = max(shares) if shares else (None, "")
-    return plan.slug, name, percent
+    return name, percent

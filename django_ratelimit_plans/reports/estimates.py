@@ -4,8 +4,8 @@ from asgiref.sync import sync_to_async
 from django.utils.formats import date_format, number_format
 from django.utils.translation import gettext
 
+from ..billing.charging import check_amount
 from ..core.traffic import PREDICTABLE
-from ..limiter.charging import check_amount
 from ..limiter.standing import check_name
 from ..models import Plan
 from ..models.base import primary

@@ -5,7 +5,6 @@ from typing import Any
 
 from django.utils.translation import gettext
 
-from .. import stores
 from ..adapters.expected_entries import expected_entries
 from ..adapters.project_settings import has_our_middleware
 from ..adapters.synthetic_request import named_caller
@@ -18,10 +17,11 @@ from ..core.subjects import Subject
 from ..identity.caller import NamedCaller
 from ..limiter.admission import blocked_decision
 from ..limiter.check import Check
-from ..limiter.counting import refusing_check, run_checks
+from ..limiter.counting import refusing_check
 from ..limiter.entry_points import EntryPoint
 from ..limiter.evaluation import BY_GROUP, Evaluation, Target, evaluate
 from ..limiter.responses import message_of, status_of
+from ..limiter.standing import peek
 from ..limiter.state import RequestState
 from ..policy.bans import ActiveBan
 from ..policy.cache import policy_cache
@@ -89,13 +89,11 @@ class _DryRun:
     def _peek(self, checks: list[Check]) -> None:
         peeks = [check.with_action(PEEK, check.operation.cost) for check in checks]
         try:
-            if peeks:
-                run_checks(peeks, stores.run_without_fallback)
+            peek(peeks)
         except StoreError:
             self.store_is_down = True
-        for check, peek in zip(checks, peeks, strict=True):
-            check.result, check.credits_left = peek.result, peek.credits_left
-            check.credits_spent, check.overage = peek.credits_spent, peek.overage
+        for check, peeked in zip(checks, peeks, strict=True):
+            check.result, check.balance = peeked.result, peeked.balance
 
 
 def explain(method: str, url: str, named: Subject, address: str = "") -> Explanation:
@@ -182,7 +180,7 @@ def _applied(run: _DryRun) -> list[Line]:
 def _usage(check: Check, caller: NamedCaller) -> str:
     values = {"used": check.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
     text = gettext("%(used)s of %(limit)s used; this request takes %(cost)s") % values
-    if check.credits:
+    if check.has_credits:
         text += "; " + gettext("credits left: %(credits)s") % {"credits": check.credits_left}
     if not _is_known(check.rule, caller):
         return gettext("It depends on the request's %(key)s.") % {"key": check.rule.per.text}

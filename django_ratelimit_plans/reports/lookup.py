@@ -10,7 +10,7 @@ from ..core.subjects import Subject, is_user_id
 from ..core.text import printable
 from ..identity.subjects import as_subject, user_subject, users_by_subject
 from ..login.accounts import users_named
-from ..models import AccessRule, Assignment, CreditGrant, KnownSubject, Override, QuotaUsage, Violation
+from ..models import AccessRule, Assignment, CreditGrant, KnownSubject, Override, UsageAccount, Violation
 from ..models.base import primary
 
 _NAME_FIELDS = ("email", "first_name", "last_name")
@@ -54,7 +54,7 @@ def has_been_seen(subject_id: str) -> bool:
 
 def is_known(subject: Subject) -> bool:
     """Whether anything at all is on record of it."""
-    models = (KnownSubject, Assignment, CreditGrant, Override, AccessRule, Violation, QuotaUsage)
+    models = (KnownSubject, Assignment, CreditGrant, Override, AccessRule, Violation, UsageAccount)
     return subject.anonymous or any(primary(model).filter(subject=subject.id).exists() for model in models)
 
 

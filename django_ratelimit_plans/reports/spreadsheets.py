@@ -11,7 +11,7 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
-from ..metering.history import Day, Period, Query, by_day, by_period
+from ..billing.history import Day, Period, Query, by_day, by_period
 
 ROWS_A_CHUNK = 500
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

@@ -105,10 +105,10 @@ def describe_wait(check: Check) -> str:
     """For a limit that is refusing. It is what Retry-After says."""
     decision = check.decision()
     if decision.reason == "never_fits":
-        return gettext("a call needs more credits") if check.credits else gettext("no call can ever pass")
+        return gettext("a call needs more credits") if check.has_credits else gettext("no call can ever pass")
     if check.operation.spec.algorithm == CONCURRENCY:
         return gettext("the next call passes when a running one ends")
-    if check.quota or decision.retry_after > LONG_WAIT:
+    if check.terms or decision.retry_after > LONG_WAIT:
         end = describe_moment(check.result.at + check.result.wait)
         return gettext("the next call passes on %(date)s") % {"date": end}
     return gettext("the next call passes in %(time)s") % {"time": rough_duration(decision.retry_after)}

@@ -21,6 +21,7 @@ from .config import (
     forget_settings,
     get_store,
     memory_store,
+    redis_store,
     store_kind,
 )
 from .database.connections import after_fork, before_fork
@@ -37,6 +38,7 @@ __all__ = [
     "forget_environment",
     "forget_settings",
     "get_store",
+    "redis_store",
     "run",
     "run_for_login",
     "run_on_fallback",

@@ -52,7 +52,7 @@ class Store(Protocol):
     def open_journals(self) -> list[OpenJournal]: ...
 
     def read_journal(self, journal_id: str) -> dict[str, int]:
-        """The sum of the charges and refunds under each note."""
+        """The sum of the charges and refunds on each line."""
 
     def delete_journal(self, journal_id: str) -> None: ...
 

@@ -35,7 +35,7 @@ memory_store = MemoryStore()  # it outlives a change of settings, as Redis's cou
 def get_store() -> Store:
     """Connects to nothing. Raises ImproperlyConfigured if the settings cannot give a working store."""
     kind = store_kind()
-    return _redis_store() if kind == "redis" else database_store() if kind == "database" else memory_store
+    return redis_store() if kind == "redis" else database_store() if kind == "database" else memory_store
 
 
 @cache
@@ -70,6 +70,7 @@ def database_store() -> DatabaseStore:
 
 def forget_environment() -> None:
     get_store.cache_clear()
+    redis_store.cache_clear()
     store_kind.cache_clear()
 
 
@@ -80,7 +81,8 @@ def forget_settings() -> None:
     _topology.cache_clear()
 
 
-def _redis_store() -> Store:
+@cache
+def redis_store() -> RedisStore:
     topology, namespace = _topology(), environment.current.key_namespace
     return RedisStore(topology, f"{topology.prefix}{namespace}:" if namespace else topology.prefix)
 

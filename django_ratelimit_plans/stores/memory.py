@@ -71,7 +71,7 @@ class MemoryStore:
         """There is none to delete."""
 
     def forget_quotas(self, **signal_arguments: object) -> None:
-        """For the fallback when an outage ends, so that the next one resumes them from the ledger."""
+        """For the fallback when an outage ends, so that the next one starts them from the ledger."""
         with self._lock:
             self._quotas.clear()
 

@@ -44,8 +44,7 @@ class RefusalCache:
         # An unlock must act on every worker at once, so a refused login is never repeated.
         if reply.admitted or first.spec.algorithm == LOCKOUT:
             return
-        # A caller that sets conditions goes by the counts in a refusal, so those must be current.
-        if not any(operation.only_if_used for operation in operations.values()):
+        if not any(result.needs_ledger for result in reply.results):  # that is no refusal
             call = tuple(operations.items())
             self.streaks.put(call, _continued(self.streaks.get(call), operations, reply))
 

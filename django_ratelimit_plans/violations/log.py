@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from django.db import transaction
-
 from ..core import clock
 from ..core.decision import Decision
 from ..core.subjects import Subject
 from ..core.text import digest, printable
 from ..db.buffer import Buffer
-from ..db.queries import app_alias
+from ..db.queries import write_transaction
 from ..db.rows import add_to_rows
 from ..db.times import to_datetime
 from ..identity.address import client_of
@@ -100,7 +98,7 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
             row.count += by_row[key].count
             row.last_seen = max(row.last_seen, to_datetime(by_row[key].last_seen))
 
-        with transaction.atomic(app_alias()):
+        with write_transaction():
             blanks = [copy(each.row) for each in items.values()]
             add_to_rows(blanks, ["minute", "key_hash"], ["count", "last_seen"], add)
             add_to_tallies([(each.row, each.count) for each in items.values()])

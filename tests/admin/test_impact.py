@@ -9,7 +9,7 @@ from django.core.management import call_command
 
 from django_ratelimit_plans import grant, set_override, set_plan, usage
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import Assignment, Endpoint, Limit, Override, Plan, QuotaUsage, Violation
+from django_ratelimit_plans.models import Assignment, Endpoint, Limit, Override, Plan, UsageAccount, Violation
 from tests.rules import ADMIN, edit, endpoint, limit, passed, plan, with_token
 
 from .helpers import confirm, is_asking, submit, words
@@ -142,7 +142,7 @@ def test_a_new_name_carries_overrides_usage_and_history(store, admin_client, sam
     assert {item.name: (item.limit, item.used) for item in usage(sam)}["calls"] == (5, 5)
     writer.stop()
     assert Limit.objects.filter(name="calls").count() == 4
-    for model, field in [(Override, "name"), (QuotaUsage, "name"), (Violation, "limit_name")]:
+    for model, field in [(Override, "name"), (UsageAccount, "name"), (Violation, "limit_name")]:
         assert set(model.objects.values_list(field, flat=True)) == {"calls"}
     limit("9/month", "monthly")
     assert {item.name: item.used for item in usage(sam)}["monthly"] == 0

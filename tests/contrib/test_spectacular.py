@@ -23,7 +23,8 @@ def test_the_openapi_schema_has_the_429_and_the_headers(client):
     limited, free = (schema["paths"][url]["get"]["responses"] for url in ("/limited/", "/free/"))
     assert list(free) == ["200"]
     assert set(limited["200"]["headers"]) == {"RateLimit", "RateLimit-Policy"}
-    limit("0/m")
+    limit("1/m")
+    client.get("/api/drf/")
     refusal = client.get("/api/drf/")
     assert all(name in refusal for name in limited["429"]["headers"])
     assert set(limited["429"]["content"]["application/json"]["schema"]["properties"]) == set(refusal.json())

@@ -5,9 +5,9 @@ import pytest
 from django.db import connection, connections, transaction
 
 from django_ratelimit_plans import Limiter, set_plan, signals
+from django_ratelimit_plans.billing import ledger, thresholds
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.metering import ledger, thresholds
-from django_ratelimit_plans.models import Limit, LoginRule, Plan, QuotaUsage, Violation
+from django_ratelimit_plans.models import Limit, LoginRule, Plan, UsageLine, Violation
 from django_ratelimit_plans.violations import log
 from tests.rules import limit, passed, statuses, with_token
 from tests.servers import until
@@ -45,7 +45,7 @@ def test_a_router_may_keep_the_app_elsewhere(other_db, sam, settings):
 
 
 def recorded():
-    return sum(QuotaUsage.objects.values_list("used", flat=True))
+    return sum(UsageLine.objects.values_list("used", flat=True))
 
 
 def spend(count):
@@ -129,7 +129,7 @@ def test_a_threshold_is_signalled_even_if_the_request_has_stopped_waiting(monkey
 
 
 def test_a_full_buffer_says_once_that_it_drops_new_items(monkeypatch, caplog):
-    monkeypatch.setattr("django_ratelimit_plans.metering.batches.MAX_ACCOUNTS", 2)
+    monkeypatch.setattr("django_ratelimit_plans.billing.batches.MAX_COUNTERS", 2)
     monkeypatch.setattr(ledger, "add_batch", lambda *batch: 1 / 0)
     for key in range(6):
         Limiter("x", "9/month").hit(key)

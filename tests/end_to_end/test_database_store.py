@@ -52,4 +52,4 @@ def test_limits_logins_and_edits_are_exact_across_workers(start_site, running, k
     )
     site.stop()
     assert "Traceback" not in site.log
-    assert site.shell("print(QuotaUsage.objects.get(subject='ip:127.0.0.1').used)") == "100"
+    assert site.shell("print(UsageLine.objects.get(account__subject='ip:127.0.0.1').used)") == "100"

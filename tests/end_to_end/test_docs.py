@@ -18,7 +18,7 @@ import django_ratelimit_plans
 from django_ratelimit_plans import conf, ratelimit, set_plan, usage
 from django_ratelimit_plans.core.rates import parse_rate
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import Limit, QuotaUsage
+from django_ratelimit_plans.models import Limit, UsageLine
 from django_ratelimit_plans.policy import applying, rules_file
 from django_ratelimit_plans.signals import quota_threshold
 from tests.admin.helpers import submit
@@ -122,7 +122,7 @@ def test_the_starter_rules_keep_nothing_for_an_address(starter, client, django_a
     with django_assert_num_queries(0):
         assert client.get("/api/plain/", REMOTE_ADDR="192.0.2.1")["RateLimit-Policy"] == "30;w=60"
     writer.stop()
-    assert not QuotaUsage.objects.exists()
+    assert not UsageLine.objects.exists()
 
 
 def test_the_quota_warning(sam, caplog):

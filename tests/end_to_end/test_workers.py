@@ -178,6 +178,6 @@ def test_workers_that_write_the_same_rows_lose_no_count(start, running, kind):
     totals = (
         "print(sum(row.count for row in Violation.objects.all()),"
         "sum(row.count for row in Tally.objects.filter(kind='subject', span='day')),"
-        "sum(row.used for row in QuotaUsage.objects.all()), QuotaNotice.objects.count())"
+        "sum(row.used for row in UsageLine.objects.all()), QuotaNotice.objects.count())"
     )
     assert site.shell(totals) == "1000 1000 200 20"

@@ -26,6 +26,7 @@ def test_the_429(client, clock, path):
         "error": "rate_limited",
         "message": message,
         "limit_name": "requests",
+        "limit_kind": "rate",
         "retry_after": 42,
         **detail,
     }
@@ -64,7 +65,7 @@ def test_draft_10_with_the_x_headers(client, configure, clock):
 def test_a_global_limit_is_not_advertised_even_as_it_refuses(client):
     limit("0/m", per="global")
     response = client.get("/api/plain/")
-    assert (response["Retry-After"], "RateLimit" in response) == ("60", False)
+    assert (response.status_code, "RateLimit" in response) == (429, False)
     assert "waiting will not help" in response.json()["message"]
 
 
@@ -75,9 +76,10 @@ def test_a_browser_gets_a_page(client):
 
 
 @pytest.mark.parametrize("path", ENTRY_POINTS)
-def test_a_response_of_the_projects_own(client, configure, path):
+def test_a_response_of_the_projects_own(client, configure, clock, path):
     configure(RESPONSE="tests.project.hooks.teapot")
-    limit("0/m")
+    limit("1/m", algorithm="fixed_window")
+    client.get(path)
     response = client.get(path)
     assert (response.content, response["Retry-After"]) == (b"requests 60", "60")
 

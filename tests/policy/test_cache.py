@@ -6,9 +6,12 @@ from asgiref.sync import async_to_sync
 from django.db import OperationalError, connection, connections, transaction
 
 from django_ratelimit_plans import (
+    Subject,
     set_plan,
     usage,
 )
+from django_ratelimit_plans.identity.caller import NamedCaller
+from django_ratelimit_plans.limiter.standing import Standing
 from django_ratelimit_plans.models import Assignment, Limit
 from django_ratelimit_plans.policy.cache import PolicyCache, policy_cache
 from tests.rules import edit, limit, passed, plan
@@ -77,7 +80,8 @@ def test_a_row_spoiled_by_raw_sql_keeps_its_last_meaning(store, client, clock, c
 
 
 def limit_of(subject):
-    return usage(subject)[0].limit
+    """As a request finds it. usage() would read the ledger too."""
+    return Standing(NamedCaller(Subject(subject))).rules[0].spec.amount
 
 
 def in_another_thread(job):

@@ -1,5 +1,6 @@
 """explain, usage() and the customer's page say what the next real request gets, whatever the rules."""
 
+import json
 import random
 from dataclasses import asdict
 from datetime import timedelta
@@ -8,6 +9,7 @@ import http_sf
 import pytest
 from django.contrib.admin.utils import quote
 from django.contrib.auth.models import User
+from django.core.serializers.json import DjangoJSONEncoder
 from django.test import Client
 
 from django_ratelimit_plans import set_override, set_plan, usage
@@ -155,7 +157,7 @@ def test_the_customers_page_and_usage_give_what_the_usage_endpoint_tells_the_cal
             continue
         limits = told.json()["limits"]
         assert page["plan"].slug == told.json()["plan"]
-        assert [asdict(item) for item in usage(who)] == limits
+        assert json.loads(json.dumps([asdict(item) for item in usage(who)], cls=DjangoJSONEncoder)) == limits
         rows = [row for row in page["limits"] if row["own"] and not row["rule"].shadow]
         shown = [
             (row["rule"].name, row.get("capacity"), row.get("used", 0))

@@ -22,6 +22,10 @@ def test_the_usage_endpoint_costs_nothing_and_answers_an_exhausted_caller(sam, r
                 "reset": 60,
                 "credits": 0,
                 "overage": 0,
+                "owed": 0,
+                "soft": False,
+                "period_start": None,
+                "period_end": None,
             }
         ],
     }

@@ -1,6 +1,7 @@
 """What earlier versions stored opens whole. README.md says how the fixtures were made."""
 
 import json
+from collections import Counter
 from io import StringIO
 from pathlib import Path
 
@@ -13,12 +14,15 @@ from django.core.management.color import no_style
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from django_ratelimit_plans import testing
+from django_ratelimit_plans import charge, history, stores, testing, usage
+from django_ratelimit_plans.core import clock
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import UsageLine
 
-from . import scenario
+from . import billing, scenario
 
 APP = "django_ratelimit_plans"
-LAST_MIGRATION = {"v1": "0002_login_rules"}
+LAST_MIGRATION = {"v1": "0002_login_rules", "v2": "0011_first_traffic"}
 
 
 @pytest.fixture(params=LAST_MIGRATION)
@@ -73,10 +77,18 @@ EXPECTED_LEFT = {name: left for name, (_, _, left) in scenario.QUOTAS.items()}
 
 
 def test_every_row_keeps_every_value(upgraded, folder):
+    days = Counter()
     for saved in saved_rows(folder):
+        if saved["model"] == f"{APP}.quotausage":  # these have become lines
+            fields = saved["fields"]
+            days[fields["key"][1:17], fields["day"]] += fields["used"]
+            continue
         row = apps.get_model(saved["model"]).objects.get(pk=saved["pk"])
         (now,) = json.loads(serializers.serialize("json", [row]))
         assert {name: now["fields"][name] for name in saved["fields"]} == saved["fields"]
+    for line in UsageLine.objects.select_related("account"):
+        days[line.account.tag, str(line.day)] -= line.used
+    assert set(days.values()) == {0}
 
 
 def test_the_rules_file_says_what_the_rows_say(upgraded, folder):
@@ -86,14 +98,6 @@ def test_the_rules_file_says_what_the_rows_say(upgraded, folder):
 def test_the_rules_file_fills_an_empty_database(db, folder):
     command("apply", str(folder / "rules.toml"))
     assert set((folder / "rules.toml").read_text().splitlines()) <= set(command("export").splitlines())
-
-
-def test_quotas_carry_on_from_redis(upgraded, folder, redis):
-    restore_redis(folder, redis)
-    # Redis alone must know, but for the one counter that has a new key and so resumes from its checkpoint.
-    renamed = apps.get_model(APP, "QuotaUsage").objects.filter(name="other_view").values("key")
-    apps.get_model(APP, "QuotaTotal").objects.exclude(key__in=renamed).delete()
-    assert calls_left() == EXPECTED_LEFT
 
 
 def test_quotas_carry_on_from_both(upgraded, folder, redis):
@@ -119,3 +123,47 @@ def test_a_bucket_carries_on_from_redis(upgraded, folder, redis):
 def test_a_block_holds(upgraded):
     assert not scenario.blocked()
     assert scenario.get("/api/items/", "org:other")()
+
+
+since_billing = pytest.mark.parametrize("folder", ["v2"], indirect=True)
+
+
+@since_billing
+@pytest.mark.parametrize("redis_is_kept", [True, False])
+def test_every_day_and_every_balance_reads_the_same(upgraded, folder, redis, redis_is_kept):
+    if redis_is_kept:
+        restore_redis(folder, redis)
+    saved = json.loads((folder / "figures.json").read_text())
+    assert billing.figures() == saved
+    command("prune")
+    assert billing.figures() == saved
+
+
+@since_billing
+def test_credits_carry_on_into_later_months(upgraded):
+    testing.clock.advance(70 * 86_400)
+    for _ in range(2):
+        charge("org:credits", "units", 55)
+        charge("org:pruned", "wallet", 10)
+        writer.stop()
+    credits = {(who, item.name): item.credits for who in billing.CUSTOMERS for item in usage(who)}
+    assert (credits["org:credits", "units"], credits["org:pruned", "wallet"]) == (120 - 10, 25 - 20)
+
+
+@since_billing
+def test_the_journal_of_a_killed_worker_is_added_once(upgraded, folder, redis):
+    before = {(row.subject, row.name, row.day): row for row in history()}
+    key = f"{stores.get_store().prefix}{{journal}}"
+    redis.client.hset(f"{key}old-1", mapping=dict(json.loads((folder / "journal.json").read_text())["lines"]))
+    redis.client.zadd(key, {"old-1": clock.now()})
+    for _ in range(2):
+        gained = {
+            row.subject: (row.used, row.overage, row.credits)
+            for row in history(start=scenario.END.date())
+            if (row.subject, row.name, row.day) not in before
+        }
+        assert gained == {"org:overage": (13, 13, 0), "org:pruned": (3, 0, 3), "org:upgraded": (4, 0, 0)}
+        testing.clock.advance(11)
+        command("prune")
+    assert not stores.get_store().open_journals()
+    assert next(item.credits for item in usage("org:pruned") if item.name == "wallet") == 25 - 3

@@ -87,9 +87,9 @@ class TestEveryAlgorithm:
         assert Limiter("x", "20/h", algorithm=algorithm).peek("a").remaining == 12
 
     @pytest.mark.parametrize(("rate", "cost"), [("0/m", 1), ("5/m", 6)])
-    def test_what_can_never_fit_waits_for_the_window(self, algorithm, rate, cost):
+    def test_what_can_never_fit_has_no_time_to_retry(self, algorithm, rate, cost):
         decision = Limiter("x", rate, algorithm=algorithm).hit("a", cost)
-        assert (decision.allowed, decision.retry_after, decision.reason) == (False, 60, "never_fits")
+        assert (decision.allowed, decision.retry_after, decision.reason) == (False, 0, "never_fits")
 
     def test_a_day_outlasts_the_default_timeout_of_the_cache(self, clock, algorithm):
         limiter = Limiter("x", "1/d", algorithm=algorithm)

@@ -19,18 +19,18 @@ from django_ratelimit_plans.core.operations import (
     FORGIVE,
     LEAKY_BUCKET,
     LOCKOUT,
-    NEVER_RESET,
     PEEK,
     QUOTA,
     REFUND,
     RESTART,
-    RESUME,
+    SETTLE,
     SLIDING_WINDOW,
     CounterResult,
+    LedgerTotal,
     LimitSpec,
     LockoutOptions,
     Operation,
-    Periods,
+    QuotaOptions,
 )
 from django_ratelimit_plans.core.specs import ALGORITHMS
 from django_ratelimit_plans.stores.memory import MemoryStore
@@ -47,16 +47,14 @@ def make(algorithm, amount, window, action, cost, start):
         options = LockoutOptions(cost % 3, 2000 * (window != 7000), 9000, private=bool(cost % 2))
         return Operation(LimitSpec(LOCKOUT, amount % 5 + 1, window, amount), action, 1, lockout=options)
     spec = LimitSpec(algorithm, amount, window, 3 if algorithm == LEAKY_BUCKET else amount)
-    previous = start + ((limiter_clock.now() - start) // window - 1) * window
-    periods = Periods(*(previous + n * window for n in range(4)))
-    operation = Operation(spec, action, cost, max_delay=5000, periods=periods)
-    if action != RESUME:
-        return operation
-    now = limiter_clock.now()
-    reset_at = [NEVER_RESET, start, now - 1][cost % 3]
-    return operation._replace(
-        charged_at=now - cost % 7 * 500, ledger_reset_at=reset_at, ledger_refunded=cost % 4
-    )
+    began = start + (limiter_clock.now() - start) // window * window
+    options = QuotaOptions(began, began + window) if algorithm == QUOTA else QuotaOptions()
+    return Operation(spec, action, cost, max_delay=5000, quota=options)
+
+
+def ledgers(start):
+    resets = st.sampled_from([0, start, start + 1, limiter_clock.now()])
+    return st.builds(LedgerTotal, costs, st.integers(0, 3), resets, amounts)
 
 
 @pytest.mark.parametrize("store", ["redis", "database"], indirect=True)
@@ -64,9 +62,7 @@ def make(algorithm, amount, window, action, cost, start):
 @settings(max_examples=80)
 @given(windows, st.data())
 def test_the_stores_agree(store, algorithm, window, data):
-    own_actions = {LOCKOUT: [FAIL, FAIL, FORGIVE], QUOTA: [RESUME] * 3, FIXED_WINDOW: [RESTART]}.get(
-        algorithm, []
-    )
+    own_actions = {LOCKOUT: [FAIL, FAIL, FORGIVE], FIXED_WINDOW: [RESTART]}.get(algorithm, [])
     actions = st.sampled_from([*[CONSUME] * 3, CONSUME_SHADOW, PEEK, FORCE, REFUND, CLEAR, *own_actions])
     script = data.draw(
         st.lists(st.tuples(pauses, actions, st.none() | amounts, costs), min_size=5, max_size=40)
@@ -74,7 +70,7 @@ def test_the_stores_agree(store, algorithm, window, data):
     amount, tag, memory = data.draw(amounts), next(fresh), MemoryStore()
     with testing.clock() as clock:
         start = limiter_clock.now()
-        charges = [(1, CounterResult(0, 0, 0, at=start))]
+        charges, holds = [(1, CounterResult(0, 0, 0, at=start))], []
         for pause, action, edit, cost in script:
             clock.advance(pause / 1000)
             amount = amount if edit is None else edit
@@ -86,15 +82,34 @@ def test_the_stores_agree(store, algorithm, window, data):
                     .refund(result)
                     ._replace(action=action)
                 )
-            if algorithm == QUOTA and pause % 3 == 1:
-                operation = operation._replace(only_if_used=(pause % 2, pause % 7))
+            if algorithm == QUOTA:
+                operation = with_quota_options(operation, data, start, holds)
             call = {f"{{{tag}}}a": operation}
             if action == CONSUME:  # a second limit, which sometimes refuses the whole call
                 call[f"{{{tag}}}b"] = Operation(LimitSpec(FIXED_WINDOW, 4, 2000, 4), CONSUME, 1)
             reply = memory.run(call)
             assert store.run(call) == reply
-            if action == CONSUME:
+            if operation.quota.lease and action == CONSUME:
+                holds.append(operation.refund(reply.results[0]))
+            elif action == CONSUME:
                 charges.append((cost, reply.results[0]))
+
+
+def with_quota_options(operation, data, start, holds):
+    """One period lasts throughout, as its counter's key would differ in another."""
+    if holds and operation.action == FORCE and data.draw(st.booleans()):
+        settlement = data.draw(st.sampled_from(holds))._replace(cost=operation.cost)
+        assert settlement.action == SETTLE
+        return settlement
+    is_refund = operation.action == REFUND
+    options = operation.quota._replace(
+        period_start=start,
+        is_soft=data.draw(st.booleans()),
+        terms_id=data.draw(st.sampled_from([0, 7, 7, 2**40])),
+        lease=data.draw(st.sampled_from([0, 1000, 200_000])) if operation.action == CONSUME else 0,
+        ledger=None if is_refund else data.draw(st.none() | ledgers(start)),
+    )
+    return operation._replace(quota=options)
 
 
 @pytest.mark.parametrize("algorithm", range(SLIDING_WINDOW, QUOTA + 1))
@@ -108,13 +123,13 @@ def test_a_retry_fails_a_second_early_and_passes_on_time(store, algorithm, amoun
     key = f"{{{next(fresh)}}}a"
     with testing.clock() as clock:
         start = limiter_clock.now()
-        if algorithm == QUOTA:
-            store.run({key: make(QUOTA, amount, window, RESUME, 0, start)})
         for pause, cost, raised in script:
             clock.advance(pause % window / 4000)
 
             def hit(cost=cost, limit=amount + raised):
-                return store.run({key: make(algorithm, limit, window, CONSUME, min(cost, limit), start)})
+                operation = make(algorithm, limit, window, CONSUME, min(cost, limit), start)
+                options = operation.quota._replace(ledger=LedgerTotal() if algorithm == QUOTA else None)
+                return store.run({f"{key}{options.period_start}": operation._replace(quota=options)})
 
             if not (reply := hit()).admitted:
                 clock.advance(whole_seconds(reply.results[0].wait) - 1)

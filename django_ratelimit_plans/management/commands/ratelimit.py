@@ -13,6 +13,8 @@ from django.utils import timezone
 
 from ... import api, stores
 from ...adapters.synthetic_request import named_caller
+from ...billing.journals import recover_journals
+from ...billing.retention import prune_lines
 from ...core import clock
 from ...core.addresses import address_in
 from ...core.errors import StoreError
@@ -21,7 +23,6 @@ from ...db import retention
 from ...db.queries import app_alias, write_transaction
 from ...db.times import to_milliseconds
 from ...limiter.standing import Standing, plan_is_unknown
-from ...metering.batches import recover_journals
 from ...models.describing import rough_duration
 from ...policy import applying, rules_file
 from ...reports.estimates import suggestions
@@ -158,7 +159,7 @@ class Command(BaseCommand):
                 figures = ["unlimited", *[f"{item.used} used"] * bool(item.used)]
             figures += [
                 f"{count} {what}"
-                for count, what in ((item.credits, "credits"), (item.overage, "overage"))
+                for count, what in ((item.credits, "credits"), (item.overage, "overage"), (item.owed, "owed"))
                 if count
             ]
             figures += [f"resets in {rough_duration(item.reset)}"] * bool(item.used)
@@ -220,7 +221,8 @@ class Command(BaseCommand):
     def _prune(self, days: int | None, **options: Any) -> list[str]:
         if days is not None and not 1 <= days <= 36_500:
             raise CommandError("--days must be from 1 to 36500.")
-        deleted = [f"Deleted {count} {what}." for what, count in retention.prune(days).items()]
+        counts = {**retention.prune(days), "lines of quota history": prune_lines()}
+        deleted = [f"Deleted {count} {what}." for what, count in counts.items()]
         try:
             recover_journals()  # on a site that has had no traffic since a worker died, nothing else would
         except StoreError as error:

@@ -55,7 +55,7 @@ class Connections:
                 f"Counters cannot be kept in a {vendor} database. Point the cache at Redis."
             )
         self.dialect = DIALECTS[vendor]
-        self._idle: list[Any] = []
+        self._idle_by_process: dict[int, list[Any]] = {}
         self._free: dict[int, FairSemaphore] = {}  # by process id
         self._paused = threading.local()
         _instances.add(self)
@@ -76,8 +76,7 @@ class Connections:
             free.release()
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in idle:
+        for connection in self._idle_by_process.pop(os.getpid(), ()):
             _close(connection)
 
     def pause(self) -> None:
@@ -92,6 +91,11 @@ class Connections:
     def resume(self) -> None:
         for _ in range(vars(self._paused).pop("count", 0)):
             self._semaphore().release()
+
+    @property
+    def _idle(self) -> list[Any]:
+        """uWSGI forks without running before_fork(). A child must not use or close its parent's."""
+        return self._idle_by_process.setdefault(os.getpid(), [])
 
     def _semaphore(self) -> FairSemaphore:
         """It is made on first use, which comes after a fork and after gevent's patching."""

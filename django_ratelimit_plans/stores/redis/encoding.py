@@ -1,9 +1,9 @@
 """The bytes that go to Redis, and those that the counting script answers with.
 
-lua/batch.lua takes one argument: the fake time (or 0), and then fifteen doubles for each key. Seven of those
-are for every algorithm, and eight are options of the algorithm's own. Its reply is Y or N for whether the
-call was admitted, and then a CounterResult for each key. With a journal, its id and a note for each key
-follow that argument.
+lua/batch.lua takes one argument: the fake time (or 0), and then some doubles for each key: seven that
+every algorithm has, and four options of the algorithm's own, or twelve for a quota. Its reply is Y or N for
+whether the call was admitted, and then a CounterResult for each key. With a journal, its id and a note for
+each key follow that argument.
 """
 
 import re
@@ -14,7 +14,6 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import NamedTuple
 
-from ...core.algorithms import MAX_VALUE
 from ...core.errors import StoreError
 from ...core.operations import (
     CONCURRENCY,
@@ -27,14 +26,13 @@ from ...core.operations import (
     TOKEN_BUCKET,
     CounterResult,
     Journal,
+    LedgerTotal,
     Operation,
     Operations,
     Reply,
 )
 
-_OPTION_COUNT = 8
 _TIME = struct.Struct("<d")
-_OPERATION = struct.Struct(f"<{7 + _OPTION_COUNT}d")
 _RESULT = struct.Struct(f"<{len(CounterResult._fields)}q")
 _RESULT_SIZE = _RESULT.size
 _ADMITTED = ord("Y")
@@ -137,13 +135,11 @@ def _pack_parts(parts: Iterable[bytes]) -> bytes:
 def _pack_operation(operation: Operation) -> bytes:
     options: tuple[int, ...]
     if operation.spec.algorithm == QUOTA:
-        expected = operation.only_if_used or (0, MAX_VALUE)
-        options = (*operation.periods, operation.ledger_reset_at, operation.ledger_refunded, *expected)
+        ledger = operation.quota.ledger
+        options = (*operation.quota[:-1], ledger is not None, *(ledger or LedgerTotal()))
     elif operation.spec.algorithm == LOCKOUT:
         options = operation.lockout
     else:
-        options = (operation.max_delay, operation.full_at)
-    padding = [0] * (_OPTION_COUNT - len(options))
-    return _OPERATION.pack(
-        *operation.spec, operation.action, operation.cost, operation.charged_at, *options, *padding
-    )
+        options = (operation.max_delay, operation.full_at, 0, 0)
+    numbers = (*operation.spec, operation.action, operation.cost, operation.charged_at, *options)
+    return struct.pack(f"<{len(numbers)}d", *numbers)

@@ -19,7 +19,7 @@ from ...core.operations import (
     journal_amounts,
     refunds,
 )
-from ..base import INDEX_SIZE, PROBE, topics_since
+from ..base import INDEX_SIZE, JOURNAL_TTL, PROBE, topics_since
 from ..refusals import RefusalCache
 from ..shared import SharedStore
 from .encoding import (
@@ -44,6 +44,7 @@ from .topology import Topology
 
 CHANGES_KEY = "news"  # every version uses this name, so that old and new workers hear each other
 JOURNALS_KEY = counter_key("journal", "")  # the list of journals; a journal's own key has its id after this
+RULES_KEY = counter_key("rules", "")
 
 
 class RedisStore(SharedStore):
@@ -95,6 +96,14 @@ class RedisStore(SharedStore):
     def delete_journal(self, journal_id: str) -> None:
         self._command(b"UNLINK", JOURNALS_KEY + journal_id)
         self._command(b"ZREM", JOURNALS_KEY, journal_id.encode())
+
+    def save_rules(self, text: str) -> None:
+        self._command(b"SET", RULES_KEY, text.encode(), b"PX", b"%d" % JOURNAL_TTL)
+
+    def saved_rules(self) -> str | None:
+        found = self._command(b"MGET", RULES_KEY)
+        with self._reading():
+            return found[0].decode() if found[0] else None
 
     def clear(self) -> None:
         self._refusals = RefusalCache()

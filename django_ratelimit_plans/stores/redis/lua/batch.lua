@@ -1,6 +1,6 @@
 -- core/batch.py explains this, and ../encoding.py has the layout of the arguments and of the reply.
 
-local OPTIONS_SIZE = 64
+local OPTIONS_SIZE, QUOTA_OPTIONS_SIZE = 32, 96
 
 -- Returns the packed result, and leaves the new state on `op`.
 local function apply(op, state, change)
@@ -11,13 +11,14 @@ local function apply(op, state, change)
     if op.old_expiry <= now or emptied then state = false end
   end
   if need < 1 then need = 1 end
-  local fits = op.amount > 0 and (need <= op.capacity or algorithm == LEAKY_BUCKET)
+  local fits = op.amount > 0 and (need <= op.capacity or algorithm == LEAKY_BUCKET) or algorithm == QUOTA
   local used, wait, reset, expires, new_state, in_window, former_peak, window_end =
     algorithms[algorithm](op, state, fits and need or 0, change)
   if action > PEEK then wait = 0 elseif not fits then wait = op.window end
   op.wait, op.expires, op.new_state = wait, expires, new_state or false
-  return pack('<i8i8i8i8i8i8i8i8i8i8', used, wait, reset, op.delay or 0, op.reset_at or 0,
-    op.lock_status or 0, now, in_window or 0, former_peak or 0, window_end or 0)
+  return pack('<i8i8i8i8i8i8i8i8i8i8i8i8i8', used, wait, reset, op.delay or 0, op.lock_status or 0, now,
+    in_window or 0, former_peak or 0, window_end or 0, op.counts_from or 0, op.ceiling or 0, op.held or 0,
+    op.needs_ledger or 0)
 end
 
 -- MGET answers nothing for a sliding log, which is a list and reads itself.
@@ -26,25 +27,31 @@ local states, ops, reply, admitted = call('MGET', unpack(keys)), {}, '', true
 for index = 1, #keys do
   local algorithm, amount, window, capacity, action, cost, charged_at, options =
     unpack_from('<ddddddd', arguments, position)
-  position = options + OPTIONS_SIZE
+  position = options + (algorithm == QUOTA and QUOTA_OPTIONS_SIZE or OPTIONS_SIZE)
   -- Lua sizes tables in powers of two, so these nine fields leave room for the rest without a slow resize.
   local op = {
     key = keys[index], algorithm = algorithm, amount = amount, window = window, capacity = capacity,
     action = action, cost = cost, charged_at = charged_at, options = options,
   }
-  local charging = action <= CONSUME_SHADOW or action == FORCE or action == RESTART
+  local charging = action <= CONSUME_SHADOW or action == FORCE or action == SETTLE or action == RESTART
   local change = charging and cost or action == REFUND and -cost or 0
   ops[index], op.result = op, apply(op, states[index], change)
   if add_to_journal then op.change = change end
-  if op.stops_call or (action == CONSUME and op.wait > 0) then admitted = false end
+  if op.needs_ledger or (action == CONSUME and op.wait > 0) then admitted = false end
 end
 
 for index = 1, #keys do
   local op = ops[index]
-  if admitted and (op.action > PEEK or (op.action ~= PEEK and op.cost > 0 and op.wait == 0)) then
+  local acts = admitted and (op.action > PEEK or (op.action ~= PEEK and op.cost > 0 and op.wait == 0))
+  if acts then
     if add_to_journal and op.change ~= 0 and ARGV[2 + index] ~= '' then
-      add_to_journal(ARGV[2 + index], op.change)
+      add_to_journal(string.format('%s%.0f', ARGV[2 + index], op.counts_from), op.change)
     end
+  elseif op.action ~= PEEK then -- nothing is charged, so report the counter as it stands
+    op.action = PEEK
+    op.result = apply(op, states[index], 0)
+  end
+  if acts or op.always_writes then
     if not op.new_state then
       call('DEL', op.key)
     elseif op.algorithm == SLIDING_LOG or op.algorithm == CONCURRENCY then
@@ -54,9 +61,6 @@ for index = 1, #keys do
     else
       call('SET', op.key, op.new_state, 'PX', op.expires - now + grace)
     end
-  elseif op.action ~= PEEK then -- nothing is written, so report the counter as it stands
-    op.action = PEEK
-    op.result = apply(op, states[index], 0)
   end
   reply = reply .. op.result
 end

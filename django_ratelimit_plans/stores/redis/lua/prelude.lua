@@ -4,7 +4,7 @@
 local SLIDING_WINDOW, FIXED_WINDOW, SLIDING_LOG, TOKEN_BUCKET = 1, 2, 3, 4
 local LEAKY_BUCKET, QUOTA, CONCURRENCY, LOCKOUT = 5, 6, 7, 8
 local CONSUME, CONSUME_SHADOW, PEEK, FORCE, REFUND = 1, 2, 3, 4, 5
-local CLEAR, RESUME, FAIL, FORGIVE, RESTART = 6, 7, 8, 9, 10
+local CLEAR, SETTLE, FAIL, FORGIVE, RESTART = 6, 7, 8, 9, 10
 local MAX_VALUE = 1e14
 local STATE = '<I6I6I6I6' -- a stored counter: its expiry, and three numbers that are the algorithm's own
 
@@ -23,7 +23,7 @@ end
 
 -- Each algorithm returns used, wait and reset, then the time at which the new state expires and that state
 -- (nothing, to delete the counter), and then in_window, former_peak and window_end if it has them.
--- Those that have a delay, a reset time or a lock status set it on `op`.
+-- They set any other field of a CounterResult on `op`.
 -- Those that have options read them from the arguments at `op.options`.
 local algorithms = {}
 local add_to_journal -- journal.lua sets it, in the scripts that have one

@@ -1,46 +1,62 @@
--- quota() in core/algorithms.py explains this. What was refunded follows the state, unless it is 0.
+-- core/quota.py explains this. The holds follow the rest of the state, as when each lapses and its amount.
 
 algorithms[QUOTA] = function(op, state, need, change)
-  local QUOTA_GRACE, NEVER_RESET, EARLIEST_TIME = 7200000, 1, 1e11
-  local previous, start, ends, after_next, ledger_reset_at, ledger_refunded, least, most =
+  local GRACE, COUNTER, HOLD = 7200000, '<I6I6I6I6I6I6', '<I6I6'
+  local start, ends, is_soft, own_terms_id, lease, own_held, own_counts_from, has_ledger, ledger_options =
     unpack_from('<dddddddd', arguments, op.options)
-  if now < start then
-    start, ends = previous, start
-  elseif now >= ends then
-    start, ends = ends, max(after_next, now + 1)
-  end
-  local _, written_at, used, reset_at, refunded, offset = 0, now, 0, 0, 0, 0
-  if state then
-    _, written_at, used, reset_at, offset = unpack_from(STATE, state)
-    if offset <= #state then refunded = unpack_from('<I6', state, offset) end
-  end
-  -- Version 0.1.0 kept a count of writes in this place.
-  if reset_at > 0 and reset_at < EARLIEST_TIME then reset_at = NEVER_RESET end
-  if written_at < start then used, refunded = 0, 0 end
-  local wait = used + need > op.amount and ends - now or 0
-  local is_unexpected = used < least or used > most
+  local _, used, refunded, counts_from, terms_id, ceiling, offset = 0, 0, 0, 0, 0, 0, 1
+  if state then _, used, refunded, counts_from, terms_id, ceiling, offset = unpack_from(COUNTER, state) end
+  counts_from = max(counts_from, start)
 
-  if op.action == CLEAR then
-    used, refunded, reset_at = 0, 0, max(now, reset_at + 1)
-  elseif op.action == RESUME then
-    ledger_reset_at = max(ledger_reset_at, NEVER_RESET)
-    if reset_at < ledger_reset_at then
-      if reset_at > 0 then used, refunded = 0, 0 end
-      reset_at = ledger_reset_at
+  local keeps_holds = state
+  if has_ledger == 1 then
+    local ledger_used, ledger_refunded, ledger_counts_from
+    ledger_used, ledger_refunded, ledger_counts_from, ceiling = unpack_from('<dddd', arguments, ledger_options)
+    op.always_writes, terms_id = true, own_terms_id
+    if ledger_counts_from > counts_from then
+      used, refunded, counts_from, keeps_holds = 0, 0, ledger_counts_from, false
     end
-    if reset_at == ledger_reset_at and op.charged_at >= start then
-      local charged = max(used + refunded, op.cost + ledger_refunded)
+    if max(ledger_counts_from, start) == counts_from then
+      local charged = used + refunded
+      if ledger_used + ledger_refunded > charged then
+        charged, keeps_holds = ledger_used + ledger_refunded, false
+      end
       refunded = clamp(max(refunded, ledger_refunded))
       used = clamp(charged - refunded)
     end
-  elseif change > 0 then
-    used = clamp(used + change)
-  elseif change < 0 and reset_at > 0 and op.charged_at >= max(start, reset_at) then
-    used, refunded = max(used + change, 0), clamp(refunded + min(-change, used))
   end
-  op.reset_at = reset_at
-  op.stops_call = is_unexpected or (reset_at == 0 and op.action ~= REFUND)
-  local expires = now + op.window + QUOTA_GRACE
-  local new_state = pack(STATE, expires, now, used, reset_at)
-  return used, wait, ends - now, expires, refunded > 0 and new_state .. pack('<I6', refunded) or new_state
+
+  local is_late = op.action == REFUND or op.action == SETTLE
+  local applies = not is_late or own_counts_from == counts_from
+  local holds, held, settled = {}, 0, is_late and applies and op.charged_at + lease
+  while keeps_holds and op.action ~= CLEAR and offset <= #state do
+    local lapses_at, amount
+    lapses_at, amount, offset = unpack_from(HOLD, state, offset)
+    if lapses_at == settled and amount == own_held then
+      settled = false
+    elseif lapses_at > now then
+      holds[#holds + 1], held = state:sub(offset - 12, offset - 1), held + amount
+    end
+  end
+
+  local is_seeded = state or has_ledger == 1
+  local has_ceiling = is_seeded and (own_terms_id == 0 or own_terms_id == terms_id)
+  local limit = has_ceiling and own_terms_id > 0 and ceiling or op.amount
+  local until_end = max(ends - now, 1)
+  local wait = used + held + need > limit and has_ceiling and is_soft == 0 and until_end or 0
+
+  if op.action == CLEAR then
+    used, refunded, counts_from, terms_id = 0, 0, max(now, counts_from + 1), 0
+  elseif not is_late and lease > 0 then
+    if change > 0 then holds[#holds + 1], held = pack(HOLD, now + lease, change), held + change end
+  elseif applies then
+    used, refunded = clamp(used + change), clamp(refunded + min(max(-change, 0), used))
+    if not has_ceiling then terms_id = 0 end
+  end
+
+  op.counts_from, op.ceiling, op.held = is_late and own_counts_from or counts_from, limit, clamp(held)
+  op.needs_ledger = not (has_ceiling or is_late) and 1 or nil
+  local expires = max(ends, now) + GRACE
+  local new_state = pack(COUNTER, expires, used, refunded, counts_from, terms_id, ceiling)
+  return used + op.held, wait, until_end, expires, is_seeded and new_state .. table.concat(holds)
 end

@@ -5,7 +5,6 @@ from django.utils.functional import SimpleLazyObject
 
 from django_ratelimit_plans import charge, history, ratelimit, reset, set_plan, testing, usage
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import QuotaUsage
 from django_ratelimit_plans.signals import quota_threshold
 from tests.rules import ENTRY_POINTS, edit, endpoint, limit, logged_in, ok, passed, statuses
 
@@ -104,7 +103,7 @@ def test_history_is_kept_by_day(spend, sam, clock):
     spend(2)
     clock.advance(86_400)
     spend(1)
-    rows = QuotaUsage.objects.filter(subject=f"user:{sam.pk}", name="requests").order_by("day")
+    rows = history(sam, "requests")
     assert [(row.day.day, row.used) for row in rows] == [(15, 200), (16, 100)]
 
 

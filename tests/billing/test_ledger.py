@@ -7,11 +7,13 @@ from django.core.management import CommandError, call_command
 from django.http import HttpResponse
 
 from django_ratelimit_plans import Limiter, charge, grant, ratelimit, reset, signals, stores, usage
+from django_ratelimit_plans import history as daily_history
+from django_ratelimit_plans.billing import counting, ledger, thresholds
+from django_ratelimit_plans.billing.batches import Batches
+from django_ratelimit_plans.billing.journals import recover_journals
 from django_ratelimit_plans.core.errors import StoreError
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.metering import ledger, thresholds, tracking
-from django_ratelimit_plans.metering.batches import Batches, recover_journals
-from django_ratelimit_plans.models import QuotaNotice, QuotaTotal, QuotaUsage
+from django_ratelimit_plans.models import QuotaNotice, UsageLine
 from tests.rules import limit, logged_in, passed, send
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
@@ -26,7 +28,7 @@ def calls(client):
 
 def history():
     writer.stop()
-    return sum(row.used for row in QuotaUsage.objects.all())
+    return sum(row.used for row in UsageLine.objects.all())
 
 
 def come_back(redis, clock):
@@ -117,7 +119,7 @@ def test_a_notice_that_could_not_be_stored_at_first_is_still_signalled(calls, cl
 
     signals.quota_threshold.connect(listen)
     with monkeypatch.context() as patch:
-        patch.setattr(thresholds, "_store", lambda *notice: 1 / 0)
+        patch.setattr(thresholds, "to_datetime", lambda moment: 1 / 0)
         calls(100)
     writer.stop()
     assert heard == [80, 100]
@@ -186,7 +188,7 @@ def database_outage(database, monkeypatch):
     def outage():
         with monkeypatch.context() as patch:
             patch.setattr(stores.get_store(), "_decide", fail)
-            patch.setattr(ledger, "read_totals", fail)
+            patch.setattr(counting, "read_books", fail)
             patch.setattr(ledger, "add_batch", fail)
             writer.stop()
             yield
@@ -209,14 +211,14 @@ def test_refunds_in_a_database_outage_count_for_a_customer_who_was_once_reset(da
     clock.advance(3600)
     with database_outage():
         passed(client, "/api/plain/?status=500", 60)
-    assert (history(), {total.used for total in QuotaTotal.objects.all()}) == (0, {0})
+    assert history() == 0
 
 
 def test_thresholds_are_not_judged_by_a_limit_that_has_been_raised(redis):
     Limiter("x", "100/month").hit("a", 25)
     Limiter("x", "100/month").hit("a", 25)
     with pytest.MonkeyPatch.context() as patch:  # as another worker
-        patch.setattr(tracking, "batches", Batches())
+        patch.setattr(counting, "batches", Batches())
         Limiter("x", "1000/month").hit("a", 60)
     writer.stop()
     assert not QuotaNotice.objects.exists()
@@ -239,4 +241,4 @@ def test_an_outage_loses_no_overage_and_no_spent_credit(db, own_redis, configure
     own_redis.stop()
     assert passed(client, "/api/plain/", 10) == 10
     writer.stop()
-    assert dict(QuotaUsage.objects.values_list("part", "used")) == {"": 2, "credits": 4, "overage": 7}
+    assert [(row.used, row.credits, row.overage) for row in daily_history(sam)] == [(13, 4, 7)]

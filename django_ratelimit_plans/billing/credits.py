@@ -1,23 +1,27 @@
-"""Granting prepaid credits. spending.py says how they are spent."""
+"""Granting prepaid credits. bill.py says how they are spent."""
 
 import secrets
+from contextlib import suppress
+from functools import partial
 from hashlib import sha256
-from itertools import count
 
-from django.db import IntegrityError
+from django.db import IntegrityError, transaction
 from django.db.models import Sum
 
-from ..core import clock
+from ..core import clock, environment
 from ..core.algorithms import MAX_VALUE
+from ..core.errors import StoreError
+from ..core.operations import FORCE
 from ..core.subjects import is_user_id
-from ..core.text import digest
-from ..db.queries import write_transaction
+from ..db.queries import app_alias, write_transaction
 from ..db.times import to_datetime
+from ..db.writer import writer
 from ..identity.caller import NamedCaller, is_key_of
 from ..identity.subjects import find_user
+from ..limiter.counting import run_checks
+from ..limiter.standing import Standing, check_name, plan_is_unknown
 from ..models import CreditGrant
 from ..models.base import primary
-from .standing import Standing, check_name
 
 MAX_GRANTED = MAX_VALUE // 2  # to one subject on one quota, ever
 MAX_REFERENCE = 255
@@ -36,11 +40,13 @@ def grant(customer: NamedCaller, name: str, amount: int, reference: str | None, 
     check_can_spend_credits(customer, name)
     if (earlier.aggregate(total=Sum("amount"))["total"] or 0) + amount > MAX_GRANTED:
         raise ValueError("With the earlier grants, that is too large to count exactly.")
+    standing = Standing(customer)
+    if not plan_is_unknown(customer, standing.evaluation):
+        _note_terms(standing, name)
     row = CreditGrant(
         subject=customer.named.id,
         name=name,
         amount=amount,
-        counter=_counter_for(customer.named.id, name),
         reference=(reference or "").strip(),
         once=once,
         author=author,
@@ -51,6 +57,8 @@ def grant(customer: NamedCaller, name: str, amount: int, reference: str | None, 
             row.save()
     except IntegrityError:  # the same webhook has arrived twice at once
         return False
+    finally:
+        environment.current.after_commit(writer.write_due, partial(transaction.on_commit, using=app_alias()))
     return True
 
 
@@ -75,9 +83,10 @@ def check_can_spend_credits(customer: NamedCaller, name: str) -> None:
         )
 
 
-def _counter_for(subject_id: str, name: str) -> str:
-    """That of the earlier grants, or else one that no grant has taken along to a new name."""
-    in_use = dict(primary(CreditGrant).filter(subject=subject_id).values_list("name", "counter").distinct())
-    # It is not random, because two first grants that arrive at once must agree.
-    candidates = (digest(name, "credits", number, size=6) for number in count())
-    return str(in_use.get(name) or next(each for each in candidates if each not in in_use.values()))
+def _note_terms(standing: Standing, name: str) -> None:
+    """Records the terms in force, so that a debt which an upgrade has paid is not taken from credits."""
+    limits = [each for each in standing.evaluation.limit_set.limits if each.terms and each.rule.name == name]
+    checks = [check.with_action(FORCE, 0) for check in standing.evaluation.checks(limits)]
+    with suppress(StoreError):  # they are recorded all the same
+        if checks:
+            run_checks(checks)

@@ -27,10 +27,10 @@ from django_ratelimit_plans import (
     testing,
     usage,
 )
+from django_ratelimit_plans.billing import history as ledger
 from django_ratelimit_plans.contrib.api_key import verified_key
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.metering import history as ledger
-from django_ratelimit_plans.models import AccessRule, CreditGrant, Limit, QuotaUsage
+from django_ratelimit_plans.models import AccessRule, CreditGrant, Limit
 from django_ratelimit_plans.signals import quota_threshold
 from tests.admin.helpers import Forms, customer_url, press, words
 from tests.rules import ADMIN, edit, limit, logged_in, passed, plan, seeds
@@ -227,7 +227,7 @@ def test_reservations_that_overlap_cost_what_they_would_one_after_another(mode, 
         else:
             running.pop(dice.randrange(len(running))).settle(actual := dice.randint(0, 20))
             used += actual
-        past = max(used + 50 * len(running) - 100, 0)
+        past = max(used - 100, 0)  # an open hold is not billed
         assert standing("org:1")[2:] == (max(credits - past, 0), max(past - credits, 0))
     assert recorded("org:1") == [(used, max(used - 100 - credits, 0), min(used - 100, credits))]
 
@@ -338,6 +338,7 @@ def test_credits_under_a_reused_name_are_a_balance_of_their_own(sam, calls):
     renamed = limit("0/month")
     grant(sam, "requests", 5)
     calls(5)
+    writer.stop()
     edit(renamed, name="calls")
     renamed.delete()
     again = limit("0/month")
@@ -481,9 +482,7 @@ def test_history_includes_both_dates_and_is_lazy(two_customers, django_assert_nu
 
     assert async_to_sync(gather)() == list(history("org:1", "requests"))
     Limit.objects.all().delete()
-    assert (
-        len(list(history(name="requests"))) == QuotaUsage.objects.values("subject", "day").distinct().count()
-    )
+    assert len(list(history(name="requests"))) == 6
 
 
 def test_the_command_and_the_admin_export_the_same_periods(two_customers, admin_client):

@@ -1,0 +1,180 @@
+"""bill(): who pays for what has been used. It is pure, and nothing else decides that."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple
+
+from ..core.terms import Terms
+
+
+class Line(NamedTuple):
+    """Consecutive use of one counter on one day, under one set of terms. Lines sort in the order of use."""
+
+    at: int
+    sequence: int  # orders the lines that one worker began in one millisecond
+    counts_from: int  # the counter's last reset before it; an earlier time than the period's start means none
+    counter: str
+    terms: Terms
+    used: int = 0  # less refunds
+    refunded: int = 0
+    paid_by: str = ""  # "included", "credits" or "overage", where version 0.2.0 has billed it already
+    day: date = date.min
+    pk: int | None = None
+
+    @property
+    def cycle(self) -> tuple[str, int, int, int]:
+        """Lines of one cycle draw on one amount. A new period or a reset begins a new cycle."""
+        start, end = self.terms.period_start, self.terms.period_end
+        return self.counter, start, end, max(self.counts_from, start)
+
+    def counts_towards(self, cycle: tuple[str, int, int, int]) -> bool:
+        """After a change of the billing day, a line from the old period may lie inside the new one."""
+        counter, start, end, counts_from = cycle
+        is_inside = self.counter == counter and start <= self.at < end
+        return is_inside and max(self.counts_from, start) == counts_from
+
+
+class Grant(NamedTuple):
+    at: int
+    amount: int
+
+
+@dataclass(slots=True)
+class Split:
+    """Who pays for a line. The four parts add up to what it used."""
+
+    line: Line
+    included: int = 0
+    credits: int = 0
+    overage: int = 0
+    owed: int = 0
+    drawn: int = 0  # from its cycle's amount, for itself and for what earlier lines owed
+
+
+class Bill(NamedTuple):
+    splits: list[Split]
+    credits: int  # left
+    owed: int  # and not forgiven
+
+
+class Balance(NamedTuple):
+    """Where a counter stands in its present cycle."""
+
+    amount: int
+    used: int
+    drawn: int  # from the amount, or from a larger one before a downgrade
+    credits: int  # left
+    credits_spent: int
+    overage: int
+    owed: int
+
+    @property
+    def left(self) -> int:
+        return max(self.amount - self.drawn, 0)
+
+    @property
+    def allowance(self) -> int:
+        """What there is to run out of: the amount, and the credits that there have been in the cycle."""
+        return self.amount + self.credits_spent + self.credits
+
+    @property
+    def ceiling(self) -> int:
+        """The most that a hard quota's counter may come to. Use does not move it."""
+        return max(self.used - self.owed + self.left + self.credits, 0)
+
+
+def bill(lines: Iterable[Line], grants: Sequence[Grant], credits_spent: int = 0) -> Bill:
+    """Each line takes from the amount, then from credits, and the rest is overage or else is owed.
+
+    Lines and grants come in order. `credits_spent` is what was spent before the first line.
+    """
+    splits: list[Split] = []
+    debts: list[Split] = []
+    credits, granted = -credits_spent, 0
+    cycle, drawn, resets = None, 0, dict[str, int]()
+    for line in (*lines, None):
+        while granted < len(grants) and (
+            line is None or granted < line.terms.grants or grants[granted].at < line.at
+        ):
+            debts = [debt for debt in debts if _is_due(debt.line, grants[granted].at)]
+            credits += grants[granted].amount
+            credits -= _pay(debts, credits, "credits")
+            granted += 1
+        if line is None:
+            break
+
+        if line.cycle != cycle:
+            cycle = line.cycle
+            drawn = sum(each.drawn for each in _in_cycle(splits, cycle))
+            if line.counts_from > line.terms.period_start:
+                resets[line.counter] = max(resets.get(line.counter, 0), line.counts_from)
+        split = Split(line)
+        splits.append(split)
+        if line.paid_by:
+            setattr(split, line.paid_by, line.used)
+            split.drawn = split.included
+        else:
+            left = max(line.terms.amount - drawn, 0)
+            if debts:
+                debts = [debt for debt in debts if debt.owed and _outlasts(debt.line, line, resets)]
+                payable = [d for d in debts if d.line.counter == line.counter or not d.line.terms.amount]
+                split.drawn = _pay(payable, left, "included")
+            split.included = min(line.used, left - split.drawn)
+            split.drawn += split.included
+            split.credits = min(line.used - split.included, max(credits, 0))
+            if rest := line.used - split.included - split.credits:
+                split.overage, split.owed = (rest, 0) if line.terms.is_soft else (0, rest)
+                debts += [split] if split.owed else []
+        drawn += split.drawn
+        credits -= split.credits
+    return Bill(splits, max(credits, 0), sum(debt.owed for debt in debts))
+
+
+def balance(lines: Sequence[Line], grants: Sequence[Grant], credits_spent: int, present: Line) -> Balance:
+    """`present` has the terms of this moment, and any use that the lines lack."""
+    present = present._replace(terms=present.terms._replace(grants=len(grants)))
+    splits, credits, owed = bill([*lines, present], grants, credits_spent)
+    own = _in_cycle(splits, present.cycle)
+    return Balance(
+        amount=present.terms.amount,
+        used=sum(each.line.used for each in own),
+        drawn=sum(each.drawn for each in own),
+        credits=credits,
+        credits_spent=sum(each.credits for each in own),
+        overage=sum(each.overage for each in own),
+        owed=owed,
+    )
+
+
+def _in_cycle(splits: Sequence[Split], cycle: tuple[str, int, int, int]) -> list[Split]:
+    found, (_, start, _, _) = [], cycle
+    for split in reversed(splits):
+        if split.line.at < start:
+            break
+        if split.line.counts_towards(cycle):
+            found.append(split)
+    return found
+
+
+def _is_due(debt: Line, moment: int) -> bool:
+    """A new period forgives a debt, unless the amount was 0, since a prepaid plan sells nothing by period."""
+    return moment < debt.terms.period_end or not debt.terms.amount
+
+
+def _outlasts(debt: Line, line: Line, resets: dict[str, int]) -> bool:
+    """Whether a debt still stands when a later line is billed. A reset forgives any."""
+    if max(debt.counts_from, debt.terms.period_start) < resets.get(debt.counter, 0):
+        return False
+    is_cut_short = debt.counter == line.counter and debt.at < line.terms.period_start  # by a new billing day
+    return _is_due(debt, debt.terms.period_end if is_cut_short else line.at)
+
+
+def _pay(debts: Iterable[Split], funds: int, part: str) -> int:
+    """Moves what is owed to that part, the oldest debt first. Returns how much it has moved."""
+    paid = 0
+    for debt in debts:
+        amount = max(min(debt.owed, funds - paid), 0)
+        setattr(debt, part, getattr(debt, part) + amount)
+        debt.owed, paid = debt.owed - amount, paid + amount
+    return paid

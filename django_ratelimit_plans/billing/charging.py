@@ -1,0 +1,108 @@
+"""charge(): recording a cost that is known only after the work."""
+
+import logging
+from contextlib import suppress
+from functools import lru_cache
+
+from ..core.errors import StoreError
+from ..core.operations import CONCURRENCY, FORCE
+from ..core.rates import MAX_AMOUNT
+from ..db.writer import writer
+from ..identity.caller import Caller, NamedCaller
+from ..limiter.admission import remember_customer
+from ..limiter.check import Check
+from ..limiter.counting import run_checks
+from ..limiter.entry_points import groups_of
+from ..limiter.evaluation import Evaluation, Target, evaluate
+from ..limiter.standing import check_name, evaluate_everywhere, plan_is_unknown
+from ..limiter.state import RequestState
+from ..policy.compiled import CompiledLimit
+
+logger = logging.getLogger("django_ratelimit_plans")
+
+
+def charge(caller: Caller, state: RequestState, name: str, amount: int) -> None:
+    """Records `amount` against the caller's limit of that name, even past the limit."""
+    checks = [_as_of_now(check, caller) for check in state.checks if check.rule.name == name]
+    if not checks:
+        evaluation, checks = checks_named(caller, state, name)
+        if not checks and isinstance(caller, NamedCaller):
+            check_name(name)
+        elif name not in evaluation.book.stored.by_name and not checks:
+            _warn_of_name(name)  # the view's work is done, and raising would lose its response
+    if amount:
+        force([check for check in checks if check.operation.spec.algorithm != CONCURRENCY], amount, state)
+
+
+def _as_of_now(check: Check, caller: Caller) -> Check:
+    """A long request may have outlasted the day, the period or the plan under which it met a quota."""
+    renewed = evaluate(caller, check.target).checks() if check.terms else ()
+    return next((each for each in renewed if each.terms and _same_limit(each, check)), check)
+
+
+def _same_limit(one: Check, other: Check) -> bool:
+    if one.rule.shadow or other.rule.shadow or not (one.rule.is_replaceable and other.rule.is_replaceable):
+        return one.key.rstrip("?") == other.key.rstrip("?")
+    return (one.rule.counter_name or one.rule.name) == (other.rule.counter_name or other.rule.name)
+
+
+def check_amount(amount: object, least: int = 0) -> int:
+    if isinstance(amount, bool) or not isinstance(amount, int):
+        raise ValueError(
+            f"An amount is a whole number, not {amount!r}. Count in a smaller unit, or round it."
+        )
+    if amount < least:
+        raise ValueError(f"An amount cannot be negative{' or 0' if least else ''}, and this is {amount}.")
+    if amount > MAX_AMOUNT:
+        raise ValueError("The amount is too large to count exactly. The most is 1,000,000,000,000.")
+    return amount
+
+
+def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evaluation, list[Check]]:
+    """The work counts whichever endpoint the limit is on, unless the request's own is exempt."""
+    evaluation = evaluate_everywhere(caller)
+    limits = [limit for limit in evaluation.limit_set.limits if limit.rule.name == name]
+    if isinstance(caller, NamedCaller):
+        for limit in limits:
+            if not caller.owns(key := limit.rule.per.text) and key != "global":
+                raise ValueError(
+                    f"The limit {name!r} counts per {key}, so it needs a request, not a subject."
+                )
+        if not caller.is_guess and not caller.as_of:  # so that one who only runs tasks is listed too
+            remember_customer(evaluation)
+        elif plan_is_unknown(caller, evaluation) and _overage_depends_on_plan(evaluation, limits):
+            raise ValueError(
+                f"No request has shown the plan of {caller.named.id}, and overage is not billed on a guess. "
+                "Pass Subject(id, plan), or call set_plan()."
+            )
+    elif evaluate(caller, Target(groups=groups_of(state.entries))).scope.exempt:
+        return evaluation, []
+    elif evaluation.knows_subject:
+        remember_customer(evaluation)
+    return evaluation, evaluation.checks(limits)
+
+
+def _overage_depends_on_plan(evaluation: Evaluation, limits: list[CompiledLimit]) -> bool:
+    soft = [limit.rule for limit in limits if limit.rule.soft and limit.rule.source != "override"]
+    return any(other.plan for rule in soft for other in evaluation.book.stored.by_name[rule.name])
+
+
+def force(checks: list[Check], amount: int, state: RequestState) -> None:
+    charges = [check.with_action(FORCE, amount) for check in checks]
+    if not charges:
+        return
+    with suppress(StoreError):  # the breaker has logged it, and the work is done either way
+        run_checks(charges)
+        state.note_latest(charges)
+    state.keep_for_refund(charges)
+    write_if_outside_request(state)
+
+
+def write_if_outside_request(state: RequestState) -> None:
+    if not state.finisher:  # as in a task, or in a stream, which may flow for long before its request ends
+        writer.write_due()
+
+
+@lru_cache(maxsize=100)
+def _warn_of_name(name: str) -> None:
+    logger.warning("charge() names the limit %r, which does not exist; nothing is recorded.", name)

@@ -1,0 +1,66 @@
+"""Entry: use on its way to the ledger. A batch and a journal hold the same lines, as text and amounts."""
+
+import json
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..core.terms import Terms
+
+# What a batch or a journal holds: for each line, charges as a positive amount or refunds as a negative one.
+# A line is an entry's note, and then the counter's `counts_from`, or 0 if the store did not say.
+Amounts = dict[str, int]
+
+# Terms can alternate with every request, as when an allow rule covers only one of a customer's addresses.
+# Past this many lines in a batch or a day, use joins an earlier line with its terms, out of order.
+MAX_LINES = 40
+
+
+class Unread(NamedTuple):
+    """What the ledger needs to fill in terms that a request could not read."""
+
+    subject: str  # whose plan applies
+    resolver_plan: str | None
+    limit_name: str  # empty if no stored limit or override can replace the limit
+    with_plans: bool
+    is_lifted: bool
+    follows_billing_day: bool
+
+
+class Entry(NamedTuple):
+    """Consecutive use of one counter by one worker, under one set of terms."""
+
+    tag: str
+    counter: str
+    subject: str  # whose history it is; empty if it is nobody's
+    name: str  # the limit's, or its counter_name, which leads to the name that it has by now
+    at: int
+    sequence: int
+    terms: Terms  # only a guess, if they are unread
+    unread: Unread | None = None
+    is_refund: bool = False
+    paid_by: str = ""  # as Line.paid_by
+
+
+class Use(NamedTuple):
+    """A line of a batch or a journal, parsed."""
+
+    entry: Entry
+    counts_from: int
+    amount: int
+
+
+@lru_cache(maxsize=4096)
+def note_of(entry: Entry) -> str:
+    return json.dumps(entry, separators=(",", ":"))
+
+
+def parse_line(line: str, amount: int) -> Use:
+    fields, end = json.JSONDecoder().raw_decode(line)
+    entry = Entry(*fields)
+    entry = entry._replace(terms=Terms(*entry.terms), unread=entry.unread and Unread(*entry.unread))
+    return Use(entry, int(line[end:]), amount)
+
+
+def tag_of(line: str) -> str:
+    """Without parsing the line. A tag is in base 64, and version 0.2.0 has braces around it."""
+    return line[2:].lstrip("{")[:16]

@@ -1,0 +1,178 @@
+"""Adding batches and journals to the usage lines, each amount exactly once."""
+
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from typing import Any
+
+from ..core import clock
+from ..core.text import printable
+from ..db.queries import write_transaction
+from ..db.rows import BATCH_SIZE, add_to_rows, insert_and_lock, replace_rows
+from ..models import ClosedPeriod, Receipt, UsageAccount, UsageLine
+from ..models.base import primary
+from .accounts import (
+    SHORTEST_CLOSED,
+    Account,
+    account_name,
+    accounts_of,
+    read_grants,
+    read_lines,
+    renamed_limits,
+)
+from .bill import Line
+from .entries import Amounts, Use, parse_line
+from .format_2 import parse_old_line, take_old_rows
+from .renaming import rename_accounts
+from .unread_terms import fill_in
+
+
+def journal_id(worker: str, batch: int) -> str:
+    return f"{worker}-{batch}"
+
+
+def add_batch(worker: str, batch: int, amounts: Amounts) -> None:
+    """Adds a worker's own batch. Doing so twice adds it once, as a failed commit may have taken effect."""
+
+    def take(receipt: Receipt) -> Iterable[tuple[str, int]]:
+        if receipt.last_batch >= batch:
+            return ()
+        receipt.last_batch = batch
+        # Subtract what has been added from the batch's journal. Where the two differ, the worker is right.
+        added = receipt.recovered.pop(str(batch), {})
+        rest = {line: amounts.get(line, 0) - added.get(line, 0) for line in amounts.keys() | added.keys()}
+        return [(line, amount) for line, amount in rest.items() if amount or line not in added]
+
+    _add([worker], take)
+
+
+def add_journals(journals: Mapping[str, Amounts]) -> None:
+    """Adds what journals have gained since they were last added. Their workers may be dead or alive."""
+    by_worker: dict[str, list[tuple[str, Amounts]]] = {}
+    for journal, amounts in journals.items():
+        worker, _, batch = journal.rpartition("-")
+        by_worker.setdefault(worker, []).append((batch, amounts))
+
+    def take(receipt: Receipt) -> Iterable[tuple[str, int]]:
+        for batch, amounts in by_worker[receipt.worker]:
+            for line, amount in not_yet_added(receipt, int(batch), amounts).items():
+                receipt.recovered.setdefault(batch, {})[line] = amounts[line]
+                yield line, amount
+
+    if by_worker:
+        _add(by_worker, take)
+
+
+def not_yet_added(receipt: Receipt, batch: int, amounts: Amounts) -> Amounts:
+    """A line's amount only grows, so a smaller one than the receipt has is an older reading."""
+    added = receipt.recovered.get(str(batch), {})
+    return {
+        line: amount - added.get(line, 0)
+        for line, amount in (amounts.items() if batch > receipt.last_batch else ())
+        if line not in added or abs(amount) > abs(added[line])
+    }
+
+
+def add_old_rows() -> None:
+    """Adds what workers of version 0.2.0 have written since `migrate`."""
+    while take_old_rows(lambda uses: _add_uses(uses, renamed_limits())):
+        pass
+
+
+def in_order(uses: Iterable[Use]) -> list[Use]:
+    """A charge comes before its refund."""
+    return sorted(uses, key=lambda use: (use.entry.at, use.entry.sequence, use.amount < 0, use.counts_from))
+
+
+def _add(workers: Iterable[str], take: Any) -> None:
+    """The receipts stay locked meanwhile, so a batch and its journal cannot both be added."""
+    lines: list[tuple[str, int]] = []
+
+    def update(receipt: Receipt, key: Any) -> None:
+        lines.extend(take(receipt))
+        receipt.written_at = clock.now()
+
+    with write_transaction():
+        blanks = [Receipt(worker=worker) for worker in workers]
+        add_to_rows(blanks, ["worker"], ["last_batch", "recovered", "written_at"], update)
+        uses = [
+            (parse_old_line if line.endswith("]") else parse_line)(line, amount) for line, amount in lines
+        ]
+        renamed = renamed_limits()
+        _add_uses([fill_in(use, renamed) for use in uses if use], renamed)
+    # A limit that was renamed meanwhile may have missed the accounts that have just been made.
+    for counter_name, name in renamed_limits().items() - renamed.items():
+        rename_accounts(renamed.get(counter_name, counter_name), name)
+
+
+def _add_uses(uses: Iterable[Use], renamed: Mapping[str, str]) -> None:
+    by_account: dict[tuple[str, str], list[Use]] = {}
+    for use in in_order(uses):
+        entry = use.entry
+        name = printable(account_name(entry.subject, entry.name, entry.counter, renamed), 100)
+        by_account.setdefault((entry.tag, name), []).append(use)
+    ordered = sorted(by_account.items())  # every worker locks them in the same order
+    for start in range(0, len(ordered), BATCH_SIZE):
+        _add_to_accounts(dict(ordered[start : start + BATCH_SIZE]))
+
+
+def _add_to_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> None:
+    pairs = _lock_accounts(by_account)
+    accounts = [account for account, _ in pairs]
+    since = {account.pk: min(use.entry.terms.period_start for use in uses) for account, uses in pairs}
+    read_lines(accounts, since, lock=True)
+    rows = []
+    for account, uses in pairs:
+        stored = set(account.lines)
+        for use in uses:
+            account.add(use)
+        rows += [_row(account, line) for line in account.lines if line not in stored]
+    replace_rows([row for row in rows if row.pk], ["id"], ["at", "sequence", "used", "refunded"])
+    primary(UsageLine).bulk_create([row for row in rows if not row.pk], BATCH_SIZE)
+
+    # Use that comes late opens its period again.
+    for start, pks in groupby(sorted(since, key=since.__getitem__), since.__getitem__):
+        primary(ClosedPeriod).filter(account__in=list(pks), end__gt=start).delete()
+    _close_periods(accounts)
+
+
+def _lock_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> list[tuple[Account, list[Use]]]:
+    blanks = [
+        UsageAccount(tag=tag, name=name, subject=uses[0].entry.subject)
+        for (tag, name), uses in by_account.items()
+    ]
+    table = insert_and_lock(blanks, ["tag", "name"])
+    rows = table.filter(tag__in={tag for tag, _ in by_account})
+    stored = {(account.tag, account.name): account for account in accounts_of(rows)}
+    pairs: dict[int | None, tuple[Account, list[Use]]] = {}
+    for (tag, name), uses in by_account.items():
+        # An old snapshot may lack the row, and MySQL takes names that differ only in case for one.
+        (account,) = (
+            [stored[tag, name]]
+            if (tag, name) in stored
+            else accounts_of(table.select_for_update().filter(tag=tag, name=name))
+        )
+        pairs.setdefault(account.pk, (account, []))[1].extend(uses)
+    return list(pairs.values())
+
+
+def _close_periods(accounts: Iterable[Account]) -> None:
+    """So that the bill need not start from a customer's first line."""
+    due = [
+        (account, latest.terms.period_start)
+        for account in accounts
+        if account.lines
+        and not (latest := account.lines[-1]).paid_by
+        and account.lines[0].at < latest.terms.period_start - SHORTEST_CLOSED
+    ]
+    read_grants([account for account, _ in due])
+    closed = [
+        ClosedPeriod(account_id=account.pk, end=closing[0], credits_spent=closing[1])
+        for account, moment in due
+        if (closing := account.closing(moment))
+    ]
+    replace_rows(closed, ["account_id", "end"], ["credits_spent"])
+
+
+def _row(account: Account, line: Line) -> UsageLine:
+    values = line._asdict()
+    return UsageLine(account_id=account.pk, **values.pop("terms")._asdict(), **values)

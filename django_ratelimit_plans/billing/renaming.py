@@ -1,0 +1,53 @@
+"""A limit's new name takes its accounts, grants and notices along."""
+
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+from django.db.models.signals import post_save
+
+from ..core import environment
+from ..db.queries import write_transaction
+from ..models import ClosedPeriod, CreditGrant, Limit, QuotaNotice, UsageAccount, UsageLine
+from ..models.base import primary
+
+
+def connect() -> None:
+    post_save.connect(_after_save, Limit)
+
+
+def _after_save(instance: Any, using: str, **kwargs: object) -> None:
+    old, new = instance._renamed_from, instance.name
+    if not old:
+        return
+    for grant in primary(CreditGrant).filter(name=old):  # saving each tells the workers that have it cached
+        grant.name = new
+        grant.save()
+    primary(QuotaNotice).filter(name=old).update(name=new)
+    rename_accounts(old, new)
+    # Until the commit, workers may open accounts under the old name. ledger.py looks for those that they
+    # open too late for this.
+    environment.current.after_commit(
+        partial(_rename_stragglers, old, new), partial(transaction.on_commit, using=using)
+    )
+
+
+def _rename_stragglers(old: str, new: str) -> None:
+    if not primary(Limit).filter(name=old).exists():
+        rename_accounts(old, new)
+
+
+def rename_accounts(old: str, new: str) -> None:
+    """A customer who has an account of the new name already gets the lines of both in that one."""
+    accounts = primary(UsageAccount).exclude(subject="")
+    with write_transaction():
+        for source in accounts.filter(name=old, tag__in=accounts.filter(name=new).values("tag")):
+            both = accounts.select_for_update().filter(tag=source.tag, name__in=[old, new])
+            target = next(each for each in both if each.name == new)
+            primary(UsageLine).filter(account=source).update(account=target)
+            closed = primary(ClosedPeriod).filter(account__in=[source, target])
+            pruned = sum(closed.filter(end=0).values_list("credits_spent", flat=True))
+            closed.delete()
+            primary(ClosedPeriod).create(account=target, end=0, credits_spent=pruned)
+            source.delete()
+        accounts.filter(name=old).update(name=new)

@@ -1,0 +1,60 @@
+"""Resetting a customer's counters. A quota's reset is a line in the ledger, and leaves history as it is."""
+
+from .. import stores
+from ..core import clock
+from ..core.errors import StoreError
+from ..core.operations import CLEAR
+from ..db.writer import writer
+from ..identity.caller import NamedCaller, is_key_of
+from ..limiter.check import Check
+from ..limiter.counting import run_checks
+from ..limiter.registry import named_rules
+from ..limiter.standing import evaluate_everywhere
+from ..models import UsageLine
+from ..models.base import primary
+from ..policy.cache import policy_cache
+from ..policy.compiled import compile_limit, counted_apart
+from .journals import write_now
+
+
+def reset(customer: NamedCaller, name: str | None) -> None:
+    """Clears the customer's own counters. Credits that have been spent stay spent."""
+    checks = [check for check in _own_counters(customer) if name in (None, check.rule.name)]
+    checks = list({check.store_key: check for check in reversed(checks)}.values())
+    if checks:
+        run_checks(checks, stores.run_without_fallback)
+    if tags := {check.tag for check in checks if check.terms}:
+        write_now(tags)  # so that the reset stands even if the store loses it
+        writer.write_due()
+
+
+def reset_every_quota() -> None:
+    """In the ledger alone, for testing.reset()."""
+    now = clock.now()
+    rows = primary(UsageLine).order_by("at", "sequence", "counts_from")
+    latest = {(row.account_id, row.counter): row for row in rows}
+    for row in latest.values():
+        row.pk, row.used, row.refunded, row.sequence = None, 0, 0, row.sequence + 1
+        row.counts_from = max(now, row.counts_from + 1, row.period_start + 1)
+    primary(UsageLine).bulk_create(latest.values())
+
+
+def _own_counters(customer: NamedCaller) -> list[Check]:
+    """Those in force come first. It also reaches those of other plans, which they may have been on."""
+    own, checks = NamedCaller(customer.named), []
+    evaluation = evaluate_everywhere(own)
+    in_force = [limit.rule for limit in evaluation.limit_set.limits]
+    rules = [*in_force, *evaluation.lifted_rules(), *evaluation.book.stored.rules, *named_rules()]
+    # A member's share follows the billing day of their organisation.
+    for payer in dict.fromkeys([customer.named.id, customer.subject.id]):
+        policy = policy_cache.subject_policy(evaluation.book, payer)
+        if not (policy.is_known and evaluation.knows_terms):
+            raise StoreError("The database cannot be read, so nothing has been reset.")
+        limits = [
+            compile_limit(rule, CLEAR, 0, evaluation.now, policy.billing_day)
+            for rule in rules
+            if rule.spec and is_key_of(rule.per.text, customer.named)
+        ]
+        limits += [counted_apart(limit) for limit in limits if limit.rule.source == "everyone"]
+        checks += [Check(limit, limit.rule.per.tag(own), own, evaluation.now) for limit in limits]
+    return checks

@@ -1,0 +1,164 @@
+"""Usage lines, prepaid credits and threshold notices. billing/ says how they are kept and billed."""
+
+from django.db import models
+
+from ..core.subjects import MAX_ID_LENGTH
+
+
+class UsageAccount(models.Model):
+    """The usage lines that are billed together. Whoever changes them locks this row."""
+
+    tag = models.CharField(max_length=16)  # the hash of whom it counts, as in its counters' keys
+    name = models.CharField(max_length=100, db_index=True)  # of the limit, or with no subject of the counter
+    subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("tag", "name")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.name}"
+
+
+class UsageLine(models.Model):
+    """billing/bill.py's Line, with its Terms. Times are in milliseconds."""
+
+    account = models.ForeignKey(UsageAccount, models.CASCADE, db_index=False)
+    counter = models.CharField(max_length=12)
+    day = models.DateField()
+    at = models.BigIntegerField()
+    sequence = models.BigIntegerField(default=0)
+    counts_from = models.BigIntegerField(default=0)
+    period_start = models.BigIntegerField()
+    period_end = models.BigIntegerField()
+    amount = models.BigIntegerField(default=0)
+    is_soft = models.BooleanField(default=False)
+    grants = models.IntegerField(default=0)
+    used = models.BigIntegerField(default=0)
+    refunded = models.BigIntegerField(default=0)
+    paid_by = models.CharField(max_length=10, blank=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["account", "at"], name="ratelimit_line_order")]
+
+    def __str__(self) -> str:
+        return f"{self.day}: {self.used}"
+
+
+class ClosedPeriod(models.Model):
+    """A time from which an account's bill can start. The one that ends at 0 stands for pruned lines."""
+
+    account = models.ForeignKey(UsageAccount, models.CASCADE, db_index=False)
+    end = models.BigIntegerField()
+    credits_spent = models.BigIntegerField(default=0)  # ever, up to then
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("account", "end")]
+
+    def __str__(self) -> str:
+        return f"{self.end}: {self.credits_spent}"
+
+
+class Receipt(models.Model):
+    """Which of a worker's numbered batches of usage are in the ledger, so that none is added twice."""
+
+    worker = models.CharField(max_length=32, unique=True)
+    last_batch = models.BigIntegerField(default=0)  # the worker has itself added every batch up to this one
+    recovered = models.JSONField(default=dict)  # by number, what has been added from its later journals
+    written_at = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.worker}: {self.last_batch}"
+
+
+class QuotaNotice(models.Model):
+    """A threshold that has been signalled. The row keeps that to once a period, whatever Redis loses."""
+
+    key = models.CharField(max_length=32)
+    period_end = models.DateTimeField(db_index=True)
+    percent = models.PositiveSmallIntegerField()
+    amount = models.BigIntegerField(default=0, db_default=0)  # that it is a percent of
+    subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    label = models.CharField(max_length=190, blank=True)
+    name = models.CharField(max_length=100)
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("key", "period_end", "percent", "amount")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.name}: {self.percent}%"
+
+
+class CreditGrant(models.Model):
+    """Credits that a subject was given on a quota."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH)
+    name = models.CharField(max_length=50)
+    amount = models.BigIntegerField()
+    counter = models.CharField(max_length=12, blank=True)  # workers of version 0.2.0 select it
+    reference = models.CharField(max_length=255, blank=True)
+    # A hash of the reference, or a random text. MariaDB would ignore the case of the reference itself.
+    once = models.CharField(max_length=64)
+    author = models.CharField(max_length=150, blank=True)
+    granted_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("subject", "name", "once")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.name}: {self.amount}"
+
+
+class FormerBillingDay(models.Model):
+    """The billing day that a subject had before a change, so that past periods stay as they were invoiced."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH, db_index=True)
+    quota_day = models.PositiveSmallIntegerField()
+    until = models.DateField()  # the first day that belongs to a period of the next billing day
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.quota_day}"
+
+
+class QuotaUsage(models.Model):
+    """Version 0.2.0's history. Its workers write here until they stop, and billing/format_2.py moves that."""
+
+    key = models.CharField(max_length=32)
+    day = models.DateField(db_index=True)
+    subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
+    name = models.CharField(max_length=100)
+    used = models.BigIntegerField(default=0)
+    part = models.CharField(max_length=10, blank=True, default="", db_default="")
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("key", "day")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.name} {self.day}: {self.used}"
+
+
+class QuotaTotal(models.Model):
+    """Version 0.2.0's totals. Its workers cannot write their usage without this table."""
+
+    key = models.CharField(max_length=32, unique=True)
+    used = models.BigIntegerField(default=0)
+    refunded = models.BigIntegerField(default=0)
+    written_at = models.BigIntegerField(default=0)
+    reset_at = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.used}"
