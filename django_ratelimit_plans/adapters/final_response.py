@@ -13,7 +13,7 @@ from django.core.handlers.base import BaseHandler
 
 from ..limiter import bans
 from ..limiter.finishing import finish_again
-from ..limiter.state import RequestState, state_of
+from ..limiter.state import RequestState, is_streaming, state_of
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -34,6 +34,7 @@ def connect() -> None:
     @wraps(get_response_async)
     async def get_final_response_async(self: Any, request: Any) -> Any:
         response = await get_response_async(self, request)
+        is_streaming.set(getattr(response, "is_async", False))  # this task goes on to send the chunks
         if _needs_work(state := state_of(request), response.status_code):
             await sync_to_async(_after_response)(request, state, response)
         return response

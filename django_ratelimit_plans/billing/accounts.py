@@ -1,8 +1,8 @@
 """Account: the usage lines and the grants that are billed together, as they are read from the database."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db.models import Q
 
@@ -13,6 +13,8 @@ from ..models import ClosedPeriod, CreditGrant, Limit, UsageLine
 from ..models.base import primary
 from .bill import Balance, Bill, Grant, Line, balance, bill
 from .entries import MAX_LINES, Use
+
+T = TypeVar("T")
 
 SHORTEST_CLOSED = 27 * DAY * 1000  # a daily quota's periods are closed about a month at a time
 _LINE_COLUMNS = ("at", "sequence", "counts_from", "counter", "used", "refunded", "paid_by", "day", "pk")
@@ -106,6 +108,15 @@ def account_name(subject: str, name: str, counter: str, renamed: Mapping[str, st
 def renamed_limits() -> dict[str, str]:
     """The present names of the limits whose counters have another."""
     return dict(primary(Limit).exclude(counter_name="").order_by().values_list("counter_name", "name"))
+
+
+def despite_renames(read: Callable[[Mapping[str, str]], T]) -> T:
+    """Accounts and grants are matched by name, so a read that a rename has overtaken is made again."""
+    renamed, before = renamed_limits(), None
+    while renamed != before:
+        result = read(renamed)
+        renamed, before = renamed_limits(), renamed
+    return result
 
 
 def accounts_of(rows: Any) -> list[Account]:

@@ -1,7 +1,8 @@
 """Where quota counters stand, by the ledger and by what this worker has yet to add to it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from ..core.operations import CounterResult, LedgerTotal, Operation
@@ -9,7 +10,7 @@ from ..core.text import printable
 from ..limiter.check import Check
 from ..models import Receipt, UsageAccount
 from ..models.base import primary
-from .accounts import Account, account_name, accounts_of, read_grants, read_lines, renamed_limits
+from .accounts import Account, account_name, accounts_of, despite_renames, read_grants, read_lines
 from .batches import batches
 from .bill import Balance, Line
 from .entries import Use, parse_line
@@ -61,10 +62,14 @@ class Books(NamedTuple):
 
 def read_books(checks: Sequence[Check]) -> list[Books]:
     """For each check on a quota."""
+    is_named = any(check.subject_id for check in checks)
+    return despite_renames(partial(_read_books, checks)) if is_named else _read_books(checks, {})
+
+
+def _read_books(checks: Sequence[Check], renamed: Mapping[str, str]) -> list[Books]:
     since: dict[str, int] = {}
     for check in checks:
         since[check.tag] = min(check.operation.quota.period_start, since.get(check.tag, check.decided_at))
-    renamed = renamed_limits() if any(check.owner for check in checks) else {}
     stored = accounts_of(primary(UsageAccount).filter(tag__in=since))
     read_lines(stored, {account.pk: since[account.tag] for account in stored})
     by_tag: dict[str, dict[str, Account]] = {tag: {} for tag in since}

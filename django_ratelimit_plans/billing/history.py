@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from datetime import date, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.utils import timezone
 
@@ -17,10 +17,11 @@ from ..db.times import local_day, start_of_day
 from ..identity.keys import subject_tag
 from ..models import Assignment, FormerBillingDay, KnownSubject, UsageAccount
 from ..models.base import primary
-from .accounts import Account, accounts_of, read_grants, read_lines
+from .accounts import Account, accounts_of, despite_renames, read_grants, read_lines
 from .journals import take_in_journals
 
 SUBJECTS_AT_ONCE = 100
+EPOCH = date(1970, 1, 2)  # so that its midnight is after 0 in any zone
 
 
 class Day(NamedTuple):
@@ -85,13 +86,17 @@ def _make_current(query: Query) -> bool:
 def _pieces(query: Query) -> Iterator[list[Day]]:
     """Each holds all the rows of some subjects. Not every database can stream one long query."""
     rows = primary(UsageAccount).filter(**({"name": query.name} if query.name else {}))
-    since = start_of_day(query.start) if query.start and query.start.year > 1970 else 0
+    first, last = query.start or date.min, query.end or date.max
     for subjects in [[query.subject]] if query.subject else _subjects():
-        accounts = accounts_of(rows.filter(subject__in=subjects).order_by("subject", "name"))
-        read_lines(accounts, {account.pk: since for account in accounts})
-        read_grants(accounts)
-        first, last = query.start or date.min, query.end or date.max
+        accounts = despite_renames(partial(_read, rows.filter(subject__in=subjects), first))
         yield [row for account in accounts for row in _days_of(account) if first <= row.day <= last]
+
+
+def _read(rows: Any, first: date, renamed: object) -> list[Account]:
+    accounts, since = accounts_of(rows.order_by("subject", "name")), start_of_day(max(first, EPOCH))
+    read_lines(accounts, {account.pk: since for account in accounts})
+    read_grants(accounts)
+    return accounts
 
 
 def _days_of(account: Account) -> Iterator[Day]:

@@ -52,8 +52,9 @@ class Reservation:
 
     def __exit__(self, error_type: Any, *details: object) -> None:
         # A client that leaves a stream has had some of the work, and only the code knows how much.
-        has_begun = self._state.finished or is_streaming.get()
-        has_left = error_type is GeneratorExit or (error_type is asyncio.CancelledError and has_begun)
+        has_left = error_type is GeneratorExit or (
+            error_type is asyncio.CancelledError and is_streaming.get()
+        )
         self._end(self._amount if error_type is None or has_left else 0)
 
     async def __aenter__(self) -> Self:
@@ -142,7 +143,8 @@ class Reservation:
         evaluation, found = checks_named(caller, self._state, self._name)
         if isinstance(caller, NamedCaller):
             caller.request = None  # a synthetic one must not reach the log or a receiver
-        if not found:
+        # A worker that has no rules cannot judge the name. A task can be retried, but a request must go on.
+        if not found and (isinstance(caller, NamedCaller) or not evaluation.book.may_be_outdated):
             check_name(self._name)
         # A request that holds a slot of this limit already would otherwise wait for itself.
         found = [each for each in found if not (_is_slot(each) and self._state.check_on(each.key))]

@@ -51,7 +51,9 @@ def _own_counters(customer: NamedCaller) -> list[Check]:
         if not (policy.is_known and evaluation.knows_terms):
             raise StoreError("The database cannot be read, so nothing has been reset.")
         limits = [
-            compile_limit(rule, CLEAR, 0, evaluation.now, policy.billing_day)
+            compile_limit(
+                rule, CLEAR, 0, evaluation.now, policy.billing_day, dict(policy.grants).get(rule.name, 0)
+            )
             for rule in rules
             if rule.spec and is_key_of(rule.per.text, customer.named)
         ]

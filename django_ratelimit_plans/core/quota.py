@@ -39,7 +39,9 @@ def quota(state: State, operation: Operation, now: int, need: int, change: int) 
         used, refunded, counts_from, terms_id, holds = 0, 0, max(now, counts_from + 1), 0, ()
     elif not is_late and options.lease:
         holds += ((now + options.lease, change),) if change else ()
-    elif not is_late or options.counts_from == counts_from:  # otherwise a reset has cleared the charge
+    elif is_late and options.counts_from != counts_from:
+        terms_id = 0  # a reset has cleared the charge, but it may still change the credits that are left
+    else:
         if (hold := (operation.charged_at + options.lease, options.held)) in holds:
             holds = holds[: holds.index(hold)] + holds[holds.index(hold) + 1 :]
         refunded = min(refunded + min(max(-change, 0), used), MAX_VALUE)

@@ -10,7 +10,7 @@ from django.http import Http404, HttpResponseBase
 from ..metering.admitted import admitted_requests
 from .headers import add_headers
 from .observing import observe_request
-from .state import RequestState, is_streaming
+from .state import RequestState
 from .streams import held_slots, hold_slots_while_streaming
 
 NO_STATUS = 0
@@ -21,8 +21,6 @@ def finish(state: RequestState, outcome: object) -> None:
     """`outcome` is the response, or the exception that took its place."""
     state.finisher, state.finished = None, True
     response = outcome if isinstance(outcome, HttpResponseBase) else None
-    if getattr(response, "is_async", False):
-        is_streaming.set(True)
     if state.may_refund:
         _refund(state, response, _status_of(outcome))
     if state.checks and state.limit_set.records_traffic:
@@ -54,7 +52,6 @@ async def afinish(state: RequestState, outcome: object) -> None:
     if isinstance(outcome, HttpResponseBase) and not state.may_refund:  # there is nothing to wait for
         finish(state, outcome)
         return
-    is_streaming.set(getattr(outcome, "is_async", False))  # finish() will run in a copy of the context
     finishing = asyncio.ensure_future(sync_to_async(finish)(state, outcome))
     try:
         await asyncio.shield(finishing)

@@ -14,7 +14,6 @@ from django.test import Client
 from rest_framework_api_key.models import APIKey
 
 from django_ratelimit_plans import (
-    LimitExceeded,
     Subject,
     ahistory,
     charge,
@@ -33,7 +32,7 @@ from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import AccessRule, CreditGrant, Limit
 from django_ratelimit_plans.signals import quota_threshold
 from tests.admin.helpers import Forms, customer_url, press, words
-from tests.rules import ADMIN, edit, limit, logged_in, passed, plan, seeds
+from tests.rules import ADMIN, edit, limit, logged_in, passed, plan
 from tests.servers import in_parallel
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
@@ -166,53 +165,6 @@ def test_credits_outlive_a_new_name_and_years_of_silence(sam, calls, clock, stor
     call_command("ratelimit", "prune", stdout=StringIO())
     store.clear()
     assert calls(9) == 3
-
-
-@pytest.mark.parametrize("seed", seeds(4, quick=1))
-def test_used_is_the_amount_used_plus_credits_plus_overage(sam, clock, store, seed):
-    """A model keeps the books beside it, over three periods."""
-    dice, amounts = random.Random(seed), {"free": 40, "pro": 90}
-    limit("40/month", "tokens", of="free")
-    limit("90/month", "tokens", of="pro", mode="soft")
-    slug, references, credits, months = "free", set(), 0, {}
-    for step in range(90):
-        clock.advance(0.85 * DAY)
-        books = months.setdefault(clock.now().month, {"amount": 0, "credits": 0, "overage": 0})
-        if step % 20 == 19:
-            set_plan(sam, slug := "pro" if slug == "free" else "free")
-        if dice.random() < 0.15:
-            grant(sam, "tokens", 25, reference=(reference := f"pay-{dice.randrange(8)}"))
-            credits += 25 * (reference not in references)
-            references.add(reference)
-        if dice.random() < 0.15:
-            writer.stop()
-            store.clear()
-        wanted, left = dice.randint(1, 14), max(amounts[slug] - books["amount"], 0)
-        actual = dice.randint(0, wanted)
-        try:
-            with reserve(sam, "tokens", wanted) as reservation:
-                reservation.settle(actual)
-        except LimitExceeded:
-            assert slug == "free"
-            assert wanted > left + credits
-        else:
-            assert slug == "pro" or wanted <= left + credits
-            spent = min(actual - (own := min(actual, left)), credits)
-            credits -= spent
-            for part, amount in [("amount", own), ("credits", spent), ("overage", actual - own - spent)]:
-                books[part] += amount
-        remaining = max(amounts[slug] - books["amount"], 0) + credits
-        assert standing(sam) == (sum(books.values()), remaining, credits, books["overage"])
-    writer.stop()
-    assert len(months) == 3
-    for month, books in months.items():
-        rows = [(row.used, row.credits, row.overage) for row in history(sam) if row.day.month == month]
-        assert [*map(sum, zip(*rows, strict=True))] == [
-            sum(books.values()),
-            books["credits"],
-            books["overage"],
-        ]
-    assert 25 * len(references) == credits + sum(row.credits for row in history(sam))
 
 
 @pytest.mark.parametrize("mode", ["soft", "enforce"])

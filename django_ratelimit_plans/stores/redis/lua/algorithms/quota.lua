@@ -52,6 +52,8 @@ algorithms[QUOTA] = function(op, state, need, change)
   elseif applies then
     used, refunded = clamp(used + change), clamp(refunded + min(max(-change, 0), used))
     if not has_ceiling then terms_id = 0 end
+  else
+    terms_id = 0
   end
 
   op.counts_from, op.ceiling, op.held = is_late and own_counts_from or counts_from, limit, clamp(held)

@@ -1,0 +1,177 @@
+"""Long random histories, against the plain model in model.py."""
+
+import random
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from io import StringIO
+
+import pytest
+from django.core.management import call_command
+from django.http import HttpResponse
+
+from django_ratelimit_plans import (
+    LimitExceeded,
+    charge,
+    grant,
+    history,
+    ratelimit,
+    reserve,
+    reset,
+    set_plan,
+    testing,
+    usage,
+)
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import ClosedPeriod
+from tests.rules import limit, seeds
+
+from .model import PLANS, Model
+
+STEPS = {
+    "charge": 10,
+    "reserve": 22,
+    "settle": 18,
+    "request": 6,
+    "wait": 16,
+    "go_to_period_end": 1,
+    "change_plan": 6,
+    "grant": 4,
+    "reset": 1,
+    "change_billing_day": 2,
+    "lose_the_store": 2,
+    "compare": 8,
+}
+
+
+class Customer:
+    """Does each step to the package and to the model."""
+
+    def __init__(self, user, store, clock, rf, seed):
+        self.user, self.store, self.clock, self.rf = user, store, clock, rf
+        self.dice, self.model = random.Random(seed), Model(clock.now)
+        self.open, self.answers = [], Counter()
+
+    def step(self):
+        (name,) = self.dice.choices(list(STEPS), list(STEPS.values()))
+        getattr(self, name)()
+
+    def charge(self):
+        charge(self.user, "tokens", amount := self.dice.randint(1, 25))
+        self.model.add("use", amount)
+
+    def reserve(self):
+        amount, lease = self.dice.randint(1, 30), self.dice.choice([60, 3600, 10 * 86_400])
+        expected = self.model.admits(amount)
+        try:
+            reservation = reserve(self.user, "tokens", amount, lease=lease).__enter__()
+        except LimitExceeded:
+            reservation = None
+        assert bool(reservation) == expected
+        self.answers[expected] += 1
+        if reservation:
+            self.open.append((reservation, self.model.hold(amount, lease), self.model.count()))
+
+    def settle(self):
+        if self.open:
+            reservation, event, count = self.open.pop(self.dice.randrange(len(self.open)))
+            reservation.settle(actual := self.dice.choice([0, self.dice.randint(1, 35)]))
+            self.model.settle(event, actual)
+            self.after_late_change(event, count)
+
+    def request(self):
+        """Other steps come between its charge and its refund."""
+        request, status, events = self.rf.get("/api/plain/"), self.dice.choice([200, 500]), []
+        request.user = self.user
+
+        @ratelimit
+        def view(request):
+            charge(request, "tokens", amount := self.dice.randint(1, 25))
+            events.extend([self.model.add("use", amount), self.model.count()])
+            for _ in range(self.dice.randrange(4)):
+                self.step()
+            return HttpResponse(status=status)
+
+        expected = status if self.model.admits(0) else 429
+        assert view(request).status_code == expected
+        if expected == 500:
+            self.model.settle(events[0], 0)
+            self.after_late_change(*events)
+
+    def after_late_change(self, event, count):
+        """A change to another period's use reaches this period's counter with the next write."""
+        start, _ = self.model.count()
+        if start != count[0]:
+            while event.at >= start and self.open:  # a counter that must catch up drops its holds
+                self.settle()
+            writer.stop()
+
+    def wait(self):
+        self.clock.advance(self.dice.choice([0.001, 3, 600, 40_000, 86_400, 4 * 86_400]))
+
+    def go_to_period_end(self):
+        self.clock.advance(
+            max(self.model.usage()["period_end"] - self.clock.now() - timedelta(seconds=2), timedelta())
+        )
+
+    def change_plan(self):
+        set_plan(self.user, plan := self.dice.choice(list(PLANS)))
+        self.model.add("plan", plan)
+
+    def grant(self):
+        grant(self.user, "tokens", amount := self.dice.randint(10, 90))
+        self.model.add("grant", amount)
+
+    def reset(self):
+        reset(self.user, "tokens")
+        self.model.add("reset")
+
+    def change_billing_day(self):
+        set_plan(self.user, self.model.terms().plan, quota_day=(day := self.dice.choice([1, 9, 20, 31])))
+        self.model.add("day", day)
+
+    def lose_the_store(self):
+        writer.stop()
+        self.store.clear()
+        self.model.holds.clear()
+
+    def compare(self):
+        if self.dice.random() < 0.5:
+            self.compare_usage()
+        else:
+            self.compare_history()
+
+    def compare_usage(self):
+        expected, (item,) = self.model.usage(), usage(self.user)
+        assert {name: getattr(item, name) for name in expected} == expected
+
+    def compare_history(self):
+        first = self.clock.now().date() - timedelta(days=self.dice.choice([3, 40, 390]))
+        columns = ("used", "credits", "overage", "owed")
+        found = {
+            row.day: {name: getattr(row, name) for name in columns} for row in history(self.user, start=first)
+        }
+        assert found == {day: row for day, row in self.model.history().items() if day >= first}
+
+
+@pytest.mark.parametrize("seed", seeds(4, quick=2))
+def test_the_bill_is_that_of_charging_one_event_at_a_time(store, sam, rf, seed):
+    for plan, (amount, is_soft) in PLANS.items():
+        mode = "soft" if is_soft else "enforce"
+        limit(f"{amount}/month", "tokens", of=plan, mode=mode, counts="charges", refund_on="5xx")
+    with testing.clock(datetime(2027, 1, 20, 12, tzinfo=UTC)) as clock:
+        customer = Customer(sam, store, clock, rf, seed)
+        for _ in range(400):
+            customer.step()
+        customer.compare_history()
+        totals = sum(map(Counter, customer.model.history().values()), Counter())
+        assert totals.keys() >= {"credits", "overage"}
+        assert min(customer.answers[True], customer.answers[False]) > 0
+        assert ClosedPeriod.objects.exists()
+
+        while customer.open:
+            customer.settle()
+        writer.stop()
+        clock.advance(timedelta(days=370))
+        call_command("ratelimit", "prune", stdout=StringIO())
+        customer.compare_history()
+        customer.compare_usage()
