@@ -6,9 +6,10 @@ import os
 import sys
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlencode
 
-from .servers import ROOT, Server, in_parallel, until
+from .servers import ROOT, Server, in_parallel, missing, until
 
 
 def rules_file(*limits):
@@ -20,7 +21,7 @@ def rules_file(*limits):
 
 
 class Site(Server):
-    """tests.project under gunicorn (given its options) or uvicorn, with a database of its own."""
+    """tests.project under gunicorn (given its options), uvicorn or uWSGI, with a database of its own."""
 
     def __init__(self, *options, database=None, **settings):
         super().__init__()
@@ -47,6 +48,21 @@ class Site(Server):
         }
 
     def command(self):
+        if self.options[:1] == ("uwsgi",):
+            program = Path(sys.executable).with_name("pyuwsgi")
+            return [
+                program if program.exists() else missing("uWSGI is not installed: pip install pyuwsgi"),
+                "--http-socket",
+                f"127.0.0.1:{self.port}",
+                "--module",
+                "django.core.wsgi:get_wsgi_application()",
+                "--need-app",
+                "--harakiri=30",  # a worker that hangs would otherwise outlive the test
+                "--disable-logging",
+                "--hook-master-start",
+                "unix_signal:15 gracefully_kill_them_all",  # SIGTERM would otherwise reload it
+                *self.options[1:],
+            ]
         if self.options[:1] == ("uvicorn",):
             return [
                 sys.executable,

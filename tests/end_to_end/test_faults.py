@@ -1,10 +1,13 @@
-"""Real workers, through one fault at a time."""
+"""Real workers, through faults."""
 
+import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 
 import pytest
@@ -26,13 +29,146 @@ def call():
     from django_ratelimit_plans import Limiter
     return bool(Limiter("out", "1000/month").hit("api"))
 """
+SOFT_TOKENS = rules_file({"name": "tokens", "rate": "1000/month", "counts": "charges", "mode": "soft"})
+USED_BEFORE_FORKING = """
+from django.core.wsgi import get_wsgi_application
+application = get_wsgi_application()
+
+from django.db import connections
+from django_ratelimit_plans import charge
+charge("org:master", "monthly", 7)
+connections.close_all()
+"""
+# Every fault comes at least once. `python -m tests.faults` has each on every server, and many more pairs.
+SHORT_RUN = {
+    ("gunicorn", "redis"): [
+        ("kill -9",),
+        ("Redis restored",),
+        ("Redis frozen", "recycled worker"),
+        ("database restarted", "kill -9"),
+        ("Redis stopped", "kill -9"),
+    ],
+    ("gunicorn", "database"): [("graceful stop",), ("database restarted",), ("fork", "kill -9")],
+    ("uwsgi", "redis"): [
+        ("Redis flushed",),
+        ("database restarted", "graceful stop"),
+        ("Redis stopped", "database restarted"),
+    ],
+    ("uwsgi", "database"): [("recycled worker", "kill -9"), ("database restarted", "recycled worker")],
+    ("uvicorn", "redis"): [("Redis stopped", "graceful stop")],
+}
+
+
+def bill_of(site, subject):
+    rows = site.call("history", subject)
+    return {part: sum(row[part] for row in rows) for part in ("used", "credits", "overage", "owed")}
 
 
 @pytest.mark.live
-@pytest.mark.parametrize(("server", "store"), faults.SET_UPS)
-def test_history_is_what_the_clients_counted(server, store):
-    for fault, succeeded, cut_off, gained in faults.results(server, store, seed=1):
-        assert 0 < succeeded <= gained <= succeeded + cut_off, fault
+@pytest.mark.parametrize(("server", "store"), SHORT_RUN)
+def test_every_bill_is_a_replay_of_what_the_clients_saw(server, store):
+    *outcomes, last = faults.outcomes(server, store, seed=1, schedule=SHORT_RUN[server, store])
+    wrong = [str(outcome) for outcome in (*outcomes, last) if outcome.mistakes]
+    assert not wrong, "\n".join(wrong)
+    assert all(outcome.billed["used"] for outcome in outcomes)
+    assert last.billed["credits"] > 0
+    assert last.billed["overage"] > 0
+
+
+@pytest.mark.parametrize("options", [(), ("--max-requests", 10)], ids=["lasting", "recycled"])
+@pytest.mark.parametrize("used_by_master", [0, 7])
+def test_uwsgi_workers_record_every_request(start_site, redis, tmp_path, options, used_by_master):
+    if used_by_master:
+        (tmp_path / "used_before_forking.py").write_text(USED_BEFORE_FORKING)
+        options = (*options, "--pythonpath", tmp_path, "--module", "used_before_forking")
+    site = start_site(
+        *("uwsgi", "--master", "--processes", 4, "--min-worker-lifetime", 0, *options),
+        rules=MONTHLY,
+        CACHES=redis.caches(),
+        RATELIMIT_PLANS=NAMED,
+    )
+    responses = in_parallel(lambda _: site.get("/api/plain/?work=0.02", X_Subject="org:1"), 120, 8)
+    assert Counter(response.status for response in responses) == {200: 120}
+    workers = {response.headers["X-Worker"] for response in responses}
+    assert len(workers) > (4 if "--max-requests" in options else 1)
+    assert bill_of(site, "org:1")["used"] == 120
+    assert bill_of(site, "org:master")["used"] == used_by_master
+    site.stop()  # every process now writes what it has left, which must add nothing twice
+    assert site.history() == 120 + used_by_master
+
+
+def test_a_worker_that_starts_while_the_database_is_down_records_every_request(start_site, running, redis):
+    database = running(PostgreSQL())
+    site = start_site(database=database.settings, rules=MONTHLY, CACHES=redis.caches(), RATELIMIT_PLANS=NAMED)
+    first = site.get("/api/plain/", X_Subject="org:before").headers["X-Worker"]
+    database.stop()
+    back_at = time.monotonic() + 6
+    os.kill(int(first), signal.SIGTERM)
+    until(lambda: site.get("/free/").headers["X-Worker"] != first)
+    assert site.tally("/api/plain/", 100, 4, X_Subject="org:1") == {200: 100}
+    time.sleep(max(back_at - time.monotonic(), 0))
+    database.start()
+    assert site.tally("/api/plain/", 50, 4, X_Subject="org:1") == {200: 50}
+    site.stop()
+    site.start()
+    assert bill_of(site, "org:1") == {"used": 150, "credits": 0, "overage": 0, "owed": 0}
+    assert bill_of(site, "org:before")["used"] == 1
+
+
+def test_use_while_redis_is_down_takes_the_credits_and_then_is_overage(start_site, running):
+    redis = running(Redis())
+    site = start_site("-w", 4, "--preload", rules=SOFT_TOKENS, CACHES=redis.caches(), RATELIMIT_PLANS=NAMED)
+    site.call("grant", "org:1", "tokens", 200)
+    site.from_each_worker(4, "/free/")
+
+    def use(tokens):
+        path = "/api/plain/?charge=10&work=0.02"
+        assert site.tally(path, tokens // 10, 8, X_Subject="org:1") == {200: tokens // 10}
+
+    use(500)
+    redis.kill()
+    use(1000)
+    redis.start()
+    use(200)
+    until(lambda: bill_of(site, "org:1")["used"] >= 1700, 30)
+    assert bill_of(site, "org:1") == {"used": 1700, "credits": 200, "overage": 500, "owed": 0}
+    until(lambda: {each.status for each in site.from_each_worker(4, "/free/store/")} == {200})
+    (tokens,) = site.call("usage", "org:1")
+    assert (tokens["used"], tokens["credits"], tokens["overage"]) == (1700, 0, 500)
+
+
+@pytest.mark.parametrize("kind", ["redis", "database"])
+def test_the_hold_of_a_killed_worker_is_not_billed_and_lapses(start_site, redis, kind):
+    site = start_site(
+        *("-w", 2, "--preload"),
+        rules=rules_file({"name": "tokens", "rate": "5000/month", "counts": "charges"}),
+        RATELIMIT_PLANS=NAMED,
+        **({"CACHES": redis.caches()} if kind == "redis" else {}),
+    )
+    announcement = site.directory / "reserving"
+
+    def reserve(query):
+        return site.get(f"/api/metered/?amount=4000&{query}", X_Subject="org:1").status
+
+    with ThreadPoolExecutor(1) as pool:
+        killed = pool.submit(reserve, "lease=6&seconds=20&announce")
+        os.kill(int(until(lambda: announcement.exists() and announcement.read_text())), signal.SIGKILL)
+        assert isinstance(killed.exception(), ConnectionError)
+    assert reserve("give_back") == 409
+    assert bill_of(site, "org:1")["used"] == 0
+    until(lambda: site.call("usage", "org:1")[0]["remaining"] == 5000)
+    assert reserve("settle=10") == 200
+    assert bill_of(site, "org:1") == {"used": 10, "credits": 0, "overage": 0, "owed": 0}
+
+
+def test_what_a_killed_worker_admitted_reaches_the_ledger_though_nobody_reads_history(start_site, redis):
+    site = start_site("-w", 2, "--preload", rules=MONTHLY, CACHES=redis.caches(), RATELIMIT_PLANS=NAMED)
+    responses = in_parallel(lambda _: site.get("/api/plain/?work=0.02", X_Subject="org:1"), 40, 4)
+    os.kill(int(responses[-1].headers["X-Worker"]), signal.SIGKILL)
+    until(lambda: not faults.is_running(int(responses[-1].headers["X-Worker"])))
+    assert site.get("/api/plain/", X_Subject="org:1").status == 200
+    time.sleep(10)  # a journal is taken for a dead worker's only then
+    until(lambda: site.history() == 41, 30)
 
 
 def test_recycled_workers_record_what_they_admitted_in_an_outage(start_site, running):

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from uuid import uuid4
@@ -26,11 +27,12 @@ from rest_framework.views import APIView
 from rest_framework_simplejwt.views import TokenObtainPairView
 
 import django_ratelimit_plans
-from django_ratelimit_plans import charge, ratelimit, reserve
+from django_ratelimit_plans import LimitExceeded, charge, ratelimit, reserve, stores
 from django_ratelimit_plans.admin import register
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.forms import ChallengeMixin
 
+from .hooks import note
 from .ninja_api import api as ninja_api
 
 
@@ -67,6 +69,29 @@ def work(request, **kwargs):
     if "stream" in wanted:
         return StreamingHttpResponse(chunks())
     return HttpResponse("ok", status=int(wanted.get("status", 200)))
+
+
+def metered(request):
+    """Reserves tokens for some seconds, and then settles, gives them back or keeps them all."""
+    wanted = request.GET
+    reservation = reserve(request, "tokens", int(wanted["amount"]), lease=float(wanted.get("lease", 3600)))
+    try:
+        with suppress(InterruptedError), reservation:
+            if "announce" in wanted:
+                note("reserving", os.getpid())
+            time.sleep(float(wanted.get("seconds", 0)))
+            if "give_back" in wanted:
+                raise InterruptedError
+            if "settle" in wanted:
+                reservation.settle(int(wanted["settle"]))
+    except LimitExceeded:
+        return HttpResponse(status=409)  # a 429 would not say that the request itself was admitted
+    return HttpResponse("ok", status=int(wanted.get("status", 200)))
+
+
+def store_health(request):
+    failure = stores.failure()
+    return HttpResponse(failure, status=503 if failure else 200)
 
 
 async def awork(request):
@@ -140,6 +165,8 @@ async def acheck_password(request):
 def call(request, name):
     """Lets a test use the public functions inside a running site."""
     result = getattr(django_ratelimit_plans, name)(*json.loads(request.body))
+    if name == "history":
+        result = [row._asdict() for row in result]
     return JsonResponse([asdict(item) for item in result] if name == "usage" else result, safe=False)
 
 
@@ -148,6 +175,7 @@ register(support)
 
 urlpatterns = [
     path("api/plain/", work, name="plain"),
+    path("api/metered/", metered),
     path("api/async/", awork),
     path("api/decorated/", ratelimit(work)),
     path("api/all-three/", ratelimit(drf)),
@@ -160,6 +188,7 @@ urlpatterns = [
     path("api/", include("django_ratelimit_plans.urls")),
     path("ninja/", ninja_api.urls),
     path("free/", work),
+    path("free/store/", store_health),
     path("free/async/", awork),
     path("decorated/", ratelimit(work)),
     path("throttled/", drf),
