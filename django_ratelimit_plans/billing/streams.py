@@ -1,6 +1,7 @@
 """What reserve().stream() returns: the chunks, which settle a reservation however they come to an end.
 
 They are classes, because a generator that is closed before its first chunk runs none of its code.
+Django closes only the stream that it is given, so each also settles as the request that made it ends.
 """
 
 import _thread
@@ -8,11 +9,18 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
+from weakref import WeakKeyDictionary, WeakSet
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import SyncToAsync, sync_to_async
+from django.core.signals import request_finished
+from django.dispatch import receiver
 
 from ..core.rates import MAX_AMOUNT
+from ..limiter.state import current_request
 from .charging import check_amount
+
+# Under ASGI the key is the context that Django opens for each request, and under WSGI it is the request.
+_by_request: WeakKeyDictionary[object, WeakSet["_Metered"]] = WeakKeyDictionary()
 
 
 class _Metered:
@@ -20,6 +28,8 @@ class _Metered:
         self._source, self._cost, self._total = chunks, cost, 0
         self._chunks: Any = None
         self._unsettled = [settle]  # of two threads that end the stream, only one can pop it
+        self._is_abandoned = False
+        _watch_request(self)
 
     def close(self) -> None:
         """Django calls it as the response ends."""
@@ -29,12 +39,24 @@ class _Metered:
             return
         settle(min(self._total, MAX_AMOUNT))
 
+    def abandon(self) -> None:
+        """Its request has ended. Only the reservation is closed, since the source may be running."""
+        self._is_abandoned = bool(self._unsettled)
+        _Metered.close(self)
+
     def __del__(self) -> None:
-        # Under ASGI, Django never closes a response whose client has left. The collector may have
-        # interrupted code that holds one of our locks, so a thread settles.
+        # This is for a stream with no request to end it. The collector may have interrupted code that
+        # holds one of our locks, so a thread settles.
         if self._unsettled:
             with suppress(RuntimeError):  # the process is exiting, so the hold lapses
                 _thread.start_new_thread(self.close, ())
+
+    def _has_ended(self) -> bool:
+        if self._is_abandoned:
+            raise RuntimeError(
+                "A stream ends with its request. For work that outlasts it, use `with reserve()`."
+            )
+        return not self._unsettled
 
     def _count(self, chunk: Any) -> Any:
         self._total += check_amount(self._cost(chunk))
@@ -46,7 +68,7 @@ class Stream(_Metered):
         return self
 
     def __next__(self) -> Any:
-        if not self._unsettled:
+        if self._has_ended():
             raise StopIteration
         try:
             if self._chunks is None:
@@ -67,7 +89,7 @@ class AsyncStream(_Metered):
         return self
 
     async def __anext__(self) -> Any:
-        if not self._unsettled:
+        if self._has_ended():
             raise StopAsyncIteration
         try:
             if self._chunks is None:
@@ -81,3 +103,30 @@ class AsyncStream(_Metered):
         await asyncio.shield(sync_to_async(self.close, thread_sensitive=False)())
         if hasattr(self._source, "aclose"):
             await self._source.aclose()
+
+
+def _watch_request(stream: _Metered) -> None:
+    """A traceback may keep a stream that its view never returned, and an idle worker collects no garbage."""
+    if (context := SyncToAsync.thread_sensitive_context.get(None)) is not None:
+        _by_request.setdefault(context, WeakSet()).add(stream)
+    elif (request := current_request.get()) is not None:
+        _by_request.setdefault(request, WeakSet()).add(stream)
+        close_files = request.close
+
+        def close() -> None:
+            _abandon_streams(request)
+            close_files()
+
+        request.close = close  # Django calls it as it closes the response
+
+
+@receiver(request_finished)
+def _end_asgi_request(**signal_arguments: object) -> None:
+    """If the client has left before the response, Django closes nothing, and only sends this signal."""
+    if _by_request and (context := SyncToAsync.thread_sensitive_context.get(None)) is not None:
+        _abandon_streams(context)
+
+
+def _abandon_streams(key: object) -> None:
+    for stream in list(_by_request.pop(key, ())):
+        stream.abandon()
