@@ -220,6 +220,42 @@ class MariaDB(Server):
         ]
 
 
+class MySQL(Server):
+    stop_signal = signal.SIGKILL
+
+    def __init__(self):
+        # It is not looked for on the PATH, where mysqld is MariaDB's.
+        self.program = ROOT / ".servers/mysql/bin/mysqld"
+        if not self.program.exists():
+            missing("MySQL is not installed: micromamba create -p .servers/mysql -c conda-forge mysql-server")
+        super().__init__()
+        self.options = [
+            "--no-defaults",
+            f"--datadir={self.directory}/data",
+            *["--user=root"] * (os.geteuid() == 0),  # another user may not be able to read the checkout
+            "--skip-log-bin",
+            "--innodb-flush-log-at-trx-commit=0",
+            "--innodb-flush-method=nosync",
+            "--innodb-doublewrite=OFF",
+            "--performance-schema=OFF",
+        ]
+        (self.directory / "init.sql").write_text("CREATE DATABASE test;\n")
+        self.run(
+            self.program, *self.options, "--initialize-insecure", f"--init-file={self.directory}/init.sql"
+        )
+        self.settings = {
+            "ENGINE": "django.db.backends.mysql",
+            "NAME": "test",
+            "USER": "root",
+            "HOST": "127.0.0.1",
+            "PORT": self.port,
+        }
+
+    def command(self):
+        network = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.directory}/socket"]
+        return [self.program, *self.options, *network, "--mysqlx=OFF"]
+
+
 class Nginx(Server):
     def __init__(self, upstream):
         self.program = find("nginx", "nginx-light")
