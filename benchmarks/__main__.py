@@ -7,7 +7,18 @@ import sys
 
 from tests.servers import Redis
 
-PARTS = ["exactness", "calls", "bans", "memory", "load", "shedding", "database", "admin_pages", "export"]
+PARTS = [
+    "exactness",
+    "calls",
+    "billing",
+    "bans",
+    "memory",
+    "load",
+    "shedding",
+    "database",
+    "admin_pages",
+    "export",
+]
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"There is no benchmark {unknown.pop()!r}. Choose from {', '.join(PARTS)}.")

@@ -9,6 +9,7 @@ from django_ratelimit_plans.core.specs import ALGORITHMS
 from .contenders import PEERS, our_decorator
 
 RATES, CLIENTS, EACH = [(1000, 86_400)], 500, 10
+SHARED_KEYS = (b"rl:{news}", b"rl:{journal}", b"rl:{rules}")
 
 
 def measure(handler):
@@ -19,7 +20,7 @@ def measure(handler):
         handler(request)
     after = client.info("cpu")
     seconds = sum(after[name] - before[name] for name in ("used_cpu_sys", "used_cpu_user"))
-    counters = [key for key in client.scan_iter() if b"{news}" not in key and b"{journal}" not in key]
+    counters = [key for key in client.scan_iter() if not key.startswith(SHARED_KEYS)]
     size = sum(client.memory_usage(key, samples=0) or 0 for key in counters)
     return size / CLIENTS, seconds / len(batch) * 1e6
 

@@ -39,6 +39,19 @@ def blurb(request: Request) -> Response:
     return Response({"text": text, "tokens": len(text)})
 
 
+@api_view(["POST"])
+def story(request: Request) -> StreamingHttpResponse:
+    """The same, streamed. A client that leaves early pays for the sentences that it was sent."""
+
+    def sentences() -> Iterator[str]:
+        for book in BOOKS:
+            time.sleep(0.3)
+            yield f"{book['author']} wrote {book['title']} in {book['year']}.\n"
+
+    chunks = reserve(request, "tokens", 300).stream(sentences())
+    return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8")
+
+
 @api_view()
 def export(request: Request) -> StreamingHttpResponse:
     def lines() -> Iterator[str]:

@@ -16,6 +16,7 @@ urlpatterns = [
     path("api/books/", api.books, name="books"),
     path("api/search/", api.search, name="search"),
     path("api/blurb/", api.blurb, name="blurb"),
+    path("api/story/", api.story, name="story"),
     path("api/export/", api.export, name="export"),
     path("api/", include("django_ratelimit_plans.urls")),
     path("admin/", admin.site.urls),

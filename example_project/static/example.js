@@ -32,14 +32,16 @@ async function showUsage() {
     row.insertCell().textContent = name;
     row.insertCell().append(Object.assign(document.createElement("progress"), { max: limit ?? 1, value: remaining ?? 1 }));
     row.insertCell().textContent = [
-      limit === null ? texts.unlimited : fill(texts.left, { remaining: remaining - credits, limit }),
+      limit === null ? texts.unlimited : fill(texts.left, { remaining: Math.max(remaining - credits, 0), limit }),
       credits && fill(texts.credits, { credits }),
       overage && fill(texts.overage, { overage }),
     ].filter(Boolean).join(", ");
   }
 }
 
-function describe({ status, headers }) {
+async function describe(response) {
+  const { status, headers } = response;
+  await response.text(); // A stream is charged as it ends.
   const present = ["Retry-After", "RateLimit"].filter((name) => headers.has(name));
   return [status, ...present.map((name) => `${name}: ${headers.get(name)}`)].join("  ");
 }

@@ -69,6 +69,14 @@ def test_reserving_tokens_and_charging_a_graphql_query(starter, rf, clock):
     assert "Buy more" in json.loads(send(complete).content)["message"]
 
 
+def test_metering_a_stream(starter, rf, clock):
+    apply('"tokens"')
+    request = rf.post("/")
+    request.user = AnonymousUser()
+    assert recipe("def tell_story").tell_story(request).getvalue() == b"Once upon a time"
+    assert item("127.0.0.1", "tokens").used == 4
+
+
 def test_a_channels_consumer(starter, sam, clock):
     apply('"tokens"')
 

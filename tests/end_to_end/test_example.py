@@ -1,3 +1,4 @@
+import json
 import re
 import sys
 from collections import Counter
@@ -25,6 +26,11 @@ class Demo(Site):
         return Server.ready(self)
 
 
+def tokens_of(site, token):
+    limits = json.loads(site.get("/api/usage/", Authorization=token).body)["limits"]
+    return next(each for each in limits if each["name"] == "tokens")
+
+
 @pytest.mark.live
 @pytest.mark.slow
 def test_the_demo(running):
@@ -39,6 +45,18 @@ def test_the_demo(running):
     assert [site.get("/api/books/", Authorization=token).status for _ in range(61)] == [200] * 60 + [429]
     assert Counter(in_parallel(lambda _: site.get("/api/export/").status, 4)) == {200: 2, 429: 2}
     assert site.get("/api/blurb/", "").status == 200
+    free, pro = (
+        "Token " + site.shell(f"print(Token.objects.get(user__username={name!r}))")
+        for name in ("free", "pro")
+    )
+    site.manage("ratelimit", "reset", "free", "requests")
+    site.shell(
+        "from django_ratelimit_plans import *\ncharge(User.objects.get(username='free'), 'tokens', 2000)"
+    )
+    for token, column, before, sign in ((free, "credits", 1000, -1), (pro, "overage", 400, 1)):
+        story = site.get("/api/story/", "", Authorization=token).body
+        assert story.count(b"\n") == 5
+        assert tokens_of(site, token)[column] == before + sign * len(story)
     assert "sample-importer" in site.shell("print(*Violation.objects.values_list('label'))")
 
 

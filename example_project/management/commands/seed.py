@@ -33,7 +33,8 @@ class Command(BaseCommand):
         site, token = f"http://127.0.0.1:{port}", Token.objects.get(user__username="free")
         self.stdout.write(
             f"\nHome   {site}/\nAdmin  {site}/admin/  (username admin, password admin)\n"
-            f'Try    curl -i -H "Authorization: Token {token}" {site}/api/books/\n\n'
+            f'Try    curl -i -H "Authorization: Token {token}" {site}/api/books/\n'
+            f'Stream curl -N -X POST -H "Authorization: Token {token}" {site}/api/story/\n\n'
         )
 
 
