@@ -83,7 +83,7 @@ class SafeQuery:
                 return self._attempt(query) if environment.current.may_query() else None
         except SynchronousOnlyOperation:
             # Async code has called a sync function of ours, and Django allows no query on the event loop.
-            return _in_own_thread(partial(self.run, query))
+            return in_own_thread(partial(self.run, query))
 
     def read(self, query: Callable[[], T]) -> T | None:
         """As run(), for a query that need not see what the caller's transaction has written.
@@ -127,10 +127,12 @@ def off_event_loop(job: Callable[[], T]) -> T:
         asyncio.get_running_loop()
     except RuntimeError:
         return job()
-    return _in_own_thread(partial(copy_context().run, job))
+    return in_own_thread(partial(copy_context().run, job))
 
 
-def _in_own_thread(job: Callable[[], T]) -> T:
+def in_own_thread(job: Callable[[], T]) -> T:
+    """Waits for the job, which so has connections of its own, outside any transaction."""
+
     def run_and_close() -> T:
         try:
             return job()

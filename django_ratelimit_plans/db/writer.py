@@ -8,6 +8,7 @@ that ends while a write is due waits for it briefly, because a serverless host f
 import atexit
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -19,6 +20,7 @@ from django.db import connections
 
 from ..core import environment
 from .buffer import Buffer
+from .queries import in_own_thread
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -74,6 +76,10 @@ class Writer:
 
     def write_in_background(self) -> None:
         self.notice_fork()
+        if (uwsgi := sys.modules.get("uwsgi")) and uwsgi.worker_id() == 0:
+            # uWSGI's master may fork at any moment, and gives no warning, so it must keep no thread.
+            in_own_thread(self.stop)
+            return
         written = None
         for buffer in self._buffers:
             if buffer.pending and (self._stopping or (buffer.is_waited_for and buffer.is_due())):
@@ -135,7 +141,7 @@ class Writer:
         """Follow-ups get a thread of their own, so that a slow one holds up no write."""
         follow_ups, answers = self._take_follow_ups(), [written.set for written in waiting]
         if follow_ups:
-            calls = [*follow_ups, connections.close_all, *answers]
+            calls = [*follow_ups, self._close_connections, *answers]
             follower = threading.Thread(target=_call, args=[calls], name="ratelimit-follow-up", daemon=True)
             with suppress(RuntimeError):  # an exiting process can start no thread
                 follower.start()
@@ -175,6 +181,10 @@ class Writer:
                 if None in messages:
                     return
         finally:
+            self._close_connections()
+
+    def _close_connections(self) -> None:
+        with self._writing:  # so that no fork comes while SQLite holds a lock of its own
             connections.close_all()
 
     def _retire(self, inbox: Inbox) -> bool:
