@@ -13,8 +13,8 @@ from django.db import IntegrityError
 from django.db.models import Q
 
 from .adapters.synthetic_request import named_caller
-from .billing import charging, credits, resets
-from .billing.charging import check_amount
+from .billing import credits, resets
+from .billing.charge import charge_caller, check_amount
 from .billing.history import Day, Query, by_day
 from .billing.reservations import Reservation
 from .conf import conf
@@ -116,7 +116,7 @@ def charge(request: Any, name: str, amount: int) -> None:
     """Records a cost that is known only after the work, even past the limit. It takes a subject too."""
     check_amount(amount)
     if conf().enabled:
-        charging.charge(*_caller_of(request), name.lower(), amount)
+        charge_caller(*_caller_of(request), name.lower(), amount)
 
 
 def reserve(who: Any, name: str, amount: int = 1, *, lease: float = 3600) -> Reservation:

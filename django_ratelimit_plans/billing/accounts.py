@@ -1,20 +1,20 @@
 """Account: the usage lines and the grants that are billed together, as they are read from the database."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from itertools import takewhile
+from typing import Any
 
 from django.db.models import Q
 
 from ..core.rates import DAY
 from ..core.terms import Terms
+from ..core.text import printable
 from ..db.times import local_day, to_milliseconds
 from ..models import ClosedPeriod, CreditGrant, Limit, UsageLine
 from ..models.base import primary
 from .bill import Balance, Bill, Grant, Line, balance, bill
 from .entries import MAX_LINES, Use
-
-T = TypeVar("T")
 
 SHORTEST_CLOSED = 27 * DAY * 1000  # a daily quota's periods are closed about a month at a time
 _LINE_COLUMNS = ("at", "sequence", "counts_from", "counter", "used", "refunded", "paid_by", "day", "pk")
@@ -44,33 +44,48 @@ class Account:
 
     def add(self, use: Use) -> None:
         """Puts the use in the line that it continues, or in a new one. This changes only memory."""
-        entry, lines = use.entry, self.lines
-        counts_from = use.counts_from or max(
-            (line.counts_from for line in lines if line.counter == entry.counter and line.at <= entry.at),
-            default=0,
-        )
-        new = Line(entry.at, entry.sequence, counts_from, entry.counter, entry.terms, use.amount)
+        entry, lines, amount = use.entry, self.lines, use.amount
+        new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
         new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at))
+        alike = [index for index in self._may_join(new, amount) if _are_alike(lines[index], new)]
+        if not alike:
+            alike = [len(lines)]
+            lines.append(new)
+        for index in alike:
+            line = lines[index]
+            # A refund that one line cannot cover goes on to the next. If its charge has yet to be written,
+            # the last line goes below 0 until then.
+            change = amount if amount >= 0 or index == alike[-1] else -min(-amount, max(line.used, 0))
+            at, sequence = min(line.position, new.position) if change > 0 else line.position
+            refunded = line.refunded - change * entry.is_refund
+            lines[index] = line._replace(at=at, sequence=sequence, used=line.used + change, refunded=refunded)
+            amount -= change
+        lines.sort(key=lambda line: line.order)
+
+    def _last_reset(self, use: Use) -> int:
+        """A counter that has lost a reset, as in an outage, cannot say that the use came after it."""
+        entry = use.entry
+        earlier = [line for line in self.lines if line.counter == entry.counter and line.at <= entry.at]
+        if use.counts_from:
+            earlier = [line for line in earlier if line.terms.period_start < line.counts_from < entry.at]
+        return max([use.counts_from, *(line.counts_from for line in earlier)])
+
+    def _may_join(self, new: Line, amount: int) -> list[int]:
+        """The indexes of the lines that could take the amount if they had its terms, the nearest first."""
+        lines = self.lines
         # The order of two counters' lines matters only where they draw on the same credits.
         of_day = [
             index
             for index, line in enumerate(lines)
             if line.day == new.day and (line.counter == new.counter or new.terms.grants)
         ]
-        before = [index for index in reversed(of_day) if lines[index][:2] <= new[:2]]
-        after = [index for index in of_day if lines[index][:2] > new[:2]]
-        is_in_order = use.amount >= 0 and len(of_day) < MAX_LINES
-        nearest = before[:1] + after[:1] if is_in_order else before + after
-        alike = [index for index in nearest if _are_alike(lines[index], new)]
-        if use.amount < 0 and not entry.paid_by:
-            self._take_back(alike, -use.amount, entry.is_refund)
-        elif alike:
-            line = lines[alike[0]]
-            at, sequence = min(line[:2], new[:2]) if is_in_order else line[:2]
-            lines[alike[0]] = line._replace(at=at, sequence=sequence, used=line.used + use.amount)
-        else:
-            lines.append(new)
-            lines.sort(key=lambda line: line[:3])
+        before = [index for index in reversed(of_day) if lines[index].position <= new.position]
+        after = [index for index in of_day if lines[index].position > new.position]
+        if amount < 0:
+            return before + after
+        if len(of_day) < MAX_LINES:
+            return before[:1] + after[:1]
+        return [*takewhile(lambda index: lines[index].terms.amount >= new.terms.amount, before), *after[:1]]
 
     def closing(self, moment: int) -> tuple[int, int] | None:
         """The latest time up to `moment` from which the bill can start, and the credits spent before it."""
@@ -83,40 +98,20 @@ class Account:
             return None
         whole = self.bill()
         spent = self.credits_spent + sum(split.credits for split in whole.splits[:count])
-        # A debt that is carried into a later period keeps its own open.
+        # The period of a debt that is carried over stays open, since a grant will change its bill.
         is_in_debt = any(split.owed and not split.line.terms.amount for split in whole.splits) and whole.owed
         is_same = bill(later, self.grants, spent)[:2] == (whole.splits[count:], whole.credits)
         return (end, spent) if is_same and not is_in_debt else None
 
-    def _take_back(self, indexes: Iterable[int], amount: int, is_refund: bool) -> None:
-        """If it is no refund, it corrects a journal that had a call which its worker gave up on."""
-        for index in indexes:
-            line = self.lines[index]
-            taken = min(amount, line.used)
-            refunded = line.refunded + taken * is_refund
-            self.lines[index], amount = (
-                line._replace(used=line.used - taken, refunded=refunded),
-                amount - taken,
-            )
-
 
 def account_name(subject: str, name: str, counter: str, renamed: Mapping[str, str]) -> str:
     """A customer's credits and history go by the limit's name. What is nobody's goes by its counter."""
-    return renamed.get(name, name) if subject else counter
+    return printable(renamed.get(name, name), 100) if subject else counter
 
 
 def renamed_limits() -> dict[str, str]:
     """The present names of the limits whose counters have another."""
     return dict(primary(Limit).exclude(counter_name="").order_by().values_list("counter_name", "name"))
-
-
-def despite_renames(read: Callable[[Mapping[str, str]], T]) -> T:
-    """Accounts and grants are matched by name, so a read that a rename has overtaken is made again."""
-    renamed, before = renamed_limits(), None
-    while renamed != before:
-        result = read(renamed)
-        renamed, before = renamed_limits(), renamed
-    return result
 
 
 def accounts_of(rows: Any) -> list[Account]:
@@ -142,10 +137,13 @@ def read_lines(accounts: Sequence[Account], since: Mapping[int | None, int], *, 
     for pk, account in by_pk.items():
         by_start.setdefault(account.closed_until, []).append(pk)
     wanted = Q(*(Q(account__in=pks, at__gte=start) for start, pks in by_start.items()), _connector=Q.OR)
-    for row in lines.filter(wanted).values_list("account", *_LINE_COLUMNS, *Terms._fields):
-        by_pk[row[0]].lines.append(Line(*row[1:5], Terms(*row[10:]), *row[5:10]))  # type: ignore[call-arg]
+    for pk, at, sequence, counts_from, counter, used, refunded, paid_by, day, line_pk, *terms in (
+        lines.filter(wanted).order_by("pk").values_list("account", *_LINE_COLUMNS, *Terms._fields)
+    ):
+        line = Line(at, sequence, counts_from, counter, Terms(*terms), used, refunded, paid_by, day, line_pk)
+        by_pk[pk].lines.append(line)
     for account in by_pk.values():
-        account.lines.sort(key=lambda line: (*line[:3], line.pk))
+        account.lines.sort(key=lambda line: line.order)
 
 
 def read_grants(accounts: Sequence[Account]) -> None:
@@ -153,7 +151,8 @@ def read_grants(accounts: Sequence[Account]) -> None:
     rows = primary(CreditGrant).filter(subject__in={subject for subject, _ in by_owner}).order_by("pk")
     for subject, name, granted_at, amount in rows.values_list("subject", "name", "granted_at", "amount"):
         if account := by_owner.get((subject, name)):
-            account.grants.append(Grant(round(to_milliseconds(granted_at)), amount))
+            # Without USE_TZ, an hour comes twice in autumn. The later one cannot pay for earlier use.
+            account.grants.append(Grant(round(to_milliseconds(granted_at.replace(fold=1))), amount))
 
 
 def _are_alike(one: Line, other: Line) -> bool:

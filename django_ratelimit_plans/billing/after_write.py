@@ -40,21 +40,28 @@ def _catch_up(checks: Sequence[Check], books: Sequence[Books]) -> None:
     for check, each in zip(checks, books, strict=True):
         # Use without terms was kept off its real counter, which is among the account's running ones.
         if not (check.limit.guess or (each.is_outdated and check.store_key in operations)):
-            operations[check.store_key] = each.catching_up(check.with_action(PEEK, 0).operation)
+            operations[check.store_key] = _catching_up(each, check.with_action(PEEK, 0).operation)
     try:
         if operations:
             stores.run_without_fallback(operations)
     except StoreError:
-        # Meanwhile the fallback learns what other workers have used. The store's turn comes later.
+        # The fallback learns what other workers have used, and a later write tries the store again.
         stores.run_on_fallback(operations)
         _catch_up_later(checks)
+
+
+def _catching_up(books: Books, operation: Operation) -> Operation:
+    """A ceiling that lacks a grant is marked as for no terms, so the next request works out its own."""
+    if books.lacks_grants:
+        operation = operation._replace(quota=operation.quota._replace(terms_id=0))
+    return books.catching_up(operation)
 
 
 def _report(checks: Sequence[Check], books: Sequence[Books]) -> None:
     """Finds thresholds, and notes the shares by which the admin ranks customers."""
     shares = {}
     for check, each in zip(checks, books, strict=True):
-        if check.rule.shadow or check.limit.guess or each.is_outdated:
+        if check.rule.shadow or check.limit.guess or each.is_outdated or each.lacks_grants:
             continue
         balance = each.balance()
         if not check.rule.is_meter:
@@ -76,7 +83,7 @@ def _running_counters(books: Books) -> Iterator[tuple[str, Operation]]:
             operation = Operation(LimitSpec(QUOTA, terms.amount, 0, terms.amount), PEEK, quota=options)
             present = line._replace(at=max(line.at, books.present.at), used=0, refunded=0)
             key = quota_key(account.tag, counter, terms.period_start)
-            yield key, Books.of(account, present).catching_up(operation)
+            yield key, _catching_up(Books.of(account, present), operation)
 
 
 def _catch_up_later(checks: Sequence[Check]) -> None:

@@ -1,20 +1,17 @@
 """Where quota counters stand, by the ledger and by what this worker has yet to add to it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from ..core.operations import CounterResult, LedgerTotal, Operation
-from ..core.text import printable
 from ..limiter.check import Check
-from ..models import Receipt, UsageAccount
+from ..models import UsageAccount
 from ..models.base import primary
-from .accounts import Account, account_name, accounts_of, despite_renames, read_grants, read_lines
+from .accounts import Account
 from .batches import batches
 from .bill import Balance, Line
-from .entries import Use, parse_line
-from .ledger import in_order, not_yet_added
+from .reading import Accounts, read_accounts
 
 
 class Books(NamedTuple):
@@ -45,6 +42,11 @@ class Books(NamedTuple):
         return operation._replace(quota=operation.quota._replace(ledger=total))
 
     @property
+    def lacks_grants(self) -> bool:
+        """The terms have a grant that this reading could not see, because it has not been committed."""
+        return bool(self.account.subject) and len(self.account.grants) < self.present.terms.grants
+
+    @property
     def is_outdated(self) -> bool:
         """Whether the counter has been used under other terms since."""
         later = (line for line in reversed(self.account.lines) if line.at > self.present.at)
@@ -62,63 +64,46 @@ class Books(NamedTuple):
 
 def read_books(checks: Sequence[Check]) -> list[Books]:
     """For each check on a quota."""
-    is_named = any(check.subject_id for check in checks)
-    return despite_renames(partial(_read_books, checks)) if is_named else _read_books(checks, {})
-
-
-def _read_books(checks: Sequence[Check], renamed: Mapping[str, str]) -> list[Books]:
     since: dict[str, int] = {}
     for check in checks:
         since[check.tag] = min(check.operation.quota.period_start, since.get(check.tag, check.decided_at))
-    stored = accounts_of(primary(UsageAccount).filter(tag__in=since))
-    read_lines(stored, {account.pk: since[account.tag] for account in stored})
-    by_tag: dict[str, dict[str, Account]] = {tag: {} for tag in since}
-    for account in stored:
-        by_tag.setdefault(account.tag, {})[account.name] = account
 
-    def account_for(tag: str, subject: str, name: str, counter: str) -> Account:
-        name = printable(account_name(subject, name, counter, renamed), 100)
-        return by_tag[tag].setdefault(name, Account(None, tag, name, subject))
+    def accounts_of_checks(found: Accounts) -> list[Account]:
+        return [
+            found.find(
+                each.tag, each.subject_id, each.rule.counter_name or each.rule.name, each.limit.counter
+            )
+            for each in checks
+        ]
 
-    for use in in_order(_unwritten(since)):
-        account_for(use.entry.tag, use.entry.subject, use.entry.name, use.entry.counter).add(use)
-    accounts = [
-        account_for(
-            check.tag, check.subject_id, check.rule.counter_name or check.rule.name, check.limit.counter
-        )
-        for check in checks
-    ]
-    read_grants(accounts)
+    rows, own = primary(UsageAccount).filter(tag__in=since), batches.unwritten(since)
+    found, accounts = read_accounts(rows, lambda account: since[account.tag], own, accounts_of_checks)
+    by_tag: dict[str, list[Account]] = {}
+    for account in found.by_key.values():
+        by_tag.setdefault(account.tag, []).append(account)
     return [
-        _books(check, account, by_tag[check.tag].values())
-        for check, account in zip(checks, accounts, strict=True)
+        _books(check, account, by_tag[check.tag]) for check, account in zip(checks, accounts, strict=True)
     ]
-
-
-def _unwritten(tags: Iterable[str]) -> Iterable[Use]:
-    """The receipt is read after the lines. A write in between then hides some use, and never doubles it."""
-    own = batches.unwritten(set(tags))
-    receipt = (own and primary(Receipt).filter(worker=batches.worker).first()) or Receipt()
-    for batch, amounts in own.items():
-        for line, amount in not_yet_added(receipt, batch.number, amounts).items():
-            if not (use := parse_line(line, amount)).entry.unread:
-                yield use
 
 
 def _books(check: Check, account: Account, of_tag: Iterable[Account]) -> Books:
-    """Use of the counter that is filed elsewhere takes from the amount too.
-
-    A counter per address is in two accounts, for example, if both anonymous callers and users have met it.
-    """
+    """The counter may also have use that is filed in another account, and the ceiling must allow for that."""
     assert check.terms is not None
     counter, rule = check.limit.counter, check.rule
-    others = [
-        line for each in of_tag if each is not account for line in each.lines if line.counter == counter
+    has_own = any(line.paid_by and line.counter == counter for line in account.lines)
+    former = rule.former_code_id and not has_own and rule.counter_for(rule.former_code_id)
+    elsewhere = [
+        line._replace(counter=counter) for line in account.lines if line.paid_by and line.counter == former
     ]
-    if rule.former_code_id and not any(line.paid_by and line.counter == counter for line in account.lines):
-        former = rule.counter_for(rule.former_code_id)
-        others += [line for each in of_tag for line in each.lines if line.paid_by and line.counter == former]
-    if others:
-        others = [line._replace(counter=counter, paid_by="included") for line in others]
-        account = replace(account, lines=sorted([*account.lines, *others], key=lambda line: line[:3]))
+    for other in of_tag:
+        # Anonymous callers and users share a counter per address, and so its amount. But a limit that has
+        # the counter of a deleted one does not pay for that one's use.
+        paid_by = "owed" if other.subject and account.subject else "included"
+        elsewhere += [
+            line._replace(counter=counter, paid_by=paid_by)
+            for line in (other.lines if other is not account else ())
+            if line.counter == counter or (line.paid_by and line.counter == former)
+        ]
+    if elsewhere:
+        account = replace(account, lines=sorted([*account.lines, *elsewhere], key=lambda line: line.order))
     return Books.of(account, Line(check.decided_at, 0, 0, counter, check.terms))

@@ -73,15 +73,18 @@ class Batches(Buffer[int, Batch]):
     def entry_for(self, batch: Batch, check: Check) -> Entry:
         """The entry that this use continues, or a new one."""
         limit, rule, now = check.limit, check.rule, check.decided_at
-        payer = check.payer if limit.guess else None
-        identity = (limit.counter, limit.terms, now // QUARTER_HOUR, check.owner is None, payer)
+        terms = (limit.guess or limit).terms
+        assert terms is not None
+        identity = (limit.counter, terms, now // QUARTER_HOUR, check.owner is None, check.payer)
         # The order of two counters' use matters only where they draw on the same credits.
-        key = check.tag, rule.name if check.terms and check.terms.grants else limit.counter
+        key = check.tag, rule.name if terms.grants else limit.counter
         with self.lock:
             earlier = batch.entries.get(key) or []
             for found, entry in earlier[-1:] if len(earlier) < MAX_LINES else reversed(earlier):
                 if found == identity:
                     return entry
+                if entry.terms.amount < terms.amount:
+                    break
             entry = _new_entry(check, next(self._sequence))
             if earlier or len(batch.entries) < MAX_COUNTERS:
                 batch.entries[key] = [*earlier, (identity, entry)]
@@ -99,14 +102,14 @@ class Batches(Buffer[int, Batch]):
         if line and not has_room:
             self.report_full()
 
-    def unwritten(self, tags: Collection[str] | None = None) -> dict[Batch, Amounts]:
-        """A receipt says which of it the ledger has after all."""
+    def unwritten(self, tags: Collection[str] | None = None) -> dict[str, Amounts]:
+        """By journal id. A receipt says which of it the ledger has after all."""
         writer.notice_fork()
-        found: dict[Batch, Amounts] = {}
+        found: dict[str, Amounts] = {}
         with self.lock:
             for batch in self._unwritten:
                 for tag in batch.amounts if tags is None else batch.amounts.keys() & tags:
-                    found.setdefault(batch, {}).update(batch.amounts[tag])
+                    found.setdefault(batch.journal_id, {}).update(batch.amounts[tag])
         return found
 
     def write_soon(self) -> None:
@@ -157,13 +160,12 @@ def line_of(entry: Entry, result: CounterResult) -> str:
 def _new_entry(check: Check, sequence: int) -> Entry:
     limit, unread = check.limit.guess or check.limit, None
     rule = limit.rule
-    if check.limit.guess and check.payer:
+    if check.payer:
         unread = Unread(
             check.payer.id,
             check.payer.plan and str(check.payer.plan),
             rule.name if rule.is_replaceable else "",
             check.target.with_plans,
-            check.is_lifted,
             rule.follows_billing_day,
         )
     assert limit.terms is not None

@@ -9,18 +9,27 @@ from ..core.terms import Terms
 
 
 class Line(NamedTuple):
-    """Consecutive use of one counter on one day, under one set of terms. Lines sort in the order of use."""
+    """Consecutive use of one counter on one day, under one set of terms."""
 
     at: int
     sequence: int  # orders the lines that one worker began in one millisecond
     counts_from: int  # the counter's last reset before it; an earlier time than the period's start means none
     counter: str
     terms: Terms
-    used: int = 0  # less refunds
+    used: int = 0  # less refunds; it is below 0 while a refund waits for its charge to be written
     refunded: int = 0
     paid_by: str = ""  # "included", "credits" or "overage", where version 0.2.0 has billed it already
     day: date = date.min
     pk: int | None = None
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.at, self.sequence
+
+    @property
+    def order(self) -> tuple[int, int, int]:
+        """One entry may have use from before a reset and from after it."""
+        return self.at, self.sequence, self.counts_from
 
     @property
     def cycle(self) -> tuple[str, int, int, int]:
@@ -92,7 +101,7 @@ def bill(lines: Iterable[Line], grants: Sequence[Grant], credits_spent: int = 0)
     splits: list[Split] = []
     debts: list[Split] = []
     credits, granted = -credits_spent, 0
-    cycle, drawn, resets = None, 0, dict[str, int]()
+    cycle, drawn, last_reset = None, 0, 0
     for line in (*lines, None):
         while granted < len(grants) and (
             line is None or granted < line.terms.grants or grants[granted].at < line.at
@@ -108,22 +117,21 @@ def bill(lines: Iterable[Line], grants: Sequence[Grant], credits_spent: int = 0)
             cycle = line.cycle
             drawn = sum(each.drawn for each in _in_cycle(splits, cycle))
             if line.counts_from > line.terms.period_start:
-                resets[line.counter] = max(resets.get(line.counter, 0), line.counts_from)
+                last_reset = max(last_reset, line.counts_from)
         split = Split(line)
         splits.append(split)
         if line.paid_by:
             setattr(split, line.paid_by, line.used)
             split.drawn = split.included
         else:
-            left = max(line.terms.amount - drawn, 0)
+            used, left = max(line.used, 0), max(line.terms.amount - drawn, 0)
             if debts:
-                debts = [debt for debt in debts if debt.owed and _outlasts(debt.line, line, resets)]
-                payable = [d for d in debts if d.line.counter == line.counter or not d.line.terms.amount]
-                split.drawn = _pay(payable, left, "included")
-            split.included = min(line.used, left - split.drawn)
+                debts = [debt for debt in debts if debt.owed and _outlasts(debt.line, line, last_reset)]
+                split.drawn = 0 if line.terms.is_lifted else _pay(debts, left, "included")
+            split.included = min(used, left - split.drawn)
             split.drawn += split.included
-            split.credits = min(line.used - split.included, max(credits, 0))
-            if rest := line.used - split.included - split.credits:
+            split.credits = min(used - split.included, max(credits, 0))
+            if rest := used - split.included - split.credits:
                 split.overage, split.owed = (rest, 0) if line.terms.is_soft else (0, rest)
                 debts += [split] if split.owed else []
         drawn += split.drawn
@@ -162,9 +170,9 @@ def _is_due(debt: Line, moment: int) -> bool:
     return moment < debt.terms.period_end or not debt.terms.amount
 
 
-def _outlasts(debt: Line, line: Line, resets: dict[str, int]) -> bool:
+def _outlasts(debt: Line, line: Line, last_reset: int) -> bool:
     """Whether a debt still stands when a later line is billed. A reset forgives any."""
-    if max(debt.counts_from, debt.terms.period_start) < resets.get(debt.counter, 0):
+    if max(debt.counts_from, debt.terms.period_start) < last_reset and debt.at <= last_reset:
         return False
     is_cut_short = debt.counter == line.counter and debt.at < line.terms.period_start  # by a new billing day
     return _is_due(debt, debt.terms.period_end if is_cut_short else line.at)

@@ -2,18 +2,17 @@
 
 import secrets
 from contextlib import suppress
-from functools import partial
 from hashlib import sha256
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 from django.db.models import Sum
 
-from ..core import clock, environment
+from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import StoreError
 from ..core.operations import FORCE
 from ..core.subjects import is_user_id
-from ..db.queries import app_alias, write_transaction
+from ..db.queries import write_transaction
 from ..db.times import to_datetime
 from ..db.writer import writer
 from ..identity.caller import NamedCaller, is_key_of
@@ -58,7 +57,7 @@ def grant(customer: NamedCaller, name: str, amount: int, reference: str | None, 
     except IntegrityError:  # the same webhook has arrived twice at once
         return False
     finally:
-        environment.current.after_commit(writer.write_due, partial(transaction.on_commit, using=app_alias()))
+        writer.write_after_commit()
     return True
 
 

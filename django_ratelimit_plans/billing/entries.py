@@ -11,7 +11,8 @@ from ..core.terms import Terms
 Amounts = dict[str, int]
 
 # Terms can alternate with every request, as when an allow rule covers only one of a customer's addresses.
-# Past this many lines in a batch or a day, use joins an earlier line with its terms, out of order.
+# Past this many lines in a batch or a day, use may join an earlier line with its terms. It never goes
+# before a line with a smaller amount, so any error is in the customer's favour.
 MAX_LINES = 40
 
 
@@ -22,7 +23,6 @@ class Unread(NamedTuple):
     resolver_plan: str | None
     limit_name: str  # empty if no stored limit or override can replace the limit
     with_plans: bool
-    is_lifted: bool
     follows_billing_day: bool
 
 
@@ -59,8 +59,3 @@ def parse_line(line: str, amount: int) -> Use:
     entry = Entry(*fields)
     entry = entry._replace(terms=Terms(*entry.terms), unread=entry.unread and Unread(*entry.unread))
     return Use(entry, int(line[end:]), amount)
-
-
-def tag_of(line: str) -> str:
-    """Without parsing the line. A tag is in base 64, and version 0.2.0 has braces around it."""
-    return line[2:].lstrip("{")[:16]

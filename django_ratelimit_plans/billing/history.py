@@ -1,24 +1,32 @@
 """What each subject has used of each quota, by day or by billing period. It reads the ledger in pieces."""
 
+import json
+import logging
 from collections.abc import Iterator
 from datetime import date, timedelta
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.utils import timezone
 
 from ..core import clock
+from ..core.errors import StoreError
 from ..core.periods import BillingDay, period_at
 from ..core.rates import MONTH
 from ..db.retention import USAGE_DAYS
 from ..db.times import local_day, start_of_day
-from ..identity.keys import subject_tag
 from ..models import Assignment, FormerBillingDay, KnownSubject, UsageAccount
 from ..models.base import primary
-from .accounts import Account, accounts_of, despite_renames, read_grants, read_lines
-from .journals import take_in_journals
+from .accounts import Account
+from .batches import batches
+from .entries import Amounts
+from .journals import read_journals
+from .ledger import add_old_rows, parse_any_line
+from .reading import Accounts, read_accounts
+
+logger = logging.getLogger("django_ratelimit_plans")
 
 SUBJECTS_AT_ONCE = 100
 EPOCH = date(1970, 1, 2)  # so that its midnight is after 0 in any zone
@@ -53,8 +61,8 @@ class Query(NamedTuple):
 
 
 def by_day(query: Query) -> Iterator[Day]:
-    _make_current(query)
-    for days in _pieces(query):
+    journals, _ = _on_its_way(query.subject)
+    for days in _pieces(query, journals):
         yield from days
 
 
@@ -65,10 +73,10 @@ class _DayUntil(NamedTuple):
 
 def by_period(query: Query) -> Iterator[Period]:
     """A change of the billing day shortens a period, so that no day is in two."""
-    today, is_current = local_day(clock.now()), _make_current(query)
+    today, (journals, is_current) = local_day(clock.now()), _on_its_way(query.subject)
     first_whole_day = max(query.start or date.min, today - timedelta(days=USAGE_DAYS))
     last_whole_day = min(query.end or date.max, today - timedelta(days=1))
-    for days in _pieces(query):
+    for days in _pieces(query, journals):
         billing_days = _billing_days({row.subject for row in days})
         keyed = [
             ((row.subject, row.name, _period_of(row.day, billing_days[row.subject])), row) for row in days
@@ -79,43 +87,65 @@ def by_period(query: Query) -> Iterator[Period]:
             yield Period(subject, name, first, last, used, overage, credits, is_complete)
 
 
-def _make_current(query: Query) -> bool:
-    return take_in_journals({subject_tag(query.subject)} if query.subject else None)
+def _on_its_way(subject: str | None) -> tuple[dict[str, dict[str, Amounts]], bool]:
+    """For each subject, its lines in the batches and journals. False if some may be missing."""
+    add_old_rows()
+    try:
+        journals, is_current = read_journals(), True
+    except StoreError as error:
+        logger.warning("The store cannot be reached, so history may lack the last seconds: %s", error)
+        journals, is_current = {}, False
+    by_subject: dict[str, dict[str, Amounts]] = {}
+    wanted = json.dumps(subject) if subject else ""  # this spares parsing other subjects' lines
+    for journal, amounts in (journals | batches.unwritten()).items():
+        for line, amount in amounts.items():
+            if wanted in line and (use := parse_any_line(line, amount)) and use.entry.subject:
+                by_subject.setdefault(use.entry.subject, {}).setdefault(journal, {})[line] = amount
+    return by_subject, is_current
 
 
-def _pieces(query: Query) -> Iterator[list[Day]]:
+def _pieces(query: Query, on_its_way: dict[str, dict[str, Amounts]]) -> Iterator[list[Day]]:
     """Each holds all the rows of some subjects. Not every database can stream one long query."""
     rows = primary(UsageAccount).filter(**({"name": query.name} if query.name else {}))
     first, last = query.start or date.min, query.end or date.max
-    for subjects in [[query.subject]] if query.subject else _subjects():
-        accounts = despite_renames(partial(_read, rows.filter(subject__in=subjects), first))
+    since = start_of_day(max(first, EPOCH))
+
+    def named(found: Accounts) -> list[Account]:
+        return [each for each in found.by_key.values() if query.name in (None, "", each.name)]
+
+    for subjects in [[query.subject]] if query.subject else _subjects(set(on_its_way)):
+        journals: dict[str, Amounts] = {}
+        for subject in subjects:
+            for journal, amounts in on_its_way.get(subject, {}).items():
+                journals.setdefault(journal, {}).update(amounts)
+        _, accounts = read_accounts(rows.filter(subject__in=subjects), lambda _: since, journals, named)
+        accounts.sort(key=lambda account: (account.subject, account.name))
         yield [row for account in accounts for row in _days_of(account) if first <= row.day <= last]
-
-
-def _read(rows: Any, first: date, renamed: object) -> list[Account]:
-    accounts, since = accounts_of(rows.order_by("subject", "name")), start_of_day(max(first, EPOCH))
-    read_lines(accounts, {account.pk: since for account in accounts})
-    read_grants(accounts)
-    return accounts
 
 
 def _days_of(account: Account) -> Iterator[Day]:
     sums: dict[date, list[int]] = {}
     for split in account.bill().splits:
         total = sums.setdefault(split.line.day, [0, 0, 0, 0])
-        for index, amount in enumerate((split.line.used, split.overage, split.credits, split.owed)):
+        used = split.included + split.credits + split.overage + split.owed
+        for index, amount in enumerate((used, split.overage, split.credits, split.owed)):
             total[index] += amount
     return (
         Day(account.subject, account.name, day, *total) for day, total in sorted(sums.items()) if any(total)
     )
 
 
-def _subjects() -> Iterator[list[str]]:
-    """Accounts with no subject, as of a limit per address or for the whole site, are nobody's."""
+def _subjects(unwritten: set[str]) -> Iterator[list[str]]:
+    """Those that have an account, and those whose first use is yet to be written, a few at a time."""
     ids, last = primary(UsageAccount).values_list("subject", flat=True).distinct().order_by("subject"), ""
-    while subjects := list(ids.filter(subject__gt=last)[:SUBJECTS_AT_ONCE]):
+    waiting = sorted(unwritten, reverse=True)
+    while stored := list(ids.filter(subject__gt=last)[:SUBJECTS_AT_ONCE]):
+        subjects, last = [each for each in stored if each not in unwritten], stored[-1]
+        while waiting and waiting[-1] <= last:
+            subjects.append(waiting.pop())
         yield subjects
-        last = subjects[-1]
+    while waiting:
+        yield [waiting.pop() for _ in waiting[:SUBJECTS_AT_ONCE]]
 
 
 def _billing_days(subjects: set[str]) -> dict[str, tuple[_DayUntil, ...]]:

@@ -1,11 +1,10 @@
 """Adding batches and journals to the usage lines, each amount exactly once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from typing import Any
 
 from ..core import clock
-from ..core.text import printable
 from ..db.queries import write_transaction
 from ..db.rows import BATCH_SIZE, add_to_rows, insert_and_lock, replace_rows
 from ..models import ClosedPeriod, Receipt, UsageAccount, UsageLine
@@ -22,7 +21,7 @@ from .accounts import (
 from .bill import Line
 from .entries import Amounts, Use, parse_line
 from .format_2 import parse_old_line, take_old_rows
-from .renaming import rename_accounts
+from .new_names import rename_accounts
 from .unread_terms import fill_in
 
 
@@ -33,33 +32,28 @@ def journal_id(worker: str, batch: int) -> str:
 def add_batch(worker: str, batch: int, amounts: Amounts) -> None:
     """Adds a worker's own batch. Doing so twice adds it once, as a failed commit may have taken effect."""
 
-    def take(receipt: Receipt) -> Iterable[tuple[str, int]]:
+    def take(receipt: Receipt) -> Amounts:
         if receipt.last_batch >= batch:
-            return ()
+            return {}
         receipt.last_batch = batch
-        # Subtract what has been added from the batch's journal. Where the two differ, the worker is right.
+        # Subtract what recovery has added from the batch's journal. Where they differ, the worker is right.
         added = receipt.recovered.pop(str(batch), {})
         rest = {line: amounts.get(line, 0) - added.get(line, 0) for line in amounts.keys() | added.keys()}
-        return [(line, amount) for line, amount in rest.items() if amount or line not in added]
+        return {line: amount for line, amount in rest.items() if amount or line not in added}
 
-    _add([worker], take)
+    _add(worker, take)
 
 
-def add_journals(journals: Mapping[str, Amounts]) -> None:
-    """Adds what journals have gained since they were last added. Their workers may be dead or alive."""
-    by_worker: dict[str, list[tuple[str, Amounts]]] = {}
-    for journal, amounts in journals.items():
-        worker, _, batch = journal.rpartition("-")
-        by_worker.setdefault(worker, []).append((batch, amounts))
+def add_journal(journal: str, amounts: Amounts) -> None:
+    """Adds the journal of a worker that seems to have died, as far as the ledger lacks it."""
+    worker, _, batch = journal.rpartition("-")
 
-    def take(receipt: Receipt) -> Iterable[tuple[str, int]]:
-        for batch, amounts in by_worker[receipt.worker]:
-            for line, amount in not_yet_added(receipt, int(batch), amounts).items():
-                receipt.recovered.setdefault(batch, {})[line] = amounts[line]
-                yield line, amount
+    def take(receipt: Receipt) -> Amounts:
+        if new := not_yet_added(receipt, int(batch), amounts):
+            receipt.recovered.setdefault(batch, {}).update({line: amounts[line] for line in new})
+        return new
 
-    if by_worker:
-        _add(by_worker, take)
+    _add(worker, take)
 
 
 def not_yet_added(receipt: Receipt, batch: int, amounts: Amounts) -> Amounts:
@@ -73,32 +67,34 @@ def not_yet_added(receipt: Receipt, batch: int, amounts: Amounts) -> Amounts:
 
 
 def add_old_rows() -> None:
-    """Adds what workers of version 0.2.0 have written since `migrate`."""
-    while take_old_rows(lambda uses: _add_uses(uses, renamed_limits())):
+    """Adds what workers of version 0.2.0 have written since `migrate`. They wrote limits' present names."""
+    while take_old_rows(lambda uses: _add_uses(uses, renamed={})):
         pass
 
 
-def in_order(uses: Iterable[Use]) -> list[Use]:
-    """A charge comes before its refund."""
+def parse_any_line(line: str, amount: int) -> Use | None:
+    return parse_old_line(line, amount) if line.endswith("]") else parse_line(line, amount)
+
+
+def parse_uses(lines: Iterable[tuple[str, int]], renamed: Mapping[str, str]) -> list[Use]:
+    """With their terms filled in, and in order. A charge comes before its refund."""
+    parsed = (parse_any_line(line, amount) for line, amount in lines)
+    uses = filter(None, (fill_in(use, renamed) for use in parsed if use))
     return sorted(uses, key=lambda use: (use.entry.at, use.entry.sequence, use.amount < 0, use.counts_from))
 
 
-def _add(workers: Iterable[str], take: Any) -> None:
-    """The receipts stay locked meanwhile, so a batch and its journal cannot both be added."""
-    lines: list[tuple[str, int]] = []
+def _add(worker: str, take: Callable[[Receipt], Amounts]) -> None:
+    """The receipt stays locked meanwhile, so a batch and its journal cannot both be added."""
+    amounts: Amounts = {}
 
     def update(receipt: Receipt, key: Any) -> None:
-        lines.extend(take(receipt))
+        amounts.update(take(receipt))
         receipt.written_at = clock.now()
 
     with write_transaction():
-        blanks = [Receipt(worker=worker) for worker in workers]
-        add_to_rows(blanks, ["worker"], ["last_batch", "recovered", "written_at"], update)
-        uses = [
-            (parse_old_line if line.endswith("]") else parse_line)(line, amount) for line, amount in lines
-        ]
+        add_to_rows([Receipt(worker=worker)], ["worker"], ["last_batch", "recovered", "written_at"], update)
         renamed = renamed_limits()
-        _add_uses([fill_in(use, renamed) for use in uses if use], renamed)
+        _add_uses(parse_uses(amounts.items(), renamed), renamed)
     # A limit that was renamed meanwhile may have missed the accounts that have just been made.
     for counter_name, name in renamed_limits().items() - renamed.items():
         rename_accounts(renamed.get(counter_name, counter_name), name)
@@ -106,9 +102,9 @@ def _add(workers: Iterable[str], take: Any) -> None:
 
 def _add_uses(uses: Iterable[Use], renamed: Mapping[str, str]) -> None:
     by_account: dict[tuple[str, str], list[Use]] = {}
-    for use in in_order(uses):
+    for use in uses:
         entry = use.entry
-        name = printable(account_name(entry.subject, entry.name, entry.counter, renamed), 100)
+        name = account_name(entry.subject, entry.name, entry.counter, renamed)
         by_account.setdefault((entry.tag, name), []).append(use)
     ordered = sorted(by_account.items())  # every worker locks them in the same order
     for start in range(0, len(ordered), BATCH_SIZE):

@@ -24,7 +24,7 @@ from ..limiter.counting import refund, run_checks, store_of
 from ..limiter.observing import observe_request
 from ..limiter.standing import check_name
 from ..limiter.state import RequestState, is_streaming
-from .charging import check_amount, checks_named, force, write_if_outside_request
+from .charge import check_amount, checks_named, force, write_if_outside_request
 from .streams import AsyncStream, Stream
 
 MAX_LEASE = 366 * 86_400

@@ -14,18 +14,17 @@ from ..models import UsageLine
 from ..models.base import primary
 from ..policy.cache import policy_cache
 from ..policy.compiled import compile_limit, counted_apart
-from .journals import write_now
 
 
 def reset(customer: NamedCaller, name: str | None) -> None:
     """Clears the customer's own counters. Credits that have been spent stay spent."""
     checks = [check for check in _own_counters(customer) if name in (None, check.rule.name)]
-    checks = list({check.store_key: check for check in reversed(checks)}.values())
+    on_each_counter: dict[str, Check] = {}
+    for check in checks:
+        on_each_counter.setdefault(check.store_key, check)
     if checks:
-        run_checks(checks, stores.run_without_fallback)
-    if tags := {check.tag for check in checks if check.terms}:
-        write_now(tags)  # so that the reset stands even if the store loses it
-        writer.write_due()
+        run_checks(list(on_each_counter.values()), stores.run_without_fallback)
+        writer.write_after_commit()  # so that the reset stands even if the store loses it
 
 
 def reset_every_quota() -> None:

@@ -17,7 +17,7 @@ from django.dispatch import receiver
 
 from ..core.rates import MAX_AMOUNT
 from ..limiter.state import current_request
-from .charging import check_amount
+from .charge import check_amount
 
 # Under ASGI the key is the context that Django opens for each request, and under WSGI it is the request.
 _by_request: WeakKeyDictionary[object, WeakSet["_Metered"]] = WeakKeyDictionary()

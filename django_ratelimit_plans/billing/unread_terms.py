@@ -17,11 +17,13 @@ from ..policy.cache import policy_cache
 from .entries import Use
 
 
-def fill_in(use: Use, renamed: Mapping[str, str]) -> Use:
-    """Raises LookupError if they still cannot be read, so that the write is tried again."""
+def fill_in(use: Use, renamed: Mapping[str, str]) -> Use | None:
+    """None if the limit is no quota after all. Raises LookupError if the terms still cannot be read."""
     entry, unread = use.entry, use.entry.unread
     if unread is None:
         return use
+    if policy_cache.rulebook().may_be_outdated:
+        policy_cache.catch_up()
     payer = Subject(unread.subject, unread.resolver_plan)
     caller = NamedCaller(Subject(entry.subject or payer.id), payer)
     evaluation = evaluate_everywhere(caller, with_plans=unread.with_plans, at=entry.at)
@@ -29,23 +31,22 @@ def fill_in(use: Use, renamed: Mapping[str, str]) -> Use:
         raise LookupError(f"The terms of {payer.id!r} cannot be read yet.")
 
     name, counter, terms = renamed.get(entry.name, unread.limit_name), entry.counter, entry.terms
-    if unread.follows_billing_day:  # all that can be unknown of a limit in code that nothing replaces
+    if unread.follows_billing_day:
         billing_day = policy_cache.subject_policy(evaluation.book, payer.id).billing_day
         start, end = period_at(entry.at, MONTH * 1000, timezone.get_default_timezone(), billing_day)
         terms = terms._replace(period_start=start, period_end=end)
     if unread.limit_name:
-        if name in evaluation.book.stored.by_name:  # unless a quota is found below, their plan has none
-            terms = terms._replace(amount=MAX_VALUE, is_soft=False)
-        for limit in evaluation.limit_set.limits:
-            if (
-                limit.terms
-                and limit.rule.name == name
-                and limit.rule.is_replaceable
-                and not limit.rule.shadow
-            ):
-                counter, terms = limit.counter, limit.terms
+        quotas = [
+            (limit.counter, limit.terms)
+            for limit in evaluation.limit_set.limits
+            if limit.terms and limit.rule.name == name and limit.rule.is_replaceable and not limit.rule.shadow
+        ]
+        if quotas:
+            counter, terms = next((each for each in quotas if each[0] == counter), quotas[0])
+        elif name in evaluation.book.stored.by_name:
+            return None
         grants = primary(CreditGrant).filter(subject=entry.subject, name=name)
         terms = terms._replace(grants=grants.filter(granted_at__lte=to_datetime(entry.at)).count())
-    if unread.is_lifted:
-        terms = terms._replace(amount=MAX_VALUE, is_soft=False)
+    if entry.terms.is_lifted:
+        terms = terms._replace(amount=MAX_VALUE, is_soft=False, is_lifted=True)
     return Use(entry._replace(counter=counter, terms=terms, unread=None), 0, use.amount)

@@ -10,6 +10,7 @@ class Terms(NamedTuple):
     amount: int
     is_soft: bool
     grants: int  # how many grants of credits the customer had had on it
+    is_lifted: bool = False  # by an allow rule, which may cover only some of their requests
 
     @property
     def id(self) -> int:

@@ -12,15 +12,16 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from queue import Empty, Queue
 from time import monotonic
 from typing import Any
 
-from django.db import connections
+from django.db import connections, transaction
 
 from ..core import environment
 from .buffer import Buffer
-from .queries import in_own_thread
+from .queries import app_alias, in_own_thread
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -73,6 +74,10 @@ class Writer:
             if buffer.pending and (buffer.is_waited_for or not is_running):
                 environment.current.run_writer(self)
                 return
+
+    def write_after_commit(self) -> None:
+        """As write_due(), for a caller whose open transaction may hold a lock that the write needs."""
+        environment.current.after_commit(self.write_due, partial(transaction.on_commit, using=app_alias()))
 
     def write_in_background(self) -> None:
         self.notice_fork()

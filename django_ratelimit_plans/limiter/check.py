@@ -32,9 +32,8 @@ class Check:
     terms: Terms | None = None
     decided_at = 0
     owner: Subject | None = None  # whose history it is; None if it counts by something other than a subject
-    payer: Subject | None = None  # whose plan applies
+    payer: Subject | None = None  # whose plan applies, if their terms could not be read
     target: "Target"
-    is_lifted = False  # by an allow rule
     entry: "Entry | None" = None  # where its use is filed, and so its refund or settlement
     wants_balance = False  # a report does, and a request never
     balance: "Balance | None" = None

@@ -119,11 +119,7 @@ class Evaluation:
             checks.append(check := Check(limit, limit.rule.per.tag(caller), caller, self.now))
             if limit.terms:
                 check.target = self.target
-                if limit.guess:
-                    check.payer, check.is_lifted = (
-                        caller.subject,
-                        self.has_allow_rule and limit.rule.is_stored,
-                    )
+                check.payer = caller.subject if limit.guess else None
         return one_per_counter(checks) if self.limit_set.has_shared_counter else checks
 
     def lifted_rules(self) -> list[Rule]:

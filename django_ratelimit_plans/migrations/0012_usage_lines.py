@@ -100,6 +100,7 @@ class Migration(migrations.Migration):
                 ("amount", models.BigIntegerField(default=0)),
                 ("is_soft", models.BooleanField(default=False)),
                 ("grants", models.IntegerField(default=0)),
+                ("is_lifted", models.BooleanField(default=False)),
                 ("used", models.BigIntegerField(default=0)),
                 ("refunded", models.BigIntegerField(default=0)),
                 ("paid_by", models.CharField(blank=True, max_length=10)),

@@ -34,6 +34,7 @@ class UsageLine(models.Model):
     amount = models.BigIntegerField(default=0)
     is_soft = models.BooleanField(default=False)
     grants = models.IntegerField(default=0)
+    is_lifted = models.BooleanField(default=False)
     used = models.BigIntegerField(default=0)
     refunded = models.BigIntegerField(default=0)
     paid_by = models.CharField(max_length=10, blank=True)

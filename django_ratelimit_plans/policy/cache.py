@@ -113,6 +113,8 @@ class PolicyCache:
     def catch_up(self) -> None:
         """Polls now. The page after a button in the admin may come from another worker than the button's."""
         self._next_poll = self._rulebook.no_io_until = 0
+        if not self._rulebook.has_loaded:  # do not wait out the pause after a failure
+            self._rulebook.fresh_until = 0
         self.rulebook()
 
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:

@@ -71,6 +71,8 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
         limit = compile_limit(
             rule, action, cost, now, selection.billing_day, grants, preflight=selection.preflight
         )
+        if limit.terms and rule.is_meter and rule.name in selection.lifted_names:
+            limit = replace(limit, terms=limit.terms._replace(is_lifted=True))
         # Editing the row would change nothing for a caller who has an override, or is only metered.
         if rule.pk and rule.source != "override" and not rule.is_meter and not is_free:
             key = TrafficKey(rule.pk, selection.plan or "", rule.traffic_id, rule.spec.capacity)
@@ -103,7 +105,9 @@ def compile_limit(
         start, end = period_at(now, spec.window, timezone.get_default_timezone(), day)
         terms = Terms(start, end, spec.amount, rule.soft, grants)
         # Only a customer's named quota has credits or overage, and so a ceiling that is not its amount.
-        is_billed = rule.is_replaceable and rule.per.text in CUSTOMER_KEYS and not rule.shadow
+        is_billed = (
+            rule.is_replaceable and rule.per.text in CUSTOMER_KEYS and not (rule.shadow or rule.is_meter)
+        )
         options = QuotaOptions(start, end, rule.soft or rule.is_meter, terms.id if is_billed else 0)
         operation, window = operation._replace(quota=options), end - start
     elif spec.algorithm == LEAKY_BUCKET:
@@ -122,7 +126,7 @@ def _without_terms(guess: CompiledLimit, now: int) -> CompiledLimit:
     """It refuses nobody, and keeps off the real counter. The ledger fills in the terms as it writes."""
     _, _, window, _ = guess.operation.spec
     meter = compile_limit(guess.rule.as_meter(window), guess.operation.action, guess.operation.cost, now)
-    options = meter.operation.quota._replace(terms_id=0, ledger=LedgerTotal())
+    options = meter.operation.quota._replace(ledger=LedgerTotal())
     operation = meter.operation._replace(quota=options)
     return replace(meter, operation=operation, counter=f"{guess.counter}?", guess=guess)
 

@@ -90,6 +90,8 @@ class StoredLimits:
                 window = 0 if own in chosen else own.spec.window
             else:  # there are too many addresses to keep a history of those that have no quota
                 window = 0 if selection.anonymous else self.quota_windows.get(name, 0)
+                if not (window or selection.knows_terms):  # an override may have made a quota of it
+                    window = MONTH * 1000
             rule = own or replace(self.by_name[name][0], shadow=False, shadow_id="")
             if window and rule.per.needs_identity:  # a counter that others share is theirs to fill
                 meters.append(rule.as_meter(window))

@@ -4,7 +4,7 @@ from asgiref.sync import sync_to_async
 from django.utils.formats import date_format, number_format
 from django.utils.translation import gettext
 
-from ..billing.charging import check_amount
+from ..billing.charge import check_amount
 from ..core.traffic import PREDICTABLE
 from ..limiter.standing import check_name
 from ..models import Plan

@@ -5,16 +5,19 @@ from io import StringIO
 
 import pytest
 from django.core.management import call_command
-from django.db import transaction
+from django.db import connection
+from django.http import HttpResponse
 from django.test import Client
+from django.test.utils import CaptureQueriesContext
 
-from django_ratelimit_plans import charge, grant, history, reserve, testing, usage
-from django_ratelimit_plans.billing import accounts
+from django_ratelimit_plans import charge, grant, history, ratelimit, reserve, reset, testing, usage
+from django_ratelimit_plans.billing import accounts, reading, recording
 from django_ratelimit_plans.billing.entries import MAX_LINES
 from django_ratelimit_plans.billing.history import Query, by_period
+from django_ratelimit_plans.billing.journals import recover_journals
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import AccessRule, UsageAccount, UsageLine
-from tests.rules import edit, limit
+from tests.rules import edit, limit, send
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 ME, DAY = "org:1", 86_400
@@ -54,14 +57,15 @@ def test_it_has_what_a_killed_worker_has_left_with_no_prune(store, tokens):
 
 
 @shared_stores
-def test_a_rollback_around_it_loses_nothing(store, tokens):
+def test_it_writes_nothing_so_it_holds_up_no_worker_from_inside_a_transaction(store, tokens):
     for amount in (1, 20):
         charge(ME, "tokens", amount)
     writer.discard()
-    with transaction.atomic():
+    with CaptureQueriesContext(connection) as queries:
         assert total() == 21
-        transaction.set_rollback(True)
-    assert total() == 21
+    assert [
+        each["sql"] for each in queries if not each["sql"].startswith("SELECT") or "UPDATE" in each["sql"]
+    ] == []
 
 
 def test_no_period_is_complete_while_the_journals_cannot_be_read(own_redis, tokens, clock):
@@ -100,14 +104,101 @@ def test_use_that_comes_late_opens_its_period_again(store, tokens, clock):
     assert usage(ME)[0].credits == 1000 - 200 - 3 * 10
 
 
-def test_terms_that_alternate_do_not_make_a_line_for_each_request(redis, tokens, configure, clock):
+@pytest.mark.parametrize("first", [0, 1])
+def test_terms_that_alternate_make_few_lines_and_no_overage_of_included_use(
+    redis, tokens, configure, clock, first
+):
+    def call(is_lifted):
+        clock.advance(0.1)
+        Client(headers={"X-Subject": ME}).get("/api/plain/", REMOTE_ADDR=f"192.0.{3 - is_lifted}.1")
+
     configure(SUBJECT="tests.project.hooks.named_in_header")
     AccessRule.objects.create(action="allow", network="192.0.2.0/24")
-    for number in range(150):
-        clock.advance(0.2)
-        Client(headers={"X-Subject": ME}).get("/api/plain/", REMOTE_ADDR=f"192.0.{2 + number % 2}.1")
-    assert total() == 150
-    assert UsageLine.objects.count() == MAX_LINES
+    for is_lifted in [first, 1 - first] * 35 + [0] * 30 + [1] * 80:
+        call(is_lifted)
+    writer.stop()
+    assert (total(), total("overage")) == (180, 0)
+    assert UsageLine.objects.count() <= MAX_LINES + 1
+
+
+def test_new_and_old_customers_each_come_once_and_in_order(store, tokens, monkeypatch):
+    monkeypatch.setattr("django_ratelimit_plans.billing.history.SUBJECTS_AT_ONCE", 2)
+    for number in (2, 4, 6):
+        charge(f"org:{number}", "tokens", 10)
+    writer.stop()
+    for number in (1, 4, 5, 7, 8, 9):
+        charge(f"org:{number}", "tokens", 1)
+    assert [(row.subject[-1], row.used) for row in history()] == [
+        *zip("12456789", (1, 10, 11, 1, 10, 1, 1, 1), strict=True)
+    ]
+
+
+@shared_stores
+def test_a_write_in_the_middle_of_a_read_is_counted_once(store, tokens, monkeypatch):
+    for amount in (1, 20):
+        charge(ME, "tokens", amount)
+
+    def read_lines(*arguments):
+        monkeypatch.undo()
+        writer.stop()
+        reading.read_lines(*arguments)
+
+    monkeypatch.setattr(reading, "read_lines", read_lines)
+    assert total() == 21
+
+
+def test_a_refund_that_is_recovered_before_its_charge_is_not_lost(redis, clock):
+    limit("100/month", "tokens", counts="charges", refund_on="5xx")
+    charge("org:2", "tokens", 1)
+
+    @ratelimit
+    def view(request):
+        charge(request, "tokens", 50)
+        redis.client.flushall()
+        return HttpResponse(status=500)
+
+    send(view, path="/api/plain/")
+    clock.advance(11)
+    recover_journals()
+    assert [line.used for line in UsageLine.objects.filter(account__subject="ip:127.0.0.1")] == [-50]
+    writer.stop()
+    assert list(history("127.0.0.1")) == []
+
+
+@pytest.mark.parametrize("fault", ["an old snapshot", "no store"])
+def test_use_in_a_fault_after_a_reset_takes_from_the_new_amount(own_redis, tokens, clock, fault, monkeypatch):
+    charge(ME, "tokens", 100)
+    own_redis.client.save()
+    clock.advance(60)
+    reset(ME)
+    clock.advance(120)
+    own_redis.kill()
+    if fault == "an old snapshot":
+        own_redis.start()
+    else:
+        monkeypatch.setattr(recording, "read_books", lambda checks: 1 / 0)
+    charge(ME, "tokens", 50)
+    writer.stop()
+    assert (total(), total("overage")) == (150, 0)
+
+
+def test_a_new_limit_on_a_deleted_ones_counter_reads_the_same_everywhere(store, tokens):
+    charge(ME, "tokens", 90)
+    edit(tokens, name="words")
+    tokens.delete()
+    limit("100/month", "tokens", mode="soft")
+    charge(ME, "tokens", 50)
+    assert usage(ME)[0].overage == total("overage") == 0
+
+
+def test_a_grant_in_the_hour_that_comes_twice_pays_no_earlier_overage(settings):
+    settings.USE_TZ, settings.TIME_ZONE = False, "America/New_York"
+    with testing.clock(datetime(2027, 11, 7, 5, 45, tzinfo=UTC)) as clock:
+        limit("100/month", "tokens", mode="soft")
+        charge(ME, "tokens", 150)
+        clock.advance(45 * 60)
+        grant(ME, "tokens", 50)
+        assert (total("overage"), total("credits")) == (50, 0)
 
 
 def test_a_new_name_takes_over_the_history_of_a_deleted_limit(store, tokens):

@@ -8,7 +8,7 @@ from django.http import HttpResponse
 
 from django_ratelimit_plans import Limiter, charge, grant, ratelimit, reset, signals, stores, usage
 from django_ratelimit_plans import history as daily_history
-from django_ratelimit_plans.billing import counting, ledger, thresholds
+from django_ratelimit_plans.billing import ledger, recording, thresholds
 from django_ratelimit_plans.billing.batches import Batches
 from django_ratelimit_plans.billing.journals import recover_journals
 from django_ratelimit_plans.core.errors import StoreError
@@ -188,7 +188,7 @@ def database_outage(database, monkeypatch):
     def outage():
         with monkeypatch.context() as patch:
             patch.setattr(stores.get_store(), "_decide", fail)
-            patch.setattr(counting, "read_books", fail)
+            patch.setattr(recording, "read_books", fail)
             patch.setattr(ledger, "add_batch", fail)
             writer.stop()
             yield
@@ -218,7 +218,7 @@ def test_thresholds_are_not_judged_by_a_limit_that_has_been_raised(redis):
     Limiter("x", "100/month").hit("a", 25)
     Limiter("x", "100/month").hit("a", 25)
     with pytest.MonkeyPatch.context() as patch:  # as another worker
-        patch.setattr(counting, "batches", Batches())
+        patch.setattr(recording, "batches", Batches())
         Limiter("x", "1000/month").hit("a", 60)
     writer.stop()
     assert not QuotaNotice.objects.exists()

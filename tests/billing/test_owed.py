@@ -4,9 +4,23 @@ from datetime import UTC, datetime
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.http import HttpResponse
 
-from django_ratelimit_plans import charge, grant, history, reset, set_override, set_plan, testing, usage
+from django_ratelimit_plans import (
+    charge,
+    grant,
+    history,
+    ratelimit,
+    reserve,
+    reset,
+    set_override,
+    set_plan,
+    testing,
+    usage,
+)
 from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import AccessRule
 from tests.admin.helpers import customer_url, words
 from tests.rules import ENTRY_POINTS, limit, logged_in, passed
 
@@ -61,6 +75,70 @@ def test_it_is_forgiven(clock, by):
     grant(ME, "tokens", 50)
     assert figures("owed", "remaining") == [0, 150]
     assert [row.owed for row in history(ME)] == [30]
+
+
+def test_an_upgrade_to_another_window_pays_it_too():
+    limit("100/day", "tokens", of="free", algorithm="quota")
+    limit("1000/month", "tokens", of="pro")
+    charge(ME, "tokens", 400)
+    set_plan(ME, "pro")
+    assert figures("owed", "remaining") == [0, 700]
+    with reserve(ME, "tokens", 700):
+        pass
+    assert figures("owed", "remaining") == [0, 0]
+
+
+def test_an_allow_rule_pays_none_of_it():
+    limit("0/month", "tokens")
+    charge(ME, "tokens", 800)
+    rule = AccessRule.objects.create(action="allow", subject=ME)
+    charge(ME, "tokens", 1)
+    rule.delete()
+    grant(ME, "tokens", 1000)
+    assert figures("credits") == [200]
+
+
+def test_a_reset_takes_none_of_it_from_another_plans_amount():
+    limit("0/month", "tokens", of="free")
+    limit("1000/day", "tokens", of="pro", algorithm="quota")
+    charge(ME, "tokens", 800)
+    reset(ME)
+    set_plan(ME, "pro")
+    assert figures("owed", "remaining") == [0, 1000]
+    assert [row.owed for row in history(ME)] == [800]
+
+
+def test_credits_can_be_spent_in_the_transaction_that_grants_them_and_after_it(clock):
+    limit("0/month", "tokens")
+    usage(ME)
+    with transaction.atomic():
+        grant(ME, "tokens", 100)
+        assert figures("credits") == [100]
+        with reserve(ME, "tokens", 10):
+            pass
+    with reserve(ME, "tokens", 90):
+        pass
+    assert figures("credits", "owed") == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "other", [{"rate": "1000/month", "key": "ip"}, {"rate": "50/d", "algorithm": "quota"}]
+)
+def test_a_charge_reaches_each_quota_of_its_name(rf, sam, other, monkeypatch):
+    monkeypatch.setattr("django_ratelimit_plans.limiter.registry._named_rules", {})
+
+    @ratelimit(**other, name="stacked")
+    @ratelimit("4/month", name="stacked")
+    def view(request):
+        charge(request, "stacked", 3)
+        return HttpResponse()
+
+    def call():
+        request = rf.get("/")
+        request.user = sam
+        return view(request).status_code
+
+    assert [call(), call()] == [200, 429]
 
 
 def test_a_downgrade_makes_no_overage_of_earlier_use_and_an_upgrade_gives_none_back():

@@ -123,6 +123,16 @@ def test_so_are_an_override_and_an_allow_rule(calls, database_down, how):
     assert bill() == [included(30)]
 
 
+def test_a_quota_that_only_an_override_makes_is_recorded_and_a_rate_is_not(calls, database_down):
+    limit("100/m")
+    set_override("org:1", "requests", "1000/month")
+    meet_another_customer(calls)
+    with database_down():
+        assert (calls(50), calls(5, who="org:2")) == (50, 5)
+    writer.stop()
+    assert (bill(), bill("org:2")) == ([included(50)], [])
+
+
 def test_an_upgrade_that_cannot_be_read_is_not_billed_under_the_old_plan(calls, database_down):
     limit("10/month", of="free", mode="soft")
     limit("90/month", of="pro")

@@ -39,6 +39,8 @@ def _rename_stragglers(old: str, new: str) -> None:
 
 def rename_accounts(old: str, new: str) -> None:
     """A customer who has an account of the new name already gets the lines of both in that one."""
+    if old == new:  # the limit has been renamed back
+        return
     accounts = primary(UsageAccount).exclude(subject="")
     with write_transaction():
         for source in accounts.filter(name=old, tag__in=accounts.filter(name=new).values("tag")):

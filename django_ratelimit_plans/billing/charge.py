@@ -21,9 +21,10 @@ from ..policy.compiled import CompiledLimit
 logger = logging.getLogger("django_ratelimit_plans")
 
 
-def charge(caller: Caller, state: RequestState, name: str, amount: int) -> None:
+def charge_caller(caller: Caller, state: RequestState, name: str, amount: int) -> None:
     """Records `amount` against the caller's limit of that name, even past the limit."""
-    checks = [_as_of_now(check, caller) for check in state.checks if check.rule.name == name]
+    met = [_as_of_now(check, caller) for check in state.checks if check.rule.name == name]
+    checks = list({check.store_key: check for check in met}.values())
     if not checks:
         evaluation, checks = checks_named(caller, state, name)
         if not checks and isinstance(caller, NamedCaller):
@@ -36,14 +37,18 @@ def charge(caller: Caller, state: RequestState, name: str, amount: int) -> None:
 
 def _as_of_now(check: Check, caller: Caller) -> Check:
     """A long request may have outlasted the day, the period or the plan under which it met a quota."""
-    renewed = evaluate(caller, check.target).checks() if check.terms else ()
-    return next((each for each in renewed if each.terms and _same_limit(each, check)), check)
+    if not check.terms:
+        return check
+    quotas = [each for each in evaluate(caller, check.target).checks() if each.terms]
+    same_counter = [each for each in quotas if each.key == check.key]
+    # A new plan may have another window, and so another counter.
+    same_name = [each for each in quotas if _identity(each) == _identity(check)]
+    return next(iter(same_counter or same_name), check)
 
 
-def _same_limit(one: Check, other: Check) -> bool:
-    if one.rule.shadow or other.rule.shadow or not (one.rule.is_replaceable and other.rule.is_replaceable):
-        return one.key.rstrip("?") == other.key.rstrip("?")
-    return (one.rule.counter_name or one.rule.name) == (other.rule.counter_name or other.rule.name)
+def _identity(check: Check) -> tuple[str, ...]:
+    rule = check.rule
+    return check.tag, rule.shadow_id, rule.code_id or rule.counter_name or rule.name
 
 
 def check_amount(amount: object, least: int = 0) -> int:

@@ -61,7 +61,7 @@ def run_with_quotas(checks: Sequence[Check], run: stores.Run) -> Reply:
 
 
 def _call_store(checks: Sequence[Check], quotas: Sequence[Check], journal: Journal, run: stores.Run) -> Reply:
-    """One call, unless a counter is new or its terms have changed. Then the second has the ledger's word."""
+    """One call, unless a counter is new or has new terms. Then it is sent again, with the ledger's totals."""
     operations = {check.store_key: check.operation for check in checks}
     reply = run(operations, journal)
     if reply.admitted or not any(result.needs_ledger for result in reply.results):
@@ -70,7 +70,7 @@ def _call_store(checks: Sequence[Check], quotas: Sequence[Check], journal: Journ
     if any(result.wait and operations[key].action == CONSUME for key, result in results.items()):
         return reply
     real = [check for check in quotas if not check.limit.guess]
-    books = _query.read(partial(read_books, real))
+    books = _read_books(real)
     for index, check in enumerate(real):
         operations[check.store_key] = (
             books[index].catching_up(check.operation)
@@ -78,6 +78,14 @@ def _call_store(checks: Sequence[Check], quotas: Sequence[Check], journal: Journ
             else _without_ledger(check, results[check.store_key])
         )
     return run(operations, journal)
+
+
+def _read_books(checks: Sequence[Check]) -> list[Books] | None:
+    """On SQLite the first read is on a second connection, which cannot see the caller's own new grant."""
+    books = _query.read(partial(read_books, checks))
+    return (
+        _query.run(partial(read_books, checks)) if any(each.lacks_grants for each in books or ()) else books
+    )
 
 
 def _without_ledger(check: Check, answer: CounterResult) -> Operation:
@@ -139,7 +147,7 @@ def _read_balances(checks: Sequence[Check], quotas: Sequence[Check], run: stores
     """For a report, which gives no figure rather than a guess."""
     books: list[Books] | None = None
     if not any(check.limit.guess for check in quotas):
-        books = _query.read(partial(read_books, quotas))
+        books = _read_books(quotas)
     if books is None and environment.current.may_query():
         raise StoreError("The database cannot be read, so what is left of a quota is not known.")
     if books is None:  # a test that may not use the database has only the counters
