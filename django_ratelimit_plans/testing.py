@@ -9,6 +9,7 @@ from django.conf import settings
 from django.test.utils import TestContextDecorator, override_settings
 
 from . import stores
+from .billing.batches import batches
 from .billing.resets import reset_every_quota
 from .core import clock as limiter_clock
 from .db.queries import SafeQuery
@@ -31,6 +32,7 @@ class reset(TestContextDecorator):
             self.enable()
 
     def enable(self) -> None:
+        batches.flush()  # history keeps what has been used
         stores.get_store().clear()
         stores.clear_memory()
         writer.discard()

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ..core.terms import Terms
 
+LONGEST_DAY = 25 * 3_600_000
+
 
 class Line(NamedTuple):
     """Consecutive use of one counter on one day, under one set of terms."""
@@ -103,9 +105,7 @@ def bill(lines: Iterable[Line], grants: Sequence[Grant], credits_spent: int = 0)
     credits, granted = -credits_spent, 0
     cycle, drawn, last_reset = None, 0, 0
     for line in (*lines, None):
-        while granted < len(grants) and (
-            line is None or granted < line.terms.grants or grants[granted].at < line.at
-        ):
+        while granted < len(grants) and (line is None or _came_before(grants[granted], granted, line)):
             debts = [debt for debt in debts if _is_due(debt.line, grants[granted].at)]
             credits += grants[granted].amount
             credits -= _pay(debts, credits, "credits")
@@ -153,6 +153,14 @@ def balance(lines: Sequence[Line], grants: Sequence[Grant], credits_spent: int, 
         overage=sum(each.overage for each in own),
         owed=owed,
     )
+
+
+def _came_before(grant: Grant, index: int, line: Line) -> bool:
+    """The line's count of grants settles it where clocks cannot.
+
+    That count may include one that was rolled back, so it does not reach a grant from a later day.
+    """
+    return grant.at < line.at or (index < line.terms.grants and grant.at < line.at + LONGEST_DAY)
 
 
 def _in_cycle(splits: Sequence[Split], cycle: tuple[str, int, int, int]) -> list[Split]:

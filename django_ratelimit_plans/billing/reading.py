@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from ..core.algorithms import MAX_VALUE
 from ..models import Receipt
 from ..models.base import primary
 from .accounts import Account, account_name, accounts_of, read_grants, read_lines, renamed_limits
@@ -37,9 +38,12 @@ def read_accounts(
     while state != earlier_state:
         renamed, lines = state
         stored = accounts_of(rows.all())
-        read_lines(stored, {account.pk: since(account) for account in stored})
+        uses, first = parse_uses(lines, renamed), dict[str, int]()
+        for entry, _, _ in uses:  # use that comes late opens its period again
+            first[entry.tag] = min(entry.terms.period_start, first.get(entry.tag, MAX_VALUE))
+        read_lines(stored, {each.pk: min(since(each), first.get(each.tag, MAX_VALUE)) for each in stored})
         accounts = Accounts({(account.tag, account.name): account for account in stored}, renamed)
-        for use in parse_uses(lines, renamed):
+        for use in uses:
             accounts.find(use.entry.tag, use.entry.subject, use.entry.name, use.entry.counter).add(use)
         read_grants(picked := wanted(accounts))
         state, earlier_state = (renamed_limits(), _unwritten(journals)), state

@@ -1,7 +1,7 @@
 """Plugging billing into the limiter, the writer and the models' signals."""
 
 from ..limiter import counting
-from . import billing_day, new_names
+from . import billing_day, new_names, unread_terms
 from .after_write import after_write
 from .batches import batches
 from .recording import run_with_quotas
@@ -12,3 +12,4 @@ def connect() -> None:
     batches.after_write = after_write
     billing_day.connect()
     new_names.connect()
+    unread_terms.connect()

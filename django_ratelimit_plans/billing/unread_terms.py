@@ -1,9 +1,12 @@
 """Filling in the terms that a request could not read. The database is up, as the ledger is being written."""
 
 from collections.abc import Mapping
+from typing import Any
 
+from django.db.models.signals import post_delete, post_save
 from django.utils import timezone
 
+from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.periods import period_at
 from ..core.rates import MONTH
@@ -11,10 +14,22 @@ from ..core.subjects import Subject
 from ..db.times import to_datetime
 from ..identity.caller import NamedCaller
 from ..limiter.standing import evaluate_everywhere
-from ..models import CreditGrant
+from ..models import Assignment, CreditGrant, Limit, Override, Plan, TermsChange
 from ..models.base import primary
 from ..policy.cache import policy_cache
 from .entries import Use
+
+
+def connect() -> None:
+    for model in (Plan, Limit, Assignment, Override):
+        post_save.connect(_note_change, model)
+        post_delete.connect(_note_change, model)
+
+
+def _note_change(instance: Any, using: str, **kwargs: object) -> None:
+    subject = getattr(instance, "subject", "")
+    for each in {subject, getattr(instance, "_former_subject", None) or subject}:
+        TermsChange.objects.using(using).create(subject=each, at=clock.now())
 
 
 def fill_in(use: Use, renamed: Mapping[str, str]) -> Use | None:
@@ -47,6 +62,8 @@ def fill_in(use: Use, renamed: Mapping[str, str]) -> Use | None:
             return None
         grants = primary(CreditGrant).filter(subject=entry.subject, name=name)
         terms = terms._replace(grants=grants.filter(granted_at__lte=to_datetime(entry.at)).count())
-    if entry.terms.is_lifted:
+    # After an edit the rows no longer say what held at the time, and nothing is charged for on a guess.
+    edits = primary(TermsChange).filter(subject__in=["", payer.id, entry.subject], at__gt=entry.at)
+    if entry.terms.is_lifted or edits.exists():
         terms = terms._replace(amount=MAX_VALUE, is_soft=False, is_lifted=True)
     return Use(entry._replace(counter=counter, terms=terms, unread=None), 0, use.amount)

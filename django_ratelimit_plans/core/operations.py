@@ -65,6 +65,7 @@ class QuotaOptions(NamedTuple):
     lease: int = 0  # with one, a charge is a hold, which lapses after so long
     held: int = 0  # SETTLE: the amount of the hold
     counts_from: int = 0  # SETTLE and REFUND: as the counter answered the charge
+    is_undo: bool = False  # REFUND: the ledger hears of neither it nor its charge
     ledger: LedgerTotal | None = None  # the counter first catches up with it, even if the call is refused
 
 
@@ -174,9 +175,10 @@ def journal_amounts(journal: Journal, operations: Operations, reply: Reply) -> d
 
 
 def refunds(operations: Operations, reply: Reply) -> Operations:
-    """The operations that undo what an admitted call took."""
-    return {
+    """The operations that undo what an admitted call took, before it has been recorded."""
+    undoing = {
         key: operation.refund(result)
         for (key, operation), result in zip(operations.items(), reply.results, strict=True)
         if amount_charged(operation, result)
     }
+    return {key: each._replace(quota=each.quota._replace(is_undo=True)) for key, each in undoing.items()}

@@ -44,7 +44,8 @@ def quota(state: State, operation: Operation, now: int, need: int, change: int) 
     else:
         if (hold := (operation.charged_at + options.lease, options.held)) in holds:
             holds = holds[: holds.index(hold)] + holds[holds.index(hold) + 1 :]
-        refunded = min(refunded + min(max(-change, 0), used), MAX_VALUE)
+        if not options.is_undo:  # or the counter would seem to have seen more charges than the ledger
+            refunded = min(refunded + min(max(-change, 0), used), MAX_VALUE)
         used = min(max(used + change, 0), MAX_VALUE)
         terms_id = terms_id if has_ceiling else 0  # use under other terms moves the ceiling
 

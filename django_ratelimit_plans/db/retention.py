@@ -23,6 +23,7 @@ from ..models import (
     QuotaTotal,
     Receipt,
     Tally,
+    TermsChange,
     Violation,
 )
 from ..models.base import primary
@@ -59,6 +60,7 @@ def prune(days: int | None = None) -> dict[str, int]:
         "former billing days": primary(FormerBillingDay).filter(until__lt=local_day(forgotten)),
         "totals of version 0.2.0": primary(QuotaTotal).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
+        "notes of edits": primary(TermsChange).filter(at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),
         "ended bans": primary(Ban).filter(expires_at__lt=to_datetime(now - DAY * 1000)),

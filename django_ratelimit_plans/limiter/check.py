@@ -59,7 +59,8 @@ class Check:
     @property
     def subject_id(self) -> str:
         """Under which a quota's use is filed. A shadow's is nobody's, as the real quota has the same use."""
-        return self.owner.id if self.owner and not self.rule.shadow else ""
+        is_filed = (self.limit.guess or self.limit).is_in_history and not self.rule.shadow
+        return self.owner.id if self.owner and is_filed else ""
 
     @property
     def is_late(self) -> bool:

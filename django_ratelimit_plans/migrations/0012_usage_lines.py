@@ -82,6 +82,23 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="TermsChange",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("subject", models.CharField(blank=True, max_length=190)),
+                ("at", models.BigIntegerField()),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["subject", "at"], name="ratelimit_terms_change")],
+            },
+        ),
+        migrations.CreateModel(
             name="UsageLine",
             fields=[
                 (

@@ -7,6 +7,7 @@ from .billing import (
     QuotaTotal,
     QuotaUsage,
     Receipt,
+    TermsChange,
     UsageAccount,
     UsageLine,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "QuotaUsage",
     "Receipt",
     "Tally",
+    "TermsChange",
     "UsageAccount",
     "UsageLine",
     "Violation",

@@ -131,6 +131,20 @@ class FormerBillingDay(models.Model):
         return f"{self.subject}: {self.quota_day}"
 
 
+class TermsChange(models.Model):
+    """That a subject's plan or overrides were edited, or with no subject the rules. See unread_terms.py."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    at = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["subject", "at"], name="ratelimit_terms_change")]
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.at}"
+
+
 class QuotaUsage(models.Model):
     """Version 0.2.0's history. Its workers write here until they stop, and billing/format_2.py moves that."""
 

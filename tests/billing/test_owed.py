@@ -139,6 +139,42 @@ def test_a_charge_reaches_each_quota_of_its_name(rf, sam, other, monkeypatch):
         return view(request).status_code
 
     assert [call(), call()] == [200, 429]
+    assert [(row.used, row.owed) for row in history(sam)] == [(4, 0)]
+
+
+def test_a_grant_that_was_rolled_back_lets_no_later_one_pay_for_old_overage(clock):
+    limit("10/month", "tokens", mode="soft")
+    with transaction.atomic():
+        grant(ME, "tokens", 100)
+        charge(ME, "tokens", 30)
+        transaction.set_rollback(True)
+    writer.stop()
+    clock.advance(3 * 86_400)
+    grant(ME, "tokens", 50)
+    assert figures("overage", "credits") == [20, 50]
+
+
+def test_a_settlement_for_a_closed_period_is_billed_alike_before_and_after_it_is_written(clock, monkeypatch):
+    limit("100/month", "tokens")
+    grant(ME, "tokens", 50)
+    charge(ME, "tokens", 100)
+    with reserve(ME, "tokens", 30):
+        for _ in range(2):
+            clock.advance(MONTH)
+            charge(ME, "tokens", 1)
+            writer.stop()
+        monkeypatch.setattr(writer, "write_due", lambda: None)
+    assert figures("credits") == [20]
+    writer.stop()
+    assert figures("credits") == [20]
+
+
+def test_resetting_for_a_test_keeps_history():
+    limit("100/month", "tokens")
+    charge(ME, "tokens", 5)
+    charge(ME, "tokens", 7)
+    testing.reset()
+    assert (figures("used"), [row.used for row in history(ME)]) == ([0], [12])
 
 
 def test_a_downgrade_makes_no_overage_of_earlier_use_and_an_upgrade_gives_none_back():

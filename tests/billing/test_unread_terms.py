@@ -230,3 +230,19 @@ def test_an_upgrade_reaches_a_worker_within_seconds_while_redis_is_down(calls, o
     clock.advance(5)
     calls(20)
     assert bill() == [included(30)]
+
+
+@pytest.mark.parametrize("edited", ["their plan", "the limit", "another customer's plan"])
+def test_an_edit_before_the_write_makes_no_overage_of_earlier_use(calls, database_down, edited):
+    limit("10/month", of="free", mode="soft")
+    row = limit("25/month", of="pro", mode="soft")
+    set_plan("org:1", "pro")
+    meet_another_customer(calls)
+    with database_down():
+        calls(30)
+    if edited == "the limit":
+        edit(row, rate="1/month")
+    else:
+        set_plan("org:1" if edited == "their plan" else "org:2", None)
+    writer.stop()
+    assert bill() == [{**included(30), "overage": 5 if edited == "another customer's plan" else 0}]

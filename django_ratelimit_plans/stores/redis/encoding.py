@@ -1,7 +1,7 @@
 """The bytes that go to Redis, and those that the counting script answers with.
 
 lua/batch.lua takes one argument: the fake time (or 0), and then some doubles for each key: seven that
-every algorithm has, and four options of the algorithm's own, or twelve for a quota. Its reply is Y or N for
+every algorithm has, and four options of the algorithm's own, or thirteen for a quota. Its reply is Y or N for
 whether the call was admitted, and then a CounterResult for each key. With a journal, its id and a note for
 each key follow that argument.
 """

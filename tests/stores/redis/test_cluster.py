@@ -1,5 +1,6 @@
 """Finding a cluster, finding its nodes, and following a slot that moves."""
 
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -7,6 +8,16 @@ from redis import RedisCluster
 from valkey import ValkeyCluster
 
 from django_ratelimit_plans import Limiter, stores, testing
+from django_ratelimit_plans.core.operations import (
+    CONSUME,
+    FIXED_WINDOW,
+    PEEK,
+    QUOTA,
+    LedgerTotal,
+    LimitSpec,
+    Operation,
+    QuotaOptions,
+)
 from django_ratelimit_plans.stores import breaker
 from django_ratelimit_plans.stores.redis import cluster as cluster_module
 from tests.rules import limit, passed
@@ -211,3 +222,18 @@ def test_a_permission_that_only_one_node_denies(nodes, settings, rule, named):
         assert named in stores.failure()
         node.client.execute_command("ACL", "SETUSER", "site", "+@all")
         assert not stores.failure()
+
+
+def test_charges_that_another_slot_refused_hide_no_use_that_the_counter_has_missed(nodes, settings):
+    settings.CACHES = nodes[0].caches()
+    now, store = time.time_ns() // 1_000_000, stores.get_store()
+
+    def quota(action, ledger=None):
+        options = QuotaOptions(now, now + 86_400_000, ledger=ledger)
+        return {"{own}q": Operation(LimitSpec(QUOTA, 100, 86_400_000, 100), action, 1, quota=options)}
+
+    store.run(quota(PEEK, LedgerTotal()))
+    for _ in range(5):
+        closed = Operation(LimitSpec(FIXED_WINDOW, 0, 1000, 0), CONSUME, 1)
+        assert not store.run({**quota(CONSUME), "{all}r": closed}).admitted
+    assert store.run(quota(PEEK, LedgerTotal(used=8))).results[0].used == 8

@@ -1,6 +1,6 @@
 -- core/batch.py explains this, and ../encoding.py has the layout of the arguments and of the reply.
 
-local OPTIONS_SIZE, QUOTA_OPTIONS_SIZE = 32, 96
+local OPTIONS_SIZE, QUOTA_OPTIONS_SIZE = 32, 104
 
 -- Returns the packed result, and leaves the new state on `op`.
 local function apply(op, state, change)

@@ -2,8 +2,8 @@
 
 algorithms[QUOTA] = function(op, state, need, change)
   local GRACE, COUNTER, HOLD = 7200000, '<I6I6I6I6I6I6', '<I6I6'
-  local start, ends, is_soft, own_terms_id, lease, own_held, own_counts_from, has_ledger, ledger_options =
-    unpack_from('<dddddddd', arguments, op.options)
+  local start, ends, is_soft, own_terms_id, lease, own_held, own_counts_from, is_undo, has_ledger,
+    ledger_options = unpack_from('<ddddddddd', arguments, op.options)
   local _, used, refunded, counts_from, terms_id, ceiling, offset = 0, 0, 0, 0, 0, 0, 1
   if state then _, used, refunded, counts_from, terms_id, ceiling, offset = unpack_from(COUNTER, state) end
   counts_from = max(counts_from, start)
@@ -50,7 +50,8 @@ algorithms[QUOTA] = function(op, state, need, change)
   elseif not is_late and lease > 0 then
     if change > 0 then holds[#holds + 1], held = pack(HOLD, now + lease, change), held + change end
   elseif applies then
-    used, refunded = clamp(used + change), clamp(refunded + min(max(-change, 0), used))
+    if is_undo == 0 then refunded = clamp(refunded + min(max(-change, 0), used)) end
+    used = clamp(used + change)
     if not has_ceiling then terms_id = 0 end
   else
     terms_id = 0
