@@ -48,6 +48,9 @@ class Account:
         new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
         new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at))
         alike = [index for index in self._may_join(new, amount) if _are_alike(lines[index], new)]
+        if not alike and entry.unread and amount < 0:  # its charge was given its terms before an edit
+            earlier = [index for index, line in enumerate(lines) if line.position <= new.position]
+            alike = [index for index in earlier[-1:] if lines[index].day == new.day]
         if not alike:
             alike = [len(lines)]
             lines.append(new)

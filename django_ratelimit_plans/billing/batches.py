@@ -75,7 +75,7 @@ class Batches(Buffer[int, Batch]):
         limit, rule, now = check.limit, check.rule, check.decided_at
         terms = (limit.guess or limit).terms
         assert terms is not None
-        identity = (limit.counter, terms, now // QUARTER_HOUR, check.owner is None, check.payer)
+        identity = (limit.counter, terms, now // QUARTER_HOUR, check.subject_id, check.payer)
         # The order of two counters' use matters only where they draw on the same credits.
         key = check.tag, rule.name if terms.grants else limit.counter
         with self.lock:

@@ -45,6 +45,9 @@ def fill_in(use: Use, renamed: Mapping[str, str]) -> Use | None:
     if not evaluation.knows_terms:
         raise LookupError(f"The terms of {payer.id!r} cannot be read yet.")
 
+    # After an edit the rows no longer say what held at the time, and nothing is charged for on a guess.
+    edits = primary(TermsChange).filter(subject__in=["", payer.id, entry.subject], at__gt=entry.at)
+    was_edited = edits.exists()
     name, counter, terms = renamed.get(entry.name, unread.limit_name), entry.counter, entry.terms
     if unread.follows_billing_day:
         billing_day = policy_cache.subject_policy(evaluation.book, payer.id).billing_day
@@ -58,12 +61,10 @@ def fill_in(use: Use, renamed: Mapping[str, str]) -> Use | None:
         ]
         if quotas:
             counter, terms = next((each for each in quotas if each[0] == counter), quotas[0])
-        elif name in evaluation.book.stored.by_name:
+        elif name in evaluation.book.stored.by_name and not was_edited:
             return None
         grants = primary(CreditGrant).filter(subject=entry.subject, name=name)
         terms = terms._replace(grants=grants.filter(granted_at__lte=to_datetime(entry.at)).count())
-    # After an edit the rows no longer say what held at the time, and nothing is charged for on a guess.
-    edits = primary(TermsChange).filter(subject__in=["", payer.id, entry.subject], at__gt=entry.at)
-    if entry.terms.is_lifted or edits.exists():
+    if entry.terms.is_lifted or was_edited:
         terms = terms._replace(amount=MAX_VALUE, is_soft=False, is_lifted=True)
-    return Use(entry._replace(counter=counter, terms=terms, unread=None), 0, use.amount)
+    return Use(entry._replace(counter=counter, terms=terms), 0, use.amount)

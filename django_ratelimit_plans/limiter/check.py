@@ -32,6 +32,9 @@ class Check:
     terms: Terms | None = None
     decided_at = 0
     owner: Subject | None = None  # whose history it is; None if it counts by something other than a subject
+    subject_id = (
+        ""  # under which its use is filed; empty if it is nobody's, or another quota has the same use
+    )
     payer: Subject | None = None  # whose plan applies, if their terms could not be read
     target: "Target"
     entry: "Entry | None" = None  # where its use is filed, and so its refund or settlement
@@ -51,16 +54,13 @@ class Check:
         if limit.terms:
             self.terms, self.decided_at = limit.terms, now
             self.owner = _owner(rule.per.text, caller) if caller else None
+            if caller and self.owner and not rule.shadow:
+                twins_owners = [_owner(key, caller) for key in (limit.guess or limit).longer_twins]
+                self.subject_id = "" if self.owner in twins_owners else self.owner.id
 
     @property
     def store_key(self) -> str:
         return quota_key(self.tag, self.limit.counter, self.terms.period_start) if self.terms else self.key
-
-    @property
-    def subject_id(self) -> str:
-        """Under which a quota's use is filed. A shadow's is nobody's, as the real quota has the same use."""
-        is_filed = (self.limit.guess or self.limit).is_in_history and not self.rule.shadow
-        return self.owner.id if self.owner and is_filed else ""
 
     @property
     def is_late(self) -> bool:

@@ -6,7 +6,6 @@ from urllib.parse import quote
 
 from django.utils import timezone
 
-from ..core.algorithms import MAX_VALUE
 from ..core.operations import (
     CONCURRENCY,
     CONSUME,
@@ -37,7 +36,7 @@ class CompiledLimit:
     window_seconds: int  # for a quota, the length of the current period
     traffic: TrafficKey | None = None  # where its requests are recorded, if they are
     terms: Terms | None = None  # of a quota
-    is_in_history: bool = True  # False for a quota whose use another one records
+    longer_twins: tuple[str, ...] = ()  # the keys of the quotas of its name that have a longer window
     guess: "CompiledLimit | None" = None  # what this stands in for, while a customer's terms cannot be read
 
 
@@ -73,8 +72,8 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
         limit = compile_limit(
             rule, action, cost, now, selection.billing_day, grants, preflight=selection.preflight
         )
-        if limit.terms and _has_longer_twin(rule, rules):
-            limit = _unbilled(limit)
+        if limit.terms and rule.source == "code":
+            limit = replace(limit, longer_twins=_keys_of_longer_twins(rule, rule.spec.window, rules))
         if limit.terms and rule.is_meter and rule.name in selection.lifted_names:
             limit = replace(limit, terms=limit.terms._replace(is_lifted=True))
         # Editing the row would change nothing for a caller who has an override, or is only metered.
@@ -126,20 +125,12 @@ def counted_apart(limit: CompiledLimit) -> CompiledLimit:
     return replace(limit, counter=f"{limit.counter}e")
 
 
-def _has_longer_twin(rule: Rule, rules: Iterable[Rule]) -> bool:
-    """Decorators may stack a daily and a monthly quota under one name. Both count the same use."""
-    window = rule.spec.window if rule.spec and rule.source == "code" else MAX_VALUE
-    return any(
-        other.spec and other.spec.algorithm == QUOTA and other.spec.window > window
-        for other in rules
-        if (other.name, other.per.text, other.source) == (rule.name, rule.per.text, "code")
+def _keys_of_longer_twins(rule: Rule, window: int, rules: Iterable[Rule]) -> tuple[str, ...]:
+    """Decorators may stack a daily and a monthly quota under one name. History must have their use once."""
+    quotas = [other for other in rules if other.name == rule.name and other.algorithm == "quota"]
+    return tuple(
+        each.per.text for each in quotas if each.spec and each.spec.window > window and not each.shadow
     )
-
-
-def _unbilled(limit: CompiledLimit) -> CompiledLimit:
-    assert limit.terms is not None
-    operation = limit.operation._replace(quota=limit.operation.quota._replace(terms_id=0))
-    return replace(limit, operation=operation, terms=limit.terms._replace(grants=0), is_in_history=False)
 
 
 def _without_terms(guess: CompiledLimit, now: int) -> CompiledLimit:

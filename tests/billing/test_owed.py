@@ -122,7 +122,12 @@ def test_credits_can_be_spent_in_the_transaction_that_grants_them_and_after_it(c
 
 
 @pytest.mark.parametrize(
-    "other", [{"rate": "1000/month", "key": "ip"}, {"rate": "50/d", "algorithm": "quota"}]
+    "other",
+    [
+        {"rate": "1000/month", "key": "ip"},
+        {"rate": "50/d", "algorithm": "quota"},
+        {"rate": "50/d", "algorithm": "quota", "key": "user"},
+    ],
 )
 def test_a_charge_reaches_each_quota_of_its_name(rf, sam, other, monkeypatch):
     monkeypatch.setattr("django_ratelimit_plans.limiter.registry._named_rules", {})

@@ -1,11 +1,12 @@
 """While a customer's terms cannot be read, their quotas refuse nobody, and the ledger fills the terms in."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.db import OperationalError
 from django.db.backends.utils import CursorWrapper
+from django.http import HttpResponse
 from django.test import Client
 
 from django_ratelimit_plans import (
@@ -246,3 +247,30 @@ def test_an_edit_before_the_write_makes_no_overage_of_earlier_use(calls, databas
         set_plan("org:1" if edited == "their plan" else "org:2", None)
     writer.stop()
     assert bill() == [{**included(30), "overage": 5 if edited == "another customer's plan" else 0}]
+
+
+def test_use_stays_in_history_though_its_limit_has_become_a_rate(calls, database_down):
+    row = limit("100/month")
+    meet_another_customer(calls)
+    with database_down():
+        calls(30)
+    edit(row, rate="100/m")
+    assert bill() == [included(30)]
+
+
+def test_a_refund_finds_its_charge_though_the_limits_were_edited_in_between(calls, database_down, rf):
+    limit("10/month", mode="soft", refund_on="5xx")
+    meet_another_customer(calls)
+    with ExitStack() as outage:
+        outage.enter_context(database_down())
+        calls(10)
+
+        @ratelimit
+        def view(request):
+            outage.close()
+            writer.stop()
+            limit("5/m", "other")
+            return HttpResponse(status=500)
+
+        view(rf.get("/", headers={"X-Subject": "org:1"}))
+    assert bill() == [included(10)]
