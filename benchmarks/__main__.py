@@ -18,6 +18,7 @@ PARTS = [
     "database",
     "admin_pages",
     "export",
+    "worker_memory",
 ]
 
 if unknown := set(sys.argv[1:]) - set(PARTS):

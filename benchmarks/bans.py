@@ -8,31 +8,31 @@ set_up()
 
 from django.utils import timezone
 
+from django_ratelimit_plans.bans import active as bans
 from django_ratelimit_plans.models import Ban, BanRule
-from django_ratelimit_plans.policy import bans, cache
 
 from .contenders import our_middleware, store_plan
 
 COUNT = 50_000
 
 
-def worker(policy):
-    """One process holds several workers' caches, so that they can take turns."""
+def worker(known):
+    """One process holds several workers' bans, so that they can take turns."""
     handler = our_middleware()
 
     def run(request):
-        cache.policy_cache.__dict__ = vars(policy)
+        bans.active_bans.__dict__ = vars(known)
         return handler(request)
 
-    policy.rulebook()
+    known.poll(0)
     return run
 
 
 def main():
     paths = {"a limited URL": store_plan([(100_000, 60)]), "a URL with no limit": "/none/"}
     rule = BanRule.objects.create(name="bad-tokens", on="401", rate="20/m")
-    cache.MAX_AGE = bans.MAX_AGE = 10**9  # or the one with no bans would read them
-    none, many = cache.PolicyCache(), cache.PolicyCache()
+    bans.MAX_AGE = 10**9  # or the one with no bans would read them
+    none, many = bans.ActiveBans(), bans.ActiveBans()
     workers = {"none": worker(none)}
     until = timezone.now() + timedelta(hours=1)
     Ban.objects.bulk_create(
@@ -47,7 +47,7 @@ def main():
         )
         case = f"50,000 bans / none, {title} ({times['many']:.1f} / {times['none']:.1f} µs)"
         rows.append(verdict(case, times["many"] / times["none"], 1.1))
-    assert (len(none.bans), len(many.bans)) == (0, COUNT)
+    assert (len(none), len(many)) == (0, COUNT)
     table(["Case", "Ratio", "Target", ""], *rows)
 
 

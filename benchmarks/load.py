@@ -14,7 +14,7 @@ set_up()
 
 from django_ratelimit_plans.models import Endpoint, Limit
 
-SERVERS = {"gunicorn": ((), "/api/items/", 0.75), "uvicorn": (("uvicorn",), "/api/async/", 0.8)}
+SERVERS = {"gunicorn": ((), "/api/items/", 0.85), "uvicorn": (("uvicorn",), "/api/async/", 0.92)}
 
 
 MIDDLEWARE = ["", "benchmarks.floor.middleware", "django_ratelimit_plans.middleware.RateLimitMiddleware"]
@@ -49,6 +49,7 @@ for name, (options, path, target) in SERVERS.items():
         rate, p99 = map(median, zip(*[run[index] for run in runs], strict=True))
         ratio = median(run[index][0] / run[0][0] for run in runs)
         rows.append([f"{name}, {label}", f"{rate:,.0f}", f"{p99:.1f}", f"{ratio:.2f}"])
-    verdicts.append(verdict(f"Throughput, limited / bare, {name}", ratio, target, at_least=True))
+    ratio = median(run[2][0] / run[1][0] for run in runs)
+    verdicts.append(verdict(f"Throughput, three limits / one PING, {name}", ratio, target, at_least=True))
 table(["One worker", "Requests/s", "p99 ms", "Ratio to bare"], *rows)
 table(["Case", "Ratio", "Target", ""], *verdicts)

@@ -25,14 +25,14 @@ def set_up():
     logging.disable(logging.WARNING)  # a peer logs each refusal
 
 
-def requests(path="/none/", clients=CALLS, signed_in=False, count=CALLS):
+def requests(path="/none/", clients=CALLS, signed_in=False, count=CALLS, first=0):
     """An {id} in the path is one that no request has had before."""
     from django.contrib.auth.models import AnonymousUser, User
 
     made, pattern = [], path
     for number in range(count):
         path = pattern.format(id=next(_ids))
-        pk = number % clients + 1
+        pk = first + number % clients + 1
         address = f"10.{pk >> 16}.{pk >> 8 & 255}.{pk & 255}"
         request = WSGIRequest(
             {"REQUEST_METHOD": "GET", "PATH_INFO": path, "REMOTE_ADDR": address, "wsgi.input": BytesIO()}

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         usage,
     )
     from .decorators import ratelimit
-    from .reports.estimates import aestimate, estimate
+    from .insights.traffic.estimates import aestimate, estimate
 
 __all__ = [
     "Decision",
@@ -68,7 +68,11 @@ __all__ = [
     "unlock",
     "usage",
 ]
-_MODULES = {"ratelimit": ".decorators", "estimate": ".reports.estimates", "aestimate": ".reports.estimates"}
+_MODULES = {
+    "ratelimit": ".decorators",
+    "estimate": ".insights.traffic.estimates",
+    "aestimate": ".insights.traffic.estimates",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,25 +12,26 @@ from django.core.exceptions import ValidationError
 from django.db import IntegrityError
 from django.db.models import Q
 
-from .adapters.synthetic_request import named_caller
+from .bans import banning as bans
+from .bans.active import live_bans
 from .billing import credits, resets
 from .billing.charge import charge_caller, check_amount
 from .billing.history import Day, Query, by_day
 from .billing.reservations import Reservation
+from .billing.standing import Standing, Usage
 from .conf import conf
 from .core.addresses import address_in
 from .db.queries import write_transaction
 from .identity.caller import Caller, NamedCaller
+from .identity.named_caller import named_caller
 from .identity.subjects import as_subject, is_user
-from .limiter import bans
 from .limiter.standalone import Limiter
-from .limiter.standing import Standing, Usage, check_name
 from .limiter.state import RequestState, state_of
 from .login.locks import unlock
 from .models import AccessRule, Assignment, Override, Plan, UsageAccount
 from .models.base import primary
-from .policy.bans import live_bans
-from .policy.subjects import find_plan
+from .rules.everywhere import check_name
+from .rules.subjects import find_plan
 
 __all__ = [
     "Limiter",

@@ -14,9 +14,9 @@ from django.conf import settings
 from django.contrib.auth import BACKEND_SESSION_KEY, load_backend
 from django.contrib.auth.signals import user_logged_in
 from django.core.exceptions import PermissionDenied
+from django.core.signals import setting_changed
 from django.views.decorators.debug import sensitive_variables
 
-from .adapters.extra_backend import hide_extra_backend
 from .adapters.frameworks import is_in_drf_view
 from .adapters.project_settings import position_of
 from .conf import conf
@@ -24,6 +24,7 @@ from .db.writer import writer
 from .limiter.state import MIDDLEWARE
 from .login import decoy
 from .login.attempt import Attempt, LoginRefused, Next
+from .login.extra_backend import hide_extra_backend
 from .login.names import names_in
 
 # From Python 3.14 signature() evaluates annotations, and fails on a name imported only for type checking.
@@ -88,7 +89,14 @@ class LoginProtectionBackend:
 
 def connect() -> None:
     user_logged_in.connect(_restore_backend)
-    if apps.is_installed("django.contrib.auth"):
+    setting_changed.connect(_hide_if_listed)
+    _hide_if_listed()
+
+
+def _hide_if_listed(setting: str = "AUTHENTICATION_BACKENDS", **kwargs: object) -> None:
+    if setting != "AUTHENTICATION_BACKENDS" or not apps.is_installed("django.contrib.auth"):
+        return
+    if any(map(_is_ours, settings.AUTHENTICATION_BACKENDS)):
         hide_extra_backend(_real_path, _only_other_path)
 
 

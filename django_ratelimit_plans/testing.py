@@ -15,7 +15,7 @@ from .core import clock as limiter_clock
 from .db.queries import SafeQuery
 from .db.times import to_datetime, to_milliseconds
 from .db.writer import writer
-from .policy.cache import policy_cache
+from .rules.cache import rule_cache
 
 __all__ = ["clock", "disabled", "reset"]
 
@@ -36,7 +36,7 @@ class reset(TestContextDecorator):
         stores.get_store().clear()
         stores.clear_memory()
         writer.discard()
-        policy_cache.forget()
+        rule_cache.forget()
         _query.run(reset_every_quota)
 
     def disable(self) -> None:

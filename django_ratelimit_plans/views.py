@@ -1,5 +1,5 @@
 """The usage endpoint as a plain view. reports/usage_view.py has how it works."""
 
-from .reports.usage_view import usage_view
+from .billing.usage_view import usage_view
 
 __all__ = ["usage_view"]

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from django.db import connections, transaction
 from django.test.utils import setup_databases
+from django.utils import translation
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from playwright.sync_api import sync_playwright
@@ -12,15 +13,16 @@ from playwright.sync_api import sync_playwright
 from django_ratelimit_plans import stores, testing
 from django_ratelimit_plans.core import clock as limiter_clock
 from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.limiter.state import is_streaming
 from django_ratelimit_plans.models import LoginRule
-from django_ratelimit_plans.policy.applying import add_starter_rules
-from django_ratelimit_plans.policy.cache import policy_cache
-from django_ratelimit_plans.policy.logins import default_login_rules
+from django_ratelimit_plans.rules.applying import add_starter_rules
+from django_ratelimit_plans.rules.cache import rule_cache
+from django_ratelimit_plans.rules.login_rules import default_login_rules
 from django_ratelimit_plans.stores.database.connections import close_all
 from django_ratelimit_plans.stores.database.store import DatabaseStore
 
-from .rules import ENTRY_POINTS, limit
 from .servers import MariaDB, PostgreSQL, Redis, find
+from .shortcuts import ENTRY_POINTS, limit
 from .sites import Site
 
 hypothesis_settings.register_profile(
@@ -94,8 +96,10 @@ def _new_worker(monkeypatch):
     """Each test meets the app as a new process would."""
     stores.forget_settings()
     stores.clear_memory()
-    policy_cache.forget()
+    rule_cache.forget()
     writer.discard()
+    translation.deactivate()  # a request leaves its language active
+    is_streaming.set(False)
     # The writer acts only as a request ends, and is waited for however busy the machine is.
     monkeypatch.setattr("django_ratelimit_plans.db.writer.TICK", 600)
     monkeypatch.setattr("django_ratelimit_plans.db.writer.MAX_WAIT", 60)

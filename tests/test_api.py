@@ -14,7 +14,7 @@ from django_ratelimit_plans import (
     usage,
 )
 from django_ratelimit_plans.models import Assignment
-from tests.rules import limit, plan, with_token
+from tests.shortcuts import limit, plan, with_token
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 

@@ -5,7 +5,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django_ratelimit_plans import Limiter, stores
 from django_ratelimit_plans.middleware import RateLimitMiddleware
 from tests.project import settings as project
-from tests.rules import ok
+from tests.shortcuts import ok
 
 OURS, BACKENDS = project.MIDDLEWARE[-1], project.AUTHENTICATION_BACKENDS
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rules import limit
+from tests.shortcuts import limit
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

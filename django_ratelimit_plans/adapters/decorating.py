@@ -11,14 +11,17 @@ from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.http import HttpRequest
 
 from ..core.errors import LimitExceeded
-from ..limiter.admission import Respond, aenter, enter, refuse_in_view
+from ..limiter.admission import Respond, aadmit, admit
 from ..limiter.code_limits import CodeLimit
-from ..limiter.entry_points import EntryPoint, decorator_entry_point
 from ..limiter.finishing import afinish, finish
+from ..limiter.refusing import refuse_in_view
 from ..limiter.responses import refusal_response
-from ..limiter.state import VIEW, RequestState, begin
+from ..limiter.state import MIDDLEWARE, VIEW, RequestState, begin
+from ..limiter.steps import Step
 from .frameworks import is_drf_class
 from .stacks import Stack, outermost_stack, stacks_on
+from .unreached import charge_unreached
+from .view_plan import view_plan
 
 
 def decorate(view: Any, limit: CodeLimit) -> Any:
@@ -44,18 +47,18 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
             instance, request = _instance_and_request(stack, args, kwargs)
         if getattr(instance, "view_is_async", False):  # its dispatch() returns a coroutine
             return async_wrapper(*args, **kwargs)
-        state, must_finish, entry, respond = _arrive(stack, instance, request)
+        state, must_finish, step, respond = _arrive(stack, instance, request)
         outcome: Any = None
         try:
-            if entry is None:  # the limits are deferred until DRF has authenticated
-                outcome = _drf().after_view(request, state, stack.view(*args, **kwargs))
-            elif (outcome := enter(request, state, entry, respond)) is None:
+            if step is None or (outcome := admit(request, state, step, respond)) is None:
                 outcome = stack.view(*args, **kwargs)
+            if must_finish and state.waiting:
+                outcome = charge_unreached(request, state, outcome)
             return outcome
         except LimitExceeded as error:
             if not must_finish:  # then what is around the view answers, once its transaction has rolled back
                 raise
-            return (outcome := refuse_in_view(request, state, error))
+            return (outcome := _refusal_in_view(request, state, error))
         except BaseException as error:
             outcome = error
             raise
@@ -65,20 +68,18 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
 
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
         instance, request = _instance_and_request(stack, args, kwargs)
-        state, must_finish, entry, respond = _arrive(stack, instance, request)
+        state, must_finish, step, respond = _arrive(stack, instance, request)
         outcome: Any = None
         try:
-            if entry is None:  # the limits are deferred until DRF has authenticated
-                outcome = await sync_to_async(_drf().after_view)(
-                    request, state, await stack.view(*args, **kwargs)
-                )
-            elif (outcome := await aenter(request, state, entry, respond)) is None:
+            if step is None or (outcome := await aadmit(request, state, step, respond)) is None:
                 outcome = await stack.view(*args, **kwargs)
+            if must_finish and state.waiting:
+                outcome = await sync_to_async(charge_unreached)(request, state, outcome)
             return outcome
         except LimitExceeded as error:
             if not must_finish:
                 raise
-            return (outcome := await sync_to_async(refuse_in_view)(request, state, error))
+            return (outcome := await sync_to_async(_refusal_in_view)(request, state, error))
         except BaseException as error:
             outcome = error
             raise
@@ -110,27 +111,31 @@ def _instance_and_request(stack: Stack, args: tuple[Any, ...], kwargs: dict[str,
     return first, args[1] if len(args) > 1 else kwargs["request"]
 
 
-def _arrive(
-    stack: Stack, instance: Any, request: Any
-) -> tuple[RequestState, bool, EntryPoint | None, Respond]:
-    """The request's state, whether this wrapper must finish it, what to decide now, and how to refuse.
-
-    There is nothing to decide now, so no entry point, only where the limits are deferred to DRF.
-    """
+def _arrive(stack: Stack, instance: Any, request: Any) -> tuple[RequestState, bool, Step | None, Respond]:
+    """The request's state, whether this wrapper must finish it, what to decide now, and how to refuse."""
     owner = None if instance is None else type(instance)
-    limits = stack.bound(owner)
+    limits = stack.limits_for[owner]
     if not isinstance(request, HttpRequest):  # inside a DRF view, which has authenticated it
-        state, entry = _drf().arrive(request, limits)
-        return state, False, entry, _drf().raise_refusal
+        state, step = _drf().arrive(request, limits)
+        return state, False, step, _drf().raise_refusal
     state, must_finish = begin(request, VIEW)
     request.__dict__.setdefault("limited", False)
     if "auth" in request.__dict__:  # inside a Ninja operation, which has authenticated it
         state.user_is_in_auth = True
     view_class = owner or stack.view_class
     if view_class and is_drf_class(view_class):  # around a DRF view, which has yet to authenticate it
-        _drf().defer(view_class, state, limits)
+        state.waiting += limits
+        _drf().decide_after_throttles(view_class)
         return state, must_finish, None, refusal_response
-    return state, must_finish, decorator_entry_point(limits, request.method or ""), refusal_response
+    if state.view is None:  # a test that calls the view itself gives its request no resolver_match
+        state.view = request.resolver_match.func if request.resolver_match else stack.wrapper
+    plan = view_plan(state.view, request.method, state.finisher == MIDDLEWARE)
+    step, state.waiting = plan.at_decorator(limits, state.steps, state.waiting)
+    return state, must_finish, step, refusal_response
+
+
+def _refusal_in_view(request: Any, state: RequestState, error: LimitExceeded) -> Any:
+    return refusal_response(request, refuse_in_view(state, error))
 
 
 def _drf() -> Any:

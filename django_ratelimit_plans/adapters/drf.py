@@ -1,6 +1,7 @@
 """DRF. It authenticates inside the view, so limits on its views are decided at its throttling step."""
 
 import inspect
+from functools import lru_cache
 from typing import Any, NoReturn
 
 from rest_framework.exceptions import APIException, ErrorDetail, Throttled
@@ -10,22 +11,22 @@ from rest_framework.throttling import BaseThrottle
 from ..core.decision import Decision
 from ..core.errors import LimitExceeded
 from ..identity.requests import django_request
-from ..limiter.admission import admit, enter, refuse_in_view
-from ..limiter.code_limits import BoundLimit
-from ..limiter.entry_points import EntryPoint, decorator_entry_point, entry_point
+from ..limiter.admission import admit
 from ..limiter.evaluation import BY_URL
 from ..limiter.finishing import finish
+from ..limiter.refusing import refuse_in_view
 from ..limiter.responses import body_of, complete_refusal, custom_response, status_of
-from ..limiter.state import VIEW, RequestState, begin, state_of
-from .frameworks import is_drf_view
-from .stacks import outermost_stack
+from ..limiter.state import MIDDLEWARE, VIEW, RequestState, begin, state_of
+from ..limiter.steps import Step, has_stored_limits, step_for
+from .stacks import Limits, outermost_stack
+from .view_plan import view_plan
 
 
 class PlanThrottle(BaseThrottle):
     """Applies the caller's plan, once DRF has authenticated the request."""
 
     def allow_request(self, request: Any, view: Any) -> bool:
-        _decide(request, view, _stored_entry(request.method, getattr(view, "throttle_scope", None)))
+        _decide(request, view, _stored_step(request.method, getattr(view, "throttle_scope", None)))
         return True
 
 
@@ -54,34 +55,20 @@ class _Seconds(int):
     code = "throttled"  # get_codes() expects one on every value
 
 
-def arrive(
-    request: Any, limits: tuple[BoundLimit, ...], stored: EntryPoint | None = None, view: Any = None
-) -> tuple[RequestState, EntryPoint]:
-    """For a request that DRF has authenticated. The entry point includes the limits that waited for that."""
+def arrive(request: Any, limits: Limits, view: Any = None) -> tuple[RequestState, Step | None]:
+    """At a decorator, for a request that DRF has authenticated. Any limits that waited for that go in too."""
     state = _follow_response(request, view or request.parser_context.get("view"))
-    limits, state.deferred = (*state.deferred, *limits), ()
-    if limits:
-        vars(django_request(request)).setdefault("limited", False)
-    return state, entry_point_for(limits, request.method, stored)
-
-
-def entry_point_for(limits: tuple[BoundLimit, ...], method: str, stored: EntryPoint | None) -> EntryPoint:
-    """`stored` is what PlanThrottle or the middleware brings, if either does."""
-    if stored is None:
-        return decorator_entry_point(limits, method)
-    return stored.with_limits(limits) if limits else stored
+    vars(django_request(request)).setdefault("limited", False)
+    match = request.resolver_match
+    plan = view_plan(match and match.func, request.method, state.finisher == MIDDLEWARE)
+    step, state.waiting = plan.at_decorator(state.waiting + limits, state.steps, ())
+    return state, step
 
 
 def raise_refusal(request: Any, refusal: Decision) -> NoReturn:
     """Inside a DRF view a refusal is an exception, so that the project's exception handler sees it."""
     _follow_response(request, request.parser_context.get("view")).refusal = refusal
     raise (RateLimited if status_of(refusal) == 429 else Refused)(refusal)
-
-
-def defer(view_class: Any, state: RequestState, limits: tuple[BoundLimit, ...]) -> None:
-    """Has the view decide the limits of a decorator around it, even if it has no PlanThrottle."""
-    state.deferred += limits
-    decide_after_throttles(view_class)
 
 
 def decide_after_throttles(view_class: Any) -> None:
@@ -92,40 +79,25 @@ def decide_after_throttles(view_class: Any) -> None:
 
     def check_throttles(view: Any, request: Any) -> None:
         state = state_of(request)
-        is_postponed, entries_before = state.postponed is not None, len(state.entries)
-        state.postponed = None  # what its own throttles refuse is not charged afterwards
+        steps_before = len(state.steps)
         if own:
             own(view, request)
         else:  # looked up each time, as a project's test may replace it for a while
             super(view_class, view).check_throttles(request)
-        if is_postponed and not state.entries[entries_before:]:
+        if state.is_postponed and not has_stored_limits(state.steps[steps_before:]):
             scope, has_throttles = getattr(view, "throttle_scope", None), bool(view.get_throttles())
-            _decide(request, view, _stored_entry(request.method, scope, False, has_throttles))
-        elif state.deferred:
-            enter(request, *arrive(request, (), None, view), raise_refusal)
+            _decide(request, view, _stored_step(request.method, scope, False, has_throttles))
+        elif state.waiting and (step := arrive(request, (), view)[1]):
+            admit(request, state, step, raise_refusal)
 
     check_throttles.decides_limits = True  # type: ignore[attr-defined]
     view_class.check_throttles = check_throttles
 
 
-def after_view(request: Any, state: RequestState, response: Any) -> Any:
-    """A 401 or 403 never reaches the throttling step. The deferred limits count it all the same."""
-    if not state.deferred or response.status_code not in (401, 403):
-        return response
-    view, stored = getattr(request.resolver_match, "func", None), state.postponed
-    if is_drf_view(view) and may_run_plan_throttle(view):
-        stored = expected_entry(view, request.method)
-    refusal, _ = admit(request, state, entry_point_for(state.deferred, request.method, stored))
-    if refusal is None:
-        return response
-    state.turned_away_with = response.status_code
-    return refusal
-
-
-def expected_entry(view: Any, method: str) -> EntryPoint:
-    """The stored limits of an as_view() function, as far as they can be told without running it."""
+def declared_step(view: Any, method: str) -> Step:
+    """The stored limits of an as_view() function, by its throttle_classes and its throttle_scope."""
     scope, throttles = _option(view, "throttle_scope"), _option(view, "throttle_classes")
-    return _stored_entry(method, scope, may_run_plan_throttle(view), bool(throttles))
+    return _stored_step(method, scope, may_run_plan_throttle(view), bool(throttles))
 
 
 def may_run_plan_throttle(view: Any) -> bool:
@@ -144,6 +116,14 @@ def default_throttles() -> Any:
     return api_settings.DEFAULT_THROTTLE_CLASSES
 
 
+@lru_cache(maxsize=4096)
+def limits_of_handler(handler: Any, owner: type) -> Limits:
+    """Those of the @ratelimit on its very outside, which go in one call with the stored limits."""
+    if stack := outermost_stack(handler):
+        return stack.limits_for[owner]
+    return stack.limits_for[None] if (stack := outermost_stack(function_of(handler))) else ()
+
+
 def function_of(handler: Any) -> Any:
     """The function that @api_view made this handler from, or None."""
     if getattr(handler, "__module__", "") != "rest_framework.decorators":
@@ -159,18 +139,20 @@ def _option(view: Any, name: str) -> Any:
     return getattr(view, "initkwargs", {}).get(name, getattr(view.cls, name, None))
 
 
-def _stored_entry(method: str, scope: object, in_default: bool = True, with_plans: bool = True) -> EntryPoint:
+def _stored_step(method: str, scope: object, in_default: bool = True, with_plans: bool = True) -> Step:
     groups: tuple[str, ...] = ("default",) if in_default else ()
     if isinstance(scope, str):
         groups += (scope.lower(),)
-    return entry_point((), method, groups, BY_URL, True, with_plans)
+    return step_for((), method, groups, BY_URL, True, with_plans)
 
 
-def _decide(request: Any, view: Any, stored: EntryPoint) -> None:
-    # The handler's own @ratelimit is decided here too, so that the request makes one call to the store.
-    stack = outermost_stack(getattr(view, request.method.lower(), None))
-    state, entry = arrive(request, stack.bound(type(view)) if stack else (), stored, view)
-    enter(request, state, entry, raise_refusal)
+def _decide(request: Any, view: Any, stored: Step) -> None:
+    state, handler = _follow_response(request, view), getattr(view, request.method.lower(), None)
+    limits = state.waiting + limits_of_handler(getattr(handler, "__func__", handler), view.__class__)
+    state.waiting, state.is_postponed = (), False
+    if limits:
+        vars(django_request(request)).setdefault("limited", False)
+    admit(request, state, stored.with_limits(limits) if limits else stored, raise_refusal)
 
 
 def _follow_response(request: Any, view: Any) -> RequestState:
@@ -198,7 +180,7 @@ def _follow_response(request: Any, view: Any) -> RequestState:
     def handle_exception(error: Exception) -> Any:
         try:
             if isinstance(error, LimitExceeded):
-                refuse_in_view(request, state, error, raise_refusal)
+                raise_refusal(request, refuse_in_view(state, error))
         except Refused as refused:
             error = refused
         return type(view).handle_exception(view, error)

@@ -13,9 +13,9 @@ from django.http import HttpRequest
 from ninja.throttling import BaseThrottle
 
 from ..core.errors import LimitExceeded
-from ..limiter.admission import aenter, enter, nothing_applies
-from ..limiter.entry_points import EntryPoint
+from ..limiter.admission import aadmit, admit, nothing_applies
 from ..limiter.state import MIDDLEWARE, state_of
+from ..limiter.steps import Step, step_for
 
 
 class PlanThrottle(BaseThrottle):
@@ -40,21 +40,21 @@ def groups_of(operation: Any) -> tuple[str, ...]:
 
 def decide_after_checks(operation: Any) -> None:
     """Patches the operation. Doing so again changes nothing."""
-    kind = type(operation)
+    kind, groups = type(operation), groups_of(operation)
     # Ninja would answer it with a 500 while DEBUG is on, or with the project's handler for all errors.
     operation.api._exception_handlers.setdefault(LimitExceeded, _let_out)
 
     def run_checks_and_decide(request: Any) -> Any:
         if error := kind._run_checks(operation, request):
-            return _turned_away(request, error)
-        entry = _postponed_entry(request)
-        return enter(request, state_of(request), entry) if entry else None
+            return error
+        step = _postponed_step(request, groups)
+        return admit(request, state_of(request), step) if step else None
 
     async def arun_checks_and_decide(request: Any) -> Any:
         if error := await kind._run_checks(operation, request):
-            return _turned_away(request, error)
-        entry = _postponed_entry(request)
-        return await aenter(request, state_of(request), entry) if entry else None
+            return error
+        step = _postponed_step(request, groups)
+        return await aadmit(request, state_of(request), step) if step else None
 
     operation._run_checks = arun_checks_and_decide if operation.is_async else run_checks_and_decide
 
@@ -63,14 +63,10 @@ def _let_out(request: Any, error: Exception) -> NoReturn:
     raise error
 
 
-def _turned_away(request: Any, response: Any) -> Any:
-    if response.status_code == 429:  # what its own throttles refuse is not charged afterwards
-        state_of(request).postponed = None
-    return response
-
-
-def _postponed_entry(request: Any) -> EntryPoint | None:
+def _postponed_step(request: Any, groups: tuple[str, ...]) -> Step | None:
+    """None for a request that no middleware has seen, or that has no limit to meet."""
     state = state_of(request)
-    state.user_is_in_auth = True
-    entry, state.postponed = state.postponed, None
-    return None if entry is None or nothing_applies(request, entry.groups) else entry
+    is_postponed, waiting = state.is_postponed, state.waiting
+    state.user_is_in_auth, state.is_postponed, state.waiting = True, False, ()
+    is_needed = waiting or (is_postponed and not nothing_applies(request, groups))
+    return step_for(waiting, request.method, groups) if is_needed else None

@@ -1,4 +1,4 @@
-"""Stack: the @ratelimit decorators on a view, as the middleware, the throttles and explain find them."""
+"""Stack: the @ratelimit decorators on a view, as its plan finds them."""
 
 from collections.abc import Callable
 from inspect import unwrap
@@ -13,6 +13,8 @@ from .frameworks import class_of, is_ninja_view
 _PREFIX = "_ratelimit_stack_"
 _OUTERMOST = "_ratelimit_outermost"
 _numbers = count()
+
+Limits = tuple[BoundLimit, ...]
 
 
 class Stack:
@@ -30,7 +32,7 @@ class Stack:
         self.wrapper: object = None
         self.number = next(_numbers)
         self._attribute = f"{_PREFIX}{id(limits[0])}"
-        self._bound: dict[type | None, tuple[BoundLimit, ...]] = {}
+        self.limits_for = _ByOwner(self)
 
     def attach(self, wrapper: Any, replacing: "Stack | None") -> None:
         self.wrapper = wrapper
@@ -38,13 +40,7 @@ class Stack:
             del vars(wrapper)[replacing._attribute]
         vars(wrapper).update({self._attribute: self, _OUTERMOST: self})
 
-    def bound(self, owner: type | None = None) -> tuple[BoundLimit, ...]:
-        """`owner` is the class, if the view is a method. Each class that inherits it has its own counters."""
-        if owner not in self._bound:
-            self._bound[owner] = self.bind(owner, getattr(self.view, "__name__", ""))
-        return self._bound[owner]
-
-    def bind(self, owner: type | None, method_name: str) -> tuple[BoundLimit, ...]:
+    def bind(self, owner: type | None, method_name: str) -> Limits:
         owner = None if self._ninja_function else owner
         named: Any = self._ninja_function or owner or self.view_class or self.view
         if not hasattr(named, "__qualname__"):  # a partial, or an object that can be called
@@ -53,6 +49,16 @@ class Stack:
             named.__name__, f"{named.__module__}.{named.__qualname__}", method_name if owner else ""
         )
         return tuple(limit.bind(view) for limit in self.limits)
+
+
+class _ByOwner(dict[type | None, Limits]):
+    """A stack's limits, by the class whose method the view is. Each that inherits it has its own counters."""
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack = stack
+
+    def __missing__(self, owner: type | None) -> Limits:
+        return self.setdefault(owner, self._stack.bind(owner, getattr(self._stack.view, "__name__", "")))
 
 
 def outermost_stack(view: Any) -> Stack | None:
@@ -66,3 +72,8 @@ def stacks_on(view: Any) -> list[Stack]:
     """Every stack on the view, from the outside in."""
     stacks = [value for name, value in getattr(view, "__dict__", {}).items() if name.startswith(_PREFIX)]
     return sorted(stacks, key=lambda stack: -stack.number)
+
+
+def limits_on(function: Any, owner: type | None = None) -> list[Limits]:
+    """Those of each stack. `owner` is the class, if the function is a method."""
+    return [stack.bind(owner, getattr(function, "__name__", "")) for stack in stacks_on(function)]

@@ -7,16 +7,16 @@ from django.contrib import admin
 from .. import models
 from .bans import BanAdmin, BanRuleAdmin
 from .base import APP
-from .customers import CustomerAdmin
-from .endpoints import EndpointAdmin
-from .explain import ExplainAdmin
-from .grants import AccessRuleAdmin, AssignmentAdmin, OverrideAdmin
-from .limits import LimitAdmin
-from .lockouts import LockoutAdmin
-from .login_rules import LoginRuleAdmin
-from .overview import OverviewAdmin
-from .plans import PlanAdmin
-from .violations import ViolationAdmin
+from .insights.customers import CustomerAdmin
+from .insights.explain import ExplainAdmin
+from .insights.overview import OverviewAdmin
+from .insights.violations import ViolationAdmin
+from .login.lockouts import LockoutAdmin
+from .login.rules import LoginRuleAdmin
+from .rules.endpoints import EndpointAdmin
+from .rules.limits import LimitAdmin
+from .rules.plans import PlanAdmin
+from .rules.subjects import AccessRuleAdmin, AssignmentAdmin, OverrideAdmin
 
 # In the order of the menu: what support looks at, then the rules, then what is granted to single customers.
 PAGES = {

@@ -9,12 +9,13 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..adapters.project_settings import has_our_middleware
+from ..bans import banning as bans
+from ..bans.active import live_bans
 from ..identity.address import comes_through_untrusted_proxy
-from ..limiter import bans
 from ..models import BanRule, Customer, Violation
 from ..models.base import primary
 from ..models.describing import describe_rate
-from ..policy.bans import live_bans, parse_ban_rule
+from ..rules.ban_rules import parse_ban_rule
 from .base import BaseAdmin, PageAdmin, log_action, search_subjects
 from .shadow import ShadowAdmin
 

@@ -22,10 +22,10 @@ from django.views.decorators.http import require_POST
 
 from .. import stores
 from ..db.queries import write_transaction
+from ..insights.customers import lookup
 from ..models import Plan
 from ..models.base import primary
-from ..policy.cache import policy_cache
-from ..reports import lookup
+from ..rules.cache import rule_cache
 from .links import remove_forbidden_links
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ class PageAdmin(BaseAdmin):
 
 def _catch_up() -> None:
     with suppress(ImproperlyConfigured):  # the page says what is wrong with the store
-        policy_cache.catch_up()
+        rule_cache.catch_up()
 
 
 def _transaction_for(request: HttpRequest) -> AbstractContextManager[None]:

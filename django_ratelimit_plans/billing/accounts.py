@@ -8,12 +8,12 @@ from typing import Any
 from django.db.models import Q
 
 from ..core.rates import DAY
-from ..core.terms import Terms
+from ..core.terms import Balance, Terms
 from ..core.text import printable
 from ..db.times import local_day, to_milliseconds
 from ..models import ClosedPeriod, CreditGrant, Limit, UsageLine
 from ..models.base import primary
-from .bill import Balance, Bill, Grant, Line, balance, bill
+from .bill import Bill, Grant, Line, balance, bill
 from .entries import MAX_LINES, Use
 
 SHORTEST_CLOSED = 27 * DAY * 1000  # a daily quota's periods are closed about a month at a time
@@ -45,6 +45,9 @@ class Account:
     def add(self, use: Use) -> None:
         """Puts the use in the line that it continues, or in a new one. This changes only memory."""
         entry, lines, amount = use.entry, self.lines, use.amount
+        if entry.paid_by:  # version 0.2.0 billed it without knowing of our lines, so it goes before them
+            at = min([entry.at, *(line.at - 1 for line in lines if not line.paid_by)])
+            use = use._replace(entry=(entry := entry._replace(at=max(at, entry.terms.period_start))))
         new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
         new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at))
         alike = [index for index in self._may_join(new, amount) if _are_alike(lines[index], new)]

@@ -6,7 +6,7 @@ from itertools import islice
 
 from .. import stores
 from ..core.errors import StoreError
-from ..core.operations import PEEK, QUOTA, LimitSpec, Operation, QuotaOptions, quota_key
+from ..core.operations import PEEK, QUOTA, LimitSpec, Operation, QuotaOptions, counter_in_period, counter_key
 from ..db.rows import replace_rows
 from ..limiter.check import Check
 from ..models import QuotaShare
@@ -82,14 +82,12 @@ def _running_counters(books: Books) -> Iterator[tuple[str, Operation]]:
             options = QuotaOptions(terms.period_start, terms.period_end, terms.is_soft, terms.id)
             operation = Operation(LimitSpec(QUOTA, terms.amount, 0, terms.amount), PEEK, quota=options)
             present = line._replace(at=max(line.at, books.present.at), used=0, refunded=0)
-            key = quota_key(account.tag, counter, terms.period_start)
+            key = counter_key(account.tag, counter_in_period(counter, terms.period_start))
             yield key, _catching_up(Books.of(account, present), operation)
 
 
 def _catch_up_later(checks: Sequence[Check]) -> None:
     batch = batches.join()
     batch.saw_outage = True
-    for check in checks:
-        if check.store_key not in batch.checks and len(batch.checks) < MAX_COUNTERS // 2:
-            batches.record(batch, check)
-    batches.leave(batch)
+    room = max(MAX_COUNTERS // 2 - len(batch.checks), 0)
+    batches.leave(batch, [(each, "", 0, 0) for each in checks[:room] if each.store_key not in batch.checks])

@@ -1,16 +1,17 @@
 """Where quota counters stand, by the ledger and by what this worker has yet to add to it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..core.operations import CounterResult, LedgerTotal, Operation
+from ..core.terms import Balance
 from ..limiter.check import Check
 from ..models import UsageAccount
 from ..models.base import primary
 from .accounts import Account
 from .batches import batches
-from .bill import Balance, Line
+from .bill import Line
 from .reading import Accounts, read_accounts
 
 
@@ -86,12 +87,14 @@ def read_books(checks: Sequence[Check]) -> list[Books]:
     ]
 
 
-def _books(check: Check, account: Account, of_tag: Iterable[Account]) -> Books:
+def _books(check: Check, account: Account, of_tag: Sequence[Account]) -> Books:
     """The counter may also have use that is filed in another account, and the ceiling must allow for that."""
     assert check.terms is not None
     counter, rule = check.limit.counter, check.rule
     has_own = any(line.paid_by and line.counter == counter for line in account.lines)
-    former = rule.former_code_id and not has_own and rule.counter_for(rule.former_code_id)
+    counters = {line.counter for each in (account, *of_tag) for line in each.lines if line.paid_by}
+    formers = [each for each in map(rule.counter_for, rule.former_code_ids) if each in counters]
+    former = formers[0] if formers and not has_own else None
     elsewhere = [
         line._replace(counter=counter) for line in account.lines if line.paid_by and line.counter == former
     ]

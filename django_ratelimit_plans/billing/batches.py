@@ -1,35 +1,57 @@
 """The quota usage that this worker has yet to add to the ledger."""
 
+import os
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Collection
-from itertools import count
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
+from itertools import count, islice
+from typing import NamedTuple
 
 from ..core import clock
 from ..core.bounded import BoundedDict
-from ..core.operations import CounterResult, journal_line
+from ..core.operations import REFUND, CounterResult, journal_line
 from ..db.buffer import Buffer
 from ..db.times import QUARTER_HOUR
 from ..db.writer import writer
 from ..limiter.check import Check
+from ..limiter.compiled import CompiledLimit
+from ..limiter.store_call import StoreCall
 from . import ledger
 from .entries import MAX_LINES, Amounts, Entry, Unread, note_of
 
 MAX_COUNTERS = 50_000  # in one batch
 MAX_EARLY_WRITES = 20  # in one interval
+MAX_ANSWERS = 20_000
+
+
+# A check, the note of its entry, the counter's `counts_from`, and the amount.
+# With no note, the counter only catches up with the ledger after the next write.
+Noted = tuple[Check, str, int, int]
+
+
+class OpenEntry(NamedTuple):
+    """An entry that further use may continue."""
+
+    identity: object  # what that use must have in common with it
+    check: Check  # the latest that was filed in it. It stands for later requests that have the same limit.
+    note: str
 
 
 class Batch:
     def __init__(self, worker: str, number: int) -> None:
         self.worker, self.number, self.journal_id = worker, number, ledger.journal_id(worker, number)
-        self.amounts: dict[str, Amounts] = {}  # by tag
-        self.checks: dict[
-            str, Check
-        ] = {}  # the latest on each counter, which then catches up with the ledger
-        self.entries: dict[tuple[str, str], list[tuple[object, Entry]]] = {}  # by tag and name, in order
+        self.amounts: dict[str, dict[tuple[str, int], int]] = {}  # by tag, and then by note and counts_from
+        self.checks: dict[str, Check] = {}  # the latest on each counter, which catches up after the write
+        self.entries: dict[tuple[str, str], list[OpenEntry]] = {}  # by tag and _order_name(), in order
         self.calls_in_flight = 0  # to the store, which may yet write to its journal
         self.saw_outage = False  # then its journal may have calls that were given up on
+
+    def lines(self, tags: Collection[str] | None = None) -> Amounts:
+        """As its journal has them."""
+        wanted = self.amounts if tags is None else self.amounts.keys() & tags
+        return {journal_line(*line): amount for tag in wanted for line, amount in self.amounts[tag].items()}
 
 
 class Batches(Buffer[int, Batch]):
@@ -50,14 +72,14 @@ class Batches(Buffer[int, Batch]):
         self._open: Batch | None = None
         self._unwritten: list[Batch] = []
         self._early_writes: deque[int] = deque(maxlen=MAX_EARLY_WRITES)
-        self._is_urgent = False
         # By a counter's key: the id of its terms, and what the store last answered under them.
-        self.last_answers: BoundedDict[str, tuple[int, CounterResult]] = BoundedDict(20_000)
+        self.last_answers: dict[str, tuple[int, CounterResult]] = {}
         self.noticed: BoundedDict[tuple[object, ...], bool] = BoundedDict(10_000)  # thresholds that have rows
 
     def join(self) -> Batch:
         """The open batch, which is not written until leave() has been called."""
-        writer.notice_fork()
+        if writer.pid != os.getpid():
+            writer.notice_fork()
         with self.lock:
             if self._open is None:
                 self.worker, number = self.worker or secrets.token_hex(8), next(self._numbers)
@@ -66,74 +88,75 @@ class Batches(Buffer[int, Batch]):
             self._open.calls_in_flight += 1
             return self._open
 
-    def leave(self, batch: Batch) -> None:
+    def leave(self, batch: Batch, noted: Iterable[Noted] = ()) -> None:
+        """Adds what the call has used."""
+        has_dropped = False
         with self.lock:
             batch.calls_in_flight -= 1
+            for check, note, counts_from, amount in noted:
+                is_new = check.store_key not in batch.checks
+                if is_new and len(batch.checks) >= MAX_COUNTERS:
+                    has_dropped = has_dropped or bool(note)
+                    continue
+                if is_new or not check.is_late:
+                    batch.checks[check.store_key] = check
+                if note:
+                    amounts = batch.amounts.setdefault(check.tag, {})
+                    amounts[note, counts_from] = amounts.get((note, counts_from), 0) + amount
+        if has_dropped:
+            self.report_full()
+        elif len(batch.checks) > MAX_COUNTERS // 2 and len(self._unwritten) == 1:
+            self.hurry()
 
-    def entry_for(self, batch: Batch, check: Check) -> Entry:
-        """The entry that this use continues, or a new one."""
-        limit, rule, now = check.limit, check.rule, check.decided_at
+    def open_entry(self, batch: Batch, check: Check) -> OpenEntry:
+        """Gives the check the entry that its use continues, or a new one."""
+        if check.is_late and check.entry:
+            check.entry = check.entry._replace(is_refund=check.operation.action == REFUND)
+            return OpenEntry(None, check, note_of(check.entry))
+        limit = check.limit
         terms = (limit.guess or limit).terms
         assert terms is not None
-        identity = (limit.counter, terms, now // QUARTER_HOUR, check.subject_id, check.payer)
-        # The order of two counters' use matters only where they draw on the same credits.
-        key = check.tag, rule.name if terms.grants else limit.counter
+        identity = (limit.counter, terms, check.decided_at // QUARTER_HOUR, check.subject_id, check.payer)
+        key = check.tag, _order_name(limit)
         with self.lock:
             earlier = batch.entries.get(key) or []
-            for found, entry in earlier[-1:] if len(earlier) < MAX_LINES else reversed(earlier):
-                if found == identity:
-                    return entry
-                if entry.terms.amount < terms.amount:
+            for found in earlier[-1:] if len(earlier) < MAX_LINES else reversed(earlier):
+                if found.identity == identity:
+                    check.entry = found.check.entry
+                    is_request = check.operation is limit.operation
+                    opened = found._replace(check=check)
+                    if is_request and found is earlier[-1]:
+                        earlier[-1] = opened
+                    return opened
+                if found.check.entry.terms.amount < terms.amount:
                     break
-            entry = _new_entry(check, next(self._sequence))
+            check.entry = _new_entry(check, next(self._sequence))
+            opened = OpenEntry(identity, check, note_of(check.entry))
             if earlier or len(batch.entries) < MAX_COUNTERS:
-                batch.entries[key] = [*earlier, (identity, entry)]
-            return entry
-
-    def record(self, batch: Batch, check: Check, line: str = "", amount: int = 0) -> None:
-        """With no line, it only has the counter catch up with the ledger after the next write."""
-        with self.lock:
-            has_room = check.store_key in batch.checks or len(batch.checks) < MAX_COUNTERS
-            if has_room and (not check.is_late or check.store_key not in batch.checks):
-                batch.checks[check.store_key] = check
-            if has_room and line:
-                amounts = batch.amounts.setdefault(check.tag, {})
-                amounts[line] = amounts.get(line, 0) + amount
-        if line and not has_room:
-            self.report_full()
+                batch.entries[key] = [*earlier, opened]
+            return opened
 
     def unwritten(self, tags: Collection[str] | None = None) -> dict[str, Amounts]:
         """By journal id. A receipt says which of it the ledger has after all."""
         writer.notice_fork()
-        found: dict[str, Amounts] = {}
         with self.lock:
-            for batch in self._unwritten:
-                for tag in batch.amounts if tags is None else batch.amounts.keys() & tags:
-                    found.setdefault(batch.journal_id, {}).update(batch.amounts[tag])
-        return found
+            return {batch.journal_id: lines for batch in self._unwritten if (lines := batch.lines(tags))}
 
     def write_soon(self) -> None:
         """For a reset or a threshold. A flood of them waits for the usual write."""
         now, earlier = clock.now(), self._early_writes
         if len(earlier) < MAX_EARLY_WRITES or not 0 <= now - earlier[0] < self.interval:
             earlier.append(now)
-            self._is_urgent = True
-
-    def is_due(self) -> bool:
-        is_filling = self._open and len(self._unwritten) == 1 and len(self._open.checks) > MAX_COUNTERS // 2
-        return (bool(is_filling or self._is_urgent) and not self.has_failed) or super().is_due()
-
-    def merge(self, kept: Batch, newer: Batch) -> None:
-        """No two batches have one number."""
+            self.hurry()
 
     def write(self, items: dict[int, Batch]) -> dict[int, Batch]:
-        self._is_urgent = False
+        if (excess := len(self.last_answers) - MAX_ANSWERS) > 0:
+            self.last_answers = dict(islice(self.last_answers.copy().items(), excess, None))
         for number, batch in sorted(items.items()):
             if not self._close(batch):
                 return items
             if batch.amounts or batch.saw_outage:
-                amounts = {line: amount for each in batch.amounts.values() for line, amount in each.items()}
-                ledger.add_batch(batch.worker, number, amounts)
+                ledger.add_batch(batch.worker, number, batch.lines())
             self.after_write(batch)
             with self.lock:
                 self._unwritten.remove(items.pop(number))
@@ -153,8 +176,24 @@ class Batches(Buffer[int, Batch]):
 batches = Batches()
 
 
-def line_of(entry: Entry, result: CounterResult) -> str:
-    return journal_line(note_of(entry), result)
+def same_as_last(batch: Batch, call: StoreCall, index: int) -> OpenEntry | None:
+    """The entry of the caller's last request, if this one is just like it. It then needs no Check."""
+    if call.evaluation is None:
+        return None
+    limit = call.limit_set.limits[index]
+    earlier = batch.entries.get((call.tags[index], _order_name(limit)))
+    if not earlier or limit.guess:
+        return None
+    last = earlier[-1].check
+    is_in_time = last.decided_at // QUARTER_HOUR == call.evaluation.now // QUARTER_HOUR
+    return earlier[-1] if is_in_time and last.limit is limit and last.operation is limit.operation else None
+
+
+@lru_cache(maxsize=4096)
+def _order_name(limit: CompiledLimit) -> str:
+    """The order of two counters' use matters only where they draw on the same credits."""
+    terms = (limit.guess or limit).terms
+    return limit.rule.name if terms and terms.grants else limit.counter
 
 
 def _new_entry(check: Check, sequence: int) -> Entry:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
 
-from ..core.terms import Terms
+from ..core.terms import Balance, Terms
 
 LONGEST_DAY = 25 * 3_600_000
 
@@ -67,32 +67,6 @@ class Bill(NamedTuple):
     splits: list[Split]
     credits: int  # left
     owed: int  # and not forgiven
-
-
-class Balance(NamedTuple):
-    """Where a counter stands in its present cycle."""
-
-    amount: int
-    used: int
-    drawn: int  # from the amount, or from a larger one before a downgrade
-    credits: int  # left
-    credits_spent: int
-    overage: int
-    owed: int
-
-    @property
-    def left(self) -> int:
-        return max(self.amount - self.drawn, 0)
-
-    @property
-    def allowance(self) -> int:
-        """What there is to run out of: the amount, and the credits that there have been in the cycle."""
-        return self.amount + self.credits_spent + self.credits
-
-    @property
-    def ceiling(self) -> int:
-        """The most that a hard quota's counter may come to. Use does not move it."""
-        return max(self.used - self.owed + self.left + self.credits, 0)
 
 
 def bill(lines: Iterable[Line], grants: Sequence[Grant], credits_spent: int = 0) -> Bill:

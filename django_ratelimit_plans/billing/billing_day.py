@@ -11,7 +11,7 @@ from ..core.rates import MONTH
 from ..db.times import local_day
 from ..models import Assignment, FormerBillingDay
 from ..models.base import primary
-from ..policy.subjects import load_subject_policy
+from ..rules.subjects import load_subject_policy
 
 
 def connect() -> None:

@@ -9,14 +9,14 @@ from ..core.operations import CONCURRENCY, FORCE
 from ..core.rates import MAX_AMOUNT
 from ..db.writer import writer
 from ..identity.caller import Caller, NamedCaller
-from ..limiter.admission import remember_customer
 from ..limiter.check import Check
-from ..limiter.counting import run_checks
-from ..limiter.entry_points import groups_of
+from ..limiter.compiled import CompiledLimit
 from ..limiter.evaluation import Evaluation, Target, evaluate
-from ..limiter.standing import check_name, evaluate_everywhere, plan_is_unknown
+from ..limiter.finishing import tell_observers
 from ..limiter.state import RequestState
-from ..policy.compiled import CompiledLimit
+from ..limiter.steps import groups_of
+from ..limiter.store_call import run_checks
+from ..rules.everywhere import check_name, evaluate_everywhere, plan_is_unknown
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -74,17 +74,23 @@ def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evalua
                     f"The limit {name!r} counts per {key}, so it needs a request, not a subject."
                 )
         if not caller.is_guess and not caller.as_of:  # so that one who only runs tasks is listed too
-            remember_customer(evaluation)
+            _show_customer(evaluation)
         elif plan_is_unknown(caller, evaluation) and _overage_depends_on_plan(evaluation, limits):
             raise ValueError(
                 f"No request has shown the plan of {caller.named.id}, and overage is not billed on a guess. "
                 "Pass Subject(id, plan), or call set_plan()."
             )
-    elif evaluate(caller, Target(groups=groups_of(state.entries))).scope.exempt:
+    elif evaluate(caller, Target(groups=groups_of(state.steps))).scope.exempt:
         return evaluation, []
-    elif evaluation.knows_subject:
-        remember_customer(evaluation)
+    else:
+        _show_customer(evaluation)
     return evaluation, evaluation.checks(limits)
+
+
+def _show_customer(evaluation: Evaluation) -> None:
+    alone = RequestState()
+    alone.evaluation = evaluation
+    tell_observers(alone)
 
 
 def _overage_depends_on_plan(evaluation: Evaluation, limits: list[CompiledLimit]) -> bool:

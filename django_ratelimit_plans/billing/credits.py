@@ -17,10 +17,11 @@ from ..db.times import to_datetime
 from ..db.writer import writer
 from ..identity.caller import NamedCaller, is_key_of
 from ..identity.subjects import find_user
-from ..limiter.counting import run_checks
-from ..limiter.standing import Standing, check_name, plan_is_unknown
+from ..limiter.store_call import run_checks
 from ..models import CreditGrant
 from ..models.base import primary
+from ..rules.everywhere import check_name, plan_is_unknown
+from .standing import Standing
 
 MAX_GRANTED = MAX_VALUE // 2  # to one subject on one quota, ever
 MAX_REFERENCE = 255

@@ -13,63 +13,63 @@ from ..core.operations import (
     CLEAR,
     CONSUME,
     PEEK,
-    REFUND,
     SETTLE,
+    SIGNS,
     CounterResult,
     Journal,
     LedgerTotal,
     Operation,
     Reply,
     amount_charged,
-    net_amount,
 )
 from ..db.queries import SafeQuery
 from ..limiter.check import Check
+from ..limiter.store_call import StoreCall
 from .balances import Books, read_books
-from .batches import Batch, batches, line_of
+from .batches import Noted, batches, same_as_last
 from .entries import note_of
-from .thresholds import has_passed_threshold
+from .thresholds import PERCENTS, has_passed_threshold
 
 RECENT = 60_000  # a count that is older may have been reset since
 
 _query = SafeQuery("Cannot read the quota ledger, so quotas are looser until it can be.")
 
 
-def run_with_quotas(checks: Sequence[Check], run: stores.Run) -> Reply:
-    quotas = [check for check in checks if check.terms]
-    if any(check.wants_balance for check in quotas):
-        return _read_balances(checks, quotas, run)
+def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
+    noted: list[Noted] = []
     batch, notes = batches.join(), {}
     try:
-        for check in quotas:
-            entry = check.entry if check.is_late and check.entry else batches.entry_for(batch, check)
-            check.entry = entry._replace(is_refund=True) if check.operation.action == REFUND else entry
+        call.filed_with = {}
+        for index in call.quotas:
+            _, check, note = same_as_last(batch, call, index) or batches.open_entry(batch, call.checks[index])
+            call.filed_with[index] = check
             if not check.is_hold:
-                notes[check.store_key] = note_of(check.entry)
+                notes[check.store_key] = note
+        journal = Journal(batch.journal_id, notes)
         try:
-            reply = _call_store(checks, quotas, Journal(batch.journal_id, notes), run)
+            reply = run(call.operations, journal)
+            if not reply.admitted:
+                reply = _again_with_ledger(call, reply, journal, run)
         except StoreError:
-            _record_uncounted(batch, checks)
+            batch.saw_outage, noted = True, _uncounted_use(call, journal)
             raise
         batch.saw_outage |= reply.from_fallback
-        for check, result in zip(checks, reply.results, strict=True):
-            if check.terms:
-                _record(batch, check, result, reply)
+        for index, check in call.filed_with.items():
+            noted += _use_of(check, journal, reply.results[index], reply)
         return reply
     finally:
-        batches.leave(batch)
+        batches.leave(batch, noted)
 
 
-def _call_store(checks: Sequence[Check], quotas: Sequence[Check], journal: Journal, run: stores.Run) -> Reply:
-    """One call, unless a counter is new or has new terms. Then it is sent again, with the ledger's totals."""
-    operations = {check.store_key: check.operation for check in checks}
-    reply = run(operations, journal)
-    if reply.admitted or not any(result.needs_ledger for result in reply.results):
+def _again_with_ledger(call: StoreCall, reply: Reply, journal: Journal, run: stores.Run) -> Reply:
+    """A counter that is new, or has new terms, needs the ledger's totals. A true refusal stands."""
+    if not any(result.needs_ledger for result in reply.results):
         return reply
+    operations = dict(call.operations)
     results = dict(zip(operations, reply.results, strict=True))
     if any(result.wait and operations[key].action == CONSUME for key, result in results.items()):
         return reply
-    real = [check for check in quotas if not check.limit.guess]
+    real = [check for check in call.checks if check.terms and not check.limit.guess]
     books = _read_books(real)
     for index, check in enumerate(real):
         operations[check.store_key] = (
@@ -103,60 +103,59 @@ def _without_ledger(check: Check, answer: CounterResult) -> Operation:
     return check.operation._replace(quota=options._replace(ledger=total))
 
 
-def _record(batch: Batch, check: Check, result: CounterResult, reply: Reply) -> None:
-    operation, entry = check.operation, check.entry
+def _use_of(check: Check, journal: Journal, result: CounterResult, reply: Reply) -> list[Noted]:
+    """What the batch must have of one counter's answer."""
+    _, action, cost, _, _, _, options, _ = check.operation
     if result.needs_ledger:
-        return
+        return []
     if result.at and not check.is_late:
-        batches.last_answers.put(check.store_key, (operation.quota.terms_id, result))
-    amount = 0 if check.is_hold else net_amount(operation, result)
+        batches.last_answers.pop(check.store_key, None)  # so that the latest are last, and are kept
+        batches.last_answers[check.store_key] = options.terms_id, result
+    amount = 0 if check.is_hold or result.wait else cost * SIGNS.get(action, 0)
     # A hold or a reset has a line even with no amount, as it has its place in the order of use.
-    has_line = amount or operation.action not in ASKING_ACTIONS or (check.is_hold and not result.wait)
-    if not (reply.admitted and has_line and entry):
-        batches.record(batch, check)  # a counter that is out of date may be refusing wrongly
-        return
-    if (
-        operation.action == SETTLE
-        and (reply.from_fallback or not result.at)
-        and amount < operation.quota.held
-    ):
+    has_line = amount or action not in ASKING_ACTIONS or (check.is_hold and not result.wait)
+    if not (reply.admitted and has_line):
+        return [(check, "", 0, 0)]  # a counter that is out of date may be refusing wrongly
+    is_near_end = result.used * 100 >= result.ceiling * PERCENTS[0]
+    if action == CLEAR or (is_near_end and has_passed_threshold(result, amount)):
+        batches.write_soon()
+    note = journal.notes.get(check.store_key) or note_of(check.entry)
+    if action == SETTLE and (reply.from_fallback or not result.at) and amount < options.held:
         # The store may still have the hold. Recorded as a whole charge and a refund, it leaves the counter
         # behind the ledger, and such a counter drops its holds.
-        refund, amount = amount - operation.quota.held, operation.quota.held
-        batches.record(batch, check, line_of(entry._replace(is_refund=True), result), refund)
-    batches.record(batch, check, line_of(entry, result), amount)
-    if operation.action == CLEAR or (amount > 0 and has_passed_threshold(result, amount)):
-        batches.write_soon()
+        refund = note_of(check.entry._replace(is_refund=True)), result.counts_from, amount - options.held
+        return [(check, *refund), (check, note, result.counts_from, options.held)]
+    return [(check, note, result.counts_from, amount)]
 
 
-def _record_uncounted(batch: Batch, checks: Sequence[Check]) -> None:
+def _uncounted_use(call: StoreCall, journal: Journal) -> list[Noted]:
     """The store has failed and there is no fallback. The ledger still gets whatever goes ahead regardless."""
-    batch.saw_outage = True
+    checks, noted = call.checks, []
     can_refuse = any(check.rule.can_refuse and check.operation.action in ASKING_ACTIONS for check in checks)
     if can_refuse and conf().on_store_failure != "allow":
-        return
-    for check in checks:
-        operation = check.operation
-        if check.terms and operation.action not in (PEEK, CLEAR):
+        return []
+    for index, filed in call.filed_with.items():
+        check = checks[index]
+        operation, check.entry = check.operation, filed.entry
+        if operation.action not in (PEEK, CLEAR):
             result = CounterResult(0, 0, 0, counts_from=operation.quota.counts_from)
-            _record(batch, check, result, Reply(True, ()))
+            noted += _use_of(check, journal, result, Reply(True, ()))
             check.result, check.charged = result._replace(at=clock.now()), amount_charged(operation, result)
+    return noted
 
 
-def _read_balances(checks: Sequence[Check], quotas: Sequence[Check], run: stores.Run) -> Reply:
-    """For a report, which gives no figure rather than a guess."""
-    books: list[Books] | None = None
-    if not any(check.limit.guess for check in quotas):
-        books = _read_books(quotas)
+def read_balances(checks: Sequence[Check]) -> None:
+    """Fills in the results of peeks, and quotas' balances. A report gives no figure rather than a guess."""
+    call, quotas = StoreCall.of(checks), [check for check in checks if check.terms]
+    books = None if any(check.limit.guess for check in quotas) else _read_books(quotas) if quotas else []
     if books is None and environment.current.may_query():
         raise StoreError("The database cannot be read, so what is left of a quota is not known.")
+    for check, each in zip(quotas, books or (), strict=False):
+        call.operations[check.store_key] = each.catching_up(check.operation)
+    reply = stores.run_without_fallback(call.operations)
     if books is None:  # a test that may not use the database has only the counters
-        return _call_store(checks, quotas, Journal("", {}), run)
-    operations = {check.store_key: check.operation for check in checks}
-    for check, each in zip(quotas, books, strict=True):
-        operations[check.store_key] = each.catching_up(check.operation)
-    reply = run(operations, None)
-    results = dict(zip(operations, reply.results, strict=True))
-    for check, each in zip(quotas, books, strict=True):
-        check.balance = each.balance(results[check.store_key])
-    return reply
+        reply = _again_with_ledger(call, reply, Journal("", {}), stores.run_without_fallback)
+    for check, result in zip(checks, reply.results, strict=True):
+        check.result = result
+    for check, each in zip(quotas, books or (), strict=False):
+        check.balance = each.balance(check.result)

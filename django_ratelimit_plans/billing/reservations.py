@@ -6,24 +6,25 @@ limit it is a charge, of which the unused part is refunded.
 
 import asyncio
 import time
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any, Self
 
 from asgiref.sync import sync_to_async
 
 from ..conf import conf
-from ..core.decision import Decision
 from ..core.errors import LimitExceeded, StoreError
 from ..core.operations import CONCURRENCY, CONSUME, CONSUME_SHADOW, SLIDING_LOG
 from ..db.queries import off_event_loop
 from ..identity.caller import Caller, NamedCaller
-from ..limiter.admission import charge_checks, refuse_blocked
+from ..limiter.admission import decide
 from ..limiter.check import Check
-from ..limiter.counting import refund, run_checks, store_of
-from ..limiter.observing import observe_request
-from ..limiter.standing import check_name
+from ..limiter.finishing import tell_observers
+from ..limiter.refunds import refund, store_of
+from ..limiter.refusing import refuse_at_gate
 from ..limiter.state import RequestState, is_streaming
+from ..limiter.store_call import StoreCall, run_checks
+from ..rules.everywhere import check_name
 from .charge import check_amount, checks_named, force, write_if_outside_request
 from .streams import AsyncStream, Stream
 
@@ -153,12 +154,13 @@ class Reservation:
             for each in found
         ]
         own = RequestState()  # the request itself has been admitted, and the view may catch the refusal
-        refusal: Decision | None
-        if evaluation.blocked:
-            refusal = refuse_blocked(evaluation, own)
-        else:
-            refusal = charge_checks(evaluation, own, checks) if checks else None
-        self._observe(own.checks, refusal is None)
+        own.evaluation = evaluation
+        refusal = refuse_at_gate(evaluation, own) if evaluation.barrier else None
+        if refusal is None:
+            refusal = decide(evaluation, own, StoreCall.of(checks))
+        if own.call:
+            tell_observers(own)
+            self._state.reserved |= {check.limit.counter for check in checks}
         write_if_outside_request(self._state)
         if refusal is not None:
             self._state.refused_by = own.refused_by
@@ -166,24 +168,7 @@ class Reservation:
         self._checks, self._is_taken, self._is_open = checks, True, True
         self._state.note_latest(checks)
         self._state.keep_for_refund(checks)
-        return max((check.result.delay for check in checks if not check.rule.shadow), default=0) / 1000
-
-    def _observe(self, checks: Sequence[Check], is_admitted: bool) -> None:
-        """A request is observed once on each limit that it has met, as it finishes, so these wait for that.
-
-        On any other limit, each reservation stands for a request.
-        """
-        for check in checks:
-            met = None if self._state.finished else self._state.check_on(check.key)
-            if met is None:
-                observe_request([check], is_admitted)
-                check.is_observed = True
-            elif is_admitted or check.result.wait:
-                met.reservation = max(met.reservation or check, check, key=_room_needed)
-
-
-def _room_needed(check: Check) -> tuple[bool, int]:
-    return bool(check.result.wait), check.used
+        return own.take_delay()
 
 
 def _is_slot(check: Check) -> bool:

@@ -7,13 +7,15 @@ from ..core.operations import CLEAR
 from ..db.writer import writer
 from ..identity.caller import NamedCaller, is_key_of
 from ..limiter.check import Check
-from ..limiter.counting import run_checks
+from ..limiter.compiled import compile_limit
 from ..limiter.registry import named_rules
-from ..limiter.standing import evaluate_everywhere
+from ..limiter.store_call import run_checks
 from ..models import UsageLine
 from ..models.base import primary
-from ..policy.cache import policy_cache
-from ..policy.compiled import compile_limit, counted_apart
+from ..rules.cache import rule_cache
+from ..rules.compiling import counted_apart
+from ..rules.everywhere import evaluate_everywhere
+from ..rules.selection import lifted_rules
 
 
 def reset(customer: NamedCaller, name: str | None) -> None:
@@ -43,10 +45,10 @@ def _own_counters(customer: NamedCaller) -> list[Check]:
     own, checks = NamedCaller(customer.named), []
     evaluation = evaluate_everywhere(own)
     in_force = [limit.rule for limit in evaluation.limit_set.limits]
-    rules = [*in_force, *evaluation.lifted_rules(), *evaluation.book.stored.rules, *named_rules()]
+    rules = [*in_force, *lifted_rules(evaluation), *evaluation.book.stored.rules, *named_rules()]
     # A member's share follows the billing day of their organisation.
     for payer in dict.fromkeys([customer.named.id, customer.subject.id]):
-        policy = policy_cache.subject_policy(evaluation.book, payer)
+        policy = rule_cache.subject_policy(evaluation.book, payer)
         if not (policy.is_known and evaluation.knows_terms):
             raise StoreError("The database cannot be read, so nothing has been reset.")
         limits = [

@@ -1,6 +1,7 @@
 """Plugging billing into the limiter, the writer and the models' signals."""
 
-from ..limiter import counting
+from ..db.writer import writer
+from ..limiter import seams
 from . import billing_day, new_names, unread_terms
 from .after_write import after_write
 from .batches import batches
@@ -8,8 +9,9 @@ from .recording import run_with_quotas
 
 
 def connect() -> None:
-    counting.run_with_quotas = run_with_quotas
+    seams.run_with_quotas = run_with_quotas
     batches.after_write = after_write
+    writer.add(batches)
     billing_day.connect()
     new_names.connect()
     unread_terms.connect()

@@ -13,7 +13,6 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from asgiref.sync import SyncToAsync, sync_to_async
 from django.core.signals import request_finished
-from django.dispatch import receiver
 
 from ..core.rates import MAX_AMOUNT
 from ..limiter.state import current_request
@@ -108,6 +107,7 @@ class AsyncStream(_Metered):
 def _watch_request(stream: _Metered) -> None:
     """A traceback may keep a stream that its view never returned, and an idle worker collects no garbage."""
     if (context := SyncToAsync.thread_sensitive_context.get(None)) is not None:
+        request_finished.connect(_end_asgi_request)  # a site that meters no stream is spared this
         _by_request.setdefault(context, WeakSet()).add(stream)
     elif (request := current_request.get()) is not None:
         _by_request.setdefault(request, WeakSet()).add(stream)
@@ -120,7 +120,6 @@ def _watch_request(stream: _Metered) -> None:
         request.close = close  # Django calls it as it closes the response
 
 
-@receiver(request_finished)
 def _end_asgi_request(**signal_arguments: object) -> None:
     """If the client has left before the response, Django closes nothing, and only sends this signal."""
     if _by_request and (context := SyncToAsync.thread_sensitive_context.get(None)) is not None:

@@ -5,6 +5,7 @@ from functools import partial
 from ..core import clock
 from ..core.clock import whole_seconds
 from ..core.operations import CounterResult
+from ..core.terms import Balance
 from ..core.text import printable
 from ..db.times import to_datetime
 from ..limiter.check import Check
@@ -12,7 +13,6 @@ from ..models import QuotaNotice
 from ..models.base import primary
 from ..signals import quota_threshold
 from .batches import batches
-from .bill import Balance
 
 PERCENTS = (80, 100)
 
@@ -20,8 +20,6 @@ PERCENTS = (80, 100)
 def has_passed_threshold(result: CounterResult, amount: int) -> bool:
     """Whether a charge has just done so, by the counter. That only brings the next write forward."""
     used = result.used - result.held
-    if used * 100 < result.ceiling * PERCENTS[0]:
-        return False
     return any((used - amount) * 100 < result.ceiling * percent <= used * 100 for percent in PERCENTS)
 
 

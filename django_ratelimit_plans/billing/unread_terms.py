@@ -13,10 +13,10 @@ from ..core.rates import MONTH
 from ..core.subjects import Subject
 from ..db.times import to_datetime
 from ..identity.caller import NamedCaller
-from ..limiter.standing import evaluate_everywhere
 from ..models import Assignment, CreditGrant, Limit, Override, Plan, TermsChange
 from ..models.base import primary
-from ..policy.cache import policy_cache
+from ..rules.cache import rule_cache
+from ..rules.everywhere import evaluate_everywhere
 from .entries import Use
 
 
@@ -37,8 +37,8 @@ def fill_in(use: Use, renamed: Mapping[str, str]) -> Use | None:
     entry, unread = use.entry, use.entry.unread
     if unread is None:
         return use
-    if policy_cache.rulebook().may_be_outdated:
-        policy_cache.catch_up()
+    if rule_cache.rulebook().may_be_outdated:
+        rule_cache.catch_up()
     payer = Subject(unread.subject, unread.resolver_plan)
     caller = NamedCaller(Subject(entry.subject or payer.id), payer)
     evaluation = evaluate_everywhere(caller, with_plans=unread.with_plans, at=entry.at)
@@ -50,7 +50,7 @@ def fill_in(use: Use, renamed: Mapping[str, str]) -> Use | None:
     was_edited = edits.exists()
     name, counter, terms = renamed.get(entry.name, unread.limit_name), entry.counter, entry.terms
     if unread.follows_billing_day:
-        billing_day = policy_cache.subject_policy(evaluation.book, payer.id).billing_day
+        billing_day = rule_cache.subject_policy(evaluation.book, payer.id).billing_day
         start, end = period_at(entry.at, MONTH * 1000, timezone.get_default_timezone(), billing_day)
         terms = terms._replace(period_start=start, period_end=end)
     if unread.limit_name:

@@ -8,6 +8,8 @@ from opentelemetry import metrics as otel
 from .. import signals
 from ..core import metrics
 from ..core.decision import Decision
+from ..limiter import seams
+from ..limiter.state import RequestState
 
 _BUCKETS = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0]
 
@@ -23,11 +25,13 @@ def instrument(meter_provider: otel.MeterProvider | None = None) -> Callable[[],
 
     def stop() -> None:
         metrics.recorder = None
+        seams.observers[:] = [each for each in seams.observers if not isinstance(each, _Recorder)]
         for signal in receivers:
             signal.disconnect(dispatch_uid=__name__)
 
     stop()  # a second call replaces the first
     metrics.recorder = recorder
+    seams.observers.append(recorder)
     for signal, receiver in receivers.items():
         signal.connect(receiver, weak=False, dispatch_uid=__name__)
     return stop
@@ -51,8 +55,13 @@ class _Recorder:
             explicit_bucket_boundaries_advisory=_BUCKETS,
         )
 
-    def allowed(self, limit_name: str, plan: str | None) -> None:
-        self._count(limit_name, plan, "allowed")
+    def __call__(self, state: RequestState) -> None:
+        """As an observer, it counts the limits that have allowed a request."""
+        if state.steps and state.evaluation and state.call and state.refusal is None:
+            plan = state.evaluation.known_plan
+            for limit in {each.counter: each for each in state.call.limit_set.limits}.values():
+                if not limit.rule.shadow:
+                    self._count(limit.rule.name, plan and plan.slug, "allowed")
 
     def refused(self, decision: Decision, plan: str | None, shadow: bool, **kwargs: Any) -> None:
         self._count(decision.name, plan, "shadow" if shadow else "refused")

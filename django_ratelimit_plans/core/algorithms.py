@@ -10,6 +10,7 @@ from typing import Any, TypeGuard
 from .operations import CONCURRENCY, LEAKY_BUCKET, CounterResult, Operation
 
 # Each algorithm unpacks its own state. The first item is always the time at which the state expires.
+# Some end in zeros, since workers of version 0.2.0 may share the store and expect those lengths.
 State = tuple[Any, ...] | None
 Outcome = tuple[CounterResult, State]
 
@@ -32,10 +33,10 @@ def fixed_window(state: State, operation: Operation, now: int, need: int, change
 def sliding_window(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
     """Counts this window in full, and the previous one by the share of it that is still in view."""
     _, amount, window, _ = operation.spec
-    expires, previous, current, peak = state or (now + 2 * window, 0, 0, 0)
+    expires, previous, current, *_ = state or (now + 2 * window, 0, 0)
     end = expires - window
     if now >= end:
-        end, previous, current, peak = end + window, current, 0, 0
+        end, previous, current = end + window, current, 0
     left = min(end - now, window)
 
     wait = 0
@@ -53,16 +54,13 @@ def sliding_window(state: State, operation: Operation, now: int, need: int, chan
     used = previous * left // window + current
     if not (previous or current):
         return CounterResult(0, wait, 0), None
-    result = CounterResult(used, wait, end - now if used else 0, in_window=current, former_peak=peak)
-    return result, (end + window, previous, current, _clamp(max(peak, used)) if change > 0 else peak)
+    return CounterResult(used, wait, end - now if used else 0), (end + window, previous, current, 0)
 
 
 def sliding_log(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
     """Keeps the time and cost of each charge. A concurrency slot is a charge that is always refunded."""
     algorithm, amount, window, _ = operation.spec
-    _, used, entries, end, in_window, peak = state or (0, 0, (), 0, 0, 0)
-    if now >= end:  # the log itself has no windows, so it marks some out for estimates
-        end, in_window, peak = 0, 0, 0
+    _, used, entries, *_ = state or (0, 0, ())
     expired = 0
     for at, cost in entries:
         if at + window > now:
@@ -81,19 +79,13 @@ def sliding_log(state: State, operation: Operation, now: int, need: int, change:
     refunded = (operation.charged_at, -change)
     if change > 0:
         used, entries = used + change, (*entries, (now, change))
-        end, in_window = end or now + window, in_window + change
     elif change and refunded in entries:
         index = len(entries) - 1 - entries[::-1].index(refunded)
         used, entries = used + change, entries[:index] + entries[index + 1 :]
-        if end and operation.charged_at >= end - window:
-            in_window += change
     if not entries:
         return CounterResult(0, wait, 0), None
     (oldest, _), (newest, _) = entries[0], entries[-1]
-    result = CounterResult(
-        used, wait, oldest + window - now, in_window=in_window, former_peak=peak, window_end=end
-    )
-    return result, (newest + window, used, entries, end, in_window, max(peak, used) if change > 0 else peak)
+    return CounterResult(used, wait, oldest + window - now), (newest + window, used, entries, 0, 0, 0)
 
 
 def bucket(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:

@@ -8,12 +8,11 @@ from .algorithms import Outcome, State
 from .lockout import lockout
 from .operations import (
     ASKING_ACTIONS,
-    CHARGING_ACTIONS,
     CLEAR,
     CONSUME,
     PEEK,
-    REFUND,
     RESTART,
+    SIGNS,
     Operation,
     Operations,
     Reply,
@@ -58,7 +57,7 @@ def _apply(operation: Operation, state: State, now: int) -> Outcome:
     emptied = action in (CLEAR, RESTART) and spec.algorithm != kinds.QUOTA  # a quota notes its reset
     if emptied or not algorithms.is_live(state, now):
         state = None
-    change = cost if action in CHARGING_ACTIONS else -cost if action == REFUND else 0
+    change = cost * SIGNS.get(action, 0)
     need = max(cost, 1)
     fits = spec.algorithm == kinds.QUOTA or spec.can_fit(need)  # a quota goes by its ceiling
     result, new_state = _ALGORITHMS[spec.algorithm](state, operation, now, need if fits else 0, change)

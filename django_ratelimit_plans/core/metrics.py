@@ -1,11 +1,9 @@
-"""Where the request path reports what has no public signal. contrib/otel.py sets `recorder`."""
+"""Where the time of each call to the store is reported. contrib/otel.py sets `recorder`."""
 
 from typing import Protocol
 
 
 class Recorder(Protocol):
-    def allowed(self, limit_name: str, plan: str | None) -> None: ...
-
     def store_called(self, seconds: float) -> None: ...
 
 

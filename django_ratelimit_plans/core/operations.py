@@ -29,6 +29,8 @@ RESTART: Final = 10  # empty a window and charge it, so that it begins now
 
 ASKING_ACTIONS: Final = frozenset({CONSUME, CONSUME_SHADOW, PEEK})
 CHARGING_ACTIONS: Final = frozenset({CONSUME, CONSUME_SHADOW, FORCE, SETTLE, RESTART})
+# What an action does with its cost, if there is room.
+SIGNS: Final = {**dict.fromkeys(CHARGING_ACTIONS, 1), REFUND: -1}
 
 
 class LimitSpec(NamedTuple):
@@ -106,10 +108,6 @@ class CounterResult(NamedTuple):
     delay: int = 0  # a leaky bucket: how long the caller must pause before going ahead
     lock_status: int = 0  # failed logins: lockout.BUSY or lockout.JUST_LOCKED
     at: int = 0  # the store's time
-    # A sliding window or log has these for estimates. They take no part in deciding.
-    in_window: int = 0  # of `used`, what has come since the current window began
-    former_peak: int = 0  # the most that `used` had been in that window, before this operation
-    window_end: int = 0  # only a log, whose `reset` is not that
     # A quota has these.
     counts_from: int = 0  # the start of its period, or its last reset
     ceiling: int = 0
@@ -145,9 +143,9 @@ class OpenJournal(NamedTuple):
 counter_key = "{{{}}}{}".format
 
 
-def quota_key(tag: str, counter: str, period_start: int) -> str:
+def counter_in_period(counter: str, period_start: int) -> str:
     """Each period of a quota has a counter of its own, so no request can erase or move another's count."""
-    return f"{{{tag}}}{counter}@{period_start // 60_000:x}"
+    return f"{counter}@{period_start // 60_000:x}"
 
 
 def amount_charged(operation: Operation, result: CounterResult) -> int:
@@ -157,18 +155,18 @@ def amount_charged(operation: Operation, result: CounterResult) -> int:
 
 def net_amount(operation: Operation, result: CounterResult) -> int:
     """The same, but with a refund as a negative amount."""
-    return -operation.cost if operation.action == REFUND else amount_charged(operation, result)
+    return 0 if result.wait else operation.cost * SIGNS.get(operation.action, 0)
 
 
-def journal_line(note: str, result: CounterResult) -> str:
+def journal_line(note: str, counts_from: int) -> str:
     """Only the store knows whether a charge came before a reset or after it, so it adds that to the note."""
-    return f"{note}{result.counts_from}"
+    return f"{note}{counts_from}"
 
 
 def journal_amounts(journal: Journal, operations: Operations, reply: Reply) -> dict[str, int]:
     """What a call adds to the journal, by line."""
     return {
-        journal_line(journal.notes[key], result): amount
+        journal_line(journal.notes[key], result.counts_from): amount
         for (key, operation), result in zip(operations.items(), reply.results, strict=True)
         if reply.admitted and key in journal.notes and (amount := net_amount(operation, result))
     }

@@ -1,6 +1,6 @@
 """The party that has a plan: a user, an organisation, an API key or an address."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 from .addresses import address_in, client_id
@@ -8,6 +8,7 @@ from .errors import RuleError, gettext_noop
 from .text import digest, printable
 
 MAX_ID_LENGTH = 190
+MEMBER_DAYS = 30  # for which the members of an organisation are remembered
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,7 @@ class Subject:
     id: str
     plan: str | None = None
     label: str | None = None
+    anonymous: bool = field(init=False, repr=False, compare=False)  # it is an address
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id:
@@ -24,10 +26,7 @@ class Subject:
         if len(self.id) > MAX_ID_LENGTH or not self.id.isprintable():
             # A resolver may build the id from what a client typed, and it has to fit a column.
             object.__setattr__(self, "id", f"{printable(self.id, 100)}~{digest(self.id)}")
-
-    @property
-    def anonymous(self) -> bool:
-        return self.id.startswith("ip:")
+        object.__setattr__(self, "anonymous", self.id.startswith("ip:"))
 
 
 def user_id(pk: object, schema: str = "") -> str:

@@ -1,10 +1,12 @@
-"""Terms: all that the bill needs to know of a quota, as a request saw it."""
+"""A quota's terms, which go into the bill, and its balance, which comes out of it."""
 
 from hashlib import blake2b
 from typing import NamedTuple
 
 
 class Terms(NamedTuple):
+    """All that the bill needs to know of a quota, as a request saw it."""
+
     period_start: int
     period_end: int
     amount: int
@@ -16,3 +18,29 @@ class Terms(NamedTuple):
     def id(self) -> int:
         """Tells a counter whether its ceiling was worked out for these terms. It is never 0."""
         return int.from_bytes(blake2b(repr(tuple(self)).encode(), digest_size=5).digest()) + 1
+
+
+class Balance(NamedTuple):
+    """Where a counter stands in its present cycle."""
+
+    amount: int
+    used: int
+    drawn: int  # from the amount, or from a larger one before a downgrade
+    credits: int  # left
+    credits_spent: int
+    overage: int
+    owed: int
+
+    @property
+    def left(self) -> int:
+        return max(self.amount - self.drawn, 0)
+
+    @property
+    def allowance(self) -> int:
+        """What there is to run out of: the amount, and the credits that there have been in the cycle."""
+        return self.amount + self.credits_spent + self.credits
+
+    @property
+    def ceiling(self) -> int:
+        """The most that a hard quota's counter may come to. Use does not move it."""
+        return max(self.used - self.owed + self.left + self.credits, 0)

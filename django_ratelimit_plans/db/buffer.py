@@ -1,6 +1,7 @@
 """Buffer: items of one kind that wait in memory for the writer."""
 
 import logging
+import operator
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -15,7 +16,7 @@ V = TypeVar("V")
 
 
 class Buffer(Generic[K, V]):
-    """A subclass says how two items with one key merge, and how items are written.
+    """A subclass says how items are written.
 
     It is written once in each `interval` milliseconds, but may run ahead of that pace by `burst` writes.
     """
@@ -26,6 +27,8 @@ class Buffer(Generic[K, V]):
     retry_after = 2000
     max_size: int
     is_waited_for = True  # by the request that finds it due; if not, the writer gets to it by itself
+    # Makes one item of two that have the same key. By default it is `+=`.
+    merge: Callable[[V, V], V] = operator.iadd
 
     def __init__(self) -> None:
         self.reset()
@@ -41,9 +44,6 @@ class Buffer(Generic[K, V]):
         self._full = False
         self._query = SafeQuery(f"Cannot write {self.name}; the rows are kept in memory for later.")
 
-    def merge(self, kept: V, newer: V) -> None:
-        raise NotImplementedError
-
     def write(self, items: dict[K, V]) -> dict[K, V]:
         """Returns the items that must be tried again. If it raises, they all are."""
         raise NotImplementedError
@@ -51,17 +51,29 @@ class Buffer(Generic[K, V]):
     def add(self, key: K, item: V) -> bool:
         """Returns False if there was no room."""
         with self.lock:
-            if key in self.pending or len(self.pending) < self.max_size:
-                self._put(self.pending, key, item)
+            kept = self.pending.get(key)
+            if kept is not None or len(self.pending) < self.max_size:
+                self.pending[key] = item if kept is None else self.merge(kept, item)
                 return True
         self.report_full()
         return False
+
+    def start(self, key: K, item: V) -> V:
+        """For a caller that holds the lock, and has found no item to change. With no room, it is lost."""
+        if len(self.pending) < self.max_size:
+            self.pending[key] = item
+        return item
 
     def report_full(self) -> None:
         """Logs that items are being dropped, once until the buffer has next been written."""
         was_full, self._full = self._full, True
         if not was_full:
             logger.error("The buffer of %s is full, so new items are dropped.", self.name)
+
+    def hurry(self) -> None:
+        """Makes a write due now, unless the last one has failed."""
+        if not self.has_failed:
+            self._next_write = 0
 
     def is_due(self) -> bool:
         ahead = self._next_write - clock.now()
@@ -87,10 +99,5 @@ class Buffer(Generic[K, V]):
         self._next_write = clock.now() + allowed + self.retry_after
         with self.lock:
             for key, newer in self.pending.items():
-                self._put(unwritten, key, newer)
+                unwritten[key] = self.merge(unwritten[key], newer) if key in unwritten else newer
             self.pending = unwritten
-
-    def _put(self, items: dict[K, V], key: K, item: V) -> None:
-        kept = items.setdefault(key, item)
-        if kept is not item:
-            self.merge(kept, item)

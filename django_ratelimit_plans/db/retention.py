@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, Q
 from ..conf import conf
 from ..core import clock
 from ..core.rates import DAY
+from ..core.subjects import MEMBER_DAYS
 from ..models import (
     AccessRule,
     Assignment,
@@ -30,7 +31,6 @@ from ..models.base import primary
 from .times import local_day, to_datetime
 
 BATCH_SIZE = 900
-MEMBER_DAYS = 30
 RECEIPT_DAYS = 60  # longer than a store keeps a journal
 USAGE_DAYS = 400  # a year of history, and the same month of the year before
 

@@ -42,36 +42,37 @@ class Writer:
 
     def __init__(self) -> None:
         self._buffers: list[Buffer[Any, Any]] = []
-        self._pid, self._noticing_fork = os.getpid(), threading.Lock()
+        self.pid, self._noticing_fork = os.getpid(), threading.Lock()
         self._forget_thread()
 
-    def connect(self, *buffers: Buffer[Any, Any]) -> None:
-        """Takes charge of the buffers, which are written in this order."""
-        if not self._buffers:
-            os.register_at_fork(
-                before=self._before_fork,
-                after_in_parent=self._after_fork_in_parent,
-                after_in_child=self.notice_fork,
-            )
-        self._buffers = list(buffers)
+    def add(self, *buffers: Buffer[Any, Any]) -> None:
+        self._buffers += buffers
 
     def notice_fork(self, **signal_arguments: object) -> None:
         """Drops a child's copy of what was pending, which its parent writes.
 
         uWSGI forks without running Python's hooks, so this also comes before usage is noted or written.
         """
-        if self._pid != os.getpid():
+        if self.pid != os.getpid():
             with self._noticing_fork:
-                if self._pid != os.getpid():
+                if self.pid != os.getpid():
                     self.discard()
                     self._forget_thread()
-                    self._pid = os.getpid()
+                    self.pid = os.getpid()
+
+    def before_fork(self) -> None:
+        """A child that is forked in the middle of a write would find SQLite locked for good."""
+        self._writing.acquire(timeout=MAX_WAIT)
+
+    def after_fork(self) -> None:
+        with suppress(RuntimeError):  # the write did not end in time
+            self._writing.release()
 
     def write_due(self, **signal_arguments: object) -> None:
         """Runs as each request finishes. Code that adds to a buffer outside a request calls it too."""
         is_running = self._inbox is not None and not self._stopping
         for buffer in self._buffers:
-            if buffer.pending and (buffer.is_waited_for or not is_running):
+            if buffer.pending and (not is_running or (buffer.is_waited_for and buffer.is_due())):
                 environment.current.run_writer(self)
                 return
 
@@ -200,14 +201,6 @@ class Writer:
             if self._inbox is inbox:
                 self._inbox = None
             return True
-
-    def _before_fork(self) -> None:
-        """A child that is forked in the middle of a write would find SQLite locked for good."""
-        self._writing.acquire(timeout=MAX_WAIT)
-
-    def _after_fork_in_parent(self) -> None:
-        with suppress(RuntimeError):  # the write did not end in time
-            self._writing.release()
 
     def _forget_thread(self) -> None:
         self._lock = threading.Lock()

@@ -1,6 +1,7 @@
 """Who sent a request. Each fact is worked out only when a limit needs it."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -33,6 +34,10 @@ class Caller:
     Such a caller is known by its address alone: guessing at its user would charge the wrong counter.
     """
 
+    # The key and the user that are spending another subject's allowance, such as an organisation's.
+    # They are known once `subject` has been read.
+    members: Sequence[Subject] = ()
+
     def __init__(self, request: Any, credentials: Credentials, identified: bool = True) -> None:
         self.request = request
         self.credentials = credentials
@@ -64,33 +69,39 @@ class Caller:
     @cached_property
     def subject(self) -> Subject:
         """Whose plan and allowance the request uses."""
-        resolver = conf().subject
-        found = resolver(self.request) if resolver and self.identified else None
+        resolver = conf().subject if self.identified else None
+        found = resolver(self.request) if resolver else None
         if found is None:
             user = self.user
-            return cached_subject(self.client.id) if user is None else user_subject(user, self.request)
-        if not isinstance(found, Subject):
+            found = cached_subject(self.client.id) if user is None else user_subject(user, self.request)
+        elif isinstance(found, Subject):
+            found = in_tenant(found, self.request)
+        else:
             raise ImproperlyConfigured(
                 f"RATELIMIT_PLANS['SUBJECT'] must return a Subject or None, not {found!r}."
             )
-        return in_tenant(found, self.request)
+        if resolver:  # now, as it may load the session, which an observer must not
+            self.members = self._members_of(found, self._verified_key())
+        return found
 
     @property
     def key(self) -> Subject | None:
         """The API key that the resolver has verified."""
-        key = self.subject and self.credentials.api_key  # finding the subject is what runs the resolver
-        return key and cached_subject(f"key:{key.prefix}", None, key.name)
-
-    def members(self) -> list[Subject]:
-        """The key and the user that are spending another subject's allowance, such as an organisation's."""
-        if not conf().subject or self.subject.anonymous:
-            return []
-        user = self.user and user_subject(self.user, self.request)
-        return [each for each in (self.key, user) if each and each.id != self.subject.id]
+        return self.subject and self._verified_key()  # finding the subject is what runs the resolver
 
     def owns(self, key_text: str) -> bool:
         """Whether a limit with this key has one counter for this caller, whatever it asks for."""
         return key_text in ("subject", "user", "ip", "api_key")
+
+    def _verified_key(self) -> Subject | None:
+        key = self.credentials.api_key
+        return key and cached_subject(f"key:{key.prefix}", None, key.name)
+
+    def _members_of(self, subject: Subject, key: Subject | None) -> list[Subject]:
+        if subject.anonymous:
+            return []
+        user = self.user and user_subject(self.user, self.request)
+        return [each for each in (key, user) if each and each.id != subject.id]
 
     def _user_in_auth(self) -> Any:
         """Ninja's `auth` is often the user, or a token that has one."""
@@ -105,9 +116,7 @@ class NamedCaller(Caller):
     `named` is that customer. `subject` is whose allowance they use, if not their own.
     """
 
-    as_of = (
-        0  # when a request last showed whose allowance that is, and its plan; 0 if the resolver says so now
-    )
+    as_of = 0  # when a request last showed whose allowance that is; 0 if the resolver says so now
     has_own_allowance = False  # a member, some of whose recent requests have not been the organisation's
     is_guess = False  # only a request could show it, and there has been none
 
@@ -126,6 +135,10 @@ class NamedCaller(Caller):
     @property
     def key(self) -> Subject | None:
         return self.named if self.named.id.startswith("key:") else None
+
+    @property
+    def members(self) -> Sequence[Subject]:  # type: ignore[override]
+        return self._members_of(self.subject, self.key) if conf().subject else ()
 
     def owns(self, key_text: str) -> bool:
         """Without a request, the address and the API key of a user or an organisation are unknown."""

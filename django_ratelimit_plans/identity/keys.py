@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from django.core.exceptions import SuspiciousOperation
@@ -23,9 +24,13 @@ Reader = Callable[[Caller, str], str | None]
 @dataclass(frozen=True, slots=True)
 class Key:
     text: str
-    tag: Callable[[Caller], str]  # gives the hash of the key's value, which is all that is ever stored of it
+    read: Callable[[Caller], Any]  # gives the key's value
+    hash: Callable[[Any], str]  # makes that a tag, which is all that is ever stored of it
     needs_identity: bool = True
     shared: bool = False
+
+    def tag(self, caller: Caller) -> str:
+        return self.hash(self.read(caller))
 
 
 @lru_cache(maxsize=4096)
@@ -33,17 +38,19 @@ def subject_tag(subject_id: str) -> str:
     return digest(subject_id)
 
 
+@lru_cache(maxsize=1024)  # so that limits with the same key have the same Key
 def parse_key(text: str) -> Key:
     parts = parse_key_parts(text)
     text = "+".join(map(str, parts))
     readers = [(_READERS[part.kind], part.argument) for part in sorted(parts, key=str)]
 
-    def tag(caller: Caller) -> str:
-        return digest(*[read(caller, argument) or caller.client.id for read, argument in readers])
+    def read_all(caller: Caller) -> list[str]:
+        return [read(caller, argument) or caller.client.id for read, argument in readers]
 
     return Key(
         text,
-        _CACHED_TAGS.get(text, tag),
+        _IDS.get(text, read_all),
+        subject_tag if text in _IDS else lambda values: digest(*values),
         needs_identity=any(KINDS[part.kind].needs_identity for part in parts),
         shared=all(KINDS[part.kind].shared for part in parts),
     )
@@ -51,7 +58,7 @@ def parse_key(text: str) -> Key:
 
 def computed_key(text: str, compute: Callable[[Any], object]) -> Key:
     """A key whose value comes from a function in the project's code."""
-    return Key(text, lambda caller: digest(_from_client(compute(caller.request)) or caller.client.id))
+    return Key(text, lambda caller: _from_client(compute(caller.request)) or caller.client.id, digest)
 
 
 def _from_client(value: object) -> str | None:
@@ -125,7 +132,7 @@ _READERS: dict[str, Reader] = {
     "url": _url_argument,
 }
 # The commonest keys have values that are safe to keep in memory, so their hashes are cached.
-_CACHED_TAGS: dict[str, Callable[[Caller], str]] = {
-    "subject": lambda caller: subject_tag(caller.subject.id),
-    "ip": lambda caller: subject_tag(caller.client.id),
+_IDS: dict[str, Callable[[Caller], Any]] = {
+    "subject": attrgetter("subject.id"),
+    "ip": attrgetter("client.id"),
 }

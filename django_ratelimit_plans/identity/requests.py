@@ -24,12 +24,6 @@ def django_request(request: Any) -> Any:
     return request.__dict__.get("_request", request)
 
 
-def urlconf_of(request: Any) -> Any:
-    """The URLconf that a middleware has chosen for the request, such as its host's. None for the root one."""
-    attributes = request.__dict__
-    return (attributes["_request"].__dict__ if "_request" in attributes else attributes).get("urlconf")
-
-
 def sends_credentials(request: Any) -> bool:
     """Until a view has checked them, the sender of such a request is unknown."""
     return "HTTP_AUTHORIZATION" in request.META

@@ -14,7 +14,7 @@ from django.utils.translation import gettext
 from ..conf import conf
 from ..core.errors import RuleError
 from ..core.subjects import Subject, is_user_id, parse_subject, split_user_id, user_id
-from .tenants import reading_users_of, users_schema
+from .tenants import has_users_per_tenant, reading_users_of, users_schema
 
 _FETCHED_AS = "_ratelimit_subject_id"
 
@@ -32,7 +32,14 @@ def id_of_user(user: Any, request: Any = None) -> str:
 
 def user_subject(user: Any, request: Any = None) -> Subject:
     name = user.get_username() if hasattr(user, "get_username") else None
-    return cached_subject(id_of_user(user, request), None, name and str(name))
+    if has_users_per_tenant():
+        return cached_subject(id_of_user(user, request), None, name and str(name))
+    return _subject_of_user(user.pk, name)
+
+
+@lru_cache(maxsize=4096)
+def _subject_of_user(pk: object, name: Any) -> Subject:
+    return Subject(user_id(pk), None, name and str(name))
 
 
 def in_tenant(subject: Subject, request: Any = None) -> Subject:

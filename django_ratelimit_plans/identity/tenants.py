@@ -12,7 +12,7 @@ from django.db import connections
 
 def users_schema(request: Any = None) -> str:
     """The schema that users come from just now. It is empty for the public one, and without tenants."""
-    if not _has_users_per_tenant():
+    if not has_users_per_tenant():
         return ""
     from django_tenants import utils  # it is optional
 
@@ -28,7 +28,7 @@ def users_schema(request: Any = None) -> str:
 def reading_users_of(schema: str) -> Iterator[bool]:
     """Yields whether that schema's users can be read. A tenant sees its own; the public schema sees all."""
     current = users_schema()
-    if schema == current or current or not _has_users_per_tenant():
+    if schema == current or current or not has_users_per_tenant():
         yield schema == current
         return
     from django_tenants import utils
@@ -55,5 +55,5 @@ def is_in_tenant_schemas(app_label: str) -> bool:
 
 
 @cache
-def _has_users_per_tenant() -> bool:
+def has_users_per_tenant() -> bool:
     return is_in_tenant_schemas(settings.AUTH_USER_MODEL.partition(".")[0])

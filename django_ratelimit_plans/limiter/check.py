@@ -1,32 +1,26 @@
 """Check: one limit on one caller's counter."""
 
 from copy import copy
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..core.clock import whole_seconds
 from ..core.decision import Decision, decision_from
-from ..core.operations import REFUND, SETTLE, CounterResult, Operation, counter_key, quota_key
+from ..core.operations import REFUND, SETTLE, CounterResult, Operation, counter_key
 from ..core.subjects import Subject
-from ..core.terms import Terms
+from ..core.terms import Balance, Terms
 from ..identity.caller import Caller, is_key_of
-from ..policy.compiled import CompiledLimit
+from .compiled import CompiledLimit
 
 if TYPE_CHECKING:
-    from ..billing.bill import Balance
-    from ..billing.entries import Entry
     from .evaluation import Target
 
 
 class Check:
-    """What to ask the store, and then what it said."""
+    """What to ask the store, and then what it said. Refusals, refunds, reservations and reports use these."""
 
     result = CounterResult(0, 0, 0)
-    latest: CounterResult | None = None  # the counter after a later charge() or refund, for the headers
     charged = 0  # what this check took and has not given back
     from_fallback = False  # it was counted in the fallback, so it must be refunded there
-    counted_id = ""  # of the customer, member or address whose counter it is, if its traffic is recorded
-    reservation: "Check | None" = None  # the view's reserve() on the same counter that needed the most room
-    is_observed = False  # its traffic has been recorded already
 
     # A check on a quota has these.
     terms: Terms | None = None
@@ -37,39 +31,24 @@ class Check:
     )
     payer: Subject | None = None  # whose plan applies, if their terms could not be read
     target: "Target"
-    entry: "Entry | None" = None  # where its use is filed, and so its refund or settlement
-    wants_balance = False  # a report does, and a request never
-    balance: "Balance | None" = None
+    entry: Any = None  # where billing/ has filed its use, and so will file its refund or settlement
+    is_hold = False  # a reservation, which is not billed until it is settled
+    is_late = False  # a refund or a settlement, which belongs to an earlier charge
+    balance: Balance | None = None  # only a report reads that
 
     def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None, now: int = 0) -> None:
-        """`tag` is the hash of the key's value. The caller is needed only to file history and traffic."""
+        """`tag` is the hash of the key's value. The caller is needed only to file a quota's history."""
         rule = self.rule = limit.rule
         self.limit, self.tag = limit, tag
         self.operation = limit.operation
-        self.key = counter_key(tag, limit.counter)
-        if limit.traffic and caller:
-            self.counted_id = (
-                caller.subject.id if rule.per.text == "subject" else _id_of(rule.per.text, caller)
-            )
+        self.key = self.store_key = counter_key(tag, limit.counter)
         if limit.terms:
             self.terms, self.decided_at = limit.terms, now
+            self.store_key = counter_key(tag, limit.counter_in_store)
             self.owner = _owner(rule.per.text, caller) if caller else None
             if caller and self.owner and not rule.shadow:
                 twins_owners = [_owner(key, caller) for key in (limit.guess or limit).longer_twins]
                 self.subject_id = "" if self.owner in twins_owners else self.owner.id
-
-    @property
-    def store_key(self) -> str:
-        return quota_key(self.tag, self.limit.counter, self.terms.period_start) if self.terms else self.key
-
-    @property
-    def is_late(self) -> bool:
-        """Whether it belongs to an earlier charge."""
-        return self.operation.action in (REFUND, SETTLE)
-
-    @property
-    def is_hold(self) -> bool:
-        return bool(self.operation.quota.lease) and not self.is_late
 
     @property
     def used(self) -> int:
@@ -125,17 +104,10 @@ class Check:
 
     def _with(self, operation: Operation) -> "Check":
         other = copy(self)
-        other.operation, other.result, other.latest, other.charged = operation, Check.result, None, 0
+        other.operation, other.result, other.charged = operation, Check.result, 0
+        other.is_late = operation.action in (REFUND, SETTLE)
+        other.is_hold = bool(operation.quota.lease) and not other.is_late
         return other
-
-
-def _id_of(key_text: str, caller: Caller) -> str:
-    """Empty for a key whose counter is no one caller's."""
-    if key_text == "api_key" and caller.key:
-        return caller.key.id
-    if key_text in ("user", "api_key"):
-        return caller.user_id or caller.client.id
-    return caller.client.id if key_text == "ip" else ""
 
 
 def _owner(key_text: str, caller: Caller) -> Subject | None:
@@ -143,5 +115,5 @@ def _owner(key_text: str, caller: Caller) -> Subject | None:
     if is_key_of(key_text, caller.subject):
         return caller.subject
     return next(
-        (member for member in caller.members() if key_text != "subject" and is_key_of(key_text, member)), None
+        (member for member in caller.members if key_text != "subject" and is_key_of(key_text, member)), None
     )

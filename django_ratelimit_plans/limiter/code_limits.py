@@ -17,10 +17,9 @@ from ..core.specs import build_spec, check_cost
 from ..core.statuses import parse_statuses
 from ..identity.keys import computed_key, parse_key
 from ..identity.requests import as_method
-from ..policy.precedence import CodeRule
-from ..policy.rule import Rule
-from .functions import name_of, same_function
+from .function_names import former_name_of, name_of, same_function
 from .registry import dotted_paths, register_named_rule
+from .rule import CodeRule, Rule
 
 _DOTTED_PATH = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
 
@@ -63,6 +62,10 @@ class CodeLimit:
         self.is_computed = any(map(callable, (self.rate, self.key, self.cost)))
         self._key_name = name_of(key) if callable(key) else key
         self._cost_name = name_of(cost) if callable(cost) else cost
+        self._former_key, self._former_cost = (
+            former_name_of(each) if callable(each) else each for each in (key, cost)
+        )
+        self.original = self  # a numbered copy keeps this
         self._duplicate_number = 0  # see with_distinct_counter()
         self._duplicates: dict[int, CodeLimit] = {}
         self._bound: BoundedDict[ViewName, BoundLimit] = BoundedDict(4096)
@@ -106,9 +109,9 @@ class CodeLimit:
             if callable(self.key)
             else parse_key(str(self.key))
         )
-        # Stored quota counters are named by this text, so it must never change.
-        group = self.group or f"{view} {self._cost_name}"  # views that share a group may differ in cost
-        code_id = "" if self.name else f"{group!r} {per.text!r} {self.methods}"
+        number = f" {self._duplicate_number}" if self._duplicate_number else ""
+        code_id = self._code_id(view, per.text, self._cost_name) + number
+        former = self._code_id(view, self._former_key if callable(self.key) else per.text, self._former_cost)
         return Rule(
             name=self.name or self.group or view.short,
             spec=build_spec(parse_rate(rate), self.algorithm, self.burst),
@@ -116,9 +119,15 @@ class CodeLimit:
             endpoint=self.group or "",
             refund_on=self.refund_on,
             blocks=self.block,
-            code_id=f"{code_id} {self._duplicate_number}" if self._duplicate_number else code_id,
-            former_code_id=code_id if self._duplicate_number else "",
+            code_id=code_id,
+            # Version 0.1 had no numbers.
+            former_code_ids=tuple(each for each in (former + number, former) if each != code_id),
         )
+
+    def _code_id(self, view: ViewName, key_name: str, cost_name: object) -> str:
+        """Stored quota counters are named by this text, so it must never change."""
+        group = self.group or f"{view} {cost_name}"  # views that share a group may differ in cost
+        return "" if self.name else f"{group!r} {key_name!r} {self.methods}"
 
     def group_for(self, view: ViewName) -> str:
         """The first argument of a rate, key or cost function: the group, or else the view's dotted name."""

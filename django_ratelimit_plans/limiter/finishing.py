@@ -1,4 +1,4 @@
-"""What is done once the response is known: refunds, concurrency slots, statistics and headers."""
+"""What is done once the response is known: refunds, concurrency slots, observers and headers."""
 
 import asyncio
 from typing import Any
@@ -7,11 +7,10 @@ from asgiref.sync import sync_to_async
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.http import Http404, HttpResponseBase
 
-from ..metering.admitted import admitted_requests
+from . import seams
 from .headers import add_headers
-from .observing import observe_request
-from .state import RequestState
-from .streams import held_slots, hold_slots_while_streaming
+from .slots import held_slots, hold_slots_while_streaming
+from .state import RequestState, is_streaming
 
 NO_STATUS = 0
 _STATUSES = {Http404: 404, PermissionDenied: 403, BadRequest: 400, SuspiciousOperation: 400}
@@ -21,26 +20,16 @@ def finish(state: RequestState, outcome: object) -> None:
     """`outcome` is the response, or the exception that took its place."""
     state.finisher, state.finished = None, True
     response = outcome if isinstance(outcome, HttpResponseBase) else None
-    if state.may_refund:
+    if state.refundable or state.slots:
         _refund(state, response, _status_of(outcome))
-    if state.checks and state.limit_set.records_traffic:
-        observe_request(state.checks, state.refusal is None)
-    if state.admitted_at and state.refusal is None:
-        admitted_requests.count(state.admitted_at)
-    if response is not None and state.checks:
+    if state.evaluation:
+        for observer in seams.observers:
+            observer(state)
+    if response is not None and state.call:
         state.status = response.status_code
         add_headers(response, state)
-
-
-def finish_again(state: RequestState, response: HttpResponseBase, had_view: bool) -> None:
-    """For a response that a middleware further out has put in the place of the one that was finished."""
-    # A path with no view that is redirected comes back as another request, and is counted then.
-    if not had_view and response.has_header("Location"):
-        state.give_back(state.checks)
-    elif state.may_refund:
-        _refund(state, response, response.status_code)
-    state.status = response.status_code
-    add_headers(response, state)
+    if response is not None and response.streaming:
+        is_streaming.set(getattr(response, "is_async", False))  # this task goes on to send the chunks
 
 
 async def afinish(state: RequestState, outcome: object) -> None:
@@ -49,10 +38,11 @@ async def afinish(state: RequestState, outcome: object) -> None:
     That cancels the request, but a thread that is deciding it or running its view goes on.
     So this queues behind that thread, and cannot itself be cancelled.
     """
-    if isinstance(outcome, HttpResponseBase) and not state.may_refund:  # there is nothing to wait for
-        finish(state, outcome)
+    if isinstance(outcome, HttpResponseBase) and not (state.refundable or state.slots):
+        finish(state, outcome)  # there is nothing to wait for
         return
     finishing = asyncio.ensure_future(sync_to_async(finish)(state, outcome))
+    is_streaming.set(getattr(outcome, "is_async", False))  # finish() sets it only in that other task
     try:
         await asyncio.shield(finishing)
     except asyncio.CancelledError:
@@ -60,8 +50,25 @@ async def afinish(state: RequestState, outcome: object) -> None:
         raise
 
 
+def finish_again(state: RequestState, response: HttpResponseBase, had_view: bool) -> None:
+    """For a response that a middleware further out has put in the place of the one that was finished."""
+    # A path with no view that is redirected comes back as another request, and is counted then.
+    if not had_view and response.has_header("Location"):
+        state.give_back(state.checks)
+    else:
+        _refund(state, response, response.status_code)
+    state.status = response.status_code
+    add_headers(response, state)
+
+
+def tell_observers(state: RequestState) -> None:
+    """For a reservation or a charge(), which no response finishes."""
+    for observer in seams.observers:
+        observer(state)
+
+
 def _refund(state: RequestState, response: Any, status: int) -> None:
-    owed = [check for check in (*state.later_charges, *state.checks) if status in check.rule.refund_on]
+    owed = [check for check in state.refundable if status in check.rule.refund_on]
     slots = held_slots(state)
     if slots and response is not None and response.streaming:
         hold_slots_while_streaming(response, state)

@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.urls import get_resolver
 
-from ..policy.rule import Rule
+from .rule import Rule
 
 _named_rules: dict[object, Rule] = {}
 dotted_paths: set[str] = set()  # a system check imports these, which requests do only when they need them

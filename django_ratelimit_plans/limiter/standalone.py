@@ -22,10 +22,10 @@ from ..core.text import digest
 from ..db.writer import writer
 from ..identity.keys import parse_key
 from ..identity.subjects import as_subject
-from ..policy.compiled import compile_limit
-from ..policy.rule import Rule
 from .check import Check
-from .counting import run_checks
+from .compiled import compile_limit
+from .rule import Rule
+from .store_call import run_checks
 
 FOREVER = MAX_VALUE
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..core.lockout import BUSY
 from ..core.operations import FORCE, CounterResult, LockoutOptions, Operation, counter_key
 from ..core.text import digest
-from ..policy.logins import ParsedLoginRule
+from ..rules.login_rules import ParsedLoginRule
 from .accounts import Account
 
 _NOT_READ = CounterResult(0, 0, 0)

@@ -6,8 +6,8 @@ from django.utils.functional import cached_property
 
 from .. import stores
 from ..core.operations import CONSUME, CONSUME_SHADOW, FORCE, PEEK, Operations
-from ..policy.cache import policy_cache
-from ..policy.logins import ParsedLoginRule
+from ..rules.cache import rule_cache
+from ..rules.login_rules import ParsedLoginRule
 from . import devices
 from .accounts import Account, accounts_for
 from .counters import LoginCounter, login_counter
@@ -19,7 +19,7 @@ class LoginCounters:
         self._login, self._names, self._challenge_solved = login, names, challenge_solved
         # What is missing or blank is no shared counter, so a rule that needs it is skipped.
         has = {"username+ip": login.name or login.client, "ip": login.client, "username": login.name}
-        self.rules = [rule for rule in policy_cache.rulebook().logins if has[rule.per]]
+        self.rules = [rule for rule in rule_cache.rulebook().logins if has[rule.per]]
         self.store = stores.get_store()  # or, in an outage, whichever store has answered
         self.read_at = 0  # the store's time at its last answer
         # A known device skips the rules per address and per username, if a lock on the pair is enforced.

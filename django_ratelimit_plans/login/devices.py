@@ -11,6 +11,7 @@ from django.conf import settings
 from django.core import signing
 from django.http import HttpResponseBase
 
+from ..adapters.frameworks import is_drf_view
 from ..core.operations import FIXED_WINDOW, LimitSpec, Operation, Operations, counter_key
 from ..core.rates import DAY
 from ..core.text import digest
@@ -40,6 +41,8 @@ def devices_in_cookie(request: Any) -> dict[str, str]:
 
 
 def set_cookie(request: Any, response: HttpResponseBase, tags: tuple[str, ...]) -> None:
+    if not _takes_cookie(request, response):
+        return
     devices, client = devices_in_cookie(request), client_of(request.META).id
     for tag in tags:
         # The device's id is not random, or each login could mint a fresh counter to guess passwords with.
@@ -53,6 +56,17 @@ def set_cookie(request: Any, response: HttpResponseBase, tags: tuple[str, ...]) 
         httponly=True,
         samesite="Lax",
     )
+
+
+def _takes_cookie(request: Any, response: HttpResponseBase) -> bool:
+    # A cache would hand the cookie to strangers, or would not store the page because of it.
+    directives = response.get("Cache-Control", "").lower()
+    if request.method in ("GET", "HEAD") and "private" not in directives and "no-store" not in directives:
+        return False
+    # An API's answer stays as it was, unless it starts a session or goes to a browser, which sends Origin.
+    starts_session = getattr(getattr(request, "session", None), "modified", False)
+    is_api = is_drf_view(getattr(request.resolver_match, "func", None))
+    return not is_api or starts_session or "HTTP_ORIGIN" in request.META
 
 
 def known_address_key(login: Login, tag: str) -> str:

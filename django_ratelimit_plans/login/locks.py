@@ -16,7 +16,7 @@ from ..core.operations import CLEAR, FORGIVE, LOCKOUT, PEEK, LimitSpec, Operatio
 from ..core.text import digest
 from ..identity.subjects import user_subject
 from ..limiter.state import current_request
-from ..policy.cache import policy_cache
+from ..rules.cache import rule_cache
 from ..stores.base import INDEX_SIZE
 from .accounts import account_of, accounts_for, users_named
 from .counters import login_counter
@@ -64,7 +64,7 @@ def indexed_locks(index: str, count: int = INDEX_SIZE, store: stores.Store | Non
 
 def current_locks(index: str = ALL_LOCKS, count: int = 200) -> list[tuple[Lock, int]]:
     """Each lock that is in force, with the seconds that it has left. The longest comes first."""
-    rules = {(rule.per, rule.action): rule for rule in policy_cache.rulebook().logins if not rule.shadow}
+    rules = {(rule.per, rule.action): rule for rule in rule_cache.rulebook().logins if not rule.shadow}
     locks = {lock.key: lock for lock in indexed_locks(index, count) if (lock.per, lock.action) in rules}
     peeks = {
         key: login_counter(rules[lock.per, lock.action], PEEK, "", "").operation
@@ -169,7 +169,7 @@ def _clear_failures(store: stores.Store, tags: list[str], client: str) -> None:
     counters = [
         login_counter(rule, CLEAR, tag, client)
         for tag in tags or [""]
-        for rule in policy_cache.rulebook().logins
+        for rule in rule_cache.rulebook().logins
         if {"username": tag, "ip": client, "username+ip": tag and client}[rule.per]
     ]
     if counters:
@@ -179,7 +179,7 @@ def _clear_failures(store: stores.Store, tags: list[str], client: str) -> None:
 def _lift_in(store: stores.Store, locks: Collection[Lock], forgive: bool = True) -> None:
     """Lifting a lock on a name at an address can also forgive those failures under the other rules."""
     for lock in locks:
-        rules = policy_cache.rulebook().logins if forgive and lock.tag and lock.client else []
+        rules = rule_cache.rulebook().logins if forgive and lock.tag and lock.client else []
         counters = [login_counter(rule, FORGIVE, lock.tag, lock.client, lock.host) for rule in rules]
         forgiving = {counter.key: counter.operation._replace(charged_at=MAX_VALUE) for counter in counters}
         store.run({**forgiving, lock.key: Operation(_ANY_SPEC, CLEAR)})

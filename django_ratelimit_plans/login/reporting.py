@@ -11,7 +11,7 @@ from ..core.errors import StoreError
 from ..core.lockout import JUST_LOCKED
 from ..core.subjects import Subject
 from ..identity.subjects import user_subject
-from ..policy.logins import ParsedLoginRule
+from ..rules.login_rules import ParsedLoginRule
 from ..signals import limit_exceeded, login_locked
 from ..stores import Store
 from .accounts import Account, similar_users

@@ -16,9 +16,6 @@ class Unfinished(Buffer[object, Ending]):
     interval = retry_after = 100
     max_size = 1000
 
-    def merge(self, kept: Ending, newer: Ending) -> None:
-        """Each has a key of its own."""
-
     def write(self, items: dict[object, Ending]) -> dict[object, Ending]:
         for key, (store, operations) in list(items.items()):
             try:

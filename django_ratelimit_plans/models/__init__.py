@@ -4,6 +4,7 @@ from .billing import (
     CreditGrant,
     FormerBillingDay,
     QuotaNotice,
+    QuotaShare,
     QuotaTotal,
     QuotaUsage,
     Receipt,
@@ -11,13 +12,12 @@ from .billing import (
     UsageAccount,
     UsageLine,
 )
-from .counters import Counter, IndexEntry, JournalLine
-from .customers import KnownSubject, MemberUsage, QuotaShare
-from .logins import LoginRule
+from .insights import KnownSubject, LimitTraffic, MemberUsage, Tally, Violation
+from .login import LoginRule
 from .pages import Customer, Explain, Lockout, Overview
-from .records import LimitTraffic, Tally, Violation
-from .rules import Endpoint, Limit, Plan
-from .subjects import AccessRule, Assignment, Override
+from .rules.limits import Endpoint, Limit, Plan
+from .rules.subjects import AccessRule, Assignment, Override
+from .stores import Counter, IndexEntry, JournalLine
 
 __all__ = [
     "AccessRule",

@@ -96,6 +96,21 @@ class QuotaNotice(models.Model):
         return f"{self.subject} {self.name}: {self.percent}%"
 
 
+class QuotaShare(models.Model):
+    """How much of a quota was used when its counter was last read. It only ranks customers."""
+
+    key = models.CharField(max_length=32, unique=True)
+    subject = models.CharField(max_length=MAX_ID_LENGTH, db_index=True)
+    share = models.FloatField(db_index=True)
+    period_end = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.share:.0%}"
+
+
 class CreditGrant(models.Model):
     """Credits that a subject was given on a quota."""
 

@@ -5,7 +5,7 @@ The pages never read their rows, so the choice of Tally as the base means nothin
 
 from django.utils.translation import gettext_lazy as _
 
-from .records import Tally
+from .insights import Tally
 
 
 class Overview(Tally):

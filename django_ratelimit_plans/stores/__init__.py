@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from time import perf_counter
 
 from django.core.exceptions import ImproperlyConfigured
@@ -99,7 +98,6 @@ def backup_for_logins() -> Store | None:
     return None
 
 
-@cache  # ready() runs again when a test changes INSTALLED_APPS, and a second pause would wait for the first
 def connect() -> None:
     store_recovered.connect(fallback.forget_quotas)
     os.register_at_fork(before=before_fork, after_in_parent=after_fork)

@@ -3,7 +3,7 @@ from django.utils.decorators import method_decorator
 from django.views import View
 
 from django_ratelimit_plans import ratelimit
-from tests.rules import ok, passes, send
+from tests.shortcuts import ok, passes, send
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 

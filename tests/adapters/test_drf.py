@@ -17,7 +17,7 @@ from django_ratelimit_plans import (
 )
 from django_ratelimit_plans.adapters import drf
 from tests.project.urls import OwnThrottle
-from tests.rules import (
+from tests.shortcuts import (
     endpoint,
     limit,
     ok,

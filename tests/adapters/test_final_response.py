@@ -9,7 +9,7 @@ from django.core.handlers.base import BaseHandler
 from django.http import HttpResponse, HttpResponseRedirect, StreamingHttpResponse
 from django.urls import path
 
-from tests.rules import endpoint, limit, ok, passed, statuses
+from tests.shortcuts import endpoint, limit, ok, passed, statuses
 
 pytestmark = [pytest.mark.usefixtures("store", "clock"), pytest.mark.urls(__name__)]
 TAG = {"ETag": '"one"'}

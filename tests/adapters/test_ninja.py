@@ -4,7 +4,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from django_ratelimit_plans import set_plan, usage
 from django_ratelimit_plans.models import Violation
-from tests.rules import endpoint, limit, passed, statuses
+from tests.shortcuts import endpoint, limit, passed, statuses
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

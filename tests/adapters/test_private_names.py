@@ -13,10 +13,11 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from django_ratelimit_plans.adapters import drf, frameworks, isolation, ninja
+from django_ratelimit_plans import isolation
+from django_ratelimit_plans.adapters import drf, frameworks, ninja
 from django_ratelimit_plans.identity.requests import django_request
 from tests.project import ninja_api
-from tests.rules import ok
+from tests.shortcuts import ok
 
 
 def test_drfs_request_wraps_djangos(rf):

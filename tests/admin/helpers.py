@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 from django.contrib.admin.utils import quote
 from django.utils.html import strip_tags
 
-from tests.rules import ADMIN
+from tests.shortcuts import ADMIN
 
 
 class Forms(HTMLParser):

@@ -3,7 +3,7 @@ from django.contrib.admin.models import LogEntry
 
 from django_ratelimit_plans import set_override, set_plan, usage
 from django_ratelimit_plans.models import Override
-from tests.rules import ADMIN, edit, endpoint, limit, passed, plan, with_token
+from tests.shortcuts import ADMIN, edit, endpoint, limit, passed, plan, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

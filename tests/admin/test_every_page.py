@@ -19,8 +19,8 @@ from django_ratelimit_plans.admin import PAGES
 from django_ratelimit_plans.admin.base import PageAdmin
 from django_ratelimit_plans.login.locks import current_locks
 from django_ratelimit_plans.models import AccessRule, Ban, BanRule, Override, Violation
-from tests.rules import ADMIN, edit, endpoint, limit, logged_in, passed, plan, with_token
 from tests.servers import ROOT
+from tests.shortcuts import ADMIN, edit, endpoint, limit, logged_in, passed, plan, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 HOSTILE = '<script>alert("x")</script>'

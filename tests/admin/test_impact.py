@@ -10,7 +10,7 @@ from django.core.management import call_command
 from django_ratelimit_plans import grant, set_override, set_plan, usage
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Assignment, Endpoint, Limit, Override, Plan, UsageAccount, Violation
-from tests.rules import ADMIN, edit, endpoint, limit, passed, plan, with_token
+from tests.shortcuts import ADMIN, edit, endpoint, limit, passed, plan, with_token
 
 from .helpers import confirm, is_asking, submit, words
 

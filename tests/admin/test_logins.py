@@ -5,7 +5,7 @@ import pytest
 
 from django_ratelimit_plans.login.locks import current_locks
 from django_ratelimit_plans.models import LoginRule, Violation
-from tests.rules import ADMIN, attempt, fail
+from tests.shortcuts import ADMIN, attempt, fail
 
 pytestmark = pytest.mark.usefixtures("store", "clock", "sam")
 

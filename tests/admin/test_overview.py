@@ -1,7 +1,7 @@
 import pytest
 from django.test import Client
 
-from tests.rules import ADMIN, limit, passed, with_token
+from tests.shortcuts import ADMIN, limit, passed, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

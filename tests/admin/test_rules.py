@@ -3,7 +3,7 @@ from django.contrib.admin.models import LogEntry
 
 from django_ratelimit_plans import set_plan
 from django_ratelimit_plans.models import Endpoint, Limit, LoginRule, Plan
-from tests.rules import ADMIN, endpoint, limit, passed, plan, with_token
+from tests.shortcuts import ADMIN, endpoint, limit, passed, plan, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

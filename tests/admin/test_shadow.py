@@ -5,7 +5,7 @@ from django.contrib.auth.models import User
 from django.test import Client
 
 from django_ratelimit_plans import set_override, set_plan, testing
-from tests.rules import ADMIN, edit, limit, passed, plan, with_token
+from tests.shortcuts import ADMIN, edit, limit, passed, plan, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

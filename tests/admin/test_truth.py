@@ -16,10 +16,10 @@ from rest_framework_api_key.models import APIKey
 from django_ratelimit_plans import Subject, block, reset, set_override, set_plan, usage
 from django_ratelimit_plans.contrib.api_key import verified_key
 from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.insights.customers import lookup
 from django_ratelimit_plans.login.locks import current_locks
 from django_ratelimit_plans.models import Assignment, KnownSubject, Override, Violation
-from django_ratelimit_plans.reports import lookup
-from tests.rules import ADMIN, edit, endpoint, fail, limit, logged_in, passed, plan, with_token
+from tests.shortcuts import ADMIN, edit, endpoint, fail, limit, logged_in, passed, plan, with_token
 
 from .helpers import Forms, customer_url, press, submit, words
 

@@ -5,13 +5,13 @@ import pytest
 from django.contrib.admin.models import LogEntry
 
 from django_ratelimit_plans.models import Violation
-from tests.rules import ADMIN, edit, limit, with_token
+from tests.shortcuts import ADMIN, edit, limit, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 
 
 def test_violations_are_searched_reviewed_and_exported_safely(admin_client, sam, client, monkeypatch):
-    monkeypatch.setattr("django_ratelimit_plans.admin.violations.BATCH_SIZE", 1)
+    monkeypatch.setattr("django_ratelimit_plans.admin.insights.violations.BATCH_SIZE", 1)
     limit("0/m")
     edit(sam, username="=cmd|x")
     with_token(sam).get("/api/drf/")

@@ -32,8 +32,8 @@ from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import AccessRule, CreditGrant, Limit
 from django_ratelimit_plans.signals import quota_threshold
 from tests.admin.helpers import Forms, customer_url, press, words
-from tests.rules import ADMIN, edit, limit, logged_in, passed, plan
 from tests.servers import in_parallel
+from tests.shortcuts import ADMIN, edit, limit, logged_in, passed, plan
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 API, DAY = "/api/plain/", 86_400

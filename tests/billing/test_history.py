@@ -17,7 +17,7 @@ from django_ratelimit_plans.billing.history import Query, by_period
 from django_ratelimit_plans.billing.journals import recover_journals
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import AccessRule, UsageAccount, UsageLine
-from tests.rules import edit, limit, send
+from tests.shortcuts import edit, limit, send
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 ME, DAY = "org:1", 86_400

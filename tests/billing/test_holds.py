@@ -21,7 +21,7 @@ from django_ratelimit_plans import (
 from django_ratelimit_plans.billing.history import Query, by_period
 from django_ratelimit_plans.core import clock as limiter_clock
 from django_ratelimit_plans.db.writer import writer
-from tests.rules import limit
+from tests.shortcuts import limit
 
 ME = "org:1"
 

@@ -14,7 +14,7 @@ from django_ratelimit_plans.billing.journals import recover_journals
 from django_ratelimit_plans.core.errors import StoreError
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import QuotaNotice, UsageLine
-from tests.rules import limit, logged_in, passed, send
+from tests.shortcuts import limit, logged_in, passed, send
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 ME = "127.0.0.1"

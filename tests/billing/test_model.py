@@ -23,7 +23,7 @@ from django_ratelimit_plans import (
 )
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import ClosedPeriod
-from tests.rules import limit, seeds
+from tests.shortcuts import limit, seeds
 
 from .model import PLANS, Model
 

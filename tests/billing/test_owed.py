@@ -22,7 +22,7 @@ from django_ratelimit_plans import (
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import AccessRule
 from tests.admin.helpers import customer_url, words
-from tests.rules import ENTRY_POINTS, limit, logged_in, passed
+from tests.shortcuts import ENTRY_POINTS, limit, logged_in, passed
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 ME, MONTH = "org:1", 31 * 86_400

@@ -6,7 +6,7 @@ from django.utils.functional import SimpleLazyObject
 from django_ratelimit_plans import charge, history, ratelimit, reset, set_plan, testing, usage
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.signals import quota_threshold
-from tests.rules import ENTRY_POINTS, edit, endpoint, limit, logged_in, ok, passed, statuses
+from tests.shortcuts import ENTRY_POINTS, edit, endpoint, limit, logged_in, ok, passed, statuses
 
 pytestmark = pytest.mark.usefixtures("store")
 

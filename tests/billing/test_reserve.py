@@ -12,7 +12,7 @@ from rest_framework.decorators import api_view
 from django_ratelimit_plans import LimitExceeded, block, charge, grant, ratelimit, reserve, set_plan, usage
 from django_ratelimit_plans.core.specs import ALGORITHMS
 from django_ratelimit_plans.models import Violation
-from tests.rules import edit, endpoint, limit
+from tests.shortcuts import edit, endpoint, limit
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 

@@ -23,8 +23,8 @@ from django_ratelimit_plans import (
 )
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import AccessRule, BanRule
-from django_ratelimit_plans.policy.cache import policy_cache
-from tests.rules import edit, endpoint, limit, ok, passed, passes
+from django_ratelimit_plans.rules.cache import rule_cache
+from tests.shortcuts import edit, endpoint, limit, ok, passed, passes
 
 pytestmark = pytest.mark.usefixtures("db", "redis", "clock")
 API = "/api/plain/"
@@ -60,7 +60,7 @@ def database_down(monkeypatch, clock):
 def meet_another_customer(calls):
     """So that a new worker has the rules, and nothing else."""
     writer.stop()
-    policy_cache.forget()
+    rule_cache.forget()
     calls(1, who="org:other")
 
 
@@ -161,7 +161,7 @@ def test_a_quota_in_code_follows_the_billing_day_too(calls, database_down):
     view = ratelimit("10/month")(ok)
     set_plan("org:1", None, quota_day=15)
     meet_another_customer(calls)
-    policy_cache.rulebook()
+    rule_cache.rulebook()
     with database_down():
         assert passes(view, 4, HTTP_X_SUBJECT="org:1") == 4
     writer.stop()
@@ -186,7 +186,7 @@ def test_a_new_worker_takes_the_rules_from_redis(calls, database_down, redis):
     set_plan("org:1", "pro")
     meet_another_customer(calls)
     assert b"private" not in redis.client.get("rl:{rules}")
-    policy_cache.forget()
+    rule_cache.forget()
     with database_down():
         assert (calls(40), calls(1, who="org:bad")) == (30, 0)
     assert [(row.name, row.used, row.overage) for row in history("org:1")] == [("monthly", 30, 0)]
@@ -194,7 +194,7 @@ def test_a_new_worker_takes_the_rules_from_redis(calls, database_down, redis):
 
 def test_a_copy_of_the_rules_that_makes_no_sense_fails_no_request(calls, database_down, redis, caplog):
     redis.client.set("rl:{rules}", "[")
-    policy_cache.forget()
+    rule_cache.forget()
     with database_down():
         assert calls(1) == 1
     assert "copy of the rules" in caplog.text
@@ -226,7 +226,7 @@ def test_an_upgrade_reaches_a_worker_within_seconds_while_redis_is_down(calls, o
     own_redis.kill()
     calls(10)
     with monkeypatch.context() as patch:  # as in another worker
-        patch.setattr(policy_cache, "changed", lambda *change: None)
+        patch.setattr(rule_cache, "changed", lambda *change: None)
         set_plan("org:1", "pro")
     clock.advance(5)
     calls(20)

@@ -2,7 +2,7 @@ import pytest
 from rest_framework_api_key.models import APIKey
 
 from django_ratelimit_plans import set_plan
-from tests.rules import limit, passed
+from tests.shortcuts import limit, passed
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 

@@ -3,7 +3,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from django_ratelimit_plans.contrib.otel import instrument
-from tests.rules import limit, passed, statuses, with_token
+from tests.shortcuts import limit, passed, statuses, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

@@ -5,7 +5,7 @@ from drf_spectacular.validation import validate_schema
 from rest_framework import generics, serializers
 
 from django_ratelimit_plans.contrib.spectacular import AutoSchema
-from tests.rules import limit
+from tests.shortcuts import limit
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

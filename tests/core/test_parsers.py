@@ -13,9 +13,9 @@ from django_ratelimit_plans.core.keys import KINDS, normalise_key
 from django_ratelimit_plans.core.statuses import parse_statuses
 from django_ratelimit_plans.identity.address import client_of
 from django_ratelimit_plans.identity.keys import parse_key
+from django_ratelimit_plans.insights.address import address_report
 from django_ratelimit_plans.models import Endpoint
-from django_ratelimit_plans.policy.endpoints import Matcher
-from django_ratelimit_plans.reports.address import address_report
+from django_ratelimit_plans.rules.endpoints import Matcher
 
 
 def text_from(*pieces):

@@ -6,7 +6,7 @@ from django.db.models import Sum
 from django.test import Client
 
 from django_ratelimit_plans.models import Tally, Violation
-from tests.rules import limit
+from tests.shortcuts import limit
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

@@ -7,10 +7,10 @@ from django.db import connection, connections, transaction
 from django_ratelimit_plans import Limiter, set_plan, signals
 from django_ratelimit_plans.billing import ledger, thresholds
 from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.insights import violations as log
 from django_ratelimit_plans.models import Limit, LoginRule, Plan, UsageLine, Violation
-from django_ratelimit_plans.violations import log
-from tests.rules import limit, passed, statuses, with_token
 from tests.servers import until
+from tests.shortcuts import limit, passed, statuses, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

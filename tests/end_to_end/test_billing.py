@@ -13,7 +13,7 @@ from django.contrib.auth.models import AnonymousUser
 
 from django_ratelimit_plans import charge, set_plan, usage
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.policy import applying, rules_file
+from django_ratelimit_plans.rules import applying, rules_file
 from tests.manual import sample
 from tests.servers import PostgreSQL, Server, until
 from tests.sites import rules_file as limits_for_everyone

@@ -19,14 +19,14 @@ from django_ratelimit_plans import conf, ratelimit, set_plan, usage
 from django_ratelimit_plans.core.rates import parse_rate
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Limit, UsageLine
-from django_ratelimit_plans.policy import applying, rules_file
+from django_ratelimit_plans.rules import applying, rules_file
 from django_ratelimit_plans.signals import quota_threshold
 from tests.admin.helpers import submit
 from tests.manual import PAGES, sample, samples
 from tests.project import settings as project
 from tests.project.urls import urlpatterns as project_urls
-from tests.rules import ADMIN, limit, logged_in, ok, passed, statuses, with_token
 from tests.servers import ROOT
+from tests.shortcuts import ADMIN, limit, logged_in, ok, passed, statuses, with_token
 from tests.sites import rules_file as limits_for_everyone
 
 

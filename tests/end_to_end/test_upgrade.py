@@ -108,6 +108,10 @@ class Clients:
         return books
 
 
+def histories(books):
+    return {subject: each["history"] for subject, each in books.items()}
+
+
 @pytest.mark.parametrize("where", ["postgresql and redis", "sqlite alone"])
 def test_nothing_that_old_workers_admit_is_lost(old_checkout, running, where):
     settings = {"RATELIMIT_PLANS": {"SUBJECT": "tests.project.hooks.named_in_header", "STORE_TIMEOUT": 10}}
@@ -134,11 +138,13 @@ def test_nothing_that_old_workers_admit_is_lost(old_checkout, running, where):
     with clients.load(old, BUSY):
         time.sleep(1)
     old.stop()
-    assert json.loads(new.shell(BOOKS)) == clients.right_books()
+    assert histories(json.loads(new.shell(BOOKS))) == histories(clients.right_books())
 
     running(new)
     clients.send(new, [*CREDITS], times=20)
-    assert json.loads(new.shell(BOOKS)) == clients.right_books()
+    assert histories(json.loads(new.shell(BOOKS))) == histories(clients.right_books())
+    # usage() has what the killed worker left once a new one has recovered its journal.
+    until(lambda: json.loads(new.shell(BOOKS)) == clients.right_books(), 60)
     new.stop()
     assert json.loads(new.shell(BOOKS)) == clients.right_books()
     assert "Traceback" not in old.log + new.log

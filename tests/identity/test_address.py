@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from django_ratelimit_plans.identity import address
-from tests.rules import limit, passed
+from tests.shortcuts import limit, passed
 
 PROXY = ["10.0.0.0/8"]
 

@@ -2,7 +2,7 @@ import pytest
 from django.test import Client
 from rest_framework_simplejwt.tokens import AccessToken
 
-from tests.rules import limit, passed, with_token
+from tests.shortcuts import limit, passed, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

@@ -7,7 +7,7 @@ from django.test import Client
 from django_ratelimit_plans import set_plan, usage
 from django_ratelimit_plans.models import Violation
 from django_ratelimit_plans.signals import limit_exceeded
-from tests.rules import ENTRY_POINTS, endpoint, limit, logged_in, passed, statuses, with_token
+from tests.shortcuts import ENTRY_POINTS, endpoint, limit, logged_in, passed, statuses, with_token
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 

@@ -10,7 +10,7 @@ from django.views.decorators.cache import never_cache
 from django_ratelimit_plans import ratelimit, usage
 from django_ratelimit_plans.limiter import admission
 from tests.project.urls import work
-from tests.rules import endpoint, limit, ok, passes, send
+from tests.shortcuts import endpoint, limit, ok, passes, send
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 
@@ -98,7 +98,7 @@ def test_a_cost_reaches_stored_limits_only_from_a_decorator_without_a_rate():
 def test_a_function_is_told_the_views_dotted_name():
     told = []
     send(ratelimit(rate=lambda group, request: told.append(group))(ok))
-    assert told == ["tests.rules.ok"]
+    assert told == ["tests.shortcuts.ok"]
 
 
 STACKINGS = {

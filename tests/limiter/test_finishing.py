@@ -1,7 +1,7 @@
 import pytest
 from django.test import Client
 
-from tests.rules import limit, passed, statuses
+from tests.shortcuts import limit, passed, statuses
 
 pytestmark = pytest.mark.usefixtures("store", "clock")
 

@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from rest_framework.views import exception_handler
 
 from django_ratelimit_plans import Subject, ratelimit, usage
-from tests.rules import ENTRY_POINTS, limit, ok, passes
+from tests.shortcuts import ENTRY_POINTS, limit, ok, passes
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

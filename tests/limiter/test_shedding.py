@@ -6,11 +6,11 @@ from django.test import Client
 
 from django_ratelimit_plans import usage
 from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.insights.customers.lookup import find_one
+from django_ratelimit_plans.insights.explain import explain
 from django_ratelimit_plans.models import Ban, BanRule, Tally, Violation
-from django_ratelimit_plans.reports.explain import explain
-from django_ratelimit_plans.reports.lookup import find_one
 from tests.admin.helpers import customer_url, words
-from tests.rules import ADMIN, limit, logged_in, statuses
+from tests.shortcuts import ADMIN, limit, logged_in, statuses
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 API = "/api/plain/"

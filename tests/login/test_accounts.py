@@ -18,7 +18,7 @@ from django_ratelimit_plans.login.locks import current_locks
 from django_ratelimit_plans.models import LoginRule, Violation
 from tests.manual import sample
 from tests.project.settings import AUTHENTICATION_BACKENDS
-from tests.rules import attempt, fail
+from tests.shortcuts import attempt, fail
 
 pytestmark = pytest.mark.usefixtures("store", "clock", "sam")
 EMAIL = "sam@example.com"

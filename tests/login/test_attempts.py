@@ -19,7 +19,7 @@ from django_ratelimit_plans.login.devices import COOKIE
 from django_ratelimit_plans.login.locks import current_locks
 from django_ratelimit_plans.models import Violation
 from django_ratelimit_plans.signals import login_locked
-from tests.rules import attempt, edit, fail
+from tests.shortcuts import attempt, edit, fail
 
 pytestmark = pytest.mark.usefixtures("store", "clock", "sam")
 MODEL_BACKEND = "django.contrib.auth.backends.ModelBackend"

@@ -8,7 +8,7 @@ from django.test import Client, RequestFactory
 from django_ratelimit_plans.forms import ChallengeMixin
 from django_ratelimit_plans.login.locks import current_locks
 from django_ratelimit_plans.models import LoginRule, Violation
-from tests.rules import ADMIN, attempt, edit, fail
+from tests.shortcuts import ADMIN, attempt, edit, fail
 
 pytestmark = pytest.mark.usefixtures("store", "clock", "sam")
 

@@ -5,7 +5,7 @@ from django.contrib.auth.backends import ModelBackend
 
 from django_ratelimit_plans import StoreError, stores, unlock
 from django_ratelimit_plans.db.writer import writer
-from tests.rules import attempt, fail
+from tests.shortcuts import attempt, fail
 
 pytestmark = pytest.mark.usefixtures("sam", "clock")
 

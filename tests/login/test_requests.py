@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.test import AsyncClient, Client
 
 from django_ratelimit_plans.login.devices import COOKIE
-from tests.rules import attempt
+from tests.shortcuts import attempt
 
 pytestmark = pytest.mark.usefixtures("store", "clock", "sam")
 ALONE = ["/password/alone/", "/password/alone/?bare", "/password/alone/async/"]

@@ -1,7 +1,7 @@
 import pytest
 from django.test import Client
 
-from tests.rules import attempt, fail
+from tests.shortcuts import attempt, fail
 
 pytestmark = pytest.mark.usefixtures("sam", "clock")
 

@@ -5,7 +5,7 @@ import pytest
 from django.core.management import call_command
 
 from django_ratelimit_plans import testing
-from tests.rules import edit, limit, logged_in, passed, with_token
+from tests.shortcuts import edit, limit, logged_in, passed, with_token
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 from django.core.exceptions import ValidationError
 
-from tests.rules import endpoint, limit
+from tests.shortcuts import endpoint, limit
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

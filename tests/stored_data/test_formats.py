@@ -22,6 +22,7 @@ from django_ratelimit_plans.models import UsageLine
 from . import billing, scenario
 
 APP = "django_ratelimit_plans"
+UNREAD_HISTOGRAMS = ("peaks", "refunds", "refused_costs")  # their columns stay, but no field reads them
 LAST_MIGRATION = {"v1": "0002_login_rules", "v2": "0011_first_traffic"}
 
 
@@ -85,7 +86,8 @@ def test_every_row_keeps_every_value(upgraded, folder):
             continue
         row = apps.get_model(saved["model"]).objects.get(pk=saved["pk"])
         (now,) = json.loads(serializers.serialize("json", [row]))
-        assert {name: now["fields"][name] for name in saved["fields"]} == saved["fields"]
+        kept = {name: value for name, value in saved["fields"].items() if name not in UNREAD_HISTOGRAMS}
+        assert {name: now["fields"][name] for name in kept} == kept
     for line in UsageLine.objects.select_related("account"):
         days[line.account.tag, str(line.day)] -= line.used
     assert set(days.values()) == {0}

@@ -18,10 +18,10 @@ from django_ratelimit_plans.core.rates import parse_rate
 from django_ratelimit_plans.core.specs import build_spec
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Counter
-from django_ratelimit_plans.policy.cache import PolicyCache
+from django_ratelimit_plans.rules.cache import RuleCache
 from django_ratelimit_plans.stores.database.store import DatabaseStore
-from tests.rules import ADMIN, edit, limit, passed
 from tests.servers import in_parallel
+from tests.shortcuts import ADMIN, edit, limit, passed
 
 pytestmark = pytest.mark.usefixtures("database", "clock")
 
@@ -67,7 +67,7 @@ def test_a_sync_call_on_the_event_loop_is_counted():
 
 
 def test_another_worker_hears_of_an_edit(clock):
-    row, worker = limit("1/m"), PolicyCache()
+    row, worker = limit("1/m"), RuleCache()
     first = worker.rulebook()
     clock.advance(1)
     assert worker.rulebook() is first

@@ -2,7 +2,7 @@ import pytest
 
 from django_ratelimit_plans import stores
 from django_ratelimit_plans.core.bounded import BoundedDict
-from tests.rules import limit, passed
+from tests.shortcuts import limit, passed
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 

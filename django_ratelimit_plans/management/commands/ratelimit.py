@@ -12,9 +12,10 @@ from django.db import DatabaseError, transaction
 from django.utils import timezone
 
 from ... import api, stores
-from ...adapters.synthetic_request import named_caller
 from ...billing.journals import recover_journals
 from ...billing.retention import prune_lines
+from ...billing.spreadsheets import usage_csv
+from ...billing.standing import Standing
 from ...core import clock
 from ...core.addresses import address_in
 from ...core.errors import StoreError
@@ -22,16 +23,16 @@ from ...core.subjects import Subject
 from ...db import retention
 from ...db.queries import app_alias, write_transaction
 from ...db.times import to_milliseconds
-from ...limiter.standing import Standing, plan_is_unknown
+from ...identity.named_caller import named_caller
+from ...insights.customers.lookup import find_one
+from ...insights.explain import explain
+from ...insights.traffic.estimates import suggestions
 from ...models.describing import rough_duration
-from ...policy import applying, rules_file
-from ...reports.estimates import suggestions
-from ...reports.explain import explain
-from ...reports.formatting import describe_as_of, describe_plan
-from ...reports.impact import Snapshot, compare
-from ...reports.lookup import find_one
-from ...reports.mistakes import endpoint_mistakes, key_mistakes, unmatched_lines
-from ...reports.spreadsheets import usage_csv
+from ...rules import applying, rules_file
+from ...rules.everywhere import plan_is_unknown
+from ...rules.impact import Snapshot, compare
+from ...rules.mistakes import endpoint_mistakes, key_mistakes, unmatched_lines
+from ...rules.wording import describe_as_of, describe_plan
 
 _SUBJECT = "an id such as user:42 or org:7, a username, an email address or an IP address"
 
@@ -194,7 +195,7 @@ class Command(BaseCommand):
     def _unblock(self, subject: str, **options: Any) -> list[str]:
         target = _subject_or_network(subject)
         lines = [f"Blocks and bans lifted: {api.unblock(target)}."]
-        if isinstance(target, Subject) and Standing(named_caller(target)).evaluation.blocked:
+        if isinstance(target, Subject) and Standing(named_caller(target)).evaluation.barrier:
             lines.append(f"{target.id} is still blocked, as part of a network or an organisation.")
         return lines
 

@@ -25,10 +25,8 @@ from ...core.operations import (
     SLIDING_WINDOW,
     TOKEN_BUCKET,
     CounterResult,
-    Journal,
     LedgerTotal,
     Operation,
-    Operations,
     Reply,
 )
 
@@ -65,7 +63,7 @@ PERMISSIONS = Script("permissions")
 
 
 class ScriptCall(NamedTuple):
-    """A call to a script in Redis's protocol, complete but for its keys."""
+    """A call to a script in Redis's protocol, complete but for its keys and any arguments that vary."""
 
     script: Script
     before_keys: bytes
@@ -76,36 +74,30 @@ def pack_command(*parts: bytes) -> bytes:
     return b"*%d\r\n" % len(parts) + _pack_parts(parts)
 
 
-def script_call(script: Script, key_count: int, *arguments: bytes) -> ScriptCall:
+def script_call(script: Script, key_count: int, *arguments: bytes, more: int = 0) -> ScriptCall:
+    """`more` arguments will follow these."""
     start = _pack_parts([b"EVALSHA", script.sha, b"%d" % key_count])
-    return ScriptCall(script, b"*%d\r\n%b" % (3 + key_count + len(arguments), start), _pack_parts(arguments))
+    length = 3 + key_count + len(arguments) + more
+    return ScriptCall(script, b"*%d\r\n%b" % (length, start), _pack_parts(arguments))
 
 
 @lru_cache(maxsize=4096)
-def counting_call(fake_time: int, *operations: Operation) -> ScriptCall:
-    """Cached, since requests send the operations of their compiled limits again and again."""
-    script, argument = _script_and_argument(fake_time, False, *operations)
+def counting_call(fake_time: int, has_journal: bool, *operations: Operation) -> ScriptCall:
+    """Cached, since requests send the operations of their compiled limits again and again.
+
+    Redis defines a script's functions afresh on every call, so it holds only those that are needed.
+    """
+    parts = sorted({f"algorithms/{_ALGORITHM_FILES[each.spec.algorithm]}" for each in operations})
+    script = _script("prelude", *parts, *["journal"] * has_journal, "batch")
+    argument = pack_time(fake_time) + b"".join(map(_pack_operation, operations))
+    if has_journal:  # its two keys follow the counters', and its id and the notes follow the argument
+        return script_call(script, len(operations) + 2, argument, more=1 + len(operations))
     return script_call(script, len(operations), argument)
-
-
-def journaled_call(fake_time: int, operations: Operations, journal: Journal) -> ScriptCall:
-    """It takes the journal's two keys after those of the counters."""
-    script, argument = _script_and_argument(fake_time, True, *operations.values())
-    notes = [journal.notes.get(key, "").encode() for key in operations]
-    return script_call(script, len(operations) + 2, argument, journal.id.encode(), *notes)
 
 
 def pack_time(fake_time: int) -> bytes:
     """The first argument of any script that begins with prelude.lua."""
     return _TIME.pack(fake_time)
-
-
-@lru_cache(maxsize=4096)
-def _script_and_argument(fake_time: int, has_journal: bool, *operations: Operation) -> tuple[Script, bytes]:
-    """Redis defines a script's functions afresh on every call, so it holds only those that are needed."""
-    parts = sorted({f"algorithms/{_ALGORITHM_FILES[each.spec.algorithm]}" for each in operations})
-    script = _script("prelude", *parts, *["journal"] * has_journal, "batch")
-    return script, pack_time(fake_time) + b"".join(map(_pack_operation, operations))
 
 
 _script = cache(Script)

@@ -38,7 +38,7 @@ class Pool:
         except Exception as error:
             failure = from_reply(error)
             if isinstance(failure, NotRun):
-                self._give_back(connection)
+                self._idle.append((connection, monotonic()))
             else:
                 # Close the idle connections too: they may lead to the same dead server or demoted master.
                 _disconnect(connection)
@@ -47,7 +47,7 @@ class Pool:
         except BaseException:  # after a gevent timeout, say, the reply may be yet to come
             _disconnect(connection)
             raise
-        self._give_back(connection)
+        self._idle.append((connection, monotonic()))
         return reply
 
     def masters(self) -> list["Pool"]:
@@ -66,7 +66,8 @@ class Pool:
                 connection, since = self._idle.pop()
             except IndexError:
                 break
-            if monotonic() - since < SURELY_OPEN or _still_open(connection):
+            is_spare = len(self._idle) >= MAX_IDLE  # a burst has left more than are needed
+            if not is_spare and (monotonic() - since < SURELY_OPEN or _still_open(connection)):
                 return connection
             _disconnect(connection)
         with as_outage("connect"):
@@ -77,12 +78,6 @@ class Pool:
                 _disconnect(connection)
                 raise
         return connection
-
-    def _give_back(self, connection: Any) -> None:
-        if len(self._idle) < MAX_IDLE:
-            self._idle.append((connection, monotonic()))
-        else:
-            _disconnect(connection)
 
 
 def _still_open(connection: Any) -> bool:

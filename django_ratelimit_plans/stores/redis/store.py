@@ -1,7 +1,7 @@
 """RedisStore, which does each of a store's jobs in one call to a Lua script."""
 
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -32,7 +32,6 @@ from .encoding import (
     counting_call,
     decode,
     escape_pattern,
-    journaled_call,
     pack_command,
     pack_time,
     script_call,
@@ -112,24 +111,28 @@ class RedisStore(SharedStore):
             for key in self._topology.scan(pattern.encode()):
                 self._topology.server.send(pack_command(b"UNLINK", key), key)
 
-    def _decide(self, operations: Operations, journal: Journal | None) -> Reply:
-        if self._topology.server.is_cluster:
-            reply = self._run_by_slot(operations)
-            if journal and (amounts := journal_amounts(journal, operations, reply)):
-                lines = [str(each).encode() for line in amounts.items() for each in line]
-                call = script_call(JOURNAL, 2, pack_time(clock.frozen), journal.id.encode(), *lines)
-                self._send(call, [JOURNALS_KEY, JOURNALS_KEY + journal.id])
-            return reply
-        if journal:
-            keys = [*operations, JOURNALS_KEY, JOURNALS_KEY + journal.id]
-            return decode(
-                self._send(journaled_call(clock.frozen, operations, journal), keys), len(operations)
-            )
-        return self._run(operations)
+    def _decide(self, operations: Operations, journal: Journal | None, is_one_slot: bool = False) -> Reply:
+        if not is_one_slot and self._topology.server.is_cluster:
+            return self._decide_in_cluster(operations, journal)
+        call = counting_call(clock.frozen, journal is not None, *operations.values())
+        if journal is None:
+            return decode(self._send(call, operations), len(operations))
+        keys, notes = (
+            [*operations, JOURNALS_KEY, JOURNALS_KEY + journal.id],
+            map(journal.notes.get, operations),
+        )
+        return decode(self._send(call, keys, [journal.id, *notes]), len(operations))
+
+    def _decide_in_cluster(self, operations: Operations, journal: Journal | None) -> Reply:
+        reply = self._run_by_slot(operations)
+        if journal and (amounts := journal_amounts(journal, operations, reply)):
+            lines = [str(each).encode() for line in amounts.items() for each in line]
+            call = script_call(JOURNAL, 2, pack_time(clock.frozen), journal.id.encode(), *lines)
+            self._send(call, [JOURNALS_KEY, JOURNALS_KEY + journal.id])
+        return reply
 
     def _run(self, operations: Operations) -> Reply:
-        reply = self._send(counting_call(clock.frozen, *operations.values()), operations)
-        return decode(reply, len(operations))
+        return self._decide(operations, None, is_one_slot=True)
 
     def _command(self, name: bytes, key: str, *arguments: bytes) -> Any:
         full_key = (self.prefix + key).encode()
@@ -178,7 +181,7 @@ class RedisStore(SharedStore):
             self._breaker.open(error)
             raise
 
-    def _send(self, call: ScriptCall, keys: Collection[str]) -> Any:
+    def _send(self, call: ScriptCall, keys: Collection[str], more: Iterable[str | None] = ()) -> Any:
         """Under Cluster the keys must all have one tag, so any of them leads to the right node."""
         script, command, after_keys = call
         routing_key = b""
@@ -186,6 +189,9 @@ class RedisStore(SharedStore):
             routing_key = (self.prefix + key).encode()
             command += b"$%d\r\n%b\r\n" % (len(routing_key), routing_key)
         command += after_keys
+        for text in more:
+            argument = text.encode() if text else b""
+            command += b"$%d\r\n%b\r\n" % (len(argument), argument)
         try:
             server = self._topology.server
             try:

@@ -10,8 +10,8 @@ import pytest
 
 from django_ratelimit_plans import stores, testing, unlock, usage
 from django_ratelimit_plans.core.specs import ALGORITHMS
-from tests.rules import limit, passed
 from tests.servers import ROOT, Redis, free_port, missing, until
+from tests.shortcuts import limit, passed
 
 DJANGO_REDIS = "django_redis.cache.RedisCache"
 BUILT_IN = "django.core.cache.backends.redis.RedisCache"

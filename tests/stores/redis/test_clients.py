@@ -15,8 +15,8 @@ from redis import asyncio as async_redis
 
 from django_ratelimit_plans import Limiter, stores
 from django_ratelimit_plans.core.errors import StoreError
-from tests.rules import fail, limit, statuses
 from tests.servers import ROOT, Redis
+from tests.shortcuts import fail, limit, statuses
 
 from .helpers import ASYNC_VALKEY, BUILT_IN, DJANGO_REDIS, UNAWAITED_CLOSE, VALKEY, Proxy, everything_works
 

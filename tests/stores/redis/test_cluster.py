@@ -20,8 +20,8 @@ from django_ratelimit_plans.core.operations import (
 )
 from django_ratelimit_plans.stores import breaker
 from django_ratelimit_plans.stores.redis import cluster as cluster_module
-from tests.rules import limit, passed
 from tests.servers import Redis, until
+from tests.shortcuts import limit, passed
 
 from .helpers import (
     BUILT_IN,

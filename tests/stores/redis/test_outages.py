@@ -4,8 +4,8 @@ import pytest
 
 from django_ratelimit_plans import signals, stores, usage
 from django_ratelimit_plans.stores.redis import pool
-from tests.rules import ENTRY_POINTS, limit, passed, statuses
 from tests.servers import free_port
+from tests.shortcuts import ENTRY_POINTS, limit, passed, statuses
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 FAULTS = {

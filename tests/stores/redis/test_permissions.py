@@ -5,8 +5,8 @@ import re
 import pytest
 
 from django_ratelimit_plans import stores
-from tests.rules import limit, passed
 from tests.servers import ROOT, Redis
+from tests.shortcuts import limit, passed
 
 from .helpers import everything_works, program_of, start_cluster
 

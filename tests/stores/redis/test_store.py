@@ -6,7 +6,7 @@ from django.core.cache import cache
 from django_ratelimit_plans import Limiter, testing
 from django_ratelimit_plans.core.specs import ALGORITHMS
 from django_ratelimit_plans.models import Violation
-from tests.rules import endpoint, limit, passed
+from tests.shortcuts import endpoint, limit, passed
 
 pytestmark = pytest.mark.usefixtures("db")
 

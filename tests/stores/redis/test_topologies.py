@@ -4,8 +4,8 @@ import pytest
 
 from django_ratelimit_plans import Limiter, stores
 from django_ratelimit_plans.stores import breaker
-from tests.rules import limit, passed, statuses
 from tests.servers import Redis, free_port, in_parallel, until
+from tests.shortcuts import limit, passed, statuses
 
 from .helpers import (
     ASYNC_VALKEY,

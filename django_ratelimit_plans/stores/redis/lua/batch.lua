@@ -12,13 +12,11 @@ local function apply(op, state, change)
   end
   if need < 1 then need = 1 end
   local fits = op.amount > 0 and (need <= op.capacity or algorithm == LEAKY_BUCKET) or algorithm == QUOTA
-  local used, wait, reset, expires, new_state, in_window, former_peak, window_end =
-    algorithms[algorithm](op, state, fits and need or 0, change)
+  local used, wait, reset, expires, new_state = algorithms[algorithm](op, state, fits and need or 0, change)
   if action > PEEK then wait = 0 elseif not fits then wait = op.window end
   op.wait, op.expires, op.new_state = wait, expires, new_state or false
-  return pack('<i8i8i8i8i8i8i8i8i8i8i8i8i8', used, wait, reset, op.delay or 0, op.lock_status or 0, now,
-    in_window or 0, former_peak or 0, window_end or 0, op.counts_from or 0, op.ceiling or 0, op.held or 0,
-    op.needs_ledger or 0)
+  return pack('<i8i8i8i8i8i8i8i8i8i8', used, wait, reset, op.delay or 0, op.lock_status or 0, now,
+    op.counts_from or 0, op.ceiling or 0, op.held or 0, op.needs_ledger or 0)
 end
 
 -- MGET answers nothing for a sliding log, which is a list and reads itself.

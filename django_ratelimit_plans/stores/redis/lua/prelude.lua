@@ -22,7 +22,7 @@ if now == 0 then
 end
 
 -- Each algorithm returns used, wait and reset, then the time at which the new state expires and that state
--- (nothing, to delete the counter), and then in_window, former_peak and window_end if it has them.
+-- (nothing, to delete the counter).
 -- They set any other field of a CounterResult on `op`.
 -- Those that have options read them from the arguments at `op.options`.
 local algorithms = {}

@@ -1,16 +1,12 @@
 -- sliding_log() in core/algorithms.py explains this.
 
--- A list of a header and then the entries, newest first, so that a request costs the same however
+-- A list of the total and then the entries, newest first, so that a request costs the same however
 -- long the log is. Its new state is a function that edits the list.
 algorithms[SLIDING_LOG] = function(op, _, need, change)
   local key, window = op.key, op.window
   if op.action == CLEAR then return 0, 0, 0 end
   local count = max(call('LLEN', key) - 1, 0)
-  local HEADER, used, ends, in_window, peak = '<dddd', 0, 0, 0, 0
-  -- The zeros fill out a header from version 0.1.0, which has only the total.
-  if count > 0 then
-    used, ends, in_window, peak = unpack_from(HEADER, call('LINDEX', key, 0) .. string.rep('\0', 24))
-  end
+  local used = count > 0 and unpack_from('<d', call('LINDEX', key, 0)) or 0
   local before, oldest = used, nil
   while count > 0 do
     local at, cost = unpack_from('<I6I6', call('LINDEX', key, -1))
@@ -18,8 +14,7 @@ algorithms[SLIDING_LOG] = function(op, _, need, change)
     call('RPOP', key)
     used, count = used - cost, count - 1
   end
-  if count == 0 or now >= ends then ends, in_window, peak = 0, 0, 0 end
-  if used ~= before then call('LSET', key, 0, pack(HEADER, used, ends, in_window, peak)) end
+  if used ~= before then call('LSET', key, 0, pack('<d', used)) end
 
   local wait, excess = 0, used + need - op.amount
   if excess > 0 and op.algorithm == CONCURRENCY then
@@ -34,22 +29,21 @@ algorithms[SLIDING_LOG] = function(op, _, need, change)
   end
 
   if change > 0 then
-    used, ends, in_window = used + change, ends > 0 and ends or now + window, in_window + change
+    used = used + change
     local function add_entry(ttl)
       call('LPOP', key)
-      call('LPUSH', key, pack('<I6I6', now, change), pack(HEADER, used, ends, in_window, max(peak, used)))
+      call('LPUSH', key, pack('<I6I6', now, change), pack('<d', used))
       call('PEXPIRE', key, ttl)
     end
-    return used, wait, (oldest or now) + window - now, now + window, add_entry, in_window, peak, ends
+    return used, wait, (oldest or now) + window - now, now + window, add_entry
   end
   -- A refund is never part of a call that can be refused, so it is made at once.
   if change < 0 and call('LREM', key, 1, pack('<I6I6', op.charged_at, -change)) == 1 then
     used, count = used + change, count - 1
-    if ends > 0 and op.charged_at >= ends - window then in_window = in_window + change end
-    call('LSET', key, 0, pack(HEADER, used, ends, in_window, peak))
+    call('LSET', key, 0, pack('<d', used))
     oldest = count > 0 and unpack_from('<I6', call('LINDEX', key, -1))
   end
   if count == 0 then return 0, wait, 0 end
-  return used, wait, oldest + window - now, now + window, function() end, in_window, peak, ends
+  return used, wait, oldest + window - now, now + window, function() end
 end
 algorithms[CONCURRENCY] = algorithms[SLIDING_LOG]

@@ -2,10 +2,10 @@
 
 algorithms[SLIDING_WINDOW] = function(op, state, need, change)
   local amount, window = op.amount, op.window
-  local expires, previous, current, peak = now + 2 * window, 0, 0, 0
-  if state then expires, previous, current, peak = unpack_from(STATE, state) end
+  local expires, previous, current = now + 2 * window, 0, 0
+  if state then expires, previous, current = unpack_from(STATE, state) end
   local ends = expires - window
-  if now >= ends then ends, previous, current, peak = ends + window, current, 0, 0 end
+  if now >= ends then ends, previous, current = ends + window, current, 0 end
   local left = ends - now < window and ends - now or window
 
   local wait, in_view = 0, previous > 0 and scale(previous, left, window) or 0
@@ -24,7 +24,5 @@ algorithms[SLIDING_WINDOW] = function(op, state, need, change)
   end
   if previous + current == 0 then return 0, wait, 0 end
   local used = in_view + current
-  local new_peak = change > 0 and used > peak and clamp(used) or peak
-  return used, wait, used > 0 and ends - now or 0,
-    ends + window, pack(STATE, ends + window, previous, current, new_peak), current, peak
+  return used, wait, used > 0 and ends - now or 0, ends + window, pack(STATE, ends + window, previous, current, 0)
 end

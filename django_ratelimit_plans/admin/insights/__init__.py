@@ -1,0 +1,1 @@
+"""The overview, customers, violations, traffic and explain."""

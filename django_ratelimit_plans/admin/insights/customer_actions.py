@@ -1,0 +1,265 @@
+"""The buttons on a customer's page.
+
+Each returns a sentence that says what it did, or raises ValueError with one that says why it did nothing.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from datetime import timedelta
+from secrets import token_hex
+from typing import Any, NamedTuple
+
+from django import forms
+from django.contrib import messages
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ... import api
+from ...billing import credits
+from ...billing.standing import Standing
+from ...core import clock
+from ...core.errors import StoreError
+from ...core.rates import DAY, MAX_AMOUNT, write_rate
+from ...db.times import to_datetime
+from ...identity.caller import NamedCaller, is_key_of
+from ...limiter.check import Check
+from ...limiter.rule import Rule
+from ...models import AccessRule, Assignment, Customer, Override, Plan
+from ...models.base import primary
+from ...models.rules.subjects import live
+from ...rules.access_rows import access_rules_on
+from ...rules.everywhere import limit_names, plan_is_unknown
+from ..base import has_perms, log_action, one_at_a_time, username_of
+
+
+class PlanForm(forms.Form):
+    plan = forms.ModelChoiceField(
+        Plan.objects.all(), required=False, label=_("Plan"), empty_label=_("The default")
+    )
+    days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Trial days"))
+
+
+class RaiseForm(forms.Form):
+    name = forms.SlugField()
+    amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Amount"))
+
+
+class CreditsForm(forms.Form):
+    name = forms.ChoiceField(label=_("Quota"))
+    amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Credits"))
+    # It is new each time that the page is shown, so a double click or a reload grants once.
+    once = forms.SlugField(
+        required=False, max_length=40, widget=forms.HiddenInput, initial=lambda: token_hex(6)
+    )
+
+    def __init__(self, names: list[str], *args: Any) -> None:
+        super().__init__(*args)
+        self.fields["name"].choices = [(name, name) for name in names]  # type: ignore[attr-defined]
+
+
+class TakeBackForm(forms.Form):
+    override = forms.IntegerField(min_value=1, max_value=2**62)
+
+
+class BlockForm(forms.Form):
+    reason = forms.CharField(required=False, max_length=500, label=_("Reason"))
+
+
+def belongs_to_organisation(rule: Rule, customer: NamedCaller) -> bool:
+    """Whether the customer is a member, and only the organisation's page can change this limit."""
+    is_own_share = rule.per.text != "subject" and is_key_of(rule.per.text, customer.named)
+    return customer.subject.id != customer.named.id and not is_own_share
+
+
+def can_raise(rule: Rule, customer: NamedCaller) -> bool:
+    has_amount = rule.spec is not None and not rule.is_meter
+    return has_amount and not rule.shadow and not belongs_to_organisation(rule, customer)
+
+
+def can_reset(rule: Rule, customer: NamedCaller) -> bool:
+    return (
+        is_key_of(rule.per.text, customer.named)
+        and not rule.shadow
+        and not belongs_to_organisation(rule, customer)
+    )
+
+
+class AlreadySo(Exception):
+    """There was nothing to do, as on the second of a double click. It stays out of the history."""
+
+
+def perform(name: str, request: Any, customer: NamedCaller) -> None:
+    try:
+        with one_at_a_time() if ACTIONS[name].edits_rows else nullcontext():
+            done = ACTIONS[name].run(request, customer)
+            log_action(request, Customer, customer.named.id, customer.named.label or customer.named.id, done)
+    except AlreadySo as nothing:
+        messages.info(request, str(nothing))
+    except ValueError as error:
+        messages.error(request, str(error))
+
+
+def check_is_no_member(customer: NamedCaller) -> None:
+    if customer.subject.id != customer.named.id and not customer.has_own_allowance:
+        text = gettext(
+            "%(member)s spends the allowance of %(organisation)s, so this would have no effect. Do it there."
+        )
+        names = [
+            f"{each.label} ({each.id})" if each.label else each.id
+            for each in (customer.named, customer.subject)
+        ]
+        raise ValueError(text % {"member": names[0], "organisation": names[1]})
+
+
+def _change_plan(request: Any, customer: NamedCaller) -> str:
+    check_is_no_member(customer)
+    given = _cleaned(PlanForm(request.POST))
+    plan, days = given["plan"], given["days"]
+    if days and not plan:
+        raise ValueError(gettext("Choose a plan."))
+    assignments = live(primary(Assignment)).filter(subject=customer.named.id)
+    if days:
+        until = _in_days(days)
+        if assignments.filter(plan=plan, expires_at__range=(until - timedelta(minutes=1), until)).exists():
+            raise AlreadySo(gettext("That trial has been started."))
+        api.set_plan(customer.named, plan, expires_at=until)
+        return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
+    if assignments.filter(expires_at=None).values_list("plan", flat=True).first() == (plan and plan.pk):
+        raise AlreadySo(gettext("That is their plan already, so nothing was changed."))
+    api.set_plan(customer.named, plan)
+    assignments.exclude(expires_at=None).delete()  # or the trial would hide the change
+    return gettext("Changed the plan to %(plan)s.") % {"plan": plan or gettext("the default")}
+
+
+def _end_trial(request: Any, customer: NamedCaller) -> str:
+    trial = live(primary(Assignment)).filter(subject=customer.named.id).exclude(expires_at=None).first()
+    if trial is None:
+        raise AlreadySo(gettext("The trial has ended."))
+    trial.expires_at = _in_days(0)  # the row stays, as it may hold their billing day
+    trial.save()
+    return gettext("Ended the trial of %(plan)s.") % {"plan": trial.plan}
+
+
+def _raise(request: Any, customer: NamedCaller) -> str:
+    given, until = _cleaned(RaiseForm(request.POST)), _in_days(1)
+    name, amount, standing = given["name"], given["amount"], Standing(customer)
+    if plan_is_unknown(customer, standing.evaluation):
+        raise ValueError(gettext("Unknown: no request has shown this customer's plan yet."))
+    rule = next((rule for rule in standing.rules if rule.name == name and can_raise(rule, customer)), None)
+    if rule is None or rule.spec is None:
+        raise ValueError(gettext("That limit no longer applies to this customer."))
+    rate = write_rate(amount, rule.spec)
+    current = (
+        live(primary(Override)).filter(subject=customer.named.id, name=name).exclude(expires_at=None).first()
+    )
+    if current and current.rate == rate:
+        raise AlreadySo(gettext("“%(name)s” has been raised to that already.") % {"name": name})
+    if amount <= rule.spec.amount:
+        raise ValueError(
+            gettext("Give an amount above the present %(amount)d.") % {"amount": rule.spec.amount}
+        )
+    with suppress(StoreError):  # the page has said that usage cannot be read
+        check = standing.next_request().get(rule)
+        if check and not rule.soft and _room_under(amount, check) < check.operation.cost:
+            text = gettext(
+                "They have used %(used)d already, so they would still be refused. Give more than that."
+            )
+            raise ValueError(text % {"used": check.result.used})
+    if current and (current.expires_at > until or not has_perms(request, "change_override")):
+        raise ValueError(gettext("This limit already has an override that expires. Edit that instead."))
+    api.set_override(
+        customer.named, name, rate, expires_at=until, author=username_of(request), only_raises=True
+    )
+    return gettext("Set “%(name)s” to %(rate)s for 24 hours.") % {"name": name, "rate": rate}
+
+
+def _room_under(amount: int, check: Check) -> int:
+    """What would be left of a limit if it had that amount."""
+    balance = check.balance
+    if balance is None:
+        return amount - check.used
+    return max(amount - balance.drawn, 0) + balance.credits - balance.owed - check.result.held
+
+
+def _take_back(request: Any, customer: NamedCaller) -> str:
+    chosen = _cleaned(TakeBackForm(request.POST))["override"]
+    row = primary(Override).filter(subject=customer.named.id, pk=chosen).first()
+    if row is None:
+        raise AlreadySo(gettext("That override has been taken back."))
+    row.delete()
+    return gettext("Took back the override of “%(name)s”, %(rate)s.") % {"name": row.name, "rate": row.rate}
+
+
+def _grant(request: Any, customer: NamedCaller) -> str:
+    given = _cleaned(CreditsForm(limit_names(), request.POST))
+    reference = f"admin-{given['once']}-{given['amount']}" if given["once"] else None
+    if not credits.grant(customer, given["name"], given["amount"], reference, username_of(request)):
+        raise AlreadySo(gettext("Those credits have been granted."))
+    return gettext("Granted %(amount)d credits on “%(name)s”.") % given
+
+
+def _reset(request: Any, customer: NamedCaller) -> str:
+    name = request.POST.get("name", "")
+    if not any(can_reset(rule, customer) for rule in _rules_named(name, customer)):
+        raise ValueError(gettext("Nothing was reset."))
+    try:
+        api.reset(customer.named, name)
+    except StoreError as error:
+        raise ValueError(gettext("Nothing was reset.")) from error
+    done = gettext("Reset “%(name)s”.") % {"name": name}
+    if any(rule.soft for rule in _rules_named(name, customer)):
+        done += " " + gettext("The overage so far stays in history and in exports.")
+    return done
+
+
+def _block(request: Any, customer: NamedCaller) -> str:
+    if primary(AccessRule).filter(subject=customer.named.id, action="block", expires_at=None).exists():
+        raise AlreadySo(gettext("Blocked."))
+    api.block(customer.named, reason=_cleaned(BlockForm(request.POST))["reason"])
+    return gettext("Blocked.")
+
+
+def _unblock(request: Any, customer: NamedCaller) -> str:
+    removed = api.unblock(customer.named)
+    done = gettext("Unblocked.")
+    if left := [rule.network or rule.subject for rule in access_rules_on(customer) if rule.action == "block"]:
+        done = gettext("Their own block is gone, but the block on %(rules)s still holds.") % {
+            "rules": ", ".join(left)
+        }
+    if not removed:
+        raise AlreadySo(done)
+    return done
+
+
+def _rules_named(name: str, customer: NamedCaller) -> list[Rule]:
+    return [rule for rule in Standing(customer).rules if rule.name == name]
+
+
+def _in_days(days: int) -> Any:
+    return to_datetime(clock.now() + days * DAY * 1000)
+
+
+def _cleaned(form: forms.Form) -> dict[str, Any]:
+    for field in form:
+        if field.errors:
+            raise ValueError(f"{field.label}: {field.errors[0]}")
+    return form.cleaned_data
+
+
+class Action(NamedTuple):
+    run: Callable[[Any, NamedCaller], str]
+    permission: str
+    edits_rows: bool = True  # a reset changes the store, and must not be rolled back in the ledger alone
+
+
+# Each gets the URL <customer>/<name>/. A new one also needs its form in the template customer.html.
+ACTIONS = {
+    "plan": Action(_change_plan, "change_assignment"),
+    "end-trial": Action(_end_trial, "change_assignment"),
+    "take-back": Action(_take_back, "delete_override"),
+    "raise": Action(_raise, "add_override"),
+    "grant": Action(_grant, "grant_credits"),
+    "reset": Action(_reset, "reset_counter", edits_rows=False),
+    "block": Action(_block, "add_accessrule"),
+    "unblock": Action(_unblock, "delete_accessrule"),
+}

@@ -1,0 +1,243 @@
+"""One page per customer: the plan and why, live usage, history, violations and locks."""
+
+from contextlib import suppress
+from datetime import date, timedelta
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from django.contrib.admin.models import LogEntry
+from django.contrib.admin.utils import unquote
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.formats import date_format
+from django.utils.translation import gettext
+
+from ...bans.active import live_bans
+from ...billing import history as ledger
+from ...billing.standing import Standing
+from ...core import clock
+from ...core.addresses import UNKNOWN_CLIENT, address_in
+from ...core.errors import StoreError
+from ...core.subjects import Subject, is_user_id
+from ...db.times import local_day
+from ...identity.caller import NamedCaller, is_key_of
+from ...identity.named_caller import named_caller, with_known_label
+from ...identity.subjects import as_subject, find_user, user_subject
+from ...insights.customers import lookup
+from ...insights.customers.listing import members_of
+from ...insights.customers.status import Status, describe_wait, status_of
+from ...limiter.check import Check
+from ...limiter.rule import Rule
+from ...login.locks import current_locks, index_of
+from ...models import Assignment, CreditGrant, Customer, Override, Plan, Violation
+from ...models.base import primary
+from ...models.describing import rough_duration
+from ...models.rules.subjects import live
+from ...rules.access_rows import access_rules_on
+from ...rules.everywhere import plan_is_unknown
+from ...rules.subjects import EMPTY_POLICY
+from ...rules.wording import describe_as_of, describe_plan_reason, describe_rule, describe_source
+from ..bans import ban_rows
+from ..base import PageAdmin, content_type_of
+from ..billing import export_usage
+from ..login.lockouts import rows_of_locks
+from .charts import bar_chart
+from .customer_actions import (
+    ACTIONS,
+    CreditsForm,
+    PlanForm,
+    belongs_to_organisation,
+    can_raise,
+    can_reset,
+    perform,
+)
+from .customer_list import show_list
+
+HISTORY_DAYS = 60
+MAX_MEMBERS = 100
+MAX_GRANTS = 50
+
+
+class CustomerAdmin(PageAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        buttons = [
+            self.button_route(f"<path:object_id>/{name}/", name, self._action_view(name), action.permission)
+            for name, action in ACTIONS.items()
+        ]
+        return [
+            self.page_route("", "changelist", partial(show_list, self)),
+            self.page_route("export/", "export", partial(export_usage, self), "export_usage"),
+            self.page_route("<path:object_id>/change/", "change", self.show),
+            *buttons,
+        ]
+
+    def show(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        customer = _customer(object_id)
+        named, subject, standing = customer.named, customer.subject, Standing(customer)
+        access_rules = access_rules_on(customer)
+        try:
+            checks, locks = standing.next_request(), current_locks(index_of(named.id))
+        except StoreError:
+            checks, locks = None, None
+        blocks = [rule for rule in access_rules if rule.action == "block"]
+        stopping = [each for each in locks or () if not (named.anonymous and each[0].tag)]
+        is_unknown = plan_is_unknown(customer, standing.evaluation)
+        history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
+        days = list(ledger.by_day(ledger.Query(named.id, start=_days_shown()[0])))
+        members = members_of(named.id, MAX_MEMBERS + 1)
+        return self.page(
+            request,
+            "customer",
+            named.label or named.id,
+            subject=named,
+            status=status_of(customer, standing, checks, stopping, blocks),
+            own_status=checks is not None and customer.has_own_allowance and _own_status(customer),
+            email=getattr(customer.user, "email", ""),
+            organisation=subject.id != named.id and self.customer_link(subject.id, subject.label or ""),
+            is_unknown=is_unknown,
+            **_plan_section(customer, standing),
+            overrides=live(primary(Override)).filter(subject=named.id),
+            bans=ban_rows(self, live_bans().filter(subject__in=[named.id, subject.id]), 20),
+            access_rules=access_rules,
+            has_own_block=any(rule.subject == named.id for rule in blocks),
+            limits=[] if is_unknown else _limit_rows(customer, standing, checks or {}),
+            members=[
+                (self.customer_link(each.id, each.label or ""), each, total)
+                for each, total in members[:MAX_MEMBERS]
+            ],
+            has_more_members=len(members) > MAX_MEMBERS,
+            quotas=_quota_charts(days),
+            **_credits_section(customer, standing, days),
+            violations=[
+                (row, self.customer_link(row.member, row.member_label)) for row in _violations(named)
+            ],
+            locks=None if locks is None else rows_of_locks(self, locks),
+            history=history.select_related("user").order_by("-pk")[:10],
+        )
+
+    def _action_view(self, name: str) -> Any:
+        def view(request: HttpRequest, object_id: str) -> HttpResponse:
+            customer = _customer(object_id)
+            perform(name, request, customer)
+            return HttpResponseRedirect(self.url("customer_change", customer.named.id))
+
+        return view
+
+
+def _customer(object_id: str) -> NamedCaller:
+    try:
+        named = as_subject(unquote(object_id))
+    except ValueError as error:
+        raise Http404 from error
+    user = find_user(named.id)
+    is_made_up = (
+        not address_in(named.id) and named.id != UNKNOWN_CLIENT if named.anonymous else is_user_id(named.id)
+    )
+    if is_made_up and not user and (named.anonymous or not lookup.is_known(named)):
+        raise Http404
+    return named_caller(user_subject(user) if user else with_known_label(named), user)
+
+
+def _own_status(member: NamedCaller) -> Status | None:
+    standing = Standing(alone := NamedCaller(member.named, user=member.user))
+    with suppress(StoreError):
+        blocks = [rule for rule in access_rules_on(alone) if rule.action == "block"]
+        return status_of(alone, standing, standing.next_request(), [], blocks)
+    return None
+
+
+def _plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
+    choice, plans = standing.evaluation.plan(), {plan.slug: plan for plan in primary(Plan)}
+    assignments = list(live(primary(Assignment)).filter(subject=customer.subject.id).select_related("plan"))
+    trial = next((row for row in assignments if row.expires_at), None)
+    lasting = next((row.plan for row in assignments if not row.expires_at), None)
+    own = (
+        primary(Assignment).filter(subject=customer.named.id, expires_at=None).select_related("plan").first()
+    )
+    afterwards = standing.evaluation.book.plan_of(customer.subject, EMPTY_POLICY, clock.now())
+    return {
+        "plan": plans.get(choice.slug or ""),
+        "why": describe_plan_reason(choice),
+        "as_of": customer.as_of
+        and (choice.reason in ("default", "resolver") or customer.subject.id != customer.named.id)
+        and describe_as_of(customer.as_of),
+        "trial": trial,
+        "afterwards": lasting or (not customer.is_guess and plans.get(afterwards.slug or "")),
+        "billing_day": next((row.quota_day for row in assignments if row.quota_day), None),
+        "plan_form": PlanForm(initial={"plan": own and own.plan}),
+    }
+
+
+def _violations(named: Subject) -> list[Violation]:
+    """Each query follows an index, which one with OR would not."""
+    fields = {"subject": named.id, "address" if named.anonymous else "member": named.id.removeprefix("ip:")}
+    newest = primary(Violation).order_by("-pk")
+    rows = {row for field, value in fields.items() for row in newest.filter(**{field: value})[:10]}
+    return sorted(rows, key=lambda row: -row.pk)[:10]
+
+
+def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Check]) -> list[dict[str, Any]]:
+    meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
+    rows = []
+    named = {rule.name for rule in standing.rules if not rule.shadow}
+    # A plan that has no limit of a quota's name is metered all the same.
+    unnamed = [
+        each.rule for name, each in meters.items() if name not in named and (each.used or each.credits_left)
+    ]
+    for rule in (*standing.rules, *unnamed):
+        row: dict[str, Any] = {
+            "rule": rule,
+            "words": describe_rule(rule),
+            "source": describe_source(rule),
+            "lifted": rule in standing.lifted,
+            "own": customer.owns(rule.per.text),
+            "pooled": rule.per.text == "subject" and belongs_to_organisation(rule, customer),
+            "resettable": can_reset(rule, customer),
+        }
+        if check := checks.get(rule) or (not rule.shadow and meters.get(rule.name)):
+            row.update(
+                used=check.used,
+                held=check.result.held,
+                balance=check.balance,
+                has_credits=check.has_credits,
+                capacity=None if check.rule.is_meter else check.operation.spec.capacity,
+            )
+            if check.result.wait and not rule.shadow:
+                row["refusing"] = describe_wait(check)
+            elif check.used:
+                row["resets"] = rough_duration(check.decision().reset)
+        if rule.spec and can_raise(rule, customer) and not row["lifted"]:
+            row.update(raisable=True, suggested_amount=2 * max(rule.spec.amount, row.get("used", 0)) or 1)
+        rows.append(row)
+    return sorted(rows, key=lambda row: ("refusing" not in row, row["rule"].shadow, not row.get("used")))
+
+
+def _credits_section(customer: NamedCaller, standing: Standing, days: list[ledger.Day]) -> dict[str, Any]:
+    stored = standing.evaluation.book.stored
+    names = [
+        name for name in stored.quota_windows if is_key_of(stored.by_name[name][0].per.text, customer.named)
+    ]
+    return {
+        "grant_form": customer.subject.id == customer.named.id and names and CreditsForm(sorted(names)),
+        "grants": primary(CreditGrant).filter(subject=customer.named.id).order_by("-pk")[:MAX_GRANTS],
+        "credit_days": sorted(
+            (row for row in days if row.credits or row.overage or row.owed),
+            key=lambda row: row.day,
+            reverse=True,
+        ),
+    }
+
+
+def _quota_charts(days: list[ledger.Day]) -> list[tuple[str, dict[str, Any]]]:
+    charts = []
+    for name, rows in groupby(days, lambda row: row.name):
+        used = {row.day: row.used for row in rows}
+        columns = [(date_format(day, "MONTH_DAY_FORMAT"), used.get(day, 0), 0) for day in _days_shown()]
+        charts.append((name, bar_chart(columns, gettext("Used a day"))))
+    return charts
+
+
+def _days_shown() -> list[date]:
+    today = local_day(clock.now())
+    return [today - timedelta(days=back) for back in reversed(range(HISTORY_DAYS))]

@@ -1,0 +1,150 @@
+"""The overview: admitted and refused requests over time, who is refused, and what needs attention."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.contrib import messages
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+from django.db.models import Max, Q, Sum
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils import timezone
+from django.utils.formats import date_format
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ... import stores
+from ...bans.active import live_bans
+from ...core import clock
+from ...db.times import span_start, to_datetime, to_milliseconds
+from ...insights.address import address_report
+from ...insights.customers.listing import near_their_quota
+from ...models import Limit, Overview, Plan, Tally
+from ...models.base import primary
+from ...rules.applying import add_starter_rules
+from ...rules.cache import rule_cache
+from ..bans import ban_rows
+from ..base import PageAdmin, has_perms, log_action
+from ..login.lockouts import lock_rows
+from .charts import bar_chart
+
+
+class Range(NamedTuple):
+    title: Any
+    span: str  # of one bar
+    bars: int
+    label_format: str
+    unit: Any
+    admitted_unit: Any
+
+
+RANGES = {
+    "hour": Range(_("Last hour"), "minute", 60, "H:i", _("Refusals a minute"), _("Admitted a minute")),
+    "day": Range(_("Last day"), "hour", 24, "D H:i", _("Refusals an hour"), _("Admitted an hour")),
+    "month": Range(
+        _("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT", _("Refusals a day"), _("Admitted a day")
+    ),
+}
+TOP = 10
+_STARTER_PERMISSIONS = ("add_plan", "add_endpoint", "add_limit")
+
+
+class OverviewAdmin(PageAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.page_route("", "changelist", self.show),
+            self.button_route("start/", "start", self.start, *_STARTER_PERMISSIONS),
+        ]
+
+    def show(self, request: HttpRequest) -> HttpResponse:
+        chosen = request.GET["range"] if request.GET.get("range") in RANGES else "day"
+        _, span, count, form, unit, admitted_unit = RANGES[chosen]
+        starts = _starts(span, count)
+        tallies = primary(Tally).filter(span=span, start__gte=starts[0])
+        by_limit = tallies.filter(kind="limit")
+        sums = by_limit.values_list("start", "shadow").annotate(Sum("count"))
+        totals = {(start, shadow): total for start, shadow, total in sums}
+        columns = [(_label(at, form), totals.get((at, False), 0), totals.get((at, True), 0)) for at in starts]
+        admitted = dict(tallies.filter(kind="admitted").values_list("start", "count"))
+        subjects = _top(tallies.filter(kind="subject", value__in=_leading_subjects(span, starts)))
+        return self.page(
+            request,
+            "overview",
+            gettext("Rate limit overview"),
+            ranges=[(name, each.title, name == chosen) for name, each in RANGES.items()],
+            chart=bar_chart(columns, unit),
+            admitted_chart=bar_chart(
+                [(_label(at, form), admitted.get(at, 0), 0) for at in starts], admitted_unit
+            ),
+            admitted=sum(admitted.get(at, 0) for at in starts),
+            enforced=sum(enforced for _, enforced, _ in columns),
+            shadow=sum(shadow for _, _, shadow in columns),
+            subjects=[{**row, "link": self.customer_link(row["value"], row["name"])} for row in subjects],
+            limits=_top(by_limit),
+            endpoints=_top(tallies.filter(kind="endpoint")),
+            locks=lock_rows(self, count=TOP),
+            bans=ban_rows(self, live_bans(), TOP),
+            has_ban_rules=bool(rule_cache.rulebook().enforced_ban_rules),
+            near_quota=[
+                (self.customer_link(row.subject.id, row.subject.label or ""), row)
+                for row in near_their_quota(TOP)[:TOP]
+            ],
+            store=_store_kind(),
+            address=address_report(request.META),
+            empty=not primary(Plan).exists() and not primary(Limit).exists(),
+            may_start=has_perms(request, *_STARTER_PERMISSIONS),
+        )
+
+    def start(self, request: HttpRequest) -> HttpResponse:
+        if add_starter_rules():
+            log_action(request, Overview, "", gettext("Starter rules"), gettext("Added the starter rules."))
+        else:
+            messages.info(request, gettext("The starter rules are all there already."))
+        return HttpResponseRedirect(self.url("plan_changelist"))
+
+
+def _store_kind() -> str:
+    try:
+        return stores.store_kind()
+    except ImproperlyConfigured:  # the page says what is wrong
+        return ""
+
+
+def _starts(span: str, count: int) -> list[datetime]:
+    starts = [span_start(to_datetime(clock.now()), span)]
+    while len(starts) < count:
+        starts.append(span_start(to_datetime(int(to_milliseconds(starts[-1])) - 1000), span))
+    return starts[::-1]
+
+
+def _label(moment: datetime, form: str) -> str:
+    return date_format(timezone.localtime(moment) if timezone.is_aware(moment) else moment, form)
+
+
+def _top(tallies: Any) -> list[dict[str, Any]]:
+    sums = tallies.values("value").annotate(
+        enforced=Sum("count", filter=Q(shadow=False), default=0),
+        in_shadow=Sum("count", filter=Q(shadow=True), default=0),
+        name=Max("label"),
+    )
+    return list(sums.order_by("-enforced", "-in_shadow", "value")[:TOP])
+
+
+def _leading_subjects(span: str, starts: list[datetime]) -> list[str]:
+    """Adding up every subject would grow with a flood, so only those who led in some bar are considered."""
+    rows = (
+        primary(Tally)
+        .filter(kind="subject", span=span, shadow=False)
+        .order_by("-count")
+        .values_list("value", "count")
+    )
+    leaders = [rows.filter(start=start)[: 2 * TOP] for start in starts]
+    if connections[rows.db].features.supports_slicing_ordering_in_compound:
+        leaders = [leaders[0].union(*leaders[1:], all=True)]
+    counts: Counter[str] = Counter()
+    for found in leaders:
+        for subject, count in found:
+            counts[subject] += count
+    return [subject for subject, _ in counts.most_common(3 * TOP)]

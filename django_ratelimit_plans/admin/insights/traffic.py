@@ -1,0 +1,66 @@
+"""The section of a limit's page that shows its traffic."""
+
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.formats import number_format
+from django.utils.translation import gettext
+
+from ...identity.subjects import user_labels
+from ...insights.traffic.estimates import describe_need, describe_share, describe_suggestion, why_unrecorded
+from ...insights.traffic.report import PERCENTS, SLIDING, TrafficReport
+from ...models import KnownSubject, Limit
+from ...models.base import primary
+from ...models.describing import describe_number
+from ...rules.cache import rule_cache
+from ..base import BaseAdmin, has_perms
+from .charts import bar_chart
+
+BARS = 25
+
+
+def traffic_section(admin: BaseAdmin, request: HttpRequest, limit: Limit) -> dict[str, Any]:
+    """It describes the limit in force, whatever has been typed into the form."""
+    rules = rule_cache.rulebook().stored.rules
+    rule = next((rule for rule in rules if rule.pk == limit.pk and rule.spec), None)
+    if rule is None:
+        return {"suggestion": why_unrecorded()}
+    report = TrafficReport(rule)
+    section: dict[str, Any] = {"report": report, "suggestion": describe_suggestion(report)}
+    if has_perms(request, "view_customer"):
+        section["nearest"] = _nearest(admin, report)
+    if report.estimate(report.spec.amount).refused is not None:
+        section |= {"chart": _curve(report), "needs": _needs(report)}
+        section["is_upper_bound"] = report.spec.algorithm in SLIDING
+    return section
+
+
+def _curve(report: TrafficReport) -> dict[str, Any]:
+    """It ends where the traffic does, which under a generous limit is far below the amount."""
+    highest = report.highest_position()
+    amounts = sorted({-(-highest * step // BARS) for step in range(1, BARS + 1)})
+    columns = [(describe_number(amount), report.refused(amount), 0) for amount in amounts]
+    if report.rule.soft:
+        return bar_chart(columns, gettext("Requests past each amount (estimated)"))
+    return bar_chart(columns, gettext("Requests refused under each amount (estimated)"))
+
+
+def _needs(report: TrafficReport) -> list[tuple[str, str, str]]:
+    return [
+        (
+            number_format(need.percent),
+            describe_need(need),
+            "" if need.amount is None else describe_share(report.refused(need.amount), report.requests),
+        )
+        for need in map(report.need, PERCENTS)
+    ]
+
+
+def _nearest(admin: BaseAdmin, report: TrafficReport) -> list[tuple[str, int, bool]]:
+    ids = [subject_id for subject_id, _ in report.nearest()]
+    known = primary(KnownSubject).filter(subject__in=ids).values_list("subject", "label")
+    labels = dict(known) | user_labels(ids)
+    return [
+        (admin.customer_link(subject_id, labels.get(subject_id, "")), used, used > report.spec.capacity)
+        for subject_id, used in report.nearest()
+    ]

@@ -1,0 +1,220 @@
+"""Violations for review: search, filters, review states and CSV export."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ActionForm
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.db.models import Case, Q, TextField, Value, When
+from django.db.models.functions import Concat
+from django.http import HttpRequest, StreamingHttpResponse
+from django.urls import is_valid_path
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.http import urlencode
+from django.utils.text import Truncator
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ...bans.gate import BLOCKED
+from ...billing.spreadsheets import csv_chunks, csv_response
+from ...core import clock
+from ...core.text import printable
+from ...db.times import to_datetime
+from ...models import Violation
+from ...rules.cache import rule_cache
+from ...rules.everywhere import limit_names
+from ..base import BaseAdmin, CappedPaginator, has_perms, log_action, search_subjects, username_of
+
+BATCH_SIZE = 500
+_DETAIL_FIELDS = [
+    "limit_name",
+    "endpoint",
+    "subject",
+    "label",
+    "member",
+    "member_label",
+    "plan",
+    "address",
+    "method",
+    "route",
+    "first_seen",
+    "last_seen",
+    "count",
+    "shadow",
+]
+_COLUMNS = [*_DETAIL_FIELDS, "state", "reviewer", "note"]
+
+
+class LimitFilter(admin.SimpleListFilter):
+    """Its choices come from the rules, since asking the log for them would read all of it."""
+
+    title, parameter_name = _("limit"), "limit"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        book = rule_cache.rulebook()
+        rules = sorted({rule.name for rule in book.logins} | {rule.logged_as for rule in book.ban_rules})
+        asked = [printable(value, 100) for value in request.GET.getlist("limit")]
+        return [
+            (name, name)
+            for name in dict.fromkeys([*limit_names(), *rules, BLOCKED, Violation.OVERFLOW, *asked])
+        ]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.filter(limit_name=printable(self.value(), 100)) if self.value() else queryset
+
+
+class AgeFilter(admin.SimpleListFilter):
+    title, parameter_name = _("time"), "hours"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("1", _("Last hour")), ("24", _("Last day")), ("168", _("Last week"))]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if (hours := self.value()) not in dict(self.lookup_choices):
+            return queryset
+        return queryset.filter(minute__gte=to_datetime(clock.now() - int(hours) * 3_600_000))
+
+
+class ReviewForm(ActionForm):
+    note = forms.CharField(label=_("Note"), required=False, max_length=2000)
+
+
+class ViolationAdmin(BaseAdmin):
+    list_display = ["last_seen", "customer", "limit", "count", "request", "review"]
+    list_filter = ["state", "shadow", AgeFilter, LimitFilter]
+    search_fields = ["subject"]
+    search_help_text = _(
+        "A name, an email address, an IP address, an id such as org:7, a limit's name, or words of a note."
+    )
+    action_form = ReviewForm
+    paginator = CappedPaginator
+    list_per_page = 50
+    show_full_result_count = False
+    ordering = ["-pk"]
+    sortable_by = ()
+    actions = ["mark_reviewed", "mark_ignored", "mark_new", "export"]
+    readonly_fields = ["customer", "why", *_DETAIL_FIELDS, "reviewer"]
+    fieldsets = [
+        (None, {"fields": ["customer", "limit_name", "count", "why"]}),
+        (_("Review"), {"fields": ["state", "note", "reviewer"]}),
+        (
+            _("Details"),
+            {
+                "fields": [
+                    name
+                    for name in _DETAIL_FIELDS
+                    if name not in ("limit_name", "count", "label", "member_label")
+                ]
+            },
+        ),
+    ]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_export_permission(self, request: HttpRequest) -> bool:
+        return has_perms(request, "export_violation")
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        if not (text := printable(search_term.strip(), 300)):
+            return queryset, False
+        if text.lower() in limit_names():
+            return queryset.filter(limit_name=text.lower()), False
+        subjects = search_subjects(request, text)
+        by_customer = Q(subject__in=subjects) | Q(member__in=subjects) | Q(address=text)
+        return queryset.filter(by_customer | Q(limit_name=text) | Q(has_note=1, note__icontains=text)), False
+
+    def save_model(self, request: Any, obj: Violation, form: Any, change: bool) -> None:
+        obj.reviewer = username_of(request)
+        obj.save(update_fields=["state", "note", "reviewer"])  # the count may be rising meanwhile
+
+    @admin.display(description=_("customer"))
+    def customer(self, row: Violation) -> str:
+        link = self.customer_link(row.subject, row.label)
+        return (
+            format_html("{} ({})", link, self.customer_link(row.member, row.member_label))
+            if row.member
+            else link
+        )
+
+    @admin.display(description=_("request"))
+    def request(self, row: Violation) -> str:
+        return f"{row.method} {row.route}"
+
+    @admin.display(description=_("limit"))
+    def limit(self, row: Violation) -> str:
+        return f"{row.limit_name} ({gettext('Shadow')})" if row.shadow else row.limit_name
+
+    @admin.display(description=_("state"))
+    def review(self, row: Violation) -> str:
+        state = f"{row.get_state_display()} ({row.reviewer})" if row.reviewer else row.get_state_display()
+        return format_html('{}<div class="rl-quiet">{}</div>', state, Truncator(row.note).chars(80))
+
+    @admin.display(description=_("why"))
+    def why(self, row: Violation) -> str:
+        if row.limit_name.startswith(("login:", "challenge:")):
+            link = (
+                f"{self.url('explain_login')}?{urlencode({'subject': row.subject, 'address': row.address})}"
+            )
+            return format_html('<a href="{}">{}</a>', link, gettext("Explain a login"))
+        # The log has the route, not the path. Where a made-up path does not fit it, the page asks for one.
+        path = re.sub(r"<[^>]*>", "1", row.route).removesuffix("$")
+        query = urlencode(
+            {"method": row.method, "subject": row.member or row.subject, "address": row.address}
+            | ({"path": path} if is_valid_path(path) else {})
+        )
+        link = f"{self.url('explain_changelist')}?{query}"
+        return format_html('<a href="{}">{}</a>', link, gettext("Explain a request")) if row.route else "-"
+
+    @admin.action(description=_("Mark as reviewed"), permissions=["change"])
+    def mark_reviewed(self, request: HttpRequest, queryset: Any) -> None:
+        self._mark(request, queryset, Violation.State.REVIEWED)
+
+    @admin.action(description=_("Mark as ignored"), permissions=["change"])
+    def mark_ignored(self, request: HttpRequest, queryset: Any) -> None:
+        self._mark(request, queryset, Violation.State.IGNORED)
+
+    @admin.action(description=_("Mark as new"), permissions=["change"])
+    def mark_new(self, request: HttpRequest, queryset: Any) -> None:
+        self._mark(request, queryset, Violation.State.NEW)
+
+    @admin.action(description=_("Export as CSV"), permissions=["export"])
+    def export(self, request: HttpRequest, queryset: Any) -> StreamingHttpResponse:
+        log_action(request, Violation, "", gettext("CSV export"), gettext("Exported violations."))
+        return csv_response(request, "violations.csv", csv_chunks([*_COLUMNS, "time_zone"], _rows(queryset)))
+
+    def _mark(self, request: Any, queryset: Any, state: Violation.State) -> None:
+        done, total = gettext("Marked as “%(state)s”.") % {"state": state.label}, 0
+        note = request.POST.get("note", "").strip()
+        for rows in _batches(queryset):
+            marked = Violation.objects.filter(pk__in=[row.pk for row in rows])
+            total += marked.update(state=state, reviewer=username_of(request))
+            if note:  # it goes after what a colleague has written
+                added = Concat("note", Value(f"\n{note}"), output_field=TextField())
+                marked.update(
+                    note=Case(When(note="", then=Value(note)), default=added, output_field=TextField())
+                )
+            LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, done)
+        messages.success(request, f"{done} ({total})")
+
+
+def _batches(queryset: Any) -> Iterator[list[Violation]]:
+    newest_first = queryset.order_by("-pk")
+    rows = list(newest_first[:BATCH_SIZE])
+    while rows:
+        yield rows
+        rows = list(newest_first.filter(pk__lt=rows[-1].pk)[:BATCH_SIZE])
+
+
+def _rows(queryset: Any) -> Iterator[list[object]]:
+    for rows in _batches(queryset):
+        yield from (
+            [*(getattr(row, name) for name in _COLUMNS), timezone.get_current_timezone_name()] for row in rows
+        )

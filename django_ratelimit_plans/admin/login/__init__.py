@@ -1,0 +1,1 @@
+"""Login rules and locks."""

@@ -1,0 +1,93 @@
+"""Current login locks, each with a button that lifts it."""
+
+from contextlib import suppress
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext
+
+from ...core.errors import StoreError
+from ...identity.subjects import user_labels
+from ...login.locks import ALL_LOCKS, Lock, current_locks, index_of, indexed_locks, lift
+from ...login.standing import locks_in_the_way
+from ...models import Customer, Lockout, LoginRule
+from ...models.describing import rough_duration
+from ..base import BaseAdmin, PageAdmin, log_action
+
+MAX_LOCKS = 200
+
+
+class LockoutAdmin(PageAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.page_route("", "changelist", self.show),
+            self.button_route("unlock/", "unlock", self.unlock, "unlock_login"),
+        ]
+
+    def show(self, request: HttpRequest) -> HttpResponse:
+        locks = lock_rows(self, count=MAX_LOCKS)
+        return self.page(
+            request, "lockouts", gettext("Current lockouts"), locks=locks, full=len(locks or ()) == MAX_LOCKS
+        )
+
+    def unlock(self, request: HttpRequest) -> HttpResponse:
+        customer = request.POST.get("customer", "")
+        try:
+            listed = indexed_locks(index_of(customer) if customer else ALL_LOCKS)
+            if lock := next((each for each in listed if each.key == request.POST.get("key")), None):
+                lift(lock)
+                _report_lifted(request, lock)
+            else:
+                messages.info(request, gettext("That lock has already ended."))
+        except StoreError:
+            messages.error(request, gettext("Nothing was unlocked."))
+        return HttpResponseRedirect(
+            self.url("customer_change", customer) if customer else self.url("lockout_changelist")
+        )
+
+
+def _report_lifted(request: HttpRequest, lock: Lock) -> None:
+    subject = lock.account or lock.client or gettext("an unknown name")
+    name = user_labels([subject]).get(subject, subject)
+    model = Customer if lock.account or lock.client else Lockout
+    with suppress(StoreError):
+        if left := locks_in_the_way(lock.account or lock.tag, lock.client):
+            remaining = "; ".join(
+                f"{_rule_of(each)} {each.client.removeprefix('ip:')}".strip() for each, _ in left
+            )
+            text = gettext("Lifted that lock on %(name)s. These remain: %(locks)s.")
+            log_action(request, model, subject, name, text % {"name": name, "locks": remaining})
+            return
+    log_action(request, model, subject, name, gettext("Unlocked logins for %(name)s.") % {"name": name})
+
+
+def _rule_of(lock: Lock) -> str:
+    per = str(LoginRule.Per(lock.per).label)
+    return per if lock.action == "lock" else f"{per} (CAPTCHA)"
+
+
+def lock_rows(page: BaseAdmin, index: str = ALL_LOCKS, count: int = MAX_LOCKS) -> list[dict[str, Any]] | None:
+    """For locks.html. None while Redis is down."""
+    try:
+        return rows_of_locks(page, current_locks(index, 2 * count)[:count])  # an account's are listed as one
+    except StoreError:
+        return None
+
+
+def rows_of_locks(page: BaseAdmin, locks: list[tuple[Lock, int]]) -> list[dict[str, Any]]:
+    names = user_labels(lock.account for lock, _ in locks)
+    unknown = gettext("an unknown name")
+    return [
+        {
+            "key": lock.key,
+            "account": page.customer_link(lock.account, names.get(lock.account, ""))
+            if lock.account or not lock.tag
+            else unknown,
+            "address": page.customer_link(lock.client, lock.client.removeprefix("ip:")),
+            "per": _rule_of(lock),
+            "left": rough_duration(seconds),
+        }
+        for lock, seconds in locks
+    ]

@@ -1,0 +1,1 @@
+"""Plans, endpoints and limits, and what is set for one subject."""

@@ -1,0 +1,92 @@
+"""Limits."""
+
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ...models import Limit, Violation
+from ...models.base import primary
+from ...rules.limit_rows import shadow_id_of
+from ...rules.mistakes import key_mistakes
+from ..insights.traffic import traffic_section
+from ..marks import marked
+from ..shadow import ShadowAdmin
+from .confirming import RulesAdmin
+
+
+class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
+    def clean(self) -> dict[str, Any] | None:
+        """The model accepts such a key, so that a stored one and an old rules file still load."""
+        given = self.cleaned_data
+        if given.get("per") and given.get("endpoint") and "per" in self.changed_data:
+            for text in key_mistakes(Limit(per=given["per"], endpoint=given["endpoint"])):
+                self.add_error("per", text)
+        return super().clean()
+
+
+class LimitForm(InlineLimitForm):
+    update_same_name = forms.BooleanField(
+        required=False,
+        label=_("Change all limits of this name"),
+        help_text=_("They all get this name, this endpoint, what it is per, and what it counts."),
+    )
+
+    def clean(self) -> dict[str, Any] | None:
+        self.instance.update_same_name = self.cleaned_data.get("update_same_name", False)
+        return super().clean()
+
+
+class LimitAdmin(RulesAdmin, ShadowAdmin):
+    form = LimitForm
+    list_display = ["name", "plan_name", "rate", "where", "key", "short_mode"]
+    list_filter = ["plan", "endpoint", "mode"]
+    list_select_related = ["plan", "endpoint"]
+    search_fields = ["name"]
+    fieldsets = [
+        (None, {"fields": ["name", "plan", "rate", "mode", "shadow_report", "status", "message"]}),
+        (_("What it counts"), {"fields": ["endpoint", "per", "counts", "update_same_name"]}),
+        (_("How it counts"), {"fields": ["algorithm", "burst", "refund_on"]}),
+    ]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        fieldsets: Any = super().get_fieldsets(request, obj)
+        hidden = () if obj and self.has_change_permission(request, obj) else ("update_same_name",)
+        return [
+            (title, {"fields": [f for f in part["fields"] if f not in hidden]}) for title, part in fieldsets
+        ]
+
+    def render_change_form(
+        self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        if limit := kwargs.get("obj"):
+            context["traffic"] = traffic_section(self, request, limit)
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    @admin.display(description=_("plan"), ordering="plan")
+    def plan_name(self, limit: Limit) -> str:
+        return str(limit.plan or gettext("everyone"))
+
+    @admin.display(description=_("endpoint"), ordering="endpoint")
+    def where(self, limit: Limit) -> str:
+        return marked(limit.endpoint, limit.endpoint.exempt and gettext("exempt"))
+
+    @admin.display(description=_("per"), ordering="per")
+    def key(self, limit: Limit) -> str:
+        return marked(limit.per, key_mistakes(limit) and gettext("matches nothing"))
+
+    def refusals(self, rule: Limit) -> Any:
+        if shadow_id := shadow_id_of(rule):
+            return primary(Violation).filter(shadow_id=shadow_id)
+        rows = primary(Violation).filter(limit_name=rule.name, shadow_id="")  # as format 1 stored them
+        return rows.filter(plan=rule.plan.slug) if rule.plan else rows
+
+    def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
+        return self.with_impact(request, partial(super().enforce, request, pk))
+
+    def enforced_rule(self, rule: Limit) -> Any:
+        return rule.others().filter(name=rule.name, plan=rule.plan, mode__in=["enforce", "soft"]).first()

@@ -1,0 +1,135 @@
+"""Plans: side by side, edited with their limits, and copied."""
+
+from datetime import timedelta
+from itertools import combinations, count
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.models import LogEntry
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import get_object_or_404
+from django.urls import URLPattern
+from django.utils import timezone
+from django.utils.translation import gettext
+
+from ...limiter.rule import Rule
+from ...models import Assignment, Limit, Plan
+from ...models.base import primary
+from ...models.rules.subjects import live
+from ...rules.impact import Snapshot
+from ...rules.subjects import delete_ended_trials
+from ...rules.wording import describe_rule, describe_source
+from ..base import content_type_of, one_at_a_time
+from .confirming import RulesAdmin
+from .limits import InlineLimitForm
+
+DOUBLE_CLICK = timedelta(seconds=3)
+
+
+class LimitFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
+    def clean(self) -> None:
+        """Each row has been checked against the stored limits, but not against the other new ones."""
+        super().clean()
+        edited = [form for form in self.forms if form.is_valid() and form.has_changed()]
+        kept = [form for form in edited if not form.cleaned_data.get("DELETE")]
+        for first, second in combinations(kept, 2):
+            if first.instance.name == second.instance.name:
+                try:
+                    second.instance.check_against(first.instance)
+                except forms.ValidationError as error:
+                    second.add_error(None, error.messages)
+
+
+class LimitInline(admin.TabularInline):  # type: ignore[type-arg]
+    model = Limit
+    form = InlineLimitForm
+    formset = LimitFormSet
+    fields = ["name", "rate", "endpoint", "per", "counts", "algorithm", "burst", "mode"]
+    extra = 0
+    show_change_link = True
+    classes = ["rl-limits"]
+
+
+class PlanAdmin(RulesAdmin):
+    list_display = ["name", "slug", "default_for", "position"]
+    list_editable = ["position"]
+    fields = ["name", "slug", "default_for", "position"]
+    inlines = [LimitInline]
+
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.button_route("<int:pk>/copy/", "copy", self.copy, "add_plan", "add_limit"),
+            *super().get_urls(),
+        ]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        now = Snapshot.of_database()  # this worker's cache may not have the edit that has just been saved
+        book, plans = now.book, now.plans
+        stored = book.stored
+        table = []
+        for name, same_name in sorted(stored.by_name.items()):
+            cells = [
+                [
+                    _cell(rule, plan)
+                    for rule in stored.for_plan([name], plan.slug, plan.default_for == "anonymous")
+                ]
+                for plan in plans
+            ]
+            table.append((same_name[0], name in book.everywhere.exempt_limit_names, cells))
+        return super().changelist_view(request, {"plans": plans, "table": table, **(extra_context or {})})
+
+    def copy(self, request: HttpRequest, pk: int) -> HttpResponse:
+        original = get_object_or_404(primary(Plan), pk=pk)
+        done = gettext("Copied from %(plan)s.") % {"plan": original}
+        with one_at_a_time():
+            plan = _just_made(request, done)
+            if plan is None:
+                plan = _copy_of(original)
+                self.log_addition(request, plan, done)
+        messages.success(request, done)
+        return HttpResponseRedirect(self.url("plan_change", plan.pk))
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        # Django would load and list every one of the assignments, and count the trials that have ended.
+        held = live(primary(Assignment)).filter(plan__in=list(objs))[:10]
+        if protected := [f"{Assignment._meta.verbose_name}: {row}" for row in held.select_related("plan")]:
+            return [], {}, set(), protected
+        self.show_impact_of_deleting(request, objs)
+        listed, counts, missing, _ = admin.ModelAdmin.get_deleted_objects(self, objs, request)
+        return listed, counts, missing, []
+
+    def delete_model(self, request: HttpRequest, obj: Plan) -> None:
+        delete_ended_trials([obj])
+        super().delete_model(request, obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        delete_ended_trials(queryset)
+        super().delete_queryset(request, queryset)
+
+
+def _just_made(request: Any, message: str) -> Plan | None:
+    """The copy that the first of a double click has made."""
+    recent = primary(LogEntry).filter(user=request.user.pk, action_time__gte=timezone.now() - DOUBLE_CLICK)
+    entry = recent.filter(content_type=content_type_of(Plan), change_message=message).first()
+    found: Plan | None = entry and primary(Plan).filter(pk=entry.object_id).first()
+    return found
+
+
+def _copy_of(original: Plan) -> Plan:
+    taken = set(primary(Plan).values_list("slug", flat=True))
+    slugs = (f"{original.slug[:40]}-copy{n if n > 1 else ''}" for n in count(1))
+    plan = Plan(slug=next(slug for slug in slugs if slug not in taken))
+    plan.save()
+    for limit in primary(Limit).filter(plan=original):
+        limit.pk, limit.plan, limit._state.adding = None, plan, True
+        limit.save()
+    return plan
+
+
+def _cell(rule: Rule, plan: Plan) -> dict[str, Any]:
+    return {
+        "rule": rule,
+        "words": describe_rule(rule),
+        "source": "" if rule.plan == plan.slug else describe_source(rule),
+    }

@@ -1,0 +1,177 @@
+"""Lists and forms for what is granted to one subject: assignments, overrides and access rules."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.utils import display_for_value
+from django.db.models import Q
+from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ...billing.standing import Standing
+from ...core.subjects import Subject, is_user_id
+from ...identity.caller import NamedCaller
+from ...identity.named_caller import named_caller
+from ...identity.subjects import user_labels
+from ...insights.customers import lookup
+from ...insights.customers.lookup import has_been_seen
+from ...models import Assignment, Customer, KnownSubject, Override
+from ...models.base import primary
+from ...models.rules.subjects import now
+from ...rules.access_rows import covering
+from ...rules.everywhere import limit_names
+from ..base import BaseAdmin, CappedPaginator, add_to_history, search_subjects, username_of
+from ..insights.customer_actions import belongs_to_organisation, check_is_no_member
+from ..marks import marked
+
+
+class SubjectField(forms.CharField):
+    """Takes whatever a person knows of a customer, and gives the id."""
+
+    found: Subject
+
+    def __init__(self, **options: Any) -> None:
+        hint = _("A username, an email address, an IP address, or an id such as org:7.")
+        super().__init__(**{**options, "max_length": 300, "help_text": hint})
+
+    def clean(self, value: Any) -> str:
+        if not (text := super().clean(value)):
+            return ""
+        try:
+            self.found = lookup.find_one(text)
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from error
+        return self.found.id
+
+
+class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
+    def clean_expires_at(self) -> Any:
+        moment = self.cleaned_data["expires_at"]
+        if moment and "expires_at" in self.changed_data and moment <= now():
+            raise forms.ValidationError(gettext("That is in the past."))
+        return moment
+
+    def clean(self) -> dict[str, Any] | None:
+        """What is granted to a member of an organisation counts only where the member has a share."""
+        field = self.fields.get("subject")
+        if self.cleaned_data.get("subject") and isinstance(field, SubjectField):
+            customer = named_caller(field.found)
+            try:
+                if self._needs_own_allowance(customer):
+                    check_is_no_member(customer)
+            except ValueError as error:
+                self.add_error("subject", str(error))
+        return super().clean()
+
+    def _needs_own_allowance(self, customer: NamedCaller) -> bool:
+        if not isinstance(self.instance, Override):
+            return isinstance(self.instance, Assignment)
+        standing, name = Standing(customer), self.cleaned_data.get("name", "")
+        rules = [
+            *(rule for rule in standing.rules if rule.name == name),
+            *standing.evaluation.book.stored.by_name.get(name, ()),
+        ]
+        return all(belongs_to_organisation(rule, customer) for rule in rules)
+
+
+class GrantAdmin(BaseAdmin):
+    form = GrantForm
+    paginator = CappedPaginator
+    show_full_result_count = False
+    sortable_by = ()
+    ordering = ["-pk"]
+    search_fields = ["subject"]
+    search_help_text = _("A username, an email address, an IP address, or an id such as org:7.")
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name == "subject":
+            kwargs["form_class"] = SubjectField
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        if not search_term.strip():
+            return queryset, False
+        return queryset.filter(self.matching(search_term, search_subjects(request, search_term))), False
+
+    def matching(self, text: str, subject_ids: list[str]) -> Q:
+        return Q(subject__in=subject_ids)
+
+    def save_model(self, request: Any, obj: Any, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        self._note(
+            request,
+            obj,
+            gettext("Changed the %(kind)s %(row)s.") if change else gettext("Added the %(kind)s %(row)s."),
+        )
+        if obj.subject and not is_user_id(obj.subject) and not change and not has_been_seen(obj.subject):
+            text = gettext("No request has come from “%(id)s” yet. Check that the id is right.")
+            messages.warning(request, text % {"id": obj.subject})
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        for row in queryset:
+            self._note(request, row, gettext("Deleted the %(kind)s %(row)s."))
+        return super().log_deletions(request, queryset)
+
+    def _note(self, request: HttpRequest, row: Any, text: str) -> None:
+        """Puts an edit in the history on the customer's page too."""
+        if row.subject:
+            add_to_history(
+                request,
+                Customer,
+                row.subject,
+                row.subject,
+                text % {"kind": self.opts.verbose_name, "row": row},
+            )
+
+    @admin.display(description=_("expires at"))
+    def expiry(self, row: Any) -> str:
+        when = display_for_value(row.expires_at, "-")
+        return marked(when, row.has_expired and gettext("expired"))
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        ids = [row.subject for row in listing.result_list]
+        labels = dict(
+            primary(KnownSubject).filter(subject__in=ids).values_list("subject", "label")
+        ) | user_labels(ids)
+        for row in listing.result_list:
+            row.label = labels.get(row.subject, "")
+        return listing
+
+    @admin.display(description=_("customer"))
+    def customer(self, row: Any) -> str:
+        return self.customer_link(row.subject, row.label)
+
+
+class AssignmentAdmin(GrantAdmin):
+    fields = ["subject", "plan", "expires_at", "quota_day"]
+    list_display = ["subject", "customer", "plan", "expiry", "quota_day"]
+    list_filter = ["plan"]
+    list_select_related = ["plan"]
+
+
+class OverrideAdmin(GrantAdmin):
+    fields = ["subject", "name", "rate", "only_raises", "expires_at", "reason", "author"]
+    readonly_fields = ["author"]
+    list_display = ["subject", "customer", "name", "rate", "expiry", "reason", "author"]
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        names = sorted({*limit_names(), *([obj.name] if obj else [])})  # its limit may have been deleted
+        widgets = {"name": forms.Select(choices=[(name, name) for name in names])}
+        return super().get_form(request, obj, change, widgets=widgets, **kwargs)
+
+    def save_model(self, request: Any, obj: Any, form: Any, change: bool) -> None:
+        obj.author = obj.author if change else username_of(request)
+        super().save_model(request, obj, form, change)
+
+
+class AccessRuleAdmin(GrantAdmin):
+    fields = ["action", "subject", "network", "expires_at", "reason"]
+    list_display = ["__str__", "customer", "expiry", "reason"]
+    list_filter = ["action"]
+
+    def matching(self, text: str, subject_ids: list[str]) -> Q:
+        found = super().matching(text, subject_ids) | Q(network__startswith=text.strip())
+        return found | covering(subject_ids[0]) if len(subject_ids) == 1 else found

@@ -1,0 +1,201 @@
+"""Counting responses under the ban rules, and starting and lifting bans."""
+
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+
+from .. import stores
+from ..conf import conf
+from ..core import clock, environment
+from ..core.addresses import UNKNOWN_CLIENT
+from ..core.decision import Decision
+from ..core.errors import StoreError
+from ..core.operations import (
+    CLEAR,
+    CONSUME,
+    FIXED_WINDOW,
+    FORCE,
+    LimitSpec,
+    Operation,
+    Operations,
+    counter_key,
+)
+from ..core.subjects import Subject
+from ..core.text import digest, printable
+from ..db.queries import SafeQuery, app_alias
+from ..db.times import to_datetime, to_milliseconds
+from ..identity.caller import Caller
+from ..identity.requests import sends_credentials
+from ..limiter.evaluation import is_in_admin
+from ..limiter.state import RequestState
+from ..limiter.steps import groups_of
+from ..models import Ban, BanRule
+from ..models.base import primary
+from ..rules.ban_rules import ParsedBanRule
+from ..rules.cache import rule_cache
+from ..signals import banned, limit_exceeded
+from .active import active_bans
+
+logger = logging.getLogger("django_ratelimit_plans")
+
+MAX_BANS = 100_000  # each worker holds them all in memory
+TIME_TO_SAVE = 5000  # milliseconds in which a new ban's row is sure to be there
+UNSAVED_BAN = 60_000  # nobody can see or lift a ban that has no row, so it lasts no longer than this
+_query = SafeQuery("Cannot save a ban, so it holds only in this worker, and for a minute.")
+
+
+def end_bans_unless_enforced(instance: BanRule, **kwargs: object) -> None:
+    """Its bans must not come back if the rule is turned on again."""
+    if instance.mode != "enforce":
+        _end(
+            list(primary(Ban).filter(rule=instance, expires_at__gt=to_datetime(clock.now()), lifted_at=None))
+        )
+
+
+def may_count(state: RequestState, status: int) -> bool:
+    """False if no ban rule counts the status, and no I/O is needed to tell."""
+    book = state.evaluation.book if state.evaluation else rule_cache.warm_rulebook(clock.now())
+    if book is None:
+        return conf().enabled
+    return status in book.ban_statuses or state.turned_away_with in book.ban_statuses
+
+
+def count_response(request: Any, state: RequestState, status: int) -> None:
+    """A 401 that a limit has turned into a 429 counts as both: the token was still tried."""
+    is_shed = state.refusal is not None and state.refusal.reason == "overloaded"  # not the caller's doing
+    book, statuses = rule_cache.rulebook(), {state.turned_away_with} | (set() if is_shed else {status})
+    rules = [rule for rule in book.ban_rules if rule.statuses & statuses]
+    if not rules or not conf().enabled or (state.refusal is not None and state.refusal.reason == "blocked"):
+        return
+    match = request.resolver_match
+    caller = Caller(request, state, identified=bool(match) or not sends_credentials(request))
+    if is_in_admin(caller, match) or (book.allows.until and book.allows.covers(caller, clock.now())):
+        return
+    scope = book.scope(request, match, groups_of(state.steps))
+    for rule in rules:
+        if not rule.endpoint or rule.endpoint in scope.endpoints:
+            subject = Subject(caller.client.id) if rule.per == "ip" else caller.subject
+            if subject.id != UNKNOWN_CLIENT:  # that would be everyone behind a socket
+                with suppress(StoreError):  # its breaker has logged it
+                    _count(request, rule, subject)
+
+
+def lift(rows: Any) -> int:
+    """Lifts the bans in those rows, and lets their subjects start from a count of 0."""
+    bans = list(rows)
+    rules = {rule.pk: rule for rule in rule_cache.rulebook().enforced_ban_rules}
+    for ban in bans:
+        if rule := rules.get(ban.rule_id):
+            with suppress(StoreError):
+                stores.run(_operations(rule, ban.subject, CLEAR, CLEAR))
+    _end(bans)
+    return len(bans)
+
+
+def _count(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
+    reply = stores.run(_operations(rule, subject.id, FORCE, CONSUME, flag_cost=0))
+    if not reply.admitted:  # a ban is running
+        if rule.shadow:
+            _report_shadow(request, rule, subject)
+        elif not active_bans.find([rule], subject.id, clock.now()):
+            _catch_up(rule, subject, rule.duration - reply.results[1].reset)
+        return
+    is_over = reply.results[0].used >= rule.spec.amount
+    # Of the responses that are over at once, only one can raise the flag.
+    if is_over and stores.run(_operations(rule, subject.id, CLEAR, CONSUME)).admitted:
+        (_report_shadow if rule.shadow else _start)(request, rule, subject)
+
+
+def _catch_up(rule: ParsedBanRule, subject: Subject, age: int) -> None:
+    """Either another worker has just started the ban, or it has been ended and its flag was left up."""
+    if active_bans.read() and age > TIME_TO_SAVE and not active_bans.find([rule], subject.id, clock.now()):
+        stores.run(_operations(rule, subject.id, CLEAR, CLEAR))
+
+
+def _operations(
+    rule: ParsedBanRule, subject_id: str, on_count: int, on_flag: int, flag_cost: int = 1
+) -> Operations:
+    """The count of responses, and a flag that is up for as long as a ban lasts."""
+    tag, name = digest(subject_id), digest(rule.pk, rule.shadow, rule.spec.window, size=6)
+    return {
+        counter_key(tag, f"ban{name}"): Operation(rule.spec, on_count, 1),
+        counter_key(tag, f"banned{name}"): Operation(
+            LimitSpec(FIXED_WINDOW, 1, rule.duration, 1), on_flag, flag_cost
+        ),
+    }
+
+
+def _start(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
+    now = clock.now()
+    until = now + rule.duration
+    row = Ban(
+        rule_id=rule.pk,
+        subject=subject.id,
+        label=printable(subject.label or "", 190),
+        expires_at=to_datetime(until),
+    )
+    active_bans.add(rule.pk, subject.id, until)
+    _query.run(row.save)
+    if row.pk is None:
+        until = min(until, now + UNSAVED_BAN)
+        active_bans.add(rule.pk, subject.id, until)
+        stores.run(_operations(rule, subject.id, CLEAR, CLEAR))  # so that other workers can ban it too
+    else:
+        active_bans.announce()
+    decision = _decision(rule, until - now)
+    banned.send_robust(
+        Ban,
+        request=request,
+        subject=subject,
+        rule=rule.name,
+        expires_at=to_datetime(until),
+        decision=decision,
+        endpoint=rule.endpoint,
+        key_hash=digest(decision.name, subject.id),
+    )
+    if len(active_bans) > MAX_BANS:
+        _query.run(_drop_oldest)
+
+
+def _drop_oldest() -> None:
+    """A hundredth goes at once, so that a flood does not come here with every ban."""
+    active_bans.sweep(clock.now())
+    rows = primary(Ban).filter(expires_at__gt=to_datetime(clock.now()), lifted_at=None).order_by("pk")
+    if (count := rows.count()) > MAX_BANS:
+        oldest = list(rows[: count - MAX_BANS + MAX_BANS // 100])
+        lift(oldest)
+        logger.warning("There are over %d bans, so the oldest %d have been lifted.", MAX_BANS, len(oldest))
+
+
+def _end(bans: Collection[Ban]) -> None:
+    def tell_workers() -> None:
+        for ban in bans:
+            active_bans.remove(ban.rule_id, ban.subject, int(to_milliseconds(ban.expires_at)))
+        active_bans.announce()
+
+    pks = [ban.pk for ban in bans]
+    for start in range(0, len(pks), 900):  # SQLite limits the parameters of a query
+        primary(Ban).filter(pk__in=pks[start : start + 900]).update(lifted_at=to_datetime(clock.now()))
+    if pks:
+        environment.current.after_commit(tell_workers, partial(transaction.on_commit, using=app_alias()))
+
+
+def _report_shadow(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
+    limit_exceeded.send_robust(
+        Decision,
+        request=request,
+        decision=_decision(rule, rule.duration),
+        subject=subject,
+        plan=None,
+        endpoint=rule.endpoint,
+        key_hash=digest(rule.logged_as, subject.id, "shadow"),
+        shadow=True,
+    )
+
+
+def _decision(rule: ParsedBanRule, wait: int) -> Decision:
+    return Decision(False, rule.logged_as, retry_after=clock.whole_seconds(wait), reason="blocked")

@@ -1,0 +1,1 @@
+"""What is remembered of customers, and finding, listing and describing them."""

@@ -1,0 +1,194 @@
+"""Lists of customers, in orders that stay quick however many there are."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from itertools import islice
+from typing import Any, NamedTuple
+
+from django.db.models import Exists, OuterRef, Sum
+
+from ...billing.standing import Standing, peek
+from ...conf import conf
+from ...core import clock
+from ...core.errors import StoreError
+from ...core.subjects import Subject
+from ...db.times import local_day, span_start, to_datetime
+from ...identity.caller import NamedCaller
+from ...identity.named_caller import MEMBER_DAYS, remembered
+from ...identity.subjects import user_labels
+from ...limiter.check import Check
+from ...models import Assignment, KnownSubject, MemberUsage, Plan, QuotaNotice, QuotaShare, Tally
+from ...models.base import primary
+from ...models.rules.subjects import live
+from ...rules.subjects import winning_assignments
+
+NEAR = 80  # percent
+
+
+class Filters(NamedTuple):
+    plan: Plan | None = None
+    percent: int = 0  # of a quota used, at least
+    refused: bool = False  # this month
+    ids: Sequence[str] | None = None  # from a search
+
+
+class Row(NamedTuple):
+    subject: Subject
+    counted_as: str
+    plan: str | None  # None where it is not known, or is an organisation's
+    quota: str
+    percent: int | None
+    refusals: int
+    seen: Any
+
+
+def customer_ids(order: str, filters: Filters, count: int) -> list[str]:
+    """The first so many. A minus before the order reverses it, for "name" and "plan"."""
+    found: dict[str, None] = {}
+    for ids in _in_order(order, filters, count):
+        found |= dict.fromkeys(ids)
+        if len(found) >= count:
+            break
+    return list(islice(found, count))
+
+
+def customer_rows(subjects: Sequence[Subject]) -> list[Row]:
+    """Plans and shares are those of this moment, whatever the order went by."""
+    ids = [subject.id for subject in subjects]
+    known = {row.subject: row for row in primary(KnownSubject).filter(subject__in=ids)}
+    refusals = dict(_refusals().filter(value__in=ids).values_list("value", "count"))
+    usernames, customers = user_labels(ids), {}
+    for subject in subjects:
+        row = known.get(subject.id) or KnownSubject(subject=subject.id, label=subject.label or "")
+        row.label = usernames.get(subject.id, row.label)
+        customers[subject.id] = row, *_plan_and_quotas(row)
+    with suppress(StoreError):  # then no share is shown
+        peek([check for _, _, quotas in customers.values() for check in quotas])
+    return [
+        Row(
+            remembered(row),
+            row.counted_as,
+            plan,
+            *_largest_share(quotas),
+            refusals.get(subject_id, 0),
+            local_day(row.seen_at) if row.seen_at else None,
+        )
+        for subject_id, (row, plan, quotas) in customers.items()
+    ]
+
+
+def near_their_quota(count: int) -> list[Row]:
+    """By the share that they have used now. It may give more than `count`."""
+    notices = primary(QuotaNotice).filter(period_end__gt=to_datetime(clock.now())).exclude(subject="")
+    # Shares are written every few seconds, and a notice at once.
+    ids = [
+        *customer_ids("quota", Filters(percent=NEAR), 2 * count),
+        *notices.order_by("-pk").values_list("subject", flat=True)[: 2 * count],
+    ]
+    rows = customer_rows([Subject(each) for each in dict.fromkeys(ids)])
+    return sorted((row for row in rows if (row.percent or 0) >= NEAR), key=lambda row: -(row.percent or 0))
+
+
+def members_of(subject_id: str, count: int) -> list[tuple[Subject, int]]:
+    """The users and keys that have spent its allowance lately, each with its requests, the most first."""
+    since = local_day(clock.now()) - timedelta(days=MEMBER_DAYS - 1)
+    sums = primary(MemberUsage).filter(subject=subject_id, day__gte=since).values_list("member")
+    requests = dict(sums.annotate(total=Sum("requests")).order_by("-total", "member")[:count])
+    known = primary(KnownSubject).values_list("subject", "label")
+    labels = {
+        **dict(known.filter(counted_as=subject_id)[:count]),
+        **dict(known.filter(subject__in=list(requests))),
+    }
+    members = {**dict.fromkeys(labels, 0), **requests}
+    ranked = sorted(members.items(), key=lambda item: (-item[1], item[0]))[:count]
+    return [(Subject(member, label=labels.get(member)), total) for member, total in ranked]
+
+
+def _in_order(order: str, filters: Filters, count: int) -> Iterator[list[str]]:
+    """Lists of ids, to be read one after another. Each follows an index."""
+    if order.endswith("plan"):
+        plans = [filters.plan] if filters.plan else list(primary(Plan))
+        for plan in plans[::-1] if order.startswith("-") else plans:
+            yield _first(_filtered(filters._replace(plan=plan)), "subject", "-seen_at", count)
+    parts = _filtered(filters)
+    if order == "quota":
+        shares = [
+            _shares().filter(Exists(part.filter(subject=OuterRef("subject"))), share__gt=0) for part in parts
+        ]
+        yield _first(shares, "subject", "-share", 5 * count)  # a customer comes up once for each quota
+    elif order == "refusals" and filters._replace(refused=False) == Filters():  # addresses are listed too
+        yield _first([_refusals()], "value", "-count", count)
+    elif order == "refusals":
+        refusals = [_refusals().filter(Exists(part.filter(subject=OuterRef("value")))) for part in parts]
+        yield _first(refusals, "value", "-count", count)
+    yield _first(
+        parts, "subject", order.replace("name", "label") if order.endswith("name") else "-seen_at", 2 * count
+    )
+
+
+def _first(parts: list[Any], id_field: str, order: str, count: int) -> list[str]:
+    field, sign = order.lstrip("-"), order[: order.count("-")]
+    # The id breaks ties, or one page could repeat the rows of another.
+    ordered = [part.order_by(order, sign + id_field).values_list(field, id_field) for part in parts]
+    rows = [row for part in ordered for row in part[:count]]
+    if len(parts) > 1:
+        rows.sort(
+            key=lambda row: [str.casefold(each) if isinstance(each, str) else each for each in row],
+            reverse=bool(sign),
+        )
+    return [subject_id for _, subject_id in rows[:count]]
+
+
+def _filtered(filters: Filters) -> list[Any]:
+    """The customers, in one or two parts. Joined by OR, the two would follow no index."""
+    rows = primary(KnownSubject)
+    rows = rows.filter(counted_as="") if filters.ids is None else rows.filter(subject__in=filters.ids)
+    if filters.percent:
+        rows = rows.filter(subject__in=_shares().filter(share__gte=filters.percent / 100).values("subject"))
+    if filters.refused:
+        rows = rows.filter(subject__in=_refusals().values("value"))
+    return _on_plan(rows.filter(counted_as=""), filters.plan) if filters.plan else [rows]
+
+
+def _on_plan(rows: Any, plan: Plan) -> list[Any]:
+    """Rulebook.plan_of(), as queries: those who are assigned the plan, and those who have it otherwise."""
+    assigned = rows.filter(Exists(winning_assignments().filter(subject=OuterRef("subject"), plan=plan)))
+    others = rows.filter(
+        ~Exists(live(primary(Assignment)).filter(subject=OuterRef("subject")).exclude(plan=None))
+    )
+    if plan.default_for == "authenticated":
+        named = primary(Plan).exclude(pk=plan.pk).values_list("slug", flat=True) if conf().subject else []
+        return [assigned, others.exclude(resolver_plan__in=list(named))]
+    return [assigned, others.filter(resolver_plan=plan.slug)] if conf().subject else [assigned]
+
+
+def _shares() -> Any:
+    return primary(QuotaShare).filter(period_end__gt=clock.now())
+
+
+def _refusals() -> Any:
+    month = span_start(to_datetime(clock.now()), "month")
+    return primary(Tally).filter(kind="subject", span="month", start=month, shadow=False)
+
+
+def _plan_and_quotas(row: KnownSubject) -> tuple[str | None, list[Check]]:
+    if row.counted_as:
+        return None, []
+    subject = remembered(row)
+    standing = Standing(NamedCaller(subject))
+    plan = standing.evaluation.plan()
+    if conf().subject and not row.seen_at and not subject.anonymous and plan.reason == "default":
+        return None, []
+    quotas = [check for check in standing.own_checks() if check.terms]
+    return plan.slug, [check for check in quotas if not (check.rule.shadow or check.rule.is_meter)]
+
+
+def _largest_share(quotas: list[Check]) -> tuple[str, int | None]:
+    shares = [
+        (check.used * 100 // max(check.balance.allowance, 1), check.rule.name)
+        for check in quotas
+        if check.balance
+    ]
+    percent, name = max(shares) if shares else (None, "")
+    return name, percent

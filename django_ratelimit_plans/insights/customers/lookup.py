@@ -1,0 +1,98 @@
+"""Finding a subject from what a person knows of it: a name, an email address, an id or an address."""
+
+from django.apps import apps
+from django.contrib.auth import get_user_model
+from django.db.models import Q
+from django.utils.translation import gettext
+
+from ...core.addresses import UNKNOWN_CLIENT, address_in
+from ...core.subjects import Subject, is_user_id
+from ...core.text import printable
+from ...identity.subjects import as_subject, user_subject, users_by_subject
+from ...login.accounts import users_named
+from ...models import AccessRule, Assignment, CreditGrant, KnownSubject, Override, UsageAccount, Violation
+from ...models.base import primary
+
+_NAME_FIELDS = ("email", "first_name", "last_name")
+MAX_RESULTS = 500  # search() gives one more than this, so that a page can tell that there are more
+
+
+def find_exact(text: str) -> list[Subject]:
+    """The subjects that the text names outright. More than one means that it is ambiguous."""
+    text = text.strip()
+    if not text or not text.isprintable():
+        return []
+    kind, colon, rest = (part.strip() for part in text.partition(":"))
+    if colon and kind.lower() == "mailto":
+        return find_exact(rest.partition("?")[0]) if ":" not in rest else []
+    if colon and kind.lower() in ("user", "ip"):
+        text = f"{kind.lower()}:{rest}"
+    subject = as_subject(text)
+    if subject.anonymous:
+        return [subject] if address_in(subject.id) or subject.id == UNKNOWN_CLIENT else []
+    if is_user_id(subject.id):
+        users = list(users_by_subject([subject.id]).values())
+        return [user_subject(user) for user in users] or ([subject] if is_known(subject) else [])
+    if colon and (known := _known(subject=subject.id) or _known(subject__iexact=f"{kind}:{rest}")):
+        return known
+
+    users = users_named(text, MAX_RESULTS + 1) if apps.is_installed("django.contrib.auth") else []
+    found = [user_subject(user) for user in [user for user in users if user.get_username() == text] or users]
+    if colon:  # a plan may be assigned to an organisation that has yet to send a request
+        return found or ([subject] if rest and not rest.startswith("//") else [])
+    others = [each for each in _known(label=text) if not is_user_id(each.id)]
+    by_pk = users_by_subject([as_subject(f"user:{text}").id]).values()
+    return found + others or [user_subject(user) for user in by_pk]
+
+
+def has_been_seen(subject_id: str) -> bool:
+    return (
+        subject_id.startswith("ip:")
+        or primary(KnownSubject).filter(subject=subject_id, seen_at__gt=0).exists()
+    )
+
+
+def is_known(subject: Subject) -> bool:
+    """Whether anything at all is on record of it."""
+    models = (KnownSubject, Assignment, CreditGrant, Override, AccessRule, Violation, UsageAccount)
+    return subject.anonymous or any(primary(model).filter(subject=subject.id).exists() for model in models)
+
+
+def find_one(text: str) -> Subject:
+    """Raises ValueError, with a message for the person, unless the text names exactly one subject."""
+    found = find_exact(text)
+    if len(found) > 1:
+        message = gettext("“%(text)s” could be any of %(ids)s. Give the id.")
+        raise ValueError(message % {"text": text, "ids": ", ".join(subject.id for subject in found[:20])})
+    if not found:
+        message = gettext(
+            "Nobody is called “%(text)s”. Give a username, an email address, an IP address or an id."
+        )
+        raise ValueError(message % {"text": printable(text, 120)})
+    return found[0]
+
+
+def search(text: str) -> list[Subject]:
+    """The exact matches, or else those whose names contain the text."""
+    text = text.strip()
+    try:
+        found = find_exact(text)
+    except ValueError:  # the text is a network
+        return []
+    if found or not text or not text.isprintable():
+        return found
+    subjects = {each.id: each for each in _known(label__icontains=text)}
+    if apps.is_installed("django.contrib.auth"):
+        model = get_user_model()
+        fields = {field.name for field in model._meta.fields} & {model.USERNAME_FIELD, *_NAME_FIELDS}
+        query = Q()
+        for word in text.split()[:4]:
+            query &= Q(*[(f"{field}__icontains", word) for field in fields], _connector=Q.OR)
+        users = model._default_manager.filter(query).order_by("pk")[: MAX_RESULTS + 1]
+        subjects |= {each.id: each for each in map(user_subject, users)}
+    return list(subjects.values())[: MAX_RESULTS + 1]
+
+
+def _known(**conditions: str) -> list[Subject]:
+    rows = primary(KnownSubject).filter(**conditions).values_list("subject", "label")[: MAX_RESULTS + 1]
+    return [Subject(subject, label=label) for subject, label in rows]

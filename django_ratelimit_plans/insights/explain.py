@@ -1,0 +1,261 @@
+"""What would happen to a request, and why. It runs the request's own evaluation, and charges nothing."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.utils.translation import gettext
+
+from ..adapters.project_settings import has_our_middleware
+from ..adapters.unreached import step_without_view
+from ..adapters.view_plan import has_own_throttles, view_plan
+from ..bans.active import ActiveBan, active_bans, describe_ban
+from ..bans.gate import cause_of
+from ..billing.standing import peek
+from ..conf import conf
+from ..core.decision import Decision
+from ..core.errors import StoreError
+from ..core.operations import PEEK
+from ..core.subjects import Subject
+from ..identity.caller import NamedCaller
+from ..identity.named_caller import named_caller
+from ..limiter.check import Check
+from ..limiter.evaluation import BY_GROUP, Evaluation, Target, evaluate
+from ..limiter.responses import message_of, status_of
+from ..limiter.rule import Rule
+from ..limiter.stacking import still_to_decide
+from ..limiter.steps import Step
+from ..limiter.store_call import refusing_check
+from ..rules.cache import rule_cache
+from ..rules.wording import describe_as_of, describe_plan, describe_rule, describe_source
+
+_FROM_URL = ("global", "view", "method", "url")  # the kinds of key whose value needs no real request
+
+
+@dataclass
+class Line:
+    rule: Rule
+    state: str = ""
+
+    @property
+    def words(self) -> str:
+        return describe_rule(self.rule)
+
+    @property
+    def source(self) -> str:
+        return describe_source(self.rule)
+
+
+@dataclass
+class Explanation:
+    view: str
+    plan: str
+    endpoints: list[str]
+    applied: list[Line]
+    replaced: list[Line]
+    notes: list[str]
+    answer: str
+    refusal: Decision | None
+    ban: ActiveBan | None
+
+
+@dataclass
+class _DryRun:
+    """Takes a request through its steps as admit() would, but only peeks at the counters."""
+
+    caller: NamedCaller
+    evaluations: list[Evaluation] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    refusal: Decision | None = None
+    store_is_down: bool = False
+
+    @property
+    def ban(self) -> ActiveBan | None:
+        return cause_of(self.evaluations[-1]).ban if self.evaluations else None
+
+    def pass_through(self, step: Step) -> None:
+        if self.refusal is not None:
+            return
+        evaluation = evaluate(self.caller, step.target(self.caller.request))
+        self.evaluations.append(evaluation)
+        if evaluation.barrier:
+            self.refusal = evaluation.barrier.decision
+            return
+        checks = still_to_decide(evaluation.checks(), self.checks)
+        self.checks += checks
+        self._peek(checks)
+        if refusing := refusing_check(checks):
+            self.refusal = refusing.decision()
+
+    def _peek(self, checks: list[Check]) -> None:
+        peeks = [check.with_action(PEEK, check.operation.cost) for check in checks]
+        try:
+            peek(peeks)
+        except StoreError:
+            self.store_is_down = True
+        for check, peeked in zip(checks, peeks, strict=True):
+            check.result, check.balance = peeked.result, peeked.balance
+
+
+def explain(method: str, url: str, named: Subject, address: str = "") -> Explanation:
+    caller = named_caller(named, None, method.upper(), url, address)
+    request, run = caller.request, _DryRun(caller)
+    steps = _steps_of(request)
+    for step in steps if conf().enabled else ():
+        run.pass_through(_without_computed(step))
+    # Where nothing was decided, an evaluation of no endpoint still gives the plan.
+    plan = evaluate(caller, Target(BY_GROUP)).plan()
+    return Explanation(
+        view=request.resolver_match.view_name if request.resolver_match else "",
+        plan=describe_plan(plan),
+        endpoints=sorted({slug for each in run.evaluations for slug in each.scope.endpoints}),
+        applied=_applied(run),
+        replaced=_replaced(run.evaluations),
+        notes=_notes(run, steps, plan.reason),
+        answer=_answer(run, steps, plan.reason),
+        refusal=run.refusal,
+        ban=run.ban,
+    )
+
+
+def _steps_of(request: Any) -> list[Step]:
+    if match := request.resolver_match:
+        return list(view_plan(match.func, request.method, has_our_middleware()).steps())
+    return [step] if has_our_middleware() and (step := step_without_view(request)) else []
+
+
+def _without_computed(step: Step) -> Step:
+    """A project's functions expect a real request, so the limits that have any are left out."""
+    return step.with_limits(tuple(each for each in step.limits if not each.limit.is_computed))
+
+
+def _answer(run: _DryRun, steps: list[Step], plan_reason: str) -> str:
+    refusal = run.refusal
+    if not conf().enabled:
+        return gettext("Allowed: limits are turned off in the settings.")
+    if run.ban and not cause_of(run.evaluations[-1]).blocked_until:
+        return describe_ban(run.ban)
+    if refusal is not None and refusal.reason == "blocked":
+        return gettext("403: a block rule covers this caller.")
+    if run.store_is_down:
+        return gettext("Unknown: the counters cannot be reached.")
+    if run.caller.is_guess and plan_reason in ("default", "resolver"):
+        return gettext("Unknown: no request has shown this customer's plan yet.")
+    if refusal is not None:
+        return gettext("%(status)d from “%(name)s”: %(message)s") % {
+            "status": status_of(refusal),
+            "name": refusal.name,
+            "message": message_of(refusal),
+        }
+    if unknowns := _unknowns(run, steps):
+        return gettext("Not refused, unless by what cannot be known here: %(what)s.") % {
+            "what": "; ".join(unknowns)
+        }
+    return gettext("Allowed.")
+
+
+def _unknowns(run: _DryRun, steps: list[Step]) -> list[str]:
+    found = [
+        gettext("“%(name)s”, which counts per %(key)s")
+        % {"name": check.rule.name, "key": check.rule.per.text}
+        for check in run.checks
+        if check.rule.can_refuse and not _is_known(check.rule, run.caller)
+    ]
+    if any(each.limit.is_computed for step in steps for each in step.blocking):
+        found.append(gettext("a limit that the view computes"))
+    book = rule_cache.rulebook()
+    by_address = book.blocks.names_addresses or (book.enforced_ban_rules and active_bans.on_addresses)
+    if run.evaluations and by_address and run.caller.client.address is None:
+        found.append(gettext("a block or a ban on their address"))
+    return found
+
+
+def _is_known(rule: Rule, caller: NamedCaller) -> bool:
+    """Whether a real request has the same counter."""
+    kinds = [part.partition(":")[0] for part in rule.per.text.split("+")]
+    return all(kind in _FROM_URL or caller.owns(kind) for kind in kinds)
+
+
+def _applied(run: _DryRun) -> list[Line]:
+    checks = [check for check in run.checks if not check.rule.is_meter]
+    counted = [Line(check.rule, "" if run.store_is_down else _usage(check, run.caller)) for check in checks]
+    passed = [each for each in run.evaluations if not each.barrier]
+    unlimited = {rule.name: rule for each in passed for rule in each.limit_set.rules if rule.spec is None}
+    return counted + [Line(rule) for rule in unlimited.values()]
+
+
+def _usage(check: Check, caller: NamedCaller) -> str:
+    values = {"used": check.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
+    text = gettext("%(used)s of %(limit)s used; this request takes %(cost)s") % values
+    if check.has_credits:
+        text += "; " + gettext("credits left: %(credits)s") % {"credits": check.credits_left}
+    if not _is_known(check.rule, caller):
+        return gettext("It depends on the request's %(key)s.") % {"key": check.rule.per.text}
+    return text
+
+
+def _replaced(evaluations: list[Evaluation]) -> list[Line]:
+    """The limits that lost to another of their name."""
+    lines = {}
+    for each in evaluations:
+        if each.barrier:
+            continue
+        rules, plans = each.limit_set.rules, (each.plan().slug if each.target.with_plans else None, None)
+        winners = {(rule.name, rule.shadow): rule for rule in rules}
+        stored = [
+            rule
+            for name in each.scope.limit_names
+            for rule in each.book.stored.by_name[name]
+            if rule.plan in plans
+        ]
+        for rule in (*stored, *(rule for rule, _ in each.target.in_code)):
+            if rule not in rules and (winner := winners.get((rule.name, rule.shadow))):
+                lines[rule] = Line(
+                    rule, gettext("replaced by %(source)s") % {"source": describe_source(winner)}
+                )
+    return list(lines.values())
+
+
+def _has_own_throttles(request: Any) -> bool:
+    match = request.resolver_match
+    return bool(match) and has_our_middleware() and has_own_throttles(match.func)
+
+
+def _notes(run: _DryRun, steps: list[Step], plan_reason: str) -> list[str]:
+    evaluations = run.evaluations
+    notes = [
+        (
+            any(each.limit.is_computed for step in steps for each in step.blocking),
+            gettext("The view also has a limit that its code computes for each request."),
+        ),
+        (
+            steps and not any(step.with_plans for step in steps),
+            gettext(
+                "The view's throttle_classes is empty, which lifts plans' limits. Limits for everyone apply."
+            ),
+        ),
+        (
+            _has_own_throttles(run.caller.request),
+            gettext(
+                "The view has DRF throttles of its own, which may refuse too. Stored limits still apply."
+            ),
+        ),
+        (
+            not steps and not has_our_middleware(),
+            gettext("RateLimitMiddleware is not installed, so nothing limits this view."),
+        ),
+        (not run.caller.request.resolver_match, gettext("No view has this path.")),
+        (
+            any(each.scope.exempt for each in evaluations),
+            gettext("An exempt endpoint lifts the stored limits."),
+        ),
+        (any(each.has_allow_rule for each in evaluations), gettext("An allow rule lifts the stored limits.")),
+        (
+            any(each.in_admin for each in evaluations),
+            gettext("The admin's login page, and its pages for staff, escape stored limits."),
+        ),
+        (
+            run.caller.as_of and plan_reason in ("default", "resolver"),
+            describe_as_of(run.caller.as_of),
+        ),
+    ]
+    return [note for holds, note in notes if holds]

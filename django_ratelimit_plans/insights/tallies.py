@@ -1,0 +1,58 @@
+"""Running totals of admitted and refused requests, so that the overview never adds up the log itself."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from django.db.models import Exists, OuterRef
+
+from ..db.rows import add_to_rows
+from ..db.times import SPANS, span_start, to_datetime
+from ..models import Tally, Violation
+from ..models.base import primary
+
+_UNIQUE = ["kind", "span", "start", "value", "shadow"]
+
+
+def write_admitted(by_minute: dict[tuple[int], int]) -> None:
+    counts: Counter[tuple[Any, ...]] = Counter()
+    for (minute,), requests in by_minute.items():
+        for span in SPANS:
+            counts["admitted", span, span_start(to_datetime(minute), span), "", False] += requests
+    add_counts(counts, labels={})
+
+
+def add_to_tallies(refusals: Iterable[tuple[Violation, int]]) -> None:
+    counts: Counter[tuple[Any, ...]] = Counter()
+    labels = {}
+    for row, count in refusals:
+        labels["subject", row.subject] = row.label
+        values = {"limit": row.limit_name, "endpoint": row.endpoint, "subject": row.subject}
+        for span in SPANS:
+            start = span_start(row.minute, span)
+            for kind, value in values.items():
+                if value and count:
+                    counts[kind, span, start, value, row.shadow] += count
+        if row.subject and count:  # the list of customers is sorted by this
+            counts["subject", "month", span_start(row.minute, "month"), row.subject, row.shadow] += count
+    add_counts(counts, labels)
+
+
+def add_counts(counts: Mapping[tuple[Any, ...], int], labels: Mapping[tuple[str, str], str]) -> None:
+    """Counts are by kind, span, start, value and shadow, and labels by kind and value."""
+
+    def add(tally: Tally, key: Any) -> None:
+        tally.count += counts[key]
+
+    blanks = [Tally(**dict(zip(_UNIQUE, key, strict=True))) for key in counts]
+    for blank in blanks:
+        blank.label = labels.get((blank.kind, blank.value), "")
+    add_to_rows(blanks, _UNIQUE, ["count"], add)
+
+
+def rename_tallies(old: str, new: str) -> None:
+    tallies = primary(Tally).filter(kind="limit")
+    taken = tallies.filter(
+        value=new, span=OuterRef("span"), start=OuterRef("start"), shadow=OuterRef("shadow")
+    )
+    tallies.filter(value=old).exclude(Exists(taken)).update(value=new)

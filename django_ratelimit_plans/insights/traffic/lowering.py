@@ -1,0 +1,76 @@
+"""What a lower amount would have done to the recent traffic."""
+
+from collections.abc import Iterator
+
+from django.utils.translation import gettext
+
+from ...limiter.rule import Rule
+from ...rules.impact.snapshot import Change, Snapshot
+from ...rules.wording import describe_rule
+from .estimates import describe_estimate, describe_share, rules_on
+from .report import TrafficReport
+
+Rules = tuple[Rule, ...]
+
+
+def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
+    """Each is asked about if it would have refused more than is refused now."""
+    for (old_rules, new), plans in _lowered(before, after).items():
+        assert new.spec is not None
+        effects = [_effect(TrafficReport(old, plans), new, new.spec.amount) for old in old_rules]
+        added, sentence = max(effects, key=lambda effect: -1 if effect[0] is None else effect[0])
+        if sentence:
+            text = f"{new.name}, {describe_rule(new)}: {sentence}"
+            yield Change(text, bool(added) and not new.shadow, about=f"{old_rules[0].pk} {new.spec.amount}")
+
+
+def _effect(report: TrafficReport, new: Rule, amount: int) -> tuple[int | None, str]:
+    """How many more requests would be over the new limit, or None if that is unknown, and what to say."""
+    recorded = report.refused(report.spec.capacity)
+    share = {"refused": describe_share(recorded, report.requests)}
+    is_alike = report.rule.shape == new.shape
+    text = describe_estimate(report, amount, new.soft) if is_alike else ""
+    if report.rule.shadow and recorded and (report.why_not(amount) or not is_alike):
+        in_shadow = gettext("In shadow, %(refused)s of its requests were over the limit.") % share
+        return recorded, f"{text} {in_shadow}".strip()
+    refused = report.estimate(amount).refused if is_alike else None
+    if refused is None or report.rule.shadow or not recorded:
+        return refused, text
+    return refused - recorded, f"{text} " + gettext("Under the present amount it is %(refused)s.") % share
+
+
+def _lowered(before: Snapshot, after: Snapshot) -> dict[tuple[Rules, Rule], list[str]]:
+    """Each limit that leaves less room, after those whose traffic tells how much, and its plans."""
+    found: dict[tuple[Rules, Rule], list[str]] = {}
+    for plan in (*before.plans, None):
+        later_plan = plan and after.plan("pk", plan.pk)
+        if plan and not later_plan:
+            continue
+        earlier = rules_on(before.book, plan)
+        by_row = {rule.pk: rule for rule in earlier}
+        by_name = {rule.name: rule for rule in earlier if not rule.shadow}
+        for new in rules_on(after.book, later_plan):
+            if old_rules := _rules_to_go_by(new, by_row.get(new.pk), by_name.get(new.name)):
+                found.setdefault((old_rules, new), []).append(plan.slug if plan else "")
+    return found
+
+
+def _rules_to_go_by(new: Rule, own: Rule | None, enforced: Rule | None) -> Rules:
+    """`own` is the same row before the edit. There are none if callers keep as much room."""
+    if own and (new.shadow or not own.shadow):
+        return (own,) if _is_lower(own, new) else ()
+    found = (enforced,) if enforced and _is_lower(enforced, new) else ()
+    if own and own.spec and new.spec and not (enforced and _is_as_strict(enforced, new)):
+        return (*found, own)  # a shadow is being enforced
+    return found
+
+
+def _is_as_strict(old: Rule, new: Rule) -> bool:
+    if not (old.spec and new.spec and old.shape == new.shape) or (old.soft and not new.soft):
+        return False
+    return old.spec.amount <= new.spec.amount and old.spec.capacity <= new.spec.capacity
+
+
+def _is_lower(old: Rule, new: Rule) -> bool:
+    is_alike = old.shape == new.shape and old.soft == new.soft
+    return bool(old.spec and new.spec and new.spec.amount < old.spec.amount and is_alike)

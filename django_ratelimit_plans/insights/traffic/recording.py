@@ -1,0 +1,149 @@
+"""Recording each limit's traffic as one histogram, of the positions that the store has answered anyway.
+
+A request's position is what its counter came to with it. One at 41 would not have fitted an amount of 40, so
+the histogram tells of every lower amount at once. There is one row for each limit, plan, amount and day.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import date
+from functools import lru_cache, partial
+from heapq import nlargest
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, Self
+
+from ...core.operations import PEEK
+from ...core.text import digest
+from ...db.rows import add_to_rows
+from ...db.times import local_day
+from ...identity.caller import Caller
+from ...limiter.compiled import LimitSet
+from ...limiter.rule import Rule
+from ...limiter.state import RequestState
+from ...models import LimitTraffic
+from ..statistics import statistics
+from .histogram import bin_of
+
+REFUSED = 0  # stands for the position of a request that did not fit the amount in force
+NEAREST = 5  # the customers who are kept for each limit, plan and day
+
+
+class TrafficKey(NamedTuple):
+    """Requests that were counted alike."""
+
+    limit_id: int
+    plan: str  # the callers'
+    form: str  # as form_of()
+    amount: int
+
+
+class Traffic:
+    """What a LimitTraffic row holds, in a form that can be added to. Adding puts positions in their bins."""
+
+    def __init__(self, row: LimitTraffic | None = None) -> None:
+        self.positions: defaultdict[int, int] = defaultdict(int, row.positions if row else ())
+        self.nearest: dict[str, int] = dict(row.nearest if row else ())  # the most that each came to
+        self.nearest_from = 0  # a caller must have come to more than this to be among them
+
+    def __iadd__(self, other: "Traffic") -> Self:
+        for position, count in other.positions.items():
+            self.positions[bin_of(position)] += count
+        for caller_id, used in other.nearest.items():
+            self.nearest[caller_id] = max(used, self.nearest.get(caller_id, 0))
+        return self
+
+    def keep_nearest(self) -> list[tuple[str, int]]:
+        """Drops all but the nearest callers, and returns those in order."""
+        ranking = nlargest(NEAREST, self.nearest.items(), key=itemgetter(1))
+        self.nearest, self.nearest_from = dict(ranking), ranking[-1][1] if len(ranking) == NEAREST else 0
+        return ranking
+
+
+class _Recorded(NamedTuple):
+    """A limit whose traffic is recorded."""
+
+    index_in_set: int
+    key: TrafficKey
+    counter: str
+    asks_only: bool  # a request costs it nothing, but needs something to be left
+    id_of: Callable[[Caller], str]  # whose counter it is, or "" if it is no one caller's
+
+
+def form_of(rule: Rule) -> str:
+    """Tells a limit's traffic from that of its row's earlier forms."""
+    return digest(rule.shape, rule.traffic_since, size=6)
+
+
+def note_positions(state: RequestState, caller: Caller, moment: int) -> None:
+    """The caller holds the lock of `statistics`."""
+    call = state.call
+    if call is None or call.from_fallback:  # those counts are one worker's alone
+        return
+    for index, key, counter, asks_only, id_of in _recorded(call.limit_set):
+        result = call.results[index]
+        # A request that another limit refused has no position. A reservation is observed by itself.
+        if (state.refusal is not None and not result.wait) or counter in state.reserved:
+            continue
+        slot = write_traffic, key, moment
+        traffic = statistics.pending.get(slot) or statistics.start(slot, Traffic())
+        used = result.used + 1 if asks_only and state.steps else result.used
+        if result.wait or used > key.amount:
+            used = key.amount + 1
+        traffic.positions[used if used <= key.amount else REFUSED] += 1
+        if used > traffic.nearest_from and (caller_id := id_of(caller)):
+            traffic.nearest[caller_id] = max(used, traffic.nearest.get(caller_id, 0))
+            if len(traffic.nearest) > 4 * NEAREST:
+                traffic.keep_nearest()
+
+
+def write_traffic(items: dict[tuple[TrafficKey, int], Traffic]) -> None:
+    by_day = _by_day(items)
+
+    def add(row: LimitTraffic, values: Any) -> None:
+        traffic = Traffic(row)
+        traffic += by_day[key_of(row), row.day]
+        row.positions, row.nearest = sorted(traffic.positions.items()), traffic.keep_nearest()
+
+    blanks = [LimitTraffic(**key._asdict(), day=day) for key, day in by_day]
+    add_to_rows(blanks, [*TrafficKey._fields, "day"], ["positions", "nearest"], add)
+
+
+def unwritten_traffic() -> dict[tuple[TrafficKey, date], Traffic]:
+    with statistics.lock:
+        return _by_day({key[1:]: item for key, item in statistics.pending.items() if key[0] is write_traffic})
+
+
+def key_of(row: LimitTraffic) -> TrafficKey:
+    return TrafficKey(row.limit_id, row.plan, row.form, row.amount)
+
+
+@lru_cache(maxsize=4096)
+def _recorded(limit_set: LimitSet) -> list[_Recorded]:
+    """It leaves out callers who have an override or credits, for whom the row's amount does not decide."""
+    found = {}
+    for index, limit in enumerate(limit_set.limits):
+        rule, operation = limit.rule, limit.operation
+        is_exception = rule.source == "override" or rule.is_meter or (limit.terms and limit.terms.grants)
+        if rule.pk and not is_exception and operation.action != PEEK:
+            key = TrafficKey(rule.pk, limit.plan, form_of(rule), operation.spec.capacity)
+            id_of = _SUBJECT_ID if rule.per.text == "subject" else partial(_id_under, rule.per.text)
+            found[limit.counter] = _Recorded(index, key, limit.counter, not operation.cost, id_of)
+    return list(found.values())
+
+
+_SUBJECT_ID: Callable[[Caller], str] = attrgetter("subject.id")
+
+
+def _id_under(key_text: str, caller: Caller) -> str:
+    if key_text == "api_key" and caller.key:
+        return caller.key.id
+    if key_text in ("user", "api_key"):
+        return caller.user_id or caller.client.id
+    return caller.client.id if key_text == "ip" else ""
+
+
+def _by_day(items: dict[Any, Traffic]) -> dict[tuple[TrafficKey, date], Traffic]:
+    by_day: defaultdict[tuple[TrafficKey, date], Traffic] = defaultdict(Traffic)
+    for (key, moment), traffic in items.items():
+        by_day[key, local_day(moment)] += traffic
+    return by_day

@@ -1,0 +1,151 @@
+"""What a limit's recorded traffic says of other amounts."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from math import ceil
+from typing import NamedTuple
+
+from django.utils.translation import gettext
+
+from ...core import clock
+from ...core.operations import FIXED_WINDOW, QUOTA, SLIDING_LOG, SLIDING_WINDOW
+from ...core.rates import DAY
+from ...db.times import local_day
+from ...limiter.rule import Rule
+from ...models import LimitTraffic
+from ...models.base import primary
+from ...models.describing import describe_spec
+from ...rules.cache import rule_cache
+from .histogram import bin_of, count_above, highest_but
+from .recording import REFUSED, Traffic, TrafficKey, form_of, key_of, unwritten_traffic
+
+# Under a lower amount these would have held fewer earlier requests, so their estimate is an upper bound.
+SLIDING = frozenset({SLIDING_WINDOW, SLIDING_LOG})
+# A bucket's level and the slots in use depend too much on what was admitted before.
+PREDICTABLE = SLIDING | {FIXED_WINDOW, QUOTA}
+
+DAYS = 7
+MIN_REQUESTS = 100
+PERCENTS = (50, 95, 99, 99.9)
+HEADROOM = 1.5  # a suggestion is this many times what 99% of requests need
+LONG_WINDOW = 3_600_000  # a longer one must have been watched for nearly all of its length
+NEARLY_ALL = 0.9  # of a month, that is 28 days
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    requests: int
+    refused: int | None  # None if there is no estimate
+    since: date | None = None  # the first day with traffic
+    reason: str = ""  # why there is none
+
+
+class Need(NamedTuple):
+    percent: float  # of requests
+    amount: int | None  # the smallest that they fit; None if there are too few requests to tell
+    is_cut_off: bool = False  # more than the rest were refused, and may have wanted any amount
+
+
+class TrafficReport:
+    """The traffic of one stored limit over the last days, today included, on some plans or on all."""
+
+    def __init__(self, rule: Rule, plans: Collection[str] | None = None, days: int | None = None) -> None:
+        assert rule.spec is not None, "An unlimited rule has no traffic."
+        self.rule, self.spec, self._plans = rule, rule.spec, plans
+        self.days = days or max(DAYS, ceil(self.spec.window / 1000 / DAY) + 1)
+        self.since: date | None = None
+        self._traffic, self._highest = Traffic(), self.spec.capacity
+        today = local_day(clock.now())
+        for key, day, traffic in self._rows(today - timedelta(days=self.days - 1), today):
+            if traffic.positions:
+                self.since = min(self.since or day, day)
+            self._traffic += traffic
+            self._highest = max(self._highest, key.amount)
+        self.requests = sum(self._traffic.positions.values())
+
+    @property
+    def has_enforced_twin(self) -> bool:
+        """Whether it is in shadow, and sees only what an enforced limit of its name has admitted."""
+        same_name = rule_cache.rulebook().stored.by_name.get(self.rule.name, []) if self.rule.shadow else []
+        plan = self.rule.plan
+        others = [each for each in same_name if each.pk != self.rule.pk]  # an edit may just have enforced it
+        return any(each.can_refuse and (plan is None or each.plan in (plan, None)) for each in others)
+
+    @property
+    def has_whole_window(self) -> bool:
+        """The first days of a month would seem to need too little."""
+        if self.spec.window <= LONG_WINDOW:
+            return True
+        days_seen = (local_day(clock.now()) - self.since).days if self.since else 0
+        seen = min(days_seen * DAY * 1000, clock.now() - self.rule.traffic_since)
+        return seen >= self.spec.window * NEARLY_ALL
+
+    def refused(self, amount: int) -> int:
+        positions = self._traffic.positions
+        return positions.get(REFUSED, 0) + round(count_above(positions, amount, self._highest))
+
+    def estimate(self, amount: int) -> Estimate:
+        reason = self.why_not(amount) or too_little(self.requests)
+        return Estimate(self.requests, None if reason else self.refused(amount), self.since, reason)
+
+    def why_not(self, amount: int) -> str:
+        """Why no quantity of traffic would give an estimate for the amount, or ""."""
+        if self.spec.algorithm not in PREDICTABLE:
+            return gettext(
+                "There is no estimate for a bucket or for concurrency, only for windows and quotas."
+            )
+        if amount > self.spec.amount:
+            text = gettext("There is no estimate above the amount in force, which is %(rate)s.")
+            return text % {"rate": describe_spec(self.spec)}
+        return ""
+
+    def need(self, percent: float) -> Need:
+        exceptions = round(self.requests * (100 - percent) / 100, 6)  # so many requests may need more
+        if exceptions < 1 or not self.has_whole_window:  # it takes 1,000 to tell of one in a thousand
+            return Need(percent, None)
+        refused = self.refused(self.spec.amount)
+        if refused > exceptions:
+            return Need(percent, self.spec.amount, is_cut_off=True)
+        highest = highest_but(self._traffic.positions, exceptions - self._traffic.positions.get(REFUSED, 0))
+        return Need(percent, min(highest, self.spec.amount))
+
+    def suggested_amount(self) -> int | None:
+        """It is never above the amount in force, of which the traffic can say nothing."""
+        need = self.need(99).amount
+        return need and min(bin_of(ceil(need * HEADROOM)), self.spec.amount)
+
+    def highest_position(self) -> int:
+        positions = self._traffic.positions
+        return (
+            self.spec.amount if positions.get(REFUSED) else min(max(positions, default=0), self.spec.amount)
+        )
+
+    def nearest(self) -> list[tuple[str, int]]:
+        """Subjects, each with the most that it came to. That is above the amount if it was refused."""
+        return self._traffic.keep_nearest()
+
+    def _rows(self, first: date, last: date) -> Iterable[tuple[TrafficKey, date, Traffic]]:
+        stored = primary(LimitTraffic).filter(limit_id=self.rule.pk, day__range=(first, last))
+        found = [(key_of(row), row.day, Traffic(row)) for row in stored]
+        found += [(key, day, traffic) for (key, day), traffic in unwritten_traffic().items()]
+        for key, day, traffic in found:
+            is_alike = (key.limit_id, key.form) == (self.rule.pk, form_of(self.rule))
+            is_wanted = first <= day <= last and (self._plans is None or key.plan in self._plans)
+            if is_alike and is_wanted and key.amount >= self.spec.capacity:
+                yield key, day, traffic
+
+
+def too_little(requests: int) -> str:
+    if requests >= MIN_REQUESTS:
+        return ""
+    text = gettext(
+        "There is too little traffic for an estimate: it takes %(least)d requests, and has %(count)d."
+    )
+    return text % {"least": MIN_REQUESTS, "count": requests}
+
+
+def check_days(days: object) -> int:
+    if isinstance(days, bool) or not isinstance(days, int) or not 1 <= days <= 36_500:
+        raise ValueError(f"The days are a whole number from 1 to 36500, not {days!r}.")
+    return days

@@ -1,0 +1,187 @@
+"""Gathering refusals into one row for each limit, key and minute."""
+
+from copy import copy
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+from django.db.models.signals import post_save
+
+from ..core import clock
+from ..core.decision import Decision
+from ..core.subjects import Subject
+from ..core.text import digest, printable
+from ..db.buffer import Buffer
+from ..db.queries import write_transaction
+from ..db.rows import add_to_rows
+from ..db.times import to_datetime
+from ..identity.address import client_of
+from ..identity.subjects import user_labels
+from ..models import Limit, Violation
+from ..models.base import primary
+from ..signals import banned, limit_exceeded, login_locked
+from .tallies import add_to_tallies, rename_tallies
+
+MINUTE_MS = 60_000
+ROWS_A_MINUTE = 998  # with the two overflow rows, one enforced and one shadow, that makes 1,000
+MAX_PENDING = 10_000
+
+MinuteKey = tuple[int, str]  # the start of a minute, and a counter's key
+
+
+@dataclass(slots=True)
+class Refusals:
+    row: Violation  # unsaved, with the details of the first refusal
+    count: int
+    last_seen: int
+
+    def __iadd__(self, newer: "Refusals") -> Self:
+        self.count, self.last_seen = self.count + newer.count, newer.last_seen
+        return self
+
+
+class ViolationLog(Buffer[MinuteKey, Refusals]):
+    """It is written after each refusal in ordinary traffic, and twice a second in a flood."""
+
+    name = "violations"
+    interval = 500
+    burst = 200
+    max_size = 2 * MAX_PENDING  # never reached, since overflow rows take over at MAX_PENDING
+
+    def reset(self) -> None:
+        super().reset()
+        self._minute = 0
+        self._rows: dict[str, Violation] = {}  # this minute's, by key
+
+    def record(
+        self,
+        request: Any,
+        decision: Decision,
+        subject: Subject | None,
+        key_hash: str,
+        plan: str | None = None,
+        endpoint: str = "",
+        shadow: bool = False,
+        count: int = 1,
+        member: Subject | None = None,
+        shadow_id: str = "",
+        **signal_arguments: object,
+    ) -> None:
+        now = clock.now()
+        minute = now - now % MINUTE_MS
+        if minute != self._minute:
+            self._minute, self._rows = minute, {}
+        if member or shadow_id:  # each member of a pool, and each form of a shadow limit, has its own row
+            key_hash = digest(key_hash, member and member.id, shadow_id)
+        rows = self._rows
+        row = rows.get(key_hash)
+        if row is None and len(rows) < ROWS_A_MINUTE:
+            details = _details(request, decision, subject, plan, endpoint) | {"shadow_id": shadow_id}
+            if member:
+                details |= {"member": member.id, "member_label": printable(member.label or "", 190)}
+            row = rows.setdefault(key_hash, _blank_row(key_hash, shadow, minute, now, details))
+        if len(self.pending) >= MAX_PENDING and (minute, key_hash) not in self.pending:
+            # The database has been away for long. One old minute takes the rest, so the total stays true.
+            with self.lock:
+                row, (minute, _) = None, next(iter(self.pending), (minute, ""))
+        row = row or _overflow_row(shadow, minute)
+        self.add((minute, row.key_hash), Refusals(row, count, now))
+
+    def record_lock(self, **signal_arguments: Any) -> None:
+        """A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows."""
+        self.record(**signal_arguments, count=0)
+
+    def write(self, items: dict[MinuteKey, Refusals]) -> dict[MinuteKey, Refusals]:
+        unlabelled = [each.row for each in items.values() if not each.row.label]
+        labels = user_labels(row.subject for row in unlabelled)  # a refused login does not look its user up
+        for row in unlabelled:
+            row.label = printable(labels.get(row.subject, ""), 190)
+        by_row = {(each.row.minute, each.row.key_hash): each for each in items.values()}
+
+        def add(row: Violation, key: Any) -> None:
+            row.count += by_row[key].count
+            row.last_seen = max(row.last_seen, to_datetime(by_row[key].last_seen))
+
+        with write_transaction():
+            blanks = [copy(each.row) for each in items.values()]
+            add_to_rows(blanks, ["minute", "key_hash"], ["count", "last_seen"], add)
+            add_to_tallies([(each.row, each.count) for each in items.values()])
+        return {}
+
+
+class ShedLog(ViolationLog):
+    """Load is shed when workers are scarce, so no request waits for this to be written."""
+
+    name = "shed requests"
+    burst = 0
+    is_waited_for = False
+
+
+violation_log = ViolationLog()
+shed_log = ShedLog()
+
+
+def connect() -> None:
+    post_save.connect(_follow_new_name, Limit)
+    limit_exceeded.connect(_record_refusal)
+    login_locked.connect(violation_log.record_lock, weak=False)
+    banned.connect(violation_log.record_lock, weak=False)
+
+
+def _follow_new_name(instance: Any, **kwargs: object) -> None:
+    if old := instance._renamed_from:
+        primary(Violation).filter(limit_name=old).update(limit_name=instance.name)
+        rename_tallies(old, instance.name)
+
+
+def _record_refusal(request: Any, decision: Decision, **arguments: Any) -> None:
+    if decision.reason == "overloaded" and not arguments["shadow"]:
+        # It is the site's doing, so its row names the plan, and no customer.
+        plan = arguments["plan"]
+        shed_log.record(request, decision, None, digest(decision.name, plan), plan, arguments["endpoint"])
+    else:
+        violation_log.record(request, decision, **arguments)
+
+
+def _blank_row(key: str, shadow: bool, minute: int, now: int, details: dict[str, str]) -> Violation:
+    seen = to_datetime(now)
+    return Violation(
+        key_hash=key,
+        shadow=shadow,
+        minute=to_datetime(minute),
+        first_seen=seen,
+        last_seen=seen,
+        count=0,
+        **details,
+    )
+
+
+@lru_cache(maxsize=4)
+def _overflow_row(shadow: bool, minute: int) -> Violation:
+    """Counts the refusals for which a flood has left no row."""
+    return _blank_row(f"overflow {shadow}", shadow, minute, minute, {"limit_name": Violation.OVERFLOW})
+
+
+def _details(
+    request: Any, decision: Decision, subject: Subject | None, plan: str | None, endpoint: str
+) -> dict[str, str]:
+    details = {
+        "limit_name": printable(decision.name, 100),
+        "endpoint": printable(endpoint, 100),
+        "plan": plan or "",
+    }
+    if subject:
+        details["subject"] = subject.id
+        details["label"] = printable(subject.label or "", 190)
+        details["resolver_plan"] = printable(subject.plan or "", 50)
+    if not hasattr(request, "META"):  # authenticate() may be called with no request
+        return details
+    # The log never holds the path itself, which can contain a password-reset token.
+    match = getattr(request, "resolver_match", None)
+    route = match.route if match else request.path_info[1:].partition("/")[0]
+    return {
+        **details,
+        "address": str(client_of(request.META).address or "") if subject else "",
+        "method": printable(request.method or "", 10),
+        "route": printable(f"/{route.removeprefix('^')}", 200),
+    }

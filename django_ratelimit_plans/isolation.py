@@ -1,0 +1,150 @@
+"""Isolating a host project's tests, so that one test's rules and counters never reach the next.
+
+No other module asks whether a test is running. This one plugs in at one seam: as each test begins, it
+replaces core.environment.current. contrib/pytest_plugin.py says when that is under pytest, and a wrapper
+around unittest's TestCase does under Django's runner.
+"""
+
+import secrets
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any
+
+from django.core import checks
+from django.db import DEFAULT_DB_ALIAS, Error, connections
+from django.db.models.signals import post_migrate
+
+from . import stores
+from .adapters.view_plan import view_plan
+from .core import clock, environment
+from .db.queries import app_alias
+from .db.writer import writer
+from .rules.cache import rule_cache
+
+
+class TestEnvironment(environment.Environment):
+    may_open_connections = False  # they would be outside the test's transaction
+
+    def __init__(self) -> None:
+        # Tests get new key names, not an emptied Redis: parallel workers and a dev server may share it.
+        self.key_namespace = f"test-{secrets.token_hex(6)}"
+        self._app_connection = connections[app_alias()]
+        self._connections = {connections[DEFAULT_DB_ALIAS], self._app_connection}
+        self._lock = threading.RLock()
+
+    def cache_time(self, now: int) -> int:
+        """Only the fake clock ages the rules, so a test's query counts do not depend on how fast it runs."""
+        return clock.frozen
+
+    def connection_for_rules(self, connection: Any) -> Any:
+        """A TestCase never commits, yet the threads that it starts must meet its rules."""
+        return self._app_connection if self._app_connection.in_atomic_block else connection
+
+    def may_query(self) -> bool:
+        """A SimpleTestCase forbids queries, as does pytest-django for a test that asks for no database."""
+        try:
+            connections[app_alias()].cursor().close()
+        except (AssertionError, RuntimeError):
+            return False
+        except Error:  # the query itself will report it
+            pass
+        return True
+
+    @contextmanager
+    def around_queries(self) -> Iterator[None]:
+        with self._lock, self._in_own_transaction(), _unrecorded():
+            yield
+
+    def after_commit(self, job: Callable[[], None], on_commit: Callable[[Callable[[], None]], None]) -> None:
+        """A TestCase never commits, and may count the callbacks that wait for that."""
+        job()
+
+    def run_writer(self, writer: environment.Writer) -> None:
+        """Rows go into the test's own transaction, where it can see them and they are rolled back."""
+        with self._in_own_transaction(), _unrecorded():
+            if self.may_query():
+                writer.write_here()
+
+    @contextmanager
+    def _in_own_transaction(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for connection in self._connections:
+                if connection.in_atomic_block:
+                    stack.enter_context(_borrowed(connection))
+            yield
+
+
+def begin_test() -> None:
+    environment.current = TestEnvironment()
+    stores.forget_environment()
+    stores.clear_memory()
+    writer.discard()
+    rule_cache.forget()
+    view_plan.cache_clear()  # a test may patch a view's throttles
+    _wrap_test_cases()
+
+
+def connect() -> None:
+    """`manage.py test` imports unittest only after the apps are ready. It then migrates and runs checks."""
+    _wrap_test_cases()
+    post_migrate.connect(_wrap_test_cases)
+    checks.register(_wrap_test_cases)
+
+
+def _wrap_test_cases(**kwargs: Any) -> list[checks.CheckMessage]:
+    """Does nothing until something else has imported unittest, so production never loads it."""
+    case = getattr(sys.modules.get("unittest"), "TestCase", None)
+    if case and not hasattr(case.run, "begins_test"):
+        case.run = _beginning_test(case.run)
+        case.setUpClass = classmethod(_beginning_test(case.setUpClass.__func__))  # for setUpTestData()
+    # Hypothesis calls Django's _pre_setup() for each example, to give it a transaction of its own.
+    case = getattr(sys.modules.get("django.test.testcases"), "SimpleTestCase", None)
+    if case and not hasattr(case._pre_setup, "begins_test"):
+        case._pre_setup = classmethod(_beginning_test(case._pre_setup.__func__))
+    return []
+
+
+def _beginning_test(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if _django_runner_is_active():
+            begin_test()
+        return method(*args, **kwargs)
+
+    wrapper.begins_test = True  # type: ignore[attr-defined]
+    return wrapper
+
+
+def _django_runner_is_active() -> bool:
+    """setup_test_environment() leaves this trace. Without it, a live site might be running a self-test."""
+    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+
+
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    """Keeps our queries out of assertNumQueries(). In production they are cached or in another thread."""
+    own: list[Any] = [connections[alias] for alias in {DEFAULT_DB_ALIAS, app_alias()}]
+    kept = [(each.queries_log, each.execute_wrappers) for each in own]
+    for each in own:
+        each.queries_log, each.execute_wrappers = deque(maxlen=each.queries_limit), []
+    try:
+        yield
+    finally:
+        for each, (log, wrappers) in zip(own, kept, strict=True):
+            each.queries_log, each.execute_wrappers = log, wrappers
+
+
+@contextmanager
+def _borrowed(connection: Any) -> Iterator[None]:
+    """Lends the test's connection to this thread. AsyncClient ends a request in a thread of its own."""
+    own, connections[connection.alias] = connections[connection.alias], connection
+    connection.inc_thread_sharing()
+    try:
+        yield
+    finally:
+        connection.dec_thread_sharing()
+        connections[connection.alias] = own

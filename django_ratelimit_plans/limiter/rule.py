@@ -1,0 +1,130 @@
+"""Rule: one limit, parsed and checked, whether it came from a row or from code."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ..core.algorithms import MAX_VALUE
+from ..core.errors import RuleError
+from ..core.operations import LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
+from ..core.rates import MONTH, Rate
+from ..core.specs import ALGORITHMS, build_spec, fits_calendar
+from ..core.text import digest
+from ..identity.keys import Key
+
+_ALGORITHM_NAMES = {number: name for name, number in ALGORITHMS.items()}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rule:
+    name: str
+    spec: LimitSpec | None  # None if it is unlimited
+    per: Key
+    source: str = "code"  # or "override", "plan" or "everyone"
+    endpoint: str = ""
+    plan: str | None = None
+    counts: str = "cost"
+    refund_on: frozenset[int] = frozenset()
+    shadow: bool = False
+    soft: bool = False
+    blocks: bool = True  # False for a decorator with block=False, which leaves that to its view
+    is_meter: bool = False  # it stands in for an unlimited quota, to count usage and refuse nothing
+    message: str = ""
+    sheds_load: bool = False  # its refusal is a 503, and is held against nobody
+    needs_payment: bool = False  # while it is a quota, its refusal is a 402
+    pk: int | None = None  # of its row; None if it is written in code
+    chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
+    code_id: str = ""  # names the counters of a limit in code that has no `name=`
+    former_code_ids: tuple[
+        str, ...
+    ] = ()  # what earlier releases had for that; usage stored under them counts
+    counter_name: str = ""  # what a stored limit's counters are named after, if that is not its name
+    shadow_id: str = ""  # tells a shadow limit's refusals from those of another row, or of its earlier forms
+    traffic_since: int = 0  # as its row has it
+    counter: str = field(init=False)  # the part of a counter's key that names the limit
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "counter", self.counter_for(self._counted_as))
+
+    @property
+    def _counted_as(self) -> str:
+        # Several shadow limits of one name may watch one caller, so each has counters of its own.
+        return f"{self.pk} shadow" if self.shadow_id else self.code_id or self.counter_name or self.name
+
+    def counter_for(self, text: str) -> str:
+        """Neither the amount nor the plan is in it, so changing those keeps what has been used.
+
+        Stored quota counters are named by it, so it must never change.
+        """
+        algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
+        return digest(text, algorithm, window, self.shadow, size=6)
+
+    @property
+    def shape(self) -> str:
+        """Stands for all but the amount of what decides where a request falls in its window."""
+        algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
+        counted = (self.endpoint, self.per.text, self.counts, sorted(self.refund_on))
+        return digest(algorithm, window, *counted, size=6)
+
+    @property
+    def can_refuse(self) -> bool:
+        return self.spec is not None and not (self.shadow or self.soft or self.is_meter)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.pk is not None
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether a limit or an override of its name can replace it. All can but an unnamed one in code."""
+        return not self.code_id
+
+    @property
+    def follows_billing_day(self) -> bool:
+        """A counter that several subjects share cannot follow the billing day of any one of them."""
+        return self.per.needs_identity and self.spec is not None and self.spec.window == MONTH * 1000
+
+    @property
+    def algorithm(self) -> str:
+        return _ALGORITHM_NAMES[self.spec.algorithm] if self.spec else ""
+
+    def allows_more_than(self, rate: Rate | None) -> bool:
+        """Whether it would pass any traffic that the rate refuses: a larger burst, or more over time."""
+        if self.spec is None or rate is None:
+            return self.spec is None
+        amount = self.spec.amount
+        return amount > rate.amount or amount * rate.seconds * 1000 > rate.amount * self.spec.window
+
+    def overridden(self, rate: Rate | None, default_algorithm: str = "") -> "Rule":
+        """The same limit at another rate. It keeps its algorithm and its burst where those fit the rate."""
+        algorithm, burst = self.algorithm or self.chosen_algorithm or default_algorithm, None
+        if rate and (rate.monthly or (algorithm == "quota" and not fits_calendar(rate))):
+            algorithm = ""
+        elif rate and self.spec:
+            burst = _scaled_burst(self.spec, rate)
+        try:
+            spec = build_spec(rate, algorithm, burst)
+        except RuleError:  # the burst is out of range at this rate
+            spec = build_spec(rate, algorithm)
+        soft = self.soft and spec is not None and spec.algorithm == QUOTA
+        return replace(self, spec=spec, source="override", shadow=False, shadow_id="", soft=soft)
+
+    def as_meter(self, window: int) -> "Rule":
+        """It has the counter of a quota of this name and window, so a change of plan keeps what was used."""
+        spec = LimitSpec(QUOTA, MAX_VALUE, window, MAX_VALUE)
+        return replace(self, spec=spec, is_meter=True, soft=False)
+
+
+class CodeRule(NamedTuple):
+    """A decorator's limit, and what one request costs it."""
+
+    rule: Rule
+    cost: int = 1
+
+
+def _scaled_burst(spec: LimitSpec, rate: Rate) -> int | None:
+    """A token bucket's burst grows with the amount, and a leaky bucket keeps the length of its queue."""
+    if not spec.amount or spec.window != rate.seconds * 1000:
+        return None
+    if spec.algorithm == TOKEN_BUCKET:
+        return max(spec.capacity * rate.amount // spec.amount, 1)
+    return spec.capacity - 1 if spec.algorithm == LEAKY_BUCKET else None

@@ -1,0 +1,83 @@
+"""Where features plug into the request path. Each feature's setup.py does so as Django starts."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from django.urls import ResolverMatch
+
+    from .. import stores
+    from ..core.operations import Reply
+    from .compiled import LimitSet
+    from .evaluation import Barrier, Evaluation, PlanChoice, Scope
+    from .state import RequestState
+    from .store_call import StoreCall
+
+
+class Rulebook(Protocol):
+    """All the stored rules, as they are at one moment."""
+
+    everywhere: "Scope"
+
+    @property
+    def gates(self) -> Sequence["Gate"]:
+        """Those that `gate_makers` have made for these rules."""
+
+    def scope(
+        self, request: Any, match: "ResolverMatch | None", groups: tuple[str, ...], by_url: bool = True
+    ) -> "Scope":
+        """The endpoints that the request belongs to, and the names of the limits on them."""
+
+
+class StoredLimits(Protocol):
+    """Where stored limits come from."""
+
+    def rulebook(self, now: int) -> Rulebook: ...
+
+    def warm_rulebook(self, now: int) -> Rulebook | None:
+        """The same, or None if getting it would take I/O."""
+
+    def choose_limits(self, evaluation: "Evaluation") -> "LimitSet":
+        """The stored limits and those in code that apply, under the caller's plan and overrides."""
+
+    def choose_plan(self, evaluation: "Evaluation") -> "PlanChoice": ...
+
+
+class Gate(Protocol):
+    """Refuses some callers before anything is counted."""
+
+    def barrier(self, evaluation: "Evaluation") -> "Barrier | None":
+        """Why this caller is refused, if they are."""
+
+    def bars_address(self, request: Any) -> bool:
+        """Whether the request must be refused before its credentials are looked up. It does no I/O."""
+
+    def may_bar(self, request: Any) -> bool:
+        """False if barrier() is sure to find nothing. It does no I/O."""
+
+    def refresh(self, poll_time: int) -> None:
+        """Called whenever the worker looks for changes to the rules."""
+
+
+class StatusCounter(Protocol):
+    """Is told of the status that the client gets, after every middleware. It needs ours to be installed."""
+
+    def may_count(self, state: "RequestState", status: int) -> bool:
+        """False if count_response() is sure to do nothing. It does no I/O."""
+
+    def count_response(self, request: Any, state: "RequestState", status: int) -> None: ...
+
+
+stored_limits: StoredLimits
+
+# Each is asked once for each rulebook, and returns None if those rules need no gate of its kind.
+gate_makers: list[Callable[[Any], Gate | None]] = []
+
+# Each is told once of every finished decision: a request's, or a reservation's. It may be called on the event
+# loop, so it must do no I/O. Refusals are also sent as the signal `limit_exceeded`, as they happen.
+observers: list[Callable[["RequestState"], None]] = []
+
+status_counters: list[StatusCounter] = []
+
+# Makes any call to the store that has a quota in it, and records what that has used.
+run_with_quotas: Callable[["StoreCall", "stores.Run"], "Reply"]

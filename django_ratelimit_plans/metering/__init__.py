@@ -1,1 +1,0 @@
-"""What is remembered of requests for the admin: customers, members, traffic and admitted requests."""

@@ -1,0 +1,20 @@
+from django.db import migrations, models
+
+UNUSED = ("peaks", "refunds", "refused_costs")
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("django_ratelimit_plans", "0013_move_usage"),
+    ]
+
+    # The columns stay, because workers of version 0.2.0 name them as they write.
+    operations = [
+        *(
+            migrations.AlterField("limittraffic", name, models.JSONField(default=list, null=True))
+            for name in UNUSED
+        ),
+        migrations.SeparateDatabaseAndState(
+            state_operations=[migrations.RemoveField("limittraffic", name) for name in UNUSED]
+        ),
+    ]

@@ -1,0 +1,97 @@
+"""Rules against password guessing."""
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..core.rates import parse_duration, parse_rate
+from .base import Validated, as_field_error, null_if_off, shadow_slot
+from .describing import describe_rate
+from .rules.limits import Mode
+
+MAX_FAILURES = 1000  # a login counter keeps each failure, so that a success can forgive its own
+
+
+class LoginRule(Validated):
+    class Per(models.TextChoices):
+        PAIR = "username+ip", _("Username and address")
+        IP = "ip", _("Address")
+        USERNAME = "username", _("Username")
+
+    class Action(models.TextChoices):
+        LOCK = "lock", _("Lock")
+        CHALLENGE = "challenge", _("Ask for a CAPTCHA")
+
+    per = models.CharField(
+        _("per"), max_length=20, choices=Per, help_text=_("Whose failures count together.")
+    )
+    rate = models.CharField(
+        _("rate"), max_length=60, help_text=_("Failed logins allowed, such as 5/m or 50/h.")
+    )
+    action = models.CharField(
+        _("action"),
+        max_length=20,
+        choices=Action,
+        default=Action.LOCK,
+        help_text=_("What happens past the rate."),
+    )
+    lockout = models.CharField(
+        _("lockout"),
+        max_length=30,
+        default="1m",
+        help_text=_("How long the first lock lasts. Repeats double it."),
+    )
+    max_lockout = models.CharField(
+        _("longest lockout"), max_length=30, default="1h", help_text=_("Where the doubling stops.")
+    )
+    mode = models.CharField(
+        _("mode"),
+        max_length=10,
+        choices=Mode,
+        default=Mode.ENFORCE,
+        help_text=_("A shadow rule runs beside the enforced one, to show whom it would stop."),
+    )
+    slot = shadow_slot()
+    is_on = null_if_off()
+
+    class Meta:
+        verbose_name = _("login rule")
+        verbose_name_plural = _("login rules")
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["per", "action", "slot", "is_on"], name="ratelimit_one_login_rule"
+            )
+        ]
+
+    def __str__(self) -> str:
+        titles = {
+            "lock": gettext("Lock after %(rate)s, per %(per)s"),
+            "challenge": gettext("Ask for a CAPTCHA after %(rate)s, per %(per)s"),
+        }
+        values = {"rate": describe_rate(self.rate), "per": self.get_per_display().lower()}
+        return titles.get(self.action, "%(rate)s") % values
+
+    def clean(self) -> None:
+        self.clean_alone()
+        for other in self.others().filter(per=self.per, action=self.action):
+            if other.mode == self.mode != "off":
+                raise ValidationError(
+                    {"per": gettext("There is already the rule %(rule)s.") % {"rule": other}}
+                )
+
+    def clean_alone(self) -> None:
+        with as_field_error("rate"):
+            rate = parse_rate(self.rate)
+        if rate is None or rate.monthly or not 1 <= rate.amount <= MAX_FAILURES:
+            message = gettext(
+                "Allow from 1 to 1,000 failures in a fixed time, such as 5/m. Or turn the mode off."
+            )
+            raise ValidationError({"rate": message})
+        with as_field_error("lockout"):
+            first = parse_duration(self.lockout)
+        with as_field_error("max_lockout"):
+            longest = parse_duration(self.max_lockout)
+        if longest < first:
+            raise ValidationError({"max_lockout": gettext("It cannot be shorter than the first lockout.")})

@@ -1,0 +1,1 @@
+"""Plans, endpoints and limits, and the rules about one subject."""

@@ -1,0 +1,204 @@
+"""Rules about one subject or network: assignments, overrides, and allow and block rules."""
+
+from datetime import UTC, datetime
+from ipaddress import ip_network
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models, router, transaction
+from django.utils import timezone
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ...conf import conf
+from ...core import clock
+from ...core.rates import parse_rate
+from ...core.subjects import MAX_ID_LENGTH, parse_subject
+from ..base import Validated, as_field_error
+from .limits import Plan
+
+_SUBJECT_HELP = _("An id such as user:42, org:7 or ip:203.0.113.7.")
+
+
+def now() -> datetime:
+    """By the limiter's clock, in the form that `expires_at` has."""
+    moment = datetime.fromtimestamp(clock.now() / 1000, UTC)
+    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+def live(rows: Any) -> Any:
+    """Those of the rows that have not expired."""
+    return rows.exclude(expires_at__lte=now())
+
+
+def _expiry_slot() -> Any:
+    """0 for a row that lasts and 1 for one that expires. A subject may hold one of each."""
+    expiring = models.Case(models.When(expires_at__isnull=True, then=0), default=1)
+    return models.GeneratedField(expression=expiring, output_field=models.IntegerField(), db_persist=True)
+
+
+class SubjectRule(Validated):
+    subject = models.CharField(_("subject"), max_length=MAX_ID_LENGTH, help_text=_SUBJECT_HELP)
+    expires_at = models.DateTimeField(
+        _("expires at"), null=True, blank=True, help_text=_("It ends by itself then. Leave empty to keep it.")
+    )
+
+    class Meta:
+        abstract = True
+
+    @property
+    def has_expired(self) -> bool:
+        return bool(self.expires_at and self.expires_at <= now())
+
+    def clean(self) -> None:
+        with as_field_error():
+            self.subject = parse_subject(self.subject, conf().ipv6_prefix).id if self.subject.strip() else ""
+
+
+class Assignment(SubjectRule):
+    plan = models.ForeignKey(
+        Plan,
+        models.PROTECT,
+        related_name="assignments",
+        null=True,
+        blank=True,
+        verbose_name=_("plan"),
+        help_text=_(
+            "Leave empty to set only the billing day. One that expires (a trial) wins while it lasts."
+        ),
+    )
+    quota_day = models.PositiveSmallIntegerField(
+        _("billing day"),
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(31)],
+        help_text=_("The day of the month on which monthly quotas start again. Leave empty for the first."),
+    )
+    slot = _expiry_slot()
+
+    class Meta:
+        verbose_name = _("assignment")
+        verbose_name_plural = _("assignments")
+        constraints = [models.UniqueConstraint(fields=["subject", "slot"], name="ratelimit_one_assignment")]
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.plan or gettext('the default plan')}"
+
+    def save(self, **options: Any) -> None:
+        with transaction.atomic(router.db_for_write(Assignment)):  # billing/billing_day.py may add a row
+            super().save(**options)
+
+    def save_base(self, *args: Any, **options: Any) -> None:
+        """A trial takes the place of one that has ended, and its billing day."""
+        ended = (
+            self.others().filter(subject=self.subject, expires_at__lte=now()).first()
+            if self.expires_at
+            else None
+        )
+        if ended:
+            self.quota_day = self.quota_day or ended.quota_day
+            ended.delete()
+        super().save_base(*args, **options)
+
+    def clean(self) -> None:
+        super().clean()
+        if self.plan_id is None and (self.quota_day is None or self.expires_at):
+            raise ValidationError({"plan": gettext("Choose a plan.")})
+        if (
+            live(self.others())
+            .filter(subject=self.subject, expires_at__isnull=self.expires_at is None)
+            .exists()
+        ):
+            message = gettext(
+                "A subject has one lasting assignment and one that expires. Edit the existing one."
+            )
+            raise ValidationError({"subject": message})
+
+
+class Override(SubjectRule):
+    name = models.SlugField(
+        _("limit name"), help_text=_("The limit that it replaces, for this subject alone.")
+    )
+    rate = models.CharField(
+        _("rate"), max_length=60, help_text=_("Keep the limit's window, or its counter starts afresh.")
+    )
+    reason = models.CharField(_("reason"), max_length=500, blank=True, help_text=_("For your colleagues."))
+    only_raises = models.BooleanField(
+        _("only raises"),
+        default=False,
+        db_default=False,
+        help_text=_("It then has no effect while the customer's plan allows more."),
+    )
+    author = models.CharField(_("author"), max_length=150, blank=True, editable=False)
+    slot = _expiry_slot()
+
+    class Meta:
+        verbose_name = _("override")
+        verbose_name_plural = _("overrides")
+        constraints = [
+            models.UniqueConstraint(fields=["subject", "name", "slot"], name="ratelimit_one_override")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.name} {self.rate}"
+
+    def save_base(self, *args: Any, **options: Any) -> None:
+        if self.expires_at:  # it takes the place of one that has ended
+            self.others().filter(subject=self.subject, name=self.name, expires_at__lte=now()).delete()
+        super().save_base(*args, **options)
+
+    def clean(self) -> None:
+        super().clean()
+        self.name = self.name.lower()
+        if self.rate:
+            with as_field_error("rate"):
+                parse_rate(self.rate)
+        if (
+            live(self.others())
+            .filter(subject=self.subject, name=self.name, expires_at__isnull=self.expires_at is None)
+            .exists()
+        ):
+            message = gettext(
+                "A subject has one lasting override of a limit and one that expires. Edit the existing one."
+            )
+            raise ValidationError({"name": message})
+
+
+class AccessRule(SubjectRule):
+    class Action(models.TextChoices):
+        ALLOW = "allow", _("Allow: lift stored limits")
+        BLOCK = "block", _("Block: answer 403")
+
+    action = models.CharField(
+        _("action"), max_length=10, choices=Action, help_text=_("A block beats an allow.")
+    )
+    subject = models.CharField(
+        _("subject"), max_length=MAX_ID_LENGTH, blank=True, db_index=True, help_text=_SUBJECT_HELP
+    )
+    network = models.CharField(
+        _("network"),
+        max_length=50,
+        blank=True,
+        help_text=_("Or an address or network, such as 203.0.113.0/24."),
+    )
+    reason = models.CharField(_("reason"), max_length=500, blank=True, help_text=_("For your colleagues."))
+
+    class Meta:
+        verbose_name = _("access rule")
+        verbose_name_plural = _("access rules")
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.subject or self.network}"
+
+    def clean(self) -> None:
+        super().clean()
+        if bool(self.subject) == bool(self.network):
+            raise ValidationError(gettext("Give a subject or a network, but not both."))
+        if self.network:
+            try:
+                self.network = str(ip_network(self.network.strip(), strict=False))
+            except ValueError as error:
+                message = gettext("“%(text)s” is not an address or a network like 203.0.113.0/24.")
+                raise ValidationError({"network": message % {"text": self.network}}) from error

@@ -1,1 +1,0 @@
-"""Which limits apply: the rulebook and its cache, endpoints, subjects' plans, and the rules file."""

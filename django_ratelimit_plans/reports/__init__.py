@@ -1,1 +1,0 @@
-"""Read-only answers for people: explain, finding a customer, the usage endpoint, and their wording."""

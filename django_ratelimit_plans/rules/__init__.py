@@ -1,0 +1,1 @@
+"""Stored rules: the rulebook and its cache, choosing a caller's limits, the rules file, and edits."""

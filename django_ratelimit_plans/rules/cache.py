@@ -1,0 +1,237 @@
+"""Keeping the rulebook and each subject's policy in memory, and in step with the database.
+
+A save publishes a topic to the store when it commits: a subject's id, or RULES for everything else. Each
+worker polls for topics, and reloads what they name when it next needs it. There is no lock here, so no
+request ever waits for another one's query: it uses the old value while that is recent enough, and else
+makes a query of its own.
+"""
+
+import math
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections, transaction
+
+from .. import stores
+from ..core import clock, environment
+from ..core.bounded import BoundedDict
+from ..core.errors import StoreError
+from ..db.queries import CommitHook, SafeQuery, app_alias, current_transaction
+from .login_rules import default_login_rules
+from .rulebook import Rulebook, load_rulebook
+from .saved_rules import save_rules, saved_rules
+from .subjects import EMPTY_POLICY, SubjectPolicy, load_subject_policy
+
+T = TypeVar("T")
+
+RULES = ""  # the topic for all that is not about one subject; it is empty so that no subject can have it
+
+# In milliseconds:
+POLL_INTERVAL = 750
+MAX_DELAY = 1000  # the manual promises that an edit reaches every request within this
+MAX_AGE = 55_000  # so that a change which sent no signal arrives within a minute
+MAX_AGE_IN_OUTAGE = 5000  # while the store cannot tell of changes, such as an upgrade that ends overage
+RETRY_AFTER = 2000  # after a failed query, the last good value serves for this long
+
+MAX_SUBJECTS = 50_000
+
+
+class CachedValue(Generic[T]):
+    """A cached value. A change replaces the entry, so a query from before the change cannot pass as fresh."""
+
+    __slots__ = (
+        "fresh_until",
+        "generation",
+        "has_loaded",
+        "is_uncommitted",
+        "loading",
+        "no_io_until",
+        "unconfirmed_by",
+        "usable_until",
+        "value",
+    )
+
+    def __init__(self, value: T, usable_until: float = 0) -> None:
+        self.value = value
+        self.usable_until = usable_until  # by other threads, while one is loading
+        self.is_uncommitted = False  # only the transaction that made the change can read it
+        self.loading = self.has_loaded = False
+        self.fresh_until = 0
+        self.no_io_until = 0  # until then the rulebook needs neither a poll nor a query
+        self.generation = -1
+        self.unconfirmed_by: object = None  # the transaction that read it, until another has read it too
+
+
+class RuleCache:
+    def __init__(self) -> None:
+        self._generation = 0  # adding to it makes every entry stale
+        # Entries for changes that are not yet committed, by connection and topic. The latest is last.
+        self._uncommitted: dict[tuple[int, str], dict[CachedValue[Any], CommitHook]] = {}
+        self._query = SafeQuery(
+            "Cannot read the rate limit tables, so the last good rules apply. Has `migrate` been run?"
+        )
+        self.on_forget: list[Callable[[], None]] = []  # for what features keep beside the rules
+        self.forget()
+
+    def forget(self, **signal_arguments: object) -> None:
+        self._generation += 1
+        self._no_rules = Rulebook(login_rules=default_login_rules())
+        self._rulebook = CachedValue(self._no_rules)
+        self._subjects: BoundedDict[str, CachedValue[SubjectPolicy]] = BoundedDict(MAX_SUBJECTS)
+        for forget in self.on_forget:
+            forget()
+        self._cursor = ""
+        self._last_poll = self._next_poll = self._last_news = 0
+        self._known_as_of = 0  # when the latest poll that has ended began
+
+    def warm_rulebook(self, now: int) -> Rulebook | None:
+        """The rulebook, if it can be had without I/O."""
+        entry = self._rulebook
+        return entry.value if self._last_poll <= now < entry.no_io_until and not self._uncommitted else None
+
+    def rulebook(self, now: int = 0) -> Rulebook:
+        now = now or clock.now()
+        if book := self.warm_rulebook(now):
+            return book
+        now = environment.current.cache_time(now)
+        if not self._last_poll <= now < min(self._next_poll, self._known_as_of + MAX_DELAY):
+            self._poll(now)
+        entry: CachedValue[Rulebook] = self._uncommitted_entry(RULES) or self._rulebook
+        previous = entry.value
+        if not self._refresh(entry, partial(load_rulebook, previous), now):
+            if not (entry.has_loaded or entry.is_uncommitted) and environment.current.may_query():
+                entry.value = (previous is self._no_rules and saved_rules()) or previous
+                entry.value.may_be_outdated = True
+            self._postpone(entry, now)
+        elif entry.value is not previous and not entry.is_uncommitted:
+            save_rules(entry.value)
+        for gate in entry.value.gates:
+            gate.refresh(self._last_poll)
+        fresh_until = entry.fresh_until if entry.generation == self._generation else 0
+        entry.no_io_until = min(fresh_until, self._next_poll, self._known_as_of + MAX_DELAY)
+        return entry.value
+
+    def catch_up(self) -> None:
+        """Polls now. The page after a button in the admin may come from another worker than the button's."""
+        self._next_poll = self._rulebook.no_io_until = 0
+        if not self._rulebook.has_loaded:  # do not wait out the pause after a failure
+            self._rulebook.fresh_until = 0
+        self.rulebook()
+
+    def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
+        entry = self._subjects.get(subject_id)
+        if self._uncommitted and (own := self._uncommitted_entry(subject_id)):
+            entry = own
+        elif entry is None:
+            if subject_id.startswith("ip:") and subject_id not in book.addresses_with_policies:
+                return EMPTY_POLICY
+            entry = self._subjects.put(subject_id, CachedValue(EMPTY_POLICY))
+        now = self._last_poll  # recent enough to age a policy by, and it saves reading the clock
+        if now < entry.fresh_until and entry.generation == self._generation:
+            return entry.value
+        if entry.generation != self._generation:  # a change may have been missed at any time
+            entry.usable_until = 0
+        if self._refresh(entry, partial(load_subject_policy, subject_id), now):
+            return entry.value
+        if not entry.has_loaded:  # so this is the default plan, or one that has changed since
+            return replace(entry.value, is_known=not environment.current.may_query())
+        self._postpone(entry, now)
+        return entry.value
+
+    def changed(self, topic: str, using: str) -> None:
+        """Call it after each save. That transaction sees the change at once, and others once it commits."""
+        connection = connections[using]
+        on_commit = partial(self._publish, topic)
+        if connection.in_atomic_block:
+            key = (id(connection), topic)
+            entry: CachedValue[Any] = CachedValue(self._rulebook.value if topic == RULES else EMPTY_POLICY)
+            entry.is_uncommitted = True
+            self._uncommitted.setdefault(key, {})[entry] = CommitHook(connection, on_commit)
+            # Django has no hook for a rollback, but it lets go of the callback then, as it does on commit.
+            weakref.finalize(on_commit, self._drop_uncommitted, key, entry).atexit = False
+        transaction.on_commit(on_commit, using)
+
+    def _uncommitted_entry(self, topic: str) -> CachedValue[Any] | None:
+        connection = environment.current.connection_for_rules(connections[app_alias()])
+        key = (id(connection), topic)
+        # An error's traceback can keep a callback alive, and so its entry, after the transaction has ended.
+        for entry, hook in reversed(self._uncommitted.get(key, {}).copy().items()):
+            if connection.in_atomic_block and hook.is_pending(connection):
+                return entry
+            self._drop_uncommitted(key, entry)
+            self._invalidate(topic)  # it may have committed, with its hook still to run
+        return None
+
+    def _drop_uncommitted(self, key: tuple[int, str], entry: CachedValue[Any]) -> None:
+        entries = self._uncommitted.get(key, {})
+        if entries.pop(entry, None) and not entries:
+            self._uncommitted.pop(key, None)
+
+    def _publish(self, topic: str) -> None:
+        self._invalidate(topic)
+        # The edit stands even if Redis is down, as workers reload everything when it is back.
+        with suppress(ImproperlyConfigured, StoreError):
+            stores.get_store().publish_change(topic)
+
+    def _invalidate(self, topic: str) -> None:
+        if topic == RULES:
+            usable_until = min(self._rulebook.usable_until, self._known_as_of + MAX_DELAY)
+            self._rulebook = CachedValue(self._rulebook.value, usable_until)
+        elif entry := self._subjects.get(topic):
+            self._subjects.put(topic, CachedValue(entry.value))
+        elif topic.startswith("ip:"):  # the rulebook does not yet list this address as having a policy
+            self._subjects.put(topic, CachedValue(EMPTY_POLICY))
+
+    def _poll(self, now: int) -> None:
+        clock_went_back = now < self._last_poll - POLL_INTERVAL  # threads read it in any order
+        self._last_poll, self._next_poll = now, now + POLL_INTERVAL
+        try:
+            cursor, topics = stores.get_store().changes_since(self._cursor)
+        except StoreError:
+            cursor = ""  # with no cursor, the first answer after the outage is None
+            topics = [] if now - self._last_news < MAX_AGE_IN_OUTAGE else None
+        if cursor or topics is None:
+            self._last_news = now
+        if topics is None or clock_went_back:
+            self._generation += 1
+            self._rulebook.no_io_until = 0
+            self._rulebook.usable_until = min(self._rulebook.usable_until, self._known_as_of + MAX_DELAY)
+        for topic in set(topics or ()):
+            self._invalidate(topic)
+        # These come last, since another thread takes them to mean that the changes have been acted on.
+        self._cursor, self._known_as_of = cursor, now
+
+    def _refresh(self, entry: CachedValue[T], load: Callable[[], T], now: int) -> bool:
+        """Loads the entry unless it is fresh or may be left to another thread. Returns False on a failure."""
+        generation = self._generation
+        is_fresh = now < entry.fresh_until and entry.generation == generation
+        if is_fresh or (entry.loading and now < entry.usable_until):
+            return True
+        entry.loading = True
+        try:
+            value = self._query.run(load) if entry.is_uncommitted else self._query.read(load)
+        finally:
+            entry.loading = False
+        if value is None:
+            return False
+        # A transaction may see an old snapshot, or rows that it will roll back. So what one has read is
+        # trusted only until the next poll, unless an earlier transaction has read the same.
+        reader = current_transaction()
+        is_confirmed = reader is None or (entry.unconfirmed_by not in (None, reader) and value == entry.value)
+        entry.value, entry.generation = value, generation
+        entry.has_loaded, entry.usable_until = True, now + MAX_AGE + MAX_DELAY
+        entry.unconfirmed_by = None if is_confirmed else reader
+        entry.fresh_until = now + MAX_AGE if is_confirmed else self._next_poll
+        return True
+
+    def _postpone(self, entry: CachedValue[Any], now: int) -> None:
+        entry.generation, entry.fresh_until = self._generation, now + RETRY_AFTER
+        entry.usable_until = math.inf  # while the database is down, one thread at a time tries it
+
+
+rule_cache = RuleCache()

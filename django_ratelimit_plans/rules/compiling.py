@@ -1,0 +1,72 @@
+"""From a Selection to its LimitSet. It is done once for all the callers who have the same selection."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..core.operations import CONSUME, CONSUME_SHADOW, PEEK, QUOTA, LedgerTotal
+from ..limiter.compiled import CompiledLimit, LimitSet, compile_limit
+from ..limiter.rule import Rule
+from .precedence import Selection, StoredLimits
+
+
+def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> LimitSet:
+    """The result holds the quota periods of `now`, so it is good for that day."""
+    rules = stored.choose(selection)
+    limits = []
+    for rule in (*rules, *stored.meters(selection, rules)):
+        if rule.spec is None or (selection.preflight and rule.spec.algorithm == QUOTA):
+            continue
+        cost = _cost_of(rule, selection)
+        is_free = cost == 0 and rule.counts == "cost"  # such a request passes even when nothing is left
+        action = PEEK if is_free else CONSUME_SHADOW if rule.shadow else CONSUME
+        grants = 0 if rule.shadow else dict(selection.grants).get(rule.name, 0)
+        limit = compile_limit(
+            rule, action, cost, now, selection.billing_day, grants, preflight=selection.preflight
+        )
+        if limit.terms and rule.source == "code":
+            limit = replace(limit, longer_twins=_keys_of_longer_twins(rule, rule.spec.window, rules))
+        if limit.terms and rule.is_meter and rule.name in selection.lifted_names:
+            limit = replace(limit, terms=limit.terms._replace(is_lifted=True))
+        limit = replace(limit, plan=selection.plan or "")
+        is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
+        limit = counted_apart(limit) if is_apart else limit
+        if selection.knows_terms or not limit.terms or not (rule.is_replaceable or rule.follows_billing_day):
+            limits.append(limit)
+        elif not rule.shadow:
+            limits.append(_without_terms(limit, now))
+    return LimitSet(limits, rules)
+
+
+def counted_apart(limit: CompiledLimit) -> CompiledLimit:
+    """For a limit for everyone where plans' limits are lifted, if a plan's fills its counter elsewhere."""
+    return replace(limit, counter=f"{limit.counter}e")
+
+
+def _keys_of_longer_twins(rule: Rule, window: int, rules: Iterable[Rule]) -> tuple[str, ...]:
+    """Decorators may stack a daily and a monthly quota under one name. History must have their use once."""
+    quotas = [other for other in rules if other.name == rule.name and other.algorithm == "quota"]
+    return tuple(
+        each.per.text for each in quotas if each.spec and each.spec.window > window and not each.shadow
+    )
+
+
+def _without_terms(guess: CompiledLimit, now: int) -> CompiledLimit:
+    """It refuses nobody, and keeps off the real counter. The ledger fills in the terms as it writes."""
+    _, _, window, _ = guess.operation.spec
+    meter = compile_limit(guess.rule.as_meter(window), guess.operation.action, guess.operation.cost, now)
+    options = meter.operation.quota._replace(ledger=LedgerTotal())
+    operation = meter.operation._replace(quota=options)
+    return replace(meter, operation=operation, counter=f"{guess.counter}?", guess=guess)
+
+
+def _cost_of(rule: Rule, selection: Selection) -> int:
+    if rule.counts != "cost":
+        return 1 if rule.counts == "requests" else 0  # for charges, 0 asks only that something is left
+    costs = dict(selection.in_code)
+    if rule in costs:
+        return costs[rule]
+    # A stored limit or an override may have replaced a decorator's limit of the same name.
+    replaced = [cost for other, cost in selection.in_code if other.name == rule.name and other.is_replaceable]
+    if replaced and (not rule.is_stored or replaced[0] == 0):
+        return replaced[0]
+    return selection.cost

@@ -1,0 +1,28 @@
+"""The limits of the whole site, for code that has a customer or a limit's name, and no URL."""
+
+from ..identity.caller import Caller, NamedCaller
+from ..limiter.evaluation import EVERYWHERE, Evaluation, Target, evaluate
+from ..limiter.registry import named_rules
+from ..limiter.rule import CodeRule
+from ..models import Limit
+from ..models.base import primary
+from .cache import rule_cache
+
+
+def limit_names() -> list[str]:
+    return sorted({*primary(Limit).values_list("name", flat=True), *(rule.name for rule in named_rules())})
+
+
+def check_name(name: str) -> None:
+    is_in_force = name in rule_cache.rulebook().stored.by_name  # then no query is needed
+    if not is_in_force and name not in (names := limit_names()):
+        raise ValueError(f"There is no limit named {name!r}. The names are: {', '.join(names) or 'none'}.")
+
+
+def evaluate_everywhere(caller: Caller, *, with_plans: bool = True, at: int = 0) -> Evaluation:
+    in_code = tuple(CodeRule(rule) for rule in named_rules())
+    return evaluate(caller, Target(EVERYWHERE, in_code=in_code, needs_policy=True, with_plans=with_plans), at)
+
+
+def plan_is_unknown(caller: NamedCaller, evaluation: Evaluation) -> bool:
+    return caller.is_guess and evaluation.plan().reason in ("default", "resolver")

@@ -1,0 +1,78 @@
+"""Names that a change takes away while overrides, code or a resolver still use them."""
+
+from collections.abc import Iterator
+
+from django.db.models import Count
+from django.utils.translation import gettext
+
+from ...conf import conf
+from ...limiter.registry import named_rules
+from ...models import Assignment, CreditGrant, KnownSubject, Override
+from ...models.base import primary
+from ...models.rules.subjects import live
+from ..routes import groups_named_by, project_routes
+from .snapshot import Change, Snapshot
+
+
+def stranded_names(before: Snapshot, after: Snapshot) -> Iterator[Change]:
+    for find in (_limits, _credits, _plans, _endpoints):
+        yield from (Change(text, is_risky=True) for text in find(before, after))
+
+
+def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    gone = before.book.stored.by_name.keys() - after.book.stored.by_name.keys()
+    in_code = {rule.name for rule in named_rules()}
+    overrides = (
+        live(primary(Override)).values_list("name").annotate(Count("pk")).order_by("name") if gone else ()
+    )
+    for name, count in overrides:
+        if name in gone - in_code:
+            text = gettext("Overrides of “%(name)s” will have no effect. There are %(count)d.")
+            yield text % {"name": name, "count": count}
+    for name in sorted({*before.new_names(after).values()} & (in_code | before.overridden)):
+        yield gettext(
+            "A decorator or some overrides use the name “%(name)s” already, and are joined to this limit."
+        ) % {"name": name}
+    for name in sorted(gone):
+        if name in in_code:
+            yield gettext("A decorator names “%(name)s”, and goes back to the rate in its code.") % {
+                "name": name
+            }
+        if before.book.stored.by_name[name][0].counts == "charges":
+            yield gettext("Code that charges “%(name)s” will record nothing.") % {"name": name}
+
+
+def _credits(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    renamed = before.new_names(after)
+    for name in sorted(before.book.stored.quota_windows.keys() - after.book.stored.quota_windows.keys()):
+        if primary(CreditGrant).filter(name=renamed.get(name, name)).exists():
+            text = gettext("Credits have been granted on “%(name)s”, and code that grants them will fail.")
+            if renamed.get(name) not in after.book.stored.quota_windows:
+                text += " " + gettext("What customers have left of them can no longer be spent.")
+            yield text % {"name": name}
+
+
+def _plans(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    for plan in before.plans:
+        if after.plan("slug", plan.slug):
+            continue
+        # The resolver may name a plan before anyone is seen on it, but not one that Copy has named.
+        is_fresh_copy = "-copy" in plan.slug
+        is_named = not is_fresh_copy or primary(KnownSubject).filter(resolver_plan=plan.slug).exists()
+        if conf().subject and is_named:
+            yield gettext("Whoever the resolver puts on “%(slug)s” will get the default plan.") % {
+                "slug": plan.slug
+            }
+        if live(primary(Assignment)).filter(plan=plan.pk).exists():
+            yield gettext("Code that calls set_plan() with “%(slug)s” will fail.") % {"slug": plan.slug}
+
+
+def _endpoints(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    gone = {each.slug for each in before.endpoints} - {each.slug for each in after.endpoints}
+    for route in project_routes() if gone else ():
+        for slug in sorted(gone.intersection(groups_named_by(route.view))):
+            gone.remove(slug)
+            text = gettext(
+                "Views name the endpoint “%(slug)s”, and will no longer find it. One is at %(path)s"
+            )
+            yield text % {"slug": slug, "path": route.path}

@@ -1,0 +1,69 @@
+"""The plans, endpoints and limits at one moment."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from django.utils.functional import cached_property
+
+from ...limiter.rule import Rule
+from ...models import Endpoint, Limit, Override, Plan
+from ...models.base import primary
+from ...models.rules.subjects import live
+from ..endpoints import Matcher
+from ..routes import Route
+from ..rulebook import Rulebook
+
+
+class Change(NamedTuple):
+    text: str
+    is_risky: bool = False  # it is not made in the admin until it has been confirmed
+    about: str = ""  # the text without its count of customers, if it has one
+
+
+class Snapshot:
+    def __init__(self, plans: list[Plan], endpoints: list[Endpoint], limits: list[Limit]) -> None:
+        self.plans, self.endpoints, self.limits = plans, endpoints, limits
+        self.overridden: set[str] = set()  # the names that live overrides have
+        self.book = Rulebook(plans, endpoints, [limit for limit in limits if limit.mode != "off"])
+
+    @classmethod
+    def of_database(cls) -> "Snapshot":
+        limits = primary(Limit).select_related("plan", "endpoint")
+        found = cls(list(primary(Plan)), list(primary(Endpoint)), list(limits))
+        found.overridden = set(live(primary(Override)).values_list("name", flat=True).distinct())
+        return found
+
+    def without(self, rows: Collection[Any]) -> "Snapshot":
+        """As it would be once the rows were deleted."""
+        gone = set(rows)
+        return Snapshot(
+            [plan for plan in self.plans if plan not in gone],
+            [endpoint for endpoint in self.endpoints if endpoint not in gone],
+            [limit for limit in self.limits if not {limit, limit.plan, limit.endpoint} & gone],
+        )
+
+    def plan(self, field: str, value: object) -> Plan | None:
+        return next((plan for plan in self.plans if getattr(plan, field) == value), None)
+
+    def enforced(self, plan: Plan | None, anonymous: bool) -> dict[str, Rule]:
+        """By name, the limits that can refuse a caller on the plan."""
+        rules = self.book.stored.for_plan(
+            self.book.everywhere.limit_names, plan.slug if plan else None, anonymous
+        )
+        return {rule.name: rule for rule in rules if rule.spec and not rule.shadow}
+
+    def new_names(self, after: "Snapshot") -> dict[str, str]:
+        """For each name that all its limits have left for one new one."""
+        now_called = {limit.pk: limit.name for limit in after.limits}
+        kept, taken = set(now_called.values()), {limit.name for limit in self.limits}
+        moved = [limit for limit in self.limits if limit.name not in kept and limit.pk in now_called]
+        return {limit.name: now_called[limit.pk] for limit in moved if now_called[limit.pk] not in taken}
+
+    def limits_on(self, route: Route, method: str, groups: tuple[str, ...]) -> tuple[set[str], int]:
+        """The names of the limits on a request, and what it costs."""
+        scope = self.book.scope_of(self._matcher.match(method, route.path, route.name, groups))
+        return set(scope.limit_names), scope.cost
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self.endpoints)

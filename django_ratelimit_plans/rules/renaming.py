@@ -1,0 +1,76 @@
+"""What follows from saving a limit: a new name takes its counters and overrides along.
+
+Other features' receivers of post_save find the old name in the row's `_renamed_from`.
+"""
+
+import secrets
+from datetime import timedelta
+from typing import Any
+
+from django.db.models.signals import post_save, pre_save
+from django.utils import timezone
+
+from ..limiter.registry import named_rules
+from ..models import Limit, Override
+from ..models.base import primary
+
+# A change to any of these makes a shadow limit refuse other requests than it did.
+_SHAPE = ("mode", "plan_id", "endpoint_id", "rate", "algorithm", "burst", "per", "counts", "refund_on")
+
+
+def connect() -> None:
+    pre_save.connect(_before_save, Limit)
+    post_save.connect(_after_save, Limit)
+
+
+def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
+    instance._renamed_from = ""
+    if raw:
+        return
+    stored = primary(Limit).filter(pk=instance.pk).first()
+    if not stored or any(getattr(stored, field) != getattr(instance, field) for field in _SHAPE):
+        earliest = stored.shadow_since + timedelta(microseconds=1) if stored and stored.shadow_since else None
+        instance.shadow_since = (
+            max(filter(None, [timezone.now(), earliest])) if instance.mode == "shadow" else None
+        )
+
+    if stored and stored.name == instance.name:
+        instance.counter_name = stored.counter_name
+    elif sibling := instance.others().filter(name=instance.name).first():
+        instance.counter_name = sibling.counter_name
+    elif stored and (instance.update_same_name or not instance.others().filter(name=stored.name).exists()):
+        # A decorator that has the old name goes back to its own rate, and keeps that name's counters.
+        is_in_code = not stored.counter_name and any(rule.name == stored.name for rule in named_rules())
+        instance.counter_name = (
+            _new_counter_name(instance) if is_in_code else stored.counter_name or stored.name
+        )
+        instance._renamed_from = stored.name
+    elif instance.others().filter(counter_name=instance.name).exists():  # a renamed limit has those counters
+        instance.counter_name = _new_counter_name(instance)
+    else:
+        instance.counter_name = ""
+
+
+def _new_counter_name(limit: Limit) -> str:
+    return f"{limit.name} {secrets.token_hex(4)}"
+
+
+def _after_save(instance: Any, **kwargs: object) -> None:
+    old, new = instance._renamed_from, instance.name
+    if instance.update_same_name:
+        shared = {field: getattr(instance, field) for field in (*Limit.SHARED, "name", "counter_name")}
+        others = instance.others().filter(name=old or new)
+        moved = others.exclude(**{field: shared[field] for field in Limit.SHARED})
+        moved.filter(mode="shadow").update(shadow_since=timezone.now())
+        others.update(**shared)
+    if old:
+        _move_overrides(old, new)
+
+
+def _move_overrides(old: str, new: str) -> None:
+    # Each override is saved by itself, which tells the workers that have it cached.
+    for override in primary(Override).filter(name=old):
+        left_over = override.others().filter(subject=override.subject, name=new, slot=override.slot)
+        left_over.delete()  # of an earlier limit that had the new name
+        override.name = new
+        override.save_unchecked()

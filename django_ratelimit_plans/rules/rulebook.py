@@ -1,0 +1,206 @@
+"""Rulebook: all the stored rules, read together and then shared by every request.
+
+What is worked out from the rules is cached on the rulebook, so loading a new one drops it all.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from http import HTTPMethod
+from typing import Any, NamedTuple, TypeVar
+
+from django.core.exceptions import ValidationError
+from django.forms import model_to_dict
+from django.urls import ResolverMatch
+from django.utils.functional import cached_property
+
+from ..core import clock
+from ..core.subjects import Subject
+from ..db.times import QUARTER_HOUR, local_day, start_of_day, to_datetime
+from ..limiter import seams
+from ..limiter.evaluation import EMPTY_SCOPE, PlanChoice, Scope
+from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan
+from ..models.base import primary
+from .access import AccessList
+from .ban_rules import parse_ban_rule
+from .compiling import compile_limits
+from .endpoints import Matcher
+from .limit_rows import stored_rule
+from .login_rules import parse_login_rule
+from .precedence import StoredLimits
+from .subjects import SubjectPolicy, addresses_with_policies
+
+logger = logging.getLogger("django_ratelimit_plans")
+
+T = TypeVar("T")
+
+CACHE_SIZE = 4096
+MAX_CACHED_LENGTH = 200  # a client chooses the path, so longer ones are not kept in memory
+_METHODS = frozenset(HTTPMethod.__members__)
+_NEVER = float("inf")
+
+
+class RouteScope(NamedTuple):
+    """The scope of a route, for those of its paths that `applies_to` accepts."""
+
+    scope: Scope
+    applies_to: Callable[[str], object]
+
+
+class Rulebook:
+    may_be_outdated = False  # the rules could not be read after a change, or as the worker started
+
+    def __init__(
+        self,
+        plans: Sequence[Plan] = (),
+        endpoints: Sequence[Endpoint] = (),
+        limits: Sequence[Limit] = (),
+        login_rules: Sequence[LoginRule] = (),
+        access_rules: Sequence[AccessRule] = (),
+        ban_rules: Sequence[BanRule] = (),
+        addresses_with_policies: Iterable[str] = (),
+        previous: "Rulebook | None" = None,
+    ) -> None:
+        self._parsed: dict[tuple[type, int], Any] = {}
+        self.tables = plans, endpoints, limits, login_rules, access_rules, ban_rules
+        self._assigned = {plan.pk: PlanChoice(plan.slug, "assignment") for plan in plans}
+        self._resolved = {plan.slug: PlanChoice(plan.slug, "resolver") for plan in plans}
+        defaults = {plan.default_for: plan.slug for plan in plans}
+        self._anonymous_plan = PlanChoice(defaults.get("anonymous"), "default")
+        self._authenticated_plan = PlanChoice(defaults.get("authenticated"), "default")
+        self._endpoints = {endpoint.slug: endpoint for endpoint in endpoints}
+        self.addresses_with_policies = set(addresses_with_policies)
+        self.logins = self._parse(login_rules, parse_login_rule, previous)
+
+        access = self._parse(access_rules, _validated, previous)
+        self.blocks = AccessList(row for row in access if row.action == "block")
+        self.allows = AccessList(row for row in access if row.action == "allow")
+
+        self.ban_rules = self._parse(ban_rules, parse_ban_rule, previous)
+        self.enforced_ban_rules = [rule for rule in self.ban_rules if not rule.shadow]
+        self.ban_statuses = {status for rule in self.ban_rules for status in rule.statuses}
+
+        rules = self._parse(limits, stored_rule, previous)
+        self.stored = StoredLimits(rules, self._authenticated_plan.slug)
+        self._names_on: dict[str, set[str]] = {}
+        for rule in rules:
+            self._names_on.setdefault(rule.endpoint, set()).add(rule.name)
+        exempt = [endpoint.slug for endpoint in endpoints if endpoint.exempt]
+        self.everywhere = Scope(
+            frozenset(self._endpoints), self._names(self._endpoints.keys() - exempt), self._names(exempt)
+        )
+
+        self._matcher = lru_cache(CACHE_SIZE)(partial(Matcher, endpoints))  # for each URLconf
+        # Every quota period begins at midnight, so compiled limits are good for a day.
+        self.limits = lru_cache(CACHE_SIZE)(partial(compile_limits, self.stored))
+        self.start_of_day = lru_cache(8)(lambda quarter: start_of_day(local_day(quarter * QUARTER_HOUR)))
+        self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
+        self._path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rulebook) and self._contents() == other._contents()
+
+    @cached_property
+    def gates(self) -> list[seams.Gate]:
+        return [gate for make in seams.gate_makers if (gate := make(self))]
+
+    def scope(
+        self, request: Any, match: ResolverMatch | None, groups: tuple[str, ...], by_url: bool = True
+    ) -> Scope:
+        """Without `by_url`, it has only the endpoints that `groups` names."""
+        method = request.method if request.method in _METHODS else ""  # a made-up one would fill the caches
+        if not by_url:
+            return self._path_scope(method, "", "", groups, "", None)
+        path, urlconf = request.path_info, getattr(request, "urlconf", None)  # as of the request's host
+        if match is None:
+            view_name = suffix = ""
+        else:
+            view_name = match.view_name
+            by_route = self._route_scope(method, match.route, view_name, groups, urlconf)
+            if by_route and by_route.applies_to(path):
+                return by_route.scope
+            suffix = f"{match.kwargs['format']}" if "format" in match.kwargs else ""
+        find = self._path_scope if len(path) < MAX_CACHED_LENGTH else self._find_path_scope
+        return find(method, path, view_name, groups, suffix, urlconf)
+
+    def endpoint(self, slug: str) -> Endpoint | None:
+        return self._endpoints.get(slug)
+
+    def plan_of(self, subject: Subject, policy: SubjectPolicy, now: int) -> PlanChoice:
+        for plan_pk, until in policy.plans:
+            if until > now and plan_pk in self._assigned:
+                return (
+                    self._assigned[plan_pk]
+                    if until == _NEVER
+                    else self._assigned[plan_pk]._replace(reason="trial")
+                )
+        if subject.plan:
+            if choice := self._resolved.get(slug := str(subject.plan).lower()):
+                return choice
+            _warn_of_plan(slug[:100])
+        return self._anonymous_plan if subject.anonymous else self._authenticated_plan
+
+    def _contents(self) -> object:
+        rows = [{row.pk: model_to_dict(row) for row in table} for table in self.tables]
+        return rows, self.addresses_with_policies
+
+    def _find_route_scope(
+        self, method: str, route: str | None, view_name: str, groups: tuple[str, ...], urlconf: Any
+    ) -> RouteScope | None:
+        found = self._matcher(urlconf).match_route(method, route or "", view_name, groups)
+        return RouteScope(self.scope_of(found.slugs), found.applies_to.match) if found else None
+
+    def _find_path_scope(
+        self, method: str, path: str, view_name: str, groups: tuple[str, ...], suffix: str, urlconf: Any
+    ) -> Scope:
+        return self.scope_of(self._matcher(urlconf).match(method, path, view_name, groups, suffix))
+
+    def scope_of(self, slugs: frozenset[str]) -> Scope:
+        if not slugs:
+            return EMPTY_SCOPE
+        endpoints = [self._endpoints[slug] for slug in slugs]
+        names, cost = self._names(slugs), max(endpoint.cost for endpoint in endpoints)
+        if any(endpoint.exempt for endpoint in endpoints):
+            return Scope(slugs, (), names, cost, exempt=True)
+        return Scope(slugs, names, (), cost)
+
+    def _names(self, slugs: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted({name for slug in slugs for name in self._names_on.get(slug, ())}))
+
+    def _parse(self, rows: Iterable[Any], parse: Callable[[Any], T], previous: "Rulebook | None") -> list[T]:
+        """A row that has been made invalid, as by raw SQL, keeps its last valid meaning."""
+        parsed = []
+        for row in rows:
+            key = (type(row), row.pk)
+            try:
+                self._parsed[key] = parse(row)
+            except (ValueError, ValidationError) as error:
+                logger.error("The stored %s %s is not valid: %s", row._meta.model_name, row.pk, error)
+                if not previous or key not in previous._parsed:
+                    continue
+                self._parsed[key] = previous._parsed[key]
+            parsed.append(self._parsed[key])
+        return parsed
+
+
+def load_rulebook(previous: Rulebook) -> Rulebook:
+    return Rulebook(
+        list(primary(Plan)),
+        list(primary(Endpoint)),
+        list(primary(Limit).exclude(mode="off").select_related("plan", "endpoint")),
+        list(primary(LoginRule).exclude(mode="off")),
+        list(primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now()))),
+        list(primary(BanRule).exclude(mode="off").select_related("endpoint")),
+        addresses_with_policies(),
+        previous,
+    )
+
+
+def _validated(row: AccessRule) -> AccessRule:
+    row.clean()
+    return row
+
+
+@lru_cache(maxsize=100)
+def _warn_of_plan(slug: str) -> None:
+    logger.warning("The SUBJECT resolver named the plan %r, which does not exist; the default applies.", slug)

@@ -1,0 +1,101 @@
+"""Choosing a caller's limits, under their plan and overrides. This module is the seam StoredLimits."""
+
+from ..conf import conf
+from ..db.times import QUARTER_HOUR
+from ..limiter.compiled import LimitSet
+from ..limiter.evaluation import EVERYWHERE, Evaluation, PlanChoice
+from ..limiter.rule import Rule
+from .cache import rule_cache
+from .precedence import Selection
+from .rulebook import Rulebook
+from .subjects import Overrides
+
+rulebook = rule_cache.rulebook
+warm_rulebook = rule_cache.warm_rulebook
+
+
+def choose_plan(evaluation: Evaluation) -> PlanChoice:
+    book: Rulebook = evaluation.book
+    subject = evaluation.caller.subject
+    plan = book.plan_of(subject, rule_cache.subject_policy(book, subject.id), evaluation.now)
+    evaluation.known_plan = plan
+    return plan
+
+
+def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) -> LimitSet:
+    """The limits in code, and the stored ones in the evaluation's scope, or else those of these names."""
+    book: Rulebook = evaluation.book
+    caller, now = evaluation.caller, evaluation.now
+    today = book.start_of_day(now // QUARTER_HOUR)
+    reach, _, in_code, cost, needs_policy, with_plans = evaluation.target
+    lifted: tuple[str, ...] = ()
+    if names is None:
+        names = evaluation.scope.limit_names
+        if book.allows.until and names and book.allows.covers(caller, now):
+            evaluation.has_allow_rule = True
+            lifted = tuple(name for name in names if name in book.stored.quota_windows)
+            names = ()
+    if not with_plans:
+        names, lifted = book.stored.for_everyone(names), book.stored.for_everyone(lifted)
+    cost = max(cost, evaluation.scope.cost)
+    is_options = reach != EVERYWHERE and caller.request.method == "OPTIONS"
+    preflight = is_options and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in caller.request.META
+    # Finding the subject may load a session or run the resolver, so it is skipped where it cannot matter.
+    if not (caller.identified and (names or needs_policy or lifted)):
+        return book.limits(Selection(names, cost, in_code, preflight, caller.identified), today)
+
+    subject = caller.subject
+    policy = rule_cache.subject_policy(book, subject.id)
+    plan = evaluation.known_plan = book.plan_of(subject, policy, now)
+    overrides = policy.live_overrides(now) if policy.overrides else ()
+    selection = Selection(
+        names,
+        cost,
+        in_code,
+        preflight,
+        True,
+        plan.slug,
+        subject.anonymous,
+        policy.billing_day,
+        policy.grants,
+        overrides,
+    )
+    if not policy.is_known or (book.may_be_outdated and not subject.anonymous):
+        evaluation.knows_terms = False
+    if lifted:
+        selection = selection._replace(lifted_names=lifted)
+    if not with_plans:
+        usual = book.stored.for_plan(names, plan.slug, subject.anonymous)
+        apart = tuple(rule.name for rule in usual if rule.plan)
+        selection = selection._replace(plan=None, with_plans=False, counted_apart=apart)
+    if conf().subject:
+        selection = _with_members_overrides(evaluation, selection)
+    return book.limits(selection if evaluation.knows_terms else selection._replace(knows_terms=False), today)
+
+
+def lifted_rules(evaluation: Evaluation) -> list[Rule]:
+    """The stored limits that would apply but for an exempt endpoint or an allow rule."""
+    scope = evaluation.scope
+    names = scope.exempt_limit_names + (scope.limit_names if evaluation.has_allow_rule else ())
+    rules = choose_limits(evaluation, names).rules if names else ()
+    return [rule for rule in rules if rule.is_stored and rule.name in names]
+
+
+def _with_members_overrides(evaluation: Evaluation, selection: Selection) -> Selection:
+    """Those of the user and of the key, where they spend an organisation's allowance."""
+    book: Rulebook = evaluation.book
+    caller = evaluation.caller
+    keys = book.stored.keys | {rule.per.text for rule, _ in selection.in_code}
+
+    def overrides_of(member_id: str | None) -> Overrides:
+        if not member_id or member_id == caller.subject.id:
+            return ()
+        policy = rule_cache.subject_policy(book, member_id)
+        evaluation.knows_terms &= policy.is_known
+        return policy.live_overrides(evaluation.now)
+
+    by_user = overrides_of(caller.user_id) if "user" in keys else ()
+    by_key = overrides_of(caller.key.id) if "api_key" in keys and caller.key else ()
+    if by_user or by_key:
+        return selection._replace(member_overrides=by_user, key_overrides=by_key)
+    return selection

@@ -1,0 +1,10 @@
+"""Plugging stored rules into the limiter and the models' signals."""
+
+from ..limiter import seams
+from . import changes, renaming, selection
+
+
+def connect() -> None:
+    seams.stored_limits = selection
+    changes.connect()
+    renaming.connect()

@@ -1,0 +1,42 @@
+"""Limits, plans and lengths of time, in plain words."""
+
+from django.utils.translation import gettext
+
+from ..limiter.evaluation import PlanChoice
+from ..limiter.rule import Rule
+from ..models.describing import describe_moment, describe_spec
+
+
+def describe_as_of(seen_at: int) -> str:
+    return gettext("This is what the resolver said as of %(time)s.") % {"time": describe_moment(seen_at)}
+
+
+def describe_rule(rule: Rule) -> str:
+    words = describe_spec(None if rule.is_meter else rule.spec)
+    if rule.sheds_load and rule.spec and not rule.is_meter:
+        return gettext("%(rate)s, then 503") % {"rate": words}
+    return gettext("%(rate)s, then overage") % {"rate": words} if rule.soft else words
+
+
+def describe_source(rule: Rule) -> str:
+    if rule.is_meter:
+        return gettext("no limit")
+    return {
+        "override": gettext("an override"),
+        "plan": gettext("the plan “%(plan)s”") % {"plan": rule.plan},
+        "everyone": gettext("the limit for everyone"),
+        "code": gettext("the code"),
+    }[rule.source]
+
+
+def describe_plan(plan: PlanChoice) -> str:
+    return f"{plan.slug or '-'} ({describe_plan_reason(plan)})"
+
+
+def describe_plan_reason(plan: PlanChoice) -> str:
+    return {
+        "trial": gettext("a trial"),
+        "assignment": gettext("assigned"),
+        "resolver": gettext("set by the project's resolver"),
+        "default": gettext("the default"),
+    }[plan.reason]
