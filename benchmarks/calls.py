@@ -74,7 +74,7 @@ def new_ids():
 def many_rules():
     """One process holds both rulebooks, so that they can take turns."""
     entry = (our_middleware(), {"path": store_plan(THREE), "signed_in": True})
-    few, plan, policy = cache.RuleCache(), Plan.objects.get(), cache.rule_cache
+    few, plan, policy = cache.RuleCache(), Plan.objects.get(slug="pro"), cache.rule_cache
 
     def using(state):
         def run(request):
@@ -145,7 +145,7 @@ def main():
     table(
         ["Case", "Ratio", "Target", ""],
         verdict(
-            f"A user on the starter rules, middleware / fastest peer ({two['ours']:.0f} / {best_of_two:.0f} µs)",
+            f"Starter rules, middleware / fastest peer ({two['ours']:.0f} / {best_of_two:.0f} µs)",
             two["ours"] / best_of_two,
             0.8,
         ),

@@ -1,4 +1,4 @@
-"""Whether a worker's memory levels off, as ever more customers call. It takes over half an hour."""
+"""Whether a worker's memory levels off, as ever more customers call. It takes about 25 minutes."""
 
 import gc
 import resource
@@ -9,7 +9,7 @@ from .timing import requests, set_up, table, verdict
 set_up()
 
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.rules.applying import add_starter_rules
+from django_ratelimit_plans.models import Endpoint, Limit
 
 from .contenders import our_middleware
 
@@ -22,10 +22,16 @@ def resident_megabytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
 
 
-add_starter_rules()
+# A new customer's first use of a quota takes many queries, so only a tenth of them meet one.
+Limit.objects.create(
+    name="requests", endpoint=Endpoint.objects.create(slug="api", paths="/api/*"), rate="60/m"
+)
+sold = Endpoint.objects.create(slug="sold", paths="/api/sold/")
+Limit.objects.create(name="monthly", endpoint=sold, rate="10000/month")
 handler, sizes = our_middleware(), {0: resident_megabytes()}
 for first in range(0, 500_000, AT_ONCE):
-    batch = requests("/api/items/", AT_ONCE, signed_in=True, count=AT_ONCE, first=first)
+    path = "/api/items/" if first % (10 * AT_ONCE) else "/api/sold/"
+    batch = requests(path, AT_ONCE, signed_in=True, count=AT_ONCE, first=first)
     assert {handler(request).status_code for request in batch} == {200}
     if first + AT_ONCE in (50_000, 100_000, 250_000, 500_000):
         sizes[first + AT_ONCE] = resident_megabytes()

@@ -42,7 +42,9 @@ def add_headers(response: HttpResponseBase, state: RequestState) -> None:
     elif (refusing := state.refused_by) and refusing.limit.advertised:
         nearest, remaining = refusing.limit, state.refusal.remaining or 0
         until_reset, now = refusing.result.wait, refusing.result.at
-    if nearest is None or _FOR_SHARED_CACHES.search(headers.get("Cache-Control", "")):
+    # Setting a header checks its name and its value, which takes a tenth of our time. Ours are plain ASCII.
+    fields: dict[str, tuple[str, str]] = getattr(headers, "_store")  # noqa: B009 (it is private)
+    if nearest is None or ("cache-control" in fields and _FOR_SHARED_CACHES.search(headers["Cache-Control"])):
         return
     if type(headers) is ResponseHeaders:
         headers.__class__ = _HeadersOfOneCaller
@@ -50,12 +52,12 @@ def add_headers(response: HttpResponseBase, state: RequestState) -> None:
     capacity, reset = nearest.operation.spec.capacity, -(-until_reset // 1000)  # rounded up
     styles = conf().headers
     if "draft-7" in styles:
-        headers["RateLimit"] = f"limit={capacity}, remaining={remaining}, reset={reset}"
+        fields["ratelimit"] = "RateLimit", f"limit={capacity}, remaining={remaining}, reset={reset}"
         if policy := call.limit_set.draft_7_policy.get(nearest.counter):
-            headers["RateLimit-Policy"] = policy
+            fields["ratelimit-policy"] = "RateLimit-Policy", policy
     if "draft-10" in styles:
-        headers["RateLimit"] = f'"{quote(nearest.rule.name)}";r={remaining};t={reset}'
-        headers["RateLimit-Policy"] = call.limit_set.draft_10_policy
+        fields["ratelimit"] = "RateLimit", f'"{quote(nearest.rule.name)}";r={remaining};t={reset}'
+        fields["ratelimit-policy"] = "RateLimit-Policy", call.limit_set.draft_10_policy
     if "x-ratelimit" in styles:
         headers["X-RateLimit-Limit"] = str(capacity)
         headers["X-RateLimit-Remaining"] = str(remaining)

@@ -18,6 +18,7 @@ from ..core import clock
 from ..core.subjects import Subject
 from ..db.times import QUARTER_HOUR, local_day, start_of_day, to_datetime
 from ..limiter import seams
+from ..limiter.compiled import LimitSet
 from ..limiter.evaluation import EMPTY_SCOPE, PlanChoice, Scope
 from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan
 from ..models.base import primary
@@ -27,7 +28,7 @@ from .compiling import compile_limits
 from .endpoints import Matcher
 from .limit_rows import stored_rule
 from .login_rules import parse_login_rule
-from .precedence import StoredLimits
+from .precedence import Selection, StoredLimits
 from .subjects import SubjectPolicy, addresses_with_policies
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -92,7 +93,7 @@ class Rulebook:
 
         self._matcher = lru_cache(CACHE_SIZE)(partial(Matcher, endpoints))  # for each URLconf
         # Every quota period begins at midnight, so compiled limits are good for a day.
-        self.limits = lru_cache(CACHE_SIZE)(partial(compile_limits, self.stored))
+        self.limits = lru_cache(CACHE_SIZE)(self._compile)
         self.start_of_day = lru_cache(8)(lambda quarter: start_of_day(local_day(quarter * QUARTER_HOUR)))
         self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
         self._path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
@@ -139,6 +140,10 @@ class Rulebook:
                 return choice
             _warn_of_plan(slug[:100])
         return self._anonymous_plan if subject.anonymous else self._authenticated_plan
+
+    def _compile(self, today: int, *fields: Any, **more_fields: Any) -> LimitSet:
+        """It takes the fields of a Selection, so that a request which finds its limits cached builds none."""
+        return compile_limits(self.stored, Selection(*fields, **more_fields), today)
 
     def _contents(self) -> object:
         rows = [{row.pk: model_to_dict(row) for row in table} for table in self.tables]

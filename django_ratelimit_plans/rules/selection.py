@@ -1,12 +1,13 @@
 """Choosing a caller's limits, under their plan and overrides. This module is the seam StoredLimits."""
 
+from typing import Any
+
 from ..conf import conf
 from ..db.times import QUARTER_HOUR
 from ..limiter.compiled import LimitSet
 from ..limiter.evaluation import EVERYWHERE, Evaluation, PlanChoice
 from ..limiter.rule import Rule
 from .cache import rule_cache
-from .precedence import Selection
 from .rulebook import Rulebook
 from .subjects import Overrides
 
@@ -42,35 +43,27 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
     preflight = is_options and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in caller.request.META
     # Finding the subject may load a session or run the resolver, so it is skipped where it cannot matter.
     if not (caller.identified and (names or needs_policy or lifted)):
-        return book.limits(Selection(names, cost, in_code, preflight, caller.identified), today)
+        return book.limits(today, names, cost, in_code, preflight, caller.identified)
 
     subject = caller.subject
     policy = rule_cache.subject_policy(book, subject.id)
     plan = evaluation.known_plan = book.plan_of(subject, policy, now)
-    overrides = policy.live_overrides(now) if policy.overrides else ()
-    selection = Selection(
-        names,
-        cost,
-        in_code,
-        preflight,
-        True,
-        plan.slug,
-        subject.anonymous,
-        policy.billing_day,
-        policy.grants,
-        overrides,
-    )
+    rare: dict[str, Any] = {}  # the fields of a Selection that most callers leave at their defaults
     if not policy.is_known or (book.may_be_outdated and not subject.anonymous):
         evaluation.knows_terms = False
+    if policy.overrides:
+        rare["overrides"] = policy.live_overrides(now)
     if lifted:
-        selection = selection._replace(lifted_names=lifted)
+        rare["lifted_names"] = lifted
     if not with_plans:
         usual = book.stored.for_plan(names, plan.slug, subject.anonymous)
-        apart = tuple(rule.name for rule in usual if rule.plan)
-        selection = selection._replace(plan=None, with_plans=False, counted_apart=apart)
+        rare |= {"with_plans": False, "counted_apart": tuple(rule.name for rule in usual if rule.plan)}
     if conf().subject:
-        selection = _with_members_overrides(evaluation, selection)
-    return book.limits(selection if evaluation.knows_terms else selection._replace(knows_terms=False), today)
+        rare |= _members_overrides(evaluation)
+    if not evaluation.knows_terms:
+        rare["knows_terms"] = False
+    terms = plan.slug if with_plans else None, subject.anonymous, policy.billing_day, policy.grants
+    return book.limits(today, names, cost, in_code, preflight, True, *terms, **rare)
 
 
 def lifted_rules(evaluation: Evaluation) -> list[Rule]:
@@ -81,11 +74,11 @@ def lifted_rules(evaluation: Evaluation) -> list[Rule]:
     return [rule for rule in rules if rule.is_stored and rule.name in names]
 
 
-def _with_members_overrides(evaluation: Evaluation, selection: Selection) -> Selection:
+def _members_overrides(evaluation: Evaluation) -> dict[str, Overrides]:
     """Those of the user and of the key, where they spend an organisation's allowance."""
     book: Rulebook = evaluation.book
     caller = evaluation.caller
-    keys = book.stored.keys | {rule.per.text for rule, _ in selection.in_code}
+    keys = book.stored.keys | {rule.per.text for rule, _ in evaluation.target.in_code}
 
     def overrides_of(member_id: str | None) -> Overrides:
         if not member_id or member_id == caller.subject.id:
@@ -96,6 +89,4 @@ def _with_members_overrides(evaluation: Evaluation, selection: Selection) -> Sel
 
     by_user = overrides_of(caller.user_id) if "user" in keys else ()
     by_key = overrides_of(caller.key.id) if "api_key" in keys and caller.key else ()
-    if by_user or by_key:
-        return selection._replace(member_overrides=by_user, key_overrides=by_key)
-    return selection
+    return {"member_overrides": by_user, "key_overrides": by_key} if by_user or by_key else {}

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 from django.core.cache import caches
 from django.db import connection, transaction
+from django.http import HttpResponse
 from django.test import utils
 from django.urls import resolve
 from rest_framework.decorators import api_view
@@ -58,6 +59,10 @@ def test_a_ninja_view_leads_to_its_operation(kind):
     assert operation.view_func is getattr(ninja_api, f"{kind}_operation")
     assert ninja.groups_of(operation) == ("default",)
     assert inspect.iscoroutinefunction(type(operation)._run_checks) == operation.is_async == (kind == "async")
+
+
+def test_a_response_keeps_its_headers_by_their_lower_case_names():
+    assert HttpResponse(headers={"X-A": "b"}).headers._store["x-a"] == ("X-A", "b")
 
 
 def test_djangos_redis_backend_has_a_client(redis, settings):
