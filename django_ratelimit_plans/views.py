@@ -1,4 +1,4 @@
-"""The usage endpoint as a plain view. reports/usage_view.py has how it works."""
+"""The usage endpoint as a plain view. billing/usage_view.py has how it works."""
 
 from .billing.usage_view import usage_view
 

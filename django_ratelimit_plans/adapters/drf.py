@@ -12,12 +12,12 @@ from ..core.decision import Decision
 from ..core.errors import LimitExceeded
 from ..identity.requests import django_request
 from ..limiter.admission import admit
-from ..limiter.evaluation import BY_URL
 from ..limiter.finishing import finish
 from ..limiter.refusing import refuse_in_view
 from ..limiter.responses import body_of, complete_refusal, custom_response, status_of
 from ..limiter.state import MIDDLEWARE, VIEW, RequestState, begin, state_of
 from ..limiter.steps import Step, has_stored_limits, step_for
+from ..limiter.target import BY_URL
 from .stacks import Limits, outermost_stack
 from .view_plan import view_plan
 

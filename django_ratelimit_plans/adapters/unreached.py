@@ -11,9 +11,9 @@ from django.utils.translation import get_language
 from ..identity.caller import Caller
 from ..identity.requests import sends_credentials
 from ..limiter.admission import admit
-from ..limiter.evaluation import BY_URL, FAILED_AUTHENTICATION
 from ..limiter.state import MIDDLEWARE, RequestState
 from ..limiter.steps import Step, has_stored_limits, step_for
+from ..limiter.target import BY_URL, FAILED_AUTHENTICATION
 from .view_plan import Place, view_plan
 
 TURNED_AWAY = (401, 403, 404)

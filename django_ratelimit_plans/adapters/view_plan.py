@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..limiter.code_limits import CodeLimit
-from ..limiter.evaluation import BY_GROUP, BY_URL
 from ..limiter.steps import Step, groups_of, has_stored_limits, step_for
+from ..limiter.target import BY_GROUP, BY_URL
 from .frameworks import class_of, is_drf_view, is_ninja_view
 from .stacks import Limits, limits_on, outermost_stack, stacks_on
 

@@ -58,7 +58,7 @@ def end_bans_unless_enforced(instance: BanRule, **kwargs: object) -> None:
 
 def may_count(state: RequestState, status: int) -> bool:
     """False if no ban rule counts the status, and no I/O is needed to tell."""
-    book = state.evaluation.book if state.evaluation else rule_cache.warm_rulebook(clock.now())
+    book = state.rulebook or rule_cache.warm_rulebook(clock.now())
     if book is None:
         return conf().enabled
     return status in book.ban_statuses or state.turned_away_with in book.ban_statuses

@@ -178,14 +178,14 @@ batches = Batches()
 
 def same_as_last(batch: Batch, call: StoreCall, index: int) -> OpenEntry | None:
     """The entry of the caller's last request, if this one is just like it. It then needs no Check."""
-    if call.evaluation is None:
+    if call.occasion is None:
         return None
     limit = call.limit_set.limits[index]
     earlier = batch.entries.get((call.tags[index], _order_name(limit)))
     if not earlier or limit.guess:
         return None
     last = earlier[-1].check
-    is_in_time = last.decided_at // QUARTER_HOUR == call.evaluation.now // QUARTER_HOUR
+    is_in_time = last.decided_at // QUARTER_HOUR == call.occasion.now // QUARTER_HOUR
     return earlier[-1] if is_in_time and last.limit is limit and last.operation is limit.operation else None
 
 

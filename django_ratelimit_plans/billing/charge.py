@@ -11,11 +11,12 @@ from ..db.writer import writer
 from ..identity.caller import Caller, NamedCaller
 from ..limiter.check import Check
 from ..limiter.compiled import CompiledLimit
-from ..limiter.evaluation import Evaluation, Target, evaluate
+from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.finishing import tell_observers
 from ..limiter.state import RequestState
 from ..limiter.steps import groups_of
 from ..limiter.store_call import run_checks
+from ..limiter.target import Target
 from ..rules.everywhere import check_name, evaluate_everywhere, plan_is_unknown
 
 logger = logging.getLogger("django_ratelimit_plans")

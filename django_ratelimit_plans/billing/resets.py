@@ -6,7 +6,7 @@ from ..core.errors import StoreError
 from ..core.operations import CLEAR
 from ..db.writer import writer
 from ..identity.caller import NamedCaller, is_key_of
-from ..limiter.check import Check
+from ..limiter.check import Check, Occasion
 from ..limiter.compiled import compile_limit
 from ..limiter.registry import named_rules
 from ..limiter.store_call import run_checks
@@ -46,6 +46,7 @@ def _own_counters(customer: NamedCaller) -> list[Check]:
     evaluation = evaluate_everywhere(own)
     in_force = [limit.rule for limit in evaluation.limit_set.limits]
     rules = [*in_force, *lifted_rules(evaluation), *evaluation.book.stored.rules, *named_rules()]
+    occasion = Occasion(evaluation.now, own.subject)
     # A member's share follows the billing day of their organisation.
     for payer in dict.fromkeys([customer.named.id, customer.subject.id]):
         policy = rule_cache.subject_policy(evaluation.book, payer)
@@ -59,5 +60,5 @@ def _own_counters(customer: NamedCaller) -> list[Check]:
             if rule.spec and is_key_of(rule.per.text, customer.named)
         ]
         limits += [counted_apart(limit) for limit in limits if limit.rule.source == "everyone"]
-        checks += [Check(limit, limit.rule.per.tag(own), own, evaluation.now) for limit in limits]
+        checks += [Check(limit, limit.rule.per.tag(own), occasion) for limit in limits]
     return checks

@@ -1,6 +1,6 @@
 """The one seam at which a host project's tests are isolated from each other.
 
-`current` is the production environment until adapters/isolation.py replaces it as a test begins.
+`current` is the production environment until isolation.py replaces it as a test begins.
 """
 
 from collections.abc import Callable

@@ -19,12 +19,13 @@ from ..core.subjects import Subject
 from ..identity.caller import NamedCaller
 from ..identity.named_caller import named_caller
 from ..limiter.check import Check
-from ..limiter.evaluation import BY_GROUP, Evaluation, Target, evaluate
+from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.responses import message_of, status_of
 from ..limiter.rule import Rule
 from ..limiter.stacking import still_to_decide
 from ..limiter.steps import Step
 from ..limiter.store_call import refusing_check
+from ..limiter.target import BY_GROUP, Target
 from ..rules.cache import rule_cache
 from ..rules.wording import describe_as_of, describe_plan, describe_rule, describe_source
 

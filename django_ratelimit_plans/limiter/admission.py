@@ -15,13 +15,14 @@ from ..core.errors import StoreError
 from ..identity.caller import Caller
 from ..identity.requests import django_request, sends_credentials
 from . import seams
-from .evaluation import BY_GROUP, Evaluation, evaluate
+from .evaluation import Evaluation, evaluate
 from .refusing import refusal_in_outage, refuse, refuse_at_gate, refuse_over_limit, report_shadows
 from .responses import refusal_response
 from .stacking import still_to_decide
 from .state import RequestState
 from .steps import Step, step_for, target_of
 from .store_call import StoreCall
+from .target import BY_GROUP
 
 # Turns a refusal into a response, or raises the framework's own exception.
 Respond = Callable[[Any, Decision], HttpResponse]

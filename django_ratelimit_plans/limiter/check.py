@@ -1,18 +1,26 @@
 """Check: one limit on one caller's counter."""
 
+from collections.abc import Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from ..core.clock import whole_seconds
 from ..core.decision import Decision, decision_from
 from ..core.operations import REFUND, SETTLE, CounterResult, Operation, counter_key
 from ..core.subjects import Subject
 from ..core.terms import Balance, Terms
-from ..identity.caller import Caller, is_key_of
+from ..identity.caller import is_key_of
 from .compiled import CompiledLimit
+from .target import Target
 
-if TYPE_CHECKING:
-    from .evaluation import Target
+
+class Occasion(NamedTuple):
+    """When a quota is used, by whom and for what. Unlike a Caller, it does not keep the request alive."""
+
+    now: int
+    subject: Subject | None = None
+    members: Sequence[Subject] = ()
+    target: Target = Target()
 
 
 class Check:
@@ -30,24 +38,26 @@ class Check:
         ""  # under which its use is filed; empty if it is nobody's, or another quota has the same use
     )
     payer: Subject | None = None  # whose plan applies, if their terms could not be read
-    target: "Target"
+    target: Target
     entry: Any = None  # where billing/ has filed its use, and so will file its refund or settlement
     is_hold = False  # a reservation, which is not billed until it is settled
     is_late = False  # a refund or a settlement, which belongs to an earlier charge
     balance: Balance | None = None  # only a report reads that
 
-    def __init__(self, limit: CompiledLimit, tag: str, caller: Caller | None = None, now: int = 0) -> None:
-        """`tag` is the hash of the key's value. The caller is needed only to file a quota's history."""
+    def __init__(self, limit: CompiledLimit, tag: str, occasion: Occasion | None = None) -> None:
+        """`tag` is the hash of the key's value. Only a quota needs the occasion."""
         rule = self.rule = limit.rule
         self.limit, self.tag = limit, tag
         self.operation = limit.operation
         self.key = self.store_key = counter_key(tag, limit.counter)
         if limit.terms:
-            self.terms, self.decided_at = limit.terms, now
+            assert occasion is not None
+            self.terms, self.decided_at = limit.terms, occasion.now
             self.store_key = counter_key(tag, limit.counter_in_store)
-            self.owner = _owner(rule.per.text, caller) if caller else None
-            if caller and self.owner and not rule.shadow:
-                twins_owners = [_owner(key, caller) for key in (limit.guess or limit).longer_twins]
+            self.target, self.owner = occasion.target, _owner(rule.per.text, occasion)
+            self.payer = occasion.subject if limit.guess else None
+            if self.owner and not rule.shadow:
+                twins_owners = [_owner(key, occasion) for key in (limit.guess or limit).longer_twins]
                 self.subject_id = "" if self.owner in twins_owners else self.owner.id
 
     @property
@@ -110,10 +120,8 @@ class Check:
         return other
 
 
-def _owner(key_text: str, caller: Caller) -> Subject | None:
+def _owner(key_text: str, occasion: Occasion) -> Subject | None:
     """Whose history a quota's usage is: the subject's, or a member's where it is the member's share."""
-    if is_key_of(key_text, caller.subject):
-        return caller.subject
-    return next(
-        (member for member in caller.members if key_text != "subject" and is_key_of(key_text, member)), None
-    )
+    if occasion.subject is None or is_key_of(key_text, occasion.subject):
+        return occasion.subject
+    return next((member for member in occasion.members if is_key_of(key_text, member)), None)

@@ -6,7 +6,7 @@ this module charges a counter.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 from django.urls import ResolverMatch
 
@@ -14,27 +14,10 @@ from ..core import clock
 from ..core.decision import Decision
 from ..identity.caller import Caller
 from . import seams
-from .check import Check
+from .check import Check, Occasion
 from .compiled import NO_LIMITS, CompiledLimit, LimitSet
-from .rule import CodeRule
 from .stacking import one_per_counter
-
-# Which endpoints a Target reaches.
-BY_URL: Final = "url"  # those that match the request, and those that `groups` names
-FAILED_AUTHENTICATION: Final = "failed"  # the same, even on the usage endpoint, which is otherwise free
-BY_GROUP: Final = "group"  # only those that `groups` names
-EVERYWHERE: Final = "everywhere"  # all of them, for a report on a customer
-
-
-class Target(NamedTuple):
-    """What a caller asks for, as far as the request's URL does not say."""
-
-    reach: str = BY_URL
-    groups: tuple[str, ...] = ()  # the endpoints that the view's code names
-    in_code: tuple[CodeRule, ...] = ()
-    cost: int = 0  # a decorator's cost, for the stored limits that count cost
-    needs_policy: bool = False  # an override or a billing day could change one of the limits in code
-    with_plans: bool = True  # False on a DRF view that has no throttles, where only limits for everyone apply
+from .target import BY_GROUP, BY_URL, EVERYWHERE, Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,16 +68,12 @@ class Evaluation:
 
     def checks(self, limits: Iterable[CompiledLimit] | None = None) -> list[Check]:
         """The caller's counter for each limit, or for each of the limits given."""
-        limits = self.limit_set.limits if limits is None else limits
-        checks = [self.check(limit, limit.rule.per.tag(self.caller)) for limit in limits]
+        caller, limits = self.caller, self.limit_set.limits if limits is None else limits
+        occasion = (
+            Occasion(self.now, caller.subject, caller.members, self.target) if self.limit_set.quotas else None
+        )
+        checks = [Check(limit, limit.rule.per.tag(caller), occasion) for limit in limits]
         return one_per_counter(checks) if self.limit_set.has_shared_counter else checks
-
-    def check(self, limit: CompiledLimit, tag: str) -> Check:
-        check = Check(limit, tag, self.caller, self.now)
-        if limit.terms:
-            check.target = self.target
-            check.payer = self.caller.subject if limit.guess else None
-        return check
 
 
 def evaluate(caller: Caller, target: Target, at: int = 0) -> Evaluation:

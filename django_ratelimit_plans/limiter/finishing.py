@@ -25,6 +25,8 @@ def finish(state: RequestState, outcome: object) -> None:
     if state.evaluation:
         for observer in seams.observers:
             observer(state)
+        # The evaluation refers to the request, which only the garbage collector could then free.
+        state.rulebook, state.evaluation = state.evaluation.book, None
     if response is not None and state.call:
         state.status = response.status_code
         add_headers(response, state)

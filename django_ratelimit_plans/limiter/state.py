@@ -44,6 +44,7 @@ class RequestState(Credentials):
     # What has been decided.
     steps: tuple[Step, ...] = ()  # a reservation or a charge() has a state of its own, with none
     evaluation: Evaluation | None = None  # of the step that had the stored limits, or else of the first
+    rulebook: Any = None  # the evaluation's, once the request has been finished
     call: StoreCall | None = None  # with those of later steps joined to it
     unanswered: Sequence[Check] = ()  # the store failed, and there was no fallback
     reserved: frozenset[str] = frozenset()  # the counters on which the view has called reserve()

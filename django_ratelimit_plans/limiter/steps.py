@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from .code_limits import BoundLimit
-from .evaluation import BY_GROUP, BY_URL, Target
+from .target import BY_GROUP, BY_URL, Target
 
 
 class Step:

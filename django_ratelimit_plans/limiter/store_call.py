@@ -1,6 +1,7 @@
 """StoreCall: one call to the store, and its answer."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from types import MappingProxyType
 from typing import Self
 
@@ -9,7 +10,7 @@ from django.utils.functional import cached_property
 from .. import stores
 from ..core.operations import CHARGING_ACTIONS, CONSUME, CounterResult, Operation
 from . import seams
-from .check import Check
+from .check import Check, Occasion
 from .compiled import LimitSet, limit_set_of
 from .evaluation import Evaluation
 
@@ -17,10 +18,10 @@ from .evaluation import Evaluation
 class StoreCall:
     """Most requests need only the keys and the results, so the `checks` are made when somebody asks."""
 
-    evaluation: Evaluation | None = None  # None if the call was made from checks
     operations: dict[str, Operation]  # by the counter's key
     tags: list[str]  # whose counter each is
     quotas: Sequence[int]  # which of them are quotas'
+    occasion: Occasion | None = None  # if there are any, and the call was not made from checks
 
     admitted = from_fallback = False
     results: Sequence[CounterResult] = ()
@@ -29,7 +30,9 @@ class StoreCall:
 
     def __init__(self, evaluation: Evaluation) -> None:
         limit_set, caller = evaluation.limit_set, evaluation.caller
-        self.evaluation, self.limit_set, self.quotas = evaluation, limit_set, limit_set.quotas
+        self.limit_set, self.quotas = limit_set, limit_set.quotas
+        if self.quotas:
+            self.occasion = Occasion(evaluation.now, caller.subject, caller.members, evaluation.target)
         self.operations, self.tags = {}, []
         for key, counters in limit_set.by_key:
             tag = key.hash(key.read(caller))
@@ -52,8 +55,7 @@ class StoreCall:
 
     @cached_property
     def checks(self) -> Sequence[Check]:
-        assert self.evaluation is not None
-        checks = list(map(self.evaluation.check, self.limit_set.limits, self.tags))
+        checks = list(map(Check, self.limit_set.limits, self.tags, repeat(self.occasion)))
         self._fill_in(checks)
         return checks
 

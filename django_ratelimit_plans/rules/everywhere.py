@@ -1,9 +1,10 @@
 """The limits of the whole site, for code that has a customer or a limit's name, and no URL."""
 
 from ..identity.caller import Caller, NamedCaller
-from ..limiter.evaluation import EVERYWHERE, Evaluation, Target, evaluate
+from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.registry import named_rules
 from ..limiter.rule import CodeRule
+from ..limiter.target import EVERYWHERE, Target
 from ..models import Limit
 from ..models.base import primary
 from .cache import rule_cache

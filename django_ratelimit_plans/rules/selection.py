@@ -5,8 +5,9 @@ from typing import Any
 from ..conf import conf
 from ..db.times import QUARTER_HOUR
 from ..limiter.compiled import LimitSet
-from ..limiter.evaluation import EVERYWHERE, Evaluation, PlanChoice
+from ..limiter.evaluation import Evaluation, PlanChoice
 from ..limiter.rule import Rule
+from ..limiter.target import EVERYWHERE
 from .cache import rule_cache
 from .rulebook import Rulebook
 from .subjects import Overrides

@@ -6,10 +6,14 @@ from pathlib import Path
 import ninja  # noqa: F401 (with it imported, a decorator has one more wrapper)
 import pytest
 from django.contrib.auth.models import AnonymousUser
-from django.urls import resolve
+from django.core.signals import request_finished
+from django.urls import path, resolve
+from rest_framework.decorators import api_view
+from rest_framework.response import Response
 
 import django_ratelimit_plans
 from django_ratelimit_plans import grant, ratelimit
+from django_ratelimit_plans.billing import streams
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.middleware import RateLimitMiddleware
 from django_ratelimit_plans.rules.applying import add_starter_rules
@@ -108,6 +112,19 @@ def test_around_the_view(rf, redis, sam, monkeypatch, rules, guard, status, most
     check_work(redis, send, status, most_calls, round_trips)
 
 
+def drf_view():
+    return api_view()(lambda request: Response())
+
+
+urlpatterns = [
+    path("api/plain/", ok),
+    path("api/decorated/", ratelimit(ok)),
+    path("api/drf/", drf_view()),
+    path("api/all-three/", ratelimit(drf_view())),
+]
+
+
+@pytest.mark.urls(__name__)
 @pytest.mark.parametrize(
     ("url", "client_of", "most_calls"),
     [
@@ -118,5 +135,6 @@ def test_around_the_view(rf, redis, sam, monkeypatch, rules, guard, status, most
     ],
 )
 def test_through_djangos_handler(redis, sam, starter, url, client_of, most_calls):
+    request_finished.disconnect(streams._end_asgi_request)  # an earlier test may have metered a stream
     client = client_of(sam)
     check_work(redis, lambda: client.get(url), 200, most_calls, round_trips=1)

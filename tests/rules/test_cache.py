@@ -319,3 +319,29 @@ def test_reading_a_plan_leaves_the_callers_transaction_free_to_write(tiers):
         assert limit_of("org:1") == 5
         in_another_thread(lambda: plan("theirs"))
         assert plan("ours").pk
+
+
+@pytest.mark.parametrize("store", ["redis", "memory"], indirect=True)
+@pytest.mark.parametrize("busy_with", ["the poll", "the query"])
+def test_after_an_idle_second_no_thread_gets_the_old_rules(store, clock, monkeypatch, busy_with):
+    row, worker = limit("10/h"), RuleCache()
+
+    def amount():
+        return worker.rulebook().stored.by_name["requests"][0].spec.amount
+
+    amount()
+    edit(row, rate="25/h")
+    clock.advance(1.3)
+    watching, meanwhile = during_the_next_query(amount)
+    if busy_with == "the poll":
+        changes_since = store.changes_since
+
+        def slowly(cursor):
+            monkeypatch.setattr(store, "changes_since", changes_since)
+            meanwhile.append(in_another_thread(amount))
+            return changes_since(cursor)
+
+        monkeypatch.setattr(store, "changes_since", slowly)
+    with watching:
+        assert amount() == 25
+    assert meanwhile == [25]

@@ -276,7 +276,7 @@ class Limit(Validated):
     # What its counters are named after, if that is not its name. It outlives a new name, so usage does too.
     counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
     shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
-    # Traffic from before this says nothing of the limit as it is. limiter/traffic_resets.py moves it.
+    # Traffic from before this says nothing of the limit as it is. insights/traffic/restarting.py moves it.
     traffic_since = models.BigIntegerField(default=0, db_default=0, editable=False)  # in milliseconds
     # One number for each plan and for shadow or not. It stands in for a conditional unique constraint.
     slot = models.GeneratedField(
@@ -309,7 +309,7 @@ class Limit(Validated):
         return rate is not None and (rate.monthly or self.algorithm == "quota")
 
     def save(self, **options: Any) -> None:
-        with transaction.atomic(router.db_for_write(Limit)):  # limiter/renaming.py may change other rows
+        with transaction.atomic(router.db_for_write(Limit)):  # rules/renaming.py may change other rows
             super().save(**options)
 
     def clean(self) -> None:

@@ -59,7 +59,7 @@ _SQLITE_TABLES = {
     INDEXES: "name TEXT NOT NULL, entry TEXT NOT NULL",
     JOURNALS: "journal TEXT NOT NULL, note TEXT NOT NULL, amount INTEGER NOT NULL",
 }
-# No migration reaches SQLite's own file, so each connection sets it up. These mirror models/counters.py.
+# No migration reaches SQLite's own file, so each connection sets it up. These mirror models/stores.py.
 SQLITE_SET_UP = [
     "PRAGMA journal_mode = WAL",
     "PRAGMA synchronous = NORMAL",

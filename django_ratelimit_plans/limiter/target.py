@@ -1,0 +1,22 @@
+"""Target: what a caller asks for."""
+
+from typing import Final, NamedTuple
+
+from .rule import CodeRule
+
+# Which endpoints a Target reaches.
+BY_URL: Final = "url"  # those that match the request, and those that `groups` names
+FAILED_AUTHENTICATION: Final = "failed"  # the same, even on the usage endpoint, which is otherwise free
+BY_GROUP: Final = "group"  # only those that `groups` names
+EVERYWHERE: Final = "everywhere"  # all of them, for a report on a customer
+
+
+class Target(NamedTuple):
+    """What a caller asks for, as far as the request's URL does not say."""
+
+    reach: str = BY_URL
+    groups: tuple[str, ...] = ()  # the endpoints that the view's code names
+    in_code: tuple[CodeRule, ...] = ()
+    cost: int = 0  # a decorator's cost, for the stored limits that count cost
+    needs_policy: bool = False  # an override or a billing day could change one of the limits in code
+    with_plans: bool = True  # False on a DRF view that has no throttles, where only limits for everyone apply
