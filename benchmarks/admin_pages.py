@@ -12,7 +12,7 @@ from .timing import table, verdict
 SET_UP = """
 from django.contrib.auth.models import User
 from django.db import connection
-from django_ratelimit_plans.policy.applying import add_starter_rules
+from django_ratelimit_plans.rules.applying import add_starter_rules
 add_starter_rules()
 User.objects.create_superuser("admin", password="admin")
 Limit.objects.create(pk=99, name="requests", rate="9/m", endpoint=Endpoint.objects.get(), mode="shadow")

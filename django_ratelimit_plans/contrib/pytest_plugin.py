@@ -12,7 +12,7 @@ import django_ratelimit_plans
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup() -> None:
     # The module has been imported only if this project has the app installed.
-    if isolation := sys.modules.get("django_ratelimit_plans.adapters.isolation"):
+    if isolation := sys.modules.get("django_ratelimit_plans.isolation"):
         isolation.begin_test()
 
 

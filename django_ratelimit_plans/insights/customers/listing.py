@@ -12,10 +12,10 @@ from ...billing.standing import Standing, peek
 from ...conf import conf
 from ...core import clock
 from ...core.errors import StoreError
-from ...core.subjects import Subject
+from ...core.subjects import MEMBER_DAYS, Subject
 from ...db.times import local_day, span_start, to_datetime
 from ...identity.caller import NamedCaller
-from ...identity.named_caller import MEMBER_DAYS, remembered
+from ...identity.named_caller import remembered
 from ...identity.subjects import user_labels
 from ...limiter.check import Check
 from ...models import Assignment, KnownSubject, MemberUsage, Plan, QuotaNotice, QuotaShare, Tally
