@@ -7,7 +7,7 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_asy
 from django.http import HttpRequest, HttpResponse
 
 from . import stores
-from .adapters.final_response import patch_handler
+from .adapters.final_response import patch_django_handler
 from .adapters.unreached import TURNED_AWAY, charge_unreached, has_unreached_limits
 from .adapters.view_plan import view_plan
 from .conf import conf
@@ -32,7 +32,7 @@ class RateLimitMiddleware:
         if self._is_async:
             markcoroutinefunction(self)
             self.process_view = self._aprocess_view  # type: ignore[method-assign,assignment]
-        patch_handler()
+        patch_django_handler()  # a middleware further out may change the status, and so a refund
         if conf().enabled:
             stores.get_store()  # so that settings which give no working store fail at start-up
 
@@ -65,18 +65,22 @@ class RateLimitMiddleware:
             await afinish(state, response)
 
     def process_view(self, request: Any, view: Any, args: Any, kwargs: Any) -> HttpResponse | None:
-        plan, state = view_plan(view, request.method, True), request.__dict__.get(STATE) or state_of(request)
-        if plan.in_middleware:
-            return admit(request, state, plan.in_middleware)
-        state.is_postponed = plan.is_postponed
+        state = request.__dict__.get(STATE) or state_of(request)
+        this_view = view_plan(view, request.method, has_middleware=True)
+        if this_view.middleware_step:
+            return admit(request, state, this_view.middleware_step)
+        state.is_postponed = this_view.is_postponed
         return refuse_barred_address(request, state) if may_bar_address(request) else None
 
     @markcoroutinefunction  # sentry-sdk before 2.65 wraps it in a sync function, which inherits this mark
     async def _aprocess_view(self, request: Any, view: Any, args: Any, kwargs: Any) -> HttpResponse | None:
-        plan, state = view_plan(view, request.method, True), request.__dict__.get(STATE) or state_of(request)
-        if plan.in_middleware:
-            return None if nothing_applies(request) else await aadmit(request, state, plan.in_middleware)
-        state.is_postponed = plan.is_postponed
+        state = request.__dict__.get(STATE) or state_of(request)
+        this_view = view_plan(view, request.method, has_middleware=True)
+        if this_view.middleware_step:
+            return (
+                None if nothing_applies(request) else await aadmit(request, state, this_view.middleware_step)
+            )
+        state.is_postponed = this_view.is_postponed
         return (
             await sync_to_async(refuse_barred_address)(request, state) if may_bar_address(request) else None
         )

@@ -129,7 +129,7 @@ def _arrive(stack: Stack, instance: Any, request: Any) -> tuple[RequestState, bo
         return state, must_finish, None, refusal_response
     if state.view is None:  # a test that calls the view itself gives its request no resolver_match
         state.view = request.resolver_match.func if request.resolver_match else stack.wrapper
-    plan = view_plan(state.view, request.method, state.finisher == MIDDLEWARE)
+    plan = view_plan(state.view, request.method, has_middleware=state.finisher == MIDDLEWARE)
     step, state.waiting = plan.at_decorator(limits, state.steps, state.waiting)
     return state, must_finish, step, refusal_response
 

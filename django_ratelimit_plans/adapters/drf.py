@@ -60,7 +60,7 @@ def arrive(request: Any, limits: Limits, view: Any = None) -> tuple[RequestState
     state = _follow_response(request, view or request.parser_context.get("view"))
     vars(django_request(request)).setdefault("limited", False)
     match = request.resolver_match
-    plan = view_plan(match and match.func, request.method, state.finisher == MIDDLEWARE)
+    plan = view_plan(match and match.func, request.method, has_middleware=state.finisher == MIDDLEWARE)
     step, state.waiting = plan.at_decorator(state.waiting + limits, state.steps, ())
     return state, step
 

@@ -19,7 +19,7 @@ logger = logging.getLogger("django_ratelimit_plans")
 
 
 @cache  # each handler makes a middleware of its own
-def patch_handler() -> None:
+def patch_django_handler() -> None:
     """WSGI, ASGI and the test client all extend this class."""
     handler: Any = BaseHandler
     get_response, get_response_async = handler.get_response, handler.get_response_async

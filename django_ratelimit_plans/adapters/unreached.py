@@ -49,7 +49,7 @@ def _step_after_view(request: Any, state: RequestState, status: int) -> Step | N
     match, method = request.resolver_match, request.method
     if match is None and not state.waiting:
         return step_without_view(request, status)
-    plan = view_plan(match.func if match else state.view, method, state.finisher == MIDDLEWARE)
+    plan = view_plan(match.func if match else state.view, method, has_middleware=state.finisher == MIDDLEWARE)
     groups, with_plans = plan.stored.groups, plan.stored.with_plans
     if status in (401, 403):
         # A failed login to the usage endpoint is charged too, or it would be a free way to test tokens.

@@ -1,6 +1,7 @@
 """ViewPlan: where a view's stored limits are decided, and which limits in code go in that call.
 
-It is worked out once for each view and method. Requests obey it, and explain reads it.
+It is worked out once for each view and method. Requests obey it, and explain reads it. It has nothing to do
+with a customer's plan.
 """
 
 from enum import Enum, auto
@@ -33,7 +34,7 @@ class Arrival(NamedTuple):
 class ViewPlan:
     """Get one from view_plan(). `view` is what the URL leads to, or None if that is not known."""
 
-    def __init__(self, view: Any, method: str, has_middleware: bool) -> None:
+    def __init__(self, view: Any, method: str, *, has_middleware: bool) -> None:
         self._view, self._method, self._has_middleware = view, method, has_middleware
         self._outer, self._inner = _decorators_of(view, method)
         self.place = Place.FIRST
@@ -51,7 +52,7 @@ class ViewPlan:
             self.place, self.is_postponed = Place.DECORATOR, True
             self._decider, self._waiting = naming[-1], set(naming) - {naming[-1]}
         # A decorator on the very outside goes with the stored limits, so that the request makes one call.
-        self.in_middleware = self.stored.with_limits(front) if self.place is Place.FIRST else None
+        self.middleware_step = self.stored.with_limits(front) if self.place is Place.FIRST else None
 
     @lru_cache(maxsize=4096)  # noqa: B019 (plans are cached for as long)
     def at_decorator(self, limits: Limits, passed: tuple[Step, ...], waiting: Limits) -> Arrival:
@@ -78,15 +79,14 @@ class ViewPlan:
     def steps(self) -> tuple[Step, ...]:
         """Those of a request that gets as far as the view's own code, in order."""
         passed: tuple[Step, ...] = (
-            (self.in_middleware,) if self.in_middleware and self._has_middleware else ()
+            (self.middleware_step,) if self.middleware_step and self._has_middleware else ()
         )
         outer = self._outer
         if self.place is Place.DRF:
             from . import drf
 
-            outer = [
-                tuple(dict.fromkeys(each for limits in outer for each in limits))
-            ]  # these all wait for it
+            # The decorators around a DRF view all wait for its throttling step.
+            outer = [tuple(dict.fromkeys(each for limits in outer for each in limits))]
             if self._has_middleware or drf.may_run_plan_throttle(self._view):
                 own = drf.limits_of_handler(_handler_of(self._view, self._method), class_of(self._view))
                 passed = (self.stored.with_limits(outer[0] + own),)
@@ -134,11 +134,11 @@ view_plan = lru_cache(maxsize=4096)(ViewPlan)
 
 def lifts_plans(view: Any) -> bool:
     """Whether it is a DRF view with an empty throttle_classes."""
-    return not view_plan(view, "GET", False).stored.with_plans
+    return not view_plan(view, "GET", has_middleware=False).stored.with_plans
 
 
 def has_own_throttles(view: Any) -> bool:
-    plan = view_plan(view, "GET", False)
+    plan = view_plan(view, "GET", has_middleware=False)
     return plan.place is Place.DRF and plan.is_postponed and plan.stored.with_plans
 
 

@@ -39,7 +39,7 @@ def _catch_up(checks: Sequence[Check], books: Sequence[Books]) -> None:
     operations = {key: operation for each in books for key, operation in _running_counters(each)}
     for check, each in zip(checks, books, strict=True):
         # Use without terms was kept off its real counter, which is among the account's running ones.
-        if not (check.limit.guess or (each.is_outdated and check.store_key in operations)):
+        if not (check.limit.stands_in_for or (each.is_outdated and check.store_key in operations)):
             operations[check.store_key] = _catching_up(each, check.with_action(PEEK, 0).operation)
     try:
         if operations:
@@ -61,7 +61,7 @@ def _report(checks: Sequence[Check], books: Sequence[Books]) -> None:
     """Finds thresholds, and notes the shares by which the admin ranks customers."""
     shares = {}
     for check, each in zip(checks, books, strict=True):
-        if check.rule.shadow or check.limit.guess or each.is_outdated or each.lacks_grants:
+        if check.rule.shadow or check.limit.stands_in_for or each.is_outdated or each.lacks_grants:
             continue
         balance = each.balance()
         if not check.rule.is_meter:

@@ -114,9 +114,15 @@ class Batches(Buffer[int, Batch]):
             check.entry = check.entry._replace(is_refund=check.operation.action == REFUND)
             return OpenEntry(None, check, note_of(check.entry))
         limit = check.limit
-        terms = (limit.guess or limit).terms
+        terms = (limit.stands_in_for or limit).terms
         assert terms is not None
-        identity = (limit.counter, terms, check.decided_at // QUARTER_HOUR, check.subject_id, check.payer)
+        identity = (
+            limit.counter,
+            terms,
+            check.decided_at // QUARTER_HOUR,
+            check.subject_id,
+            check.unread_subject,
+        )
         key = check.tag, _order_name(limit)
         with self.lock:
             earlier = batch.entries.get(key) or []
@@ -182,7 +188,7 @@ def same_as_last(batch: Batch, call: StoreCall, index: int) -> OpenEntry | None:
         return None
     limit = call.limit_set.limits[index]
     earlier = batch.entries.get((call.tags[index], _order_name(limit)))
-    if not earlier or limit.guess:
+    if not earlier or limit.stands_in_for:
         return None
     last = earlier[-1].check
     is_in_time = last.decided_at // QUARTER_HOUR == call.occasion.now // QUARTER_HOUR
@@ -192,17 +198,17 @@ def same_as_last(batch: Batch, call: StoreCall, index: int) -> OpenEntry | None:
 @lru_cache(maxsize=4096)
 def _order_name(limit: CompiledLimit) -> str:
     """The order of two counters' use matters only where they draw on the same credits."""
-    terms = (limit.guess or limit).terms
+    terms = (limit.stands_in_for or limit).terms
     return limit.rule.name if terms and terms.grants else limit.counter
 
 
 def _new_entry(check: Check, sequence: int) -> Entry:
-    limit, unread = check.limit.guess or check.limit, None
+    limit, unread = check.limit.stands_in_for or check.limit, None
     rule = limit.rule
-    if check.payer:
+    if check.unread_subject:
         unread = Unread(
-            check.payer.id,
-            check.payer.plan and str(check.payer.plan),
+            check.unread_subject.id,
+            check.unread_subject.plan and str(check.unread_subject.plan),
             rule.name if rule.is_replaceable else "",
             check.target.with_plans,
             rule.follows_billing_day,

@@ -39,22 +39,22 @@ def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
     noted: list[Noted] = []
     batch, notes = batches.join(), {}
     try:
-        call.filed_with = {}
+        call.ledger_checks = {}
         for index in call.quotas:
             _, check, note = same_as_last(batch, call, index) or batches.open_entry(batch, call.checks[index])
-            call.filed_with[index] = check
+            call.ledger_checks[index] = check
             if not check.is_hold:
                 notes[check.store_key] = note
         journal = Journal(batch.journal_id, notes)
         try:
             reply = run(call.operations, journal)
-            if not reply.admitted:
+            if not reply.admitted:  # also when a counter must first be loaded from the database
                 reply = _again_with_ledger(call, reply, journal, run)
         except StoreError:
             batch.saw_outage, noted = True, _uncounted_use(call, journal)
             raise
         batch.saw_outage |= reply.from_fallback
-        for index, check in call.filed_with.items():
+        for index, check in call.ledger_checks.items():
             noted += _use_of(check, journal, reply.results[index], reply)
         return reply
     finally:
@@ -69,7 +69,7 @@ def _again_with_ledger(call: StoreCall, reply: Reply, journal: Journal, run: sto
     results = dict(zip(operations, reply.results, strict=True))
     if any(result.wait and operations[key].action == CONSUME for key, result in results.items()):
         return reply
-    real = [check for check in call.checks if check.terms and not check.limit.guess]
+    real = [check for check in call.checks if check.terms and not check.limit.stands_in_for]
     books = _read_books(real)
     for index, check in enumerate(real):
         operations[check.store_key] = (
@@ -134,7 +134,7 @@ def _uncounted_use(call: StoreCall, journal: Journal) -> list[Noted]:
     can_refuse = any(check.rule.can_refuse and check.operation.action in ASKING_ACTIONS for check in checks)
     if can_refuse and conf().on_store_failure != "allow":
         return []
-    for index, filed in call.filed_with.items():
+    for index, filed in call.ledger_checks.items():
         check = checks[index]
         operation, check.entry = check.operation, filed.entry
         if operation.action not in (PEEK, CLEAR):
@@ -147,7 +147,9 @@ def _uncounted_use(call: StoreCall, journal: Journal) -> list[Noted]:
 def read_balances(checks: Sequence[Check]) -> None:
     """Fills in the results of peeks, and quotas' balances. A report gives no figure rather than a guess."""
     call, quotas = StoreCall.of(checks), [check for check in checks if check.terms]
-    books = None if any(check.limit.guess for check in quotas) else _read_books(quotas) if quotas else []
+    books = (
+        None if any(check.limit.stands_in_for for check in quotas) else _read_books(quotas) if quotas else []
+    )
     if books is None and environment.current.may_query():
         raise StoreError("The database cannot be read, so what is left of a quota is not known.")
     for check, each in zip(quotas, books or (), strict=False):

@@ -17,7 +17,7 @@ from ..core.errors import LimitExceeded, StoreError
 from ..core.operations import CONCURRENCY, CONSUME, CONSUME_SHADOW, SLIDING_LOG
 from ..db.queries import off_event_loop
 from ..identity.caller import Caller, NamedCaller
-from ..limiter.admission import decide
+from ..limiter.admission import charge_or_refuse
 from ..limiter.check import Check
 from ..limiter.finishing import tell_observers
 from ..limiter.refunds import refund, store_of
@@ -157,7 +157,7 @@ class Reservation:
         own.evaluation = evaluation
         refusal = refuse_at_gate(evaluation, own) if evaluation.barrier else None
         if refusal is None:
-            refusal = decide(evaluation, own, StoreCall.of(checks))
+            refusal = charge_or_refuse(evaluation, own, StoreCall.of(checks))
         if own.call:
             tell_observers(own)
             self._state.reserved |= {check.limit.counter for check in checks}

@@ -50,7 +50,7 @@ def _own_counters(customer: NamedCaller) -> list[Check]:
     # A member's share follows the billing day of their organisation.
     for payer in dict.fromkeys([customer.named.id, customer.subject.id]):
         policy = rule_cache.subject_policy(evaluation.book, payer)
-        if not (policy.is_known and evaluation.knows_terms):
+        if not (policy.is_known and evaluation.has_read_policy):
             raise StoreError("The database cannot be read, so nothing has been reset.")
         limits = [
             compile_limit(

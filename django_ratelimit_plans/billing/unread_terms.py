@@ -42,7 +42,7 @@ def fill_in(use: Use, renamed: Mapping[str, str]) -> Use | None:
     payer = Subject(unread.subject, unread.resolver_plan)
     caller = NamedCaller(Subject(entry.subject or payer.id), payer)
     evaluation = evaluate_everywhere(caller, with_plans=unread.with_plans, at=entry.at)
-    if not evaluation.knows_terms:
+    if not evaluation.has_read_policy:
         raise LookupError(f"The terms of {payer.id!r} cannot be read yet.")
 
     # After an edit the rows no longer say what held at the time, and nothing is charged for on a guess.

@@ -10,15 +10,17 @@ class KeyKind(NamedTuple):
     takes_argument: bool = False  # as in header:X-Team
     needs_identity: bool = False  # its value is known only once the request has been authenticated
     shared: bool = False  # its value is the same for every client
+    names_customer: bool = False  # its counter is one customer's, so it has their history and credits
 
 
 # A new kind also needs a reader in identity/keys.py, and a place in the texts that list the kinds: the
-# message below, the help text of Limit.per (which takes a migration), and docs/concepts.md.
+# message below, the help text of Limit.per (which takes a migration), and docs/concepts.md. One that names
+# a customer also needs a case in is_key_of() in identity/caller.py.
 KINDS = {
-    "subject": KeyKind(needs_identity=True),
-    "user": KeyKind(needs_identity=True),
-    "api_key": KeyKind(needs_identity=True),
-    "ip": KeyKind(),
+    "subject": KeyKind(needs_identity=True, names_customer=True),
+    "user": KeyKind(needs_identity=True, names_customer=True),
+    "api_key": KeyKind(needs_identity=True, names_customer=True),
+    "ip": KeyKind(names_customer=True),
     "global": KeyKind(shared=True),
     "view": KeyKind(shared=True),
     "method": KeyKind(shared=True),
@@ -27,6 +29,7 @@ KINDS = {
     "post": KeyKind(takes_argument=True),
     "url": KeyKind(takes_argument=True),
 }
+CUSTOMER_KEYS = frozenset(name for name, kind in KINDS.items() if kind.names_customer)
 _ALIASES = {"user_or_ip": "user"}  # as django-ratelimit spells it
 _ARGUMENT = re.compile(r"[\w.\[\]-]+")
 

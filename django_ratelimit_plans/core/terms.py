@@ -12,7 +12,9 @@ class Terms(NamedTuple):
     amount: int
     is_soft: bool
     grants: int  # how many grants of credits the customer had had on it
-    is_lifted: bool = False  # by an allow rule, which may cover only some of their requests
+    # The quota did not apply to this use, though it may to the customer's other use. An allow rule lifted it,
+    # or the terms could not be read and have been edited since.
+    is_lifted: bool = False
 
     @property
     def id(self) -> int:

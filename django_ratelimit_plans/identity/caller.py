@@ -10,6 +10,7 @@ from django.utils.functional import cached_property
 
 from ..conf import conf
 from ..core.addresses import UNKNOWN_CLIENT, address_in
+from ..core.keys import CUSTOMER_KEYS
 from ..core.subjects import Subject, is_user_id
 from .address import Client, client_of
 from .subjects import cached_subject, id_of_user, in_tenant, user_subject
@@ -91,7 +92,7 @@ class Caller:
 
     def owns(self, key_text: str) -> bool:
         """Whether a limit with this key has one counter for this caller, whatever it asks for."""
-        return key_text in ("subject", "user", "ip", "api_key")
+        return key_text in CUSTOMER_KEYS
 
     def _verified_key(self) -> Subject | None:
         key = self.credentials.api_key

@@ -120,7 +120,7 @@ def explain(method: str, url: str, named: Subject, address: str = "") -> Explana
 
 def _steps_of(request: Any) -> list[Step]:
     if match := request.resolver_match:
-        return list(view_plan(match.func, request.method, has_our_middleware()).steps())
+        return list(view_plan(match.func, request.method, has_middleware=has_our_middleware()).steps())
     return [step] if has_our_middleware() and (step := step_without_view(request)) else []
 
 

@@ -31,7 +31,7 @@ Respond = Callable[[Any, Decision], HttpResponse]
 def admit(
     request: Any, state: RequestState, step: Step, respond: Respond = refusal_response, may_sleep: bool = True
 ) -> HttpResponse | None:
-    """Returns the refusal. If there is none, it first waits out a leaky bucket's delay."""
+    """Returns the response that refuses the request, or else None, after any leaky bucket's delay."""
     if not conf().enabled:
         return None
     evaluation = evaluate(Caller(request, state, step.identified), step.fixed_target or step.target(request))
@@ -42,9 +42,9 @@ def admit(
     if evaluation.barrier:
         return respond(request, refuse_at_gate(evaluation, state))
     if evaluation.limit_set.limits:
-        is_plain = not (state.call or state.unanswered or evaluation.limit_set.has_shared_counter)
-        call = StoreCall(evaluation) if is_plain else _what_is_left(evaluation, state)
-        if (refusal := decide(evaluation, state, call)) is not None:
+        may_charge_twice = state.call or state.unanswered or evaluation.limit_set.has_shared_counter
+        call = _what_is_left(evaluation, state) if may_charge_twice else StoreCall(evaluation)
+        if (refusal := charge_or_refuse(evaluation, state, call)) is not None:
             return respond(request, refusal)
     if step.non_blocking:
         _charge_non_blocking(evaluation.caller, state, step)
@@ -66,7 +66,7 @@ async def aadmit(
     return refusal
 
 
-def decide(evaluation: Evaluation, state: RequestState, call: StoreCall) -> Decision | None:
+def charge_or_refuse(evaluation: Evaluation, state: RequestState, call: StoreCall) -> Decision | None:
     """Charges all of the call's limits, or else none and returns the refusal."""
     if not call.operations:
         return None

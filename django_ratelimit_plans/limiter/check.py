@@ -34,10 +34,8 @@ class Check:
     terms: Terms | None = None
     decided_at = 0
     owner: Subject | None = None  # whose history it is; None if it counts by something other than a subject
-    subject_id = (
-        ""  # under which its use is filed; empty if it is nobody's, or another quota has the same use
-    )
-    payer: Subject | None = None  # whose plan applies, if their terms could not be read
+    subject_id = ""  # under which its use is filed; empty if it is nobody's, or a longer quota files it
+    unread_subject: Subject | None = None  # whose plan could not be read, and must be as the use is written
     target: Target
     entry: Any = None  # where billing/ has filed its use, and so will file its refund or settlement
     is_hold = False  # a reservation, which is not billed until it is settled
@@ -49,15 +47,16 @@ class Check:
         rule = self.rule = limit.rule
         self.limit, self.tag = limit, tag
         self.operation = limit.operation
+        # Both name the caller's counter. For a quota, `store_key` also has the period.
         self.key = self.store_key = counter_key(tag, limit.counter)
         if limit.terms:
             assert occasion is not None
             self.terms, self.decided_at = limit.terms, occasion.now
             self.store_key = counter_key(tag, limit.counter_in_store)
             self.target, self.owner = occasion.target, _owner(rule.per.text, occasion)
-            self.payer = occasion.subject if limit.guess else None
+            self.unread_subject = occasion.subject if limit.stands_in_for else None
             if self.owner and not rule.shadow:
-                twins_owners = [_owner(key, occasion) for key in (limit.guess or limit).longer_twins]
+                twins_owners = [_owner(key, occasion) for key in (limit.stands_in_for or limit).longer_twins]
                 self.subject_id = "" if self.owner in twins_owners else self.owner.id
 
     @property

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from django.utils import timezone
 from django.utils.functional import cached_property
 
+from ..core.keys import CUSTOMER_KEYS
 from ..core.operations import CONCURRENCY, LEAKY_BUCKET, QUOTA, Operation, QuotaOptions, counter_in_period
 from ..core.periods import FIRST_OF_MONTH, BillingDay, period_at
 from ..core.terms import Terms
@@ -16,7 +17,6 @@ from ..identity.keys import Key
 from .rule import Rule
 
 MAX_VIEW_DELAY = 5000  # a leaky bucket refuses a request that it would have to delay for longer
-CUSTOMER_KEYS = ("subject", "user", "api_key", "ip")  # those that can give a subject a counter of its own
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,9 +27,10 @@ class CompiledLimit:
     advertised: bool  # in the RateLimit headers
     window_seconds: int  # for a quota, the length of the current period
     plan: str = ""  # of the callers for whom it was compiled
-    terms: Terms | None = None  # of a quota
+    terms: Terms | None = None  # every quota has them, and no other limit
     longer_twins: tuple[str, ...] = ()  # the keys of the quotas of its name that have a longer window
-    guess: "CompiledLimit | None" = None  # what this stands in for, while a customer's terms cannot be read
+    # While a customer's plan cannot be read, a limit that only counts stands in for their likely quota.
+    stands_in_for: "CompiledLimit | None" = None
 
     @property
     def counter_in_store(self) -> str:

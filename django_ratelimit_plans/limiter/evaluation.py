@@ -61,7 +61,7 @@ class Evaluation:
     # Choosing the limits also finds these.
     known_plan: PlanChoice | None = None
     has_allow_rule = False  # which lifts the stored limits
-    knows_terms = True  # False while the customer's plan, overrides and grants cannot be read
+    has_read_policy = True  # False while the customer's plan, overrides and grants cannot be read
 
     def plan(self) -> PlanChoice:
         return self.known_plan or seams.stored_limits.choose_plan(self)
@@ -87,7 +87,7 @@ def evaluate(caller: Caller, target: Target, at: int = 0) -> Evaluation:
         evaluation.scope = book.everywhere
     elif (match := request.resolver_match) and match.app_names and is_in_admin(caller, match):
         evaluation.in_admin = True
-    # The usage endpoint is marked as free, and keeps the empty scope.
+    # billing/usage_view.py marks the usage endpoint as free, and it keeps the empty scope.
     elif reach != BY_URL or not (match and hasattr(match.func, "ratelimit_free")):
         evaluation.scope = book.scope(request, match, target.groups, reach != BY_GROUP)
 

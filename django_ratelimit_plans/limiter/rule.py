@@ -34,9 +34,7 @@ class Rule:
     pk: int | None = None  # of its row; None if it is written in code
     chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
     code_id: str = ""  # names the counters of a limit in code that has no `name=`
-    former_code_ids: tuple[
-        str, ...
-    ] = ()  # what earlier releases had for that; usage stored under them counts
+    former_code_ids: tuple[str, ...] = ()  # its ids in earlier releases, under which usage may be stored
     counter_name: str = ""  # what a stored limit's counters are named after, if that is not its name
     shadow_id: str = ""  # tells a shadow limit's refusals from those of another row, or of its earlier forms
     traffic_since: int = 0  # as its row has it
@@ -59,8 +57,8 @@ class Rule:
         return digest(text, algorithm, window, self.shadow, size=6)
 
     @property
-    def shape(self) -> str:
-        """Stands for all but the amount of what decides where a request falls in its window."""
+    def traffic_fingerprint(self) -> str:
+        """Recorded traffic still describes the limit while this is the same. The amount is not in it."""
         algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
         counted = (self.endpoint, self.per.text, self.counts, sorted(self.refund_on))
         return digest(algorithm, window, *counted, size=6)

@@ -29,7 +29,7 @@ class Rulebook(Protocol):
         """The endpoints that the request belongs to, and the names of the limits on them."""
 
 
-class StoredLimits(Protocol):
+class LimitSource(Protocol):
     """Where stored limits come from."""
 
     def rulebook(self, now: int) -> Rulebook: ...
@@ -68,16 +68,18 @@ class StatusCounter(Protocol):
     def count_response(self, request: Any, state: "RequestState", status: int) -> None: ...
 
 
-stored_limits: StoredLimits
+stored_limits: LimitSource  # the module rules/selection.py
 
 # Each is asked once for each rulebook, and returns None if those rules need no gate of its kind.
 gate_makers: list[Callable[[Any], Gate | None]] = []
 
-# Each is told once of every finished decision: a request's, or a reservation's. It may be called on the event
-# loop, so it must do no I/O. Refusals are also sent as the signal `limit_exceeded`, as they happen.
+# Each is given the state of every request that has been evaluated, as it finishes. It is also given that of a
+# reservation which the store has answered, and of a charge() outside a request; those have no `steps`.
+# Limiter tells no observer. An observer may run on the event loop, so it must do no I/O, and must not raise.
+# Refusals are also sent as the signal `limit_exceeded`, as they happen.
 observers: list[Callable[["RequestState"], None]] = []
 
 status_counters: list[StatusCounter] = []
 
-# Makes any call to the store that has a quota in it, and records what that has used.
+# Makes any call to the store that has a quota in it, and records what that has used: billing/recording.py.
 run_with_quotas: Callable[["StoreCall", "stores.Run"], "Reply"]

@@ -32,18 +32,18 @@ is_streaming = ContextVar("ratelimit_is_streaming", default=False)
 class RequestState(Credentials):
     """Every default is immutable and on the class, so that a request which meets no limit pays for none."""
 
-    finisher: str | None = None
+    finisher: str | None = None  # None outside a request, and once it has been finished
     finished = False
     status = 0  # of the response with which it was finished, if it had met a limit
 
     # What is still to be decided. adapters/view_plan.py says where that will be.
-    view: Any = None  # whose plan the decorators obey
+    view: Any = None  # what the decorators pass to view_plan()
     is_postponed = False  # the middleware has left the stored limits to a later step
     waiting: tuple[BoundLimit, ...] = ()  # limits of decorators that have been passed, which go in that step
 
     # What has been decided.
     steps: tuple[Step, ...] = ()  # a reservation or a charge() has a state of its own, with none
-    evaluation: Evaluation | None = None  # of the step that had the stored limits, or else of the first
+    evaluation: Evaluation | None = None  # of the stored limits' step, or else the first; finish() clears it
     rulebook: Any = None  # the evaluation's, once the request has been finished
     call: StoreCall | None = None  # with those of later steps joined to it
     unanswered: Sequence[Check] = ()  # the store failed, and there was no fallback
@@ -51,7 +51,7 @@ class RequestState(Credentials):
     refusal: Decision | None = None
     refused_by: Check | None = None
     turned_away_with = 0  # the 401, 403 or 404 that a refusal has replaced
-    delay = 0  # milliseconds for which a leaky bucket has yet to hold the request
+    delay = 0  # milliseconds by which a leaky bucket has yet to delay the request
 
     # What may have to be given back.
     refundable: Sequence[Check] = ()  # on limits that have `refund_on`, the latest first

@@ -26,9 +26,12 @@ class StoreCall:
     admitted = from_fallback = False
     results: Sequence[CounterResult] = ()
     latest: Sequence[CounterResult] = ()  # the same after any later charge() or refund, for the headers
-    filed_with: Mapping[int, Check] = MappingProxyType({})  # for each quota, a check that has its entry
+    # Set by seams.run_with_quotas(): for each quota, a check whose `entry` has this call's use. That may be
+    # the check of an earlier request by the same customer.
+    ledger_checks: Mapping[int, Check] = MappingProxyType({})
 
     def __init__(self, evaluation: Evaluation) -> None:
+        """For all of the evaluation's limits. It makes the same keys as Check.store_key, with less work."""
         limit_set, caller = evaluation.limit_set, evaluation.caller
         self.limit_set, self.quotas = limit_set, limit_set.quotas
         if self.quotas:
@@ -42,6 +45,7 @@ class StoreCall:
 
     @classmethod
     def of(cls, checks: Sequence[Check]) -> Self:
+        """For chosen checks, such as refunds, or what is left after an earlier step."""
         call = cls.__new__(cls)
         call.checks = checks
         call.operations = {check.store_key: check.operation for check in checks}
@@ -80,7 +84,7 @@ class StoreCall:
             check.result, check.from_fallback = result, self.from_fallback
             if self.admitted and not result.wait and check.operation.action in CHARGING_ACTIONS:
                 check.charged = check.operation.cost
-        for index, filed in self.filed_with.items():
+        for index, filed in self.ledger_checks.items():
             checks[index].entry = filed.entry
 
 

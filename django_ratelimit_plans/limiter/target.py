@@ -15,7 +15,7 @@ class Target(NamedTuple):
     """What a caller asks for, as far as the request's URL does not say."""
 
     reach: str = BY_URL
-    groups: tuple[str, ...] = ()  # the endpoints that the view's code names
+    groups: tuple[str, ...] = ()  # slugs of the endpoints that the view's code names, as with `group=`
     in_code: tuple[CodeRule, ...] = ()
     cost: int = 0  # a decorator's cost, for the stored limits that count cost
     needs_policy: bool = False  # an override or a billing day could change one of the limits in code

@@ -6,10 +6,10 @@ from dataclasses import replace
 from ..core.operations import CONSUME, CONSUME_SHADOW, PEEK, QUOTA, LedgerTotal
 from ..limiter.compiled import CompiledLimit, LimitSet, compile_limit
 from ..limiter.rule import Rule
-from .precedence import Selection, StoredLimits
+from .precedence import LimitsByName, Selection
 
 
-def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> LimitSet:
+def compile_limits(stored: LimitsByName, selection: Selection, now: int) -> LimitSet:
     """The result holds the quota periods of `now`, so it is good for that day."""
     rules = stored.choose(selection)
     limits = []
@@ -30,7 +30,11 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
         limit = replace(limit, plan=selection.plan or "")
         is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
         limit = counted_apart(limit) if is_apart else limit
-        if selection.knows_terms or not limit.terms or not (rule.is_replaceable or rule.follows_billing_day):
+        if (
+            selection.has_read_policy
+            or not limit.terms
+            or not (rule.is_replaceable or rule.follows_billing_day)
+        ):
             limits.append(limit)
         elif not rule.shadow:
             limits.append(_without_terms(limit, now))
@@ -38,7 +42,10 @@ def compile_limits(stored: StoredLimits, selection: Selection, now: int) -> Limi
 
 
 def counted_apart(limit: CompiledLimit) -> CompiledLimit:
-    """For a limit for everyone where plans' limits are lifted, if a plan's fills its counter elsewhere."""
+    """Gives a limit for everyone a counter of its own, for a DRF view that has no throttles.
+
+    On other views the plan's limit of the same name applies, and that traffic must not use this one up.
+    """
     return replace(limit, counter=f"{limit.counter}e")
 
 
@@ -56,7 +63,7 @@ def _without_terms(guess: CompiledLimit, now: int) -> CompiledLimit:
     meter = compile_limit(guess.rule.as_meter(window), guess.operation.action, guess.operation.cost, now)
     options = meter.operation.quota._replace(ledger=LedgerTotal())
     operation = meter.operation._replace(quota=options)
-    return replace(meter, operation=operation, counter=f"{guess.counter}?", guess=guess)
+    return replace(meter, operation=operation, counter=f"{guess.counter}?", stands_in_for=guess)
 
 
 def _cost_of(rule: Rule, selection: Selection) -> int:

@@ -14,7 +14,10 @@ from .subjects import Grants, Overrides
 
 
 class Selection(NamedTuple):
-    """Everything that decides a request's limits. Requests with equal selections share one LimitSet."""
+    """Everything that decides a request's limits. Requests with equal selections share one LimitSet.
+
+    selection.choose_limits() gives the fields up to `grants` by position, so add a new one after those.
+    """
 
     names: tuple[str, ...] = ()  # of the stored limits on the request's endpoints
     cost: int = 1  # for the stored limits that count cost
@@ -29,13 +32,12 @@ class Selection(NamedTuple):
     member_overrides: Overrides = ()  # those of the user, inside an organisation
     key_overrides: Overrides = ()  # those of the API key, likewise
     lifted_names: tuple[str, ...] = ()  # of the quotas that an allow rule lifts, which are still metered
-    with_plans: bool = True
-    knows_terms: bool = True  # False while the customer's plan, overrides and grants cannot be read
-    # Where plans' limits are lifted: the names whose counter the caller's plan fills on other views.
-    counted_apart: tuple[str, ...] = ()
+    with_plans: bool = True  # False on a DRF view that has no throttles, where only limits for everyone apply
+    has_read_policy: bool = True  # False while the customer's plan, overrides and grants cannot be read
+    counted_apart: tuple[str, ...] = ()  # the names of the limits that need compiling.counted_apart()
 
 
-class StoredLimits:
+class LimitsByName:
     """The stored limits that are not off, by name."""
 
     def __init__(self, rules: Iterable[Rule], authenticated_default: str | None) -> None:
@@ -83,7 +85,7 @@ class StoredLimits:
                 window = 0 if own in chosen else own.spec.window
             else:  # there are too many addresses to keep a history of those that have no quota
                 window = 0 if selection.anonymous else self.quota_windows.get(name, 0)
-                if not (window or selection.knows_terms):  # an override may have made a quota of it
+                if not (window or selection.has_read_policy):  # an override may have made a quota of it
                     window = MONTH * 1000
             rule = own or replace(self.by_name[name][0], shadow=False, shadow_id="")
             if window and rule.per.needs_identity:  # a counter that others share is theirs to fill

@@ -15,7 +15,17 @@ from ..models import Limit, Override
 from ..models.base import primary
 
 # A change to any of these makes a shadow limit refuse other requests than it did.
-_SHAPE = ("mode", "plan_id", "endpoint_id", "rate", "algorithm", "burst", "per", "counts", "refund_on")
+_RESETS_SHADOW_REPORT = (
+    "mode",
+    "plan_id",
+    "endpoint_id",
+    "rate",
+    "algorithm",
+    "burst",
+    "per",
+    "counts",
+    "refund_on",
+)
 
 
 def connect() -> None:
@@ -28,7 +38,9 @@ def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
     if raw:
         return
     stored = primary(Limit).filter(pk=instance.pk).first()
-    if not stored or any(getattr(stored, field) != getattr(instance, field) for field in _SHAPE):
+    if not stored or any(
+        getattr(stored, field) != getattr(instance, field) for field in _RESETS_SHADOW_REPORT
+    ):
         earliest = stored.shadow_since + timedelta(microseconds=1) if stored and stored.shadow_since else None
         instance.shadow_since = (
             max(filter(None, [timezone.now(), earliest])) if instance.mode == "shadow" else None

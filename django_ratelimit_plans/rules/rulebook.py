@@ -28,7 +28,7 @@ from .compiling import compile_limits
 from .endpoints import Matcher
 from .limit_rows import stored_rule
 from .login_rules import parse_login_rule
-from .precedence import Selection, StoredLimits
+from .precedence import LimitsByName, Selection
 from .subjects import SubjectPolicy, addresses_with_policies
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -82,7 +82,7 @@ class Rulebook:
         self.ban_statuses = {status for rule in self.ban_rules for status in rule.statuses}
 
         rules = self._parse(limits, stored_rule, previous)
-        self.stored = StoredLimits(rules, self._authenticated_plan.slug)
+        self.stored = LimitsByName(rules, self._authenticated_plan.slug)
         self._names_on: dict[str, set[str]] = {}
         for rule in rules:
             self._names_on.setdefault(rule.endpoint, set()).add(rule.name)

@@ -1,4 +1,4 @@
-"""Choosing a caller's limits, under their plan and overrides. This module is the seam StoredLimits."""
+"""Choosing a caller's limits, under their plan and overrides. This module is the seam LimitSource."""
 
 from typing import Any
 
@@ -42,6 +42,7 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
     cost = max(cost, evaluation.scope.cost)
     is_options = reach != EVERYWHERE and caller.request.method == "OPTIONS"
     preflight = is_options and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in caller.request.META
+    # book.limits() takes the fields of a Selection, and caches compile_limits().
     # Finding the subject may load a session or run the resolver, so it is skipped where it cannot matter.
     if not (caller.identified and (names or needs_policy or lifted)):
         return book.limits(today, names, cost, in_code, preflight, caller.identified)
@@ -49,22 +50,22 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
     subject = caller.subject
     policy = rule_cache.subject_policy(book, subject.id)
     plan = evaluation.known_plan = book.plan_of(subject, policy, now)
-    rare: dict[str, Any] = {}  # the fields of a Selection that most callers leave at their defaults
+    unusual: dict[str, Any] = {}  # the fields of a Selection that most callers leave at their defaults
     if not policy.is_known or (book.may_be_outdated and not subject.anonymous):
-        evaluation.knows_terms = False
+        evaluation.has_read_policy = False
     if policy.overrides:
-        rare["overrides"] = policy.live_overrides(now)
+        unusual["overrides"] = policy.live_overrides(now)
     if lifted:
-        rare["lifted_names"] = lifted
+        unusual["lifted_names"] = lifted
     if not with_plans:
         usual = book.stored.for_plan(names, plan.slug, subject.anonymous)
-        rare |= {"with_plans": False, "counted_apart": tuple(rule.name for rule in usual if rule.plan)}
+        unusual |= {"with_plans": False, "counted_apart": tuple(rule.name for rule in usual if rule.plan)}
     if conf().subject:
-        rare |= _members_overrides(evaluation)
-    if not evaluation.knows_terms:
-        rare["knows_terms"] = False
-    terms = plan.slug if with_plans else None, subject.anonymous, policy.billing_day, policy.grants
-    return book.limits(today, names, cost, in_code, preflight, True, *terms, **rare)
+        unusual |= _members_overrides(evaluation)
+    if not evaluation.has_read_policy:
+        unusual["has_read_policy"] = False
+    customer = plan.slug if with_plans else None, subject.anonymous, policy.billing_day, policy.grants
+    return book.limits(today, names, cost, in_code, preflight, True, *customer, **unusual)
 
 
 def lifted_rules(evaluation: Evaluation) -> list[Rule]:
@@ -85,7 +86,7 @@ def _members_overrides(evaluation: Evaluation) -> dict[str, Overrides]:
         if not member_id or member_id == caller.subject.id:
             return ()
         policy = rule_cache.subject_policy(book, member_id)
-        evaluation.knows_terms &= policy.is_known
+        evaluation.has_read_policy &= policy.is_known
         return policy.live_overrides(evaluation.now)
 
     by_user = overrides_of(caller.user_id) if "user" in keys else ()

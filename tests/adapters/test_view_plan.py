@@ -111,7 +111,7 @@ def test_a_request_takes_the_steps_that_explain_reads(client, settings, url):
     settings.ROOT_URLCONF = "tests.insights.site"
     limit("99/m")
     taken = state_of(client.get(url).wsgi_request).steps
-    planned = view_plan(resolve(url).func, "GET", True).steps()
+    planned = view_plan(resolve(url).func, "GET", has_middleware=True).steps()
     assert taken
     assert [(each.limits, each.groups, each.reach, each.with_plans) for each in taken] == [
         (each.limits, each.groups, each.reach, each.with_plans) for each in planned

@@ -100,7 +100,7 @@ def test_an_edit_and_an_upgrade_reach_every_worker_and_keep_usage(start):
         }
 
     assert limits() == {"limit=10000"}
-    # Far less than the reload that happens anyway; tests/rules/test_cache.py has the second, on the fake clock.
+    # Far less than the reload that happens anyway. rules/test_cache.py has the second, on the fake clock.
     site.apply(rules.replace("10000", "20000"))
     until(lambda: limits() == {"limit=20000"}, 10)
     used = site.call("usage", "org:1")[0]["used"]

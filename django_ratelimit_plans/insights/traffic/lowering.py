@@ -28,7 +28,7 @@ def _effect(report: TrafficReport, new: Rule, amount: int) -> tuple[int | None, 
     """How many more requests would be over the new limit, or None if that is unknown, and what to say."""
     recorded = report.refused(report.spec.capacity)
     share = {"refused": describe_share(recorded, report.requests)}
-    is_alike = report.rule.shape == new.shape
+    is_alike = report.rule.traffic_fingerprint == new.traffic_fingerprint
     text = describe_estimate(report, amount, new.soft) if is_alike else ""
     if report.rule.shadow and recorded and (report.why_not(amount) or not is_alike):
         in_shadow = gettext("In shadow, %(refused)s of its requests were over the limit.") % share
@@ -66,11 +66,13 @@ def _rules_to_go_by(new: Rule, own: Rule | None, enforced: Rule | None) -> Rules
 
 
 def _is_as_strict(old: Rule, new: Rule) -> bool:
-    if not (old.spec and new.spec and old.shape == new.shape) or (old.soft and not new.soft):
+    if not (old.spec and new.spec and old.traffic_fingerprint == new.traffic_fingerprint) or (
+        old.soft and not new.soft
+    ):
         return False
     return old.spec.amount <= new.spec.amount and old.spec.capacity <= new.spec.capacity
 
 
 def _is_lower(old: Rule, new: Rule) -> bool:
-    is_alike = old.shape == new.shape and old.soft == new.soft
+    is_alike = old.traffic_fingerprint == new.traffic_fingerprint and old.soft == new.soft
     return bool(old.spec and new.spec and new.spec.amount < old.spec.amount and is_alike)

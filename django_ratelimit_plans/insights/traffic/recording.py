@@ -71,7 +71,7 @@ class _Recorded(NamedTuple):
 
 def form_of(rule: Rule) -> str:
     """Tells a limit's traffic from that of its row's earlier forms."""
-    return digest(rule.shape, rule.traffic_since, size=6)
+    return digest(rule.traffic_fingerprint, rule.traffic_since, size=6)
 
 
 def note_positions(state: RequestState, caller: Caller, moment: int) -> None:

@@ -49,7 +49,7 @@ def _carries_on(before: Limit, after: Limit) -> bool:
         was_recording
         and old.spec
         and new.spec
-        and old.shape == new.shape
+        and old.traffic_fingerprint == new.traffic_fingerprint
         and new.spec.amount <= old.spec.amount
     )
 

@@ -159,6 +159,9 @@ class Endpoint(Validated):
                 )
 
 
+# A new field needs a migration, and a place in Rule (copied in rules/limit_rows.py), rules/rules_file.py and
+# admin/rules/limits.py. If it changes what is counted, add it to SHARED below, Rule.traffic_fingerprint and
+# the list in rules/renaming.py. If it changes what callers may do, see rules/impact/callers.py.
 class Limit(Validated):
     class Algorithm(models.TextChoices):
         SLIDING_WINDOW = "sliding_window", _("Sliding window")
