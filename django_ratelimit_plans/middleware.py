@@ -67,20 +67,20 @@ class RateLimitMiddleware:
     def process_view(self, request: Any, view: Any, args: Any, kwargs: Any) -> HttpResponse | None:
         state = request.__dict__.get(STATE) or state_of(request)
         this_view = view_plan(view, request.method, has_middleware=True)
+        state.is_postponed = this_view.is_postponed
         if this_view.middleware_step:
             return admit(request, state, this_view.middleware_step)
-        state.is_postponed = this_view.is_postponed
         return refuse_barred_address(request, state) if may_bar_address(request) else None
 
     @markcoroutinefunction  # sentry-sdk before 2.65 wraps it in a sync function, which inherits this mark
     async def _aprocess_view(self, request: Any, view: Any, args: Any, kwargs: Any) -> HttpResponse | None:
         state = request.__dict__.get(STATE) or state_of(request)
         this_view = view_plan(view, request.method, has_middleware=True)
+        state.is_postponed = this_view.is_postponed
         if this_view.middleware_step:
             return (
                 None if nothing_applies(request) else await aadmit(request, state, this_view.middleware_step)
             )
-        state.is_postponed = this_view.is_postponed
         return (
             await sync_to_async(refuse_barred_address)(request, state) if may_bar_address(request) else None
         )

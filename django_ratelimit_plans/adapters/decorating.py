@@ -130,8 +130,7 @@ def _arrive(stack: Stack, instance: Any, request: Any) -> tuple[RequestState, bo
     if state.view is None:  # a test that calls the view itself gives its request no resolver_match
         state.view = request.resolver_match.func if request.resolver_match else stack.wrapper
     plan = view_plan(state.view, request.method, has_middleware=state.finisher == MIDDLEWARE)
-    step, state.waiting = plan.at_decorator(limits, state.steps, state.waiting)
-    return state, must_finish, step, refusal_response
+    return state, must_finish, plan.at_decorator(limits, state.steps), refusal_response
 
 
 def _refusal_in_view(request: Any, state: RequestState, error: LimitExceeded) -> Any:

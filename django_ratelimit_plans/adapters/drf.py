@@ -61,7 +61,7 @@ def arrive(request: Any, limits: Limits, view: Any = None) -> tuple[RequestState
     vars(django_request(request)).setdefault("limited", False)
     match = request.resolver_match
     plan = view_plan(match and match.func, request.method, has_middleware=state.finisher == MIDDLEWARE)
-    step, state.waiting = plan.at_decorator(state.waiting + limits, state.steps, ())
+    step, state.waiting = plan.at_decorator(state.waiting + limits, state.steps), ()
     return state, step
 
 
@@ -79,12 +79,13 @@ def decide_after_throttles(view_class: Any) -> None:
 
     def check_throttles(view: Any, request: Any) -> None:
         state = state_of(request)
-        steps_before = len(state.steps)
+        steps_before, is_postponed = len(state.steps), state.is_postponed
+        state.is_postponed = False  # a request that one of the view's own throttles refuses costs nothing
         if own:
             own(view, request)
         else:  # looked up each time, as a project's test may replace it for a while
             super(view_class, view).check_throttles(request)
-        if state.is_postponed and not has_stored_limits(state.steps[steps_before:]):
+        if is_postponed and not has_stored_limits(state.steps[steps_before:]):
             scope, has_throttles = getattr(view, "throttle_scope", None), bool(view.get_throttles())
             _decide(request, view, _stored_step(request.method, scope, False, has_throttles))
         elif state.waiting and (step := arrive(request, (), view)[1]):

@@ -55,7 +55,7 @@ def _step_after_view(request: Any, state: RequestState, status: int) -> Step | N
         # A failed login to the usage endpoint is charged too, or it would be a free way to test tokens.
         return step_for(state.waiting, method, groups, FAILED_AUTHENTICATION, True, with_plans)
     if plan.place is Place.DECORATOR:
-        return plan.stored.with_limits(state.waiting)
+        return plan.stored
     if not state.is_postponed:
         return None
     # A cache or an error has answered before the throttles, and perhaps before authentication.

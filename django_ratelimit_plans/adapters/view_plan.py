@@ -6,9 +6,8 @@ with a customer's plan.
 
 from enum import Enum, auto
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..limiter.code_limits import CodeLimit
 from ..limiter.steps import Step, groups_of, has_stored_limits, step_for
 from ..limiter.target import BY_GROUP, BY_URL
 from .frameworks import class_of, is_drf_view, is_ninja_view
@@ -19,16 +18,9 @@ class Place(Enum):
     """Where the stored limits are decided: as early as possible, but not before the caller is known."""
 
     FIRST = auto()  # in the middleware, or without it in the first decorator
-    DECORATOR = auto()  # in the innermost one that names an endpoint, as what is around it may authenticate
+    DECORATOR = auto()  # in the first one that names an endpoint, as what is around it may authenticate
     DRF = auto()  # at DRF's throttling step
     NINJA = auto()  # after Ninja's own checks
-
-
-class Arrival(NamedTuple):
-    """What a request must do at a decorator."""
-
-    step: Step | None  # decide this now
-    waiting: Limits  # and carry these on to the step that has the stored limits
 
 
 class ViewPlan:
@@ -40,41 +32,45 @@ class ViewPlan:
         self.place = Place.FIRST
         self.stored = step_for((), method)  # the stored limits alone
         self.is_postponed = False  # the middleware leaves them to a step that the request may never reach
-        self._decider: CodeLimit | None = None  # whose decorator decides them, if one does
-        self._waiting: set[CodeLimit] = set()  # those that are met earlier, and wait for that step
+        self.middleware_step: Step | None = None
 
         front = stack.limits_for[None] if (stack := outermost_stack(view)) else ()
         if is_drf_view(view):
             self._plan_for_drf()
         elif has_middleware and is_ninja_view(view):
             self._plan_for_ninja()
-        elif (naming := self._naming(self._outer + self._inner)) and naming[-1] not in self._naming([front]):
+        elif (
+            has_middleware
+            and not self._names_endpoint([front])
+            and self._names_endpoint(_declared(view, method))
+        ):
             self.place, self.is_postponed = Place.DECORATOR, True
-            self._decider, self._waiting = naming[-1], set(naming) - {naming[-1]}
-        # A decorator on the very outside goes with the stored limits, so that the request makes one call.
-        self.middleware_step = self.stored.with_limits(front) if self.place is Place.FIRST else None
+            self.middleware_step = step_for((), method, (), BY_GROUP)  # only blocks and bans
+        if self.place is Place.FIRST:
+            # A decorator on the very outside goes with the stored limits, so that the request makes one call.
+            self.middleware_step = self.stored.with_limits(front)
 
     @lru_cache(maxsize=4096)  # noqa: B019 (plans are cached for as long)
-    def at_decorator(self, limits: Limits, passed: tuple[Step, ...], waiting: Limits) -> Arrival:
-        """`limits` are the decorator's, which may also be on a function that the view calls."""
-        met = {*waiting, *(each for step in passed for each in step.limits)}
+    def at_decorator(self, limits: Limits, passed: tuple[Step, ...]) -> Step | None:
+        """What is left to decide there. The decorator may also be on a function that the view calls."""
+        met = dict.fromkeys(each for step in passed for each in step.limits)
         limits = tuple(each for each in limits if each not in met)
-        if any(each.limit.original is self._decider for each in limits):
-            return Arrival(step_for(waiting + limits, self._method, groups_of(passed)), ())
-        waiting += tuple(each for each in limits if each.limit.original in self._waiting)
-        limits = tuple(each for each in limits if each not in waiting)
         if not limits:
-            return Arrival(None, waiting)
-
+            return None
         own = step_for(limits, self._method, (), BY_GROUP)
-        is_first = self.place in (Place.FIRST, Place.DRF) and not has_stored_limits(passed)
-        # With block=False a decorator refuses nothing, not even for the stored limits on its URL.
-        if own.groups or (is_first and (own.blocking or not own.non_blocking)):
+        if has_stored_limits(passed):
+            with_stored = bool(own.blocking)  # they are charged again only if this finds another caller
+        elif self.place in (Place.DECORATOR, Place.NINJA):
+            with_stored = bool(own.groups)
+        else:  # with block=False a decorator refuses nothing, not even for the stored limits on its URL
+            with_stored = bool(own.blocking or not own.non_blocking)
+        if with_stored:
+            # Quotas that share a name are evaluated together, so that history has their use once.
+            names = {each.limit.name for each in own.blocking} - {None}
+            limits = tuple(each for each in met if each.limit.name in names and each.limit.block) + limits
             with_plans = all(step.with_plans for step in (self.stored, *passed))
-            return Arrival(
-                step_for(limits, self._method, groups_of(passed), BY_URL, True, with_plans), waiting
-            )
-        return Arrival(own if own.blocking or own.non_blocking else None, waiting)
+            return step_for(limits, self._method, groups_of(passed), BY_URL, True, with_plans)
+        return own if own.blocking or own.non_blocking else None
 
     def steps(self) -> tuple[Step, ...]:
         """Those of a request that gets as far as the view's own code, in order."""
@@ -90,27 +86,19 @@ class ViewPlan:
             if self._has_middleware or drf.may_run_plan_throttle(self._view):
                 own = drf.limits_of_handler(_handler_of(self._view, self._method), class_of(self._view))
                 passed = (self.stored.with_limits(outer[0] + own),)
-        passed, waiting = self._through(outer, passed, ())
+        passed = self._through(outer, passed)
         if self.place is Place.NINJA:
-            passed, waiting = (*passed, self.stored.with_limits(waiting)), ()
-        return self._through(self._inner, passed, waiting)[0]
+            passed += (step_for((), self._method, groups_of((*passed, self.stored))),)
+        return self._through(self._inner, passed)
 
-    def _through(
-        self, decorators: list[Limits], passed: tuple[Step, ...], waiting: Limits
-    ) -> tuple[tuple[Step, ...], Limits]:
+    def _through(self, decorators: list[Limits], passed: tuple[Step, ...]) -> tuple[Step, ...]:
         for limits in decorators:
-            step, waiting = self.at_decorator(limits, passed, waiting)
-            passed += (step,) if step else ()
-        return passed, waiting
+            passed += (step,) if (step := self.at_decorator(limits, passed)) else ()
+        return passed
 
-    def _naming(self, decorators: list[Limits]) -> list[CodeLimit]:
-        """The limits that bring in stored ones: a bare decorator, or one with a group or a name."""
-        limits = [each.limit for stack in decorators for each in stack]
-        return [
-            each.original
-            for each in limits
-            if each.endpoints and each.block and each.applies_to(self._method)
-        ]
+    def _names_endpoint(self, decorators: list[Limits]) -> bool:
+        """A bare decorator does, and so does one with a group or a name."""
+        return any(step_for(limits, self._method).groups for limits in decorators)
 
     def _plan_for_drf(self) -> None:
         from . import drf
@@ -125,7 +113,7 @@ class ViewPlan:
 
         if operation := ninja.operation_of(self._view, self._method):
             self.place, self.stored = Place.NINJA, step_for((), self._method, ninja.groups_of(operation))
-            self.is_postponed, self._waiting = True, set(self._naming(self._outer))
+            self.is_postponed = True
             ninja.decide_after_checks(operation)
 
 
@@ -140,6 +128,11 @@ def lifts_plans(view: Any) -> bool:
 def has_own_throttles(view: Any) -> bool:
     plan = view_plan(view, "GET", has_middleware=False)
     return plan.place is Place.DRF and plan.is_postponed and plan.stored.with_plans
+
+
+def _declared(view: Any, method: str) -> list[Limits]:
+    """The decorators on the view and its handler. One on an overridden method may never be reached."""
+    return limits_on(view) + limits_on(_handler_of(view, method), class_of(view))
 
 
 def _decorators_of(view: Any, method: str) -> tuple[list[Limits], list[Limits]]:

@@ -81,8 +81,8 @@ class _DryRun:
         if evaluation.barrier:
             self.refusal = evaluation.barrier.decision
             return
-        checks = still_to_decide(evaluation.checks(), self.checks)
-        self.checks += checks
+        checks, replaced = still_to_decide(evaluation.checks(), evaluation.limit_set.rules, self.checks)
+        self.checks = [check for check in self.checks if check not in replaced] + checks
         self._peek(checks)
         if refusing := refusing_check(checks):
             self.refusal = refusing.decision()

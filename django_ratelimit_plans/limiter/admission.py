@@ -41,7 +41,7 @@ def admit(
 
     if evaluation.barrier:
         return respond(request, refuse_at_gate(evaluation, state))
-    if evaluation.limit_set.limits:
+    if evaluation.limit_set.limits or state.call:
         may_charge_twice = state.call or state.unanswered or evaluation.limit_set.has_shared_counter
         call = _what_is_left(evaluation, state) if may_charge_twice else StoreCall(evaluation)
         if (refusal := charge_or_refuse(evaluation, state, call)) is not None:
@@ -106,20 +106,28 @@ def refuse_barred_address(request: Any, state: RequestState) -> HttpResponse | N
 
 
 def _what_is_left(evaluation: Evaluation, state: RequestState) -> StoreCall:
-    return StoreCall.of(still_to_decide(evaluation.checks(), [*state.checks, *state.unanswered]))
+    earlier = [*state.checks, *state.unanswered]
+    fresh, replaced = still_to_decide(evaluation.checks(), evaluation.limit_set.rules, earlier)
+    if replaced:
+        state.withdraw(replaced)
+    return StoreCall.of(fresh)
 
 
 def _charge_non_blocking(caller: Caller, state: RequestState, step: Step) -> None:
     """For block=False. Each such limit gets a call of its own, so that being over it spares no other."""
     for each in step.non_blocking:
-        target = target_of([each], caller.request, BY_GROUP, each.limit.endpoints)
-        call = _what_is_left(evaluate(caller, target), state)
+        evaluation = evaluate(caller, target_of([each], caller.request, BY_GROUP, each.limit.endpoints))
+        checks, charged = still_to_decide(evaluation.checks(), (), [*state.checks, *state.unanswered])
+        # Where a blocking limit has charged the same counter, its charge stays.
+        used = {check.key: check.used for check in charged}
+        is_over = any(used.get(check.key, 0) > check.operation.spec.capacity for check in checks)
+        call = StoreCall.of([check for check in checks if check.key not in used])
         try:
-            is_over = bool(call.operations) and not call.send()
+            is_over |= bool(call.operations) and not call.send()
             if call.admitted:
                 state.add(call)
         except StoreError:
             state.add_unanswered(call.checks)
-            is_over = refusal_in_outage(call.checks) is not None
+            is_over |= refusal_in_outage(call.checks) is not None
         if is_over:
             django_request(caller.request).limited = True

@@ -65,7 +65,6 @@ class CodeLimit:
         self._former_key, self._former_cost = (
             former_name_of(each) if callable(each) else each for each in (key, cost)
         )
-        self.original = self  # a numbered copy keeps this
         self._duplicate_number = 0  # see with_distinct_counter()
         self._duplicates: dict[int, CodeLimit] = {}
         self._bound: BoundedDict[ViewName, BoundLimit] = BoundedDict(4096)

@@ -1,12 +1,15 @@
 """Telling apart the functions that a project gives to @ratelimit."""
 
+import dis
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
 from ..core.text import digest
+
+_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST")
 
 
 def name_of(function: Any) -> str:
@@ -39,13 +42,26 @@ def same_function(one: Any, other: Any) -> bool:
 
 
 def _words_in(code: CodeType) -> Iterator[str]:
-    """Its names and strings. Each version of Python has other bytecode, and keeps numbers in other places."""
+    """Its names, strings and whole numbers, which stay the same when Python's bytecode changes."""
     yield from code.co_names
-    for constant in code.co_consts:
+    for constant in _flattened(code.co_consts):
         if isinstance(constant, CodeType):
             yield from _words_in(constant)
         elif isinstance(constant, str):
             yield constant
+    # From Python 3.14 on, small numbers are not among the constants, and unused ones may be.
+    loads = [each for each in dis.get_instructions(code) if each.opname in _LOADS]
+    yield from (str(value) for value in _flattened(each.argval for each in loads) if type(value) is int)
+
+
+def _flattened(values: Iterable[object]) -> Iterator[object]:
+    for value in values:
+        if isinstance(value, slice):
+            yield from (value.start, value.stop, value.step)
+        elif isinstance(value, tuple | frozenset):
+            yield from _flattened(value)
+        else:
+            yield value
 
 
 def _identity(function: Any) -> object:

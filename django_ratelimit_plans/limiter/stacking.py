@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..core.operations import LEAKY_BUCKET, PEEK, TOKEN_BUCKET
+from ..core.operations import LEAKY_BUCKET, TOKEN_BUCKET
 from ..core.text import digest
 from .check import Check
+from .rule import Rule
 
 
 def one_per_counter(checks: Iterable[Check]) -> list[Check]:
@@ -17,27 +18,46 @@ def one_per_counter(checks: Iterable[Check]) -> list[Check]:
     return list(kept.values())
 
 
-def still_to_decide(checks: Iterable[Check], earlier: Sequence[Check]) -> list[Check]:
-    """For a later call of a request, which leaves out what the earlier ones have charged."""
-    left = []
+def still_to_decide(
+    checks: Sequence[Check], rules: Iterable[Rule], earlier: Sequence[Check]
+) -> tuple[list[Check], list[Check]]:
+    """For a request's later step. Returns the checks to charge, and the earlier ones that those replace.
+
+    An earlier charge stands, unless this step has found another caller, a higher cost or a stricter amount.
+    `rules` are those of the step's LimitSet, which has the unlimited ones too.
+    """
     for check in checks:
         _separate_buckets(check, earlier)
-        same = [each for each in earlier if _is_same_counter(each, check)]
+    keys = {check.key for check in checks}
+    stored = {_role(rule) for rule in rules if rule.is_stored}
+    replaced = [
+        each
+        for each in earlier
+        if each.rule.is_stored and _role(each.rule) in stored and each.key not in keys
+    ]
+    other_callers = {_role(each.rule): each for each in replaced}
+    by_key, fresh = {each.key: each for each in earlier}, []
+    for check in checks:
         _, action, cost, *_ = check.operation
-        spec, paid = check.operation.spec, sum(each.operation.cost for each in same)
-        if not same:
-            left.append(check)
-        elif cost > paid:
-            left.append(check.with_action(action, cost - paid))
-        elif check.rule.source == "code" and spec.is_stricter_than(same[-1].operation.spec):
-            # If the earlier charge has taken the counter past this limit, the store will refuse another.
-            left.append(check if same[-1].used > spec.capacity else check.with_action(PEEK, 0))
-    return left
+        same = by_key.get(check.key)
+        if same and _covers(same, check):
+            continue
+        replaced += [same] if same else []
+        before = same or other_callers.get(_role(check.rule))
+        is_cheaper = before and 0 < cost < before.operation.cost  # the highest cost holds
+        fresh.append(check.with_action(action, before.operation.cost) if before and is_cheaper else check)
+    return fresh, replaced
 
 
-def _is_same_counter(one: Check, other: Check) -> bool:
-    """A stored limit is charged once, even if the view has logged somebody in since."""
-    return one.key == other.key or (other.rule.is_stored and one.limit.counter == other.limit.counter)
+def _role(rule: Rule) -> tuple[str, bool]:
+    """What a stored limit has in common with the one that applies in its place under another plan."""
+    return rule.name, rule.shadow
+
+
+def _covers(earlier: Check, later: Check) -> bool:
+    spec, _, cost, *_ = later.operation
+    is_as_strict = earlier.operation.cost >= cost and not spec.is_stricter_than(earlier.operation.spec)
+    return is_as_strict and earlier.subject_id == later.subject_id
 
 
 def _separate_buckets(check: Check, earlier: Iterable[Check]) -> None:

@@ -39,7 +39,7 @@ class RequestState(Credentials):
     # What is still to be decided. adapters/view_plan.py says where that will be.
     view: Any = None  # what the decorators pass to view_plan()
     is_postponed = False  # the middleware has left the stored limits to a later step
-    waiting: tuple[BoundLimit, ...] = ()  # limits of decorators that have been passed, which go in that step
+    waiting: tuple[BoundLimit, ...] = ()  # of the decorators around a DRF view, which go in its step
 
     # What has been decided.
     steps: tuple[Step, ...] = ()  # a reservation or a charge() has a state of its own, with none
@@ -97,6 +97,12 @@ class RequestState(Credentials):
 
     def give_back(self, checks: Sequence[Check]) -> None:
         self.note_latest(refund(checks))
+
+    def withdraw(self, checks: Sequence[Check]) -> None:
+        """Gives back and forgets charges that a later step replaces."""
+        refund(checks)
+        self.unanswered = [check for check in self.unanswered if check not in checks]
+        self.call = self.call and self.call.without(checks)
 
     def note_latest(self, done: Sequence[Check]) -> None:
         """So that the headers say what is left after a later charge or a refund."""

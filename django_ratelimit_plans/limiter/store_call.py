@@ -79,6 +79,14 @@ class StoreCall:
         both.from_fallback = self.from_fallback or later.from_fallback
         return both
 
+    def without(self, checks: Sequence[Check]) -> "StoreCall":
+        kept = {
+            check: last for check, last in zip(self.checks, self.latest, strict=True) if check not in checks
+        }
+        rest = StoreCall.of(list(kept))
+        rest.latest, rest.from_fallback = list(kept.values()), self.from_fallback
+        return rest
+
     def _fill_in(self, checks: Sequence[Check]) -> None:
         for check, result in zip(checks, self.results, strict=False):  # there are none before it is sent
             check.result, check.from_fallback = result, self.from_fallback

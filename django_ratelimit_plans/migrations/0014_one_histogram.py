@@ -8,10 +8,10 @@ class Migration(migrations.Migration):
         ("django_ratelimit_plans", "0013_move_usage"),
     ]
 
-    # The columns stay, because workers of version 0.2.0 name them as they write.
+    # The columns stay, because workers of version 0.2.0 read and write them until they are replaced.
     operations = [
         *(
-            migrations.AlterField("limittraffic", name, models.JSONField(default=list, null=True))
+            migrations.AlterField("limittraffic", name, models.JSONField(default=list, db_default=[]))
             for name in UNUSED
         ),
         migrations.SeparateDatabaseAndState(

@@ -4,18 +4,25 @@ from functools import wraps
 
 import pytest
 from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
 from django.http import HttpResponseRedirect
 from django.urls import path, resolve
+from django.utils.decorators import method_decorator
+from django.views import View
 from django.views.decorators.cache import never_cache
+from ninja import NinjaAPI
+from ninja.decorators import decorate_view
 from rest_framework.decorators import api_view
+from rest_framework.exceptions import APIException
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from django_ratelimit_plans import history, ratelimit, set_plan, usage
+from django_ratelimit_plans import Subject, block, history, ratelimit, set_plan, usage
 from django_ratelimit_plans.adapters.view_plan import view_plan
+from django_ratelimit_plans.insights.explain import explain
 from django_ratelimit_plans.limiter.state import state_of
 from tests.insights.site import ENDPOINTS
-from tests.shortcuts import endpoint, limit, logged_in, ok, passed, passes, statuses
+from tests.shortcuts import endpoint, limit, logged_in, ok, passed, passes, statuses, with_token
 
 pytestmark = [pytest.mark.usefixtures("db", "clock"), pytest.mark.urls(__name__)]
 AS_SAM = {"headers": {"X-Name": "sam"}}
@@ -45,43 +52,174 @@ class Delegating(APIView):
         return Response()
 
 
+ran = []
+
+
+def noting(request):
+    ran.append(request)
+    return ok(request)
+
+
+def forbidding(view):
+    @wraps(view)
+    def check_password(request):
+        ran.append(request)
+        raise PermissionDenied
+
+    return check_password
+
+
+def hidden(view):
+    """Without wraps(), so the plan cannot see what is inside."""
+    return lambda request: view(request)
+
+
+@method_decorator(ratelimit("2/m", key="ip", group="sms"), name="dispatch")
+class Sms(View):
+    @method_decorator(ratelimit)
+    def get(self, request):
+        return noting(request)
+
+
+@ratelimit
+class Parent(View):
+    pass
+
+
+class SkipsItsParent(Parent):
+    def dispatch(self, request):
+        return noting(request)
+
+
+class Costly(APIView):
+    @method_decorator(ratelimit(cost=4))
+    def get(self, request):
+        return Response()
+
+
+class Busy(APIView):
+    def check_throttles(self, request):
+        raise APIException
+
+
+api = NinjaAPI(urls_namespace="plans")
+api.get("/costly/")(ratelimit(cost=4)(lambda request: {}))
+api.get("/guarded/", auth=ran.append)(
+    decorate_view(ratelimit("2/m", key="ip", group="guard"))(lambda request: {})
+)
+
 urlpatterns = [
     path("api/own-login/", by_header(ratelimit(ok))),
-    path("api/two/", ratelimit(group="search")(by_header(ratelimit(cost=2)(ok)))),
-    path("api/in-code/", by_header(ratelimit("2/m")(ok))),
+    path("api/two/", ratelimit(group="search")(by_header(ratelimit(ok)))),
+    path("api/outer-cost/", ratelimit(cost=2)(by_header(ratelimit(ok)))),
+    path("api/in-code/", by_header(ratelimit("9/m")(ok))),
+    path("api/strict/", by_header(ratelimit("2/m")(ok))),
+    path("api/hidden/", hidden(by_header(ratelimit(ok)))),
+    path("api/hidden-drf/", hidden(api_view()(lambda request: Response()))),
+    path("api/forbidden/", forbidding(ratelimit(ok))),
+    path("api/guarded/", ratelimit("2/m", key="ip", group="guard")(forbidding(ratelimit(ok)))),
+    path("api/sms/", Sms.as_view()),
+    path("api/skips/", SkipsItsParent.as_view()),
     path("api/function/", api_view()(ratelimit(group="search", cost=4)(lambda request: Response()))),
     path("api/delegating/", Delegating.as_view()),
+    path("api/costly/", Costly.as_view()),
+    path("api/busy/", Busy.as_view()),
+    path("api/ninja/", api.urls),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _nothing_has_run():
+    ran.clear()
 
 
 def used(subject):
     return {item.name: item.used for item in usage(subject)}
 
 
-@pytest.mark.parametrize("url", ["/api/own-login/", "/api/two/"])
-def test_a_decorator_that_names_an_endpoint_decides_for_whom_it_finds(tiers, sam, client, redis, url):
+def test_a_decorator_that_names_an_endpoint_decides_for_whom_it_finds(tiers, sam, client, redis):
     set_plan(sam, "pro")
-    client.get(url, **AS_SAM)
-    assert redis.commands_during(lambda: client.get(url, **AS_SAM)) == ["EVALSHA"]
-    assert passed(client, url, 9, **AS_SAM) == 3
+    client.get("/api/own-login/", **AS_SAM)
+    assert redis.commands_during(lambda: client.get("/api/own-login/", **AS_SAM)) == ["EVALSHA"]
+    assert passed(client, "/api/own-login/", 9, **AS_SAM) == 3
     assert used("127.0.0.1") == {"requests": 0}
 
 
+def test_a_request_that_never_reaches_it_is_charged_on_its_way_out(client):
+    limit("2/m")
+    assert statuses(client, "/api/own-login/", 3) == [302, 302, 429]
+
+
+def test_a_blocked_caller_reaches_nothing_that_is_around_it(client):
+    client.get("/api/forbidden/")
+    assert len(ran) == 1
+    block("127.0.0.1")
+    client.get("/api/forbidden/")
+    assert len(ran) == 1
+
+
 @pytest.mark.parametrize("has_middleware", [True, False])
-def test_a_request_that_never_reaches_it_is_charged_on_its_way_out(client, settings, has_middleware):
+@pytest.mark.parametrize("url", ["/api/sms/", "/api/guarded/", "/api/ninja/guarded/"])
+def test_a_decorator_refuses_before_anything_inside_it_runs(client, settings, url, has_middleware):
     settings.MIDDLEWARE = settings.MIDDLEWARE if has_middleware else settings.MIDDLEWARE[:-1]
-    limit("2/m", "search", endpoint("search", ""))
-    assert statuses(client, "/api/two/", 3) == [302, 302, 429]
+    assert statuses(client, url, 4)[2:] == [429, 429]
+    assert len(ran) == 2
+
+
+def test_nothing_waits_for_a_decorator_on_an_overridden_method(client):
+    limit("2/m")
+    assert statuses(client, "/api/skips/", 3) == [200, 200, 429]
+    assert len(ran) == 2
+
+
+@pytest.mark.parametrize("url", ["/api/two/", "/api/in-code/", "/api/hidden/", "/api/hidden-drf/"])
+@pytest.mark.parametrize("anonymous_rate", ["2/month", "2/h"])
+def test_a_user_who_is_found_late_pays_in_place_of_their_address(store, sam, url, anonymous_rate):
+    limit(anonymous_rate, of="anonymous")
+    limit("3/month", of="free")
+    assert passed(with_token(sam), url, 5, **AS_SAM) == 3
+    assert [(row.subject, row.used) for row in history()] == [(f"user:{sam.pk}", 3)]
+    assert used("127.0.0.1") == {"requests": 0}
+
+
+def test_such_a_user_on_an_unlimited_plan_costs_their_address_nothing(sam, client):
+    limit("2/m", of="anonymous")
+    limit("unlimited", of="free")
+    assert passed(client, "/api/hidden/", 5, **AS_SAM) == 5
+    assert statuses(client, "/api/hidden/", 3) == [302, 302, 429]
+
+
+def test_such_a_user_pays_the_highest_cost(sam, client):
+    limit("9/month", counts="cost")
+    client.get("/api/outer-cost/", **AS_SAM)
+    assert [(row.subject, row.used) for row in history()] == [(f"user:{sam.pk}", 2)]
+
+
+@pytest.mark.parametrize("url", ["/api/costly/", "/api/ninja/costly/"])
+def test_a_cost_that_is_found_late_is_refused_as_a_whole(store, client, clock, url):
+    limit("11/m", counts="cost")
+    assert statuses(client, url, 2) == [200, 200]
+    assert explain("GET", url, Subject("ip:127.0.0.1")).refusal is not None
+    refusal = client.get(url)
+    assert "remaining=3" in refusal["RateLimit"]
+    clock.advance(int(refusal["Retry-After"]))
+    assert client.get(url).status_code == 200
+
+
+def test_a_request_that_a_views_own_throttling_refuses_costs_nothing(client):
+    limit("2/m")
+    assert statuses(client, "/api/busy/", 3) == [500] * 3
+    assert used("127.0.0.1") == {"requests": 0}
 
 
 def test_a_limit_that_names_no_endpoint_counts_only_what_reaches_it(sam, client):
     limit("9/m", per="ip")
-    assert statuses(client, "/api/in-code/", 3) == [302] * 3
-    assert passed(client, "/api/in-code/", 3, **AS_SAM) == 2
+    assert statuses(client, "/api/strict/", 3) == [302] * 3
+    assert passed(client, "/api/strict/", 3, **AS_SAM) == 2
     assert used("127.0.0.1") == {"requests": 5}
 
 
-@pytest.mark.parametrize(("url", "round_trips"), [("/api/function/", 1), ("/api/delegating/", 2)])
+@pytest.mark.parametrize(("url", "round_trips"), [("/api/function/", 1), ("/api/delegating/", 3)])
 def test_a_decorator_in_a_drf_view_adds_its_endpoint_and_its_cost(sam, redis, url, round_trips):
     limit("9/m")
     limit("10/m", "points", counts="cost")
@@ -99,10 +237,12 @@ def test_two_limits_on_one_counter_both_hold_though_they_are_apart(order):
     assert passes(outer(never_cache(inner(ok))), 9) == 3
 
 
-def test_two_quotas_of_one_name_are_in_history_once_though_they_are_apart(monkeypatch):
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_quotas_of_one_name_are_in_history_once_though_they_are_apart(store, monkeypatch, order):
     monkeypatch.setattr("django_ratelimit_plans.limiter.registry._named_rules", {})
     daily, monthly = ratelimit("5/d", algorithm="quota", name="both"), ratelimit("8/month", name="both")
-    assert passes(daily(never_cache(monthly(ok))), 9) == 5
+    outer, inner = [daily, monthly][::order]
+    assert passes(outer(never_cache(inner(ok))), 9) == 5
     assert [row.used for row in history("127.0.0.1")] == [5]
 
 

@@ -17,9 +17,10 @@ from tests.shortcuts import ok, passes
 
 LAMBDAS = {
     "xxh2YHr3 plain": lambda group, request: request.GET["team"],
-    "2PPgMtfY": lambda group, request: request.path.split("/")[2:4][0],
+    "i3SYt/xB": lambda group, request: request.path.split("/")[2:4][0],
     "F1EmoVws": lambda group, request: ",".join([each.lower() for each in request.GET if each != "page"]),
-    "X190kHf9": lambda group, request: f"{request.GET.get('a', default=None)}:{any(x for x in (1, 300))}",
+    "+7QePOeQ": lambda group, request: f"{request.GET.get('a', default=None)}:{any(x for x in (1, 300))}",
+    "D55gwV4L": lambda group, request: request.path[-1] if request.method in ("GET", 7) else 60 * 60,
     "xxh2YHr3 in a comprehension": [lambda group, request: request.GET["team"] for _ in range(1)].pop(),
 }
 
@@ -27,6 +28,11 @@ LAMBDAS = {
 @pytest.mark.parametrize("label", LAMBDAS)
 def test_a_lambda_has_the_same_name_under_every_python(label):
     assert name_of(LAMBDAS[label]) == f"{__name__}.<lambda>{label.split()[0]}"
+
+
+def test_lambdas_that_differ_in_a_number_have_different_names():
+    by_team, by_user = lambda group, request: request.path[1], lambda group, request: request.path[2]
+    assert name_of(by_team) != name_of(by_user)
 
 
 def test_usage_that_version_0_2_0_stored_under_a_lambdas_bytecode_counts(db):

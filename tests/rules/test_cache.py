@@ -32,7 +32,7 @@ def test_among_100_000_assignments_changing_one_reloads_no_other(
     with django_assert_num_queries(0):
         assert limit_of(as_subject(admin_user).id) == 9
     with django_assert_num_queries(1):
-        assert Standing(NamedCaller(as_subject(sam))).rules == []
+        assert not any(rule.is_stored for rule in Standing(NamedCaller(as_subject(sam))).rules)
 
 
 def test_another_worker_follows_an_edit_within_a_second_and_reloads_only_that_subject(

@@ -18,6 +18,7 @@ from django_ratelimit_plans import charge, history, stores, testing, usage
 from django_ratelimit_plans.core import clock
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import UsageLine
+from tests.shortcuts import limit
 
 from . import billing, scenario
 
@@ -169,3 +170,15 @@ def test_the_journal_of_a_killed_worker_is_added_once(upgraded, folder, redis):
         command("prune")
     assert not stores.get_store().open_journals()
     assert next(item.credits for item in usage("org:pruned") if item.name == "wallet") == 25 - 3
+
+
+def test_a_worker_of_version_0_2_0_can_read_a_new_row_of_traffic(db, client):
+    limit("9/m")
+    client.get("/api/plain/")
+    writer.write_here()
+    old_apps = MigrationExecutor(connection).loader.project_state((APP, LAST_MIGRATION["v2"])).apps
+    assert old_apps.get_model(APP, "LimitTraffic").objects.values_list(*UNREAD_HISTOGRAMS).get() == (
+        [],
+        [],
+        [],
+    )

@@ -50,9 +50,8 @@ class KnownSubjects(Buffer[str, Latest]):
         last = self._noted.get(subject.id)
         if last and 0 <= now - last.at < RECHECK_AFTER and last[:2] == (subject, counted_as):
             return
-        if now <= self._forgotten_at.get(
-            subject.id, 0
-        ):  # as by the request in which they delete their account
+        # The request in which someone deletes their account must not bring their name back.
+        if now <= self._forgotten_at.get(subject.id, 0):
             return
         sighting = Sighting(subject, counted_as, now)
         if self.add(subject.id, Latest(sighting, 0 if counted_as else now)):
