@@ -21,6 +21,8 @@ from ..limiter.target import BY_URL
 from .stacks import Limits, outermost_stack
 from .view_plan import view_plan
 
+_patches: set[Any] = set()  # the functions that decide_after_throttles() has put on view classes
+
 
 class PlanThrottle(BaseThrottle):
     """Applies the caller's plan, once DRF has authenticated the request."""
@@ -73,25 +75,27 @@ def raise_refusal(request: Any, refusal: Decision) -> NoReturn:
 
 def decide_after_throttles(view_class: Any) -> None:
     """Patches the class to decide what is still waiting once its throttles have run. It does so only once."""
-    if getattr(view_class.check_throttles, "decides_limits", None) is True:
+    if view_class.check_throttles in _patches:
         return
     own = vars(view_class).get("check_throttles")
 
     def check_throttles(view: Any, request: Any) -> None:
-        state = state_of(request)
+        state, outermost = state_of(request), type(view).check_throttles
         steps_before, is_postponed = len(state.steps), state.is_postponed
         state.is_postponed = False  # a request that one of the view's own throttles refuses costs nothing
         if own:
             own(view, request)
         else:  # looked up each time, as a project's test may replace it for a while
             super(view_class, view).check_throttles(request)
+        if outermost is not check_throttles and outermost in _patches:
+            return  # a subclass is patched too, and decides once all of its throttles have run
         if is_postponed and not has_stored_limits(state.steps[steps_before:]):
             scope, has_throttles = getattr(view, "throttle_scope", None), bool(view.get_throttles())
             _decide(request, view, _stored_step(request.method, scope, False, has_throttles))
         elif state.waiting and (step := arrive(request, (), view)[1]):
             admit(request, state, step, raise_refusal)
 
-    check_throttles.decides_limits = True  # type: ignore[attr-defined]
+    _patches.add(check_throttles)
     view_class.check_throttles = check_throttles
 
 

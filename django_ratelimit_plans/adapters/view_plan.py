@@ -58,9 +58,7 @@ class ViewPlan:
         if not limits:
             return None
         own = step_for(limits, self._method, (), BY_GROUP)
-        if has_stored_limits(passed):
-            with_stored = bool(own.blocking)  # they are charged again only if this finds another caller
-        elif self.place in (Place.DECORATOR, Place.NINJA):
+        if self.place in (Place.DECORATOR, Place.NINJA) and not has_stored_limits(passed):
             with_stored = bool(own.groups)
         else:  # with block=False a decorator refuses nothing, not even for the stored limits on its URL
             with_stored = bool(own.blocking or not own.non_blocking)

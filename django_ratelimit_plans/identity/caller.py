@@ -90,6 +90,13 @@ class Caller:
         """The API key that the resolver has verified."""
         return self.subject and self._verified_key()  # finding the subject is what runs the resolver
 
+    def keep_customer_of(self, earlier: "Caller") -> None:
+        """A request stays its customer's, though the view logs them out or calls one that has no sessions."""
+        found = vars(earlier).get("subject")
+        if found and not found.anonymous and self.subject.anonymous:
+            self.subject, self.members = found, earlier.members
+            self.user, self.user_id = earlier.user, earlier.user_id
+
     def owns(self, key_text: str) -> bool:
         """Whether a limit with this key has one counter for this caller, whatever it asks for."""
         return key_text in CUSTOMER_KEYS

@@ -76,7 +76,10 @@ class _DryRun:
     def pass_through(self, step: Step) -> None:
         if self.refusal is not None:
             return
-        evaluation = evaluate(self.caller, step.target(self.caller.request))
+        target = step.target(self.caller.request)
+        for earlier in self.evaluations:
+            target = target.after(earlier.target)
+        evaluation = evaluate(self.caller, target)
         self.evaluations.append(evaluation)
         if evaluation.barrier:
             self.refusal = evaluation.barrier.decision

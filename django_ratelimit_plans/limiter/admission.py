@@ -15,6 +15,7 @@ from ..core.errors import StoreError
 from ..identity.caller import Caller
 from ..identity.requests import django_request, sends_credentials
 from . import seams
+from .check import Check
 from .evaluation import Evaluation, evaluate
 from .refusing import refusal_in_outage, refuse, refuse_at_gate, refuse_over_limit, report_shadows
 from .responses import refusal_response
@@ -34,7 +35,11 @@ def admit(
     """Returns the response that refuses the request, or else None, after any leaky bucket's delay."""
     if not conf().enabled:
         return None
-    evaluation = evaluate(Caller(request, state, step.identified), step.fixed_target or step.target(request))
+    caller, target = Caller(request, state, step.identified), step.fixed_target or step.target(request)
+    if (earlier := state.evaluation) and earlier.target.reach != BY_GROUP:
+        caller.keep_customer_of(earlier.caller)
+        target = target.after(earlier.target)
+    evaluation = evaluate(caller, target)
     state.steps += (step,)
     if step.reach != BY_GROUP or state.evaluation is None:
         state.evaluation = evaluation
@@ -47,7 +52,7 @@ def admit(
         if (refusal := charge_or_refuse(evaluation, state, call)) is not None:
             return respond(request, refusal)
     if step.non_blocking:
-        _charge_non_blocking(evaluation.caller, state, step)
+        _charge_non_blocking(caller, state, step)
     if state.delay and may_sleep:
         time.sleep(state.take_delay())
     return None
@@ -119,9 +124,9 @@ def _charge_non_blocking(caller: Caller, state: RequestState, step: Step) -> Non
         evaluation = evaluate(caller, target_of([each], caller.request, BY_GROUP, each.limit.endpoints))
         checks, charged = still_to_decide(evaluation.checks(), (), [*state.checks, *state.unanswered])
         # Where a blocking limit has charged the same counter, its charge stays.
-        used = {check.key: check.used for check in charged}
-        is_over = any(used.get(check.key, 0) > check.operation.spec.capacity for check in checks)
-        call = StoreCall.of([check for check in checks if check.key not in used])
+        by_key = {check.key: check for check in charged}
+        is_over = any(_is_past(check, by_key[check.key]) for check in checks if check.key in by_key)
+        call = StoreCall.of([check for check in checks if check.key not in by_key])
         try:
             is_over |= bool(call.operations) and not call.send()
             if call.admitted:
@@ -131,3 +136,9 @@ def _charge_non_blocking(caller: Caller, state: RequestState, step: Step) -> Non
             is_over |= refusal_in_outage(call.checks) is not None
         if is_over:
             django_request(caller.request).limited = True
+
+
+def _is_past(check: Check, charged: Check) -> bool:
+    """Whether a charge that another limit has admitted takes the counter past this one."""
+    spec = check.operation.spec
+    return spec.is_stricter_than(charged.operation.spec) and charged.used > spec.capacity

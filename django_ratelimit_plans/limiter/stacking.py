@@ -9,12 +9,11 @@ from .rule import Rule
 
 
 def one_per_counter(checks: Iterable[Check]) -> list[Check]:
-    """For limits that are decided together. The strictest on each counter is kept."""
+    """For limits that are decided together. The strictest on each counter is kept, at the highest cost."""
     kept: dict[str, Check] = {}
     for check in checks:
         _separate_buckets(check, kept.values())
-        if check.key not in kept or check.operation.spec.is_stricter_than(kept[check.key].operation.spec):
-            kept[check.key] = check
+        kept[check.key] = _merged(kept[check.key], check) if check.key in kept else check
     return list(kept.values())
 
 
@@ -35,18 +34,25 @@ def still_to_decide(
         for each in earlier
         if each.rule.is_stored and _role(each.rule) in stored and each.key not in keys
     ]
-    other_callers = {_role(each.rule): each for each in replaced}
     by_key, fresh = {each.key: each for each in earlier}, []
     for check in checks:
-        _, action, cost, *_ = check.operation
-        same = by_key.get(check.key)
-        if same and _covers(same, check):
-            continue
-        replaced += [same] if same else []
-        before = same or other_callers.get(_role(check.rule))
-        is_cheaper = before and 0 < cost < before.operation.cost  # the highest cost holds
-        fresh.append(check.with_action(action, before.operation.cost) if before and is_cheaper else check)
+        if not (same := by_key.get(check.key)):
+            fresh.append(check)
+        elif not _covers(same, check):
+            fresh.append(_at_least(check, same))
+            replaced.append(same)
     return fresh, replaced
+
+
+def _merged(one: Check, other: Check) -> Check:
+    is_stricter = other.operation.spec.is_stricter_than(one.operation.spec)
+    return _at_least(other, one) if is_stricter else _at_least(one, other)
+
+
+def _at_least(check: Check, other: Check) -> Check:
+    """The check, with the other's cost if that is higher."""
+    _, action, cost, *_ = other.operation
+    return check.with_action(action, cost) if cost > check.operation.cost else check
 
 
 def _role(rule: Rule) -> tuple[str, bool]:

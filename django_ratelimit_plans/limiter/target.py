@@ -20,3 +20,11 @@ class Target(NamedTuple):
     cost: int = 0  # a decorator's cost, for the stored limits that count cost
     needs_policy: bool = False  # an override or a billing day could change one of the limits in code
     with_plans: bool = True  # False on a DRF view that has no throttles, where only limits for everyone apply
+
+    def after(self, earlier: "Target") -> "Target":
+        """For a request's later step, which keeps what an earlier one has asked for."""
+        if BY_GROUP in (self.reach, earlier.reach):
+            return self
+        return self._replace(
+            cost=max(self.cost, earlier.cost), with_plans=self.with_plans or earlier.with_plans
+        )

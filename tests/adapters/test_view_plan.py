@@ -3,6 +3,7 @@
 from functools import wraps
 
 import pytest
+from django.contrib.auth import logout
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
 from django.http import HttpResponseRedirect
@@ -17,10 +18,11 @@ from rest_framework.exceptions import APIException
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from django_ratelimit_plans import Subject, block, history, ratelimit, set_plan, usage
+from django_ratelimit_plans import Subject, block, grant, history, ratelimit, set_plan, usage
 from django_ratelimit_plans.adapters.view_plan import view_plan
 from django_ratelimit_plans.insights.explain import explain
 from django_ratelimit_plans.limiter.state import state_of
+from django_ratelimit_plans.throttling import PlanThrottle
 from tests.insights.site import ENDPOINTS
 from tests.shortcuts import endpoint, limit, logged_in, ok, passed, passes, statuses, with_token
 
@@ -102,6 +104,32 @@ class Busy(APIView):
         raise APIException
 
 
+class Unthrottled(APIView):
+    throttle_classes = ()
+
+    @method_decorator(ratelimit)
+    @method_decorator(ratelimit("50/m", key="ip"))
+    def get(self, request):
+        return Response()
+
+
+class Unscoped(Unthrottled):
+    def get(self, request):
+        return Response()
+
+
+class Scoped(Unscoped):
+    throttle_scope = "export"
+
+    def check_throttles(self, request):
+        super().check_throttles(request)
+
+
+def logging_out(request):
+    logout(request)
+    return ratelimit("50/m", key="ip")(ok)(request)
+
+
 api = NinjaAPI(urls_namespace="plans")
 api.get("/costly/")(ratelimit(cost=4)(lambda request: {}))
 api.get("/guarded/", auth=ran.append)(
@@ -124,6 +152,16 @@ urlpatterns = [
     path("api/delegating/", Delegating.as_view()),
     path("api/costly/", Costly.as_view()),
     path("api/busy/", Busy.as_view()),
+    path("api/unthrottled/", Unthrottled.as_view()),
+    path("api/unscoped/", Unscoped.as_view()),
+    path("api/scoped/", ratelimit("50/m", key="ip")(Scoped.as_view())),
+    path("api/logout/", logging_out),
+    path(
+        "api/no-sessions/",
+        hidden(Unscoped.as_view(authentication_classes=(), throttle_classes=[PlanThrottle])),
+    ),
+    path("api/on-post/", by_header(ratelimit(method="POST")(ok))),
+    path("api/watching/", ratelimit(never_cache(ratelimit(cost=2, block=False)(noting)))),
     path("api/ninja/", api.urls),
 ]
 
@@ -172,7 +210,9 @@ def test_nothing_waits_for_a_decorator_on_an_overridden_method(client):
     assert len(ran) == 2
 
 
-@pytest.mark.parametrize("url", ["/api/two/", "/api/in-code/", "/api/hidden/", "/api/hidden-drf/"])
+@pytest.mark.parametrize(
+    "url", ["/api/two/", "/api/in-code/", "/api/on-post/", "/api/hidden/", "/api/hidden-drf/"]
+)
 @pytest.mark.parametrize("anonymous_rate", ["2/month", "2/h"])
 def test_a_user_who_is_found_late_pays_in_place_of_their_address(store, sam, url, anonymous_rate):
     limit(anonymous_rate, of="anonymous")
@@ -190,7 +230,8 @@ def test_such_a_user_on_an_unlimited_plan_costs_their_address_nothing(sam, clien
 
 
 def test_such_a_user_pays_the_highest_cost(sam, client):
-    limit("9/month", counts="cost")
+    limit("9/month", counts="cost", of="free")
+    limit("unlimited", counts="cost", of="anonymous")
     client.get("/api/outer-cost/", **AS_SAM)
     assert [(row.subject, row.used) for row in history()] == [(f"user:{sam.pk}", 2)]
 
@@ -204,6 +245,42 @@ def test_a_cost_that_is_found_late_is_refused_as_a_whole(store, client, clock, u
     assert "remaining=3" in refusal["RateLimit"]
     clock.advance(int(refusal["Retry-After"]))
     assert client.get(url).status_code == 200
+
+
+@pytest.mark.parametrize("url", ["/api/logout/", "/api/no-sessions/"])
+def test_a_later_step_that_finds_no_user_leaves_the_charge_with_the_user(sam, url):
+    limit("1/month", of="anonymous")
+    limit("2/month", of="free")
+    assert [logged_in(sam).get(url).status_code for _ in range(3)] == [200, 200, 429]
+    assert [(row.subject, row.used) for row in history()] == [(f"user:{sam.pk}", 2)]
+
+
+def test_an_inner_rate_keeps_the_plan_that_a_bare_decorator_brought_back(sam):
+    limit("2/month")
+    limit("4/month", of="free")
+    assert passed(with_token(sam), "/api/unthrottled/", 9) == 4
+
+
+@pytest.mark.parametrize("between", [never_cache, lambda view: view])
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_costs_under_one_name_the_higher_holds(monkeypatch, between, order):
+    monkeypatch.setattr("django_ratelimit_plans.limiter.registry._named_rules", {})
+    outer, inner = [ratelimit("10/month", name="both", cost=cost) for cost in (1, 5)][::order]
+    assert passes(outer(between(inner(ok))), 9) == 2
+    assert [row.used for row in history()] == [10]
+
+
+def test_a_customer_on_credits_is_not_marked_as_limited(sam):
+    limit("1/month", counts="cost")
+    grant(sam, "requests", 2)
+    assert statuses(logged_in(sam), "/api/watching/", 4) == [200, 200, 200, 429]
+    assert [request.limited for request in ran] == [False] * 3
+
+
+def test_a_subclass_meets_its_scope_though_its_parent_is_patched_too(client):
+    limit("2/m", "exports", endpoint("export", ""))
+    client.get("/api/unscoped/")
+    assert passed(client, "/api/scoped/", 4) == 2
 
 
 def test_a_request_that_a_views_own_throttling_refuses_costs_nothing(client):
