@@ -13,7 +13,6 @@ from django.http import HttpRequest
 from ninja.throttling import BaseThrottle
 
 from ..core.errors import LimitExceeded
-from ..limiter import steps
 from ..limiter.admission import aadmit, admit, nothing_applies
 from ..limiter.state import MIDDLEWARE, state_of
 from ..limiter.steps import Step, step_for
@@ -68,9 +67,5 @@ def _postponed_step(request: Any, groups: tuple[str, ...]) -> Step | None:
     """None for a request that no middleware has seen, or that has no limit to meet."""
     state = state_of(request)
     is_postponed, state.is_postponed, state.user_is_in_auth = state.is_postponed, False, True
-    groups = tuple(dict.fromkeys((*steps.groups_of(state.steps), *groups)))
-    return (
-        step_for((), request.method, groups)
-        if is_postponed and not nothing_applies(request, groups)
-        else None
-    )
+    is_needed = is_postponed and (state.steps or not nothing_applies(request, groups))
+    return step_for((), request.method, groups) if is_needed else None

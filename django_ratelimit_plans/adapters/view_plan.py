@@ -8,7 +8,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
 
-from ..limiter.steps import Step, groups_of, has_stored_limits, step_for
+from ..limiter.steps import Step, has_stored_limits, step_for
 from ..limiter.target import BY_GROUP, BY_URL
 from .frameworks import class_of, is_drf_view, is_ninja_view
 from .stacks import Limits, limits_on, outermost_stack, stacks_on
@@ -67,7 +67,7 @@ class ViewPlan:
             names = {each.limit.name for each in own.blocking} - {None}
             limits = tuple(each for each in met if each.limit.name in names and each.limit.block) + limits
             with_plans = all(step.with_plans for step in (self.stored, *passed))
-            return step_for(limits, self._method, groups_of(passed), BY_URL, True, with_plans)
+            return step_for(limits, self._method, (), BY_URL, True, with_plans)
         return own if own.blocking or own.non_blocking else None
 
     def steps(self) -> tuple[Step, ...]:
@@ -86,7 +86,7 @@ class ViewPlan:
                 passed = (self.stored.with_limits(outer[0] + own),)
         passed = self._through(outer, passed)
         if self.place is Place.NINJA:
-            passed += (step_for((), self._method, groups_of((*passed, self.stored))),)
+            passed += (self.stored,)
         return self._through(self._inner, passed)
 
     def _through(self, decorators: list[Limits], passed: tuple[Step, ...]) -> tuple[Step, ...]:

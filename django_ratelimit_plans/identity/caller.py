@@ -90,12 +90,12 @@ class Caller:
         """The API key that the resolver has verified."""
         return self.subject and self._verified_key()  # finding the subject is what runs the resolver
 
-    def keep_customer_of(self, earlier: "Caller") -> None:
-        """A request stays its customer's, though the view logs them out or calls one that has no sessions."""
-        found = vars(earlier).get("subject")
-        if found and not found.anonymous and self.subject.anonymous:
-            self.subject, self.members = found, earlier.members
-            self.user, self.user_id = earlier.user, earlier.user_id
+    def knows_less_than(self, earlier: "Caller") -> bool:
+        """As when the view has logged the user out, or has called a DRF view that has no sessions."""
+        user, subject = vars(earlier).get("user"), vars(earlier).get("subject")  # only if a limit needed them
+        if user is not None and self.user is None:
+            return True
+        return subject is not None and not subject.anonymous and self.subject.anonymous
 
     def owns(self, key_text: str) -> bool:
         """Whether a limit with this key has one counter for this caller, whatever it asks for."""

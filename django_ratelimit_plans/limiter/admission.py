@@ -23,7 +23,7 @@ from .stacking import still_to_decide
 from .state import RequestState
 from .steps import Step, step_for, target_of
 from .store_call import StoreCall
-from .target import BY_GROUP
+from .target import BY_GROUP, Target
 
 # Turns a refusal into a response, or raises the framework's own exception.
 Respond = Callable[[Any, Decision], HttpResponse]
@@ -36,12 +36,11 @@ def admit(
     if not conf().enabled:
         return None
     caller, target = Caller(request, state, step.identified), step.fixed_target or step.target(request)
-    if (earlier := state.evaluation) and earlier.target.reach != BY_GROUP:
-        caller.keep_customer_of(earlier.caller)
-        target = target.after(earlier.target)
+    if state.evaluation:
+        target = _later_target(state.evaluation, caller, target)
     evaluation = evaluate(caller, target)
     state.steps += (step,)
-    if step.reach != BY_GROUP or state.evaluation is None:
+    if target.reach != BY_GROUP or state.evaluation is None:
         state.evaluation = evaluation
 
     if evaluation.barrier:
@@ -108,6 +107,14 @@ def refuse_barred_address(request: Any, state: RequestState) -> HttpResponse | N
         return None
     # An allow rule may name the session's user. A token's user is never looked up.
     return admit(request, state, step_for((), request.method, (), BY_GROUP, not sends_credentials(request)))
+
+
+def _later_target(earlier: Evaluation, caller: Caller, target: Target) -> Target:
+    """A step that has lost sight of the customer leaves alone the stored limits that they have paid."""
+    if earlier.target.reach == BY_GROUP or not caller.knows_less_than(earlier.caller):
+        return target.after(earlier.target)
+    groups = tuple(name for name in target.groups if name not in earlier.scope.endpoints)
+    return target._replace(reach=BY_GROUP, groups=groups)
 
 
 def _what_is_left(evaluation: Evaluation, state: RequestState) -> StoreCall:

@@ -9,11 +9,12 @@ from .rule import Rule
 
 
 def one_per_counter(checks: Iterable[Check]) -> list[Check]:
-    """For limits that are decided together. The strictest on each counter is kept, at the highest cost."""
+    """For limits that are decided together. The strictest on each counter is kept."""
     kept: dict[str, Check] = {}
     for check in checks:
         _separate_buckets(check, kept.values())
-        kept[check.key] = _merged(kept[check.key], check) if check.key in kept else check
+        if check.key not in kept or _asks_more(check, kept[check.key]):
+            kept[check.key] = check
     return list(kept.values())
 
 
@@ -36,34 +37,24 @@ def still_to_decide(
     ]
     by_key, fresh = {each.key: each for each in earlier}, []
     for check in checks:
-        if not (same := by_key.get(check.key)):
+        same = by_key.get(check.key)
+        # The subject differs where a longer quota of the same name has taken over the history.
+        if not same or _asks_more(check, same) or check.subject_id != same.subject_id:
             fresh.append(check)
-        elif not _covers(same, check):
-            fresh.append(_at_least(check, same))
-            replaced.append(same)
+            replaced += [same] if same else []
     return fresh, replaced
 
 
-def _merged(one: Check, other: Check) -> Check:
-    is_stricter = other.operation.spec.is_stricter_than(one.operation.spec)
-    return _at_least(other, one) if is_stricter else _at_least(one, other)
-
-
-def _at_least(check: Check, other: Check) -> Check:
-    """The check, with the other's cost if that is higher."""
-    _, action, cost, *_ = other.operation
-    return check.with_action(action, cost) if cost > check.operation.cost else check
+def _asks_more(check: Check, other: Check) -> bool:
+    """Of two checks on one counter: whether it is stricter, or as strict and costs more."""
+    spec, others = check.operation.spec, other.operation.spec
+    is_costlier = check.operation.cost > other.operation.cost
+    return spec.is_stricter_than(others) or (is_costlier and not others.is_stricter_than(spec))
 
 
 def _role(rule: Rule) -> tuple[str, bool]:
     """What a stored limit has in common with the one that applies in its place under another plan."""
     return rule.name, rule.shadow
-
-
-def _covers(earlier: Check, later: Check) -> bool:
-    spec, _, cost, *_ = later.operation
-    is_as_strict = earlier.operation.cost >= cost and not spec.is_stricter_than(earlier.operation.spec)
-    return is_as_strict and earlier.subject_id == later.subject_id
 
 
 def _separate_buckets(check: Check, earlier: Iterable[Check]) -> None:

@@ -25,6 +25,7 @@ class Target(NamedTuple):
         """For a request's later step, which keeps what an earlier one has asked for."""
         if BY_GROUP in (self.reach, earlier.reach):
             return self
-        return self._replace(
-            cost=max(self.cost, earlier.cost), with_plans=self.with_plans or earlier.with_plans
-        )
+        # The earlier cost is not for an endpoint that only this step names.
+        cost = max(self.cost, earlier.cost) if {*self.groups} <= {*earlier.groups, "default"} else self.cost
+        groups = tuple(dict.fromkeys(earlier.groups + self.groups))
+        return self._replace(groups=groups, cost=cost, with_plans=self.with_plans or earlier.with_plans)

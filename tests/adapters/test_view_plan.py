@@ -162,6 +162,8 @@ urlpatterns = [
     ),
     path("api/on-post/", by_header(ratelimit(method="POST")(ok))),
     path("api/watching/", ratelimit(never_cache(ratelimit(cost=2, block=False)(noting)))),
+    path("api/mailing/", ratelimit(cost=5)(hidden(ratelimit(group="email")(ok)))),
+    path("api/export/", ratelimit(group="export")(hidden(api_view()(lambda request: Response())))),
     path("api/ninja/", api.urls),
 ]
 
@@ -268,6 +270,27 @@ def test_of_two_costs_under_one_name_the_higher_holds(monkeypatch, between, orde
     outer, inner = [ratelimit("10/month", name="both", cost=cost) for cost in (1, 5)][::order]
     assert passes(outer(between(inner(ok))), 9) == 2
     assert [row.used for row in history()] == [10]
+
+
+@pytest.mark.parametrize("between", [never_cache, lambda view: view])
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_limits_cost_is_never_set_against_anothers_amount(between, order):
+    outer, inner = [ratelimit("3/m", group="x"), ratelimit("100/m", group="x", cost=5)][::order]
+    assert passes(outer(between(inner(ok))), 9) == 3
+
+
+def test_a_views_cost_is_not_charged_to_an_endpoint_that_only_its_helper_names(client):
+    limit("9/m", counts="cost")
+    limit("9/m", "emails", endpoint("email", ""), counts="cost")
+    client.get("/api/mailing/")
+    assert used("127.0.0.1") == {"requests": 5, "emails": 1}
+
+
+def test_a_user_who_is_found_late_pays_the_cost_of_an_earlier_endpoint(sam):
+    limit("99/month", counts="cost")
+    endpoint("export", "", cost=10)
+    with_token(sam).get("/api/export/")
+    assert [(row.subject, row.used) for row in history()] == [(f"user:{sam.pk}", 10)]
 
 
 def test_a_customer_on_credits_is_not_marked_as_limited(sam):
