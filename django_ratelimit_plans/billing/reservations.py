@@ -22,11 +22,11 @@ from ..limiter.check import Check
 from ..limiter.finishing import tell_observers
 from ..limiter.refunds import refund, store_of
 from ..limiter.refusing import refuse_at_gate
-from ..limiter.state import RequestState, is_streaming
+from ..limiter.state import RequestState
 from ..limiter.store_call import StoreCall, run_checks
 from ..rules.everywhere import check_name
 from .charge import check_amount, checks_named, force, write_if_outside_request
-from .streams import AsyncStream, Stream
+from .streams import AsyncStream, Stream, is_making_chunks
 
 MAX_LEASE = 366 * 86_400
 
@@ -43,10 +43,11 @@ class Reservation:
         self._lease = max(round(lease * 1000), 1)
         self._checks: list[Check] = []
         self._state = RequestState()
-        self._is_taken = False
+        self._is_taken = self._is_in_stream = False
         self._is_open = False  # it has been taken, and neither settled nor given back
 
     def __enter__(self) -> Self:
+        self._is_in_stream = is_making_chunks()
         if delay := self._take():
             time.sleep(delay)
         return self
@@ -54,11 +55,12 @@ class Reservation:
     def __exit__(self, error_type: Any, *details: object) -> None:
         # A client that leaves a stream has had some of the work, and only the code knows how much.
         has_left = error_type is GeneratorExit or (
-            error_type is asyncio.CancelledError and is_streaming.get()
+            error_type is asyncio.CancelledError and self._is_in_stream
         )
         self._end(self._amount if error_type is None or has_left else 0)
 
     async def __aenter__(self) -> Self:
+        self._is_in_stream = is_making_chunks()
         try:
             await asyncio.sleep(await _run_uncancelled(sync_to_async(self._take)()))
         except asyncio.CancelledError:

@@ -8,14 +8,17 @@ import _thread
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from inspect import currentframe
+from traceback import walk_stack
 from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakSet
 
 from asgiref.sync import SyncToAsync, sync_to_async
 from django.core.signals import request_finished
+from django.http import StreamingHttpResponse
 
 from ..core.rates import MAX_AMOUNT
-from ..limiter.state import current_request
+from ..limiter.state import current_request, is_streaming
 from .charge import check_amount
 
 # Under ASGI the key is the context that Django opens for each request, and under WSGI it is the request.
@@ -102,6 +105,13 @@ class AsyncStream(_Metered):
         await asyncio.shield(sync_to_async(self.close, thread_sensitive=False)())
         if hasattr(self._source, "aclose"):
             await self._source.aclose()
+
+
+def is_making_chunks() -> bool:
+    """Whether the calling code makes the chunks of an async response, which has begun."""
+    # Only a view that the middleware or a decorator has seen sets is_streaming, which other tasks inherit.
+    sending = StreamingHttpResponse.__aiter__.__code__
+    return is_streaming.get() or any(frame.f_code is sending for frame, _ in walk_stack(currentframe()))
 
 
 def _watch_request(stream: _Metered) -> None:

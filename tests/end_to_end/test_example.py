@@ -38,7 +38,9 @@ def test_the_demo(running):
     site.manage("migrate")
     printed = site.manage("seed")
     assert site.manage("seed") in printed
-    assert re.search(r"requests \(free\).*\n  Suggested: \d+ a minute", site.manage("ratelimit", "suggest"))
+    assert re.search(
+        r"requests \(free\).*\n  Suggested: keep 60 a minute", site.manage("ratelimit", "suggest")
+    )
     token = re.search(r"Token \w+", printed)[0]
     running(site)
     assert [site.get(path).status for path in ("/", "/contact/", "/login/", "/clock/")] == [200] * 4

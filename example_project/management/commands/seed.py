@@ -69,7 +69,7 @@ def _send_sample_traffic() -> None:
             for client in dice.sample(ordinary, dice.randint(7, 12)):
                 _get(client, "/api/books/", round(dice.lognormvariate(1.1, 0.7)))
             if hour == 8:
-                _get(scraper, "/api/books/", 90)
+                _get(scraper, "/api/books/", 66)
             elif hour % 4 == 2:
                 _get(dice.choice([dashboard, importer]), "/api/search/", dice.randint(15, 35))
             _get(importer, "/api/books/", 5)
