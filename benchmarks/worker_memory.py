@@ -1,4 +1,4 @@
-"""Whether a worker's memory levels off, as ever more customers call. It takes about 25 minutes."""
+"""Whether a worker's memory levels off, as ever more customers call. It takes about 15 minutes."""
 
 import gc
 import resource
