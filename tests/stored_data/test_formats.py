@@ -23,7 +23,6 @@ from tests.shortcuts import limit
 from . import billing, scenario
 
 APP = "django_ratelimit_plans"
-UNREAD_HISTOGRAMS = ("peaks", "refunds", "refused_costs")  # their columns stay, but no field reads them
 LAST_MIGRATION = {"v1": "0002_login_rules", "v2": "0011_first_traffic"}
 
 
@@ -87,8 +86,7 @@ def test_every_row_keeps_every_value(upgraded, folder):
             continue
         row = apps.get_model(saved["model"]).objects.get(pk=saved["pk"])
         (now,) = json.loads(serializers.serialize("json", [row]))
-        kept = {name: value for name, value in saved["fields"].items() if name not in UNREAD_HISTOGRAMS}
-        assert {name: now["fields"][name] for name in kept} == kept
+        assert {name: now["fields"][name] for name in saved["fields"]} == saved["fields"]
     for line in UsageLine.objects.select_related("account"):
         days[line.account.tag, str(line.day)] -= line.used
     assert set(days.values()) == {0}
@@ -177,8 +175,5 @@ def test_a_worker_of_version_0_2_0_can_read_a_new_row_of_traffic(db, client):
     client.get("/api/plain/")
     writer.write_here()
     old_apps = MigrationExecutor(connection).loader.project_state((APP, LAST_MIGRATION["v2"])).apps
-    assert old_apps.get_model(APP, "LimitTraffic").objects.values_list(*UNREAD_HISTOGRAMS).get() == (
-        [],
-        [],
-        [],
-    )
+    row = old_apps.get_model(APP, "LimitTraffic").objects.get()
+    assert row.peaks == row.refunds == row.refused_costs == []
