@@ -52,6 +52,7 @@ PLANS = {
     "capped": Plan(calls=20, tokens=80, is_soft=False),
     "large": Plan(calls=1_000_000, tokens=1_000_000, is_soft=False),
 }
+OPEN_JOURNALS = "from django_ratelimit_plans import stores; print(len(stores.get_store().open_journals()))"
 QUOTAS = {"calls": {}, "tokens": {"counts": "charges"}}
 RULES = (
     '[plans.free]\ndefault_for = "authenticated"\n[plans.pro]\n[plans.capped]\n[plans.large]\n'
@@ -206,6 +207,8 @@ class Run:
         if not mistakes:
             self.audited.append((faults, expected, may_lose_usage))
         mistakes += self._wrong_answers(faults)
+        if self.redis and "kill -9" in faults:  # or the next fault of Redis would make the exception of it
+            until(lambda: self.office.shell(OPEN_JOURNALS) == "0", 60)
         return Outcome(faults, Counter(call.status for call in self.calls), billed, mistakes)
 
     def finish(self):
