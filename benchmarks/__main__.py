@@ -18,6 +18,7 @@ PARTS = [
     "database",
     "admin_pages",
     "export",
+    "statements",
     "worker_memory",
 ]
 

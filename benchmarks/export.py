@@ -9,23 +9,9 @@ from .timing import set_up, table, verdict
 
 set_up()
 
-from django.db import connection
+from .ledger import add_customers
 
 DAYS = 100
-ACCOUNTS = """
-WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n < {last})
-INSERT INTO django_ratelimit_plans_usageaccount (id, tag, name, subject)
-SELECT n + 1, n, 'monthly', 'user:' || n FROM numbers
-"""
-LINES = """
-WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < {days} - 1),
-days (day) AS (SELECT date('2030-01-01', '+' || n || ' days') FROM numbers)
-INSERT INTO django_ratelimit_plans_usageline (account_id, counter, day, at, sequence, counts_from,
-  period_start, period_end, amount, is_soft, grants, is_lifted, used, refunded, paid_by)
-SELECT id, 'monthly', day, strftime('%s', day) * 1000, 0, 0, strftime('%s', day, 'start of month') * 1000,
-  strftime('%s', day, 'start of month', '+1 month') * 1000, 100, 1, 0, 0, 7, 0, ''
-FROM django_ratelimit_plans_usageaccount, days WHERE id > {first}
-"""
 
 
 def export(rows):
@@ -47,8 +33,7 @@ def export(rows):
 start_up, _ = export(0)
 results, filled = [], 0
 for size in (100_000, 1_000_000):
-    for sql in (ACCOUNTS, LINES):
-        connection.cursor().execute(sql.format(first=filled // DAYS, last=size // DAYS - 1, days=DAYS))
+    add_customers(range(filled // DAYS, size // DAYS), DAYS, used_a_day=7)
     seconds, memory = export(filled := size)
     results.append((seconds - start_up, memory))
 (few_seconds, few_memory), (seconds, memory) = results

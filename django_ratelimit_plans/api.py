@@ -5,30 +5,35 @@ from datetime import date, datetime
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.core.exceptions import ValidationError
-from django.db import IntegrityError
 from django.db.models import Q
 
 from .bans import banning as bans
 from .bans.active import live_bans
-from .billing import credits, resets
+from .billing import credits, resets, subscriptions
+from .billing.caps import set_cap
 from .billing.charge import charge_caller, check_amount
 from .billing.history import Day, Query, by_day
+from .billing.pricing import list_plans
+from .billing.references import clean_reference
 from .billing.reservations import Reservation
 from .billing.standing import Standing, Usage
+from .billing.statements import Statement
+from .billing.statements import statements as closed_statements
 from .conf import conf
 from .core.addresses import address_in
-from .db.queries import write_transaction
+from .db.queries import write_despite_race, write_transaction
+from .db.times import check_moment
 from .identity.caller import Caller, NamedCaller
 from .identity.named_caller import named_caller
-from .identity.subjects import as_subject, is_user
+from .identity.subjects import as_subject, find_user, is_user
+from .insights.customers.forgetting import forget_customer
 from .limiter.standalone import Limiter
 from .limiter.state import RequestState, state_of
 from .login.locks import unlock
-from .models import AccessRule, Assignment, Override, Plan, UsageAccount
+from .models import AccessRule, Override, Plan, UsageAccount
 from .models.base import primary
 from .rules.everywhere import check_name
 from .rules.subjects import find_plan
@@ -37,26 +42,42 @@ __all__ = [
     "Limiter",
     "ablock",
     "acharge",
+    "aforget",
     "agrant",
     "ahistory",
+    "alist_plans",
     "areset",
+    "arevoke",
+    "aset_overage_cap",
     "aset_override",
     "aset_plan",
+    "aset_subscription",
+    "astatements",
+    "asubscription",
     "aunblock",
     "aunlock",
     "ausage",
     "block",
     "charge",
+    "forget",
     "grant",
     "history",
+    "list_plans",
     "reserve",
     "reset",
+    "revoke",
+    "set_overage_cap",
     "set_override",
     "set_plan",
+    "set_subscription",
+    "statements",
+    "subscription",
     "unblock",
     "unlock",
     "usage",
 ]
+
+T = TypeVar("T")
 
 
 def set_plan(
@@ -65,8 +86,28 @@ def set_plan(
     """With `expires_at` it is a trial, which wins until then. None returns to the default plan."""
     if plan is None and expires_at:
         raise ValueError("Only a plan can expire; set_plan(subject, None) takes no expires_at.")
-    subject_id, chosen = as_subject(subject).id, find_plan(plan)
-    _write_despite_race(partial(_assign, subject_id, chosen, expires_at, quota_day))
+    subscriptions.set_plan(_named(subject), find_plan(plan), expires_at, quota_day)
+
+
+def set_subscription(
+    subject: Any,
+    plan: Plan | str | None,
+    *,
+    anchor: datetime | None = None,
+    quantity: int = 1,
+    ends_at: datetime | None = None,
+    then: Plan | str | None = None,
+    as_of: datetime | None = None,
+) -> bool:
+    """States the whole subscription, in place of the last. With an older `as_of`, it only returns False."""
+    return subscriptions.set_subscription(
+        payer_of(subject), plan, anchor=anchor, quantity=quantity, ends_at=ends_at, then=then, as_of=as_of
+    )
+
+
+def subscription(subject: Any) -> subscriptions.Subscription:
+    """The plan and the period that the subject's requests meet. A member has its organisation's."""
+    return subscriptions.subscription_of(payer_of(subject))
 
 
 def set_override(
@@ -97,7 +138,7 @@ def set_override(
         row.only_raises = only_raises
         row.save()
 
-    _write_despite_race(write)
+    write_despite_race(write)
 
 
 def usage(subject: Any) -> list[Usage]:
@@ -113,11 +154,14 @@ def reset(subject: Any, name: str | None = None) -> None:
     resets.reset(found, name)
 
 
-def charge(request: Any, name: str, amount: int) -> None:
-    """Records a cost that is known only after the work, even past the limit. It takes a subject too."""
+def charge(request: Any, name: str, amount: int, *, reference: str | None = None) -> bool:
+    """Records a cost that is known only after the work, even past the limit. It takes a subject too.
+
+    With a reference that was used before, it only returns False.
+    """
     check_amount(amount)
-    if conf().enabled:
-        charge_caller(*_caller_of(request), name.lower(), amount)
+    reference = None if reference is None else clean_reference(reference)
+    return not conf().enabled or charge_caller(*_caller_of(request), name.lower(), amount, reference)
 
 
 def reserve(who: Any, name: str, amount: int = 1, *, lease: float = 3600) -> Reservation:
@@ -125,10 +169,39 @@ def reserve(who: Any, name: str, amount: int = 1, *, lease: float = 3600) -> Res
     return Reservation(partial(_caller_of, who), name.lower(), check_amount(amount), lease)
 
 
-def grant(subject: Any, name: str, amount: int, *, reference: str | None = None) -> bool:
+def grant(
+    subject: Any, name: str, amount: int, *, reference: str | None = None, expires_at: datetime | None = None
+) -> bool:
     """Adds prepaid credits to a quota. With a reference that was used before, it only returns False."""
     check_amount(amount, least=1)
-    return credits.grant(_payer(subject), name.lower(), amount, None if reference is None else str(reference))
+    reference = None if reference is None else clean_reference(reference)
+    end = check_moment("expires_at", expires_at)
+    return credits.grant(payer_of(subject), name.lower(), amount, reference, end)
+
+
+def revoke(subject: Any, name: str, reference: str) -> int:
+    """Takes back what is unspent of a grant, and returns how much."""
+    return credits.revoke(
+        credits.find_grant(payer_of(subject).named.id, name.lower(), clean_reference(reference))
+    )
+
+
+def set_overage_cap(subject: Any, name: str, amount: int | None) -> None:
+    """The most overage that the subject may run up in one period. None removes the cap."""
+    set_cap(payer_of(subject), name.lower(), None if amount is None else check_amount(amount))
+
+
+def statements(subject: Any = None, *, invoiced: bool | None = None) -> Iterator[Statement]:
+    """Closes the periods that have ended, and yields their statements, the oldest first."""
+    if invoiced not in (None, True, False):
+        raise ValueError(f"`invoiced` is True, False or None, not {invoiced!r}.")
+    return closed_statements(None if subject is None else payer_of(subject).named.id, invoiced)
+
+
+def forget(subject: Any) -> None:
+    """Removes a customer's name, addresses and members. Usage and statements stay, under the id."""
+    customer = payer_of(subject)
+    forget_customer(customer.named.id, customer.user or find_user(customer.named.id))
 
 
 def history(
@@ -138,8 +211,16 @@ def history(
     return by_day(history_query(subject, name, start, end))
 
 
-async def ahistory(*arguments: Any, **options: Any) -> AsyncIterator[Day]:
-    rows = await sync_to_async(history)(*arguments, **options)
+def ahistory(*arguments: Any, **options: Any) -> AsyncIterator[Day]:
+    return _in_pieces(partial(history, *arguments, **options))
+
+
+def astatements(subject: Any = None, *, invoiced: bool | None = None) -> AsyncIterator[Statement]:
+    return _in_pieces(partial(statements, subject, invoiced=invoiced))
+
+
+async def _in_pieces(start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
+    rows = await sync_to_async(start)()
     while some := await sync_to_async(lambda: list(islice(rows, 1000)))():
         for row in some:
             yield row
@@ -167,7 +248,7 @@ def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "")
         row.expires_at, row.reason = expires_at, reason or row.reason
         row.save()
 
-    _write_despite_race(write)
+    write_despite_race(write)
 
 
 def unblock(subject: Any) -> int:
@@ -189,6 +270,12 @@ aset_override = sync_to_async(set_override)
 ausage = sync_to_async(usage)
 areset = sync_to_async(reset)
 acharge = sync_to_async(charge)
+aset_subscription = sync_to_async(set_subscription)
+asubscription = sync_to_async(subscription)
+arevoke = sync_to_async(revoke)
+aset_overage_cap = sync_to_async(set_overage_cap)
+alist_plans = sync_to_async(list_plans)
+aforget = sync_to_async(forget)
 aunlock = sync_to_async(unlock)
 
 
@@ -196,7 +283,7 @@ def _named(subject: Any) -> NamedCaller:
     return named_caller(as_subject(subject), subject if is_user(subject) else None)
 
 
-def _payer(subject: Any) -> NamedCaller:
+def payer_of(subject: Any) -> NamedCaller:
     """Any text is an id, so a username in its place would be credited or charged where nobody looks."""
     payer = _named(subject)
     kind, colon, _ = payer.named.id.partition(":")
@@ -208,7 +295,7 @@ def _payer(subject: Any) -> NamedCaller:
 def _caller_of(who: Any) -> tuple[Caller, RequestState]:
     if hasattr(who, "META"):
         return Caller(who, state_of(who)), state_of(who)
-    return _payer(who), RequestState()
+    return payer_of(who), RequestState()
 
 
 def _block_target(value: Any) -> dict[str, str]:
@@ -222,38 +309,3 @@ def _block_target(value: Any) -> dict[str, str]:
     if isinstance(value, str) and ":" not in subject_id:
         raise ValueError(f"{value!r} is not an address, a network or an id such as 'user:42'.")
     return {"subject": subject_id}
-
-
-def _assign(subject_id: str, plan: Plan | None, expires_at: datetime | None, quota_day: int | None) -> None:
-    """A subject has at most one lasting row and one that expires. Both carry the same billing day."""
-    rows = {bool(row.expires_at): row for row in primary(Assignment).filter(subject=subject_id)}
-    if quota_day is None:
-        quota_day = next((row.quota_day for _, row in sorted(rows.items()) if row.quota_day), None)
-    row = rows.pop(bool(expires_at), None) or Assignment(subject=subject_id)
-    if plan is None and quota_day is None:
-        primary(Assignment).filter(subject=subject_id).delete()
-        return
-    if not row.pk or (row.plan, row.expires_at, row.quota_day) != (plan, expires_at, quota_day):
-        row.plan, row.expires_at, row.quota_day = plan, expires_at, quota_day
-        row.save()
-    for other in rows.values():
-        if plan is None:
-            other.delete()
-        elif other.quota_day != quota_day:
-            other.quota_day = quota_day
-            other.save()
-
-
-def _write_despite_race(write: Callable[[], object]) -> None:
-    """A webhook may arrive twice at once. The call that fails to insert finds the row on its retry."""
-    for last_try in (False, True):
-        try:
-            with write_transaction():
-                write()
-            return
-        except IntegrityError:
-            if last_try:
-                raise
-        except ValidationError as error:
-            if last_try:
-                raise ValueError(" ".join(error.messages)) from error

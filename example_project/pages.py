@@ -1,16 +1,22 @@
-"""The home page, two guarded forms and an async view."""
+"""The home page, pricing and usage pages, two guarded forms and an async view."""
 
 from captcha.fields import CaptchaField
 from django import forms
+from django.contrib.auth.decorators import login_required
 from django.contrib.auth.forms import AuthenticationForm
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.views.decorators.cache import never_cache
 from rest_framework.authtoken.models import Token
 
-from django_ratelimit_plans import ratelimit
+from django_ratelimit_plans import list_plans, ratelimit, statements, subscription, usage
 from django_ratelimit_plans.forms import ChallengeMixin
+
+from . import organisations
+
+PRICES = {"free": _("$0"), "pro": _("$20 a month"), "team": _("$8 a month per seat")}
 
 
 class LoginForm(ChallengeMixin, AuthenticationForm):
@@ -28,6 +34,24 @@ class ContactForm(forms.Form):
 def home(request: HttpRequest) -> HttpResponse:
     tokens = Token.objects.select_related("user").order_by("user")
     return render(request, "home.html", {"tokens": tokens, "batch_sizes": [1, 10, 70]})
+
+
+def pricing(request: HttpRequest) -> HttpResponse:
+    return render(
+        request, "pricing.html", {"plans": [(plan, PRICES.get(plan.slug)) for plan in list_plans()]}
+    )
+
+
+@login_required
+@never_cache
+def my_usage(request: HttpRequest) -> HttpResponse:
+    payer = organisations.subject(request) or request.user
+    context = {
+        "subscription": subscription(payer),
+        "quotas": [each for each in usage(payer) if each.period_end],
+        "statements": list(statements(payer))[::-1],
+    }
+    return render(request, "usage.html", context)
 
 
 @ratelimit("3/m", key="ip", method="POST", name="contact")

@@ -10,6 +10,7 @@ SECRET_KEY = "the-example-project-is-not-for-production"
 ROOT_URLCONF = "example_project.urls"
 STATIC_URL = "static/"
 TIME_ZONE = "UTC"
+LOGIN_URL = "/login/"
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "/"
 
 INSTALLED_APPS = [

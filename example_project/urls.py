@@ -7,6 +7,8 @@ from . import api, pages
 
 urlpatterns = [
     path("", pages.home),
+    path("pricing/", pages.pricing),
+    path("usage/", pages.my_usage),
     path("contact/", pages.contact),
     path("contact/sent/", TemplateView.as_view(template_name="contact_sent.html")),
     path("clock/", pages.clock),

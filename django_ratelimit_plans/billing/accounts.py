@@ -1,6 +1,7 @@
 """Account: the usage lines and the grants that are billed together, as they are read from the database."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -11,13 +12,25 @@ from ..core.rates import DAY
 from ..core.terms import Balance, Terms
 from ..core.text import printable
 from ..db.times import local_day, to_milliseconds
-from ..models import ClosedPeriod, CreditGrant, Limit, UsageLine
+from ..models import Checkpoint, CreditGrant, Limit, UsageLine
 from ..models.base import primary
-from .bill import Bill, Grant, Line, balance, bill
+from .bill import Bill, Line, balance, bill
+from .credit_pool import Grant, Spent
 from .entries import MAX_LINES, Use
 
-SHORTEST_CLOSED = 27 * DAY * 1000  # a daily quota's periods are closed about a month at a time
-_LINE_COLUMNS = ("at", "sequence", "counts_from", "counter", "used", "refunded", "paid_by", "day", "pk")
+CHECKPOINTS_APART = 27 * DAY * 1000  # so a daily quota gets about one a month
+_LINE_COLUMNS = (
+    "at",
+    "sequence",
+    "counts_from",
+    "counter",
+    "used",
+    "refunded",
+    "paid_by",
+    "day",
+    "pk",
+    "plan",
+)
 
 
 @dataclass(slots=True)
@@ -26,8 +39,9 @@ class Account:
     tag: str
     name: str
     subject: str
-    closed_until: int = 0  # the lines from before this have not been read
-    credits_spent: int = 0  # by those
+    stated_until: int = 0  # as its row has it
+    read_from: int = 0  # the lines from before this have not been read
+    credits_spent: Spent = field(default_factory=dict)  # by those
     lines: list[Line] = field(default_factory=list)
     grants: list[Grant] = field(default_factory=list)
 
@@ -38,7 +52,7 @@ class Account:
         """A negative `present.used` is a refund that has yet to be written, and comes off the latest use."""
         lines, refund = list(self.lines), max(-present.used, 0)
         for index in reversed(range(len(lines) if refund else 0)):
-            if lines[index].counts_towards(present.cycle) and (amount := min(refund, lines[index].used)) > 0:
+            if lines[index].counts_towards(present) and (amount := min(refund, lines[index].used)) > 0:
                 lines[index], refund = lines[index]._replace(used=lines[index].used - amount), refund - amount
         return balance(lines, self.grants, self.credits_spent, present._replace(used=max(present.used, 0)))
 
@@ -49,7 +63,7 @@ class Account:
             at = min([entry.at, *(line.at - 1 for line in lines if not line.paid_by)])
             use = use._replace(entry=(entry := entry._replace(at=max(at, entry.terms.period_start))))
         new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
-        new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at))
+        new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at), plan=entry.plan)
         alike = [index for index in self._may_join(new, amount) if _are_alike(lines[index], new)]
         if not alike and entry.unread and amount < 0:  # its charge was given its terms before an edit
             earlier = [index for index, line in enumerate(lines) if line.position <= new.position]
@@ -64,7 +78,9 @@ class Account:
             change = amount if amount >= 0 or index == alike[-1] else -min(-amount, max(line.used, 0))
             at, sequence = min(line.position, new.position) if change > 0 else line.position
             refunded = line.refunded - change * entry.is_refund
-            lines[index] = line._replace(at=at, sequence=sequence, used=line.used + change, refunded=refunded)
+            plan = new.plan if new.plan and change > 0 and new.position >= line.position else line.plan
+            line = line._replace(at=at, sequence=sequence, plan=plan)
+            lines[index] = line._replace(used=line.used + change, refunded=refunded)
             amount -= change
         lines.sort(key=lambda line: line.order)
 
@@ -93,7 +109,7 @@ class Account:
             return before[:1] + after[:1]
         return [*takewhile(lambda index: lines[index].terms.amount >= new.terms.amount, before), *after[:1]]
 
-    def closing(self, moment: int) -> tuple[int, int] | None:
+    def checkpoint(self, moment: int) -> tuple[int, Spent] | None:
         """The latest time up to `moment` from which the bill can start, and the credits spent before it."""
         end = min(
             [moment, *(line.terms.period_start for line in self.lines if line.terms.period_end > moment)]
@@ -103,11 +119,19 @@ class Account:
         if not count or any(line.terms.period_start < end for line in later):
             return None
         whole = self.bill()
-        spent = self.credits_spent + sum(split.credits for split in whole.splits[:count])
-        # The period of a debt that is carried over stays open, since a grant will change its bill.
+        spent = add_up([self.credits_spent.items(), *(split.spent for split in whole.splits[:count])])
+        # No checkpoint follows a debt that is carried over, since a grant will change its bill.
         is_in_debt = any(split.owed and not split.line.terms.amount for split in whole.splits) and whole.owed
         is_same = bill(later, self.grants, spent)[:2] == (whole.splits[count:], whole.credits)
         return (end, spent) if is_same and not is_in_debt else None
+
+
+def add_up(parts: Iterable[Iterable[Sequence[int]]]) -> Spent:
+    """Each part has pairs of a grant's pk and an amount."""
+    total: Counter[int] = Counter()
+    for pk, amount in (pair for part in parts for pair in part):
+        total[pk] += amount
+    return dict(total)
 
 
 def account_name(subject: str, name: str, counter: str, renamed: Mapping[str, str]) -> str:
@@ -122,32 +146,34 @@ def renamed_limits() -> dict[str, str]:
 
 def accounts_of(rows: Any) -> list[Account]:
     """Their lines and grants have yet to be read."""
-    return [Account(*row) for row in rows.values_list("pk", "tag", "name", "subject")]
+    return [Account(*row) for row in rows.values_list("pk", "tag", "name", "subject", "stated_until")]
 
 
 def read_lines(accounts: Sequence[Account], since: Mapping[int | None, int], *, lock: bool = False) -> None:
-    """Reads each account's lines from its last period that was closed by the time in `since`.
+    """Reads each account's lines from its last checkpoint up to the time in `since`.
 
     A read with `lock` is current even in a transaction that otherwise sees an old snapshot.
     """
     by_pk = {account.pk: account for account in accounts if account.pk}
     if not by_pk:
         return
-    closed, lines = (
-        primary(model).select_for_update() if lock else primary(model) for model in (ClosedPeriod, UsageLine)
+    checkpoints, lines = (
+        primary(model).select_for_update() if lock else primary(model) for model in (Checkpoint, UsageLine)
     )
-    for pk, end, spent in closed.filter(account__in=by_pk).values_list("account", "end", "credits_spent"):
-        if by_pk[pk].closed_until <= end <= since[pk]:
-            by_pk[pk].closed_until, by_pk[pk].credits_spent = end, spent
+    for pk, end, spent in checkpoints.filter(account__in=by_pk).values_list(
+        "account", "end", "credits_spent"
+    ):
+        if by_pk[pk].read_from <= end <= since[pk]:
+            by_pk[pk].read_from, by_pk[pk].credits_spent = end, dict(spent)
     by_start: dict[int, list[int]] = {}
     for pk, account in by_pk.items():
-        by_start.setdefault(account.closed_until, []).append(pk)
+        by_start.setdefault(account.read_from, []).append(pk)
     wanted = Q(*(Q(account__in=pks, at__gte=start) for start, pks in by_start.items()), _connector=Q.OR)
-    for pk, at, sequence, counts_from, counter, used, refunded, paid_by, day, line_pk, *terms in (
+    for pk, at, sequence, counts_from, counter, *rest in (
         lines.filter(wanted).order_by("pk").values_list("account", *_LINE_COLUMNS, *Terms._fields)
     ):
-        line = Line(at, sequence, counts_from, counter, Terms(*terms), used, refunded, paid_by, day, line_pk)
-        by_pk[pk].lines.append(line)
+        terms = Terms(*rest[-len(Terms._fields) :])
+        by_pk[pk].lines.append(Line(at, sequence, counts_from, counter, terms, *rest[: -len(Terms._fields)]))
     for account in by_pk.values():
         account.lines.sort(key=lambda line: line.order)
 
@@ -155,10 +181,11 @@ def read_lines(accounts: Sequence[Account], since: Mapping[int | None, int], *, 
 def read_grants(accounts: Sequence[Account]) -> None:
     by_owner = {(account.subject, account.name): account for account in accounts if account.subject}
     rows = primary(CreditGrant).filter(subject__in={subject for subject, _ in by_owner}).order_by("pk")
-    for subject, name, granted_at, amount in rows.values_list("subject", "name", "granted_at", "amount"):
+    columns = ("pk", "granted_at", "amount", "expires_at", "revoked_at")
+    for subject, name, pk, granted_at, *rest in rows.values_list("subject", "name", *columns):
         if account := by_owner.get((subject, name)):
             # Without USE_TZ, an hour comes twice in autumn. The later one cannot pay for earlier use.
-            account.grants.append(Grant(round(to_milliseconds(granted_at.replace(fold=1))), amount))
+            account.grants.append(Grant(pk, round(to_milliseconds(granted_at.replace(fold=1))), *rest))
 
 
 def _are_alike(one: Line, other: Line) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from .. import stores
@@ -14,7 +15,7 @@ from .balances import Books, read_books
 from .batches import MAX_COUNTERS, Batch, batches
 from .journals import recover_journals
 from .ledger import add_old_rows
-from .thresholds import notify_of_thresholds
+from .thresholds import note_thresholds, send_notice, take_due_notices
 
 COUNTERS_AT_ONCE = 100
 
@@ -27,12 +28,13 @@ def after_write(batch: Batch) -> None:
     add_old_rows()
     with suppress(StoreError):  # journals stay in the store, so the next write tries again
         if recover_journals(batch.worker):
-            batches.leave(batches.join())  # an empty batch has the writer come back for the rest
+            batches.come_back()
     checks = iter(batch.checks.values())
     while some := list(islice(checks, COUNTERS_AT_ONCE)):
         books = read_books(some)
         _catch_up(some, books)
-        _report(some, books)
+        _report(some, books, batch.refused)
+    batches.follow_ups += [partial(send_notice, notice) for notice in take_due_notices()]
 
 
 def _catch_up(checks: Sequence[Check], books: Sequence[Books]) -> None:
@@ -57,7 +59,7 @@ def _catching_up(books: Books, operation: Operation) -> Operation:
     return books.catching_up(operation)
 
 
-def _report(checks: Sequence[Check], books: Sequence[Books]) -> None:
+def _report(checks: Sequence[Check], books: Sequence[Books], refused: set[str]) -> None:
     """Finds thresholds, and notes the shares by which the admin ranks customers."""
     shares = {}
     for check, each in zip(checks, books, strict=True):
@@ -65,7 +67,7 @@ def _report(checks: Sequence[Check], books: Sequence[Books]) -> None:
             continue
         balance = each.balance()
         if not check.rule.is_meter:
-            notify_of_thresholds(check, balance)
+            note_thresholds(check, balance, check.store_key in refused)
         if check.owner and not check.owner.anonymous:
             share, end = balance.used / max(balance.allowance, 1), check.operation.quota.period_end
             shares[check.key] = QuotaShare(key=check.key, subject=check.owner.id, share=share, period_end=end)
@@ -79,7 +81,7 @@ def _running_counters(books: Books) -> Iterator[tuple[str, Operation]]:
     for counter, line in latest.items() if account.subject else ():
         terms = line.terms
         if terms.period_end > books.present.at:
-            options = QuotaOptions(terms.period_start, terms.period_end, terms.is_soft, terms.id)
+            options = QuotaOptions(terms.period_start, terms.period_end, terms.never_refuses, terms.id)
             operation = Operation(LimitSpec(QUOTA, terms.amount, 0, terms.amount), PEEK, quota=options)
             present = line._replace(at=max(line.at, books.present.at), used=0, refunded=0)
             key = counter_key(account.tag, counter_in_period(counter, terms.period_start))

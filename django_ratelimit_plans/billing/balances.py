@@ -11,7 +11,7 @@ from ..models import UsageAccount
 from ..models.base import primary
 from .accounts import Account
 from .batches import batches
-from .bill import Line
+from .bill import Line, with_every_grant
 from .reading import Accounts, read_accounts
 
 
@@ -25,10 +25,12 @@ class Books(NamedTuple):
 
     @classmethod
     def of(cls, account: Account, present: Line) -> "Books":
-        start, end = present.terms.period_start, present.terms.period_end
-        lines = [line for line in account.lines if line.counter == present.counter and start <= line.at < end]
-        present = present._replace(counts_from=max([start, *(line.counts_from for line in lines)]))
-        counted = [line for line in lines if line.counts_towards(present.cycle)]
+        terms = present.terms
+        lines = [line for line in account.lines if line.counter == present.counter and line.is_within(terms)]
+        present = present._replace(
+            counts_from=max([terms.period_start, *(each.counts_from for each in lines)])
+        )
+        counted = [line for line in lines if line.counts_towards(present)]
         used = max(sum(line.used for line in counted), 0)
         return cls(account, present, used, sum(line.refunded for line in counted))
 
@@ -37,15 +39,18 @@ class Books(NamedTuple):
         ceiling = self.present.terms.amount
         if operation.quota.terms_id:
             balance = self.balance()
-            # A soft quota refuses nobody. Its ceiling only tells a request that it has passed a threshold.
-            ceiling = balance.allowance if self.present.terms.is_soft else balance.ceiling
+            # A soft quota with no cap has a ceiling only to tell a request that it has passed a threshold.
+            ceiling = balance.allowance if self.present.terms.never_refuses else balance.ceiling
         total = LedgerTotal(self.used, self.refunded, self.present.counts_from, ceiling)
         return operation._replace(quota=operation.quota._replace(ledger=total))
 
     @property
     def lacks_grants(self) -> bool:
-        """The terms have a grant that this reading could not see, because it has not been committed."""
-        return bool(self.account.subject) and len(self.account.grants) < self.present.terms.grants
+        """The terms have a grant or a revocation that this reading could not see, as it is not committed."""
+        seen, read = self.present.terms, with_every_grant(self.present, self.account.grants).terms
+        return bool(self.account.subject) and (
+            read.grants < seen.grants or read.ended_grants < seen.ended_grants
+        )
 
     @property
     def is_outdated(self) -> bool:
@@ -59,7 +64,7 @@ class Books(NamedTuple):
         if result is None:
             return self.account.balance(self.present)
         present = self.present._replace(counts_from=result.counts_from)
-        recorded = sum(line.used for line in self.account.lines if line.counts_towards(present.cycle))
+        recorded = sum(line.used for line in self.account.lines if line.counts_towards(present))
         return self.account.balance(present._replace(used=result.used - result.held - recorded))
 
 

@@ -45,6 +45,7 @@ class Batch:
         self.amounts: dict[str, dict[tuple[str, int], int]] = {}  # by tag, and then by note and counts_from
         self.checks: dict[str, Check] = {}  # the latest on each counter, which catches up after the write
         self.entries: dict[tuple[str, str], list[OpenEntry]] = {}  # by tag and _order_name(), in order
+        self.refused: set[str] = set()  # the keys of the counters that have run out for a caller
         self.calls_in_flight = 0  # to the store, which may yet write to its journal
         self.saw_outage = False  # then its journal may have calls that were given up on
 
@@ -108,6 +109,10 @@ class Batches(Buffer[int, Batch]):
         elif len(batch.checks) > MAX_COUNTERS // 2 and len(self._unwritten) == 1:
             self.hurry()
 
+    def come_back(self) -> None:
+        """Has the writer make another pass, even if nothing more is used. An empty batch does that."""
+        self.leave(self.join())
+
     def open_entry(self, batch: Batch, check: Check) -> OpenEntry:
         """Gives the check the entry that its use continues, or a new one."""
         if check.is_late and check.entry:
@@ -119,6 +124,7 @@ class Batches(Buffer[int, Batch]):
         identity = (
             limit.counter,
             terms,
+            limit.plan,
             check.decided_at // QUARTER_HOUR,
             check.subject_id,
             check.unread_subject,
@@ -215,4 +221,5 @@ def _new_entry(check: Check, sequence: int) -> Entry:
         )
     assert limit.terms is not None
     subject_id, name = check.subject_id, rule.counter_name or rule.name
-    return Entry(check.tag, limit.counter, subject_id, name, check.decided_at, sequence, limit.terms, unread)
+    entry = Entry(check.tag, limit.counter, subject_id, name, check.decided_at, sequence, limit.terms, unread)
+    return entry._replace(plan=limit.plan)

@@ -6,6 +6,7 @@ from datetime import date
 from typing import NamedTuple
 
 from ..core.terms import Balance, Terms
+from .credit_pool import ANY_GRANT, CreditPool, Grant, Spent
 
 LONGEST_DAY = 25 * 3_600_000
 
@@ -23,6 +24,7 @@ class Line(NamedTuple):
     paid_by: str = ""  # "included", "credits" or "overage", where version 0.2.0 has billed it already
     day: date = date.min
     pk: int | None = None
+    plan: str = ""  # the customer's, which only labels a statement
 
     @property
     def position(self) -> tuple[int, int]:
@@ -39,16 +41,20 @@ class Line(NamedTuple):
         start, end = self.terms.period_start, self.terms.period_end
         return self.counter, start, end, max(self.counts_from, start)
 
-    def counts_towards(self, cycle: tuple[str, int, int, int]) -> bool:
+    def is_within(self, terms: Terms) -> bool:
         """After a change of the billing day, a line from the old period may lie inside the new one."""
-        counter, start, end, counts_from = cycle
-        is_inside = self.counter == counter and start <= self.at < end
-        return is_inside and max(self.counts_from, start) == counts_from
+        is_before = terms.is_anchored and self.is_just_before(terms.period_start)
+        return terms.period_start <= self.at < terms.period_end and not is_before
 
+    def is_just_before(self, anchor: int) -> bool:
+        """It began in the very millisecond of a new anchor, but before that was set."""
+        return self.at == anchor > self.terms.period_start
 
-class Grant(NamedTuple):
-    at: int
-    amount: int
+    def counts_towards(self, other: "Line") -> bool:
+        """Whether it draws on the amount of the other's cycle."""
+        start = other.terms.period_start
+        is_same_count = max(self.counts_from, start) == max(other.counts_from, start)
+        return self.counter == other.counter and is_same_count and self.is_within(other.terms)
 
 
 @dataclass(slots=True)
@@ -61,35 +67,52 @@ class Split:
     overage: int = 0
     owed: int = 0
     drawn: int = 0  # from its cycle's amount, for itself and for what earlier lines owed
+    spent: tuple[tuple[int, int], ...] = ()  # its credits, as pairs of a grant's pk and an amount
+
+    def pay_with(self, credits: CreditPool, wanted: int) -> int:
+        """Returns how much the credits have paid."""
+        taken = credits.take(wanted)
+        self.spent += tuple(taken.items())
+        self.credits += (paid := sum(taken.values()))
+        return paid
 
 
 class Bill(NamedTuple):
     splits: list[Split]
     credits: int  # left
     owed: int  # and not forgiven
+    unspent: dict[int, int]  # of each grant, by its pk, whether or not it has ended
 
 
-def bill(lines: Iterable[Line], grants: Sequence[Grant], credits_spent: int = 0) -> Bill:
-    """Each line takes from the amount, then from credits, and the rest is overage or else is owed.
+def bill(lines: Iterable[Line], grants: Sequence[Grant], spent_before: Spent) -> Bill:
+    """Each line takes from the amount, then from credits, then is overage up to the cap. The rest is owed.
 
-    Lines and grants come in order. `credits_spent` is what was spent before the first line.
+    Lines and grants come in order. `spent_before` is what was spent before the first line.
     """
     splits: list[Split] = []
     debts: list[Split] = []
-    credits, granted = -credits_spent, 0
-    cycle, drawn, last_reset = None, 0, 0
+    credits, ending = CreditPool(spent_before), _in_order_of_ending(grants)
+    granted = ended = 0
+    cycle, drawn, overage, last_reset = None, 0, 0, 0
     for line in (*lines, None):
-        while granted < len(grants) and (line is None or _came_before(grants[granted], granted, line)):
+        while granted < len(grants) and (
+            line is None or _came_before(grants[granted].at, line, granted < line.terms.grants)
+        ):
+            credits.add(grants[granted])
             debts = [debt for debt in debts if _is_due(debt.line, grants[granted].at)]
-            credits += grants[granted].amount
-            credits -= _pay(debts, credits, "credits")
+            for debt in debts:
+                debt.owed -= debt.pay_with(credits, debt.owed)
             granted += 1
         if line is None:
             break
+        while ended < len(ending) and _came_before(ending[ended][0], line, ended < line.terms.ended_grants):
+            credits.end(ending[ended][1])
+            ended += 1
 
         if line.cycle != cycle:
-            cycle = line.cycle
-            drawn = sum(each.drawn for each in _in_cycle(splits, cycle))
+            cycle, earlier = line.cycle, _in_period(splits, line.terms)
+            drawn = sum(each.drawn for each in earlier if each.line.counts_towards(line))
+            overage = sum(each.overage for each in earlier)  # a reset does not renew the cap
             if line.counts_from > line.terms.period_start:
                 last_reset = max(last_reset, line.counts_from)
         split = Split(line)
@@ -97,27 +120,33 @@ def bill(lines: Iterable[Line], grants: Sequence[Grant], credits_spent: int = 0)
         if line.paid_by:
             setattr(split, line.paid_by, line.used)
             split.drawn = split.included
+            if split.credits:
+                split.spent = ((ANY_GRANT, split.credits),)
+                credits.take_from_any(split.credits)
         else:
             used, left = max(line.used, 0), max(line.terms.amount - drawn, 0)
             if debts:
                 debts = [debt for debt in debts if debt.owed and _outlasts(debt.line, line, last_reset)]
-                split.drawn = 0 if line.terms.is_lifted else _pay(debts, left, "included")
+                split.drawn = 0 if line.terms.is_lifted else _pay_from_amount(debts, left)
             split.included = min(used, left - split.drawn)
             split.drawn += split.included
-            split.credits = min(used - split.included, max(credits, 0))
-            if rest := used - split.included - split.credits:
-                split.overage, split.owed = (rest, 0) if line.terms.is_soft else (0, rest)
+            if rest := used - split.included:
+                rest -= split.pay_with(credits, rest)
+                split.overage = rest if line.terms.never_refuses else min(rest, _under_cap(line, overage))
+                split.owed = rest - split.overage
                 debts += [split] if split.owed else []
-        drawn += split.drawn
-        credits -= split.credits
-    return Bill(splits, max(credits, 0), sum(debt.owed for debt in debts))
+        drawn, overage = drawn + split.drawn, overage + split.overage
+    return Bill(splits, credits.left, sum(debt.owed for debt in debts), credits.unspent)
 
 
-def balance(lines: Sequence[Line], grants: Sequence[Grant], credits_spent: int, present: Line) -> Balance:
+def balance(lines: Sequence[Line], grants: Sequence[Grant], spent_before: Spent, present: Line) -> Balance:
     """`present` has the terms of this moment, and any use that the lines lack."""
-    present = present._replace(terms=present.terms._replace(grants=len(grants)))
-    splits, credits, owed = bill([*lines, present], grants, credits_spent)
-    own = _in_cycle(splits, present.cycle)
+    seen, present = present.terms, with_every_grant(present, grants)
+    splits, credits, owed, _ = bill([*lines, present], grants, spent_before)
+    of_period = _in_period(splits, present.terms)
+    own = [each for each in of_period if each.line.counts_towards(present)]
+    # A higher cap pays no debt, so only a debt under these very terms keeps room from the counter.
+    overdrawn = sum(each.owed for each in own if each.line.terms == seen or each.line is present)
     return Balance(
         amount=present.terms.amount,
         used=sum(each.line.used for each in own),
@@ -126,25 +155,43 @@ def balance(lines: Sequence[Line], grants: Sequence[Grant], credits_spent: int, 
         credits_spent=sum(each.credits for each in own),
         overage=sum(each.overage for each in own),
         owed=owed,
+        overdrawn=overdrawn if seen.is_soft else owed,
+        overage_left=_under_cap(present, sum(each.overage for each in of_period)),
     )
 
 
-def _came_before(grant: Grant, index: int, line: Line) -> bool:
-    """The line's count of grants settles it where clocks cannot.
+def with_every_grant(present: Line, grants: Sequence[Grant]) -> Line:
+    """As if its request had seen all that has been granted and revoked."""
+    ended = sum(grant.has_ended(present.at) for grant in grants)
+    return present._replace(terms=present.terms._replace(grants=len(grants), ended_grants=ended))
 
-    That count may include one that was rolled back, so it does not reach a grant from a later day.
+
+def _in_order_of_ending(grants: Sequence[Grant]) -> list[tuple[int, Grant]]:
+    """Within one millisecond an expiry comes first, since all use in that millisecond has seen it."""
+    ending = [(grant.ends_at, grant) for grant in grants if grant.ends_at]
+    return sorted(ending, key=lambda each: (each[0], bool(each[1].revoked_at)))
+
+
+def _came_before(moment: int, line: Line, is_counted: bool) -> bool:
+    """For the making or the end of a grant. The line's count of those settles it where clocks cannot.
+
+    That count may include one that was rolled back, so it does not reach one from a later day.
     """
-    return grant.at < line.at or (index < line.terms.grants and grant.at < line.at + LONGEST_DAY)
+    return moment < line.at or (is_counted and moment < line.at + LONGEST_DAY)
 
 
-def _in_cycle(splits: Sequence[Split], cycle: tuple[str, int, int, int]) -> list[Split]:
-    found, (_, start, _, _) = [], cycle
+def _in_period(splits: Sequence[Split], terms: Terms) -> list[Split]:
+    found = []
     for split in reversed(splits):
-        if split.line.at < start:
+        if split.line.at < terms.period_start:
             break
-        if split.line.counts_towards(cycle):
+        if split.line.is_within(terms):
             found.append(split)
     return found
+
+
+def _under_cap(line: Line, overage_so_far: int) -> int:
+    return max((line.terms.max_overage or 0) - overage_so_far, 0)
 
 
 def _is_due(debt: Line, moment: int) -> bool:
@@ -156,15 +203,14 @@ def _outlasts(debt: Line, line: Line, last_reset: int) -> bool:
     """Whether a debt still stands when a later line is billed. A reset forgives any."""
     if max(debt.counts_from, debt.terms.period_start) < last_reset and debt.at <= last_reset:
         return False
-    is_cut_short = debt.counter == line.counter and debt.at < line.terms.period_start  # by a new billing day
+    is_cut_short = debt.counter == line.counter and not debt.is_within(line.terms)  # by a new billing day
     return _is_due(debt, debt.terms.period_end if is_cut_short else line.at)
 
 
-def _pay(debts: Iterable[Split], funds: int, part: str) -> int:
-    """Moves what is owed to that part, the oldest debt first. Returns how much it has moved."""
+def _pay_from_amount(debts: Iterable[Split], left: int) -> int:
+    """The oldest debt comes first. Returns how much has been paid."""
     paid = 0
     for debt in debts:
-        amount = max(min(debt.owed, funds - paid), 0)
-        setattr(debt, part, getattr(debt, part) + amount)
-        debt.owed, paid = debt.owed - amount, paid + amount
+        amount = min(debt.owed, left - paid)
+        debt.included, debt.owed, paid = debt.included + amount, debt.owed - amount, paid + amount
     return paid

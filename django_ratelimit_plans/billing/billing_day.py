@@ -1,4 +1,4 @@
-"""Recording a change of the billing day. Only the use that is inside both periods counts in the new one."""
+"""Recording a change of the billing day or anchor. Use that is inside both periods counts in the new one."""
 
 from typing import Any
 
@@ -6,12 +6,13 @@ from django.db.models.signals import post_delete, post_save, pre_delete, pre_sav
 from django.utils import timezone
 
 from ..core import clock
-from ..core.periods import period_at
+from ..core.periods import BillingDay, Period, period_at
 from ..core.rates import MONTH
-from ..db.times import local_day
-from ..models import Assignment, FormerBillingDay
+from ..db.times import local_day, start_of_day
+from ..models import Assignment, FormerBillingDay, KnownSubject
 from ..models.base import primary
 from ..rules.subjects import load_subject_policy
+from .history import Query, by_day
 
 
 def connect() -> None:
@@ -21,13 +22,37 @@ def connect() -> None:
 
 
 def _before_change(instance: Any, raw: bool = False, **kwargs: object) -> None:
-    if not raw and (instance.quota_day or instance.pk):
+    if not raw and (instance.quota_day or instance.anchor or instance.pk):
         instance._former_day = load_subject_policy(instance.subject).billing_day
 
 
 def _after_change(instance: Any, **kwargs: object) -> None:
-    old = vars(instance).pop("_former_day", None)
-    if old and (old.day or 1) != ((new := load_subject_policy(instance.subject).billing_day).day or 1):
-        zone = timezone.get_default_timezone()
-        until = local_day(max(period_at(clock.now(), MONTH * 1000, zone, day).start for day in (old, new)))
-        primary(FormerBillingDay).create(subject=instance.subject, quota_day=old.day or 1, until=until)
+    if not (old := vars(instance).pop("_former_day", None)):
+        return
+    new = load_subject_policy(instance.subject).billing_day
+    if (old.day or 1, old.time) != (new.day or 1, new.time):
+        moment = _start_of_new_periods(instance.subject, old, new)
+        until = local_day(moment)
+        primary(FormerBillingDay).create(
+            subject=instance.subject,
+            quota_day=old.day or 1,
+            time=old.time,
+            until=until,
+            until_time=moment - start_of_day(until),
+        )
+
+
+def _start_of_new_periods(subject_id: str, old: BillingDay, new: BillingDay) -> int:
+    """The new period leaves out periods that have ended, unless it is a first anchor and they were unused."""
+    now, zone = clock.now(), timezone.get_default_timezone()
+    old_start, new_start = (period_at(now, MONTH * 1000, zone, each).start for each in (old, new))
+    is_first_anchor = old.time is None and new.time is not None
+    if new_start < old_start and is_first_anchor and not _has_used(subject_id, Period(new_start, old_start)):
+        return new_start
+    return max(old_start, new_start)
+
+
+def _has_used(subject_id: str, period: Period) -> bool:
+    """Members' shares follow the same periods, so they are taken to have been used."""
+    days = by_day(Query(subject_id, None, local_day(period.start), local_day(period.end - 1)))
+    return primary(KnownSubject).filter(counted_as=subject_id).exists() or any(days)

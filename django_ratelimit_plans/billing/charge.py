@@ -2,11 +2,15 @@
 
 import logging
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
+from django.db import transaction
+
+from ..core import environment
 from ..core.errors import StoreError
 from ..core.operations import CONCURRENCY, FORCE
 from ..core.rates import MAX_AMOUNT
+from ..db.queries import app_alias
 from ..db.writer import writer
 from ..identity.caller import Caller, NamedCaller
 from ..limiter.check import Check
@@ -18,12 +22,13 @@ from ..limiter.steps import groups_of
 from ..limiter.store_call import run_checks
 from ..limiter.target import Target
 from ..rules.everywhere import check_name, evaluate_everywhere, plan_is_unknown
+from .references import is_first_charge
 
 logger = logging.getLogger("django_ratelimit_plans")
 
 
-def charge_caller(caller: Caller, state: RequestState, name: str, amount: int) -> None:
-    """Records `amount` against the caller's limit of that name, even past the limit."""
+def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, reference: str | None) -> bool:
+    """Records `amount` on the limit of that name, even past the limit. False for a repeated reference."""
     met = [_as_of_now(check, caller) for check in state.checks if check.rule.name == name]
     checks = list({check.store_key: check for check in met}.values())
     if not checks:
@@ -32,8 +37,28 @@ def charge_caller(caller: Caller, state: RequestState, name: str, amount: int) -
             check_name(name)
         elif name not in evaluation.book.stored.by_name and not checks:
             _warn_of_name(name)  # the view's work is done, and raising would lose its response
+    checks = [check for check in checks if check.operation.spec.algorithm != CONCURRENCY]
+    if reference and checks:
+        return _charge_once(caller, checks, amount, state, reference)
     if amount:
-        force([check for check in checks if check.operation.spec.algorithm != CONCURRENCY], amount, state)
+        force(checks, amount, state)
+    return True
+
+
+def _charge_once(
+    caller: Caller, checks: list[Check], amount: int, state: RequestState, reference: str
+) -> bool:
+    """A rollback undoes the reference, so the charge waits for the commit. Nor is it ever refunded.
+
+    Otherwise a retry would be billed twice, or not at all.
+    """
+    rule = next((check.rule for check in checks if not check.rule.shadow), checks[0].rule)
+    if not is_first_charge(caller.subject.id, rule.counter_name or rule.name, reference):
+        return False
+    if amount:
+        charge = partial(force, checks, amount, state, may_refund=False)
+        environment.current.after_commit(charge, partial(transaction.on_commit, using=app_alias()))
+    return True
 
 
 def _as_of_now(check: Check, caller: Caller) -> Check:
@@ -99,14 +124,15 @@ def _overage_depends_on_plan(evaluation: Evaluation, limits: list[CompiledLimit]
     return any(other.plan for rule in soft for other in evaluation.book.stored.by_name[rule.name])
 
 
-def force(checks: list[Check], amount: int, state: RequestState) -> None:
+def force(checks: list[Check], amount: int, state: RequestState, *, may_refund: bool = True) -> None:
     charges = [check.with_action(FORCE, amount) for check in checks]
     if not charges:
         return
     with suppress(StoreError):  # the breaker has logged it, and the work is done either way
         run_checks(charges)
         state.note_latest(charges)
-    state.keep_for_refund(charges)
+    if may_refund:
+        state.keep_for_refund(charges)
     write_if_outside_request(state)
 
 

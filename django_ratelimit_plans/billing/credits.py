@@ -1,43 +1,47 @@
-"""Granting prepaid credits. bill.py says how they are spent."""
+"""Granting and revoking prepaid credits. bill.py says how they are spent."""
 
 import secrets
 from contextlib import suppress
-from hashlib import sha256
 
 from django.db import IntegrityError
-from django.db.models import Sum
+from django.db.models import Max, Sum
 
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import StoreError
 from ..core.operations import FORCE
-from ..core.subjects import is_user_id
 from ..db.queries import write_transaction
-from ..db.times import to_datetime
+from ..db.times import local_day, to_aware, to_datetime
 from ..db.writer import writer
-from ..identity.caller import NamedCaller, is_key_of
-from ..identity.subjects import find_user
+from ..identity.caller import NamedCaller
 from ..limiter.store_call import run_checks
 from ..models import CreditGrant
 from ..models.base import primary
 from ..rules.everywhere import check_name, plan_is_unknown
+from .history import Query, current_accounts
+from .payers import check_has_quota
+from .references import hash_of
 from .standing import Standing
 
 MAX_GRANTED = MAX_VALUE // 2  # to one subject on one quota, ever
-MAX_REFERENCE = 255
 
 
-def grant(customer: NamedCaller, name: str, amount: int, reference: str | None, author: str = "") -> bool:
+def grant(
+    customer: NamedCaller,
+    name: str,
+    amount: int,
+    reference: str | None,
+    expires_at: int | None = None,
+    author: str = "",
+) -> bool:
     """Returns False if the reference has been used before."""
-    if reference is not None and not (
-        reference.strip() and reference.isprintable() and len(reference) <= MAX_REFERENCE
-    ):
-        raise ValueError("A reference is a line of 1 to 255 characters, such as the id of a payment.")
-    once = sha256(reference.strip().encode()).hexdigest() if reference else secrets.token_hex(16)
+    once = hash_of(reference) if reference else secrets.token_hex(16)
     earlier = primary(CreditGrant).filter(subject=customer.named.id, name=name)
     if earlier.filter(once=once).exists():
         return False
-    check_can_spend_credits(customer, name)
+    check_has_quota(customer, name, "credits")
+    if expires_at is not None and expires_at <= clock.now():
+        raise ValueError(f"These credits would have expired already, at {to_aware(expires_at)}.")
     if (earlier.aggregate(total=Sum("amount"))["total"] or 0) + amount > MAX_GRANTED:
         raise ValueError("With the earlier grants, that is too large to count exactly.")
     standing = Standing(customer)
@@ -47,10 +51,11 @@ def grant(customer: NamedCaller, name: str, amount: int, reference: str | None, 
         subject=customer.named.id,
         name=name,
         amount=amount,
-        reference=(reference or "").strip(),
+        reference=reference or "",
         once=once,
         author=author,
         granted_at=to_datetime(clock.now()),
+        expires_at=expires_at,
     )
     try:
         with write_transaction():
@@ -62,25 +67,35 @@ def grant(customer: NamedCaller, name: str, amount: int, reference: str | None, 
     return True
 
 
-def check_can_spend_credits(customer: NamedCaller, name: str) -> None:
-    """Raises ValueError if the customer could never spend credits on that name."""
-    check_name(name)
-    standing, subject = Standing(customer), customer.named
-    if is_user_id(subject.id) and not (customer.user or find_user(subject.id)):
-        raise ValueError(f"There is no {subject.id}.")
-    stored = standing.evaluation.book.stored
-    own = [rule for rule in standing.rules if rule.name == name and rule.spec and not rule.shadow]
-    rule = next(iter(own or stored.by_name.get(name, [])), None)
-    if rule is None or not (rule.algorithm == "quota" if own else name in stored.quota_windows):
-        raise ValueError(f"The limit {name!r} is not a quota for {subject.id}, and only a quota has credits.")
-    if customer.subject.id != subject.id and not customer.has_own_allowance:
-        raise ValueError(
-            f"{subject.id} spends the allowance of {customer.subject.id}. Grant the credits to that."
-        )
-    if not is_key_of(rule.per.text, subject):
-        raise ValueError(
-            f"The quota {name!r} counts per {rule.per.text}, so {subject.id} has no counter on it."
-        )
+def find_grant(subject_id: str, name: str, reference: str) -> CreditGrant:
+    grants = primary(CreditGrant).filter(subject=subject_id, name=name)
+    row: CreditGrant | None = grants.filter(once=hash_of(reference)).first()
+    if row is None:
+        check_name(name)
+        raise ValueError(f"{subject_id} has no grant on {name!r} with the reference {reference!r}.")
+    return row
+
+
+def revoke(row: CreditGrant) -> int:
+    """Returns what was unspent. That is 0 if the grant had ended."""
+    unspent = unspent_credits(row.subject, row.name).get(row.pk, 0)
+    grants = primary(CreditGrant).filter(subject=row.subject, name=row.name)
+    with write_transaction():
+        row, now = grants.select_for_update().get(pk=row.pk), clock.now()
+        if row.revoked_at or (row.expires_at or MAX_VALUE) <= now:
+            return 0
+        # A request counts the grants that have ended, so revocations must have a clear order.
+        row.revoked_at = max(now, grants.aggregate(last=Max("revoked_at", default=0))["last"] + 1)
+        row.save()
+    return unspent
+
+
+def unspent_credits(subject_id: str, name: str | None = None) -> dict[int, int]:
+    """Of each grant, by its pk, whether or not it has ended."""
+    accounts = current_accounts(Query(subject_id, name, start=local_day(clock.now())))
+    unspent = {pk: left for account in accounts for pk, left in account.bill().unspent.items()}
+    rows = primary(CreditGrant).filter(subject=subject_id, **({"name": name} if name else {}))
+    return {pk: unspent.get(pk, amount) for pk, amount in rows.values_list("pk", "amount")}
 
 
 def _note_terms(standing: Standing, name: str) -> None:

@@ -39,6 +39,7 @@ class Entry(NamedTuple):
     unread: Unread | None = None
     is_refund: bool = False
     paid_by: str = ""  # as Line.paid_by
+    plan: str = ""
 
 
 class Use(NamedTuple):

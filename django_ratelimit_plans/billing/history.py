@@ -4,32 +4,30 @@ import json
 import logging
 from collections.abc import Iterator
 from datetime import date, timedelta
-from functools import lru_cache
-from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
-
-from django.utils import timezone
 
 from ..core import clock
 from ..core.errors import StoreError
-from ..core.periods import BillingDay, period_at
-from ..core.rates import MONTH
 from ..db.retention import USAGE_DAYS
 from ..db.times import local_day, start_of_day
-from ..models import Assignment, FormerBillingDay, KnownSubject, UsageAccount
+from ..models import UsageAccount
 from ..models.base import primary
 from .accounts import Account
 from .batches import batches
 from .entries import Amounts
 from .journals import read_journals
 from .ledger import add_old_rows, parse_any_line
+from .period_bills import PeriodBill, Totals, by_owner, period_bills, read_statements
 from .reading import Accounts, read_accounts
+from .schedule import schedules_of
 
 logger = logging.getLogger("django_ratelimit_plans")
 
 SUBJECTS_AT_ONCE = 100
 EPOCH = date(1970, 1, 2)  # so that its midnight is after 0 in any zone
+
+# For each subject, its lines in the batches and journals, by their id.
+OnItsWay = dict[str, dict[str, Amounts]]
 
 
 class Day(NamedTuple):
@@ -48,7 +46,7 @@ class Period(NamedTuple):
     first_day: date
     last_day: date
     used: int
-    overage: int
+    overage: int  # of a closed period, what its statement asks for, the adjustment included
     credits: int
     complete: bool  # it has ended, it lies inside the dates asked for, and the journals could be read
 
@@ -61,41 +59,56 @@ class Query(NamedTuple):
 
 
 def by_day(query: Query) -> Iterator[Day]:
-    journals, _ = _on_its_way(query.subject)
-    for days in _pieces(query, journals):
-        yield from days
-
-
-class _DayUntil(NamedTuple):
-    quota_day: int | None
-    until: date = date.max  # the first day on which it no longer holds
+    first, last = query.start or date.min, query.end or date.max
+    for accounts in _pieces(query, on_its_way(query.subject)[0]):
+        yield from (row for account in accounts for row in _days_of(account) if first <= row.day <= last)
 
 
 def by_period(query: Query) -> Iterator[Period]:
-    """A change of the billing day shortens a period, so that no day is in two."""
-    today, (journals, is_current) = local_day(clock.now()), _on_its_way(query.subject)
-    first_whole_day = max(query.start or date.min, today - timedelta(days=USAGE_DAYS))
-    last_whole_day = min(query.end or date.max, today - timedelta(days=1))
-    for days in _pieces(query, journals):
-        billing_days = _billing_days({row.subject for row in days})
-        keyed = [
-            ((row.subject, row.name, _period_of(row.day, billing_days[row.subject])), row) for row in days
-        ]
-        for (subject, name, (first, last)), pairs in groupby(keyed, itemgetter(0)):
-            used, overage, credits = map(sum, zip(*(row[3:6] for _, row in pairs), strict=True))
-            is_complete = is_current and first_whole_day <= first and last <= last_whole_day
-            yield Period(subject, name, first, last, used, overage, credits, is_complete)
+    """A closed period that lies inside the dates has its statement's figures. Others have their days'."""
+    now, (unwritten, is_current) = clock.now(), on_its_way(query.subject)
+    start, end = query.start or date.min, query.end or date.max
+    oldest_day = local_day(now) - timedelta(days=USAGE_DAYS)
+    for bill in bills(query, unwritten):
+        first, last = local_day(bill.start), local_day(bill.end - 1)
+        is_inside, total = start <= first and last <= end, Totals()
+        for day, totals in bill.days.items():
+            if start <= day <= end:
+                total.add(totals)
+        is_complete = is_current and is_inside and oldest_day <= first and bill.end <= now
+        figures = total.used, total.overage, total.credits, is_complete
+        if is_inside and bill.statements:
+            stated = [(each.used, each.overage + each.adjustment, each.credits) for each in bill.statements]
+            used, overage, credits = map(sum, zip(*stated, strict=True))
+            figures = used, overage, credits, True
+        if any(figures[:3]):
+            yield Period(bill.subject, bill.name, first, last, *figures)
 
 
-def _on_its_way(subject: str | None) -> tuple[dict[str, dict[str, Amounts]], bool]:
-    """For each subject, its lines in the batches and journals. False if some may be missing."""
+def bills(query: Query, unwritten: OnItsWay) -> Iterator[PeriodBill]:
+    """By subject, name and period. A period that begins before the query's first day may not be whole."""
+    since = start_of_day(max(query.start or EPOCH, EPOCH))
+    for accounts in _pieces(query, unwritten):
+        subjects = {account.subject for account in accounts}
+        closed, schedules = read_statements(subjects, since), schedules_of(subjects)
+        for owner, group in by_owner(accounts).items():
+            yield from period_bills(owner, group, schedules[owner[0]], closed.get(owner, ()))
+
+
+def current_accounts(query: Query) -> list[Account]:
+    """Those of one subject, with what is yet to be written."""
+    return [account for accounts in _pieces(query, on_its_way(query.subject)[0]) for account in accounts]
+
+
+def on_its_way(subject: str | None) -> tuple[OnItsWay, bool]:
+    """Use that the ledger may still lack, and whether that is all of it."""
     add_old_rows()
     try:
         journals, is_current = read_journals(), True
     except StoreError as error:
         logger.warning("The store cannot be reached, so history may lack the last seconds: %s", error)
         journals, is_current = {}, False
-    by_subject: dict[str, dict[str, Amounts]] = {}
+    by_subject: OnItsWay = {}
     wanted = json.dumps(subject) if subject else ""  # this spares parsing other subjects' lines
     for journal, amounts in (journals | batches.unwritten()).items():
         for line, amount in amounts.items():
@@ -104,35 +117,30 @@ def _on_its_way(subject: str | None) -> tuple[dict[str, dict[str, Amounts]], boo
     return by_subject, is_current
 
 
-def _pieces(query: Query, on_its_way: dict[str, dict[str, Amounts]]) -> Iterator[list[Day]]:
-    """Each holds all the rows of some subjects. Not every database can stream one long query."""
+def _pieces(query: Query, unwritten: OnItsWay) -> Iterator[list[Account]]:
+    """Each holds all the accounts of some subjects. Not every database can stream one long query."""
     rows = primary(UsageAccount).filter(**({"name": query.name} if query.name else {}))
-    first, last = query.start or date.min, query.end or date.max
-    since = start_of_day(max(first, EPOCH))
+    since = start_of_day(max(query.start or EPOCH, EPOCH))
 
     def named(found: Accounts) -> list[Account]:
         return [each for each in found.by_key.values() if query.name in (None, "", each.name)]
 
-    for subjects in [[query.subject]] if query.subject else _subjects(set(on_its_way)):
+    for subjects in [[query.subject]] if query.subject else _subjects(set(unwritten)):
         journals: dict[str, Amounts] = {}
         for subject in subjects:
-            for journal, amounts in on_its_way.get(subject, {}).items():
+            for journal, amounts in unwritten.get(subject, {}).items():
                 journals.setdefault(journal, {}).update(amounts)
         _, accounts = read_accounts(rows.filter(subject__in=subjects), lambda _: since, journals, named)
-        accounts.sort(key=lambda account: (account.subject, account.name))
-        yield [row for account in accounts for row in _days_of(account) if first <= row.day <= last]
+        yield sorted(accounts, key=lambda account: (account.subject, account.name))
 
 
 def _days_of(account: Account) -> Iterator[Day]:
-    sums: dict[date, list[int]] = {}
+    days: dict[date, Totals] = {}
     for split in account.bill().splits:
-        total = sums.setdefault(split.line.day, [0, 0, 0, 0])
-        used = split.included + split.credits + split.overage + split.owed
-        for index, amount in enumerate((used, split.overage, split.credits, split.owed)):
-            total[index] += amount
-    return (
-        Day(account.subject, account.name, day, *total) for day, total in sorted(sums.items()) if any(total)
-    )
+        days.setdefault(split.line.day, Totals()).add(split)
+    for day, total in sorted(days.items()):
+        if any(figures := (total.used, total.overage, total.credits, total.owed)):
+            yield Day(account.subject, account.name, day, *figures)
 
 
 def _subjects(unwritten: set[str]) -> Iterator[list[str]]:
@@ -146,27 +154,3 @@ def _subjects(unwritten: set[str]) -> Iterator[list[str]]:
         yield subjects
     while waiting:
         yield [waiting.pop() for _ in waiting[:SUBJECTS_AT_ONCE]]
-
-
-def _billing_days(subjects: set[str]) -> dict[str, tuple[_DayUntil, ...]]:
-    """For each subject, the earliest first. A member has its organisation's."""
-    members = primary(KnownSubject).filter(subject__in=subjects).exclude(counted_as="")
-    payers = {subject: subject for subject in subjects} | dict(members.values_list("subject", "counted_as"))
-    assignments = primary(Assignment).filter(subject__in=set(payers.values())).exclude(quota_day=None)
-    days = dict(assignments.order_by("-slot").values_list("subject", "quota_day"))  # the lasting row's wins
-    former: dict[str, list[_DayUntil]] = {}
-    for row in primary(FormerBillingDay).filter(subject__in=set(payers.values())).order_by("pk"):
-        former.setdefault(row.subject, []).append(_DayUntil(row.quota_day, row.until))
-    return {
-        subject: (*former.get(payer, ()), _DayUntil(days.get(payer))) for subject, payer in payers.items()
-    }
-
-
-@lru_cache(maxsize=4096)
-def _period_of(day: date, billing_days: tuple[_DayUntil, ...]) -> tuple[date, date]:
-    index = next(index for index, each in enumerate(billing_days) if day < each.until)
-    since = max((each.until for each in billing_days[:index]), default=date.min)
-    quota_day, until = billing_days[index]
-    zone = timezone.get_default_timezone()
-    start, end = period_at(start_of_day(day), MONTH * 1000, zone, BillingDay(quota_day))
-    return max(local_day(start), since), min(local_day(end), until) - timedelta(days=1)

@@ -7,10 +7,10 @@ from typing import Any
 from ..core import clock
 from ..db.queries import write_transaction
 from ..db.rows import BATCH_SIZE, add_to_rows, insert_and_lock, replace_rows
-from ..models import ClosedPeriod, Receipt, UsageAccount, UsageLine
+from ..models import Checkpoint, Receipt, UsageAccount, UsageLine
 from ..models.base import primary
 from .accounts import (
-    SHORTEST_CLOSED,
+    CHECKPOINTS_APART,
     Account,
     account_name,
     accounts_of,
@@ -122,13 +122,16 @@ def _add_to_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> None:
         for use in uses:
             account.add(use)
         rows += [_row(account, line) for line in account.lines if line not in stored]
-    replace_rows([row for row in rows if row.pk], ["id"], ["at", "sequence", "used", "refunded"])
+    replace_rows([row for row in rows if row.pk], ["id"], ["at", "sequence", "used", "refunded", "plan"])
     primary(UsageLine).bulk_create([row for row in rows if not row.pk], BATCH_SIZE)
 
-    # Use that comes late opens its period again.
+    # Use that comes late changes the bill from there on.
     for start, pks in groupby(sorted(since, key=since.__getitem__), since.__getitem__):
-        primary(ClosedPeriod).filter(account__in=list(pks), end__gt=start).delete()
-    _close_periods(accounts)
+        primary(Checkpoint).filter(account__in=list(pks), end__gt=start).delete()
+    stated = [account.pk for account in accounts if account.stated_until > since[account.pk]]
+    for start, pks in groupby(sorted(stated, key=since.__getitem__), since.__getitem__):
+        primary(UsageAccount).filter(pk__in=list(pks)).update(stated_until=start)
+    _add_checkpoints(accounts)
 
 
 def _lock_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> list[tuple[Account, list[Use]]]:
@@ -151,22 +154,22 @@ def _lock_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> list[tupl
     return list(pairs.values())
 
 
-def _close_periods(accounts: Iterable[Account]) -> None:
+def _add_checkpoints(accounts: Iterable[Account]) -> None:
     """So that the bill need not start from a customer's first line."""
     due = [
         (account, latest.terms.period_start)
         for account in accounts
         if account.lines
         and not (latest := account.lines[-1]).paid_by
-        and account.lines[0].at < latest.terms.period_start - SHORTEST_CLOSED
+        and account.lines[0].at < latest.terms.period_start - CHECKPOINTS_APART
     ]
     read_grants([account for account, _ in due])
-    closed = [
-        ClosedPeriod(account_id=account.pk, end=closing[0], credits_spent=closing[1])
+    checkpoints = [
+        Checkpoint(account_id=account.pk, end=checkpoint[0], credits_spent=[*checkpoint[1].items()])
         for account, moment in due
-        if (closing := account.closing(moment))
+        if (checkpoint := account.checkpoint(moment))
     ]
-    replace_rows(closed, ["account_id", "end"], ["credits_spent"])
+    replace_rows(checkpoints, ["account_id", "end"], ["credits_spent"])
 
 
 def _row(account: Account, line: Line) -> UsageLine:

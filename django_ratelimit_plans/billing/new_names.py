@@ -1,4 +1,4 @@
-"""A limit's new name takes its accounts, grants and notices along."""
+"""A limit's new name takes its accounts, grants, caps, statements and notices along."""
 
 from functools import partial
 from typing import Any
@@ -8,8 +8,18 @@ from django.db.models.signals import post_save
 
 from ..core import environment
 from ..db.queries import write_transaction
-from ..models import ClosedPeriod, CreditGrant, Limit, QuotaNotice, UsageAccount, UsageLine
+from ..models import (
+    Checkpoint,
+    CreditGrant,
+    Limit,
+    OverageCap,
+    QuotaNotice,
+    Statement,
+    UsageAccount,
+    UsageLine,
+)
 from ..models.base import primary
+from .accounts import add_up
 
 
 def connect() -> None:
@@ -23,6 +33,10 @@ def _after_save(instance: Any, using: str, **kwargs: object) -> None:
     for grant in primary(CreditGrant).filter(name=old):  # saving each tells the workers that have it cached
         grant.name = new
         grant.save()
+    for cap in primary(OverageCap).filter(name=old):
+        primary(OverageCap).filter(subject=cap.subject, name=new).delete()  # of an earlier limit of that name
+        cap.name = new
+        cap.save()
     primary(QuotaNotice).filter(name=old).update(name=new)
     rename_accounts(old, new)
     # Until the commit, workers may open accounts under the old name. ledger.py looks for those that they
@@ -47,9 +61,11 @@ def rename_accounts(old: str, new: str) -> None:
             both = accounts.select_for_update().filter(tag=source.tag, name__in=[old, new])
             target = next(each for each in both if each.name == new)
             primary(UsageLine).filter(account=source).update(account=target)
-            closed = primary(ClosedPeriod).filter(account__in=[source, target])
-            pruned = sum(closed.filter(end=0).values_list("credits_spent", flat=True))
-            closed.delete()
-            primary(ClosedPeriod).create(account=target, end=0, credits_spent=pruned)
+            checkpoints = primary(Checkpoint).filter(account__in=[source, target])
+            pruned = add_up(checkpoints.filter(end=0).values_list("credits_spent", flat=True))
+            checkpoints.delete()
+            primary(Checkpoint).create(account=target, end=0, credits_spent=[*pruned.items()])
+            both.update(stated_until=0)
             source.delete()
         accounts.filter(name=old).update(name=new)
+        primary(Statement).filter(name=old).update(name=new)

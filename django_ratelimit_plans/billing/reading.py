@@ -29,7 +29,7 @@ def read_accounts(
     journals: Journals,
     wanted: Callable[[Accounts], list[Account]],
 ) -> tuple[Accounts, list[Account]]:
-    """Reads the rows' accounts from their last period that was closed by `since`, and adds the journals.
+    """Reads the rows' accounts from their last checkpoint up to `since`, and adds the journals.
 
     The accounts that `wanted` picks also get their grants. Nothing is written or locked. Instead, a read that
     a rename or one of those journals' writes has overtaken is made again.
@@ -39,7 +39,7 @@ def read_accounts(
         renamed, lines = state
         stored = accounts_of(rows.all())
         uses, first = parse_uses(lines, renamed), dict[str, int]()
-        for entry, _, _ in uses:  # use that comes late opens its period again
+        for entry, _, _ in uses:  # use that comes late changes the bill from there on
             first[entry.tag] = min(entry.terms.period_start, first.get(entry.tag, MAX_VALUE))
         read_lines(stored, {each.pk: min(since(each), first.get(each.tag, MAX_VALUE)) for each in stored})
         accounts = Accounts({(account.tag, account.name): account for account in stored}, renamed)

@@ -26,9 +26,9 @@ from ..db.queries import SafeQuery
 from ..limiter.check import Check
 from ..limiter.store_call import StoreCall
 from .balances import Books, read_books
-from .batches import Noted, batches, same_as_last
+from .batches import MAX_COUNTERS, Batch, Noted, batches, same_as_last
 from .entries import note_of
-from .thresholds import PERCENTS, has_passed_threshold
+from .thresholds import has_passed_threshold
 
 RECENT = 60_000  # a count that is older may have been reset since
 
@@ -54,11 +54,25 @@ def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
             batch.saw_outage, noted = True, _uncounted_use(call, journal)
             raise
         batch.saw_outage |= reply.from_fallback
+        if not reply.admitted:
+            _note_refusals(batch, call, reply)
         for index, check in call.ledger_checks.items():
             noted += _use_of(check, journal, reply.results[index], reply)
         return reply
     finally:
         batches.leave(batch, noted)
+
+
+def _note_refusals(batch: Batch, call: StoreCall, reply: Reply) -> None:
+    """For thresholds.py. A refusal that only open reservations cause may soon be over, so it is left out."""
+    for index, check in call.ledger_checks.items():
+        result, (_, action, cost, *_) = reply.results[index], check.operation
+        has_run_out = result.wait and result.used - result.held + max(cost, 1) > result.ceiling
+        if has_run_out and action == CONSUME and len(batch.refused) < MAX_COUNTERS:
+            batch.refused.add(check.store_key)
+            if (refusal := (check.store_key, result.ceiling)) not in batches.noticed:
+                batches.noticed.put(refusal, True)
+                batches.write_soon()
 
 
 def _again_with_ledger(call: StoreCall, reply: Reply, journal: Journal, run: stores.Run) -> Reply:
@@ -98,7 +112,8 @@ def _without_ledger(check: Check, answer: CounterResult) -> Operation:
     if not last.needs_ledger and terms_id == options.terms_id:
         ceiling = last.ceiling
     else:  # credits, or overage under earlier terms, would make it higher than the amount
-        ceiling = MAX_VALUE if check.terms.grants or last.used else check.terms.amount
+        most = check.terms.amount + (check.terms.max_overage or 0)
+        ceiling = MAX_VALUE if check.terms.grants or last.used else most
     total = LedgerTotal(last.used - last.held, 0, last.counts_from, ceiling)
     return check.operation._replace(quota=options._replace(ledger=total))
 
@@ -116,8 +131,10 @@ def _use_of(check: Check, journal: Journal, result: CounterResult, reply: Reply)
     has_line = amount or action not in ASKING_ACTIONS or (check.is_hold and not result.wait)
     if not (reply.admitted and has_line):
         return [(check, "", 0, 0)]  # a counter that is out of date may be refusing wrongly
-    is_near_end = result.used * 100 >= result.ceiling * PERCENTS[0]
-    if action == CLEAR or (is_near_end and has_passed_threshold(result, amount)):
+    rule = check.rule
+    allowance = result.ceiling - (rule.max_overage or 0)
+    is_near_end = rule.alert_at and result.used * 100 >= allowance * rule.alert_at[0]
+    if action == CLEAR or (is_near_end and has_passed_threshold(rule, result, amount)):
         batches.write_soon()
     note = journal.notes.get(check.store_key) or note_of(check.entry)
     if action == SETTLE and (reply.from_fallback or not result.at) and amount < options.held:

@@ -4,6 +4,7 @@ from .. import stores
 from ..core import clock
 from ..core.errors import StoreError
 from ..core.operations import CLEAR
+from ..core.terms import NO_GRANTS
 from ..db.writer import writer
 from ..identity.caller import NamedCaller, is_key_of
 from ..limiter.check import Check, Occasion
@@ -52,9 +53,10 @@ def _own_counters(customer: NamedCaller) -> list[Check]:
         policy = rule_cache.subject_policy(evaluation.book, payer)
         if not (policy.is_known and evaluation.has_read_policy):
             raise StoreError("The database cannot be read, so nothing has been reset.")
+        grants = dict(policy.grants_at(evaluation.now))
         limits = [
             compile_limit(
-                rule, CLEAR, 0, evaluation.now, policy.billing_day, dict(policy.grants).get(rule.name, 0)
+                rule, CLEAR, 0, evaluation.now, policy.billing_day, grants.get(rule.name, NO_GRANTS)
             )
             for rule in rules
             if rule.spec and is_key_of(rule.per.text, customer.named)

@@ -7,7 +7,7 @@ from ..core.rates import DAY
 from ..db.queries import write_transaction
 from ..db.retention import USAGE_DAYS
 from ..db.rows import BATCH_SIZE
-from ..models import ClosedPeriod, UsageAccount, UsageLine
+from ..models import Checkpoint, UsageAccount, UsageLine
 from ..models.base import primary
 from .accounts import accounts_of, read_grants, read_lines
 
@@ -30,12 +30,14 @@ def _prune(pks: list[int], cutoff: int) -> int:
     read_lines(accounts, dict.fromkeys(pks, 0))
     read_grants(accounts)
     for account in accounts:
-        if closing := account.closing(cutoff):
-            end, credits_spent = closing
+        if checkpoint := account.checkpoint(cutoff):
+            end, credits_spent = checkpoint
             deleted += primary(UsageLine).filter(account=account.pk, at__lt=end).delete()[0]
-            primary(ClosedPeriod).filter(account=account.pk, end__lte=end).delete()
+            primary(Checkpoint).filter(account=account.pk, end__lte=end).delete()
             if credits_spent:
-                primary(ClosedPeriod).create(account_id=account.pk, end=0, credits_spent=credits_spent)
+                primary(Checkpoint).create(
+                    account_id=account.pk, end=0, credits_spent=[*credits_spent.items()]
+                )
             elif account.lines[-1].at < end:
                 primary(UsageAccount).filter(pk=account.pk).delete()
     return deleted

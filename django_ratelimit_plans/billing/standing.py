@@ -1,9 +1,10 @@
 """Where a customer stands against every limit."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from ..core.operations import PEEK
+from ..db.times import to_aware
 from ..identity.caller import Caller
 from ..limiter.check import Check
 from ..limiter.rule import Rule
@@ -25,6 +26,7 @@ class Usage:
     soft: bool = False
     period_start: datetime | None = None  # of a quota, as is `period_end`
     period_end: datetime | None = None
+    max_overage: int | None = None  # the lower of the limit's cap and the customer's
 
 
 class Standing:
@@ -81,9 +83,9 @@ def _usage(name: str, check: Check | None) -> Usage:
     if check.terms is None:
         return Usage(name, limit, check.used, remaining, decision.reset)
     owing = (check.balance.overage, check.balance.owed) if check.balance else (0, 0)
-    start, end = (datetime.fromtimestamp(each / 1000, UTC) for each in check.terms[:2])
+    start, end = map(to_aware, check.terms[:2])
     figures = (check.used, remaining, decision.reset, check.credits_left, *owing)
-    return Usage(name, limit, *figures, check.terms.is_soft, start, end)
+    return Usage(name, limit, *figures, check.terms.is_soft, start, end, check.terms.max_overage)
 
 
 def peek(checks: list[Check]) -> list[Check]:

@@ -1,40 +1,55 @@
-"""The quota_threshold signal, which is sent at 80% and at 100%, once for each period and amount."""
+"""The quota_threshold signal. Each is stored as a notice, and sent until no receiver fails."""
 
 from functools import partial
 
 from ..core import clock
 from ..core.clock import whole_seconds
 from ..core.operations import CounterResult
+from ..core.subjects import Subject
 from ..core.terms import Balance
 from ..core.text import printable
-from ..db.times import to_datetime
+from ..db.queries import SafeQuery
+from ..db.times import to_datetime, to_milliseconds
 from ..limiter.check import Check
+from ..limiter.rule import Rule
 from ..models import QuotaNotice
 from ..models.base import primary
 from ..signals import quota_threshold
 from .batches import batches
 
-PERCENTS = (80, 100)
+# In milliseconds:
+LEASE = 300_000  # a worker that has not sent a notice by then is taken to have died
+FIRST_PAUSE, LONGEST_PAUSE = 10_000, 3_600_000  # between tries, from the second failure on
+SOON = 60_000  # an idle worker stays up for a notice that is due within this
+
+NOTICES_AT_ONCE = 200
+
+_query = SafeQuery("Cannot note that quota_threshold has been sent, so it will be sent again.")
 
 
-def has_passed_threshold(result: CounterResult, amount: int) -> bool:
+def has_passed_threshold(rule: Rule, result: CounterResult, amount: int) -> bool:
     """Whether a charge has just done so, by the counter. That only brings the next write forward."""
-    used = result.used - result.held
-    return any((used - amount) * 100 < result.ceiling * percent <= used * 100 for percent in PERCENTS)
+    used, allowance = result.used - result.held, result.ceiling - (rule.max_overage or 0)
+    return any((used - amount) * 100 < allowance * percent <= used * 100 for percent in rule.alert_at)
 
 
-def notify_of_thresholds(check: Check, balance: Balance) -> None:
-    """Each worker that sees a threshold passed tries to store its row. The first one sends the signal."""
-    owner, period_end, amount = check.owner, check.operation.quota.period_end, balance.allowance
-    spent = amount - balance.left - balance.credits
-    for percent in PERCENTS if amount and balance.used else ():
+def note_thresholds(check: Check, balance: Balance, was_refused: bool) -> None:
+    """Each worker that sees a threshold passed tries to store its notice, and one succeeds.
+
+    A customer who is refused may never reach the last threshold, so that counts as reaching it.
+    """
+    period_end, amount, percents = check.operation.quota.period_end, balance.allowance, check.rule.alert_at
+    spent = amount - balance.left - balance.credits + balance.overage
+    for percent in percents if amount and balance.used else ():
         threshold = (check.key, period_end, percent, amount)
-        if spent * 100 < amount * percent or threshold in batches.noticed:
+        is_reached = spent * 100 >= amount * percent or (was_refused and percent == percents[-1])
+        if not is_reached or threshold in batches.noticed:
             continue
-        details = {"name": printable(check.rule.name, 100)}
-        if owner:
-            details.update(subject=owner.id, label=printable(owner.label or "", 190))
-        _, is_first = primary(QuotaNotice).get_or_create(
+        details = {"name": printable(check.rule.name, 100), "used": balance.used, "due_at": 0}
+        if owner := check.owner:
+            label, plan = printable(owner.label or "", 190), printable(owner.plan or "", 50)
+            details.update(subject=owner.id, label=label, plan=plan)
+        primary(QuotaNotice).get_or_create(
             key=check.key,
             period_end=to_datetime(period_end),
             percent=percent,
@@ -42,8 +57,30 @@ def notify_of_thresholds(check: Check, balance: Balance) -> None:
             defaults=details,
         )
         batches.noticed.put(threshold, True)
-        if is_first:
-            reset = whole_seconds(max(period_end - clock.now(), 0))
-            figures = {"percent": percent, "used": balance.used, "limit": amount, "reset": reset}
-            send = partial(quota_threshold.send_robust, QuotaNotice, subject=owner, name=check.rule.name)
-            batches.follow_ups.append(partial(send, **figures))
+
+
+def take_due_notices() -> list[QuotaNotice]:
+    """Those that this worker is to send. No other takes them until the lease has run out."""
+    now, taken = clock.now(), []
+    notices = primary(QuotaNotice)
+    upcoming = list(notices.filter(due_at__lte=now + SOON).order_by("due_at", "pk")[:NOTICES_AT_ONCE])
+    for notice in upcoming:
+        unchanged = notices.filter(pk=notice.pk, due_at=notice.due_at)
+        if notice.due_at <= now and unchanged.update(due_at=now + LEASE):
+            taken.append(notice)
+    if len(taken) < len(upcoming) or len(taken) == NOTICES_AT_ONCE:
+        batches.come_back()
+    return taken
+
+
+def send_notice(notice: QuotaNotice) -> None:
+    subject = Subject(notice.subject, notice.plan or None, notice.label or None) if notice.subject else None
+    reset = whole_seconds(max(round(to_milliseconds(notice.period_end)) - clock.now(), 0))
+    figures = {"percent": notice.percent, "used": notice.used, "limit": notice.amount, "reset": reset}
+    answers = quota_threshold.send_robust(QuotaNotice, subject=subject, name=notice.name, **figures)
+    outcome: dict[str, int | None] = {"due_at": None}
+    if any(isinstance(answer, Exception) for _, answer in answers):
+        pause = min(FIRST_PAUSE * 2 ** (notice.failures - 1), LONGEST_PAUSE) if notice.failures else 0
+        outcome = {"due_at": clock.now() + pause, "failures": notice.failures + 1}
+        batches.come_back()
+    _query.run(partial(primary(QuotaNotice).filter(pk=notice.pk).update, **outcome))

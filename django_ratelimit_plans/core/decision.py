@@ -32,15 +32,15 @@ class Decision:
         return self.allowed
 
 
-def decision_from(name: str, operation: Operation, result: CounterResult, credits: int = 0) -> Decision:
-    """`credits` are those left on a quota, which the next period will have as well."""
-    algorithm, amount, _, capacity = operation.spec
+def decision_from(name: str, operation: Operation, result: CounterResult, can_fit: bool) -> Decision:
+    """`can_fit` is whether the cost will have room once the counter is empty."""
+    algorithm, _, _, capacity = operation.spec
     remaining = max((result.ceiling if algorithm == QUOTA else capacity) - result.used, 0)
     decision = Decision(not result.wait, name, capacity, remaining, whole_seconds(result.reset))
     decision.limit_kind = _KINDS.get(algorithm, "rate")
     if not result.wait:
         decision.delay = result.delay / 1000
-    elif amount and operation.spec.can_fit(operation.cost - credits):
+    elif can_fit:
         decision.reason, decision.retry_after = "rate_limited", whole_seconds(result.wait)
     else:
         decision.reason = "never_fits"

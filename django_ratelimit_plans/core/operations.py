@@ -62,7 +62,7 @@ class LedgerTotal(NamedTuple):
 class QuotaOptions(NamedTuple):
     period_start: int = 0
     period_end: int = 0
-    is_soft: bool = False  # it refuses nobody
+    never_refuses: bool = False
     terms_id: int = 0  # of the terms whose ceiling applies; with 0, the ceiling is the amount
     lease: int = 0  # with one, a charge is a hold, which lapses after so long
     held: int = 0  # SETTLE: the amount of the hold
@@ -145,7 +145,8 @@ counter_key = "{{{}}}{}".format
 
 def counter_in_period(counter: str, period_start: int) -> str:
     """Each period of a quota has a counter of its own, so no request can erase or move another's count."""
-    return f"{counter}@{period_start // 60_000:x}"
+    minute, rest = divmod(period_start, 60_000)  # only an anchor has a rest, so most keys are short
+    return f"{counter}@{minute:x}.{rest:x}" if rest else f"{counter}@{minute:x}"
 
 
 def amount_charged(operation: Operation, result: CounterResult) -> int:

@@ -1,7 +1,7 @@
 """Calendar periods for quotas."""
 
 from calendar import monthrange
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,7 +17,12 @@ class BillingDay(NamedTuple):
     """When a customer's months begin."""
 
     day: int | None = None  # or else the first
-    since: int = 0  # a change of the day shortens a period, so that none reaches back past this
+    time: int | None = None  # of an anchor, in milliseconds after midnight in UTC; or else local midnight
+    since: int = 0  # a change of either shortens a period, so that none reaches back past this
+
+    @classmethod
+    def of_anchor(cls, anchor: int) -> "BillingDay":
+        return cls(datetime.fromtimestamp(anchor // 1000, UTC).day, anchor % (DAY * 1000))
 
 
 FIRST_OF_MONTH = BillingDay()
@@ -25,10 +30,11 @@ FIRST_OF_MONTH = BillingDay()
 
 def period_at(now: int, window: int, zone: tzinfo, billing_day: BillingDay = FIRST_OF_MONTH) -> Period:
     """Days begin at midnight, weeks on Monday, and months on the billing day."""
-    today = datetime.fromtimestamp(now // 1000, zone).date()
-    period = _period(today, window // 1000, zone, billing_day.day or 1)
-    is_shortened = window == MONTH * 1000 and period.start < billing_day.since <= now
-    return Period(billing_day.since, period.end) if is_shortened else period
+    day, time_of_day, since = billing_day if window == MONTH * 1000 else FIRST_OF_MONTH
+    zone, offset = (zone, 0) if time_of_day is None else (UTC, time_of_day)
+    today = datetime.fromtimestamp((now - offset) // 1000, zone).date()
+    start, end = (each + offset for each in _period(today, window // 1000, zone, day or 1))
+    return Period(since if start < since <= now else start, end)
 
 
 def midnight(day: date, zone: tzinfo) -> int:

@@ -32,7 +32,7 @@ def quota(state: State, operation: Operation, now: int, need: int, change: int) 
     limit = ceiling if has_ceiling and options.terms_id else operation.spec.amount
     until_end = max(options.period_end - now, 1)
     is_full = used + sum(amount for _, amount in holds) + need > limit
-    wait = until_end if is_full and has_ceiling and not options.is_soft else 0
+    wait = until_end if is_full and has_ceiling and not options.never_refuses else 0
 
     is_late = action in (REFUND, SETTLE)
     if action == CLEAR:

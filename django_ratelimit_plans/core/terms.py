@@ -13,13 +13,31 @@ class Terms(NamedTuple):
     is_soft: bool
     grants: int  # how many grants of credits the customer had had on it
     # The quota did not apply to this use, though it may to the customer's other use. An allow rule lifted it,
-    # or the terms could not be read and have been edited since.
+    # or the terms could not be read and have changed since.
     is_lifted: bool = False
+    ended_grants: int = 0  # of those grants, how many had expired or been revoked
+    max_overage: int | None = None  # in one period of a soft quota
+    is_monthly: bool = True  # or else daily or weekly; a shortened month may be as short as those
+    is_anchored: bool = False  # the period follows a subscription's anchor
 
     @property
     def id(self) -> int:
         """Tells a counter whether its ceiling was worked out for these terms. It is never 0."""
         return int.from_bytes(blake2b(repr(tuple(self)).encode(), digest_size=5).digest()) + 1
+
+    @property
+    def never_refuses(self) -> bool:
+        return self.is_soft and self.max_overage is None
+
+
+class GrantCount(NamedTuple):
+    """A request knows only this of a customer's credits on one quota."""
+
+    made: int = 0
+    ended: int = 0
+
+
+NO_GRANTS = GrantCount()
 
 
 class Balance(NamedTuple):
@@ -32,6 +50,8 @@ class Balance(NamedTuple):
     credits_spent: int
     overage: int
     owed: int
+    overdrawn: int  # of what is owed, the part that was used under the present terms
+    overage_left: int  # under a cap; 0 if there is none
 
     @property
     def left(self) -> int:
@@ -44,5 +64,5 @@ class Balance(NamedTuple):
 
     @property
     def ceiling(self) -> int:
-        """The most that a hard quota's counter may come to. Use does not move it."""
-        return max(self.used - self.owed + self.left + self.credits, 0)
+        """The most that the counter of a hard or capped quota may come to. Use does not move it."""
+        return max(self.used - self.overdrawn + self.left + self.credits + self.overage_left, 0)

@@ -13,8 +13,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from django.core.exceptions import SynchronousOnlyOperation
-from django.db import Error, connections, router, transaction
+from django.core.exceptions import SynchronousOnlyOperation, ValidationError
+from django.db import Error, IntegrityError, connections, router, transaction
 
 from ..core import environment
 from ..models import Plan
@@ -48,6 +48,17 @@ def write_transaction() -> Iterator[None]:
         if connection.vendor == "sqlite":
             Plan.objects.using(app_alias()).filter(pk=0).update(slug="")
         yield
+
+
+def write_despite_race(write: Callable[[], T]) -> T:
+    """A webhook may arrive twice at once. The call that fails to insert finds the row on its retry."""
+    with suppress(IntegrityError, ValidationError), write_transaction():
+        return write()
+    try:
+        with write_transaction():
+            return write()
+    except ValidationError as error:
+        raise ValueError(" ".join(error.messages)) from error
 
 
 def current_transaction() -> object:

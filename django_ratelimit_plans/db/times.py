@@ -1,6 +1,6 @@
 """Between the limiter's milliseconds and the datetimes in rows, with or without USE_TZ."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 from django.conf import settings
 from django.utils import timezone
@@ -9,6 +9,7 @@ from ..core.periods import midnight
 
 SPANS = ("minute", "hour", "day")  # of the overview's bars
 QUARTER_HOUR = 900_000  # every time zone's midnight begins one
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def to_datetime(milliseconds: int) -> datetime:
@@ -16,12 +17,32 @@ def to_datetime(milliseconds: int) -> datetime:
     return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
 
 
+def to_aware(milliseconds: float) -> datetime:
+    """For the public functions, whose times are aware whatever USE_TZ says."""
+    return _EPOCH + timedelta(milliseconds=round(milliseconds))
+
+
+def check_moment(name: str, moment: object) -> int | None:
+    """An argument's time in milliseconds. A naive one is ambiguous, unless all the project's times are so."""
+    if moment is None:
+        return None
+    if not isinstance(moment, datetime):
+        raise ValueError(f"`{name}` is a datetime, not {moment!r}.")
+    if timezone.is_naive(moment):
+        if settings.USE_TZ:
+            raise ValueError(f"`{name}` is naive: {moment} has no time zone. Give it one, such as UTC.")
+        moment = moment.replace(tzinfo=timezone.get_default_timezone())
+    if not 1971 <= moment.year <= 9000:
+        raise ValueError(f"`{name}` must be in a year from 1971 to 9000, not {moment.year}.")
+    return (moment - _EPOCH) // timedelta(milliseconds=1)
+
+
 def to_milliseconds(moment: datetime | None) -> float:
     """None, as in an empty `expires_at`, means never."""
     if moment is None:
         return float("inf")
     aware = moment if timezone.is_aware(moment) else moment.replace(tzinfo=timezone.get_default_timezone())
-    return aware.timestamp() * 1000
+    return (aware - _EPOCH) / timedelta(milliseconds=1)
 
 
 def local_day(milliseconds: int) -> date:

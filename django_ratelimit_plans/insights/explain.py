@@ -1,5 +1,6 @@
 """What would happen to a request, and why. It runs the request's own evaluation, and charges nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -212,11 +213,18 @@ def _replaced(evaluations: list[Evaluation]) -> list[Line]:
             if rule.plan in plans
         ]
         for rule in (*stored, *(rule for rule, _ in each.target.in_code)):
-            if rule not in rules and (winner := winners.get((rule.name, rule.shadow))):
+            if (winner := winners.get((rule.name, rule.shadow))) and not _is_kept(rule, rules):
                 lines[rule] = Line(
                     rule, gettext("replaced by %(source)s") % {"source": describe_source(winner)}
                 )
     return list(lines.values())
+
+
+def _is_kept(rule: Rule, rules: Sequence[Rule]) -> bool:
+    """Seats and caps make a copy of a stored limit, which is still that limit."""
+    return any(
+        each is rule or (rule.pk and (each.pk, each.source) == (rule.pk, rule.source)) for each in rules
+    )
 
 
 def _has_own_throttles(request: Any) -> bool:

@@ -91,6 +91,16 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         """A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows."""
         self.record(**signal_arguments, count=0)
 
+    def forget(self, subject_id: str) -> None:
+        """Drops the customer's refusals that are yet to be written, as those have its name and address."""
+
+        def is_theirs(row: Violation) -> bool:
+            return subject_id in (row.subject, row.member)
+
+        with self.lock:
+            self._rows = {key: row for key, row in self._rows.copy().items() if not is_theirs(row)}
+            self.pending = {key: each for key, each in self.pending.items() if not is_theirs(each.row)}
+
     def write(self, items: dict[MinuteKey, Refusals]) -> dict[MinuteKey, Refusals]:
         unlabelled = [each.row for each in items.values() if not each.row.label]
         labels = user_labels(row.subject for row in unlabelled)  # a refused login does not look its user up

@@ -70,11 +70,21 @@ class Check:
 
     @property
     def credits_left(self) -> int:
-        """A request knows only what the ceiling has beyond the amount."""
+        """A request knows only what the ceiling has beyond the amount and the cap."""
         if self.balance:
             return self.balance.credits
         result, amount = self.result, self.operation.spec.amount
-        return max(result.ceiling - max(result.used - result.held, amount), 0) if self.has_credits else 0
+        allowance = result.ceiling - (self.rule.max_overage or 0)
+        return max(allowance - max(result.used - result.held, amount), 0) if self.has_credits else 0
+
+    @property
+    def can_fit(self) -> bool:
+        """Whether waiting can help. A quota's next period has the same credits, and its whole cap."""
+        spec, cost = self.operation.spec, self.operation.cost
+        if self.terms is None:
+            return spec.can_fit(cost)
+        renewed = spec.amount + (self.rule.max_overage or 0)
+        return renewed > 0 and cost <= renewed + self.credits_left
 
     @property
     def refusal_rank(self) -> tuple[bool, bool, int]:
@@ -82,11 +92,10 @@ class Check:
 
         A limit that sheds load comes last, as a caller who is over a limit of their own must be told so.
         """
-        can_fit = self.operation.spec.can_fit(self.operation.cost - self.credits_left)
-        return not self.rule.sheds_load, not can_fit, self.result.wait
+        return not self.rule.sheds_load, not self.can_fit, self.result.wait
 
     def decision(self) -> Decision:
-        decision = decision_from(self.rule.name, self.operation, self.result, self.credits_left)
+        decision = decision_from(self.rule.name, self.operation, self.result, self.can_fit)
         decision.message = self.rule.message
         if self.balance:
             decision.remaining = max(self.balance.left + self.balance.credits - self.result.held, 0)

@@ -12,7 +12,8 @@ from django.utils.functional import cached_property
 from ..core.keys import CUSTOMER_KEYS
 from ..core.operations import CONCURRENCY, LEAKY_BUCKET, QUOTA, Operation, QuotaOptions, counter_in_period
 from ..core.periods import FIRST_OF_MONTH, BillingDay, period_at
-from ..core.terms import Terms
+from ..core.rates import MONTH
+from ..core.terms import NO_GRANTS, GrantCount, Terms
 from ..identity.keys import Key
 from .rule import Rule
 
@@ -84,7 +85,7 @@ def compile_limit(
     cost: int,
     now: int,
     billing_day: BillingDay = FIRST_OF_MONTH,
-    grants: int = 0,
+    grants: GrantCount = NO_GRANTS,
     *,
     preflight: bool = False,
     max_delay: int = MAX_VIEW_DELAY,
@@ -95,12 +96,22 @@ def compile_limit(
     if spec.algorithm == QUOTA:
         day = billing_day if rule.follows_billing_day else FIRST_OF_MONTH
         start, end = period_at(now, spec.window, timezone.get_default_timezone(), day)
-        terms = Terms(start, end, spec.amount, rule.soft, grants)
+        terms = Terms(
+            start,
+            end,
+            spec.amount,
+            rule.soft,
+            grants.made,
+            ended_grants=grants.ended,
+            max_overage=rule.max_overage,
+            is_monthly=spec.window == MONTH * 1000,
+            is_anchored=day.time is not None,
+        )
         # Only a customer's named quota has credits or overage, and so a ceiling that is not its amount.
         is_billed = (
             rule.is_replaceable and rule.per.text in CUSTOMER_KEYS and not (rule.shadow or rule.is_meter)
         )
-        options = QuotaOptions(start, end, rule.soft or rule.is_meter, terms.id if is_billed else 0)
+        options = QuotaOptions(start, end, terms.never_refuses or rule.is_meter, terms.id if is_billed else 0)
         operation, window = operation._replace(quota=options), end - start
     elif spec.algorithm == LEAKY_BUCKET:
         operation = operation._replace(max_delay=max_delay)

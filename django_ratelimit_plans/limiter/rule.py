@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import RuleError
 from ..core.operations import LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
-from ..core.rates import MONTH, Rate
+from ..core.percents import DEFAULT_PERCENTS, parse_percents
+from ..core.rates import MAX_AMOUNT, MONTH, Rate
 from ..core.specs import ALGORITHMS, build_spec, fits_calendar
 from ..core.text import digest
 from ..identity.keys import Key
@@ -26,6 +27,10 @@ class Rule:
     refund_on: frozenset[int] = frozenset()
     shadow: bool = False
     soft: bool = False
+    max_overage: int | None = None  # a soft quota refuses past this much overage in a period
+    per_seat: bool = False
+    seats: int = 1  # by which the amount has been multiplied
+    alert_at: tuple[int, ...] = parse_percents(DEFAULT_PERCENTS)
     blocks: bool = True  # False for a decorator with block=False, which leaves that to its view
     is_meter: bool = False  # it stands in for an unlimited quota, to count usage and refuse nothing
     message: str = ""
@@ -65,7 +70,8 @@ class Rule:
 
     @property
     def can_refuse(self) -> bool:
-        return self.spec is not None and not (self.shadow or self.soft or self.is_meter)
+        is_endless = self.soft and self.max_overage is None
+        return self.spec is not None and not (self.shadow or is_endless or self.is_meter)
 
     @property
     def is_stored(self) -> bool:
@@ -104,12 +110,25 @@ class Rule:
         except RuleError:  # the burst is out of range at this rate
             spec = build_spec(rate, algorithm)
         soft = self.soft and spec is not None and spec.algorithm == QUOTA
-        return replace(self, spec=spec, source="override", shadow=False, shadow_id="", soft=soft)
+        changed = replace(self, spec=spec, source="override", shadow=False, shadow_id="", soft=soft)
+        return replace(changed, max_overage=self.max_overage if soft else None, per_seat=False, seats=1)
+
+    def for_seats(self, seats: int) -> "Rule":
+        if not (self.per_seat and self.spec):
+            return self
+        amount, capacity = (min(each * seats, MAX_AMOUNT) for each in (self.spec.amount, self.spec.capacity))
+        capacity = self.spec.capacity if self.spec.algorithm == LEAKY_BUCKET else capacity  # its queue
+        return replace(self, spec=self.spec._replace(amount=amount, capacity=capacity), seats=seats)
+
+    def capped_at(self, cap: int | None) -> "Rule":
+        """The lower of a customer's cap and its own holds."""
+        is_lower = self.soft and cap is not None and (self.max_overage is None or cap < self.max_overage)
+        return replace(self, max_overage=cap) if is_lower else self
 
     def as_meter(self, window: int) -> "Rule":
         """It has the counter of a quota of this name and window, so a change of plan keeps what was used."""
         spec = LimitSpec(QUOTA, MAX_VALUE, window, MAX_VALUE)
-        return replace(self, spec=spec, is_meter=True, soft=False)
+        return replace(self, spec=spec, is_meter=True, soft=False, max_overage=None)
 
 
 class CodeRule(NamedTuple):

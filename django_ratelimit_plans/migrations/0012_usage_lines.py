@@ -57,7 +57,7 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="ClosedPeriod",
+            name="Checkpoint",
             fields=[
                 (
                     "id",
@@ -66,7 +66,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("end", models.BigIntegerField()),
-                ("credits_spent", models.BigIntegerField(default=0)),
+                ("credits_spent", models.JSONField(default=list)),
                 (
                     "account",
                     models.ForeignKey(

@@ -32,7 +32,7 @@ class Tables(NamedTuple):
 
 def move_usage(apps: Any, schema_editor: Any) -> None:
     alias = schema_editor.connection.alias
-    names = ("QuotaUsage", "QuotaTotal", "CreditGrant", "UsageAccount", "UsageLine", "ClosedPeriod")
+    names = ("QuotaUsage", "QuotaTotal", "CreditGrant", "UsageAccount", "UsageLine", "Checkpoint")
     tables = Tables(*(apps.get_model("django_ratelimit_plans", name).objects.using(alias) for name in names))
     first, last = 0, tables.days.aggregate(last=Max("pk"))["last"] or 0
     while rows := list(tables.days.filter(pk__gt=first, pk__lte=last).order_by("pk")[:ROWS_AT_ONCE]):
@@ -139,7 +139,8 @@ def keep_pruned_credits(tables: Tables, subject: str, name: str, counter: str) -
     shown = sum(rows.aggregate(spent=Sum("used", default=0))["spent"] for rows in in_history)
     if total and total.used > shown:
         account, _ = tables.accounts.get_or_create(tag=tag, name=name, defaults={"subject": subject})
-        tables.closed.get_or_create(account=account, end=0, defaults={"credits_spent": total.used - shown})
+        spent = [[0, total.used - shown]]  # of no grant in particular
+        tables.closed.get_or_create(account=account, end=0, defaults={"credits_spent": spent})
 
 
 def start_of(day: date) -> int:

@@ -1,13 +1,16 @@
 from .bans import Ban, BanRule
 from .billing import (
-    ClosedPeriod,
+    ChargeReference,
+    Checkpoint,
     CreditGrant,
     FormerBillingDay,
+    OverageCap,
     QuotaNotice,
     QuotaShare,
     QuotaTotal,
     QuotaUsage,
     Receipt,
+    Statement,
     TermsChange,
     UsageAccount,
     UsageLine,
@@ -15,8 +18,11 @@ from .billing import (
 from .insights import KnownSubject, LimitTraffic, MemberUsage, Tally, Violation
 from .login import LoginRule
 from .pages import Customer, Explain, Lockout, Overview
-from .rules.limits import Endpoint, Limit, Plan
-from .rules.subjects import AccessRule, Assignment, Override
+from .rules.assignments import Assignment
+from .rules.endpoints import Endpoint
+from .rules.limits import Limit
+from .rules.plans import Plan
+from .rules.subjects import AccessRule, Override
 from .stores import Counter, IndexEntry, JournalLine
 
 __all__ = [
@@ -24,7 +30,8 @@ __all__ = [
     "Assignment",
     "Ban",
     "BanRule",
-    "ClosedPeriod",
+    "ChargeReference",
+    "Checkpoint",
     "Counter",
     "CreditGrant",
     "Customer",
@@ -39,6 +46,7 @@ __all__ = [
     "Lockout",
     "LoginRule",
     "MemberUsage",
+    "OverageCap",
     "Override",
     "Overview",
     "Plan",
@@ -47,6 +55,7 @@ __all__ = [
     "QuotaTotal",
     "QuotaUsage",
     "Receipt",
+    "Statement",
     "Tally",
     "TermsChange",
     "UsageAccount",

@@ -9,7 +9,8 @@ from ..core.rates import parse_duration, parse_rate
 from ..core.statuses import parse_statuses
 from ..core.subjects import MAX_ID_LENGTH
 from .base import Validated, as_field_error, null_if_off, shadow_slot
-from .rules.limits import Endpoint, Mode
+from .rules.endpoints import Endpoint
+from .rules.limits import Mode
 
 MAX_RESPONSES = 10_000  # a ban's counter keeps each response, so that it is exact
 

@@ -1,4 +1,4 @@
-"""Usage lines, prepaid credits and threshold notices. billing/ says how they are kept and billed."""
+"""Usage lines, credits, caps, statements and notices. billing/ says how they are kept and billed."""
 
 from django.db import models
 
@@ -11,6 +11,7 @@ class UsageAccount(models.Model):
     tag = models.CharField(max_length=16)  # the hash of whom it counts, as in its counters' keys
     name = models.CharField(max_length=100, db_index=True)  # of the limit, or with no subject of the counter
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
+    stated_until = models.BigIntegerField(default=0, db_default=0)  # statements have all use from before this
 
     class Meta:
         default_permissions = ()
@@ -35,6 +36,11 @@ class UsageLine(models.Model):
     is_soft = models.BooleanField(default=False)
     grants = models.IntegerField(default=0)
     is_lifted = models.BooleanField(default=False)
+    ended_grants = models.IntegerField(default=0, db_default=0)
+    max_overage = models.BigIntegerField(null=True)
+    is_monthly = models.BooleanField(default=True, db_default=True)
+    is_anchored = models.BooleanField(default=False, db_default=False)
+    plan = models.CharField(max_length=50, blank=True, default="", db_default="")
     used = models.BigIntegerField(default=0)
     refunded = models.BigIntegerField(default=0)
     paid_by = models.CharField(max_length=10, blank=True)
@@ -47,12 +53,12 @@ class UsageLine(models.Model):
         return f"{self.day}: {self.used}"
 
 
-class ClosedPeriod(models.Model):
+class Checkpoint(models.Model):
     """A time from which an account's bill can start. The one that ends at 0 stands for pruned lines."""
 
     account = models.ForeignKey(UsageAccount, models.CASCADE, db_index=False)
     end = models.BigIntegerField()
-    credits_spent = models.BigIntegerField(default=0)  # ever, up to then
+    credits_spent = models.JSONField(default=list)  # ever, up to then, as pairs of a grant's pk and an amount
 
     class Meta:
         default_permissions = ()
@@ -78,7 +84,7 @@ class Receipt(models.Model):
 
 
 class QuotaNotice(models.Model):
-    """A threshold that has been signalled. The row keeps that to once a period, whatever Redis loses."""
+    """A threshold that has been passed. The row keeps that to once a period, whatever Redis loses."""
 
     key = models.CharField(max_length=32)
     period_end = models.DateTimeField(db_index=True)
@@ -86,7 +92,11 @@ class QuotaNotice(models.Model):
     amount = models.BigIntegerField(default=0, db_default=0)  # that it is a percent of
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     label = models.CharField(max_length=190, blank=True)
+    plan = models.CharField(max_length=50, blank=True, default="", db_default="")  # as the resolver gave it
     name = models.CharField(max_length=100)
+    used = models.BigIntegerField(default=0, db_default=0)
+    due_at = models.BigIntegerField(null=True, db_index=True)  # for its signal; None once that is delivered
+    failures = models.IntegerField(default=0, db_default=0)
 
     class Meta:
         default_permissions = ()
@@ -123,6 +133,8 @@ class CreditGrant(models.Model):
     once = models.CharField(max_length=64)
     author = models.CharField(max_length=150, blank=True)
     granted_at = models.DateTimeField()
+    expires_at = models.BigIntegerField(null=True)  # in milliseconds, as is `revoked_at`
+    revoked_at = models.BigIntegerField(null=True)
 
     class Meta:
         default_permissions = ()
@@ -132,12 +144,72 @@ class CreditGrant(models.Model):
         return f"{self.subject} {self.name}: {self.amount}"
 
 
+class OverageCap(models.Model):
+    """The most overage in one period that a subject wants on a quota."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH)
+    name = models.CharField(max_length=50)
+    amount = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("subject", "name")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.name}: {self.amount}"
+
+
+class ChargeReference(models.Model):
+    """That a charge with some reference has been made."""
+
+    once = models.CharField(max_length=64, unique=True)  # a hash of the subject, the limit and the reference
+    at = models.BigIntegerField(db_index=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.once
+
+
+class Statement(models.Model):
+    """What one subject used of one quota in a billing period, as it stood at closing. Times are in ms."""
+
+    account_id = models.BigIntegerField()  # no foreign key, as a statement outlives its usage lines
+    subject = models.CharField(max_length=MAX_ID_LENGTH, db_index=True)
+    name = models.CharField(max_length=100)
+    start = models.BigIntegerField()
+    end = models.BigIntegerField()
+    plan = models.CharField(max_length=50, blank=True)
+    used = models.BigIntegerField(default=0)
+    included = models.BigIntegerField(default=0)
+    credits = models.BigIntegerField(default=0)
+    overage = models.BigIntegerField(default=0)
+    adjustment = models.BigIntegerField(default=0)  # for earlier periods
+    adjusted_later = models.BigIntegerField(default=0)  # what later statements' adjustments have for this one
+    invoice = models.CharField(max_length=255, blank=True)  # its reference, once it has been invoiced
+
+    class Meta:
+        default_permissions = ()
+        unique_together = [("account_id", "start")]
+        indexes = [
+            models.Index(fields=["start", "id"], name="ratelimit_statement_order"),
+            models.Index(fields=["invoice", "start", "id"], name="ratelimit_statement_invoice"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.name}: {self.overage}"
+
+
 class FormerBillingDay(models.Model):
     """The billing day that a subject had before a change, so that past periods stay as they were invoiced."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, db_index=True)
     quota_day = models.PositiveSmallIntegerField()
-    until = models.DateField()  # the first day that belongs to a period of the next billing day
+    time = models.IntegerField(null=True)  # as BillingDay.time
+    # When the first period of the next billing day began: the day, and milliseconds after its midnight.
+    until = models.DateField()
+    until_time = models.IntegerField(default=0, db_default=0)
 
     class Meta:
         default_permissions = ()

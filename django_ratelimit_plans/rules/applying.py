@@ -12,7 +12,7 @@ from ..db.queries import write_transaction
 from ..models import Limit
 from ..models.base import primary
 from .rules_file import FIELDS, MODELS, FileRow, Rules, RulesFileError, read
-from .subjects import delete_ended_trials
+from .subjects import clear_ended_assignments
 
 
 def apply(rules: Rules, *, prune: bool = False) -> list[str]:
@@ -142,8 +142,8 @@ class _Application:
             if (kind, identity) in self.places:
                 continue
             if kind == "plans":
-                delete_ended_trials([row])
-            for relation in ("limits", "assignments", "ban_rules"):
+                clear_ended_assignments([row])
+            for relation in ("limits", "assignments", "later_assignments", "ban_rules"):
                 if hasattr(row, relation) and getattr(row, relation).using(row._state.db).exists():
                     what = relation.replace("_", " ")
                     raise RulesFileError(

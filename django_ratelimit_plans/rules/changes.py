@@ -4,7 +4,18 @@ from typing import Any
 
 from django.db.models.signals import post_delete, post_migrate, post_save, pre_save
 
-from ..models import AccessRule, Assignment, BanRule, CreditGrant, Endpoint, Limit, LoginRule, Override, Plan
+from ..models import (
+    AccessRule,
+    Assignment,
+    BanRule,
+    CreditGrant,
+    Endpoint,
+    Limit,
+    LoginRule,
+    OverageCap,
+    Override,
+    Plan,
+)
 from ..models.base import primary
 from .cache import RULES, rule_cache
 
@@ -13,7 +24,7 @@ def connect() -> None:
     for signal in (post_save, post_delete):
         for model in (Plan, Endpoint, Limit, LoginRule, AccessRule, BanRule):
             signal.connect(_rule_changed, model)
-        for subject_model in (Assignment, Override, CreditGrant):
+        for subject_model in (Assignment, Override, CreditGrant, OverageCap):
             signal.connect(_subject_changed, subject_model)
     for subject_model in (Assignment, Override):
         pre_save.connect(_note_former_subject, subject_model)

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..core.operations import CONSUME, CONSUME_SHADOW, PEEK, QUOTA, LedgerTotal
+from ..core.terms import NO_GRANTS
 from ..limiter.compiled import CompiledLimit, LimitSet, compile_limit
 from ..limiter.rule import Rule
 from .precedence import LimitsByName, Selection
 
 
 def compile_limits(stored: LimitsByName, selection: Selection, now: int) -> LimitSet:
-    """The result holds the quota periods of `now`, so it is good for that day."""
+    """The result holds the quota periods of `now`, so it is good until one of them ends."""
     rules = stored.choose(selection)
     limits = []
     for rule in (*rules, *stored.meters(selection, rules)):
@@ -19,7 +20,7 @@ def compile_limits(stored: LimitsByName, selection: Selection, now: int) -> Limi
         cost = _cost_of(rule, selection)
         is_free = cost == 0 and rule.counts == "cost"  # such a request passes even when nothing is left
         action = PEEK if is_free else CONSUME_SHADOW if rule.shadow else CONSUME
-        grants = 0 if rule.shadow else dict(selection.grants).get(rule.name, 0)
+        grants = NO_GRANTS if rule.shadow else dict(selection.grants).get(rule.name, NO_GRANTS)
         limit = compile_limit(
             rule, action, cost, now, selection.billing_day, grants, preflight=selection.preflight
         )

@@ -1,5 +1,6 @@
 """From a Limit row to a Rule."""
 
+from ..core.percents import parse_percents
 from ..core.rates import parse_rate
 from ..core.specs import build_spec
 from ..core.statuses import parse_statuses
@@ -20,6 +21,9 @@ def stored_rule(row: Limit) -> Rule:
         refund_on=parse_statuses(row.refund_on),
         shadow=row.mode == "shadow",
         soft=row.mode == "soft",
+        max_overage=row.max_overage if row.mode == "soft" else None,
+        per_seat=row.per_seat,
+        alert_at=parse_percents(row.alert_at),
         message=row.message,
         sheds_load=row.status == 503,
         needs_payment=row.status == 402,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..core.periods import FIRST_OF_MONTH, BillingDay
 from ..core.rates import MONTH
 from ..limiter.rule import CodeRule, Rule
-from .subjects import Grants, Overrides
+from .subjects import Caps, Grants, Overrides
 
 
 class Selection(NamedTuple):
@@ -28,6 +28,8 @@ class Selection(NamedTuple):
     anonymous: bool = False
     billing_day: BillingDay = FIRST_OF_MONTH
     grants: Grants = ()
+    seats: int = 1
+    caps: Caps = ()
     overrides: Overrides = ()
     member_overrides: Overrides = ()  # those of the user, inside an organisation
     key_overrides: Overrides = ()  # those of the API key, likewise
@@ -58,6 +60,7 @@ class LimitsByName:
         """The rules that apply, unlimited ones included."""
         inherits = selection.anonymous and selection.with_plans
         rules = self.for_plan(selection.names, selection.plan, inherits)
+        rules = [rule.for_seats(selection.seats) if selection.seats > 1 else rule for rule in rules]
         if not selection.identified:
             rules = [rule for rule in rules if not rule.per.needs_identity]
         stored_names = {rule.name for rule in rules if not rule.shadow}
@@ -73,7 +76,8 @@ class LimitsByName:
                 rules = [rule for rule in rules if rule not in own] + self._with_overrides(
                     own, overrides, names
                 )
-        return rules
+        caps = dict(selection.caps)
+        return [rule.capped_at(caps.get(rule.name)) for rule in rules]
 
     def meters(self, selection: Selection, chosen: Sequence[Rule]) -> list[Rule]:
         """A rule that only counts, for each quota that does not limit the caller, given choose()'s."""

@@ -25,6 +25,7 @@ _RESETS_SHADOW_REPORT = (
     "per",
     "counts",
     "refund_on",
+    "per_seat",
 )
 
 

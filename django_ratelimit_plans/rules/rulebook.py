@@ -38,7 +38,6 @@ T = TypeVar("T")
 CACHE_SIZE = 4096
 MAX_CACHED_LENGTH = 200  # a client chooses the path, so longer ones are not kept in memory
 _METHODS = frozenset(HTTPMethod.__members__)
-_NEVER = float("inf")
 
 
 class RouteScope(NamedTuple):
@@ -63,6 +62,7 @@ class Rulebook:
         previous: "Rulebook | None" = None,
     ) -> None:
         self._parsed: dict[tuple[type, int], Any] = {}
+        self.plans = plans
         self.tables = plans, endpoints, limits, login_rules, access_rules, ban_rules
         self._assigned = {plan.pk: PlanChoice(plan.slug, "assignment") for plan in plans}
         self._resolved = {plan.slug: PlanChoice(plan.slug, "resolver") for plan in plans}
@@ -92,7 +92,7 @@ class Rulebook:
         )
 
         self._matcher = lru_cache(CACHE_SIZE)(partial(Matcher, endpoints))  # for each URLconf
-        # Every quota period begins at midnight, so compiled limits are good for a day.
+        # Compiled limits are good until the next time of day at which a period can begin.
         self.limits = lru_cache(CACHE_SIZE)(self._compile)
         self.start_of_day = lru_cache(8)(lambda quarter: start_of_day(local_day(quarter * QUARTER_HOUR)))
         self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
@@ -128,22 +128,19 @@ class Rulebook:
         return self._endpoints.get(slug)
 
     def plan_of(self, subject: Subject, policy: SubjectPolicy, now: int) -> PlanChoice:
-        for plan_pk, until in policy.plans:
+        for plan_pk, until, is_trial in policy.plans:
             if until > now and plan_pk in self._assigned:
-                return (
-                    self._assigned[plan_pk]
-                    if until == _NEVER
-                    else self._assigned[plan_pk]._replace(reason="trial")
-                )
+                choice = self._assigned[plan_pk]
+                return choice._replace(reason="trial") if is_trial else choice
         if subject.plan:
-            if choice := self._resolved.get(slug := str(subject.plan).lower()):
-                return choice
+            if named := self._resolved.get(slug := str(subject.plan).lower()):
+                return named
             _warn_of_plan(slug[:100])
         return self._anonymous_plan if subject.anonymous else self._authenticated_plan
 
-    def _compile(self, today: int, *fields: Any, **more_fields: Any) -> LimitSet:
+    def _compile(self, good_from: int, *fields: Any, **more_fields: Any) -> LimitSet:
         """It takes the fields of a Selection, so that a request which finds its limits cached builds none."""
-        return compile_limits(self.stored, Selection(*fields, **more_fields), today)
+        return compile_limits(self.stored, Selection(*fields, **more_fields), good_from)
 
     def _contents(self) -> object:
         rows = [{row.pk: model_to_dict(row) for row in table} for table in self.tables]

@@ -27,7 +27,7 @@ MODELS: dict[str, type[Model]] = {
     "ban_rules": BanRule,
 }
 FIELDS: dict[str, dict[str, type]] = {
-    "plans": {"name": str, "default_for": str},
+    "plans": {"name": str, "default_for": str, "description": str, "listed": bool},
     "endpoints": {"paths": list, "views": list, "methods": list, "cost": int, "exempt": bool},
     "limits": {
         "name": str,
@@ -42,6 +42,9 @@ FIELDS: dict[str, dict[str, type]] = {
         "mode": str,
         "message": str,
         "status": int,
+        "per_seat": bool,
+        "max_overage": int,
+        "alert_at": list,
     },
     "login_rules": {"per": str, "rate": str, "action": str, "lockout": str, "max_lockout": str, "mode": str},
     "ban_rules": {
@@ -55,6 +58,7 @@ FIELDS: dict[str, dict[str, type]] = {
     },
 }
 _BY_SLUG = ("plans", "endpoints")
+_OF_NUMBERS = ("refund_on", "on", "alert_at")
 _ANY_CASE = {"default_for", "plan", "endpoint", "algorithm", "counts", "mode", "action"}
 _TYPE_NAMES = {str: "text in quotes", int: "a whole number", bool: "true or false", list: "a list of texts"}
 
@@ -146,9 +150,7 @@ def _values(kind: str, table: object, place: str) -> dict[str, Any]:
         wanted = FIELDS[kind][name]
         if wanted is list:
             items = value if isinstance(value, list) else [value]
-            if all(
-                type(item) is str or (name in ("refund_on", "on") and type(item) is int) for item in items
-            ):
+            if all(type(item) is str or (name in _OF_NUMBERS and type(item) is int) for item in items):
                 value, wanted = ("\n" if name in ("paths", "views") else ", ").join(map(str, items)), str
             else:
                 raise RulesFileError(f"{place}, {name}: it must be {_TYPE_NAMES[list]}.")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..conf import conf
+from ..core.rates import DAY
 from ..db.times import QUARTER_HOUR
 from ..limiter.compiled import LimitSet
 from ..limiter.evaluation import Evaluation, PlanChoice
@@ -55,6 +56,10 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
         evaluation.has_read_policy = False
     if policy.overrides:
         unusual["overrides"] = policy.live_overrides(now)
+    if now < policy.seats_until:
+        unusual["seats"] = policy.seats
+    if policy.caps:
+        unusual["caps"] = policy.caps
     if lifted:
         unusual["lifted_names"] = lifted
     if not with_plans:
@@ -64,8 +69,13 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
         unusual |= _members_overrides(evaluation)
     if not evaluation.has_read_policy:
         unusual["has_read_policy"] = False
-    customer = plan.slug if with_plans else None, subject.anonymous, policy.billing_day, policy.grants
-    return book.limits(today, names, cost, in_code, preflight, True, *customer, **unusual)
+    grants = policy.grants_at(now) if policy.expiries and policy.expiries[0][0] <= now else policy.grants
+    # An anchor's periods begin at its time of day, and a shortened period at any time.
+    _, time_of_day, since = policy.billing_day
+    last_turn = today if time_of_day is None else now - (now - time_of_day) % (DAY * 1000)
+    good_from = max(today, last_turn, since if since <= now else 0)
+    customer = plan.slug if with_plans else None, subject.anonymous, policy.billing_day, grants
+    return book.limits(good_from, names, cost, in_code, preflight, True, *customer, **unusual)
 
 
 def lifted_rules(evaluation: Evaluation) -> list[Rule]:

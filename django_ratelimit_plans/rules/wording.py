@@ -4,7 +4,7 @@ from django.utils.translation import gettext
 
 from ..limiter.evaluation import PlanChoice
 from ..limiter.rule import Rule
-from ..models.describing import describe_moment, describe_spec
+from ..models.describing import describe_moment, describe_number, describe_spec
 
 
 def describe_as_of(seen_at: int) -> str:
@@ -13,6 +13,12 @@ def describe_as_of(seen_at: int) -> str:
 
 def describe_rule(rule: Rule) -> str:
     words = describe_spec(None if rule.is_meter else rule.spec)
+    if rule.per_seat and rule.spec and not rule.is_meter:
+        text = gettext("%(rate)s for %(seats)d seats") if rule.seats > 1 else gettext("%(rate)s per seat")
+        words = text % {"rate": words, "seats": rule.seats}
+    if rule.max_overage is not None:
+        values = {"rate": words, "cap": describe_number(rule.max_overage)}
+        return gettext("%(rate)s, then up to %(cap)s of overage") % values
     if rule.sheds_load and rule.spec and not rule.is_meter:
         return gettext("%(rate)s, then 503") % {"rate": words}
     return gettext("%(rate)s, then overage") % {"rate": words} if rule.soft else words

@@ -14,11 +14,12 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils.timezone import now
 
-from django_ratelimit_plans import set_override, set_plan
+from django_ratelimit_plans import grant, set_override, set_plan
 from django_ratelimit_plans.admin import PAGES
 from django_ratelimit_plans.admin.base import PageAdmin
+from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.login.locks import current_locks
-from django_ratelimit_plans.models import AccessRule, Ban, BanRule, Override, Violation
+from django_ratelimit_plans.models import AccessRule, Ban, BanRule, CreditGrant, Override, Violation
 from tests.servers import ROOT
 from tests.shortcuts import ADMIN, edit, endpoint, limit, logged_in, passed, plan, with_token
 
@@ -53,6 +54,8 @@ def site(sam):
     edit(plan("pro"), name=HOSTILE)
     edit(sam, username=HOSTILE)
     add_customer(sam)
+    grant(sam, "requests", 1, reference=HOSTILE)
+    writer.stop()
     Violation.objects.update(note=HOSTILE, route=HOSTILE)
     customer, violation = f"customer/user:{sam.pk}", Violation.objects.earliest("pk").pk
     pages = [f"{name}/" for name in LISTS.split()] + [
@@ -74,6 +77,7 @@ def site(sam):
         (f"{customer}/plan/", {"plan": plan("pro").pk, "days": 3}, "change_assignment"),
         (f"{customer}/end-trial/", {}, "change_assignment"),
         (f"{customer}/grant/", {"name": "requests", "amount": 9}, "grant_credits"),
+        (f"{customer}/revoke/", {"grant": CreditGrant.objects.get().pk}, "grant_credits"),
         ("customer/export/", {"start": "2030-01-01", "end": "2030-01-31", "by": "day"}, "export_usage"),
         (f"{customer}/block/", {}, "add_accessrule"),
         (f"{customer}/unblock/", {}, "delete_accessrule"),

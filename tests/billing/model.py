@@ -17,14 +17,17 @@ PLANS = {
     "plus": (120, False),
     "pro": (70, True),
     "payg": (0, True),
+    "team": (15, True),
 }
+PER_SEAT = {"team", "free"}
+CAPS = {"team": 50}
+NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 @cache
-def month_around(day, billing_day):
-    moment = datetime(day.year, day.month, day.day, tzinfo=UTC)
+def month_around(moment, billing_day, time_of_day):
     starts = [
-        datetime(year, month, min(billing_day, monthrange(year, month)[1]), tzinfo=UTC)
+        datetime(year, month, min(billing_day, monthrange(year, month)[1]), tzinfo=UTC) + time_of_day
         for year in (moment.year - 1, moment.year, moment.year + 1)
         for month in range(1, 13)
     ]
@@ -33,7 +36,7 @@ def month_around(day, billing_day):
 
 @dataclass(eq=False)
 class Event:
-    kind: str  # use, grant, plan, day or reset
+    kind: str  # use, grant, revoke, plan, subscribe, day, cap or reset
     at: datetime
     value: object = 0
 
@@ -48,17 +51,37 @@ class Debt:
 @dataclass
 class Books:
     plan: str = "free"
+    seats: int = 1
+    ends_at: datetime = NEVER
+    then: str = "free"
+    own_cap: int | None = None
     billing_day: int = 1
+    time_of_day: timedelta = timedelta()
+    is_anchored: bool = False
     earliest_start: datetime = datetime(2000, 1, 1, tzinfo=UTC)
     resets: int = 0
-    credits: int = 0
+    grants: dict = field(default_factory=dict)  # what is left, by the event of each that has not ended
     since_reset: list = field(default_factory=list)  # of uses
+    in_period: list = field(default_factory=list)
     taken: Counter = field(default_factory=Counter)  # from the amount, by each use
     debts: list = field(default_factory=list)
     paid: dict = field(default_factory=lambda: defaultdict(Counter))  # for each use, by whom
 
+    @property
+    def credits(self):
+        return sum(self.grants.values())
+
+    @property
+    def amount(self):
+        return PLANS[self.plan][0] * (self.seats if self.plan in PER_SEAT else 1)
+
+    @property
+    def cap(self):
+        caps = [each for each in (CAPS.get(self.plan), self.own_cap) if each is not None]
+        return min(caps) if caps and PLANS[self.plan][1] else None
+
     def period(self, moment):
-        start, end = month_around(moment.date(), self.billing_day)
+        start, end = month_around(moment, self.billing_day, self.time_of_day)
         return max(start, self.earliest_start), end
 
     def uses(self, moment):
@@ -66,44 +89,72 @@ class Books:
         return [use for use in self.since_reset if use.at >= start]
 
     def left(self, moment):
-        return max(PLANS[self.plan][0] - sum(self.taken[use] for use in self.uses(moment)), 0)
+        return max(self.amount - sum(self.taken[use] for use in self.uses(moment)), 0)
+
+    def overage_left(self):
+        if self.cap is None:
+            return float("inf") if PLANS[self.plan][1] else 0
+        return max(self.cap - sum(self.paid[use]["overage"] for use in self.in_period), 0)
+
+    def pass_time(self, moment):
+        if self.ends_at <= moment:
+            self.change_plan(self.then)
+        self.grants = {grant: left for grant, left in self.grants.items() if grant.value[1] > moment}
+
+    def change_plan(self, plan):
+        self.plan, self.ends_at, self.seats = plan, NEVER, 1 if plan == "free" else self.seats
+
+    def move_periods(self, moment, billing_day, time_of_day):
+        self.earliest_start, _ = self.period(moment)
+        self.billing_day, self.time_of_day = billing_day, time_of_day
+        self.earliest_start, _ = self.period(moment)
 
     def play(self, event):
+        self.pass_time(event.at)
         if event.kind == "plan":
-            self.plan = event.value
+            self.change_plan(event.value)
+        elif event.kind == "subscribe":
+            self.plan, self.seats, anchor, self.ends_at, self.then = event.value
+            self.move_periods(
+                event.at, anchor.day, anchor - anchor.replace(hour=0, minute=0, second=0, microsecond=0)
+            )
+            self.is_anchored = True
         elif event.kind == "day":
-            old_start, _ = self.period(event.at)
-            self.billing_day, self.earliest_start = event.value, old_start
-            self.earliest_start, _ = self.period(event.at)
+            self.move_periods(event.at, event.value, timedelta())
+            self.is_anchored = False
+        elif event.kind == "cap":
+            self.own_cap = event.value
         elif event.kind == "reset":
             self.since_reset, self.debts, self.resets = [], [], self.resets + 1
         elif event.kind == "grant":
             self.use(Event("use", event.at))
-            self.credits += event.value
-            self.credits -= self.pay_debts(self.credits, "credits")
+            self.grants[event] = event.value[0] - self.pay_debts(event.value[0], "credits")
+        elif event.kind == "revoke":
+            self.grants.pop(event.value, None)
         else:
             self.use(event)
 
     def use(self, use):
-        (start, end), (amount, is_soft) = self.period(use.at), PLANS[self.plan]
+        start, end = self.period(use.at)
         self.debts = [
             debt
             for debt in self.debts
             if debt.amount and (not debt.forgiven_at or (use.at < debt.forgiven_at and debt.use.at >= start))
         ]
         self.since_reset = [*self.uses(use.at), use]
+        self.in_period = [*(each for each in self.in_period if each.at >= start), use]
         left = self.left(use.at)
         self.taken[use] += self.pay_debts(left, "included")
         included = min(use.value, left - self.taken[use])
-        credits = min(use.value - included, self.credits)
-        rest = use.value - included - credits
         self.taken[use] += included
-        self.credits -= credits
-        self.paid[use].update(
-            {"included": included, "credits": credits, "overage" if is_soft else "owed": rest}
-        )
-        if rest and not is_soft:
-            self.debts.append(Debt(use, rest, end if amount else None))
+        rest = use.value - included
+        for grant in sorted(self.grants, key=lambda each: each.value[1]):
+            spent = min(rest, self.grants[grant])
+            self.grants[grant], rest = self.grants[grant] - spent, rest - spent
+        credits, overage = use.value - included - rest, min(rest, self.overage_left())
+        self.paid[use].update(included=included, credits=credits, overage=overage, owed=rest - overage)
+        if rest > overage:
+            self.debts.append(Debt(use, rest - overage, end if self.amount else None))
 
     def pay_debts(self, funds, payer):
         spent = 0
@@ -144,6 +195,7 @@ class Model:
         for event in self.events:
             if event.kind not in ("use", "grant"):
                 books.play(event)
+        books.pass_time(self.now())
         return books
 
     def count(self):
@@ -151,22 +203,38 @@ class Model:
         books = self.terms()
         return books.period(self.now())[0], books.resets
 
-    def usage(self):
+    def held(self):
         now, count = self.now(), self.count()
+        return sum(amount for amount, lapses_at, on in self.holds.values() if lapses_at > now and on == count)
+
+    def usage(self):
+        now, held = self.now(), self.held()
         books = self.books(Event("use", now))
-        held = sum(amount for amount, lapses_at, on in self.holds.values() if lapses_at > now and on == count)
         return {
             "used": sum(use.value for use in books.uses(now)) + held,
             "remaining": max(books.left(now) + books.credits - held, 0),
             "credits": books.credits,
             "overage": sum(books.paid[use]["overage"] for use in books.uses(now)),
             "owed": sum(debt.amount for debt in books.debts),
+            "limit": books.amount,
+            "max_overage": books.cap,
             "period_start": books.period(now)[0],
             "period_end": books.period(now)[1],
         }
 
     def admits(self, cost):
-        return PLANS[self.terms().plan][1] or self.usage()["remaining"] >= max(cost, 1)
+        books = self.books(Event("use", self.now()))
+        return books.left(self.now()) + books.credits + books.overage_left() - self.held() >= max(cost, 1)
+
+    def unspent(self, grant):
+        return self.books(Event("use", self.now())).grants.get(grant, 0)
+
+    def totals(self, start, end):
+        totals = Counter()
+        for use, paid in self.books().paid.items():
+            if start <= use.at < end:
+                totals.update(paid, used=use.value)
+        return {name: totals[name] for name in ("used", "included", "credits", "overage")}
 
     def history(self):
         days = defaultdict(Counter)

@@ -17,15 +17,20 @@ from django_ratelimit_plans import (
     ratelimit,
     reserve,
     reset,
+    revoke,
+    set_overage_cap,
     set_plan,
+    set_subscription,
+    statements,
+    subscription,
     testing,
     usage,
 )
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import ClosedPeriod
+from django_ratelimit_plans.models import Checkpoint
 from tests.shortcuts import limit, seeds
 
-from .model import PLANS, Model
+from .model import CAPS, NEVER, PER_SEAT, PLANS, Model
 
 STEPS = {
     "charge": 10,
@@ -35,7 +40,13 @@ STEPS = {
     "wait": 16,
     "go_to_period_end": 1,
     "change_plan": 6,
-    "grant": 4,
+    "subscribe": 3,
+    "replay_subscription": 1,
+    "charge_with_reference": 3,
+    "change_cap": 3,
+    "grant": 6,
+    "revoke": 2,
+    "close": 4,
     "reset": 1,
     "change_billing_day": 2,
     "lose_the_store": 2,
@@ -50,6 +61,7 @@ class Customer:
         self.user, self.store, self.clock, self.rf = user, store, clock, rf
         self.dice, self.model = random.Random(seed), Model(clock.now)
         self.open, self.answers = [], Counter()
+        self.grants, self.references, self.closed, self.subscribed_at = [], set(), {}, None
 
     def step(self):
         (name,) = self.dice.choices(list(STEPS), list(STEPS.values()))
@@ -117,16 +129,68 @@ class Customer:
         set_plan(self.user, plan := self.dice.choice(list(PLANS)))
         self.model.add("plan", plan)
 
+    def subscribe(self):
+        """The ledger cannot split a day that has passed, so an anchor is now or at a midnight."""
+        self.clock.advance(0.001)
+        now, books, dice = self.clock.now(), self.model.terms(), self.dice
+        anchor = now.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=dice.randint(-20, 9))
+        if dice.random() < 0.6 or not books.is_anchored:
+            anchor = now
+        plan, seats, then = dice.choice([*PLANS, "team"]), dice.randint(1, 4), dice.choice([None, "team"])
+        end = dice.choice([None, max(anchor, now) + timedelta(hours=dice.randint(1, 200))])
+        options = {"anchor": anchor, "quantity": seats, "ends_at": end, "then": end and then}
+        assert set_subscription(self.user, plan, **options, as_of=now)
+        self.model.add("subscribe", (plan, seats, anchor, end or NEVER, then or "free"))
+        self.subscribed_at = now
+
+    def replay_subscription(self):
+        if self.subscribed_at:
+            assert not set_subscription(self.user, "plus", as_of=self.subscribed_at - timedelta(seconds=1))
+
+    def charge_with_reference(self):
+        reference, amount = f"job-{self.dice.randrange(15)}", self.dice.randint(1, 25)
+        is_new = reference not in self.references
+        assert charge(self.user, "tokens", amount, reference=reference) == is_new
+        self.references.add(reference)
+        if is_new:
+            self.model.add("use", amount)
+
+    def change_cap(self):
+        set_overage_cap(self.user, "tokens", cap := self.dice.choice([None, None, 0, 20, 90]))
+        self.model.add("cap", cap)
+
     def grant(self):
-        grant(self.user, "tokens", amount := self.dice.randint(10, 90))
-        self.model.add("grant", amount)
+        amount, seconds = self.dice.randint(10, 60), self.dice.choice([0, 3, 50_000, 20 * 86_400])
+        end = self.clock.now() + timedelta(seconds=seconds) if seconds else None
+        grant(self.user, "tokens", amount, reference=len(self.grants), expires_at=end)
+        self.grants.append(self.model.add("grant", (amount, end or NEVER)))
+
+    def revoke(self):
+        if self.grants:
+            number = self.dice.randrange(max(len(self.grants) - 3, 0), len(self.grants))
+            assert revoke(self.user, "tokens", number) == self.model.unspent(self.grants[number])
+            self.model.add("revoke", self.grants[number])
+
+    def close(self):
+        found = list(statements(self.user))
+        for each in found:
+            if each.id not in self.closed:
+                expected = self.model.totals(each.start, each.end)
+                assert {name: getattr(each, name) for name in expected} == expected
+            assert each == self.closed.setdefault(each.id, each)
+        assert len(found) == len(self.closed)
+        edges = [edge for each in found for edge in (each.start, each.end)]
+        assert edges == sorted(edges)
+        assert all(edge <= self.model.count()[0] for edge in edges)
 
     def reset(self):
         reset(self.user, "tokens")
         self.model.add("reset")
 
     def change_billing_day(self):
-        set_plan(self.user, self.model.terms().plan, quota_day=(day := self.dice.choice([1, 9, 20, 31])))
+        plan, day = self.model.terms().plan, self.dice.choice([1, 9, 20, 31])
+        set_plan(self.user, plan, quota_day=day)
+        self.model.add("plan", plan)
         self.model.add("day", day)
 
     def lose_the_store(self):
@@ -143,6 +207,13 @@ class Customer:
     def compare_usage(self):
         expected, (item,) = self.model.usage(), usage(self.user)
         assert {name: getattr(item, name) for name in expected} == expected
+        books, found = self.model.terms(), subscription(self.user)
+        assert (found.plan, found.quantity, found.ends_at or NEVER) == (
+            books.plan,
+            books.seats,
+            books.ends_at,
+        )
+        assert (found.period_start, found.period_end) == (item.period_start, item.period_end)
 
     def compare_history(self):
         first = self.clock.now().date() - timedelta(days=self.dice.choice([3, 40, 390]))
@@ -153,11 +224,12 @@ class Customer:
         assert found == {day: row for day, row in self.model.history().items() if day >= first}
 
 
-@pytest.mark.parametrize("seed", seeds(4, quick=2))
+@pytest.mark.parametrize("seed", seeds(6, quick=2))
 def test_the_bill_is_that_of_charging_one_event_at_a_time(store, sam, rf, seed):
     for plan, (amount, is_soft) in PLANS.items():
         mode = "soft" if is_soft else "enforce"
-        limit(f"{amount}/month", "tokens", of=plan, mode=mode, counts="charges", refund_on="5xx")
+        billing = {"mode": mode, "per_seat": plan in PER_SEAT, "max_overage": CAPS.get(plan)}
+        limit(f"{amount}/month", "tokens", of=plan, counts="charges", refund_on="5xx", **billing)
     with testing.clock(datetime(2027, 1, 20, 12, tzinfo=UTC)) as clock:
         customer = Customer(sam, store, clock, rf, seed)
         for _ in range(400):
@@ -166,12 +238,17 @@ def test_the_bill_is_that_of_charging_one_event_at_a_time(store, sam, rf, seed):
         totals = sum(map(Counter, customer.model.history().values()), Counter())
         assert totals.keys() >= {"credits", "overage"}
         assert min(customer.answers[True], customer.answers[False]) > 0
-        assert ClosedPeriod.objects.exists()
+        assert Checkpoint.objects.exists()
 
         while customer.open:
             customer.settle()
         writer.stop()
-        clock.advance(timedelta(days=370))
+        clock.advance(timedelta(days=63))
+        customer.close()
+        overage = sum(each["overage"] for each in customer.model.history().values())
+        assert sum(each.overage + each.adjustment for each in statements(sam)) == overage
+        clock.advance(timedelta(days=307))
         call_command("ratelimit", "prune", stdout=StringIO())
         customer.compare_history()
         customer.compare_usage()
+        customer.close()

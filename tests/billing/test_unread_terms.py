@@ -16,8 +16,10 @@ from django_ratelimit_plans import (
     grant,
     history,
     ratelimit,
+    set_overage_cap,
     set_override,
     set_plan,
+    set_subscription,
     testing,
     usage,
 )
@@ -274,3 +276,25 @@ def test_a_refund_finds_its_charge_though_the_limits_were_edited_in_between(call
 
         view(rf.get("/", headers={"X-Subject": "org:1"}))
     assert bill() == [included(10)]
+
+
+def test_a_cap_and_an_expiry_are_filled_in(calls, database_down, clock):
+    limit("1/month", mode="soft")
+    grant("org:1", "requests", 50, expires_at=clock.now() + timedelta(seconds=1))
+    set_overage_cap("org:1", "requests", 2)
+    clock.advance(1)
+    meet_another_customer(calls)
+    with database_down():
+        assert calls(5) == 5
+    assert bill() == [{"used": 5, "credits": 0, "overage": 2, "owed": 2}]
+
+
+def test_use_that_may_be_from_either_side_of_an_anchor_is_not_billed(calls, database_down, clock):
+    limit("3/month", of="pro", mode="soft")
+    set_subscription("org:1", "pro", anchor=clock.now() + timedelta(seconds=100))
+    meet_another_customer(calls)
+    with database_down():
+        calls(3)
+        clock.advance(200)
+        calls(3)
+    assert bill() == [included(6)]

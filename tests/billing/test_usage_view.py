@@ -26,6 +26,7 @@ def test_the_usage_endpoint_costs_nothing_and_answers_an_exhausted_caller(sam, r
                 "soft": False,
                 "period_start": None,
                 "period_end": None,
+                "max_overage": None,
             }
         ],
     }

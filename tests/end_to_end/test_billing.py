@@ -1,8 +1,7 @@
-"""The recipes of docs/billing.md, and reservations from several real workers."""
+"""The manual's recipes for reservations, and reservations from several real workers."""
 
 import json
 import sys
-from datetime import timedelta
 from io import BytesIO
 from types import SimpleNamespace
 
@@ -11,8 +10,7 @@ from asgiref.sync import async_to_sync
 from asgiref.testing import ApplicationCommunicator
 from django.contrib.auth.models import AnonymousUser
 
-from django_ratelimit_plans import charge, set_plan, usage
-from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans import charge, usage
 from django_ratelimit_plans.rules import applying, rules_file
 from tests.manual import sample
 from tests.servers import PostgreSQL, Server, until
@@ -32,24 +30,6 @@ def apply(containing):
 
 def item(who, name):
     return next(each for each in usage(who) if each.name == name)
-
-
-def test_invoicing_overage_and_selling_a_top_up(starter, sam, clock):
-    apply('"soft"')
-    set_plan(sam, "pro")
-    for _ in range(2):
-        recipe("def top_up_paid").top_up_paid(sam, "pay_1", 5000)
-    charge(sam, "monthly", 1_050_000)
-    writer.stop()
-    assert recipe("def overage_cents").overage_cents(sam, clock.now().date(), clock.now().date()) == 900
-
-
-def test_cancelling_at_the_end_of_a_paid_period(starter, sam, clock):
-    set_plan(sam, "pro", quota_day=15)
-    recipe("def cancel_at").cancel_at_period_end(sam, "pro", clock.now() + timedelta(days=3))
-    assert item(sam, "requests").limit == 1000
-    clock.advance(3 * 86_400)
-    assert item(sam, "requests").limit == 60
 
 
 def test_reserving_tokens_and_charging_a_graphql_query(starter, rf, clock):

@@ -85,16 +85,8 @@ def test_the_reference_names_every_setting_and_function():
     assert not [name for name in [*conf._READERS, *names] if f"`{name}" not in text]
 
 
-def test_the_billing_webhook(starter, sam):
-    hooks, limits = run("docs/recipes.md", "def subscribed"), []
-    for event in (lambda user: hooks.subscribed(user, "pro", 15), hooks.trial_started, hooks.cancelled):
-        event(sam)
-        limits.append(usage(sam)[1].limit)
-    assert limits == [1000, 10_000, 60]
-
-
 def test_the_webhook_is_exempt(starter, client):
-    apply(sample("docs/recipes.md", "endpoints.billing", "toml"))
+    apply(sample("docs/subscriptions.md", "endpoints.billing", "toml"))
     assert 429 not in statuses(client, "/api/billing/webhook/", 35)
     assert 429 in statuses(client, "/api/other/", 35)
 
@@ -126,7 +118,7 @@ def test_the_starter_rules_keep_nothing_for_an_address(starter, client, django_a
 
 
 def test_the_quota_warning(sam, caplog):
-    names = run("docs/recipes.md", "def warn")
+    names = run("docs/billing.md", "def warn")
     limit("5/month")
     passed(with_token(sam), "/api/drf/", 4)
     quota_threshold.disconnect(names.warn)

@@ -26,6 +26,15 @@ class Demo(Site):
         return Server.ready(self)
 
 
+USAGE_PAGE = """
+from django.test import Client
+client = Client(SERVER_NAME="localhost")
+client.force_login(User.objects.get(username="pro"))
+closed = Statement.objects.get(name="tokens", invoice__startswith="sample")
+print(closed.overage > 0 and f"<td>{closed.overage:,}</td>" in client.get("/usage/").text)
+"""
+
+
 def tokens_of(site, token):
     limits = json.loads(site.get("/api/usage/", Authorization=token).body)["limits"]
     return next(each for each in limits if each["name"] == "tokens")
@@ -44,6 +53,8 @@ def test_the_demo(running):
     token = re.search(r"Token \w+", printed)[0]
     running(site)
     assert [site.get(path).status for path in ("/", "/contact/", "/login/", "/clock/")] == [200] * 4
+    assert b"200,000 a month per seat" in site.get("/pricing/").body
+    assert site.shell(USAGE_PAGE) == "True"
     assert [site.get("/api/books/", Authorization=token).status for _ in range(61)] == [200] * 60 + [429]
     assert Counter(in_parallel(lambda _: site.get("/api/export/").status, 4)) == {200: 2, 429: 2}
     assert site.get("/api/blurb/", "").status == 200

@@ -224,3 +224,39 @@ def test_renaming_a_limit_under_traffic_makes_no_overage(start_site, running):
     }
     assert "Traceback" not in site.log
     assert overage_meanwhile == 0
+
+
+A_MONTH_OF_USE = """
+from datetime import UTC, datetime, timedelta
+from django_ratelimit_plans import *
+with testing.clock(datetime.now(UTC) - timedelta(days=40)) as clock:
+    for number in range(250):
+        set_subscription(f"org:{number}", None, anchor=clock.now())
+        set_overage_cap(f"org:{number}", "monthly", 20)
+        grant(f"org:{number}", "monthly", 5, expires_at=clock.now() + timedelta(days=1))
+        charge(f"org:{number}", "monthly", 100, reference="job")
+"""
+CLOSE_AND_MARK = """
+import os, pathlib, time
+from django_ratelimit_plans import charge, statements
+pathlib.Path(f"ready-{os.getpid()}").touch()
+while len(list(pathlib.Path().glob("ready-*"))) < 3:
+    time.sleep(0.005)
+for number in range(0, 250, 5):  # so that the writer locks the same accounts meanwhile
+    charge(f"org:{number}", "monthly", 1)
+print(sum(each.mark_invoiced(f"invoice-{each.id}") for each in statements(invoiced=False)))
+"""
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql", "mysql"])
+def test_processes_that_close_at_once_make_one_statement_and_one_mark(kind, request, running):
+    database = request.getfixturevalue("mysql") if kind == "mysql" else {}
+    database = running(PostgreSQL()).settings if kind == "postgresql" else database
+    site = Site(database=database, CACHES=running(Redis()).caches())
+    request.addfinalizer(site.__exit__)
+    site.manage("migrate")
+    site.apply(rules_file({"name": "monthly", "rate": "10/month", "mode": "soft"}))
+    site.shell(A_MONTH_OF_USE)
+    assert sum(in_parallel(lambda _: int(site.shell(CLOSE_AND_MARK)), 3)) == 250
+    rows = site.shell("print(*Statement.objects.values_list('used', 'credits', 'overage'), sep='\\n')")
+    assert rows.splitlines() == ["(100, 5, 20)"] * 250

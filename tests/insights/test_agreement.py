@@ -76,7 +76,7 @@ class World:
     def add_grants(self, subject, clock):
         dice = self.dice
         until = dice.choice([None, clock.now() + timedelta(seconds=90)])
-        if dice.random() < 0.4:
+        if dice.random() < 0.4 and not getattr(subject, "last_name", ""):  # a member can have no plan
             set_plan(subject, dice.choice(PLANS), expires_at=until, quota_day=dice.choice([None, 9]))
         if self.limits and dice.random() < 0.4:
             rate = dice.choice(["0/m", "2/m", "8/m", "3/month", "unlimited"])

@@ -104,7 +104,7 @@ def with_quota_options(operation, data, start, holds):
     is_refund = operation.action == REFUND
     options = operation.quota._replace(
         period_start=start,
-        is_soft=data.draw(st.booleans()),
+        never_refuses=data.draw(st.booleans()),
         terms_id=data.draw(st.sampled_from([0, 7, 7, 2**40])),
         lease=data.draw(st.sampled_from([0, 1000, 200_000])) if operation.action == CONSUME else 0,
         ledger=None if is_refund else data.draw(st.none() | ledgers(start)),

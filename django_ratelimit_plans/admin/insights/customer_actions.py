@@ -24,7 +24,7 @@ from ...db.times import to_datetime
 from ...identity.caller import NamedCaller, is_key_of
 from ...limiter.check import Check
 from ...limiter.rule import Rule
-from ...models import AccessRule, Assignment, Customer, Override, Plan
+from ...models import AccessRule, Assignment, CreditGrant, Customer, Override, Plan
 from ...models.base import primary
 from ...models.rules.subjects import live
 from ...rules.access_rows import access_rules_on
@@ -47,6 +47,7 @@ class RaiseForm(forms.Form):
 class CreditsForm(forms.Form):
     name = forms.ChoiceField(label=_("Quota"))
     amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Credits"))
+    days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Days until they expire"))
     # It is new each time that the page is shown, so a double click or a reload grants once.
     once = forms.SlugField(
         required=False, max_length=40, widget=forms.HiddenInput, initial=lambda: token_hex(6)
@@ -55,6 +56,10 @@ class CreditsForm(forms.Form):
     def __init__(self, names: list[str], *args: Any) -> None:
         super().__init__(*args)
         self.fields["name"].choices = [(name, name) for name in names]  # type: ignore[attr-defined]
+
+
+class RevokeForm(forms.Form):
+    grant = forms.IntegerField(min_value=1, max_value=2**62)
 
 
 class TakeBackForm(forms.Form):
@@ -111,6 +116,12 @@ def check_is_no_member(customer: NamedCaller) -> None:
         raise ValueError(text % {"member": names[0], "organisation": names[1]})
 
 
+def lasting_plan(customer: NamedCaller) -> Plan | None:
+    """The one that is assigned to them under any trial."""
+    row: Assignment | None = primary(Assignment).filter(subject=customer.named.id, expires_at=None).first()
+    return None if row is None else row.then if row.has_ended else row.plan
+
+
 def _change_plan(request: Any, customer: NamedCaller) -> str:
     check_is_no_member(customer)
     given = _cleaned(PlanForm(request.POST))
@@ -124,7 +135,7 @@ def _change_plan(request: Any, customer: NamedCaller) -> str:
             raise AlreadySo(gettext("That trial has been started."))
         api.set_plan(customer.named, plan, expires_at=until)
         return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
-    if assignments.filter(expires_at=None).values_list("plan", flat=True).first() == (plan and plan.pk):
+    if lasting_plan(customer) == plan:
         raise AlreadySo(gettext("That is their plan already, so nothing was changed."))
     api.set_plan(customer.named, plan)
     assignments.exclude(expires_at=None).delete()  # or the trial would hide the change
@@ -160,7 +171,7 @@ def _raise(request: Any, customer: NamedCaller) -> str:
         )
     with suppress(StoreError):  # the page has said that usage cannot be read
         check = standing.next_request().get(rule)
-        if check and not rule.soft and _room_under(amount, check) < check.operation.cost:
+        if check and rule.can_refuse and _room_under(amount, check) < check.operation.cost:
             text = gettext(
                 "They have used %(used)d already, so they would still be refused. Give more than that."
             )
@@ -178,7 +189,8 @@ def _room_under(amount: int, check: Check) -> int:
     balance = check.balance
     if balance is None:
         return amount - check.used
-    return max(amount - balance.drawn, 0) + balance.credits - balance.owed - check.result.held
+    left = max(amount - balance.drawn, 0) + balance.credits - balance.owed
+    return (max(left, 0) if check.rule.soft else left) + balance.overage_left - check.result.held
 
 
 def _take_back(request: Any, customer: NamedCaller) -> str:
@@ -193,9 +205,21 @@ def _take_back(request: Any, customer: NamedCaller) -> str:
 def _grant(request: Any, customer: NamedCaller) -> str:
     given = _cleaned(CreditsForm(limit_names(), request.POST))
     reference = f"admin-{given['once']}-{given['amount']}" if given["once"] else None
-    if not credits.grant(customer, given["name"], given["amount"], reference, username_of(request)):
+    end = given["days"] and clock.now() + given["days"] * DAY * 1000
+    if not credits.grant(customer, given["name"], given["amount"], reference, end, username_of(request)):
         raise AlreadySo(gettext("Those credits have been granted."))
     return gettext("Granted %(amount)d credits on “%(name)s”.") % given
+
+
+def _revoke(request: Any, customer: NamedCaller) -> str:
+    chosen = _cleaned(RevokeForm(request.POST))["grant"]
+    row = primary(CreditGrant).filter(subject=customer.named.id, pk=chosen).first()
+    if not (unspent := row and credits.revoke(row)):
+        raise AlreadySo(gettext("Nothing is left of that grant."))
+    return gettext("Revoked %(amount)d unspent credits on “%(name)s”.") % {
+        "amount": unspent,
+        "name": row.name,
+    }
 
 
 def _reset(request: Any, customer: NamedCaller) -> str:
@@ -259,6 +283,7 @@ ACTIONS = {
     "take-back": Action(_take_back, "delete_override"),
     "raise": Action(_raise, "add_override"),
     "grant": Action(_grant, "grant_credits"),
+    "revoke": Action(_revoke, "grant_credits"),
     "reset": Action(_reset, "reset_counter", edits_rows=False),
     "block": Action(_block, "add_accessrule"),
     "unblock": Action(_unblock, "delete_accessrule"),

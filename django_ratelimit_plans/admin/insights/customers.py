@@ -21,7 +21,7 @@ from ...core.addresses import UNKNOWN_CLIENT, address_in
 from ...core.errors import StoreError
 from ...core.subjects import Subject, is_user_id
 from ...db.times import local_day
-from ...identity.caller import NamedCaller, is_key_of
+from ...identity.caller import NamedCaller
 from ...identity.named_caller import named_caller, with_known_label
 from ...identity.subjects import as_subject, find_user, user_subject
 from ...insights.customers import lookup
@@ -30,14 +30,13 @@ from ...insights.customers.status import Status, describe_wait, status_of
 from ...limiter.check import Check
 from ...limiter.rule import Rule
 from ...login.locks import current_locks, index_of
-from ...models import Assignment, CreditGrant, Customer, Override, Plan, Violation
+from ...models import Customer, Override, Violation
 from ...models.base import primary
 from ...models.describing import rough_duration
 from ...models.rules.subjects import live
 from ...rules.access_rows import access_rules_on
 from ...rules.everywhere import plan_is_unknown
-from ...rules.subjects import EMPTY_POLICY
-from ...rules.wording import describe_as_of, describe_plan_reason, describe_rule, describe_source
+from ...rules.wording import describe_rule, describe_source
 from ..bans import ban_rows
 from ..base import PageAdmin, content_type_of
 from ..billing import export_usage
@@ -45,18 +44,16 @@ from ..login.lockouts import rows_of_locks
 from .charts import bar_chart
 from .customer_actions import (
     ACTIONS,
-    CreditsForm,
-    PlanForm,
     belongs_to_organisation,
     can_raise,
     can_reset,
     perform,
 )
+from .customer_billing import billing_section, plan_section
 from .customer_list import show_list
 
 HISTORY_DAYS = 60
 MAX_MEMBERS = 100
-MAX_GRANTS = 50
 
 
 class CustomerAdmin(PageAdmin):
@@ -95,8 +92,7 @@ class CustomerAdmin(PageAdmin):
             own_status=checks is not None and customer.has_own_allowance and _own_status(customer),
             email=getattr(customer.user, "email", ""),
             organisation=subject.id != named.id and self.customer_link(subject.id, subject.label or ""),
-            is_unknown=is_unknown,
-            **_plan_section(customer, standing),
+            **{"is_unknown": is_unknown, **plan_section(customer, standing)},
             overrides=live(primary(Override)).filter(subject=named.id),
             bans=ban_rows(self, live_bans().filter(subject__in=[named.id, subject.id]), 20),
             access_rules=access_rules,
@@ -108,7 +104,7 @@ class CustomerAdmin(PageAdmin):
             ],
             has_more_members=len(members) > MAX_MEMBERS,
             quotas=_quota_charts(days),
-            **_credits_section(customer, standing, days),
+            **billing_section(customer, standing, request.GET.get("period", "")),
             violations=[
                 (row, self.customer_link(row.member, row.member_label)) for row in _violations(named)
             ],
@@ -145,28 +141,6 @@ def _own_status(member: NamedCaller) -> Status | None:
         blocks = [rule for rule in access_rules_on(alone) if rule.action == "block"]
         return status_of(alone, standing, standing.next_request(), [], blocks)
     return None
-
-
-def _plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
-    choice, plans = standing.evaluation.plan(), {plan.slug: plan for plan in primary(Plan)}
-    assignments = list(live(primary(Assignment)).filter(subject=customer.subject.id).select_related("plan"))
-    trial = next((row for row in assignments if row.expires_at), None)
-    lasting = next((row.plan for row in assignments if not row.expires_at), None)
-    own = (
-        primary(Assignment).filter(subject=customer.named.id, expires_at=None).select_related("plan").first()
-    )
-    afterwards = standing.evaluation.book.plan_of(customer.subject, EMPTY_POLICY, clock.now())
-    return {
-        "plan": plans.get(choice.slug or ""),
-        "why": describe_plan_reason(choice),
-        "as_of": customer.as_of
-        and (choice.reason in ("default", "resolver") or customer.subject.id != customer.named.id)
-        and describe_as_of(customer.as_of),
-        "trial": trial,
-        "afterwards": lasting or (not customer.is_guess and plans.get(afterwards.slug or "")),
-        "billing_day": next((row.quota_day for row in assignments if row.quota_day), None),
-        "plan_form": PlanForm(initial={"plan": own and own.plan}),
-    }
 
 
 def _violations(named: Subject) -> list[Violation]:
@@ -211,22 +185,6 @@ def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Ch
             row.update(raisable=True, suggested_amount=2 * max(rule.spec.amount, row.get("used", 0)) or 1)
         rows.append(row)
     return sorted(rows, key=lambda row: ("refusing" not in row, row["rule"].shadow, not row.get("used")))
-
-
-def _credits_section(customer: NamedCaller, standing: Standing, days: list[ledger.Day]) -> dict[str, Any]:
-    stored = standing.evaluation.book.stored
-    names = [
-        name for name in stored.quota_windows if is_key_of(stored.by_name[name][0].per.text, customer.named)
-    ]
-    return {
-        "grant_form": customer.subject.id == customer.named.id and names and CreditsForm(sorted(names)),
-        "grants": primary(CreditGrant).filter(subject=customer.named.id).order_by("-pk")[:MAX_GRANTS],
-        "credit_days": sorted(
-            (row for row in days if row.credits or row.overage or row.owed),
-            key=lambda row: row.day,
-            reverse=True,
-        ),
-    }
 
 
 def _quota_charts(days: list[ledger.Day]) -> list[tuple[str, dict[str, Any]]]:

@@ -51,6 +51,7 @@ class LimitAdmin(RulesAdmin, ShadowAdmin):
         (None, {"fields": ["name", "plan", "rate", "mode", "shadow_report", "status", "message"]}),
         (_("What it counts"), {"fields": ["endpoint", "per", "counts", "update_same_name"]}),
         (_("How it counts"), {"fields": ["algorithm", "burst", "refund_on"]}),
+        (_("Billing"), {"fields": ["per_seat", "max_overage", "alert_at"]}),
     ]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:

@@ -16,9 +16,8 @@ from django.utils.translation import gettext
 from ...limiter.rule import Rule
 from ...models import Assignment, Limit, Plan
 from ...models.base import primary
-from ...models.rules.subjects import live
 from ...rules.impact import Snapshot
-from ...rules.subjects import delete_ended_trials
+from ...rules.subjects import assignments_that_need, clear_ended_assignments
 from ...rules.wording import describe_rule, describe_source
 from ..base import content_type_of, one_at_a_time
 from .confirming import RulesAdmin
@@ -52,9 +51,9 @@ class LimitInline(admin.TabularInline):  # type: ignore[type-arg]
 
 
 class PlanAdmin(RulesAdmin):
-    list_display = ["name", "slug", "default_for", "position"]
+    list_display = ["name", "slug", "default_for", "listed", "position"]
     list_editable = ["position"]
-    fields = ["name", "slug", "default_for", "position"]
+    fields = ["name", "slug", "default_for", "position", "listed", "description"]
     inlines = [LimitInline]
 
     def get_urls(self) -> list[URLPattern]:
@@ -92,7 +91,7 @@ class PlanAdmin(RulesAdmin):
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         # Django would load and list every one of the assignments, and count the trials that have ended.
-        held = live(primary(Assignment)).filter(plan__in=list(objs))[:10]
+        held = assignments_that_need(objs)[:10]
         if protected := [f"{Assignment._meta.verbose_name}: {row}" for row in held.select_related("plan")]:
             return [], {}, set(), protected
         self.show_impact_of_deleting(request, objs)
@@ -100,11 +99,11 @@ class PlanAdmin(RulesAdmin):
         return listed, counts, missing, []
 
     def delete_model(self, request: HttpRequest, obj: Plan) -> None:
-        delete_ended_trials([obj])
+        clear_ended_assignments([obj])
         super().delete_model(request, obj)
 
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
-        delete_ended_trials(queryset)
+        clear_ended_assignments(queryset)
         super().delete_queryset(request, queryset)
 
 
@@ -119,7 +118,9 @@ def _just_made(request: Any, message: str) -> Plan | None:
 def _copy_of(original: Plan) -> Plan:
     taken = set(primary(Plan).values_list("slug", flat=True))
     slugs = (f"{original.slug[:40]}-copy{n if n > 1 else ''}" for n in count(1))
-    plan = Plan(slug=next(slug for slug in slugs if slug not in taken))
+    # It is not listed, so that a draft stays off the pricing page.
+    plan = Plan(slug=next(each for each in slugs if each not in taken), listed=False)
+    plan.description = original.description
     plan.save()
     for limit in primary(Limit).filter(plan=original):
         limit.pk, limit.plan, limit._state.adding = None, plan, True

@@ -146,10 +146,17 @@ class GrantAdmin(BaseAdmin):
 
 
 class AssignmentAdmin(GrantAdmin):
-    fields = ["subject", "plan", "expires_at", "quota_day"]
-    list_display = ["subject", "customer", "plan", "expiry", "quota_day"]
+    fieldsets = [
+        (None, {"fields": ["subject", "plan", "expires_at", "quota_day"]}),
+        (_("Subscription"), {"fields": ["quantity", "anchor", "ends_at", "then"]}),
+    ]
+    list_display = ["subject", "customer", "plan", "expiry", "ending", "quota_day"]
     list_filter = ["plan"]
     list_select_related = ["plan"]
+
+    @admin.display(description=_("subscription ends at"))
+    def ending(self, row: Assignment) -> str:
+        return marked(display_for_value(row.ends_at, "-"), row.has_ended and gettext("ended"))
 
 
 class OverrideAdmin(GrantAdmin):

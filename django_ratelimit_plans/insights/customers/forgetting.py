@@ -1,4 +1,4 @@
-"""Keeping the list of customers in step with assignments, and forgetting a deleted user's name."""
+"""Keeping the list of customers in step with assignments, and forgetting a customer."""
 
 import re
 from functools import partial
@@ -8,11 +8,24 @@ from django.apps import apps
 from django.conf import settings
 from django.db.models.signals import post_save, pre_delete
 
-from ...db.queries import SafeQuery
+from ...db.queries import SafeQuery, write_transaction
 from ...identity.subjects import id_of_user, user_labels
-from ...models import Assignment, Ban, CreditGrant, KnownSubject, Override, QuotaNotice, Tally, Violation
+from ...models import (
+    AccessRule,
+    Assignment,
+    Ban,
+    CreditGrant,
+    KnownSubject,
+    MemberUsage,
+    Override,
+    QuotaNotice,
+    Tally,
+    Violation,
+)
 from ...models.base import primary
-from .known import known_subjects
+from ..statistics import statistics
+from ..violations import violation_log
+from .known import known_subjects, write_member_requests
 
 _query = SafeQuery("Cannot remove a deleted user's name from the rate limit tables.")
 
@@ -36,38 +49,91 @@ def _list_assigned(instance: Any, created: bool, raw: bool, **kwargs: object) ->
 
 
 def _user_deleted(instance: Any, **kwargs: object) -> None:
-    subject_id = id_of_user(instance)
-    known_subjects.forget(subject_id)
-    _query.run(partial(_remove_name, subject_id, instance))
+    _query.run(partial(forget_customer, id_of_user(instance), instance))
 
 
-def _remove_name(subject_id: str, user: Any) -> None:
+def forget_customer(subject_id: str, user: Any) -> None:
     """The id stays on usage and violations, so that totals and invoices still add up."""
+    _forget_unwritten(subject_id)
+    with write_transaction():
+        names = _names_of(subject_id, user)
+        _remove_members(subject_id)
+        _remove_labels(subject_id)
+        _remove_from_texts(subject_id, names)
+        if user is not None:
+            _remove_as_author(user)
+
+
+def _forget_unwritten(subject_id: str) -> None:
+    known_subjects.forget(subject_id)
+    violation_log.forget(subject_id)
+    with statistics.lock:
+        for key in [key for key in statistics.pending if key[0] is write_member_requests]:
+            if subject_id in key:
+                del statistics.pending[key]
+
+
+def _names_of(subject_id: str, user: Any) -> list[str]:
+    """The longest first, as an email address may hold a username."""
+    names = {str(user.get_username()), str(getattr(user, "email", "") or "")} if user is not None else set()
+    for model in (KnownSubject, Violation, QuotaNotice, Ban):
+        names.update(primary(model).filter(subject=subject_id).values_list("label", flat=True).distinct())
+    return sorted(filter(None, names), key=len, reverse=True)
+
+
+def _remove_members(subject_id: str) -> None:
+    """A member who sends another request is known again by that."""
+    primary(KnownSubject).filter(counted_as=subject_id).delete()
+    primary(MemberUsage).filter(subject=subject_id).delete()
+    primary(MemberUsage).filter(member=subject_id).delete()
+    primary(Violation).filter(subject=subject_id).update(member="", member_label="")
+
+
+def _remove_labels(subject_id: str) -> None:
     primary(KnownSubject).filter(subject=subject_id).delete()
-    for model in (Violation, QuotaNotice, Ban):
+    for model in (QuotaNotice, Ban):
         primary(model).filter(subject=subject_id).update(label="")
-    primary(Violation).filter(member=subject_id).update(member_label="")
+    primary(Violation).filter(subject=subject_id).update(label="", address="")
+    primary(Violation).filter(member=subject_id).update(member_label="", address="")
+    if subject_id.startswith("ip:"):
+        primary(Violation).filter(address=subject_id.removeprefix("ip:")).update(address="")
     spans = ("minute", "hour", "day", "month")
     primary(Tally).filter(kind="subject", span__in=spans, value=subject_id).update(label="")
 
-    name = str(user.get_username())
-    has_used_admin = getattr(user, "is_staff", False)
+
+def _remove_from_texts(subject_id: str, names: list[str]) -> None:
+    """Staff may have written the name in a note or a reason, and the admin's history repeats it."""
+    texts = [
+        (primary(Violation).filter(subject=subject_id, has_note=1), "note"),
+        (primary(Violation).filter(member=subject_id, has_note=1), "note"),
+        *((primary(model).filter(subject=subject_id), "reason") for model in (Override, AccessRule)),
+    ]
     if apps.is_installed("django.contrib.admin"):
-        history = primary(apps.get_model("admin.LogEntry")).filter(
-            content_type__app_label="django_ratelimit_plans"
-        )
-        has_used_admin = has_used_admin or history.filter(user=user).exists()
-        for entry in history.filter(content_type__model="customer", object_id=subject_id):
-            entry.object_repr, entry.change_message = (
-                subject_id,
-                _without(name, subject_id, entry.change_message),
-            )
-            entry.save()
-    for model_with_author in (Override, CreditGrant):
-        primary(model_with_author).filter(author=name).update(author="")
+        history = _admin_history().filter(content_type__model="customer", object_id=subject_id)
+        history.update(object_repr=subject_id)
+        texts.append((history, "change_message"))
+    for rows, field in texts if names else ():
+        length = rows.model._meta.get_field(field).max_length
+        for pk, text in list(rows.values_list("pk", field)):
+            if (cleaned := _without(names, subject_id, text)) != text:
+                rows.filter(pk=pk).update(**{field: cleaned[:length]})
+
+
+def _remove_as_author(user: Any) -> None:
+    name = str(user.get_username())
+    for model in (Override, CreditGrant):
+        primary(model).filter(author=name).update(author="")
+    has_used_admin = getattr(user, "is_staff", False) or (
+        apps.is_installed("django.contrib.admin") and _admin_history().filter(user=user).exists()
+    )
     if has_used_admin:  # this reads the whole log, so it is spared for customers
         primary(Violation).filter(reviewer=name).update(reviewer="")
 
 
-def _without(name: str, subject_id: str, text: str) -> str:
-    return re.sub(rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])", lambda _: subject_id, text)
+def _admin_history() -> Any:
+    return primary(apps.get_model("admin.LogEntry")).filter(content_type__app_label="django_ratelimit_plans")
+
+
+def _without(names: list[str], subject_id: str, text: str) -> str:
+    any_name = "|".join(map(re.escape, names))
+    return re.sub(rf"(?<![A-Za-z0-9])(?:{any_name})(?![A-Za-z0-9])", lambda _: subject_id, text)

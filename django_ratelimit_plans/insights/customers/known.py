@@ -61,7 +61,11 @@ class KnownSubjects(Buffer[str, Latest]):
         self._forgotten_at.put(subject_id, clock.now())
         self._noted.pop(subject_id, None)
         with self.lock:
-            self.pending.pop(subject_id, None)
+            self.pending = {
+                key: each
+                for key, each in self.pending.items()
+                if subject_id not in (key, each.sighting.counted_as)
+            }
 
     def write(self, items: dict[str, Latest]) -> dict[str, Latest]:
         rows, ids = {key: _row(each) for key, each in items.items()}, list(items)

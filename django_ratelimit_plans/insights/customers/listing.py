@@ -18,10 +18,9 @@ from ...identity.caller import NamedCaller
 from ...identity.named_caller import remembered
 from ...identity.subjects import user_labels
 from ...limiter.check import Check
-from ...models import Assignment, KnownSubject, MemberUsage, Plan, QuotaNotice, QuotaShare, Tally
+from ...models import KnownSubject, MemberUsage, Plan, QuotaNotice, QuotaShare, Tally
 from ...models.base import primary
-from ...models.rules.subjects import live
-from ...rules.subjects import winning_assignments
+from ...rules.subjects import assignments_in_force, winning_assignments
 
 NEAR = 80  # percent
 
@@ -153,10 +152,10 @@ def _filtered(filters: Filters) -> list[Any]:
 
 def _on_plan(rows: Any, plan: Plan) -> list[Any]:
     """Rulebook.plan_of(), as queries: those who are assigned the plan, and those who have it otherwise."""
-    assigned = rows.filter(Exists(winning_assignments().filter(subject=OuterRef("subject"), plan=plan)))
-    others = rows.filter(
-        ~Exists(live(primary(Assignment)).filter(subject=OuterRef("subject")).exclude(plan=None))
+    assigned = rows.filter(
+        Exists(winning_assignments().filter(subject=OuterRef("subject"), plan_now=plan.pk))
     )
+    others = rows.filter(~Exists(assignments_in_force().filter(subject=OuterRef("subject"))))
     if plan.default_for == "authenticated":
         named = primary(Plan).exclude(pk=plan.pk).values_list("slug", flat=True) if conf().subject else []
         return [assigned, others.exclude(resolver_plan__in=list(named))]

@@ -119,11 +119,12 @@ def key_of(row: LimitTraffic) -> TrafficKey:
 
 @lru_cache(maxsize=4096)
 def _recorded(limit_set: LimitSet) -> list[_Recorded]:
-    """It leaves out callers who have an override or credits, for whom the row's amount does not decide."""
+    """It leaves out callers who have an override, seats or credits. The row's amount is not theirs."""
     found = {}
     for index, limit in enumerate(limit_set.limits):
         rule, operation = limit.rule, limit.operation
-        is_exception = rule.source == "override" or rule.is_meter or (limit.terms and limit.terms.grants)
+        has_credits = limit.terms and limit.terms.grants
+        is_exception = rule.source == "override" or rule.is_meter or rule.seats > 1 or has_credits
         if rule.pk and not is_exception and operation.action != PEEK:
             key = TrafficKey(rule.pk, limit.plan, form_of(rule), operation.spec.capacity)
             id_of = _SUBJECT_ID if rule.per.text == "subject" else partial(_id_under, rule.per.text)

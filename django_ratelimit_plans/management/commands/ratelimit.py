@@ -16,6 +16,7 @@ from ...billing.journals import recover_journals
 from ...billing.retention import prune_lines
 from ...billing.spreadsheets import usage_csv
 from ...billing.standing import Standing
+from ...billing.thresholds import send_notice, take_due_notices
 from ...core import clock
 from ...core.addresses import address_in
 from ...core.errors import StoreError
@@ -230,6 +231,8 @@ class Command(BaseCommand):
             raise CommandError(
                 f"Old rows are gone, but history may lack a killed worker's usage. The store said: {error}"
             ) from error
+        for notice in take_due_notices():  # likewise
+            send_notice(notice)
         return deleted
 
 

@@ -1,162 +1,29 @@
-"""Plans, endpoints and the limits that join them."""
+"""Limits, each of which joins a plan to an endpoint."""
 
-from http import HTTPMethod
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.core.validators import ProhibitNullCharactersValidator
+from django.core.validators import MaxValueValidator, ProhibitNullCharactersValidator
 from django.db import models, router, transaction
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...core.keys import normalise_key
-from ...core.rates import parse_rate
+from ...core.keys import KINDS, normalise_key, parse_key_parts
+from ...core.percents import DEFAULT_PERCENTS, parse_percents
+from ...core.rates import MAX_AMOUNT, parse_rate
 from ...core.specs import build_spec
 from ...core.statuses import parse_statuses
 from ..base import Validated, all_errors, null_if_off, primary
 from ..billing import CreditGrant
-
-MAX_PATH_LENGTH = 500
+from .endpoints import Endpoint
+from .plans import Plan
 
 
 class Mode(models.TextChoices):
     ENFORCE = "enforce", _("Enforce")
     SHADOW = "shadow", _("Shadow: log, but never refuse")
     OFF = "off", _("Off")
-
-
-class Plan(Validated):
-    class DefaultFor(models.TextChoices):
-        NOBODY = "nobody", _("Nobody")
-        ANONYMOUS = "anonymous", _("Anonymous callers")
-        AUTHENTICATED = "authenticated", _("Authenticated callers")
-
-    slug = models.SlugField(_("slug"), unique=True, help_text=_("How code and rules files name this plan."))
-    name = models.CharField(
-        _("name"),
-        max_length=100,
-        blank=True,
-        validators=[ProhibitNullCharactersValidator()],
-        help_text=_("What people call it."),
-    )
-    default_for = models.CharField(
-        _("default for"),
-        max_length=20,
-        choices=DefaultFor,
-        default=DefaultFor.NOBODY,
-        help_text=_(
-            "Who gets this plan when they have not been given another. The plan that had this role loses it."
-        ),
-    )
-    position = models.PositiveIntegerField(
-        _("position"),
-        null=True,
-        blank=True,
-        help_text=_("Plans are listed from the lowest number up. Leave empty to put it last."),
-    )
-
-    class Meta:
-        verbose_name = _("plan")
-        verbose_name_plural = _("plans")
-        ordering = ["position", "pk"]
-
-    def __str__(self) -> str:
-        return self.name or self.slug
-
-    def save(self, **options: Any) -> None:
-        with transaction.atomic(router.db_for_write(Plan)):
-            super().save(**options)
-            if self.default_for != "nobody":
-                self.others().filter(default_for=self.default_for).update(default_for="nobody")
-
-    def save_base(self, *args: Any, **options: Any) -> None:
-        if self.position is None:
-            self.position = (self.others().aggregate(last=models.Max("position"))["last"] or 0) + 10
-        super().save_base(*args, **options)
-
-    def clean(self) -> None:
-        self.clean_alone()
-
-    def clean_alone(self) -> None:
-        self.slug = self.slug.lower()
-        self.name = self.name or self.slug.replace("-", " ").replace("_", " ").capitalize()
-
-    def check_against(self, other: "Plan") -> None:
-        if other.default_for == self.default_for != "nobody":
-            message = gettext("The plan “%(plan)s” is already that default. Change it first.")
-            raise ValidationError({"default_for": message % {"plan": other.slug}})
-
-
-class Endpoint(Validated):
-    slug = models.SlugField(
-        _("slug"), unique=True, help_text=_("A decorator's group or a view's throttle_scope can name it too.")
-    )
-    paths = models.TextField(
-        _("paths"),
-        blank=True,
-        help_text=_("One a line, such as /api/*. A * stands for anything, slashes too."),
-    )
-    views = models.TextField(
-        _("views"), blank=True, help_text=_("URL names, one a line, such as shop:search.")
-    )
-    methods = models.CharField(
-        _("methods"), max_length=100, blank=True, help_text=_("Such as GET, POST. Leave empty for all.")
-    )
-    cost = models.PositiveIntegerField(
-        _("cost"), default=1, help_text=_("What one request takes from limits that count cost.")
-    )
-    exempt = models.BooleanField(
-        _("exempt"), default=False, help_text=_("Lifts every stored limit from these requests.")
-    )
-
-    class Meta:
-        verbose_name = _("endpoint")
-        verbose_name_plural = _("endpoints")
-        ordering = ["slug"]
-
-    def __str__(self) -> str:
-        return self.slug
-
-    @property
-    def path_list(self) -> list[str]:
-        return [line.strip() for line in self.paths.splitlines() if line.strip()]
-
-    @property
-    def view_list(self) -> list[str]:
-        return [line.strip() for line in self.views.replace(",", "\n").splitlines() if line.strip()]
-
-    @property
-    def method_list(self) -> list[str]:
-        return self.methods.upper().replace(",", " ").split()
-
-    def clean(self) -> None:
-        self.clean_alone()
-
-    def clean_alone(self) -> None:
-        self.slug = self.slug.lower()
-        self.paths, self.views = "\n".join(self.path_list), "\n".join(self.view_list)
-        self.methods = ", ".join(self.method_list)
-        for path in self.path_list:
-            if len(path) > MAX_PATH_LENGTH:  # every worker compiles each path to a regular expression
-                message = gettext("“%(text)s…” is over 500 characters, the most that a path may have.")
-                raise ValidationError({"paths": message % {"text": path[:60]}})
-            looks_like_a_pattern = any(sign in path for sign in (*"^$?<>[]{}()\\|", "/.*", ", ", ",/", " /"))
-            if path[0] not in "/*" or looks_like_a_pattern or not path.isprintable():
-                message = gettext(
-                    "“%(text)s” is not a path. Give one a line, starting with /, with * for the parts that "
-                    "vary. Regular expressions and query strings do not work here."
-                )
-                raise ValidationError({"paths": message % {"text": path[:120]}})
-        for view in self.view_list:
-            if "/" in view or "*" in view or not view.isprintable():
-                message = gettext("“%(text)s” is not a URL name. Paths go under paths.")
-                raise ValidationError({"views": message % {"text": view[:120]}})
-        for method in self.method_list:
-            if method not in HTTPMethod.__members__:
-                raise ValidationError(
-                    {"methods": gettext("“%(text)s” is not an HTTP method.") % {"text": method}}
-                )
 
 
 # A new field needs a migration, and a place in Rule (copied in rules/limit_rows.py), rules/rules_file.py and
@@ -276,6 +143,27 @@ class Limit(Validated):
         db_default=Status.TOO_MANY_REQUESTS.value,
         help_text=_("What a refused request gets. A 503 counts against no customer, and towards no ban."),
     )
+    per_seat = models.BooleanField(
+        _("per seat"),
+        default=False,
+        db_default=False,
+        help_text=_("The amount is multiplied by the number of seats in the customer's subscription."),
+    )
+    max_overage = models.PositiveBigIntegerField(
+        _("cap on overage"),
+        null=True,
+        blank=True,
+        validators=[MaxValueValidator(MAX_AMOUNT)],
+        help_text=_("For a soft quota: a customer is refused after this much overage in one period."),
+    )
+    alert_at = models.CharField(
+        _("alert at"),
+        max_length=100,
+        blank=True,
+        default=DEFAULT_PERCENTS,
+        db_default=DEFAULT_PERCENTS,
+        help_text=_("For a quota: the percentages used at which your site can warn the customer."),
+    )
     # What its counters are named after, if that is not its name. It outlives a new name, so usage does too.
     counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
     shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
@@ -350,7 +238,16 @@ class Limit(Validated):
                 self.per = self.per and normalise_key(self.per)
             with checking("refund_on"):
                 parse_statuses(self.refund_on)
-        if self.mode == "soft" and self.rate and not self.is_quota:
+            with checking("alert_at"):
+                self.alert_at = ", ".join(map(str, parse_percents(self.alert_at)))
+        if self.rate:
+            self._check_billing_fields()
+        if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
+            message = gettext("A concurrency limit counts requests, and always gives them back.")
+            raise ValidationError({"algorithm": message})
+
+    def _check_billing_fields(self) -> None:
+        if self.mode == "soft" and not self.is_quota:
             message = gettext("Only a quota can be soft. Give a monthly rate, or choose the calendar quota.")
             raise ValidationError({"mode": message})
         if self.mode == "soft" and self.per not in ("", "subject", "user", "api_key"):
@@ -360,11 +257,20 @@ class Limit(Validated):
             raise ValidationError({"per": message})
         if self.mode == "soft" and self.status == 503:
             raise ValidationError({"mode": gettext("A soft quota refuses nobody, so it cannot shed load.")})
-        if self.status == 402 and self.rate and (self.mode == "soft" or not self.is_quota):
+        never_refuses = self.mode == "soft" and self.max_overage is None
+        if self.status == 402 and (never_refuses or not self.is_quota):
             raise ValidationError({"status": gettext("Only a quota that refuses can answer 402.")})
-        if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
-            message = gettext("A concurrency limit counts requests, and always gives them back.")
-            raise ValidationError({"algorithm": message})
+        may_be_soft = self.mode in ("soft", "off")
+        if self.max_overage is not None and not may_be_soft:
+            raise ValidationError({"max_overage": gettext("Only a soft quota has overage to cap.")})
+        if self.alert_at not in ("", DEFAULT_PERCENTS) and not (self.is_quota or self.algorithm == "quota"):
+            raise ValidationError({"alert_at": gettext("Only a quota sends alerts.")})
+        if max(parse_percents(self.alert_at), default=0) > 100 and not may_be_soft:
+            raise ValidationError({"alert_at": gettext("Only a soft quota can be used past 100 percent.")})
+        kinds = [KINDS[part.kind] for part in parse_key_parts(self.per or "subject")]
+        if self.per_seat and not any(kind.needs_identity for kind in kinds):
+            message = gettext("Seats are a customer's, so a limit per seat is per subject, user or api_key.")
+            raise ValidationError({"per_seat": message})
 
     def check_against(self, other: "Limit") -> None:
         if other.plan == self.plan and other.role == self.role != "off":

@@ -1,4 +1,4 @@
-"""Rules about one subject or network: assignments, overrides, and allow and block rules."""
+"""Rules about one subject or network: overrides, and allow and block rules."""
 
 from datetime import UTC, datetime
 from ipaddress import ip_network
@@ -6,8 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.core.validators import MaxValueValidator, MinValueValidator
-from django.db import models, router, transaction
+from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -17,7 +16,6 @@ from ...core import clock
 from ...core.rates import parse_rate
 from ...core.subjects import MAX_ID_LENGTH, parse_subject
 from ..base import Validated, as_field_error
-from .limits import Plan
 
 _SUBJECT_HELP = _("An id such as user:42, org:7 or ip:203.0.113.7.")
 
@@ -33,7 +31,7 @@ def live(rows: Any) -> Any:
     return rows.exclude(expires_at__lte=now())
 
 
-def _expiry_slot() -> Any:
+def expiry_slot() -> Any:
     """0 for a row that lasts and 1 for one that expires. A subject may hold one of each."""
     expiring = models.Case(models.When(expires_at__isnull=True, then=0), default=1)
     return models.GeneratedField(expression=expiring, output_field=models.IntegerField(), db_persist=True)
@@ -57,66 +55,6 @@ class SubjectRule(Validated):
             self.subject = parse_subject(self.subject, conf().ipv6_prefix).id if self.subject.strip() else ""
 
 
-class Assignment(SubjectRule):
-    plan = models.ForeignKey(
-        Plan,
-        models.PROTECT,
-        related_name="assignments",
-        null=True,
-        blank=True,
-        verbose_name=_("plan"),
-        help_text=_(
-            "Leave empty to set only the billing day. One that expires (a trial) wins while it lasts."
-        ),
-    )
-    quota_day = models.PositiveSmallIntegerField(
-        _("billing day"),
-        null=True,
-        blank=True,
-        validators=[MinValueValidator(1), MaxValueValidator(31)],
-        help_text=_("The day of the month on which monthly quotas start again. Leave empty for the first."),
-    )
-    slot = _expiry_slot()
-
-    class Meta:
-        verbose_name = _("assignment")
-        verbose_name_plural = _("assignments")
-        constraints = [models.UniqueConstraint(fields=["subject", "slot"], name="ratelimit_one_assignment")]
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.plan or gettext('the default plan')}"
-
-    def save(self, **options: Any) -> None:
-        with transaction.atomic(router.db_for_write(Assignment)):  # billing/billing_day.py may add a row
-            super().save(**options)
-
-    def save_base(self, *args: Any, **options: Any) -> None:
-        """A trial takes the place of one that has ended, and its billing day."""
-        ended = (
-            self.others().filter(subject=self.subject, expires_at__lte=now()).first()
-            if self.expires_at
-            else None
-        )
-        if ended:
-            self.quota_day = self.quota_day or ended.quota_day
-            ended.delete()
-        super().save_base(*args, **options)
-
-    def clean(self) -> None:
-        super().clean()
-        if self.plan_id is None and (self.quota_day is None or self.expires_at):
-            raise ValidationError({"plan": gettext("Choose a plan.")})
-        if (
-            live(self.others())
-            .filter(subject=self.subject, expires_at__isnull=self.expires_at is None)
-            .exists()
-        ):
-            message = gettext(
-                "A subject has one lasting assignment and one that expires. Edit the existing one."
-            )
-            raise ValidationError({"subject": message})
-
-
 class Override(SubjectRule):
     name = models.SlugField(
         _("limit name"), help_text=_("The limit that it replaces, for this subject alone.")
@@ -132,7 +70,7 @@ class Override(SubjectRule):
         help_text=_("It then has no effect while the customer's plan allows more."),
     )
     author = models.CharField(_("author"), max_length=150, blank=True, editable=False)
-    slot = _expiry_slot()
+    slot = expiry_slot()
 
     class Meta:
         verbose_name = _("override")

@@ -9,11 +9,10 @@ from django.utils.translation import gettext, ngettext
 
 from ...conf import conf
 from ...limiter.rule import Rule
-from ...models import Assignment, KnownSubject, Plan
+from ...models import KnownSubject, Plan
 from ...models.base import primary
 from ...models.describing import describe_number
-from ...models.rules.subjects import live
-from ..subjects import winning_assignments
+from ..subjects import assignments_in_force, winning_assignments
 from ..wording import describe_rule
 from .snapshot import Change, Snapshot
 from .urls import highest_costs
@@ -105,6 +104,9 @@ def _danger(old: Rule | None, new: Rule, costs: Costs, may_be_spent: bool) -> st
     if old and old.algorithm == "quota" and (old.counter, old.per.text) != (new.counter, new.per.text):
         return gettext("What has been used of the quota starts again from 0.")
     is_lower = not old or not old.spec or new.spec.amount < old.spec.amount
+    is_lower = is_lower or bool(old and old.per_seat and not new.per_seat)
+    if may_be_spent and old and new.soft and old.capped_at(new.max_overage) is not old:
+        return gettext("Whoever has that much overage is refused until the quota renews.")
     if may_be_spent and is_lower and new.soft:
         return gettext("What is used past that becomes overage.")
     if may_be_spent and (is_lower or (old and old.soft)) and new.algorithm == "quota" and not new.soft:
@@ -118,6 +120,8 @@ def _counts_successes(rule: Rule, costs: dict[str, int]) -> bool:
 
 
 def _locks_out(rule: Rule, costs: dict[str, int]) -> bool:
+    if rule.spec and rule.max_overage is not None:
+        return rule.spec.amount + rule.max_overage < _cost(rule, costs)
     return rule.spec is not None and not rule.soft and not rule.spec.can_fit(_cost(rule, costs))
 
 
@@ -134,8 +138,8 @@ def _groups(before: Snapshot, after: Snapshot) -> dict[Group, int]:
 
     anonymous = Group(before.plan("default_for", "anonymous"), after.plan("default_for", "anonymous"), True)
     counts: Counter[Group] = Counter({anonymous: 0, Group(unassigned(before, ""), unassigned(after, "")): 0})
-    assigned = live(primary(Assignment)).exclude(plan=None)
-    by_plan = dict(winning_assignments().values_list("plan").annotate(Count("pk")).order_by())
+    assigned = assignments_in_force()
+    by_plan = dict(winning_assignments().values_list("plan_now").annotate(Count("pk")).order_by())
     for plan in before.plans:
         if (kept := after.plan("pk", plan.pk)) and (plan.default_for == "nobody" or plan.pk in by_plan):
             counts[Group(plan, kept)] += by_plan.get(plan.pk, 0)

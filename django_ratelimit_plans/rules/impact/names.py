@@ -7,10 +7,11 @@ from django.utils.translation import gettext
 
 from ...conf import conf
 from ...limiter.registry import named_rules
-from ...models import Assignment, CreditGrant, KnownSubject, Override
+from ...models import CreditGrant, KnownSubject, Override
 from ...models.base import primary
 from ...models.rules.subjects import live
 from ..routes import groups_named_by, project_routes
+from ..subjects import assignments_that_need
 from .snapshot import Change, Snapshot
 
 
@@ -63,7 +64,7 @@ def _plans(before: Snapshot, after: Snapshot) -> Iterator[str]:
             yield gettext("Whoever the resolver puts on “%(slug)s” will get the default plan.") % {
                 "slug": plan.slug
             }
-        if live(primary(Assignment)).filter(plan=plan.pk).exists():
+        if assignments_that_need([plan]).exists():
             yield gettext("Code that calls set_plan() with “%(slug)s” will fail.") % {"slug": plan.slug}
 
 

@@ -12,7 +12,7 @@ from django.test import Client, override_settings
 from django.utils import timezone
 from rest_framework.authtoken.models import Token
 
-from django_ratelimit_plans import charge, grant, set_override, set_plan, testing
+from django_ratelimit_plans import charge, grant, set_override, set_subscription, statements, testing
 from django_ratelimit_plans.models import Plan
 
 SAMPLES = ["sample-scraper", "sample-dashboard", "sample-importer"]
@@ -29,6 +29,7 @@ class Command(BaseCommand):
             call_command("ratelimit", "init")
             call_command("ratelimit", "apply", str(Path(__file__).parents[2] / "rules.toml"))
             _add_customers()
+            _bill_last_month()
             _send_sample_traffic()
         site, token = f"http://127.0.0.1:{port}", Token.objects.get(user__username="free")
         self.stdout.write(
@@ -41,16 +42,30 @@ class Command(BaseCommand):
 def _add_customers() -> None:
     User.objects.create_superuser("admin", "admin@example.com", "admin")
     organisation = Group.objects.create(name="Example Org")
-    set_plan(f"org:{organisation.pk}", "team")
+    set_subscription(f"org:{organisation.pk}", "team", quantity=2)
     for name in ("free", "pro", "enterprise", "member-1", "member-2"):
         user = User.objects.create_user(name, f"{name}@example.com", name)
         Token.objects.create(user=user)
         if name.startswith("member"):
             user.groups.add(organisation)
-        elif name != "free":
-            set_plan(user, name)
-    grant(User.objects.get(username="free"), "tokens", 1000, reference="welcome")
-    charge(User.objects.get(username="pro"), "tokens", 2400)
+    set_subscription(User.objects.get(username="enterprise"), "enterprise")
+    until = timezone.now() + timedelta(days=30)
+    grant(User.objects.get(username="free"), "tokens", 1000, reference="welcome", expires_at=until)
+
+
+def _bill_last_month() -> None:
+    """The pro customer subscribed 40 days ago, so their first month has been closed and invoiced."""
+    dice, pro = random.Random(1), User.objects.get(username="pro")
+    with testing.clock(timezone.now() - timedelta(days=40)) as clock:
+        set_subscription(pro, "pro", anchor=clock.now())
+        grant(pro, "tokens", 1500, reference="top-up", expires_at=clock.now() + timedelta(days=20))
+        for _ in range(13):
+            charge(pro, "tokens", dice.randint(900, 3200))
+            charge(pro, "monthly", dice.randint(20, 60))
+            clock.advance(timedelta(days=3))
+    charge(pro, "tokens", 2400)
+    for statement in statements(pro):
+        statement.mark_invoiced(f"sample-{statement.id}" if statement.overage else "nothing due")
 
 
 def _send_sample_traffic() -> None:

@@ -2,7 +2,7 @@
 
 algorithms[QUOTA] = function(op, state, need, change)
   local GRACE, COUNTER, HOLD = 7200000, '<I6I6I6I6I6I6', '<I6I6'
-  local start, ends, is_soft, own_terms_id, lease, own_held, own_counts_from, is_undo, has_ledger,
+  local start, ends, never_refuses, own_terms_id, lease, own_held, own_counts_from, is_undo, has_ledger,
     ledger_options = unpack_from('<ddddddddd', arguments, op.options)
   local _, used, refunded, counts_from, terms_id, ceiling, offset = 0, 0, 0, 0, 0, 0, 1
   if state then _, used, refunded, counts_from, terms_id, ceiling, offset = unpack_from(COUNTER, state) end
@@ -43,7 +43,7 @@ algorithms[QUOTA] = function(op, state, need, change)
   local has_ceiling = is_seeded and (own_terms_id == 0 or own_terms_id == terms_id)
   local limit = has_ceiling and own_terms_id > 0 and ceiling or op.amount
   local until_end = max(ends - now, 1)
-  local wait = used + held + need > limit and has_ceiling and is_soft == 0 and until_end or 0
+  local wait = used + held + need > limit and has_ceiling and never_refuses == 0 and until_end or 0
 
   if op.action == CLEAR then
     used, refunded, counts_from, terms_id = 0, 0, max(now, counts_from + 1), 0

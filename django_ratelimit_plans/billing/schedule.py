@@ -1,0 +1,67 @@
+"""Schedule: a customer's billing periods, past and present. No moment is in two of them."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from ..core.algorithms import MAX_VALUE
+from ..core.periods import BillingDay, Period, period_at
+from ..core.rates import DAY, MONTH
+from ..db.times import start_of_day
+from ..models import Assignment, FormerBillingDay, KnownSubject
+from ..models.base import primary
+from ..rules.subjects import billing_day_of
+from .bill import Line
+
+
+class Schedule(NamedTuple):
+    days: tuple[tuple[BillingDay, int], ...]  # the earliest first, each with the time until which it held
+
+    def period_at(self, moment: int) -> Period:
+        """A change of the billing day shortens the periods on both sides of it."""
+        billing_day, until = next(each for each in self.days if moment < each[1])
+        start, end = period_at(moment, MONTH * 1000, timezone.get_default_timezone(), billing_day)
+        return Period(start, min(end, until))
+
+    def is_anchored_at(self, moment: int) -> bool:
+        """Whether an anchor's period begins at that very moment."""
+        billing_day, _ = next(each for each in self.days if moment < each[1])
+        return billing_day.time is not None and self.period_at(moment).start == moment
+
+
+def billed_at(line: Line) -> int:
+    """The moment that says which billing period has the line.
+
+    A period may turn in the middle of a day. A daily or weekly quota's line goes on past that, so the whole
+    of its day is in the later period.
+    """
+    if line.terms.is_monthly:
+        return line.at
+    return period_at(line.at, DAY * 1000, timezone.get_default_timezone()).end - 1
+
+
+def schedules_of(subject_ids: Collection[str]) -> dict[str, Schedule]:
+    """A member has its organisation's."""
+    members = primary(KnownSubject).filter(subject__in=subject_ids).exclude(counted_as="")
+    payers = {each: each for each in subject_ids} | dict(members.values_list("subject", "counted_as"))
+    assignments: dict[str, list[Assignment]] = {}
+    rows = primary(Assignment).filter(subject__in=set(payers.values())).order_by("slot")
+    for row in rows.values_list("subject", "anchor", "quota_day", named=True):
+        assignments.setdefault(row.subject, []).append(row)
+    changes: dict[str, list[tuple[BillingDay, int]]] = {}
+    for row in primary(FormerBillingDay).filter(subject__in=set(payers.values())).order_by("pk"):
+        until = start_of_day(row.until) + row.until_time
+        changes.setdefault(row.subject, []).append((BillingDay(row.quota_day, row.time), until))
+    return {
+        subject: _schedule([*changes.get(payer, ()), (billing_day_of(assignments.get(payer, ())), MAX_VALUE)])
+        for subject, payer in payers.items()
+    }
+
+
+def _schedule(days: list[tuple[BillingDay, int]]) -> Schedule:
+    since, in_turn = 0, []
+    for billing_day, until in days:
+        in_turn.append((billing_day._replace(since=since), until))
+        since = max(since, until)
+    return Schedule(tuple(in_turn))

@@ -1,0 +1,88 @@
+"""Plans."""
+
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.validators import ProhibitNullCharactersValidator
+from django.db import models, router, transaction
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..base import Validated
+
+
+class Plan(Validated):
+    class DefaultFor(models.TextChoices):
+        NOBODY = "nobody", _("Nobody")
+        ANONYMOUS = "anonymous", _("Anonymous callers")
+        AUTHENTICATED = "authenticated", _("Authenticated callers")
+
+    slug = models.SlugField(_("slug"), unique=True, help_text=_("How code and rules files name this plan."))
+    name = models.CharField(
+        _("name"),
+        max_length=100,
+        blank=True,
+        validators=[ProhibitNullCharactersValidator()],
+        help_text=_("What people call it."),
+    )
+    description = models.CharField(
+        _("description"),
+        max_length=500,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[ProhibitNullCharactersValidator()],
+        help_text=_("Plain text for your pricing page."),
+    )
+    listed = models.BooleanField(
+        _("listed"),
+        default=True,
+        db_default=True,
+        help_text=_("Shows it on your pricing page. Customers keep a plan that is no longer listed."),
+    )
+    default_for = models.CharField(
+        _("default for"),
+        max_length=20,
+        choices=DefaultFor,
+        default=DefaultFor.NOBODY,
+        help_text=_(
+            "Who gets this plan when they have not been given another. The plan that had this role loses it."
+        ),
+    )
+    position = models.PositiveIntegerField(
+        _("position"),
+        null=True,
+        blank=True,
+        help_text=_("Plans are listed from the lowest number up. Leave empty to put it last."),
+    )
+
+    class Meta:
+        verbose_name = _("plan")
+        verbose_name_plural = _("plans")
+        ordering = ["position", "pk"]
+
+    def __str__(self) -> str:
+        return self.name or self.slug
+
+    def save(self, **options: Any) -> None:
+        with transaction.atomic(router.db_for_write(Plan)):
+            super().save(**options)
+            if self.default_for != "nobody":
+                self.others().filter(default_for=self.default_for).update(default_for="nobody")
+
+    def save_base(self, *args: Any, **options: Any) -> None:
+        if self.position is None:
+            self.position = (self.others().aggregate(last=models.Max("position"))["last"] or 0) + 10
+        super().save_base(*args, **options)
+
+    def clean(self) -> None:
+        self.clean_alone()
+
+    def clean_alone(self) -> None:
+        self.slug = self.slug.lower()
+        self.name = self.name or self.slug.replace("-", " ").replace("_", " ").capitalize()
+
+    def check_against(self, other: "Plan") -> None:
+        if other.default_for == self.default_for != "nobody":
+            message = gettext("The plan “%(plan)s” is already that default. Change it first.")
+            raise ValidationError({"default_for": message % {"plan": other.slug}})

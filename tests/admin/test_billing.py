@@ -1,0 +1,94 @@
+"""The billing on a customer's page."""
+
+from datetime import timedelta
+
+import pytest
+
+from django_ratelimit_plans import (
+    charge,
+    grant,
+    reserve,
+    set_overage_cap,
+    set_subscription,
+    statements,
+    testing,
+)
+from django_ratelimit_plans.models import CreditGrant, Plan, Statement
+from tests.billing.helpers import ME, at, go_to, quota
+from tests.shortcuts import ADMIN, limit, plan
+
+from .helpers import customer_url, is_asking, press, submit, words
+
+
+@pytest.fixture(autouse=True)
+def clock(db):
+    with testing.clock(at("2027-03-05 14:37")) as frozen:
+        plan("free")
+        limit("100/month", "tokens", of="team", mode="soft", per_seat=True)
+        set_subscription(ME, "team", anchor=frozen.now(), quantity=10, ends_at=at("2027-06-05 14:37"))
+        yield frozen
+
+
+@pytest.fixture
+def page(admin_client):
+    return lambda query="": words(admin_client.get(customer_url(ME) + query))
+
+
+def test_it_has_the_subscription_what_is_scheduled_and_the_cap(page):
+    set_overage_cap(ME, "tokens", 2500)
+    for text in (
+        "Team (assigned) · 10 seats",
+        "Billing period: March 5, 2027, 2:37 p.m. to April 5, 2027, 2:37 p.m.",
+        "The subscription ends: June 5, 2027, 2:37 p.m. · then Free",
+        "1,000 a month for 10 seats, then up to 2,500 of overage",
+        "Their own cap on the overage of “tokens” is 2,500",
+    ):
+        assert text in page()
+
+
+def test_support_grants_credits_that_expire_and_revokes_one_with_no_reference(page, admin_client, clock):
+    press(admin_client, ME, "grant", name="tokens", amount=50, days=2)
+    grant(ME, "tokens", 300)
+    charge(ME, "tokens", 1020)
+    assert "March 7, 2027, 2:37 p.m." in page()
+    clock.advance(timedelta(days=2))
+    charge(ME, "tokens", 100)
+    lasting = CreditGrant.objects.get(amount=300).pk
+    assert "Nothing is left of that grant" in press(admin_client, "org:2", "revoke", grant=lasting)
+    assert "Revoked 200 unspent credits" in press(admin_client, ME, "revoke", grant=lasting)
+    assert "Expired on March 7, 2027, 2:37 p.m., with 30 unspent" in page()
+    assert "Revoked on March 7, 2027, 2:37 p.m., with 200 unspent" in page()
+    assert quota().credits == 0
+
+
+def test_a_dispute_is_settled_from_a_statements_days(page, admin_client, clock):
+    def table(query):
+        (period,) = admin_client.get(customer_url(ME) + query).context["periods"]
+        rows = [*((str(day), each) for day, each in period["days"]), ("total", period["bill"].total)]
+        return [(day, each.used, each.included, each.credits, each.overage) for day, each in rows]
+
+    grant(ME, "tokens", 200)
+    charge(ME, "tokens", 900)
+    go_to(clock, "2027-04-05 09:00")
+    charge(ME, "tokens", 800)
+    with reserve(ME, "tokens", 30, lease=86_400):
+        go_to(clock, "2027-04-05 15:00")
+        charge(ME, "tokens", 4)
+        assert "Not closed yet" in page()
+        assert not Statement.objects.exists()
+        next(statements()).mark_invoiced("in_123")
+    march = f"?period={Statement.objects.get().start}"
+    assert table("") == [("2027-04-05", 4, 4, 0, 0), ("total", 4, 4, 0, 0)]
+    assert table(march) == [
+        ("2027-03-05", 900, 900, 0, 0),
+        ("2027-04-05", 830, 100, 200, 530),
+        ("total", 1730, 1000, 200, 530),
+    ]
+    assert "in_123" in page()
+    assert "The overage has changed by 30 since this period was closed" in page(march)
+
+
+def test_a_new_cap_is_asked_about_and_a_copy_is_not_listed(admin_client):
+    assert is_asking(submit(admin_client, f"limit/{plan('team').limits.get().pk}/change/", max_overage=5))
+    admin_client.post(f"{ADMIN}/plan/{plan('team').pk}/copy/")
+    assert not Plan.objects.get(slug="team-copy").listed
