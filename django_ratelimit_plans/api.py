@@ -121,7 +121,7 @@ def set_override(
     only_raises: bool = False,
 ) -> None:
     """Replaces one limit for one subject. One that expires wins over a lasting one; None removes both."""
-    subject_id, name = as_subject(subject).id, name.lower()
+    subject_id, name = as_subject(subject).id, _name(name)
     rows = primary(Override).filter(subject=subject_id, name=name)
     if rate is None:
         rows.delete()
@@ -148,7 +148,7 @@ def usage(subject: Any) -> list[Usage]:
 
 def reset(subject: Any, name: str | None = None) -> None:
     """Clears the subject's own counters, under whichever plan they were counted."""
-    found, name = _named(subject), name and name.lower()
+    found, name = _named(subject), name and _name(name)
     if name is not None:
         check_name(name)
     resets.reset(found, name)
@@ -161,12 +161,12 @@ def charge(request: Any, name: str, amount: int, *, reference: str | None = None
     """
     check_amount(amount)
     reference = None if reference is None else clean_reference(reference)
-    return not conf().enabled or charge_caller(*_caller_of(request), name.lower(), amount, reference)
+    return not conf().enabled or charge_caller(*_caller_of(request), _name(name), amount, reference)
 
 
 def reserve(who: Any, name: str, amount: int = 1, *, lease: float = 3600) -> Reservation:
     """A context manager, sync and async, that takes the amount or raises LimitExceeded."""
-    return Reservation(partial(_caller_of, who), name.lower(), check_amount(amount), lease)
+    return Reservation(partial(_caller_of, who), _name(name), check_amount(amount), lease)
 
 
 def grant(
@@ -176,19 +176,19 @@ def grant(
     check_amount(amount, least=1)
     reference = None if reference is None else clean_reference(reference)
     end = check_moment("expires_at", expires_at)
-    return credits.grant(payer_of(subject), name.lower(), amount, reference, end)
+    return credits.grant(payer_of(subject), _name(name), amount, reference, end)
 
 
 def revoke(subject: Any, name: str, reference: str) -> int:
     """Takes back what is unspent of a grant, and returns how much."""
     return credits.revoke(
-        credits.find_grant(payer_of(subject).named.id, name.lower(), clean_reference(reference))
+        credits.find_grant(payer_of(subject).named.id, _name(name), clean_reference(reference))
     )
 
 
 def set_overage_cap(subject: Any, name: str, amount: int | None) -> None:
     """The most overage that the subject may run up in one period. None removes the cap."""
-    set_cap(payer_of(subject), name.lower(), None if amount is None else check_amount(amount))
+    set_cap(payer_of(subject), _name(name), None if amount is None else check_amount(amount))
 
 
 def statements(subject: Any = None, *, invoiced: bool | None = None) -> Iterator[Statement]:
@@ -232,7 +232,7 @@ def history_query(subject: Any, name: str | None, start: date | None, end: date 
             raise ValueError(f"History is kept by day, so give a date, not {day!r}.")
     if start and end and start > end:
         raise ValueError(f"The first day, {start}, is after the last, {end}.")
-    name = name and name.lower()
+    name = name and _name(name)
     if name and not primary(UsageAccount).filter(name=name).exists():  # its limit may have been deleted since
         check_name(name)
     return Query(None if subject is None else as_subject(subject).id, name, start, end)
@@ -277,6 +277,12 @@ aset_overage_cap = sync_to_async(set_overage_cap)
 alist_plans = sync_to_async(list_plans)
 aforget = sync_to_async(forget)
 aunlock = sync_to_async(unlock)
+
+
+def _name(name: object) -> str:
+    if not isinstance(name, str):
+        raise ValueError(f"A limit's name is text, not {name!r}.")
+    return name.lower()
 
 
 def _named(subject: Any) -> NamedCaller:

@@ -39,11 +39,16 @@ class Account:
     tag: str
     name: str
     subject: str
-    stated_until: int = 0  # as its row has it
+    payer: str = ""  # as its row has it, like `stated_until`
+    stated_until: int = 0
     read_from: int = 0  # the lines from before this have not been read
     credits_spent: Spent = field(default_factory=dict)  # by those
     lines: list[Line] = field(default_factory=list)
     grants: list[Grant] = field(default_factory=list)
+
+    @property
+    def payer_id(self) -> str:
+        return self.payer or self.subject
 
     def bill(self) -> Bill:
         return bill(self.lines, self.grants, self.credits_spent)
@@ -62,6 +67,8 @@ class Account:
         if entry.paid_by:  # version 0.2.0 billed it without knowing of our lines, so it goes before them
             at = min([entry.at, *(line.at - 1 for line in lines if not line.paid_by)])
             use = use._replace(entry=(entry := entry._replace(at=max(at, entry.terms.period_start))))
+        if not entry.paid_by and entry.at >= max((line.at for line in lines[-1:]), default=0):
+            self.payer = entry.payer
         new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
         new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at), plan=entry.plan)
         alike = [index for index in self._may_join(new, amount) if _are_alike(lines[index], new)]
@@ -78,9 +85,7 @@ class Account:
             change = amount if amount >= 0 or index == alike[-1] else -min(-amount, max(line.used, 0))
             at, sequence = min(line.position, new.position) if change > 0 else line.position
             refunded = line.refunded - change * entry.is_refund
-            plan = new.plan if new.plan and change > 0 and new.position >= line.position else line.plan
-            line = line._replace(at=at, sequence=sequence, plan=plan)
-            lines[index] = line._replace(used=line.used + change, refunded=refunded)
+            lines[index] = line._replace(at=at, sequence=sequence, used=line.used + change, refunded=refunded)
             amount -= change
         lines.sort(key=lambda line: line.order)
 
@@ -146,7 +151,9 @@ def renamed_limits() -> dict[str, str]:
 
 def accounts_of(rows: Any) -> list[Account]:
     """Their lines and grants have yet to be read."""
-    return [Account(*row) for row in rows.values_list("pk", "tag", "name", "subject", "stated_until")]
+    return [
+        Account(*row) for row in rows.values_list("pk", "tag", "name", "subject", "payer", "stated_until")
+    ]
 
 
 def read_lines(accounts: Sequence[Account], since: Mapping[int | None, int], *, lock: bool = False) -> None:
@@ -189,4 +196,9 @@ def read_grants(accounts: Sequence[Account]) -> None:
 
 
 def _are_alike(one: Line, other: Line) -> bool:
-    return (one.cycle, one.terms, one.paid_by) == (other.cycle, other.terms, other.paid_by)
+    return (one.cycle, one.terms, one.paid_by, one.plan) == (
+        other.cycle,
+        other.terms,
+        other.paid_by,
+        other.plan,
+    )

@@ -222,4 +222,5 @@ def _new_entry(check: Check, sequence: int) -> Entry:
     assert limit.terms is not None
     subject_id, name = check.subject_id, rule.counter_name or rule.name
     entry = Entry(check.tag, limit.counter, subject_id, name, check.decided_at, sequence, limit.terms, unread)
-    return entry._replace(plan=limit.plan)
+    payer = check.payer.id if subject_id and check.payer and check.payer.id != subject_id else ""
+    return entry._replace(plan=limit.plan, payer=payer)

@@ -24,7 +24,7 @@ class Line(NamedTuple):
     paid_by: str = ""  # "included", "credits" or "overage", where version 0.2.0 has billed it already
     day: date = date.min
     pk: int | None = None
-    plan: str = ""  # the customer's, which only labels a statement
+    plan: str = ""  # the customer's, by which a statement's overage is priced
 
     @property
     def position(self) -> tuple[int, int]:

@@ -6,13 +6,13 @@ from django.db.models.signals import post_delete, post_save, pre_delete, pre_sav
 from django.utils import timezone
 
 from ..core import clock
-from ..core.periods import BillingDay, Period, period_at
+from ..core.periods import BillingDay, period_at
 from ..core.rates import MONTH
 from ..db.times import local_day, start_of_day
 from ..models import Assignment, FormerBillingDay, KnownSubject
 from ..models.base import primary
 from ..rules.subjects import load_subject_policy
-from .history import Query, by_day
+from .history import Query, current_accounts
 
 
 def connect() -> None:
@@ -43,16 +43,17 @@ def _after_change(instance: Any, **kwargs: object) -> None:
 
 
 def _start_of_new_periods(subject_id: str, old: BillingDay, new: BillingDay) -> int:
-    """The new period leaves out periods that have ended, unless it is a first anchor and they were unused."""
+    """The new period leaves out periods that have ended, unless it is a newcomer's first anchor."""
     now, zone = clock.now(), timezone.get_default_timezone()
     old_start, new_start = (period_at(now, MONTH * 1000, zone, each).start for each in (old, new))
     is_first_anchor = old.time is None and new.time is not None
-    if new_start < old_start and is_first_anchor and not _has_used(subject_id, Period(new_start, old_start)):
+    if new_start < old_start and is_first_anchor and not _has_used_before(subject_id, old_start):
         return new_start
     return max(old_start, new_start)
 
 
-def _has_used(subject_id: str, period: Period) -> bool:
+def _has_used_before(subject_id: str, moment: int) -> bool:
     """Members' shares follow the same periods, so they are taken to have been used."""
-    days = by_day(Query(subject_id, None, local_day(period.start), local_day(period.end - 1)))
-    return primary(KnownSubject).filter(counted_as=subject_id).exists() or any(days)
+    has_members = primary(KnownSubject).filter(counted_as=subject_id).exists()
+    accounts = current_accounts(Query(subject_id, start=local_day(moment - MONTH * 1000)))
+    return has_members or any(line.at < moment for account in accounts for line in account.lines)

@@ -5,14 +5,16 @@ So only the accounts that have something to state are read.
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import islice
+
+from django.db import OperationalError
 
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
-from ..core.rates import DAY, MONTH
-from ..db.queries import write_transaction
-from ..db.retention import USAGE_DAYS
+from ..db.queries import current_transaction, write_transaction
 from ..db.rows import BATCH_SIZE, insert_and_lock
 from ..models import Statement, UsageAccount
 from ..models.base import primary
@@ -20,12 +22,12 @@ from .accounts import Account, accounts_of, read_grants, read_lines
 from .entries import Amounts
 from .history import SUBJECTS_AT_ONCE, OnItsWay, on_its_way
 from .ledger import add_journal, parse_any_line
-from .period_bills import PeriodBill, by_owner, period_around, period_bills, read_statements
+from .period_bills import PeriodBill, period_bills, read_back_from
 from .schedule import Schedule, schedules_of
 
 logger = logging.getLogger("django_ratelimit_plans")
 
-LONGEST_PERIOD = (MONTH // DAY + 2) * DAY * 1000
+MAX_DEADLOCKS = 5
 
 
 def close_periods(subject_id: str | None) -> None:
@@ -35,29 +37,37 @@ def close_periods(subject_id: str | None) -> None:
     if not is_current:
         logger.warning("No period is closed until the store can be reached.")
         return
-    _write(unwritten, _with_use_in_ended_periods(unwritten, now))
+    _despite_deadlock(partial(_write, unwritten, _with_use_in_ended_periods(unwritten, now)))
     for accounts in _unstated_accounts(subject_id, now):
-        schedules = schedules_of({each.subject for each in accounts})
-        due = [each for each in accounts if _is_due(each, schedules[each.subject], now)]
-        if due:
-            _write(unwritten, {each.subject for each in due})
-            with write_transaction():
-                _close(due, schedules, now)
+        schedules = schedules_of({each.payer_id for each in accounts})
+        if due := [each for each in accounts if _is_due(each, schedules[each.payer_id], now)]:
+            _despite_deadlock(partial(_write, unwritten, {each.subject for each in due}))
+            _despite_deadlock(partial(_close, due, now))
 
 
-def _is_due(account: UsageAccount, schedule: Schedule, now: int) -> bool:
+def _despite_deadlock(job: Callable[[], None]) -> None:
+    """MySQL also locks the gaps between rows, so it can deadlock with a worker in any order of locking."""
+    for _ in range(0 if current_transaction() else MAX_DEADLOCKS):
+        with suppress(OperationalError):
+            return job()
+    return job()
+
+
+def _is_due(account: Account, schedule: Schedule, now: int) -> bool:
     return not account.stated_until or schedule.period_at(account.stated_until).end <= now
 
 
-def _with_use_in_ended_periods(unwritten: OnItsWay, now: int) -> list[str]:
-    found, subject_ids = [], iter(unwritten)
-    while some := list(islice(subject_ids, SUBJECTS_AT_ONCE)):
-        for subject_id, schedule in schedules_of(some).items():
-            uses = [
-                parse_any_line(*line) for lines in unwritten[subject_id].values() for line in lines.items()
-            ]
-            if any(use and use.entry.at <= schedule.period_at(now).start for use in uses):
-                found.append(subject_id)
+def _with_use_in_ended_periods(unwritten: OnItsWay, now: int) -> set[str]:
+    earliest: dict[tuple[str, str], int] = {}  # by subject and payer
+    for journals in unwritten.values():
+        for use in (parse_any_line(*line) for amounts in journals.values() for line in amounts.items()):
+            if use:
+                key = use.entry.subject, use.entry.payer or use.entry.subject
+                earliest[key] = min(use.entry.at, earliest.get(key, MAX_VALUE))
+    found, keys = set(), iter(earliest)
+    while some := list(islice(keys, SUBJECTS_AT_ONCE)):
+        schedules = schedules_of({payer for _, payer in some})
+        found |= {key[0] for key in some if earliest[key] <= schedules[key[1]].period_at(now).start}
     return found
 
 
@@ -65,100 +75,82 @@ def _write(unwritten: OnItsWay, subject_ids: Iterable[str]) -> None:
     """Workers would write these subjects' use within seconds. Receipts keep them from adding it again."""
     journals: dict[str, Amounts] = {}
     for subject_id in subject_ids:
-        for journal, amounts in unwritten.pop(subject_id, {}).items():
+        for journal, amounts in unwritten.get(subject_id, {}).items():
             journals.setdefault(journal, {}).update(amounts)
     for journal, amounts in journals.items():
         add_journal(journal, amounts)
 
 
-def _unstated_accounts(subject_id: str | None, now: int) -> Iterator[list[UsageAccount]]:
+def _unstated_accounts(subject_id: str | None, now: int) -> Iterator[list[Account]]:
     rows = primary(UsageAccount).filter(stated_until__lt=now).exclude(subject="").order_by("pk")
     rows, last = rows.filter(subject=subject_id) if subject_id else rows, 0
-    while some := list(rows.filter(pk__gt=last)[:SUBJECTS_AT_ONCE]):
+    while some := accounts_of(rows.filter(pk__gt=last)[:SUBJECTS_AT_ONCE]):
         yield some
-        last = some[-1].pk
+        last = some[-1].pk or 0
 
 
-def _close(due: Sequence[UsageAccount], schedules: dict[str, Schedule], now: int) -> None:
-    """It locks the accounts as the ledger does, so no use arrives meanwhile, and nobody else closes them."""
+def _close(due: Sequence[Account], now: int) -> None:
+    new: list[Statement] = []
+    by_progress: dict[int, list[int | None]] = {}
+    with write_transaction():
+        for accounts, bills in period_bills(_locked(due, now), lock=True):
+            read_from = max(each.read_from for each in accounts)
+            unclosed = [each for each in bills if not each.statements and each.start >= read_from]
+            new += [
+                _statement(accounts[0], each)
+                for each in unclosed
+                if each.end <= now and (each.total.used or each.adjusts)
+            ]
+            waiting = [each for bill in unclosed if bill.end > now for each in (bill, *bill.adjusts)]
+            stated_until = min((each.start for each in waiting), default=MAX_VALUE)
+            by_progress.setdefault(stated_until, []).extend(each.pk for each in accounts)
+        primary(Statement).bulk_create(new, BATCH_SIZE)
+        for stated_until, pks in by_progress.items():
+            primary(UsageAccount).filter(pk__in=pks).update(stated_until=stated_until)
+
+
+def _locked(due: Sequence[Account], now: int) -> list[Account]:
+    """With their lines and grants. It locks as the ledger does, so nothing is added or closed meanwhile."""
     owners = {(each.subject, each.name) for each in due}
     rows = primary(UsageAccount).filter(subject__in={subject for subject, _ in owners})
 
     def own_accounts() -> list[Account]:
         return [each for each in accounts_of(rows) if (each.subject, each.name) in owners]
 
-    if blanks := [
-        UsageAccount(tag=each.tag, name=each.name, subject=each.subject) for each in own_accounts()
-    ]:
+    blanks = [UsageAccount(tag=each.tag, name=each.name, subject=each.subject) for each in own_accounts()]
+    if blanks:
         insert_and_lock(blanks, ["tag", "name"])
-    accounts = own_accounts()
-    groups = by_owner(accounts)
-    # The period before is checked too, since a grant may have been committed just after it was closed.
-    since = {
-        owner: max(min(now, *(each.stated_until for each in group)) - 2 * LONGEST_PERIOD, 0)
-        for owner, group in groups.items()
-    }
-    read_lines(accounts, {each.pk: since[each.subject, each.name] for each in accounts}, lock=True)
-    read_grants(accounts)
-    closed = read_statements({subject for subject, _ in owners}, min(since.values(), default=0), lock=True)
-
-    new: list[Statement] = []
-    by_progress: dict[int, list[int | None]] = {}
-    for owner, group in groups.items():
-        statements, stated_until = _state(
-            group, schedules[owner[0]], closed.get(owner, []), since[owner], now
+    accounts, unstated_from = own_accounts(), dict.fromkeys(owners, now)
+    for each in accounts:
+        unstated_from[each.subject, each.name] = min(
+            each.stated_until, unstated_from[each.subject, each.name]
         )
-        new += statements
-        by_progress.setdefault(stated_until, []).extend(each.pk for each in group)
-    primary(Statement).bulk_create(new, BATCH_SIZE)
-    for stated_until, pks in by_progress.items():
-        primary(UsageAccount).filter(pk__in=pks).update(stated_until=stated_until)
-
-
-def _state(
-    accounts: list[Account], schedule: Schedule, closed: list[Statement], since: int, now: int
-) -> tuple[list[Statement], int]:
-    """The new statements of one subject and quota, and the time up to which they leave nothing to state."""
-    owner = accounts[0].subject, accounts[0].name
-    bills = [each for each in period_bills(owner, accounts, schedule, closed) if each.start >= since]
-    # Older lines may have been pruned, so those periods are final.
-    changed = [each for each in bills if each.unstated_overage and each.start > now - USAGE_DAYS * DAY * 1000]
-    new = {
-        each.start: _statement(accounts[0], each)
-        for each in bills
-        if each.end <= now and not each.statements and each.total.used
-    }
-    waiting = [each.start for each in bills if each.end > now]
-    if changed:
-        following = PeriodBill(*owner, *period_around(max(row.end for row in closed), schedule, closed))
-        if following.end > now:
-            waiting.append(changed[0].start)
-        else:
-            _adjust(new.setdefault(following.start, _statement(accounts[0], following)), changed)
-    statements = [new[start] for start in sorted(new) if new[start].used or new[start].adjustment]
-    return statements, min(waiting, default=MAX_VALUE)
-
-
-def _adjust(statement: Statement, changed: list[PeriodBill]) -> None:
-    for bill in changed:
-        earlier, change = bill.statements[-1], bill.unstated_overage
-        statement.adjustment += change
-        earlier.adjusted_later += change
-        earlier.save(update_fields=["adjusted_later"])
-        if not statement.overage:  # the plan says which price applies
-            statement.plan = bill.plan if change > 0 else earlier.plan
+    since = {each.pk: read_back_from(unstated_from[each.subject, each.name]) for each in accounts}
+    read_lines(accounts, since, lock=True)
+    read_grants(accounts)
+    return accounts
 
 
 def _statement(account: Account, bill: PeriodBill) -> Statement:
+    """It also notes on earlier statements that their changes are now stated."""
+    adjustment, due = bill.adjustment, bill.overage_by_plan.copy()
+    for earlier in bill.adjusts:
+        changes, row = earlier.unstated(), earlier.statements[-1]
+        due.update(changes)
+        row.stated_by_plan |= {plan: row.stated_by_plan.get(plan, 0) + each for plan, each in changes.items()}
+        row.save(update_fields=["stated_by_plan"])
     return Statement(
         account_id=account.pk or 0,
         subject=bill.subject,
         name=bill.name,
         start=bill.start,
         end=bill.end,
-        plan=bill.plan,
+        plan=bill.plan or next(reversed(due), ""),
         used=bill.total.used,
         included=bill.total.included,
         credits=bill.total.credits,
         overage=bill.total.overage,
+        adjustment=adjustment,
+        due_by_plan={plan: amount for plan, amount in due.items() if amount},
+        stated_by_plan=dict(bill.overage_by_plan),
     )

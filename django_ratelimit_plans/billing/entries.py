@@ -40,6 +40,7 @@ class Entry(NamedTuple):
     is_refund: bool = False
     paid_by: str = ""  # as Line.paid_by
     plan: str = ""
+    payer: str = ""  # as UsageAccount.payer
 
 
 class Use(NamedTuple):

@@ -17,9 +17,8 @@ from .batches import batches
 from .entries import Amounts
 from .journals import read_journals
 from .ledger import add_old_rows, parse_any_line
-from .period_bills import PeriodBill, Totals, by_owner, period_bills, read_statements
+from .period_bills import PeriodBill, Totals, period_bills, read_back_from
 from .reading import Accounts, read_accounts
-from .schedule import schedules_of
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -46,7 +45,7 @@ class Period(NamedTuple):
     first_day: date
     last_day: date
     used: int
-    overage: int  # of a closed period, what its statement asks for, the adjustment included
+    overage: int  # if it is complete, what its statement asks for or would: the adjustment is included
     credits: int
     complete: bool  # it has ended, it lies inside the dates asked for, and the journals could be read
 
@@ -76,7 +75,7 @@ def by_period(query: Query) -> Iterator[Period]:
             if start <= day <= end:
                 total.add(totals)
         is_complete = is_current and is_inside and oldest_day <= first and bill.end <= now
-        figures = total.used, total.overage, total.credits, is_complete
+        figures = total.used, total.overage + bill.adjustment * is_complete, total.credits, is_complete
         if is_inside and bill.statements:
             stated = [(each.used, each.overage + each.adjustment, each.credits) for each in bill.statements]
             used, overage, credits = map(sum, zip(*stated, strict=True))
@@ -87,12 +86,8 @@ def by_period(query: Query) -> Iterator[Period]:
 
 def bills(query: Query, unwritten: OnItsWay) -> Iterator[PeriodBill]:
     """By subject, name and period. A period that begins before the query's first day may not be whole."""
-    since = start_of_day(max(query.start or EPOCH, EPOCH))
-    for accounts in _pieces(query, unwritten):
-        subjects = {account.subject for account in accounts}
-        closed, schedules = read_statements(subjects, since), schedules_of(subjects)
-        for owner, group in by_owner(accounts).items():
-            yield from period_bills(owner, group, schedules[owner[0]], closed.get(owner, ()))
+    for accounts in _pieces(query, unwritten, with_unstated=True):
+        yield from (bill for _, some in period_bills(accounts) for bill in some)
 
 
 def current_accounts(query: Query) -> list[Account]:
@@ -117,10 +112,15 @@ def on_its_way(subject: str | None) -> tuple[OnItsWay, bool]:
     return by_subject, is_current
 
 
-def _pieces(query: Query, unwritten: OnItsWay) -> Iterator[list[Account]]:
+def _pieces(query: Query, unwritten: OnItsWay, *, with_unstated: bool = False) -> Iterator[list[Account]]:
     """Each holds all the accounts of some subjects. Not every database can stream one long query."""
     rows = primary(UsageAccount).filter(**({"name": query.name} if query.name else {}))
-    since = start_of_day(max(query.start or EPOCH, EPOCH))
+    start = start_of_day(max(query.start or EPOCH, EPOCH))
+
+    def since(account: Account) -> int:
+        """A change to an earlier period that is closed may be the adjustment of one that is asked for."""
+        has_unstated = with_unstated and 0 < account.stated_until < start
+        return read_back_from(account.stated_until) if has_unstated else start
 
     def named(found: Accounts) -> list[Account]:
         return [each for each in found.by_key.values() if query.name in (None, "", each.name)]
@@ -130,7 +130,7 @@ def _pieces(query: Query, unwritten: OnItsWay) -> Iterator[list[Account]]:
         for subject in subjects:
             for journal, amounts in unwritten.get(subject, {}).items():
                 journals.setdefault(journal, {}).update(amounts)
-        _, accounts = read_accounts(rows.filter(subject__in=subjects), lambda _: since, journals, named)
+        _, accounts = read_accounts(rows.filter(subject__in=subjects), since, journals, named)
         yield sorted(accounts, key=lambda account: (account.subject, account.name))
 
 

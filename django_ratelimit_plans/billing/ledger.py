@@ -118,11 +118,13 @@ def _add_to_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> None:
     read_lines(accounts, since, lock=True)
     rows = []
     for account, uses in pairs:
-        stored = set(account.lines)
+        stored, payer = set(account.lines), account.payer
         for use in uses:
             account.add(use)
+        if account.payer != payer:
+            primary(UsageAccount).filter(pk=account.pk).update(payer=account.payer)
         rows += [_row(account, line) for line in account.lines if line not in stored]
-    replace_rows([row for row in rows if row.pk], ["id"], ["at", "sequence", "used", "refunded", "plan"])
+    replace_rows([row for row in rows if row.pk], ["id"], ["at", "sequence", "used", "refunded"])
     primary(UsageLine).bulk_create([row for row in rows if not row.pk], BATCH_SIZE)
 
     # Use that comes late changes the bill from there on.

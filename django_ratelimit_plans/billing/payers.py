@@ -27,7 +27,7 @@ def check_has_quota(customer: NamedCaller, name: str, what: str) -> None:
     rule = next(iter(own or stored.by_name.get(name, [])), None)
     if rule is None or not (rule.algorithm == "quota" if own else name in stored.quota_windows):
         raise ValueError(f"The limit {name!r} is not a quota for {subject.id}, and only a quota has {what}.")
-    check_is_no_member(customer, f"Give the {what} to that.")
+    check_is_no_member(customer, f"Only that can have {what}.")
     if not is_key_of(rule.per.text, subject):
         raise ValueError(
             f"The quota {name!r} counts per {rule.per.text}, so {subject.id} has no counter on it."

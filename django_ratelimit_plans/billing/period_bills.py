@@ -1,16 +1,20 @@
 """Adding the bill up by billing period. Statements, the export and the admin all read these sums."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
+from ..core import clock
 from ..core.periods import Period
+from ..core.rates import DAY, MONTH
+from ..db.retention import USAGE_DAYS
 from ..models import Statement
 from ..models.base import primary
 from .accounts import Account
 from .bill import Split
-from .schedule import Schedule, billed_at
+from .schedule import Schedule, billed_at, schedules_of
 
 
 @dataclass(slots=True)
@@ -41,24 +45,38 @@ class PeriodBill:
     end: int
     # It has one once it is closed, or two if a limit has since taken the name of a deleted one.
     statements: list[Statement] = field(default_factory=list)
-    plan: str = ""  # under which the latest overage was run up, or with none the latest use
+    plan: str = ""  # of the latest overage, or with none of the latest use
     days: dict[date, Totals] = field(default_factory=dict)
     total: Totals = field(default_factory=Totals)
+    overage_by_plan: Counter[str] = field(default_factory=Counter)
+    adjusts: list["PeriodBill"] = field(default_factory=list)  # closed periods whose overage has changed
+
+    def unstated(self) -> dict[str, int]:
+        """The overage that is in no statement yet, by plan. It is negative where some has gone since."""
+        changes = self.overage_by_plan.copy()
+        for statement in self.statements:
+            changes.subtract(statement.stated_by_plan)
+        return {plan: change for plan, change in changes.items() if change}
 
     @property
-    def unstated_overage(self) -> int:
-        """What has come, or gone, since the period was closed, and is in no statement yet."""
-        stated = sum(each.overage + each.adjusted_later for each in self.statements)
-        return self.total.overage - stated if self.statements else 0
+    def adjustment(self) -> int:
+        return sum(sum(earlier.unstated().values()) for earlier in self.adjusts)
 
     def add(self, split: Split) -> None:
         if split.line.plan and (split.overage or not self.total.overage):
             self.plan = split.line.plan
+        if split.overage:
+            self.overage_by_plan[split.line.plan] += split.overage
         self.days.setdefault(split.line.day, Totals()).add(split)
         self.total.add(split)
 
 
-def by_owner(accounts: Iterable[Account]) -> dict[tuple[str, str], list[Account]]:
+def read_back_from(unstated_from: int) -> int:
+    """Far enough for that period to be whole, and the one before: a grant may commit just after a closing."""
+    return max(unstated_from - 2 * (MONTH + 2 * DAY) * 1000, 0)
+
+
+def _by_owner(accounts: Iterable[Account]) -> dict[tuple[str, str], list[Account]]:
     """By subject and name. There are several accounts only if the limit's `per` has been edited."""
     found: dict[tuple[str, str], list[Account]] = {}
     for account in sorted(accounts, key=lambda each: (each.subject, each.name, each.pk or 0)):
@@ -66,39 +84,57 @@ def by_owner(accounts: Iterable[Account]) -> dict[tuple[str, str], list[Account]
     return found
 
 
-def read_statements(
-    subject_ids: Iterable[str], since: int, *, lock: bool = False
-) -> dict[tuple[str, str], list[Statement]]:
-    """Those that end after `since`, by subject and name, in order."""
-    rows = primary(Statement).filter(subject__in=subject_ids, end__gt=since).order_by()
-    found: dict[tuple[str, str], list[Statement]] = {}
-    for row in sorted(rows.select_for_update() if lock else rows, key=lambda row: (row.start, row.pk)):
-        found.setdefault((row.subject, row.name), []).append(row)
-    return found
-
-
 def period_bills(
-    owner: tuple[str, str], accounts: Sequence[Account], schedule: Schedule, closed: Sequence[Statement]
+    accounts: Sequence[Account], *, lock: bool = False
+) -> Iterator[tuple[list[Account], list[PeriodBill]]]:
+    """For each subject and name in order: its accounts, and its periods in order.
+
+    The accounts have their lines and grants. A period that begins before those were read from is not whole.
+    """
+    schedules = schedules_of({account.payer_id for account in accounts})
+    since = min((account.read_from for account in accounts), default=0)
+    rows = (
+        primary(Statement).filter(subject__in={each.subject for each in accounts}, end__gt=since).order_by()
+    )
+    closed: dict[tuple[str, str], list[Statement]] = {}
+    for row in sorted(rows.select_for_update() if lock else rows, key=lambda row: (row.start, row.pk)):
+        closed.setdefault((row.subject, row.name), []).append(row)
+    for owner, group in _by_owner(accounts).items():
+        yield group, _bills_of(group, schedules[group[-1].payer_id], closed.get(owner, ()))
+
+
+def _bills_of(
+    accounts: Sequence[Account], schedule: Schedule, closed: Sequence[Statement]
 ) -> list[PeriodBill]:
-    """In order. A closed period keeps its bounds, whatever has become of the schedule."""
+    """A closed period keeps its bounds, whatever has become of the schedule."""
     bills: dict[int, PeriodBill] = {}
+
+    def bill_at(moment: int) -> PeriodBill:
+        start, end = _period_around(moment, schedule, closed)
+        return bills.setdefault(start, PeriodBill(accounts[0].subject, accounts[0].name, start, end))
+
     for row in closed:
-        bills.setdefault(row.start, PeriodBill(*owner, row.start, row.end)).statements.append(row)
+        bill_at(row.start).statements.append(row)
     bill = None
     for split in (split for account in accounts for split in account.bill().splits):
         if not (split.included or split.credits or split.overage or split.owed):
             continue
         moment = billed_at(split.line)
         if bill is None or not bill.start < moment < bill.end:
-            if split.line.is_just_before(moment) and schedule.is_anchored_at(moment):
-                moment -= 1
-            start, end = period_around(moment, schedule, closed)
-            bill = bills.setdefault(start, PeriodBill(*owner, start, end))
+            is_before_anchor = split.line.is_just_before(moment) and schedule.is_anchored_at(moment)
+            bill = bill_at(moment - is_before_anchor)
         bill.add(split)
+
+    # Older lines may have been pruned, so those periods are final.
+    whole_from = max(clock.now() - USAGE_DAYS * DAY * 1000, *(account.read_from for account in accounts))
+    if changed := [
+        each for each in bills.values() if each.statements and each.start >= whole_from and each.unstated()
+    ]:
+        bill_at(max(row.end for row in closed)).adjusts = changed
     return [bills[start] for start in sorted(bills)]
 
 
-def period_around(moment: int, schedule: Schedule, closed: Sequence[Statement]) -> Period:
+def _period_around(moment: int, schedule: Schedule, closed: Sequence[Statement]) -> Period:
     count = bisect_right(closed, moment, key=lambda row: row.start)
     before, after = closed[count - 1 : count], closed[count : count + 1]
     if before and moment < before[0].end:

@@ -64,10 +64,10 @@ def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
 
 
 def _note_refusals(batch: Batch, call: StoreCall, reply: Reply) -> None:
-    """For thresholds.py. A refusal that only open reservations cause may soon be over, so it is left out."""
+    """For thresholds.py. It leaves out a cost that could never fit, or that lacks only reserved room."""
     for index, check in call.ledger_checks.items():
         result, (_, action, cost, *_) = reply.results[index], check.operation
-        has_run_out = result.wait and result.used - result.held + max(cost, 1) > result.ceiling
+        has_run_out = result.wait and cost <= result.ceiling < result.used - result.held + max(cost, 1)
         if has_run_out and action == CONSUME and len(batch.refused) < MAX_COUNTERS:
             batch.refused.add(check.store_key)
             if (refusal := (check.store_key, result.ceiling)) not in batches.noticed:

@@ -2,6 +2,7 @@
 
 from hashlib import sha256
 from typing import Any
+from uuid import UUID
 
 from django.db import IntegrityError
 
@@ -14,7 +15,8 @@ MAX_LENGTH = 255
 
 
 def clean_reference(reference: Any) -> str:
-    text = "" if reference is None else str(reference)
+    is_id = isinstance(reference, str | int | UUID) and not isinstance(reference, bool)
+    text = str(reference) if is_id else ""
     if not (text.strip() and text.isprintable() and len(text) <= MAX_LENGTH):
         raise ValueError("A reference is a line of 1 to 255 characters, such as the id of a payment.")
     return text.strip()

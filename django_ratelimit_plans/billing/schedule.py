@@ -9,7 +9,7 @@ from ..core.algorithms import MAX_VALUE
 from ..core.periods import BillingDay, Period, period_at
 from ..core.rates import DAY, MONTH
 from ..db.times import start_of_day
-from ..models import Assignment, FormerBillingDay, KnownSubject
+from ..models import Assignment, FormerBillingDay
 from ..models.base import primary
 from ..rules.subjects import billing_day_of
 from .bill import Line
@@ -41,21 +41,18 @@ def billed_at(line: Line) -> int:
     return period_at(line.at, DAY * 1000, timezone.get_default_timezone()).end - 1
 
 
-def schedules_of(subject_ids: Collection[str]) -> dict[str, Schedule]:
-    """A member has its organisation's."""
-    members = primary(KnownSubject).filter(subject__in=subject_ids).exclude(counted_as="")
-    payers = {each: each for each in subject_ids} | dict(members.values_list("subject", "counted_as"))
+def schedules_of(payer_ids: Collection[str]) -> dict[str, Schedule]:
     assignments: dict[str, list[Assignment]] = {}
-    rows = primary(Assignment).filter(subject__in=set(payers.values())).order_by("slot")
+    rows = primary(Assignment).filter(subject__in=payer_ids).order_by("slot")
     for row in rows.values_list("subject", "anchor", "quota_day", named=True):
         assignments.setdefault(row.subject, []).append(row)
     changes: dict[str, list[tuple[BillingDay, int]]] = {}
-    for row in primary(FormerBillingDay).filter(subject__in=set(payers.values())).order_by("pk"):
+    for row in primary(FormerBillingDay).filter(subject__in=payer_ids).order_by("pk"):
         until = start_of_day(row.until) + row.until_time
         changes.setdefault(row.subject, []).append((BillingDay(row.quota_day, row.time), until))
     return {
-        subject: _schedule([*changes.get(payer, ()), (billing_day_of(assignments.get(payer, ())), MAX_VALUE)])
-        for subject, payer in payers.items()
+        payer: _schedule([*changes.get(payer, ()), (billing_day_of(assignments.get(payer, ())), MAX_VALUE)])
+        for payer in payer_ids
     }
 
 

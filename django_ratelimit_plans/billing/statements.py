@@ -30,6 +30,9 @@ class Statement:
     credits: int
     overage: int
     adjustment: int
+    due_by_plan: dict[
+        str | None, int
+    ]  # the overage and the adjustment, by the plan that they were used under
     invoice: str | None  # the reference that it was marked with
 
     def mark_invoiced(self, reference: Any) -> bool:
@@ -74,4 +77,7 @@ def _oldest_first(rows: Any) -> Iterator[models.Statement]:
 def _public(row: models.Statement) -> Statement:
     figures = (row.used, row.included, row.credits, row.overage, row.adjustment)
     times = to_aware(row.start), to_aware(row.end)
-    return Statement(row.pk, row.subject, row.name, *times, row.plan or None, *figures, row.invoice or None)
+    due = {plan or None: amount for plan, amount in row.due_by_plan.items()}
+    return Statement(
+        row.pk, row.subject, row.name, *times, row.plan or None, *figures, due, row.invoice or None
+    )

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from ..core import clock
 from ..core.errors import StoreError
 from ..core.periods import period_at
 from ..core.rates import MONTH
@@ -106,26 +107,35 @@ def set_plan(customer: NamedCaller, plan: Plan | None, expires_at: Any, quota_da
 
 def _restate(stated: Assignment) -> bool:
     row, trial = _rows_of(stated.subject)
-    if _is_superseded(stated, row):
+    if stated.as_of and row.as_of and stated.as_of < row.as_of:
         return False
+    # A call with no time of its own also undoes one that was wrongly given in the future.
+    source: dict[str, Any] = {"as_of": stated.as_of or (row.as_of and min(row.as_of, clock.now()))}
+    if stated.provider_id and _is_about_another(stated, row):
+        if not row.provider_id:
+            _save(row, {}, source)
+        return False
+    source["provider_id"] = stated.provider_id if stated.plan else ""
+    source["provider_created"] = stated.provider_created
+    is_new_plan = stated.plan != (row.then if row.has_ended else row.plan) and not stated.has_ended
     changes = {name: getattr(stated, name) for name in ("plan", "anchor", "quantity", "ends_at", "then")}
     changes |= {"trial_ends_at": stated.trial_ends_at, "quota_day": None if stated.anchor else row.quota_day}
-    source = {name: getattr(stated, name) for name in ("provider_id", "provider_created")}
-    _save(row, changes, source | {"as_of": stated.as_of or row.as_of})
-    if trial and stated.plan and _outranks(stated.plan, trial):
+    _save(row, changes, source)
+    if trial and stated.plan and is_new_plan and _outranks(stated.plan, trial):
         trial.delete()
     elif trial:
         _save(trial, {"quota_day": row.quota_day})
     return True
 
 
-def _is_superseded(stated: Assignment, row: Assignment) -> bool:
-    """A provider also sends late news of a customer's other subscriptions, which must not end this one."""
-    if not stated.provider_id or row.provider_id in ("", stated.provider_id):
-        return bool(stated.as_of and row.as_of and stated.as_of < row.as_of)
-    is_running = row.plan is not None and not row.has_ended
+def _is_about_another(stated: Assignment, row: Assignment) -> bool:
+    """A provider also sends late news of a customer's other subscriptions, which must not replace this."""
+    if stated.provider_id == row.provider_id:
+        return False
+    if stated.plan is None:  # only a plan that set_plan() gave before any of these calls may be this one's
+        return bool(row.provider_id or row.as_of)
     is_older = (stated.provider_created or 0) < (row.provider_created or 0)
-    return (is_running and stated.plan is None) or (is_older and (is_running or stated.plan is None))
+    return bool(row.provider_id) and is_older and not row.has_ended
 
 
 def _assign(subject_id: str, plan: Plan | None, expires_at: datetime | None, quota_day: int | None) -> None:

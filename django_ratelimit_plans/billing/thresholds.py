@@ -8,6 +8,7 @@ from ..core.operations import CounterResult
 from ..core.subjects import Subject
 from ..core.terms import Balance
 from ..core.text import printable
+from ..db.forgotten import Forgotten
 from ..db.queries import SafeQuery
 from ..db.times import to_datetime, to_milliseconds
 from ..limiter.check import Check
@@ -48,7 +49,8 @@ def note_thresholds(check: Check, balance: Balance, was_refused: bool) -> None:
         details = {"name": printable(check.rule.name, 100), "used": balance.used, "due_at": 0}
         if owner := check.owner:
             label, plan = printable(owner.label or "", 190), printable(owner.plan or "", 50)
-            details.update(subject=owner.id, label=label, plan=plan)
+            is_forgotten = Forgotten([owner.id]).since(check.decided_at, owner.id)
+            details.update(subject=owner.id, label="" if is_forgotten else label, plan=plan)
         primary(QuotaNotice).get_or_create(
             key=check.key,
             period_end=to_datetime(period_end),

@@ -1,5 +1,6 @@
 """Subscriptions from Stripe, and invoices to it. It needs the extra `stripe`."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import ROUND_HALF_UP, Decimal, InvalidOperation
 from typing import Any
@@ -11,11 +12,15 @@ from ..billing.statements import Statement, invoice_of
 from ..billing.subscriptions import set_subscription
 from ..core import clock
 from ..core.text import digest
+from ..db.queries import write_transaction
 from ..db.times import to_aware
+from ..identity.caller import NamedCaller
 from ..models import Plan
 from ..models.base import primary
 
 __all__ = ["invoice", "sync"]
+
+Price = Decimal | int | str
 
 NOTHING_DUE = "nothing due"  # the mark of a statement that needs no invoice
 _METADATA_KEY = "ratelimit_statement"
@@ -30,8 +35,47 @@ def sync(subject: Any, subscription: Any, *, client: stripe.StripeClient | None 
     Given an id, it fetches the subscription. An object is taken to have just been fetched.
     """
     customer, as_of = payer_of(subject), to_aware(clock.now())
-    if isinstance(subscription, str):
-        subscription = _api(client).subscriptions.retrieve(subscription)
+    if not isinstance(subscription, str):
+        return _state(customer, subscription, as_of)
+    api = _api(client)
+    found = api.subscriptions.retrieve(subscription)
+    others = []
+    if found.status in _ENDED:  # they may still have another, as after a checkout that was made twice
+        running = api.subscriptions.list({"customer": found.customer, "limit": 100}).auto_paging_iter()
+        others = [each for each in running if _is_running_beside(each.to_dict(), found.to_dict())]
+    with write_transaction():
+        changed = [_state(customer, each, as_of) for each in (found, *others)]
+    return any(changed)
+
+
+def invoice(
+    statement: Statement,
+    customer: str,
+    *,
+    unit_amount: Price | Mapping[str | None, Price],
+    currency: str,
+    description: str = "",
+    client: stripe.StripeClient | None = None,
+    **invoice_options: Any,
+) -> str | None:
+    """Bills the overage and the adjustment on an invoice of their own. Returns its id, or None if 0 is due.
+
+    `unit_amount` is the price of one unit in the currency's smallest unit, or such a price for each plan.
+    Stripe forgets an idempotency key after a day, so each call also looks for an invoice that has been begun.
+    """
+    units = statement.overage + statement.adjustment
+    exact = sum((due * _price(unit_amount, plan) for plan, due in statement.due_by_plan.items()), Decimal())
+    amount = int(exact.to_integral_value(ROUND_HALF_UP))
+    if not (reference := invoice_of(statement)):
+        if amount:
+            text = description or f"{statement.name}: {units:,} past the quota, to {statement.end:%Y-%m-%d}"
+            item = {"amount": amount, "currency": currency, "description": text}
+            reference = _send_invoice(_api(client), statement, customer, item, invoice_options)
+        statement.mark_invoiced(reference or NOTHING_DUE)
+    return None if reference in ("", NOTHING_DUE) else reference
+
+
+def _state(customer: NamedCaller, subscription: Any, as_of: datetime) -> bool:
     found = subscription.to_dict() if isinstance(subscription, stripe.StripeObject) else subscription
     if not isinstance(found, dict) or found.get("status") not in (*_WITH_ACCESS, *_NEVER_BEGUN, *_ENDED):
         raise ValueError(f"Expected a Stripe subscription or its id, not {subscription!r:.200}.")
@@ -44,30 +88,10 @@ def sync(subject: Any, subscription: Any, *, client: stripe.StripeClient | None 
     return set_subscription(customer, **terms, **source)
 
 
-def invoice(
-    statement: Statement,
-    customer: str,
-    *,
-    unit_amount: Decimal | int | str,
-    currency: str,
-    description: str = "",
-    client: stripe.StripeClient | None = None,
-    **invoice_options: Any,
-) -> str | None:
-    """Bills the overage and the adjustment on an invoice of their own. Returns its id, or None if 0 is due.
-
-    `unit_amount` is the price of one unit, in the currency's smallest unit. Stripe forgets an idempotency
-    key after a day, so a call after a crash also looks for the invoice that the last one has begun.
-    """
-    units = statement.overage + statement.adjustment
-    amount = int((units * _price(unit_amount)).to_integral_value(ROUND_HALF_UP))
-    if not (reference := invoice_of(statement)):
-        if amount:
-            text = description or f"{statement.name}: {units:,} past the quota, to {statement.end:%Y-%m-%d}"
-            item = {"amount": amount, "currency": currency, "description": text}
-            reference = _send_invoice(_api(client), statement, customer, item, invoice_options)
-        statement.mark_invoiced(reference or NOTHING_DUE)
-    return None if reference in ("", NOTHING_DUE) else reference
+def _is_running_beside(other: dict[str, Any], ended: dict[str, Any]) -> bool:
+    """One customer of Stripe's may pay for several subjects, and for what is not ours."""
+    owners = {(each.get("metadata") or {}).get("subject") for each in (other, ended)}
+    return other["status"] in _WITH_ACCESS and len(owners) == 1 and len(_items_with_plan(other)) == 1
 
 
 def _terms_of(subscription: dict[str, Any]) -> dict[str, Any]:
@@ -86,17 +110,25 @@ def _terms_of(subscription: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _item_with_plan(subscription: dict[str, Any]) -> Any:
+def _items_with_plan(subscription: dict[str, Any]) -> list[Any]:
     """Its other items are add-ons, which are not ours."""
-    items, slugs = subscription["items"]["data"], list(primary(Plan).values_list("slug", flat=True))
-    with_plan = [each for each in items if (each["price"].get("lookup_key") or "").lower() in slugs]
-    if len(with_plan) != 1:
-        prices = ", ".join(f"{each['price'].get('id')} ({each['price'].get('lookup_key')})" for each in items)
+    slugs = set(primary(Plan).values_list("slug", flat=True))
+    return [
+        each
+        for each in subscription["items"]["data"]
+        if (each["price"].get("lookup_key") or "").lower() in slugs
+    ]
+
+
+def _item_with_plan(subscription: dict[str, Any]) -> Any:
+    if len(found := _items_with_plan(subscription)) != 1:
+        prices = [each["price"] for each in subscription["items"]["data"]]
         raise ValueError(
-            f"Exactly one price of {subscription.get('id')} must have a plan's slug as its lookup key. "
-            f"Its prices and their keys are: {prices}. The plans are: {', '.join(slugs)}."
+            f"Exactly one price of {subscription.get('id')} must have a plan's slug as its lookup key. Its "
+            "prices and their keys are: "
+            + ", ".join(f"{each.get('id')} ({each.get('lookup_key')})" for each in prices)
         )
-    return with_plan[0]
+    return found[0]
 
 
 def _send_invoice(
@@ -135,7 +167,13 @@ def _api(client: stripe.StripeClient | None) -> Any:
     return client.v1
 
 
-def _price(unit_amount: object) -> Decimal:
+def _price(unit_amount: object, plan: str | None) -> Decimal:
+    if isinstance(unit_amount, Mapping):
+        if plan not in unit_amount:
+            raise ValueError(
+                f"There is overage under the plan {plan!r}, and `unit_amount` has no price for it."
+            )
+        unit_amount = unit_amount[plan]
     try:
         price = Decimal(str(unit_amount))
     except InvalidOperation:

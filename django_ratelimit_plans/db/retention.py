@@ -15,6 +15,7 @@ from ..models import (
     Ban,
     ChargeReference,
     CreditGrant,
+    ForgottenSubject,
     FormerBillingDay,
     KnownSubject,
     LimitTraffic,
@@ -62,6 +63,9 @@ def prune(days: int | None = None) -> dict[str, int]:
         "references of charges": primary(ChargeReference).filter(at__lt=forgotten),
         "totals of version 0.2.0": primary(QuotaTotal).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
+        "notes of forgotten customers": primary(ForgottenSubject).filter(
+            at__lt=now - RECEIPT_DAYS * DAY * 1000
+        ),
         "notes of edits": primary(TermsChange).filter(at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),

@@ -12,9 +12,10 @@ from ..core.decision import Decision
 from ..core.subjects import Subject
 from ..core.text import digest, printable
 from ..db.buffer import Buffer
+from ..db.forgotten import Forgotten
 from ..db.queries import write_transaction
 from ..db.rows import add_to_rows
-from ..db.times import to_datetime
+from ..db.times import to_datetime, to_milliseconds
 from ..identity.address import client_of
 from ..identity.subjects import user_labels
 from ..models import Limit, Violation
@@ -91,21 +92,12 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         """A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows."""
         self.record(**signal_arguments, count=0)
 
-    def forget(self, subject_id: str) -> None:
-        """Drops the customer's refusals that are yet to be written, as those have its name and address."""
-
-        def is_theirs(row: Violation) -> bool:
-            return subject_id in (row.subject, row.member)
-
-        with self.lock:
-            self._rows = {key: row for key, row in self._rows.copy().items() if not is_theirs(row)}
-            self.pending = {key: each for key, each in self.pending.items() if not is_theirs(each.row)}
-
     def write(self, items: dict[MinuteKey, Refusals]) -> dict[MinuteKey, Refusals]:
         unlabelled = [each.row for each in items.values() if not each.row.label]
         labels = user_labels(row.subject for row in unlabelled)  # a refused login does not look its user up
         for row in unlabelled:
             row.label = printable(labels.get(row.subject, ""), 190)
+        _blank_forgotten([each.row for each in items.values()])
         by_row = {(each.row.minute, each.row.key_hash): each for each in items.values()}
 
         def add(row: Violation, key: Any) -> None:
@@ -136,6 +128,16 @@ def connect() -> None:
     limit_exceeded.connect(_record_refusal)
     login_locked.connect(violation_log.record_lock, weak=False)
     banned.connect(violation_log.record_lock, weak=False)
+
+
+def _blank_forgotten(rows: list[Violation]) -> None:
+    """As forget() has done to the rows that were stored."""
+    forgotten = Forgotten(each for row in rows for each in (row.subject, row.member))
+    for row in rows:
+        if forgotten.since(seen := to_milliseconds(row.first_seen), row.subject):
+            row.label = row.member = ""
+        if forgotten.since(seen, row.subject, row.member):
+            row.member_label = row.address = ""
 
 
 def _follow_new_name(instance: Any, **kwargs: object) -> None:

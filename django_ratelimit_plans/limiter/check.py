@@ -35,6 +35,7 @@ class Check:
     decided_at = 0
     owner: Subject | None = None  # whose history it is; None if it counts by something other than a subject
     subject_id = ""  # under which its use is filed; empty if it is nobody's, or a longer quota files it
+    payer: Subject | None = None  # whose plan and billing day apply
     unread_subject: Subject | None = None  # whose plan could not be read, and must be as the use is written
     target: Target
     entry: Any = None  # where billing/ has filed its use, and so will file its refund or settlement
@@ -54,6 +55,7 @@ class Check:
             self.terms, self.decided_at = limit.terms, occasion.now
             self.store_key = counter_key(tag, limit.counter_in_store)
             self.target, self.owner = occasion.target, _owner(rule.per.text, occasion)
+            self.payer = occasion.subject
             self.unread_subject = occasion.subject if limit.stands_in_for else None
             if self.owner and not rule.shadow:
                 twins_owners = [_owner(key, occasion) for key in (limit.stands_in_for or limit).longer_twins]
@@ -70,12 +72,12 @@ class Check:
 
     @property
     def credits_left(self) -> int:
-        """A request knows only what the ceiling has beyond the amount and the cap."""
+        """A request knows only what the ceiling has beyond the amount. Past that, it counts a cap's rest."""
         if self.balance:
             return self.balance.credits
-        result, amount = self.result, self.operation.spec.amount
-        allowance = result.ceiling - (self.rule.max_overage or 0)
-        return max(allowance - max(result.used - result.held, amount), 0) if self.has_credits else 0
+        used, amount = self.result.used - self.result.held, self.operation.spec.amount
+        taken = used if used > amount else amount + (self.rule.max_overage or 0)
+        return max(self.result.ceiling - taken, 0) if self.has_credits else 0
 
     @property
     def can_fit(self) -> bool:

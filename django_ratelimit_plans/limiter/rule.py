@@ -66,7 +66,7 @@ class Rule:
         """Recorded traffic still describes the limit while this is the same. The amount is not in it."""
         algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
         counted = (self.endpoint, self.per.text, self.counts, sorted(self.refund_on))
-        return digest(algorithm, window, *counted, size=6)
+        return digest(algorithm, window, *counted, *["per seat"] * self.per_seat, size=6)
 
     @property
     def can_refuse(self) -> bool:

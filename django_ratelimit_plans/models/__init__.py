@@ -15,7 +15,7 @@ from .billing import (
     UsageAccount,
     UsageLine,
 )
-from .insights import KnownSubject, LimitTraffic, MemberUsage, Tally, Violation
+from .insights import ForgottenSubject, KnownSubject, LimitTraffic, MemberUsage, Tally, Violation
 from .login import LoginRule
 from .pages import Customer, Explain, Lockout, Overview
 from .rules.assignments import Assignment
@@ -37,6 +37,7 @@ __all__ = [
     "Customer",
     "Endpoint",
     "Explain",
+    "ForgottenSubject",
     "FormerBillingDay",
     "IndexEntry",
     "JournalLine",

@@ -11,6 +11,8 @@ class UsageAccount(models.Model):
     tag = models.CharField(max_length=16)  # the hash of whom it counts, as in its counters' keys
     name = models.CharField(max_length=100, db_index=True)  # of the limit, or with no subject of the counter
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
+    # Whose billing periods it follows, if not the subject's own: a member's share has the organisation's.
+    payer = models.CharField(max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
     stated_until = models.BigIntegerField(default=0, db_default=0)  # statements have all use from before this
 
     class Meta:
@@ -186,7 +188,9 @@ class Statement(models.Model):
     credits = models.BigIntegerField(default=0)
     overage = models.BigIntegerField(default=0)
     adjustment = models.BigIntegerField(default=0)  # for earlier periods
-    adjusted_later = models.BigIntegerField(default=0)  # what later statements' adjustments have for this one
+    due_by_plan = models.JSONField(default=dict)  # the overage and the adjustment
+    # Of this period's overage, by plan: what this statement and later adjustments have between them.
+    stated_by_plan = models.JSONField(default=dict)
     invoice = models.CharField(max_length=255, blank=True)  # its reference, once it has been invoiced
 
     class Meta:

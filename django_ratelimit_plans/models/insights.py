@@ -140,6 +140,19 @@ class KnownSubject(models.Model):
         return self.label or self.subject
 
 
+class ForgottenSubject(models.Model):
+    """When forget() was last called for a subject. See db/forgotten.py."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
+    at = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.subject
+
+
 class MemberUsage(models.Model):
     """The admitted requests of one user or key, on one day, that spent an organisation's allowance."""
 

@@ -153,7 +153,10 @@ def _values(kind: str, table: object, place: str) -> dict[str, Any]:
             if all(type(item) is str or (name in _OF_NUMBERS and type(item) is int) for item in items):
                 value, wanted = ("\n" if name in ("paths", "views") else ", ").join(map(str, items)), str
             else:
-                raise RulesFileError(f"{place}, {name}: it must be {_TYPE_NAMES[list]}.")
+                kind_of_list = (
+                    "a list of whole numbers or texts" if name in _OF_NUMBERS else _TYPE_NAMES[list]
+                )
+                raise RulesFileError(f"{place}, {name}: it must be {kind_of_list}.")
         if type(value) is not wanted:
             raise RulesFileError(
                 f"{place}, {name}: it must be {_TYPE_NAMES[wanted]}, not {printable(value, 60)!r}."

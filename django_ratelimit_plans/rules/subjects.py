@@ -253,9 +253,11 @@ def assignments_that_need(plans: Iterable[Plan]) -> Any:
 
 
 def find_plan(plan: Plan | str | None) -> Plan | None:
-    if plan is None or isinstance(plan, Plan):
+    if plan is None or (isinstance(plan, Plan) and plan.pk):
         return plan
-    found: Plan | None = primary(Plan).filter(slug=printable(plan, 100).strip().lower()).first()
+    found: Plan | None = (
+        primary(Plan).filter(slug=printable(getattr(plan, "slug", plan), 100).strip().lower()).first()
+    )
     if found is None:
         slugs = ", ".join(primary(Plan).values_list("slug", flat=True)) or "none"
         raise ValueError(f"There is no plan {plan!r}. The plans are: {slugs}.")

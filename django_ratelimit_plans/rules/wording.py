@@ -15,6 +15,8 @@ def describe_rule(rule: Rule) -> str:
     words = describe_spec(None if rule.is_meter else rule.spec)
     if rule.per_seat and rule.spec and not rule.is_meter:
         text = gettext("%(rate)s for %(seats)d seats") if rule.seats > 1 else gettext("%(rate)s per seat")
+        if rule.seats == 1 and rule.spec.capacity != rule.spec.amount:
+            text = gettext("for each seat, %(rate)s")
         words = text % {"rate": words, "seats": rule.seats}
     if rule.max_overage is not None:
         values = {"rate": words, "cap": describe_number(rule.max_overage)}

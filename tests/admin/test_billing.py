@@ -11,11 +11,12 @@ from django_ratelimit_plans import (
     set_overage_cap,
     set_subscription,
     statements,
+    subscription,
     testing,
 )
-from django_ratelimit_plans.models import CreditGrant, Plan, Statement
+from django_ratelimit_plans.models import Assignment, CreditGrant, Plan, Statement
 from tests.billing.helpers import ME, at, go_to, quota
-from tests.shortcuts import ADMIN, limit, plan
+from tests.shortcuts import ADMIN, edit, limit, plan
 
 from .helpers import customer_url, is_asking, press, submit, words
 
@@ -86,6 +87,26 @@ def test_a_dispute_is_settled_from_a_statements_days(page, admin_client, clock):
     ]
     assert "in_123" in page()
     assert "The overage has changed by 30 since this period was closed" in page(march)
+
+
+def test_a_plans_page_says_why_a_capped_quota_cannot_be_made_hard_there(admin_client):
+    edit(plan("team").limits.get(), max_overage=5)
+    page = submit(admin_client, f"plan/{plan('team').pk}/change/", **{"limits-0-mode": "enforce"})
+    assert "has overage to cap. Change that on the limit's own page." in words(page)
+
+
+def test_saving_an_assignment_keeps_its_anchor_to_the_millisecond(admin_client):
+    set_subscription(ME, "team", anchor=(anchor := at("2027-03-05 14:00:00.250")))
+    submit(admin_client, f"assignment/{Assignment.objects.get().pk}/change/", quantity=4)
+    assert list(Assignment.objects.values_list("anchor", "quantity")) == [(anchor, 4)]
+
+
+def test_changing_the_plan_keeps_a_cancellation_and_is_refused_where_it_would_do_nothing(admin_client, clock):
+    press(admin_client, ME, "plan", plan=plan("pro").pk)
+    assert (subscription(ME).plan, subscription(ME).ends_at) == ("pro", at("2027-06-05 14:37"))
+    go_to(clock, "2027-07-01")
+    page = submit(admin_client, f"assignment/{Assignment.objects.get().pk}/change/", plan=plan("team").pk)
+    assert "the new plan would have no effect" in words(page)
 
 
 def test_a_new_cap_is_asked_about_and_a_copy_is_not_listed(admin_client):

@@ -75,6 +75,8 @@ def test_a_grant_from_before_a_checkpoint_is_revoked_for_what_is_left_of_it(stor
     [
         (lambda: revoke(ME, "tokens", "pay_9"), "no grant on 'tokens' with the reference 'pay_9'"),
         (lambda: revoke(ME, "words", "pay_1"), "no limit named 'words'"),
+        (lambda: revoke(ME, None, "pay_1"), "name is text"),
+        (lambda: grant(ME, "tokens", 5, reference=False), "A reference is"),
         (lambda: revoke(ME, "tokens", None), "A reference is"),
         (lambda: grant(ME, "tokens", 5, expires_at=datetime(2030, 1, 1)), "naive"),
         (lambda: grant(ME, "tokens", 5, expires_at=START), "expired already"),
@@ -132,6 +134,13 @@ def test_a_new_period_renews_the_cap_but_a_reset_does_not(store, clock):
     assert refusal(21).reason == "never_fits"
     go_to(clock, "2027-04-01")
     assert refusal(20) is None
+
+
+def test_credits_after_a_spent_cap_fit_in_the_next_period(store):
+    limit("1000/month", "tokens", mode="soft", max_overage=200)
+    charge(ME, "tokens", 1200)
+    grant(ME, "tokens", 100)
+    assert [refusal(amount).reason for amount in (1300, 1301)] == ["rate_limited", "never_fits"]
 
 
 def test_a_cap_follows_its_customer_across_plans_and_its_limit_to_a_new_name(store):

@@ -177,6 +177,7 @@ class Customer:
             if each.id not in self.closed:
                 expected = self.model.totals(each.start, each.end)
                 assert {name: getattr(each, name) for name in expected} == expected
+            assert sum(each.due_by_plan.values()) == each.overage + each.adjustment
             assert each == self.closed.setdefault(each.id, each)
         assert len(found) == len(self.closed)
         edges = [edge for each in found for edge in (each.start, each.end)]

@@ -12,6 +12,7 @@ from django.test.utils import CaptureQueriesContext
 from django_ratelimit_plans import (
     astatements,
     charge,
+    forget,
     grant,
     ratelimit,
     reserve,
@@ -24,7 +25,7 @@ from django_ratelimit_plans.db.writer import writer
 from tests.servers import in_parallel
 from tests.shortcuts import edit, limit, send
 
-from .helpers import ME, at, go_to, total
+from .helpers import ME, at, go_to, quota, total
 
 LONG = 200 * 86_400
 
@@ -45,8 +46,8 @@ def billed(who=ME):
     return [(each.start.month, each.overage, each.adjustment) for each in statements(who)]
 
 
-def export():
-    options = "export-usage --from 2027-01-01 --to 2027-12-31 --by period"
+def export(first_day="2027-01-01"):
+    options = f"export-usage --from {first_day} --to 2027-12-31 --by period"
     call_command("ratelimit", *options.split(), stdout=(out := StringIO()))
     return list(csv.reader(StringIO(out.getvalue())))[1:]
 
@@ -77,11 +78,18 @@ def test_late_overage_is_the_next_statements_adjustment_even_with_no_use(store, 
         job.settle(200)
     assert list(statements(ME)) == [march]
     go_to(clock, "2027-07-01")
+    writer.stop()
+    before_closing, april_alone = export(), export("2027-04-01")
     assert billed() == [(3, 500, 0), (4, 0, 200)]
-    assert export() == [
-        [ME, "tokens", "2027-03-01", "2027-03-31", "1500", "500", "0", "True"],
-        [ME, "tokens", "2027-04-01", "2027-04-30", "0", "200", "0", "True"],
-    ]
+    assert april_alone == before_closing[1:]
+    assert (
+        before_closing
+        == export()
+        == [
+            [ME, "tokens", "2027-03-01", "2027-03-31", "1500", "500", "0", "True"],
+            [ME, "tokens", "2027-04-01", "2027-04-30", "0", "200", "0", "True"],
+        ]
+    )
 
 
 def test_a_late_refund_is_a_negative_adjustment(store, tokens, clock):
@@ -108,7 +116,7 @@ def test_late_use_of_a_period_that_had_none_gets_that_periods_own_statement(stor
     assert billed() == [(3, 200, 0), (4, 0, 0)]
 
 
-def test_the_plan_is_the_one_whose_price_applies(store, clock):
+def test_what_is_due_is_under_the_plan_of_its_use(store, clock):
     limit("100/month", "tokens", of="free")
     limit("10/month", "tokens", of="pro", mode="soft")
     set_plan(ME, "pro")
@@ -120,11 +128,34 @@ def test_the_plan_is_the_one_whose_price_applies(store, clock):
             go_to(clock, f"2027-{month}-01")
             statements()
     go_to(clock, "2027-06-01")
-    assert [(each.plan, each.overage + each.adjustment) for each in statements()] == [
-        ("pro", 20),
-        ("free", 0),
-        ("pro", 5),
+    assert [(each.plan, each.due_by_plan) for each in statements()] == [
+        ("pro", {"pro": 20}),
+        ("free", {}),
+        ("pro", {"pro": 5}),
     ]
+
+
+def test_periods_do_not_change_with_who_is_a_member(store, tokens, clock, sam, configure):
+    configure(SUBJECT="tests.project.hooks.organisation")
+    set_subscription(sam, None, anchor=clock.now())
+    set_subscription(ME, None, anchor=at("2027-03-10"))
+    charge(sam, "tokens", 80)
+    limit("50/month", "share", per="user")
+    edit(sam, last_name="1")
+    charge(sam, "share", 7)
+    writer.stop()
+    forget(ME)
+    go_to(clock, "2027-04-16")
+    found = [(each.name, each.end) for each in statements(sam)]
+    assert found == [("share", at("2027-04-10")), ("tokens", at("2027-04-15 12:00"))]
+
+
+def test_a_first_anchor_does_not_reach_into_a_period_with_an_open_reservation(store, tokens, clock):
+    go_to(clock, "2027-03-31 23:30")
+    with reserve(ME, "tokens", 50):
+        go_to(clock, "2027-04-01 00:10")
+        set_subscription(ME, None, anchor=at("2027-04-15"))
+    assert (quota().period_start, quota().used) == (at("2027-04-01"), 0)
 
 
 def test_a_daily_quota_has_one_for_each_billing_period_and_no_day_is_split(store, clock):

@@ -86,6 +86,22 @@ def test_a_repeated_event_extends_no_trial_and_is_no_edit(clock):
     assert TermsChange.objects.filter(subject=ME).count() == 1
 
 
+@pytest.mark.parametrize("days", [1, 6])
+def test_a_repeated_event_leaves_a_later_trial(clock, days):
+    event = {"ends_at": START + 5 * DAY, "as_of": START}
+    set_subscription(ME, "pro", **event)
+    clock.advance(days * DAY)
+    set_plan(ME, "pro", expires_at=START + 30 * DAY)
+    set_subscription(ME, "pro", **event)
+    assert subscription(ME).trial_ends_at == START + 30 * DAY
+
+
+def test_a_call_with_no_time_undoes_one_from_the_future():
+    set_subscription(ME, "pro", as_of=START + 3000 * DAY)
+    set_subscription(ME, "pro")
+    assert set_subscription(ME, "team", as_of=START)
+
+
 def test_of_events_at_once_the_latest_holds():
     in_parallel(lambda n: set_subscription(ME, "team", quantity=n + 1, as_of=START + n * DAY), 8)
     assert subscription(ME).quantity == 8
@@ -188,6 +204,7 @@ def test_a_member_has_the_organisations_subscription_and_can_have_no_other(chang
         ({"quantity": "3"}, "quantity is a whole number"),
         ({"plan": "gold"}, "no plan 'gold'"),
         ({"ends_at": START + DAY, "then": "gold"}, "no plan 'gold'"),
+        ({"plan": Plan(slug="unsaved")}, "no plan"),
         ({"then": "free"}, "needs an `ends_at`"),
         ({"plan": None, "quantity": 2}, "no plan"),
         ({"subject": "sam"}, "not an id"),

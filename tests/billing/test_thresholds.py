@@ -39,9 +39,10 @@ def test_the_last_one_is_sent_at_the_first_refusal(thresholds):
     assert thresholds == [(100, 6300), (80, 10_000)]
 
 
-def test_a_refusal_that_only_an_open_reservation_causes_sends_none(thresholds):
+def test_a_refusal_by_an_open_reservation_or_of_what_never_fits_sends_none(thresholds):
     limit("100/month", "tokens")
     charge(ME, "tokens", 10)
+    assert refusal(101) is not None
     with reserve(ME, "tokens", 60) as reservation:
         assert refusal(60) is not None
         reservation.settle(1)

@@ -10,7 +10,15 @@ from types import SimpleNamespace
 import pytest
 import stripe
 
-from django_ratelimit_plans import charge, reserve, set_plan, statements, subscription, testing
+from django_ratelimit_plans import (
+    charge,
+    reserve,
+    set_plan,
+    set_subscription,
+    statements,
+    subscription,
+    testing,
+)
 from django_ratelimit_plans.contrib.stripe import invoice, sync
 from django_ratelimit_plans.models import Assignment
 from tests.billing.helpers import ME, at, go_to, quota
@@ -60,7 +68,13 @@ def change(server, clock):
 
     def make(id="sub_1", items=None, **fields):
         now = int(clock.now().timestamp())
-        new = {"object": "subscription", "id": id, "created": now, "billing_cycle_anchor": now}
+        new = {
+            "object": "subscription",
+            "id": id,
+            "customer": "cus_1",
+            "created": now,
+            "billing_cycle_anchor": now,
+        }
         new |= {"status": "active", "cancel_at": None, "cancel_at_period_end": False, "trial_end": None}
         new |= {"metadata": {"subject": ME}, "items": {"object": "list", "data": [item("pro")]}}
         stored = server.subscriptions.setdefault(id, new)
@@ -149,6 +163,42 @@ def test_events_of_two_subscriptions_repeated_and_shuffled(change, deliver, cloc
     assert found.period_start == START + timedelta(hours=1)
 
 
+def test_cancelling_a_second_subscription_leaves_the_first(change, deliver, clock):
+    deliver(change())
+    clock.advance(60)
+    change("sub_3", metadata={"subject": "org:2"}, items=[item("team")])
+    deliver(change("sub_2", [item("team")]))
+    deliver(change("sub_2", status="canceled"))
+    assert (subscription(ME).plan, subscription(ME).period_end) == ("pro", RENEWAL)
+
+
+@pytest.mark.parametrize("give", [set_plan, set_subscription])
+def test_a_repeated_cancellation_leaves_a_later_contract(change, deliver, give):
+    deliver(change())
+    deliver(cancellation := change(status="canceled"))
+    give(ME, "team")
+    deliver(cancellation)
+    assert subscription(ME).plan == "team"
+
+
+def test_a_cancellation_ends_a_plan_from_before_the_first_sync(change, deliver):
+    set_plan(ME, "pro")
+    deliver(change(status="canceled"))
+    assert subscription(ME).plan == "free"
+
+
+def test_overage_has_the_price_of_its_own_plan(change, deliver, clock, server):
+    deliver(change())
+    charge(ME, "tokens", 101_000)
+    deliver(change(items=[item("team")]))
+    charge(ME, "tokens", 100)
+    go_to(clock, "2027-04-06")
+    with pytest.raises(ValueError, match="plan 'team'"):
+        bill(next(statements()), unit_amount={"pro": "0.02"})
+    bill(next(statements()), unit_amount={"pro": "0.02", "team": "0.01"})
+    assert server.billed() == [("cus_1", "open", [2001])]
+
+
 def test_a_slow_fetch_does_not_undo_a_later_one(change, clock, monkeypatch):
     change()
     retrieve = stripe.SubscriptionService.retrieve
@@ -195,14 +245,17 @@ def bill(statement, **options):
 
 
 def test_the_recipe_bills_each_statement_once(march, server, clock):
-    run = recipe("def invoice_with_stripe").invoice_with_stripe
+    job = recipe("def invoice_with_stripe")
+    job.CENTS_A_UNIT["tokens"], run = job.CENTS_A_UNIT["monthly"], job.invoice_with_stripe
     charge("org:free", "tokens", 5)
+    set_plan("org:not-at-stripe", "pro")
+    charge("org:not-at-stripe", "tokens", 5000)
     with reserve(ME, "tokens", 1525, lease=90 * 86_400):
         go_to(clock, "2027-05-06")
         charge(ME, "tokens", 1)
     for month in ("05", "05", "06"):
         go_to(clock, f"2027-{month}-07")
-        run({ME: "cus_1"}.get)
+        run({ME: "cus_1"}.__getitem__)
     assert server.billed() == [("cus_1", "open", [1820]), ("cus_1", "open", [11])]
     assert [each.invoice for each in statements(ME)] == ["in_1", "in_2", "nothing due"]
     assert server.invoices["in_1"]["auto_advance"] is True
@@ -240,7 +293,7 @@ def test_a_crash_after_any_call_bills_once(march, server, monkeypatch, service, 
 
 
 def test_a_negative_total_is_credited_and_options_reach_stripe(march, server):
-    march.adjustment = -92_000
+    march.adjustment, march.due_by_plan = -92_000, {"pro": -1000}
     client = stripe.StripeClient("sk_test_own", base_addresses={"api": server.url})
     bill(march, client=client, default_payment_method="pm_1")
     assert server.billed() == [("cus_1", "open", [-20])]

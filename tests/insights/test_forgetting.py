@@ -1,13 +1,15 @@
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 from django.apps import apps
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import User
 
-from django_ratelimit_plans import Subject, forget, history, set_override, statements
+from django_ratelimit_plans import Subject, charge, forget, history, set_override, statements
+from django_ratelimit_plans.billing.batches import batches
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import MemberUsage, Violation
+from django_ratelimit_plans.models import MemberUsage, QuotaNotice, Violation
 from tests.admin.helpers import press
 from tests.shortcuts import limit, logged_in, passed
 
@@ -59,6 +61,17 @@ def test_an_organisation_loses_its_name_addresses_and_members_but_not_its_bill(o
     assert tables_with("198.51.100.9")
     clock.advance(timedelta(days=32))
     assert [row.used for row in history(ORG)] == [each.used for each in statements(ORG)] == [5]
+
+
+def test_a_notice_that_a_worker_has_yet_to_write_gets_no_name():
+    limit("10/month")
+    for amount in (1, 1):
+        charge(Subject(ORG, "free", "Acme Ltd"), "requests", amount)
+    with patch.object(batches, "write_soon"):
+        charge(Subject(ORG, "free", "Acme Ltd"), "requests", 7)
+    forget(ORG)
+    writer.stop()
+    assert (QuotaNotice.objects.count(), tables_with("Acme")) == (1, set())
 
 
 def test_deleting_a_user_does_the_same(olivia):

@@ -137,7 +137,11 @@ def _change_plan(request: Any, customer: NamedCaller) -> str:
         return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
     if lasting_plan(customer) == plan:
         raise AlreadySo(gettext("That is their plan already, so nothing was changed."))
-    api.set_plan(customer.named, plan)
+    if plan and (ending := assignments.filter(ends_at__gt=_in_days(0)).first()):
+        ending.plan = plan  # set_plan() would undo their cancellation
+        ending.save()
+    else:
+        api.set_plan(customer.named, plan)
     assignments.exclude(expires_at=None).delete()  # or the trial would hide the change
     return gettext("Changed the plan to %(plan)s.") % {"plan": plan or gettext("the default")}
 

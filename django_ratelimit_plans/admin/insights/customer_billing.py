@@ -9,7 +9,6 @@ from ...billing.period_bills import PeriodBill
 from ...billing.standing import Standing
 from ...billing.subscriptions import subscription_of
 from ...core import clock
-from ...core.errors import StoreError
 from ...db.retention import USAGE_DAYS
 from ...db.times import local_day, to_datetime
 from ...identity.caller import NamedCaller, is_key_of
@@ -28,10 +27,7 @@ def plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
     book, choice = standing.evaluation.book, standing.evaluation.plan()
     plans = {plan.slug: plan for plan in primary(Plan)}
     policy = rule_cache.subject_policy(book, customer.subject.id)
-    try:
-        subscription = subscription_of(customer)
-    except StoreError:
-        return {"is_unknown": True}
+    subscription = subscription_of(customer)
 
     def plan_from(moment: Any) -> Plan | None:
         """None where only the resolver could say."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.core.exceptions import NON_FIELD_ERRORS
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -27,6 +28,16 @@ class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
             for text in key_mistakes(Limit(per=given["per"], endpoint=given["endpoint"])):
                 self.add_error("per", text)
         return super().clean()
+
+    def add_error(self, field: str | None, error: Any) -> None:
+        """A plan's page shows only some of a limit's fields, but the model may object to any."""
+        if field is None and hasattr(error, "error_dict"):
+            for name, errors in error.message_dict.items():
+                is_hidden = name not in (*self.fields, NON_FIELD_ERRORS)
+                hint = gettext("Change that on the limit's own page.") if is_hidden else ""
+                super().add_error(None if is_hidden else name, [f"{each} {hint}".strip() for each in errors])
+        else:
+            super().add_error(field, error)
 
 
 class LimitForm(InlineLimitForm):

@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ...billing.standing import Standing
 from ...core.subjects import Subject, is_user_id
+from ...db.times import to_aware, to_milliseconds
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import named_caller
 from ...identity.subjects import user_labels
@@ -53,8 +54,15 @@ class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
             raise forms.ValidationError(gettext("That is in the past."))
         return moment
 
+    def clean_anchor(self) -> Any:
+        """The form shows no milliseconds, and dropping them would move the period."""
+        return self.cleaned_data["anchor"] if "anchor" in self.changed_data else self.instance.anchor
+
     def clean(self) -> dict[str, Any] | None:
         """What is granted to a member of an organisation counts only where the member has a share."""
+        is_over = (self.cleaned_data.get("ends_at") or now()) < now() and "ends_at" not in self.changed_data
+        if is_over and "plan" in self.changed_data:
+            self.add_error("ends_at", gettext("This has passed, so the new plan would have no effect."))
         field = self.fields.get("subject")
         if self.cleaned_data.get("subject") and isinstance(field, SubjectField):
             customer = named_caller(field.found)
@@ -150,9 +158,16 @@ class AssignmentAdmin(GrantAdmin):
         (None, {"fields": ["subject", "plan", "expires_at", "quota_day"]}),
         (_("Subscription"), {"fields": ["quantity", "anchor", "ends_at", "then"]}),
     ]
-    list_display = ["subject", "customer", "plan", "expiry", "ending", "quota_day"]
+    list_display = ["subject", "customer", "plan", "expiry", "ending", "renewal"]
     list_filter = ["plan"]
     list_select_related = ["plan"]
+
+    @admin.display(description=_("billing day"))
+    def renewal(self, row: Assignment) -> str:
+        if not row.anchor:
+            return str(row.quota_day or "-")
+        anchor = to_aware(to_milliseconds(row.anchor))
+        return f"{anchor.day}, {anchor:%H:%M} (UTC)"
 
     @admin.display(description=_("subscription ends at"))
     def ending(self, row: Assignment) -> str:

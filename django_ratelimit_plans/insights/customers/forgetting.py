@@ -8,13 +8,16 @@ from django.apps import apps
 from django.conf import settings
 from django.db.models.signals import post_save, pre_delete
 
+from ...core import clock
 from ...db.queries import SafeQuery, write_transaction
+from ...db.rows import replace_rows
 from ...identity.subjects import id_of_user, user_labels
 from ...models import (
     AccessRule,
     Assignment,
     Ban,
     CreditGrant,
+    ForgottenSubject,
     KnownSubject,
     MemberUsage,
     Override,
@@ -23,9 +26,6 @@ from ...models import (
     Violation,
 )
 from ...models.base import primary
-from ..statistics import statistics
-from ..violations import violation_log
-from .known import known_subjects, write_member_requests
 
 _query = SafeQuery("Cannot remove a deleted user's name from the rate limit tables.")
 
@@ -54,23 +54,14 @@ def _user_deleted(instance: Any, **kwargs: object) -> None:
 
 def forget_customer(subject_id: str, user: Any) -> None:
     """The id stays on usage and violations, so that totals and invoices still add up."""
-    _forget_unwritten(subject_id)
     with write_transaction():
+        replace_rows([ForgottenSubject(subject=subject_id, at=clock.now())], ["subject"], ["at"])
         names = _names_of(subject_id, user)
         _remove_members(subject_id)
         _remove_labels(subject_id)
         _remove_from_texts(subject_id, names)
         if user is not None:
             _remove_as_author(user)
-
-
-def _forget_unwritten(subject_id: str) -> None:
-    known_subjects.forget(subject_id)
-    violation_log.forget(subject_id)
-    with statistics.lock:
-        for key in [key for key in statistics.pending if key[0] is write_member_requests]:
-            if subject_id in key:
-                del statistics.pending[key]
 
 
 def _names_of(subject_id: str, user: Any) -> list[str]:

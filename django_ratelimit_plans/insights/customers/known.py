@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from ...core import clock
 from ...core.bounded import BoundedDict
 from ...core.subjects import Subject
 from ...core.text import printable
 from ...db.buffer import Buffer
+from ...db.forgotten import Forgotten
 from ...db.queries import write_transaction
 from ...db.rows import BATCH_SIZE, add_to_rows
 from ...db.times import local_day
@@ -44,31 +44,23 @@ class KnownSubjects(Buffer[str, Latest]):
     def reset(self) -> None:
         super().reset()
         self._noted: BoundedDict[str, Sighting] = BoundedDict(50_000)
-        self._forgotten_at: BoundedDict[str, int] = BoundedDict(1000)
 
     def note(self, subject: Subject, counted_as: str, now: int) -> None:
         last = self._noted.get(subject.id)
         if last and 0 <= now - last.at < RECHECK_AFTER and last[:2] == (subject, counted_as):
             return
-        # The request in which someone deletes their account must not bring their name back.
-        if now <= self._forgotten_at.get(subject.id, 0):
-            return
         sighting = Sighting(subject, counted_as, now)
         if self.add(subject.id, Latest(sighting, 0 if counted_as else now)):
             self._noted.put(subject.id, sighting)
 
-    def forget(self, subject_id: str) -> None:
-        self._forgotten_at.put(subject_id, clock.now())
-        self._noted.pop(subject_id, None)
-        with self.lock:
-            self.pending = {
-                key: each
-                for key, each in self.pending.items()
-                if subject_id not in (key, each.sighting.counted_as)
-            }
-
     def write(self, items: dict[str, Latest]) -> dict[str, Latest]:
-        rows, ids = {key: _row(each) for key, each in items.items()}, list(items)
+        forgotten = Forgotten([*items, *(each.sighting.counted_as for each in items.values())])
+        rows = {
+            key: _row(each)
+            for key, each in items.items()
+            if not forgotten.since(each.sighting.at, key, each.sighting.counted_as)
+        }
+        ids = list(rows)
         for start in range(0, len(ids), BATCH_SIZE):
             for stored in primary(KnownSubject).filter(subject__in=ids[start : start + BATCH_SIZE]):
                 if row := rows.get(stored.subject):
@@ -90,8 +82,10 @@ class KnownSubjects(Buffer[str, Latest]):
 
 def write_member_requests(counts: dict[tuple[str, str, int], int]) -> None:
     by_row: Counter[tuple[Any, ...]] = Counter()
+    forgotten = Forgotten(each for key in counts for each in key[:2])
     for (subject_id, member_id, moment), requests in counts.items():
-        by_row[subject_id, local_day(moment), member_id] += requests
+        if not forgotten.since(moment, subject_id, member_id):
+            by_row[subject_id, local_day(moment), member_id] += requests
 
     def add(row: MemberUsage, key: Any) -> None:
         row.requests += by_row[key]

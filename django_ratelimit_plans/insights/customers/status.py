@@ -16,8 +16,9 @@ from ...limiter.responses import LONG_WAIT
 from ...limiter.rule import Rule
 from ...login.locks import Lock
 from ...models import AccessRule
-from ...models.describing import describe_moment, describe_spec, rough_duration
+from ...models.describing import describe_moment, rough_duration
 from ...rules.everywhere import plan_is_unknown
+from ...rules.wording import describe_rule
 
 
 class Status(NamedTuple):
@@ -63,7 +64,7 @@ def status_of(
             return Status(True, text % {"endpoint": worst.rule.endpoint, "name": worst.rule.name})
         values = {
             "name": worst.rule.name,
-            "rate": describe_spec(worst.rule.spec),
+            "rate": describe_rule(worst.rule),
             "endpoint": worst.rule.endpoint,
             "when": describe_wait(worst),
         }

@@ -59,11 +59,12 @@ class Assignment(SubjectRule):
         verbose_name=_("plan after that"),
         help_text=_("Leave empty for the default plan."),
     )
-    # A billing provider states these.
-    as_of = models.BigIntegerField(null=True, editable=False)  # in milliseconds; older statements are ignored
+    # Only set_subscription() gives these.
+    as_of = models.BigIntegerField(null=True, editable=False)  # of its latest call, in milliseconds
     trial_ends_at = models.DateTimeField(null=True, editable=False)  # of the subscription's own plan
+    # The billing provider's subscription that gives the plan, and when the provider created it.
     provider_id = models.CharField(max_length=255, blank=True, default="", db_default="", editable=False)
-    provider_created = models.BigIntegerField(null=True, editable=False)  # tells the newer of two
+    provider_created = models.BigIntegerField(null=True, editable=False)
     slot = expiry_slot()
 
     class Meta:
@@ -72,7 +73,8 @@ class Assignment(SubjectRule):
         constraints = [models.UniqueConstraint(fields=["subject", "slot"], name="ratelimit_one_assignment")]
 
     def __str__(self) -> str:
-        return f"{self.subject}: {self.plan or gettext('the default plan')}"
+        then = f" → {self.then}" if self.then_id else ""
+        return f"{self.subject}: {self.plan or gettext('the default plan')}{then}"
 
     @property
     def has_ended(self) -> bool:

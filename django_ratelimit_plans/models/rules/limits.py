@@ -46,7 +46,7 @@ class Limit(Validated):
 
     class Mode(models.TextChoices):
         ENFORCE = "enforce", _("Enforce")
-        SOFT = "soft", _("Soft: count overage, but never refuse")
+        SOFT = "soft", _("Soft: count overage, up to any cap")
         SHADOW = "shadow", _("Shadow: log, but never refuse")
         OFF = "off", _("Off")
 
@@ -256,7 +256,9 @@ class Limit(Validated):
             )
             raise ValidationError({"per": message})
         if self.mode == "soft" and self.status == 503:
-            raise ValidationError({"mode": gettext("A soft quota refuses nobody, so it cannot shed load.")})
+            raise ValidationError(
+                {"mode": gettext("A soft quota is one customer's, so it cannot shed load.")}
+            )
         never_refuses = self.mode == "soft" and self.max_overage is None
         if self.status == 402 and (never_refuses or not self.is_quota):
             raise ValidationError({"status": gettext("Only a quota that refuses can answer 402.")})

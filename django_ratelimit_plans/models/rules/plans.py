@@ -53,7 +53,9 @@ class Plan(Validated):
         _("position"),
         null=True,
         blank=True,
-        help_text=_("Plans are listed from the lowest number up. Leave empty to put it last."),
+        help_text=_(
+            "From the cheapest plan up. Buying one ends a trial of a lower one. Leave empty to put it last."
+        ),
     )
 
     class Meta:
