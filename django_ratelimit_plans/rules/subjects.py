@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cache
 from typing import Any, NamedTuple
 
 from django.db.models import (
@@ -28,6 +29,7 @@ from ..core.periods import FIRST_OF_MONTH, BillingDay
 from ..core.rates import MONTH, Rate, parse_rate
 from ..core.terms import NO_GRANTS, GrantCount
 from ..core.text import printable
+from ..db.queries import app_alias
 from ..db.times import local_day, start_of_day, to_milliseconds
 from ..models import Assignment, CreditGrant, FormerBillingDay, OverageCap, Override, Plan
 from ..models.base import primary
@@ -177,23 +179,27 @@ def _grants(rows: list[_Row]) -> dict[str, Any]:
 
 def _rows_of(subject_id: str) -> Iterable[_Row]:
     """Takes one query."""
-    assignments, overrides, grants, caps, changes = (
-        primary(model).filter(subject=subject_id) for model in _TABLES
-    )
-    end = Case(When(revoked_at=None, then=F("expires_at")), default=0, output_field=BigIntegerField())
-    grants = grants.annotate(end=end).values("name", "end").annotate(count=Count("pk"))
+    first, *others, changes = (rows.filter(subject=subject_id) for rows in _selections(app_alias()))
     # An older change cannot shorten a running period, and would keep this customer from sharing a LimitSet.
     changes = changes.filter(until__gte=local_day(clock.now() - 2 * MONTH * 1000))
+    return map(_Row._make, first.union(*others, changes, all=True))
+
+
+@cache
+def _selections(alias: str) -> list[Any]:
+    """One for each of _TABLES. Building them takes longer than the query, so it is done once."""
+    assignments, overrides, grants, caps, changes = (model._default_manager.using(alias) for model in _TABLES)
+    end = Case(When(revoked_at=None, then=F("expires_at")), default=0, output_field=BigIntegerField())
+    counts = grants.annotate(end=end).values("name", "end").annotate(count=Count("pk"))
     of_assignment = {"plan_pk": "plan", "then_pk": "then", "then_default_for": "then__default_for"}
     times = ("expires_at", "anchor", "ends_at", "trial_ends_at")
-    rows = _select(assignments, "quota_day", *times, number="quantity", **of_assignment).union(
+    return [
+        _select(assignments, "quota_day", *times, number="quantity", **of_assignment),
         _select(overrides, "name", "rate", "only_raises", "expires_at"),
-        _select(grants, "name", number="count", grants_end_at="end"),
+        _select(counts, "name", number="count", grants_end_at="end"),
         _select(caps, "name", number="amount"),
         _select(changes, "until", number="until_time"),
-        all=True,
-    )
-    return map(_Row._make, rows)
+    ]
 
 
 def _select(rows: Any, *same_names: str, **other_names: str) -> Any:

@@ -1,6 +1,7 @@
 """How much one warm request does. It times nothing. When a count falls, lower it here too."""
 
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import ninja  # noqa: F401 (with it imported, a decorator has one more wrapper)
@@ -8,11 +9,12 @@ import pytest
 from django.contrib.auth.models import AnonymousUser
 from django.core.signals import request_finished
 from django.urls import path, resolve
+from django.utils import timezone
 from rest_framework.decorators import api_view
 from rest_framework.response import Response
 
 import django_ratelimit_plans
-from django_ratelimit_plans import grant, ratelimit
+from django_ratelimit_plans import grant, ratelimit, set_subscription
 from django_ratelimit_plans.billing import streams
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.middleware import RateLimitMiddleware
@@ -60,6 +62,12 @@ def on_overage(user):
     limit("1/month", "monthly", mode="soft")
 
 
+def subscribed(user):
+    add_starter_rules()
+    set_subscription(user, "pro", anchor=timezone.now(), quantity=3)
+    grant(user, "monthly", 1000, expires_at=timezone.now() + timedelta(days=1))
+
+
 def three_limits(user):
     for unit in "mhd":
         limit(f"1000/{unit}", unit)
@@ -87,6 +95,7 @@ def check_work(redis, send, status, most_calls, round_trips):
     ("rules", "guard", "status", "most_calls", "round_trips"),
     [
         (starter_rules, middleware, 200, 40, 1),
+        (subscribed, middleware, 200, 40, 1),
         (on_credits, middleware, 200, 40, 1),
         (on_overage, middleware, 200, 44, 1),
         (three_limits, middleware, 200, 33, 1),
