@@ -2,9 +2,10 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 
 from ..core import clock
 from ..core.periods import Period
@@ -14,7 +15,7 @@ from ..models import Statement
 from ..models.base import primary
 from .accounts import Account
 from .bill import Split
-from .schedule import Schedule, billed_at, schedules_of
+from .schedule import Schedule, schedules_of
 
 
 @dataclass(slots=True)
@@ -106,38 +107,30 @@ def period_bills(
 def _bills_of(
     accounts: Sequence[Account], schedule: Schedule, closed: Sequence[Statement]
 ) -> list[PeriodBill]:
-    """A closed period keeps its bounds, whatever has become of the schedule."""
-    bills: dict[int, PeriodBill] = {}
+    """A closed period keeps its bounds, whatever has become of the schedule, and later ones fit around it."""
+    bills: list[PeriodBill] = []
 
-    def bill_at(moment: int) -> PeriodBill:
-        start, end = _period_around(moment, schedule, closed)
-        return bills.setdefault(start, PeriodBill(accounts[0].subject, accounts[0].name, start, end))
+    def bill_at(moment: int, period: Callable[[], Period]) -> PeriodBill:
+        index = bisect_right(bills, moment, key=lambda each: each.start)
+        before, after = bills[index - 1 : index], bills[index : index + 1]
+        if before and moment < before[0].end:
+            return before[0]
+        start, end = period()
+        start, end = max([start, *(each.end for each in before)]), min([end, *(each.start for each in after)])
+        bills.insert(index, PeriodBill(accounts[0].subject, accounts[0].name, start, end))
+        return bills[index]
 
     for row in closed:
-        bill_at(row.start).statements.append(row)
-    bill = None
+        bill_at(row.start, partial(Period, row.start, row.end)).statements.append(row)
     for split in (split for account in accounts for split in account.bill().splits):
-        if not (split.included or split.credits or split.overage or split.owed):
-            continue
-        moment = billed_at(split.line)
-        if bill is None or not bill.start < moment < bill.end:
-            is_before_anchor = split.line.is_just_before(moment) and schedule.is_anchored_at(moment)
-            bill = bill_at(moment - is_before_anchor)
-        bill.add(split)
+        if split.included or split.credits or split.overage or split.owed:
+            bill_at(schedule.moment_of(split.line), partial(schedule.period_of, split.line)).add(split)
 
     # Older lines may have been pruned, so those periods are final.
     whole_from = max(clock.now() - USAGE_DAYS * DAY * 1000, *(account.read_from for account in accounts))
     if changed := [
-        each for each in bills.values() if each.statements and each.start >= whole_from and each.unstated()
+        each for each in bills if each.statements and each.start >= whole_from and each.unstated()
     ]:
-        bill_at(max(row.end for row in closed)).adjusts = changed
-    return [bills[start] for start in sorted(bills)]
-
-
-def _period_around(moment: int, schedule: Schedule, closed: Sequence[Statement]) -> Period:
-    count = bisect_right(closed, moment, key=lambda row: row.start)
-    before, after = closed[count - 1 : count], closed[count : count + 1]
-    if before and moment < before[0].end:
-        return Period(before[0].start, before[0].end)
-    start, end = schedule.period_at(moment)
-    return Period(max([start, *(row.end for row in before)]), min([end, *(row.start for row in after)]))
+        last_end = max(each.end for each in bills if each.statements)
+        bill_at(last_end, partial(schedule.period_at, last_end)).adjusts = changed
+    return bills

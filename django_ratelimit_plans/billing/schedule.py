@@ -24,21 +24,29 @@ class Schedule(NamedTuple):
         start, end = period_at(moment, MONTH * 1000, timezone.get_default_timezone(), billing_day)
         return Period(start, min(end, until))
 
-    def is_anchored_at(self, moment: int) -> bool:
+    def period_of(self, line: Line) -> Period:
+        """A monthly quota's line has its own, unless that has been moved since. It may be another payer's."""
+        terms = line.terms
+        was_moved = any(until >= terms.period_start for _, until in self.days[:-1])
+        has_own = terms.is_monthly and not (was_moved or line.paid_by or terms.is_lifted)
+        return (
+            Period(terms.period_start, terms.period_end) if has_own else self.period_at(self.moment_of(line))
+        )
+
+    def moment_of(self, line: Line) -> int:
+        """The moment that says which billing period has the line.
+
+        A period may turn in the middle of a day. A daily or weekly quota's line goes on past that, so the
+        whole of its day is in the later period.
+        """
+        if not line.terms.is_monthly:
+            return period_at(line.at, DAY * 1000, timezone.get_default_timezone()).end - 1
+        return line.at - (line.is_just_before(line.at) and self._is_anchored_at(line.at))
+
+    def _is_anchored_at(self, moment: int) -> bool:
         """Whether an anchor's period begins at that very moment."""
         billing_day, _ = next(each for each in self.days if moment < each[1])
         return billing_day.time is not None and self.period_at(moment).start == moment
-
-
-def billed_at(line: Line) -> int:
-    """The moment that says which billing period has the line.
-
-    A period may turn in the middle of a day. A daily or weekly quota's line goes on past that, so the whole
-    of its day is in the later period.
-    """
-    if line.terms.is_monthly:
-        return line.at
-    return period_at(line.at, DAY * 1000, timezone.get_default_timezone()).end - 1
 
 
 def schedules_of(payer_ids: Collection[str]) -> dict[str, Schedule]:

@@ -70,10 +70,8 @@ def set_subscription(
     then: Plan | str | None = None,
     as_of: datetime | None = None,
     trial_ends_at: datetime | None = None,
-    provider_id: str = "",
-    provider_created: int | None = None,
 ) -> bool:
-    """Returns False if the call is out of date. Only contrib/stripe.py gives the last three arguments."""
+    """Returns False if the call is out of date. Only contrib/stripe.py gives `trial_ends_at`."""
     if isinstance(quantity, bool) or not isinstance(quantity, int) or not 1 <= quantity <= MAX_SEATS:
         raise ValueError(f"The quantity is a whole number of seats from 1 to 1,000,000, not {quantity!r}.")
     stated = Assignment(
@@ -82,8 +80,6 @@ def set_subscription(
         then=find_plan(then),
         quantity=quantity,
         as_of=check_moment("as_of", as_of),
-        provider_id=provider_id,
-        provider_created=provider_created,
     )
     for name, moment in {"anchor": anchor, "ends_at": ends_at, "trial_ends_at": trial_ends_at}.items():
         setattr(stated, name, moment if moment is None else to_datetime(check_moment(name, moment) or 0))
@@ -109,33 +105,16 @@ def _restate(stated: Assignment) -> bool:
     row, trial = _rows_of(stated.subject)
     if stated.as_of and row.as_of and stated.as_of < row.as_of:
         return False
-    # A call with no time of its own also undoes one that was wrongly given in the future.
-    source: dict[str, Any] = {"as_of": stated.as_of or (row.as_of and min(row.as_of, clock.now()))}
-    if stated.provider_id and _is_about_another(stated, row):
-        if not row.provider_id:
-            _save(row, {}, source)
-        return False
-    source["provider_id"] = stated.provider_id if stated.plan else ""
-    source["provider_created"] = stated.provider_created
     is_new_plan = stated.plan != (row.then if row.has_ended else row.plan) and not stated.has_ended
     changes = {name: getattr(stated, name) for name in ("plan", "anchor", "quantity", "ends_at", "then")}
     changes |= {"trial_ends_at": stated.trial_ends_at, "quota_day": None if stated.anchor else row.quota_day}
-    _save(row, changes, source)
+    # A call with no time of its own also undoes one that was wrongly given in the future.
+    _save(row, changes, as_of=stated.as_of or (row.as_of and min(row.as_of, clock.now())))
     if trial and stated.plan and is_new_plan and _outranks(stated.plan, trial):
         trial.delete()
     elif trial:
         _save(trial, {"quota_day": row.quota_day})
     return True
-
-
-def _is_about_another(stated: Assignment, row: Assignment) -> bool:
-    """A provider also sends late news of a customer's other subscriptions, which must not replace this."""
-    if stated.provider_id == row.provider_id:
-        return False
-    if stated.plan is None:  # only a plan that set_plan() gave before any of these calls may be this one's
-        return bool(row.provider_id or row.as_of)
-    is_older = (stated.provider_created or 0) < (row.provider_created or 0)
-    return bool(row.provider_id) and is_older and not row.has_ended
 
 
 def _assign(subject_id: str, plan: Plan | None, expires_at: datetime | None, quota_day: int | None) -> None:
@@ -170,14 +149,14 @@ def _rows_of(subject_id: str) -> tuple[Assignment, Assignment | None]:
     return rows.get(False) or Assignment(subject=subject_id, quota_day=trial and trial.quota_day), trial
 
 
-def _save(row: Assignment, changes: dict[str, Any], source: dict[str, Any] | None = None) -> None:
-    """A repeated webhook changes only `source`, and that is no edit of the customer's terms."""
+def _save(row: Assignment, changes: dict[str, Any], as_of: int | None = None) -> None:
+    """A repeated webhook changes only `as_of`, and that is no edit of the customer's terms."""
     has_changed = any(getattr(row, name) != value for name, value in changes.items())
-    for name, value in (changes | (source or {})).items():
+    for name, value in {**changes, "as_of": as_of or row.as_of}.items():
         setattr(row, name, value)
     if row.is_blank:
         primary(Assignment).filter(pk=row.pk).delete()
     elif has_changed or not row.pk:
         row.save()
-    elif source:
-        primary(Assignment).filter(pk=row.pk).update(**source)
+    elif as_of:
+        primary(Assignment).filter(pk=row.pk).update(as_of=as_of)

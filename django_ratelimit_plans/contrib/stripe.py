@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import ROUND_HALF_UP, Decimal, InvalidOperation
-from typing import Any
+from typing import Any, NamedTuple
 
 import stripe
 
@@ -13,9 +13,8 @@ from ..billing.subscriptions import set_subscription
 from ..core import clock
 from ..core.text import digest
 from ..db.queries import write_transaction
-from ..db.times import to_aware
-from ..identity.caller import NamedCaller
-from ..models import Plan
+from ..db.rows import insert_and_lock
+from ..models import Plan, StripeSubscriptions
 from ..models.base import primary
 
 __all__ = ["invoice", "sync"]
@@ -29,23 +28,44 @@ _NEVER_BEGUN = ("incomplete", "incomplete_expired")
 _ENDED = ("canceled", "unpaid", "paused")
 
 
+class _Terms(NamedTuple):
+    """One subscription, as it was fetched. It is stored as a list. Times are in seconds, as Stripe's are."""
+
+    fetched_at: float
+    created: int
+    anchor: int
+    plan: str | None = None  # None once it has ended
+    quantity: int = 1
+    ends_at: int | None = None
+    trial_ends_at: int | None = None
+
+
 def sync(subject: Any, subscription: Any, *, client: stripe.StripeClient | None = None) -> bool:
-    """States the subject's subscription as Stripe has it. Returns False if that is no news of their plan.
+    """Gives the subject the newest of their subscriptions that is running. False if this one has no say.
 
     Given an id, it fetches the subscription. An object is taken to have just been fetched.
     """
-    customer, as_of = payer_of(subject), to_aware(clock.now())
-    if not isinstance(subscription, str):
-        return _state(customer, subscription, as_of)
-    api = _api(client)
-    found = api.subscriptions.retrieve(subscription)
-    others = []
-    if found.status in _ENDED:  # they may still have another, as after a checkout that was made twice
-        running = api.subscriptions.list({"customer": found.customer, "limit": 100}).auto_paging_iter()
-        others = [each for each in running if _is_running_beside(each.to_dict(), found.to_dict())]
+    customer, fetched_at = payer_of(subject), clock.now() / 1000
+    if isinstance(subscription, str):
+        subscription = _api(client).subscriptions.retrieve(subscription)
+    found = subscription.to_dict() if isinstance(subscription, stripe.StripeObject) else subscription
+    if not isinstance(found, dict) or found.get("status") not in (*_WITH_ACCESS, *_NEVER_BEGUN, *_ENDED):
+        raise ValueError(f"Expected a Stripe subscription or its id, not {subscription!r:.200}.")
+    if found["status"] in _NEVER_BEGUN:
+        return False
+    terms = _terms_of(found, fetched_at)
     with write_transaction():
-        changed = [_state(customer, each, as_of) for each in (found, *others)]
-    return any(changed)
+        chosen = _remember(customer.named.id, found.get("id", ""), terms)
+        if chosen is None:
+            return False
+        return set_subscription(
+            customer,
+            chosen.plan,
+            anchor=_time(chosen.anchor),
+            quantity=chosen.quantity,
+            ends_at=_time(chosen.ends_at),
+            trial_ends_at=_time(chosen.trial_ends_at),
+        )
 
 
 def invoice(
@@ -75,60 +95,54 @@ def invoice(
     return None if reference in ("", NOTHING_DUE) else reference
 
 
-def _state(customer: NamedCaller, subscription: Any, as_of: datetime) -> bool:
-    found = subscription.to_dict() if isinstance(subscription, stripe.StripeObject) else subscription
-    if not isinstance(found, dict) or found.get("status") not in (*_WITH_ACCESS, *_NEVER_BEGUN, *_ENDED):
-        raise ValueError(f"Expected a Stripe subscription or its id, not {subscription!r:.200}.")
-    if found["status"] in _NEVER_BEGUN:
-        return False
-    terms: dict[str, Any] = _terms_of(found) if found["status"] in _WITH_ACCESS else {"plan": None}
-    # The anchor stays after the end, so that the last period is as long as the one that was paid for.
-    terms.setdefault("anchor", _time(found["billing_cycle_anchor"]))
-    source = {"as_of": as_of, "provider_id": found.get("id", ""), "provider_created": found.get("created")}
-    return set_subscription(customer, **terms, **source)
+def _remember(subject_id: str, stripe_id: str, terms: _Terms) -> _Terms | None:
+    """Returns what the subject now has, or None if this has no bearing on that. It locks until the commit."""
+    rows = insert_and_lock([StripeSubscriptions(subject=subject_id)], ["subject"])
+    row = rows.select_for_update().get(subject=subject_id)
+    known = {key: _Terms(*each) for key, each in row.by_id.items()}
+    if stripe_id in known and known[stripe_id].fetched_at > terms.fetched_at:
+        return None
+    # At the first sync, the plan that the subject has is taken to be this subscription's.
+    was_chosen = _newest_running(known) == stripe_id or not known
+    row.by_id = known = {**known, stripe_id: terms}
+    row.save()
+    chosen = _newest_running(known)
+    # After the last has ended its anchor stays, so that the period is as long as the one that was paid for.
+    return known[stripe_id if chosen is None else chosen] if was_chosen or chosen == stripe_id else None
 
 
-def _is_running_beside(other: dict[str, Any], ended: dict[str, Any]) -> bool:
-    """One customer of Stripe's may pay for several subjects, and for what is not ours."""
-    owners = {(each.get("metadata") or {}).get("subject") for each in (other, ended)}
-    return other["status"] in _WITH_ACCESS and len(owners) == 1 and len(_items_with_plan(other)) == 1
+def _newest_running(known: dict[str, _Terms]) -> str | None:
+    running = [(each.created, stripe_id) for stripe_id, each in known.items() if each.plan]
+    return max(running)[1] if running else None
 
 
-def _terms_of(subscription: dict[str, Any]) -> dict[str, Any]:
-    item = _item_with_plan(subscription)
-    ends_at, anchor = subscription.get("cancel_at"), subscription["billing_cycle_anchor"]
+def _terms_of(subscription: dict[str, Any], fetched_at: float) -> _Terms:
+    terms = _Terms(fetched_at, subscription.get("created", 0), subscription["billing_cycle_anchor"])
+    if subscription["status"] in _ENDED:
+        return terms
+    item, ends_at = _item_with_plan(subscription), subscription.get("cancel_at")
     if not ends_at and subscription.get("cancel_at_period_end"):
         ends_at = item["current_period_end"]
-    # A trial's anchor is its end, and it may be cancelled for an earlier time.
-    anchor = min(anchor, ends_at or anchor)
-    return {
-        "plan": item["price"]["lookup_key"],
-        "quantity": 1 if item.get("quantity") is None else item["quantity"],  # a metered price has none
-        "anchor": _time(anchor),
-        "ends_at": _time(ends_at),
-        "trial_ends_at": _time(subscription["trial_end"]) if subscription["status"] == "trialing" else None,
-    }
-
-
-def _items_with_plan(subscription: dict[str, Any]) -> list[Any]:
-    """Its other items are add-ons, which are not ours."""
-    slugs = set(primary(Plan).values_list("slug", flat=True))
-    return [
-        each
-        for each in subscription["items"]["data"]
-        if (each["price"].get("lookup_key") or "").lower() in slugs
-    ]
+    return terms._replace(
+        plan=item["price"]["lookup_key"],
+        quantity=1 if item.get("quantity") is None else item["quantity"],  # a metered price has none
+        anchor=min(terms.anchor, ends_at or terms.anchor),  # a trial's is its end, and it may be cut short
+        ends_at=ends_at,
+        trial_ends_at=subscription["trial_end"] if subscription["status"] == "trialing" else None,
+    )
 
 
 def _item_with_plan(subscription: dict[str, Any]) -> Any:
-    if len(found := _items_with_plan(subscription)) != 1:
-        prices = [each["price"] for each in subscription["items"]["data"]]
+    """Its other items are add-ons, which are not ours."""
+    items, slugs = subscription["items"]["data"], list(primary(Plan).values_list("slug", flat=True))
+    with_plan = [each for each in items if (each["price"].get("lookup_key") or "").lower() in slugs]
+    if len(with_plan) != 1:
+        prices = ", ".join(f"{each['price'].get('id')} ({each['price'].get('lookup_key')})" for each in items)
         raise ValueError(
-            f"Exactly one price of {subscription.get('id')} must have a plan's slug as its lookup key. Its "
-            "prices and their keys are: "
-            + ", ".join(f"{each.get('id')} ({each.get('lookup_key')})" for each in prices)
+            f"Exactly one price of {subscription.get('id')} must have a plan's slug as its lookup key. "
+            f"Its prices and their keys are: {prices}. The plans are: {', '.join(slugs)}."
         )
-    return found[0]
+    return with_plan[0]
 
 
 def _send_invoice(

@@ -54,6 +54,22 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
             },
         ),
+        migrations.CreateModel(
+            name="StripeSubscriptions",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("subject", models.CharField(max_length=190, unique=True)),
+                ("by_id", models.JSONField(default=dict)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
         migrations.AddField(
             model_name="assignment",
             name="anchor",
@@ -78,16 +94,6 @@ class Migration(migrations.Migration):
                 null=True,
                 verbose_name="subscription ends at",
             ),
-        ),
-        migrations.AddField(
-            model_name="assignment",
-            name="provider_created",
-            field=models.BigIntegerField(editable=False, null=True),
-        ),
-        migrations.AddField(
-            model_name="assignment",
-            name="provider_id",
-            field=models.CharField(blank=True, db_default="", default="", editable=False, max_length=255),
         ),
         migrations.AddField(
             model_name="assignment",

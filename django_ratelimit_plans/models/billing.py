@@ -205,6 +205,19 @@ class Statement(models.Model):
         return f"{self.subject} {self.name}: {self.overage}"
 
 
+class StripeSubscriptions(models.Model):
+    """What Stripe last said of each of a subject's subscriptions. contrib/stripe.py chooses among them."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
+    by_id = models.JSONField(default=dict)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.subject
+
+
 class FormerBillingDay(models.Model):
     """The billing day that a subject had before a change, so that past periods stay as they were invoiced."""
 

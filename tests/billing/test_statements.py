@@ -150,6 +150,21 @@ def test_periods_do_not_change_with_who_is_a_member(store, tokens, clock, sam, c
     assert found == [("share", at("2027-04-10")), ("tokens", at("2027-04-15 12:00"))]
 
 
+def test_a_period_stays_whole_when_its_user_joins_an_organisation_before_it_is_closed(
+    store, clock, sam, configure
+):
+    configure(SUBJECT="tests.project.hooks.organisation")
+    limit("100/month", "share", per="user", mode="soft")
+    set_subscription(sam, None, anchor=clock.now())
+    for day, organisation in (("03-20", ""), ("04-03", ""), ("04-20", "1")):
+        go_to(clock, f"2027-{day}")
+        edit(sam, last_name=organisation)
+        charge(sam, "share", 80)
+    go_to(clock, "2027-05-01")
+    found = [(each.end, each.used) for each in statements(sam)]
+    assert found == [(at("2027-04-15 12:00"), 160), (at("2027-05-01"), 80)]
+
+
 def test_a_first_anchor_does_not_reach_into_a_period_with_an_open_reservation(store, tokens, clock):
     go_to(clock, "2027-03-31 23:30")
     with reserve(ME, "tokens", 50):

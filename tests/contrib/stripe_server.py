@@ -50,10 +50,8 @@ class StripeServer(ThreadingHTTPServer):
         self.server_close()
 
     def get(self, path, query):
-        if path in ("/v1/invoices", "/v1/subscriptions"):
-            every = (self.invoices if path == "/v1/invoices" else self.subscriptions).values()
-            own = [each for each in reversed(every) if each["customer"] == query["customer"]]
-            own = [each for each in own if each["status"] != "canceled"]
+        if path == "/v1/invoices":
+            own = [each for each in reversed(self.invoices.values()) if each["customer"] == query["customer"]]
             ids = [each["id"] for each in own]
             rest = own[ids.index(query["starting_after"]) + 1 :] if "starting_after" in query else own
             page = {"data": rest[:PAGE_SIZE], "has_more": len(rest) > PAGE_SIZE}

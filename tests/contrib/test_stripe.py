@@ -20,7 +20,7 @@ from django_ratelimit_plans import (
     testing,
 )
 from django_ratelimit_plans.contrib.stripe import invoice, sync
-from django_ratelimit_plans.models import Assignment
+from django_ratelimit_plans.models import Assignment, StripeSubscriptions
 from tests.billing.helpers import ME, at, go_to, quota
 from tests.manual import sample
 from tests.servers import in_parallel
@@ -166,7 +166,7 @@ def test_events_of_two_subscriptions_repeated_and_shuffled(change, deliver, cloc
 def test_cancelling_a_second_subscription_leaves_the_first(change, deliver, clock):
     deliver(change())
     clock.advance(60)
-    change("sub_3", metadata={"subject": "org:2"}, items=[item("team")])
+    deliver(change("sub_3", metadata={"subject": "org:2"}, items=[item("team")]))
     deliver(change("sub_2", [item("team")]))
     deliver(change("sub_2", status="canceled"))
     assert (subscription(ME).plan, subscription(ME).period_end) == ("pro", RENEWAL)
@@ -179,6 +179,22 @@ def test_a_repeated_cancellation_leaves_a_later_contract(change, deliver, give):
     give(ME, "team")
     deliver(cancellation)
     assert subscription(ME).plan == "team"
+
+
+def test_a_cancellation_ends_a_plan_that_was_corrected_by_hand(change, deliver):
+    deliver(change())
+    set_subscription(ME, "pro", quantity=2)
+    deliver(change(status="canceled"))
+    assert subscription(ME).plan == "free"
+
+
+@pytest.mark.parametrize("first_ends", [{"status": "canceled"}, {"cancel_at": RENEWAL}])
+def test_events_of_two_subscriptions_at_once(change, deliver, clock, first_ends):
+    events = [change(**first_ends)]
+    clock.advance(60)
+    events.append(change("sub_2", [item("team")], customer="cus_2"))
+    in_parallel(lambda number: deliver(events[number % 2]), 6)
+    assert (subscription(ME).plan, subscription(ME).ends_at) == ("team", None)
 
 
 def test_a_cancellation_ends_a_plan_from_before_the_first_sync(change, deliver):
@@ -229,7 +245,7 @@ def test_a_subscription_that_names_no_one_plan_changes_nothing(change, items, ca
     change(items=items)
     with pytest.raises(ValueError, match=cause):
         sync(ME, stripe.Subscription.retrieve("sub_1"))
-    assert not Assignment.objects.exists()
+    assert (Assignment.objects.count(), StripeSubscriptions.objects.count()) == (0, 0)
 
 
 @pytest.fixture

@@ -62,9 +62,6 @@ class Assignment(SubjectRule):
     # Only set_subscription() gives these.
     as_of = models.BigIntegerField(null=True, editable=False)  # of its latest call, in milliseconds
     trial_ends_at = models.DateTimeField(null=True, editable=False)  # of the subscription's own plan
-    # The billing provider's subscription that gives the plan, and when the provider created it.
-    provider_id = models.CharField(max_length=255, blank=True, default="", db_default="", editable=False)
-    provider_created = models.BigIntegerField(null=True, editable=False)
     slot = expiry_slot()
 
     class Meta:
@@ -92,7 +89,7 @@ class Assignment(SubjectRule):
     @property
     def is_blank(self) -> bool:
         """Having no row would mean the same."""
-        return not (self.plan_id or self.quota_day or self.anchor or self.as_of or self.provider_id)
+        return not (self.plan_id or self.quota_day or self.anchor or self.as_of)
 
     def save(self, **options: Any) -> None:
         with transaction.atomic(router.db_for_write(Assignment)):  # billing/billing_day.py may add a row
