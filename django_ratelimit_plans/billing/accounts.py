@@ -19,18 +19,7 @@ from .credit_pool import Grant, Spent
 from .entries import MAX_LINES, Use
 
 CHECKPOINTS_APART = 27 * DAY * 1000  # so a daily quota gets about one a month
-_LINE_COLUMNS = (
-    "at",
-    "sequence",
-    "counts_from",
-    "counter",
-    "used",
-    "refunded",
-    "paid_by",
-    "day",
-    "pk",
-    "plan",
-)
+_LINE_COLUMNS = [name for name in Line._fields if name != "terms"]
 
 
 @dataclass(slots=True)
@@ -70,7 +59,7 @@ class Account:
         if not entry.paid_by and entry.at >= max((line.at for line in lines[-1:]), default=0):
             self.payer = entry.payer
         new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
-        new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at), plan=entry.plan)
+        new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at), plan=entry.plan, payer=entry.payer)
         alike = [index for index in self._may_join(new, amount) if _are_alike(lines[index], new)]
         if not alike and entry.unread and amount < 0:  # its charge was given its terms before an edit
             earlier = [index for index, line in enumerate(lines) if line.position <= new.position]
@@ -196,9 +185,5 @@ def read_grants(accounts: Sequence[Account]) -> None:
 
 
 def _are_alike(one: Line, other: Line) -> bool:
-    return (one.cycle, one.terms, one.paid_by, one.plan) == (
-        other.cycle,
-        other.terms,
-        other.paid_by,
-        other.plan,
-    )
+    is_billed_alike = (one.cycle, one.terms, one.paid_by) == (other.cycle, other.terms, other.paid_by)
+    return is_billed_alike and (one.plan, one.payer) == (other.plan, other.payer)

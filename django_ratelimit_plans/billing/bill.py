@@ -25,6 +25,7 @@ class Line(NamedTuple):
     day: date = date.min
     pk: int | None = None
     plan: str = ""  # the customer's, by which a statement's overage is priced
+    payer: str = ""  # whose billing periods it follows, if not its subject's: a member has the organisation's
 
     @property
     def position(self) -> tuple[int, int]:

@@ -40,7 +40,7 @@ class Entry(NamedTuple):
     is_refund: bool = False
     paid_by: str = ""  # as Line.paid_by
     plan: str = ""
-    payer: str = ""  # as UsageAccount.payer
+    payer: str = ""  # as Line.payer
 
 
 class Use(NamedTuple):

@@ -92,7 +92,12 @@ def period_bills(
 
     The accounts have their lines and grants. A period that begins before those were read from is not whole.
     """
-    schedules = schedules_of({account.payer_id for account in accounts})
+    payers = {
+        payer
+        for each in accounts
+        for payer in (each.subject, each.payer, *(line.payer for line in each.lines))
+    }
+    schedules = schedules_of(payers - {""})
     since = min((account.read_from for account in accounts), default=0)
     rows = (
         primary(Statement).filter(subject__in={each.subject for each in accounts}, end__gt=since).order_by()
@@ -101,11 +106,11 @@ def period_bills(
     for row in sorted(rows.select_for_update() if lock else rows, key=lambda row: (row.start, row.pk)):
         closed.setdefault((row.subject, row.name), []).append(row)
     for owner, group in _by_owner(accounts).items():
-        yield group, _bills_of(group, schedules[group[-1].payer_id], closed.get(owner, ()))
+        yield group, _bills_of(group, schedules, closed.get(owner, ()))
 
 
 def _bills_of(
-    accounts: Sequence[Account], schedule: Schedule, closed: Sequence[Statement]
+    accounts: Sequence[Account], schedules: dict[str, Schedule], closed: Sequence[Statement]
 ) -> list[PeriodBill]:
     """A closed period keeps its bounds, whatever has become of the schedule, and later ones fit around it."""
     bills: list[PeriodBill] = []
@@ -122,9 +127,13 @@ def _bills_of(
 
     for row in closed:
         bill_at(row.start, partial(Period, row.start, row.end)).statements.append(row)
-    for split in (split for account in accounts for split in account.bill().splits):
-        if split.included or split.credits or split.overage or split.owed:
-            bill_at(schedule.moment_of(split.line), partial(schedule.period_of, split.line)).add(split)
+    for account in accounts:
+        for split in account.bill().splits:
+            if split.included or split.credits or split.overage or split.owed:
+                line = split.line
+                schedule = schedules[(account.payer if line.paid_by else line.payer) or account.subject]
+                moment = schedule.moment_of(line)
+                bill_at(moment, partial(schedule.period_at, moment)).add(split)
 
     # Older lines may have been pruned, so those periods are final.
     whole_from = max(clock.now() - USAGE_DAYS * DAY * 1000, *(account.read_from for account in accounts))
@@ -132,5 +141,5 @@ def _bills_of(
         each for each in bills if each.statements and each.start >= whole_from and each.unstated()
     ]:
         last_end = max(each.end for each in bills if each.statements)
-        bill_at(last_end, partial(schedule.period_at, last_end)).adjusts = changed
+        bill_at(last_end, partial(schedules[accounts[-1].payer_id].period_at, last_end)).adjusts = changed
     return bills

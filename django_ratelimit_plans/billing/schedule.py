@@ -24,15 +24,6 @@ class Schedule(NamedTuple):
         start, end = period_at(moment, MONTH * 1000, timezone.get_default_timezone(), billing_day)
         return Period(start, min(end, until))
 
-    def period_of(self, line: Line) -> Period:
-        """A monthly quota's line has its own, unless that has been moved since. It may be another payer's."""
-        terms = line.terms
-        was_moved = any(until >= terms.period_start for _, until in self.days[:-1])
-        has_own = terms.is_monthly and not (was_moved or line.paid_by or terms.is_lifted)
-        return (
-            Period(terms.period_start, terms.period_end) if has_own else self.period_at(self.moment_of(line))
-        )
-
     def moment_of(self, line: Line) -> int:
         """The moment that says which billing period has the line.
 

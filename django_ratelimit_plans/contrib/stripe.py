@@ -11,9 +11,11 @@ from ..api import payer_of
 from ..billing.statements import Statement, invoice_of
 from ..billing.subscriptions import set_subscription
 from ..core import clock
+from ..core.algorithms import MAX_VALUE
 from ..core.text import digest
 from ..db.queries import write_transaction
 from ..db.rows import insert_and_lock
+from ..identity.caller import NamedCaller
 from ..models import Plan, StripeSubscriptions
 from ..models.base import primary
 
@@ -28,16 +30,12 @@ _NEVER_BEGUN = ("incomplete", "incomplete_expired")
 _ENDED = ("canceled", "unpaid", "paused")
 
 
-class _Terms(NamedTuple):
-    """One subscription, as it was fetched. It is stored as a list. Times are in seconds, as Stripe's are."""
+class _Seen(NamedTuple):
+    """What is kept of one subscription, as a list. Times are in seconds, as Stripe's are."""
 
     fetched_at: float
     created: int
-    anchor: int
-    plan: str | None = None  # None once it has ended
-    quantity: int = 1
-    ends_at: int | None = None
-    trial_ends_at: int | None = None
+    runs_until: float  # 0 if it gives no plan
 
 
 def sync(subject: Any, subscription: Any, *, client: stripe.StripeClient | None = None) -> bool:
@@ -46,26 +44,14 @@ def sync(subject: Any, subscription: Any, *, client: stripe.StripeClient | None 
     Given an id, it fetches the subscription. An object is taken to have just been fetched.
     """
     customer, fetched_at = payer_of(subject), clock.now() / 1000
-    if isinstance(subscription, str):
-        subscription = _api(client).subscriptions.retrieve(subscription)
-    found = subscription.to_dict() if isinstance(subscription, stripe.StripeObject) else subscription
-    if not isinstance(found, dict) or found.get("status") not in (*_WITH_ACCESS, *_NEVER_BEGUN, *_ENDED):
-        raise ValueError(f"Expected a Stripe subscription or its id, not {subscription!r:.200}.")
-    if found["status"] in _NEVER_BEGUN:
-        return False
-    terms = _terms_of(found, fetched_at)
-    with write_transaction():
-        chosen = _remember(customer.named.id, found.get("id", ""), terms)
-        if chosen is None:
-            return False
-        return set_subscription(
-            customer,
-            chosen.plan,
-            anchor=_time(chosen.anchor),
-            quantity=chosen.quantity,
-            ends_at=_time(chosen.ends_at),
-            trial_ends_at=_time(chosen.trial_ends_at),
-        )
+    found = _fetched(subscription, client)
+    has_say, others = _apply(customer, found, fetched_at)
+    # They may still have an older one, as after a checkout that was made twice.
+    for stripe_id in () if found["status"] in _WITH_ACCESS else others:
+        other = _fetched(stripe_id, client)
+        if _subject_in(other) == _subject_in(found):  # or else it has been moved to another subject
+            has_say |= _apply(customer, other, fetched_at)[0]
+    return has_say
 
 
 def invoice(
@@ -95,41 +81,62 @@ def invoice(
     return None if reference in ("", NOTHING_DUE) else reference
 
 
-def _remember(subject_id: str, stripe_id: str, terms: _Terms) -> _Terms | None:
-    """Returns what the subject now has, or None if this has no bearing on that. It locks until the commit."""
-    rows = insert_and_lock([StripeSubscriptions(subject=subject_id)], ["subject"])
-    row = rows.select_for_update().get(subject=subject_id)
-    known = {key: _Terms(*each) for key, each in row.by_id.items()}
-    if stripe_id in known and known[stripe_id].fetched_at > terms.fetched_at:
-        return None
-    # At the first sync, the plan that the subject has is taken to be this subscription's.
-    was_chosen = _newest_running(known) == stripe_id or not known
-    row.by_id = known = {**known, stripe_id: terms}
-    row.save()
-    chosen = _newest_running(known)
-    # After the last has ended its anchor stays, so that the period is as long as the one that was paid for.
-    return known[stripe_id if chosen is None else chosen] if was_chosen or chosen == stripe_id else None
+def _fetched(subscription: Any, client: stripe.StripeClient | None) -> dict[str, Any]:
+    found = (
+        _api(client).subscriptions.retrieve(subscription) if isinstance(subscription, str) else subscription
+    )
+    found = found.to_dict() if isinstance(found, stripe.StripeObject) else found
+    if not isinstance(found, dict) or found.get("status") not in (*_WITH_ACCESS, *_NEVER_BEGUN, *_ENDED):
+        raise ValueError(f"Expected a Stripe subscription or its id, not {subscription!r:.200}.")
+    return found
 
 
-def _newest_running(known: dict[str, _Terms]) -> str | None:
-    running = [(each.created, stripe_id) for stripe_id, each in known.items() if each.plan]
-    return max(running)[1] if running else None
+def _subject_in(subscription: dict[str, Any]) -> Any:
+    return (subscription.get("metadata") or {}).get("subject")
 
 
-def _terms_of(subscription: dict[str, Any], fetched_at: float) -> _Terms:
-    terms = _Terms(fetched_at, subscription.get("created", 0), subscription["billing_cycle_anchor"])
-    if subscription["status"] in _ENDED:
-        return terms
+def _apply(customer: NamedCaller, subscription: dict[str, Any], fetched_at: float) -> tuple[bool, list[str]]:
+    """Returns whether it has set the plan, and the ids of the others that were running, the newest first."""
+    stripe_id, terms = subscription.get("id", "-"), _terms_of(subscription)
+    runs_until = (terms["ends_at"].timestamp() if terms.get("ends_at") else MAX_VALUE) if terms["plan"] else 0
+    seen = _Seen(fetched_at, subscription.get("created", 0), runs_until)
+    with write_transaction():
+        rows = insert_and_lock([StripeSubscriptions(subject=customer.named.id)], ["subject"])
+        row = rows.select_for_update().get(subject=customer.named.id)
+        known = {key: _Seen(*each) for key, each in row.by_id.items()}
+        if stripe_id in known and known[stripe_id].fetched_at > fetched_at:
+            return False, []
+        others = [key for key, each in known.items() if key != stripe_id and each.runs_until > fetched_at]
+        others.sort(key=lambda key: -known[key].created)
+        if terms["plan"]:
+            has_say = not (row.in_force in others and known[row.in_force].created > seen.created)
+        else:
+            # Until one has been in force, a plan that the subject has is taken to be from this one.
+            is_first = not row.in_force and stripe_id not in known and subscription["status"] in _ENDED
+            has_say = is_first or (row.in_force == stripe_id and bool(known[stripe_id].runs_until))
+        row.by_id[stripe_id], row.in_force = seen, stripe_id if has_say else row.in_force
+        row.save()
+        if has_say:
+            set_subscription(customer, **terms)
+    return has_say, others
+
+
+def _terms_of(subscription: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of set_subscription()."""
+    anchor = subscription["billing_cycle_anchor"]
+    if subscription["status"] not in _WITH_ACCESS:
+        # The anchor stays, so that the last period is as long as the one that was paid for.
+        return {"plan": None, "anchor": _time(anchor)}
     item, ends_at = _item_with_plan(subscription), subscription.get("cancel_at")
     if not ends_at and subscription.get("cancel_at_period_end"):
         ends_at = item["current_period_end"]
-    return terms._replace(
-        plan=item["price"]["lookup_key"],
-        quantity=1 if item.get("quantity") is None else item["quantity"],  # a metered price has none
-        anchor=min(terms.anchor, ends_at or terms.anchor),  # a trial's is its end, and it may be cut short
-        ends_at=ends_at,
-        trial_ends_at=subscription["trial_end"] if subscription["status"] == "trialing" else None,
-    )
+    return {
+        "plan": item["price"]["lookup_key"],
+        "quantity": 1 if item.get("quantity") is None else item["quantity"],  # a metered price has none
+        "anchor": _time(min(anchor, ends_at or anchor)),  # a trial's is its end, and it may be cut short
+        "ends_at": _time(ends_at),
+        "trial_ends_at": _time(subscription["trial_end"]) if subscription["status"] == "trialing" else None,
+    }
 
 
 def _item_with_plan(subscription: dict[str, Any]) -> Any:

@@ -65,6 +65,7 @@ class Migration(migrations.Migration):
                 ),
                 ("subject", models.CharField(max_length=190, unique=True)),
                 ("by_id", models.JSONField(default=dict)),
+                ("in_force", models.CharField(blank=True, max_length=255)),
             ],
             options={
                 "default_permissions": (),
@@ -253,6 +254,11 @@ class Migration(migrations.Migration):
             model_name="usageline",
             name="max_overage",
             field=models.BigIntegerField(null=True),
+        ),
+        migrations.AddField(
+            model_name="usageline",
+            name="payer",
+            field=models.CharField(blank=True, db_default="", default="", max_length=190),
         ),
         migrations.AddField(
             model_name="usageline",

@@ -11,7 +11,7 @@ class UsageAccount(models.Model):
     tag = models.CharField(max_length=16)  # the hash of whom it counts, as in its counters' keys
     name = models.CharField(max_length=100, db_index=True)  # of the limit, or with no subject of the counter
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
-    # Whose billing periods it follows, if not the subject's own: a member's share has the organisation's.
+    # That of its latest line. It also stands for those of version 0.2.0, which have none.
     payer = models.CharField(max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
     stated_until = models.BigIntegerField(default=0, db_default=0)  # statements have all use from before this
 
@@ -43,6 +43,7 @@ class UsageLine(models.Model):
     is_monthly = models.BooleanField(default=True, db_default=True)
     is_anchored = models.BooleanField(default=False, db_default=False)
     plan = models.CharField(max_length=50, blank=True, default="", db_default="")
+    payer = models.CharField(max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
     used = models.BigIntegerField(default=0)
     refunded = models.BigIntegerField(default=0)
     paid_by = models.CharField(max_length=10, blank=True)
@@ -206,10 +207,11 @@ class Statement(models.Model):
 
 
 class StripeSubscriptions(models.Model):
-    """What Stripe last said of each of a subject's subscriptions. contrib/stripe.py chooses among them."""
+    """Which subscriptions a subject has had at Stripe. contrib/stripe.py chooses among them."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
     by_id = models.JSONField(default=dict)
+    in_force = models.CharField(max_length=255, blank=True)  # the id of the last one that set the plan
 
     class Meta:
         default_permissions = ()

@@ -159,10 +159,11 @@ def test_a_period_stays_whole_when_its_user_joins_an_organisation_before_it_is_c
     for day, organisation in (("03-20", ""), ("04-03", ""), ("04-20", "1")):
         go_to(clock, f"2027-{day}")
         edit(sam, last_name=organisation)
+        set_subscription(ME, None, anchor=clock.now())
         charge(sam, "share", 80)
-    go_to(clock, "2027-05-01")
+    go_to(clock, "2027-06-01")
     found = [(each.end, each.used) for each in statements(sam)]
-    assert found == [(at("2027-04-15 12:00"), 160), (at("2027-05-01"), 80)]
+    assert found == [(at("2027-04-15 12:00"), 160), (at("2027-05-20"), 80)]
 
 
 def test_a_first_anchor_does_not_reach_into_a_period_with_an_open_reservation(store, tokens, clock):

@@ -133,7 +133,7 @@ def test_a_status_keeps_the_plan_or_ends_it_but_keeps_the_period(change, deliver
 
 def test_a_payment_that_never_went_through_changes_nothing(change, deliver):
     set_plan(ME, "team")
-    for status in ("incomplete", "incomplete_expired"):
+    for status in ("incomplete", "incomplete_expired", "canceled"):
         deliver(change(status=status))
     assert subscription(ME).plan == "team"
 
@@ -179,6 +179,27 @@ def test_a_repeated_cancellation_leaves_a_later_contract(change, deliver, give):
     give(ME, "team")
     deliver(cancellation)
     assert subscription(ME).plan == "team"
+
+
+@pytest.mark.parametrize("first", [{"status": "canceled"}, {"metadata": {"subject": "org:2"}}])
+def test_an_older_subscription_comes_back_only_as_it_is_now(change, deliver, clock, first):
+    deliver(change())
+    clock.advance(60)
+    deliver(change("sub_2", [item("team")]))
+    change(**first)  # its event is lost
+    deliver(change("sub_2", status="canceled"))
+    assert (subscription(ME).plan, subscription(ME).period_end) == ("free", RENEWAL + timedelta(seconds=60))
+
+
+def test_use_before_a_trial_is_in_the_period_that_ends_with_it(change, deliver, clock):
+    charge(ME, "tokens", 5)
+    deliver(change(status="trialing", trial_end=TRIAL_END, billing_cycle_anchor=TRIAL_END))
+    for day, amount in (("03-10", 800), ("03-20", 1100), ("04-10", 100)):
+        go_to(clock, f"2027-{day}")
+        charge(ME, "tokens", amount)
+    go_to(clock, "2027-05-01")
+    found = [(each.end, each.used, each.overage) for each in statements()]
+    assert found == [(TRIAL_END, 805, 0), (at("2027-04-19 14:37"), 1200, 200)]
 
 
 def test_a_cancellation_ends_a_plan_that_was_corrected_by_hand(change, deliver):
