@@ -239,23 +239,27 @@ def clear_ended_assignments(plans: Iterable[Plan]) -> None:
             trial.delete()
 
 
-def assignments_in_force() -> Any:
-    """Those that give a plan now. Its pk is their `plan_now`."""
-    plan_now = Case(When(ends_at__lte=current_time(), then=F("then")), default=F("plan"))
-    return live(primary(Assignment)).annotate(plan_now=plan_now).filter(plan_now__isnull=False)
+def assignments_in_force(plan: Plan | None = None) -> Any:
+    """Those that give that plan now, or any plan. Its pk is their `plan_now`."""
+    has_ended = Q(ends_at__lte=current_time())
+    # A filter on `plan_now` would follow no index.
+    own, later = (Q(**{name: plan} if plan else {f"{name}__isnull": False}) for name in ("plan", "then"))
+    rows = live(primary(Assignment)).filter((own & ~has_ended) | (later & has_ended))
+    return rows.annotate(plan_now=Case(When(has_ended, then=F("then")), default=F("plan")))
 
 
-def winning_assignments() -> Any:
-    """For each subject that has one, the row that gives its plan now: the trial, or else the lasting one."""
-    rows = assignments_in_force()
-    trials = rows.filter(subject=OuterRef("subject"), slot__gt=OuterRef("slot"))
-    return rows.filter(~Exists(trials))
+def winning_assignments(plan: Plan | None = None) -> Any:
+    """Of those, the ones that apply: a subject's trial, or else the lasting one."""
+    trials = live(primary(Assignment)).filter(subject=OuterRef("subject"), slot__gt=OuterRef("slot"))
+    return assignments_in_force(plan).filter(~Exists(trials))
 
 
 def assignments_that_need(plans: Iterable[Plan]) -> Any:
     """Those that give one of the plans now, or will."""
     pks = [plan.pk for plan in plans]
-    return assignments_in_force().filter(Q(plan_now__in=pks) | Q(then__in=pks))
+    return live(primary(Assignment)).filter(
+        (Q(plan__in=pks) & ~Q(ends_at__lte=current_time())) | Q(then__in=pks)
+    )
 
 
 def find_plan(plan: Plan | str | None) -> Plan | None:

@@ -152,9 +152,7 @@ def _filtered(filters: Filters) -> list[Any]:
 
 def _on_plan(rows: Any, plan: Plan) -> list[Any]:
     """Rulebook.plan_of(), as queries: those who are assigned the plan, and those who have it otherwise."""
-    assigned = rows.filter(
-        Exists(winning_assignments().filter(subject=OuterRef("subject"), plan_now=plan.pk))
-    )
+    assigned = rows.filter(Exists(winning_assignments(plan).filter(subject=OuterRef("subject"))))
     others = rows.filter(~Exists(assignments_in_force().filter(subject=OuterRef("subject"))))
     if plan.default_for == "authenticated":
         named = primary(Plan).exclude(pk=plan.pk).values_list("slug", flat=True) if conf().subject else []
