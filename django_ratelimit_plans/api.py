@@ -35,7 +35,7 @@ from .limiter.state import RequestState, state_of
 from .login.locks import unlock
 from .models import AccessRule, Override, Plan, UsageAccount
 from .models.base import primary
-from .rules.everywhere import check_name
+from .rules.everywhere import check_name, evaluate_everywhere
 from .rules.subjects import find_plan
 
 __all__ = [
@@ -107,7 +107,7 @@ def set_subscription(
 
 def subscription(subject: Any) -> subscriptions.Subscription:
     """The plan and the period that the subject's requests meet. A member has its organisation's."""
-    return subscriptions.subscription_of(payer_of(subject))
+    return subscriptions.subscription_of(evaluate_everywhere(payer_of(subject)))
 
 
 def set_override(

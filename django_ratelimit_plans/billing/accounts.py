@@ -56,7 +56,7 @@ class Account:
         if entry.paid_by:  # version 0.2.0 billed it without knowing of our lines, so it goes before them
             at = min([entry.at, *(line.at - 1 for line in lines if not line.paid_by)])
             use = use._replace(entry=(entry := entry._replace(at=max(at, entry.terms.period_start))))
-        if not entry.paid_by and entry.at >= max((line.at for line in lines[-1:]), default=0):
+        if not entry.paid_by and (not lines or entry.at >= lines[-1].at):
             self.payer = entry.payer
         new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
         new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at), plan=entry.plan, payer=entry.payer)

@@ -19,8 +19,7 @@ from ..db.rows import BATCH_SIZE, insert_and_lock
 from ..models import Statement, UsageAccount
 from ..models.base import primary
 from .accounts import Account, accounts_of, read_grants, read_lines
-from .entries import Amounts
-from .history import SUBJECTS_AT_ONCE, OnItsWay, on_its_way
+from .history import SUBJECTS_AT_ONCE, OnItsWay, journals_of, on_its_way
 from .ledger import add_journal, parse_any_line
 from .period_bills import PeriodBill, period_bills, read_back_from
 from .schedule import Schedule, schedules_of
@@ -73,11 +72,7 @@ def _with_use_in_ended_periods(unwritten: OnItsWay, now: int) -> set[str]:
 
 def _write(unwritten: OnItsWay, subject_ids: Iterable[str]) -> None:
     """Workers would write these subjects' use within seconds. Receipts keep them from adding it again."""
-    journals: dict[str, Amounts] = {}
-    for subject_id in subject_ids:
-        for journal, amounts in unwritten.get(subject_id, {}).items():
-            journals.setdefault(journal, {}).update(amounts)
-    for journal, amounts in journals.items():
+    for journal, amounts in journals_of(subject_ids, unwritten).items():
         add_journal(journal, amounts)
 
 

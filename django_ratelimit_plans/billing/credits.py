@@ -78,11 +78,11 @@ def find_grant(subject_id: str, name: str, reference: str) -> CreditGrant:
 
 def revoke(row: CreditGrant) -> int:
     """Returns what was unspent. That is 0 if the grant had ended."""
-    unspent = unspent_credits(row.subject, row.name).get(row.pk, 0)
+    unspent = unspent_credits(row.subject, row.name).get(row.pk, row.amount)
     grants = primary(CreditGrant).filter(subject=row.subject, name=row.name)
     with write_transaction():
         row, now = grants.select_for_update().get(pk=row.pk), clock.now()
-        if row.revoked_at or (row.expires_at or MAX_VALUE) <= now:
+        if row.has_ended(now):
             return 0
         # A request counts the grants that have ended, so revocations must have a clear order.
         row.revoked_at = max(now, grants.aggregate(last=Max("revoked_at", default=0))["last"] + 1)
@@ -91,11 +91,9 @@ def revoke(row: CreditGrant) -> int:
 
 
 def unspent_credits(subject_id: str, name: str | None = None) -> dict[int, int]:
-    """Of each grant, by its pk, whether or not it has ended."""
+    """By the grant's pk, whether or not it has ended. It leaves out those on a quota that has had no use."""
     accounts = current_accounts(Query(subject_id, name, start=local_day(clock.now())))
-    unspent = {pk: left for account in accounts for pk, left in account.bill().unspent.items()}
-    rows = primary(CreditGrant).filter(subject=subject_id, **({"name": name} if name else {}))
-    return {pk: unspent.get(pk, amount) for pk, amount in rows.values_list("pk", "amount")}
+    return {pk: left for account in accounts for pk, left in account.bill().unspent.items()}
 
 
 def _note_terms(standing: Standing, name: str) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -112,6 +112,15 @@ def on_its_way(subject: str | None) -> tuple[OnItsWay, bool]:
     return by_subject, is_current
 
 
+def journals_of(subject_ids: Iterable[str], unwritten: OnItsWay) -> dict[str, Amounts]:
+    """Those subjects' lines, by the id of their batch or journal."""
+    journals: dict[str, Amounts] = {}
+    for subject_id in subject_ids:
+        for journal, amounts in unwritten.get(subject_id, {}).items():
+            journals.setdefault(journal, {}).update(amounts)
+    return journals
+
+
 def _pieces(query: Query, unwritten: OnItsWay, *, with_unstated: bool = False) -> Iterator[list[Account]]:
     """Each holds all the accounts of some subjects. Not every database can stream one long query."""
     rows = primary(UsageAccount).filter(**({"name": query.name} if query.name else {}))
@@ -126,10 +135,7 @@ def _pieces(query: Query, unwritten: OnItsWay, *, with_unstated: bool = False) -
         return [each for each in found.by_key.values() if query.name in (None, "", each.name)]
 
     for subjects in [[query.subject]] if query.subject else _subjects(set(unwritten)):
-        journals: dict[str, Amounts] = {}
-        for subject in subjects:
-            for journal, amounts in unwritten.get(subject, {}).items():
-                journals.setdefault(journal, {}).update(amounts)
+        journals = journals_of(subjects, unwritten)
         _, accounts = read_accounts(rows.filter(subject__in=subjects), since, journals, named)
         yield sorted(accounts, key=lambda account: (account.subject, account.name))
 

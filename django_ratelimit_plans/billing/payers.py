@@ -8,7 +8,7 @@ from .standing import Standing
 
 
 def check_is_no_member(customer: NamedCaller, advice: str) -> None:
-    if customer.subject.id != customer.named.id and not customer.has_own_allowance:
+    if customer.is_only_a_member:
         raise ValueError(f"{customer.named.id} spends the allowance of {customer.subject.id}. {advice}")
 
 

@@ -36,11 +36,10 @@ def list_plans() -> list[ListedPlan]:
     if book.may_be_outdated and not book.plans:
         raise StoreError("The database cannot be read, so the plans are not known.")
     listed = []
-    for plan in book.plans:
+    for plan in (each for each in book.plans if each.listed):
         rules = book.stored.for_plan(book.everywhere.limit_names, plan.slug, plan.default_for == "anonymous")
         own = [rule for rule in rules if not (rule.shadow or rule.per.shared or rule.sheds_load)]
-        if plan.listed:
-            listed.append(ListedPlan(plan.slug, str(plan), plan.description, [_listed(each) for each in own]))
+        listed.append(ListedPlan(plan.slug, str(plan), plan.description, [_listed(each) for each in own]))
     return listed
 
 

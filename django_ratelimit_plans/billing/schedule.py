@@ -20,7 +20,7 @@ class Schedule(NamedTuple):
 
     def period_at(self, moment: int) -> Period:
         """A change of the billing day shortens the periods on both sides of it."""
-        billing_day, until = next(each for each in self.days if moment < each[1])
+        billing_day, until = self._in_force(moment)
         start, end = period_at(moment, MONTH * 1000, timezone.get_default_timezone(), billing_day)
         return Period(start, min(end, until))
 
@@ -34,9 +34,12 @@ class Schedule(NamedTuple):
             return period_at(line.at, DAY * 1000, timezone.get_default_timezone()).end - 1
         return line.at - (line.is_just_before(line.at) and self._is_anchored_at(line.at))
 
+    def _in_force(self, moment: int) -> tuple[BillingDay, int]:
+        return next((billing_day, until) for billing_day, until in self.days if moment < until)
+
     def _is_anchored_at(self, moment: int) -> bool:
         """Whether an anchor's period begins at that very moment."""
-        billing_day, _ = next(each for each in self.days if moment < each[1])
+        billing_day, _ = self._in_force(moment)
         return billing_day.time is not None and self.period_at(moment).start == moment
 
 

@@ -30,9 +30,8 @@ class Statement:
     credits: int
     overage: int
     adjustment: int
-    due_by_plan: dict[
-        str | None, int
-    ]  # the overage and the adjustment, by the plan that they were used under
+    # The overage and the adjustment, by the plan that they were used under.
+    due_by_plan: dict[str | None, int]
     invoice: str | None  # the reference that it was marked with
 
     def mark_invoiced(self, reference: Any) -> bool:

@@ -1,5 +1,6 @@
 """Stating and reading a customer's plan. rules/subjects.py says how the rows apply to a request."""
 
+import math
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -12,13 +13,13 @@ from ..core.errors import StoreError
 from ..core.periods import period_at
 from ..core.rates import MONTH
 from ..db.queries import write_despite_race
-from ..db.times import check_moment, to_aware, to_datetime, to_milliseconds
+from ..db.times import check_moment, to_aware, to_datetime
 from ..identity.caller import NamedCaller
+from ..limiter.evaluation import Evaluation
 from ..models import Assignment, Plan
 from ..models.base import primary
 from ..models.rules.assignments import MAX_SEATS
 from ..rules.cache import rule_cache
-from ..rules.everywhere import evaluate_everywhere
 from ..rules.subjects import find_plan
 from .payers import check_exists, check_is_no_member
 
@@ -37,11 +38,10 @@ class Subscription:
     trial_ends_at: datetime | None
 
 
-def subscription_of(customer: NamedCaller) -> Subscription:
-    """It reads what a request would."""
-    evaluation = evaluate_everywhere(customer)
+def subscription_of(evaluation: Evaluation) -> Subscription:
+    """It reads what a request would, from an evaluation of the whole site."""
     book, now, choice = evaluation.book, evaluation.now, evaluation.plan()
-    policy = rule_cache.subject_policy(book, customer.subject.id)
+    policy = rule_cache.subject_policy(book, evaluation.caller.subject.id)
     if not evaluation.has_read_policy:
         raise StoreError("The database cannot be read, so the subscription is not known.")
     slugs = {plan.pk: plan.slug for plan in book.plans}
@@ -54,7 +54,7 @@ def subscription_of(customer: NamedCaller) -> Subscription:
         quantity=policy.seats if now < policy.seats_until else 1,
         period_start=to_aware(start),
         period_end=to_aware(end),
-        ends_at=to_aware(lasting[0].until) if lasting and lasting[0].until != to_milliseconds(None) else None,
+        ends_at=to_aware(lasting[0].until) if lasting and lasting[0].until < math.inf else None,
         then=slugs.get(lasting[1].plan_pk) if lasting[1:] else None,
         trial_ends_at=to_aware(ahead[0].until) if choice.reason == "trial" else None,
     )
@@ -105,7 +105,7 @@ def _restate(stated: Assignment) -> bool:
     row, trial = _rows_of(stated.subject)
     if stated.as_of and row.as_of and stated.as_of < row.as_of:
         return False
-    is_new_plan = stated.plan != (row.then if row.has_ended else row.plan) and not stated.has_ended
+    is_new_plan = stated.plan != row.present_plan and not stated.has_ended
     changes = {name: getattr(stated, name) for name in ("plan", "anchor", "quantity", "ends_at", "then")}
     changes |= {"trial_ends_at": stated.trial_ends_at, "quota_day": None if stated.anchor else row.quota_day}
     # A call with no time of its own also undoes one that was wrongly given in the future.

@@ -141,6 +141,11 @@ class NamedCaller(Caller):
         )
 
     @property
+    def is_only_a_member(self) -> bool:
+        """Then a plan, credits or a cap of their own would have no effect."""
+        return self.subject.id != self.named.id and not self.has_own_allowance
+
+    @property
     def key(self) -> Subject | None:
         return self.named if self.named.id.startswith("key:") else None
 

@@ -146,6 +146,9 @@ class CreditGrant(models.Model):
     def __str__(self) -> str:
         return f"{self.subject} {self.name}: {self.amount}"
 
+    def has_ended(self, now: int) -> bool:
+        return bool(self.revoked_at) or (self.expires_at is not None and self.expires_at <= now)
+
 
 class OverageCap(models.Model):
     """The most overage in one period that a subject wants on a quota."""

@@ -105,7 +105,7 @@ def perform(name: str, request: Any, customer: NamedCaller) -> None:
 
 
 def check_is_no_member(customer: NamedCaller) -> None:
-    if customer.subject.id != customer.named.id and not customer.has_own_allowance:
+    if customer.is_only_a_member:
         text = gettext(
             "%(member)s spends the allowance of %(organisation)s, so this would have no effect. Do it there."
         )
@@ -119,7 +119,7 @@ def check_is_no_member(customer: NamedCaller) -> None:
 def lasting_plan(customer: NamedCaller) -> Plan | None:
     """The one that is assigned to them under any trial."""
     row: Assignment | None = primary(Assignment).filter(subject=customer.named.id, expires_at=None).first()
-    return None if row is None else row.then if row.has_ended else row.plan
+    return None if row is None else row.present_plan
 
 
 def _change_plan(request: Any, customer: NamedCaller) -> str:

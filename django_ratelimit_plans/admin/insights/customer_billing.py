@@ -27,7 +27,7 @@ def plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
     book, choice = standing.evaluation.book, standing.evaluation.plan()
     plans = {plan.slug: plan for plan in primary(Plan)}
     policy = rule_cache.subject_policy(book, customer.subject.id)
-    subscription = subscription_of(customer)
+    subscription = subscription_of(standing.evaluation)
 
     def plan_from(moment: Any) -> Plan | None:
         """None where only the resolver could say."""
@@ -84,7 +84,7 @@ def _grants(subject_id: str) -> list[dict[str, Any]]:
             "unspent": unspent.get(row.pk, row.amount),
             "expires_at": row.expires_at and to_datetime(row.expires_at),
             "revoked_at": row.revoked_at and to_datetime(row.revoked_at),
-            "has_ended": row.revoked_at or (row.expires_at or now + 1) <= now,
+            "has_ended": row.has_ended(now),
         }
         for row in rows
     ]

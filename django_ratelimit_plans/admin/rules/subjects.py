@@ -54,15 +54,8 @@ class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
             raise forms.ValidationError(gettext("That is in the past."))
         return moment
 
-    def clean_anchor(self) -> Any:
-        """The form shows no milliseconds, and dropping them would move the period."""
-        return self.cleaned_data["anchor"] if "anchor" in self.changed_data else self.instance.anchor
-
     def clean(self) -> dict[str, Any] | None:
         """What is granted to a member of an organisation counts only where the member has a share."""
-        is_over = (self.cleaned_data.get("ends_at") or now()) < now() and "ends_at" not in self.changed_data
-        if is_over and "plan" in self.changed_data:
-            self.add_error("ends_at", gettext("This has passed, so the new plan would have no effect."))
         field = self.fields.get("subject")
         if self.cleaned_data.get("subject") and isinstance(field, SubjectField):
             customer = named_caller(field.found)
@@ -82,6 +75,18 @@ class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
             *standing.evaluation.book.stored.by_name.get(name, ()),
         ]
         return all(belongs_to_organisation(rule, customer) for rule in rules)
+
+
+class AssignmentForm(GrantForm):
+    def clean_anchor(self) -> Any:
+        """The form shows no milliseconds, and dropping them would move the period."""
+        return self.cleaned_data["anchor"] if "anchor" in self.changed_data else self.instance.anchor
+
+    def clean(self) -> dict[str, Any] | None:
+        is_over = (self.cleaned_data.get("ends_at") or now()) < now() and "ends_at" not in self.changed_data
+        if is_over and "plan" in self.changed_data:
+            self.add_error("ends_at", gettext("This has passed, so the new plan would have no effect."))
+        return super().clean()
 
 
 class GrantAdmin(BaseAdmin):
@@ -154,6 +159,7 @@ class GrantAdmin(BaseAdmin):
 
 
 class AssignmentAdmin(GrantAdmin):
+    form = AssignmentForm
     fieldsets = [
         (None, {"fields": ["subject", "plan", "expires_at", "quota_day"]}),
         (_("Subscription"), {"fields": ["quantity", "anchor", "ends_at", "then"]}),

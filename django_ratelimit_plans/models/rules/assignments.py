@@ -77,6 +77,10 @@ class Assignment(SubjectRule):
     def has_ended(self) -> bool:
         return bool(self.ends_at and self.ends_at <= now())
 
+    @property
+    def present_plan(self) -> Plan | None:
+        return self.then if self.has_ended else self.plan
+
     def seats_under(self, plan: Plan | None) -> int:
         """Seats go on under a later plan, unless that is a default one."""
         return self.quantity if plan and plan.default_for == "nobody" else 1
