@@ -99,7 +99,10 @@ class Server:
         if self.process and self.process.poll() is None:
             self.thaw()
             self.process.send_signal(how or self.stop_signal)
-            self.process.wait(60)
+            self.wait_for_exit()
+
+    def wait_for_exit(self):
+        self.process.wait(60)
 
     def kill(self):
         self.stop(signal.SIGKILL)

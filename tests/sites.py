@@ -3,10 +3,13 @@
 import http.client
 import json
 import os
+import re
+import signal
 import sys
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from subprocess import TimeoutExpired
 from urllib.parse import urlencode
 
 from .servers import ROOT, Server, in_parallel, missing, until
@@ -91,6 +94,20 @@ class Site(Server):
         with suppress(OSError):
             return self.get("/free/").status == 200
         return False
+
+    def wait_for_exit(self):
+        """uWSGI waits for ever for a worker that it was respawning as the signal came, and never tells it."""
+        for _ in range(3 if self.options[:1] == ("uwsgi",) else 0):
+            with suppress(TimeoutExpired):
+                self.process.wait(3)
+                return
+            workers = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()
+            ending = re.findall(
+                r"(?:Gracefully killing worker \d+ \(pid:|The work of process) (\d+)", self.log
+            )
+            for pid in set(workers) - set(ending):
+                os.kill(int(pid), signal.SIGHUP)
+        super().wait_for_exit()
 
     def manage(self, *arguments):
         return self.run(sys.executable, "-m", "django", *arguments)
