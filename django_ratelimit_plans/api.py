@@ -23,7 +23,6 @@ from .billing.standing import Standing, Usage
 from .billing.statements import Statement
 from .billing.statements import statements as closed_statements
 from .conf import conf
-from .core.addresses import address_in
 from .db.queries import write_despite_race, write_transaction
 from .db.times import check_moment
 from .identity.caller import Caller, NamedCaller
@@ -35,7 +34,8 @@ from .limiter.state import RequestState, state_of
 from .login.locks import unlock
 from .models import AccessRule, Override, Plan, UsageAccount
 from .models.base import primary
-from .rules.everywhere import check_name, evaluate_everywhere
+from .rules.access_rows import naming
+from .rules.everywhere import check_name, evaluate_everywhere, present_name
 from .rules.subjects import find_plan
 
 __all__ = [
@@ -166,7 +166,7 @@ def charge(request: Any, name: str, amount: int, *, reference: str | None = None
 
 def reserve(who: Any, name: str, amount: int = 1, *, lease: float = 3600) -> Reservation:
     """A context manager, sync and async, that takes the amount or raises LimitExceeded."""
-    return Reservation(partial(_caller_of, who), _name(name), check_amount(amount), lease)
+    return Reservation(partial(_caller_of, who), _lower(name), check_amount(amount), lease)
 
 
 def grant(
@@ -254,9 +254,8 @@ def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "")
 def unblock(subject: Any) -> int:
     """Removes the blocks and lifts the bans that name exactly this. Returns how many there were."""
     target = _block_target(subject)
-    subject_id, same = target.get("subject", ""), Q(**target)
-    if subject_id.startswith("ip:") and address_in(subject_id):  # the admin also takes one as a network
-        same |= Q(network=str(ip_network(subject_id.removeprefix("ip:"))))
+    subject_id = target.get("subject", "")
+    same = naming(subject_id) if subject_id else Q(**target)
     with write_transaction():
         removed: int = primary(AccessRule).filter(same, action="block").delete()[0]
     return removed + bans.lift(live_bans().filter(subject=subject_id))
@@ -280,6 +279,10 @@ aunlock = sync_to_async(unlock)
 
 
 def _name(name: object) -> str:
+    return present_name(_lower(name))
+
+
+def _lower(name: object) -> str:
     if not isinstance(name, str):
         raise ValueError(f"A limit's name is text, not {name!r}.")
     return name.lower()

@@ -8,7 +8,6 @@ from django.utils.translation import gettext_lazy as _
 from .conf import PROXY_SETTINGS, conf
 
 # Each has a connect(). They are imported by name because models cannot be imported before ready().
-# Stored rules come before the other features, whose receivers need to know that a limit has a new name.
 _PARTS = [
     *("stores", "db.setup", "rules.setup"),
     *("login.setup", "bans.setup", "billing.setup", "insights.setup"),

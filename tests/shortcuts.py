@@ -1,8 +1,11 @@
 """Short ways to store a rule and to send requests."""
 
+from io import StringIO
+
 import pytest
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.contrib.auth.models import AnonymousUser
+from django.core.management import call_command
 from django.http import HttpResponse
 from django.test import Client, RequestFactory
 from rest_framework.authtoken.models import Token
@@ -79,3 +82,13 @@ def passes(view, count=5, **options):
 def seeds(count, quick):
     """`make test` takes only the first few."""
     return [pytest.param(seed, marks=[] if seed < quick else pytest.mark.repeat) for seed in range(count)]
+
+
+def command(*arguments):
+    """What `manage.py ratelimit` prints."""
+    call_command("ratelimit", *map(str, arguments), stdout=(out := StringIO()))
+    return out.getvalue()
+
+
+def last_revision():
+    return int(command("revisions").split()[0])

@@ -13,12 +13,13 @@ from .insights.overview import OverviewAdmin
 from .insights.violations import ViolationAdmin
 from .login.lockouts import LockoutAdmin
 from .login.rules import LoginRuleAdmin
+from .menu import starting_pages
 from .rules.endpoints import EndpointAdmin
 from .rules.limits import LimitAdmin
 from .rules.plans import PlanAdmin
+from .rules.revisions import RevisionAdmin
 from .rules.subjects import AccessRuleAdmin, AssignmentAdmin, OverrideAdmin
 
-# In the order of the menu: what support looks at, then the rules, then what is granted to single customers.
 PAGES = {
     models.Overview: OverviewAdmin,
     models.Customer: CustomerAdmin,
@@ -31,6 +32,7 @@ PAGES = {
     models.Limit: LimitAdmin,
     models.LoginRule: LoginRuleAdmin,
     models.BanRule: BanRuleAdmin,
+    models.Revision: RevisionAdmin,
     models.Assignment: AssignmentAdmin,
     models.Override: OverrideAdmin,
     models.AccessRule: AccessRuleAdmin,
@@ -40,14 +42,14 @@ PAGES = {
 def register(site: admin.AdminSite) -> None:
     for model, page in PAGES.items():
         site.register(model, page)
-    get_app_list, order = site.get_app_list, {model: number for number, model in enumerate(PAGES)}
+    get_app_list = site.get_app_list
 
     def get_app_list_in_order(*args: Any, **kwargs: Any) -> Any:
-        """Django sorts each app's pages by name, and has no setting for it."""
+        """Django lists all of an app's pages, by name, and has no setting for it."""
         apps = get_app_list(*args, **kwargs)
         for app in apps:
             if app["app_label"] == APP:
-                app["models"].sort(key=lambda page: order.get(page.get("model"), len(order)))
+                app["models"] = starting_pages(app["models"])
         return apps
 
     site.get_app_list = get_app_list_in_order  # type: ignore[method-assign]

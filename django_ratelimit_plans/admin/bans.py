@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.contrib import admin, messages
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.translation import gettext
@@ -11,10 +12,11 @@ from django.utils.translation import gettext_lazy as _
 from ..adapters.project_settings import has_our_middleware
 from ..bans import banning as bans
 from ..bans.active import live_bans
+from ..core.text import printable
 from ..identity.address import comes_through_untrusted_proxy
 from ..models import BanRule, Customer, Violation
 from ..models.base import primary
-from ..models.describing import describe_rate
+from ..models.describing import describe_duration, describe_rate
 from ..rules.ban_rules import parse_ban_rule
 from .base import BaseAdmin, PageAdmin, log_action, search_subjects
 from .shadow import ShadowAdmin
@@ -23,7 +25,8 @@ MAX_LISTED = 200
 
 
 class BanRuleAdmin(ShadowAdmin):
-    list_display = ["name", "where", "on", "rate_in_words", "per", "duration", "short_mode"]
+    list_display = ["name", "where", "on", "rate_in_words", "per", "length", "short_mode"]
+    search_fields = ["name"]
     list_select_related = ["endpoint"]
     fields = ["name", "endpoint", "on", "rate", "per", "duration", "mode", "shadow_report"]
 
@@ -34,6 +37,10 @@ class BanRuleAdmin(ShadowAdmin):
     @admin.display(description=_("rate"))
     def rate_in_words(self, rule: BanRule) -> str:
         return describe_rate(rule.rate)
+
+    @admin.display(description=_("duration"))
+    def length(self, rule: BanRule) -> str:
+        return describe_duration(rule.duration)
 
     def save_model(self, request: HttpRequest, obj: BanRule, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
@@ -47,7 +54,7 @@ class BanRuleAdmin(ShadowAdmin):
             messages.warning(request, text)
 
     def refusals(self, rule: BanRule) -> Any:
-        return primary(Violation).filter(limit_name=parse_ban_rule(rule).logged_as)
+        return primary(Violation).filter(shadow_id=parse_ban_rule(rule).shadow_id)
 
     def enforced_rule(self, rule: BanRule) -> Any:
         return rule.others().filter(name=rule.name, mode="enforce").first()
@@ -61,9 +68,9 @@ class BanAdmin(PageAdmin):
         ]
 
     def show(self, request: HttpRequest) -> HttpResponse:
-        text, rows = request.GET.get("q", "")[:300].strip(), live_bans()
+        text, rows = printable(request.GET.get("q", "").strip(), 300), live_bans()
         if text:
-            rows = rows.filter(subject__in=search_subjects(request, text))
+            rows = rows.filter(Q(subject__in=search_subjects(request, text)) | Q(rule__name__icontains=text))
         listed = ban_rows(self, rows, MAX_LISTED)
         total = rows.count() if len(listed) == MAX_LISTED else 0
         return self.page(request, "bans", gettext("Current bans"), bans=listed, total=total, text=text)

@@ -23,10 +23,10 @@ from django.views.decorators.http import require_POST
 from .. import stores
 from ..db.queries import write_transaction
 from ..insights.customers import lookup
-from ..models import Plan
-from ..models.base import primary
 from ..rules.cache import rule_cache
+from ..rules.revisions.recording import wait_for_other_edits
 from .links import remove_forbidden_links
+from .menu import section_of
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -35,6 +35,7 @@ else:
 
 APP = "django_ratelimit_plans"
 MAX_LISTED = 2000
+CONFIRMED = "_confirmed_impact"  # the field by which a form says that its question has been answered
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
@@ -68,13 +69,28 @@ class BaseAdmin(ModelAdmin):
 
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         with _transaction_for(request):
-            return super().delete_view(request, *args, **kwargs)
+            response = super().delete_view(request, *args, **kwargs)
+        return self._finished(request, response)
 
     def page(self, request: HttpRequest, template: str, title: object, **context: Any) -> HttpResponse:
         request.current_app = self.admin_site.name
         shared = {**self.admin_site.each_context(request), "opts": self.opts, "title": title}
         response = TemplateResponse(request, f"admin/{APP}/{template}.html", {**shared, **context})
         return self._finished(request, response)
+
+    def ask(self, request: HttpRequest, changes: list[dict[str, Any]], token: str, back: str) -> HttpResponse:
+        """The page that offers the same form again, with the token in it."""
+        skipped = ("csrfmiddlewaretoken", CONFIRMED)
+        fields = [
+            (name, each) for name, values in request.POST.lists() if name not in skipped for each in values
+        ]
+        title, fields = gettext("Nothing has been saved yet"), [*fields, (CONFIRMED, token)]
+        return self.unsaved_page(request, "confirm", title, changes=changes, fields=fields, back=back)
+
+    def unsaved_page(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
+        """For an edit that has been rolled back."""
+        list(messages.get_messages(request))  # one says that it was saved, so none is kept or shown
+        return self.page(request, template, title, messages=[], **context)
 
     def page_route(self, pattern: str, name: str, view: Callable[..., Any], *permissions: str) -> URLPattern:
         """The URL of a page for those who have the permissions, or by default may view this model."""
@@ -88,7 +104,7 @@ class BaseAdmin(ModelAdmin):
             _catch_up()
             return view(request, **kwargs)
 
-        vars(guarded).update(is_allowed=is_allowed, permissions=permissions)
+        vars(guarded).update(is_allowed=is_allowed, permissions=permissions, admin_site=self.admin_site)
         return path(pattern, self.admin_site.admin_view(guarded), name=f"{APP}_{self.opts.model_name}_{name}")
 
     def button_route(
@@ -109,9 +125,21 @@ class BaseAdmin(ModelAdmin):
             '<a href="{}">{}</a>', self.url("customer_change", subject_id), label or subject_id
         )
 
+    def _section(self, request: HttpRequest) -> list[tuple[object, str, bool]]:
+        """Links to the pages that belong with this one."""
+        site = self.admin_site
+        pages = [site.get_model_admin(each) for each in section_of(self.model) if site.is_registered(each)]
+        return [
+            (page.opts.verbose_name_plural, self.url(f"{page.opts.model_name}_changelist"), page is self)
+            for page in pages
+            if page.has_view_permission(request)
+        ]
+
     def _finished(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         if not isinstance(response, TemplateResponse):
             return response
+        if request.resolver_match and str(request.resolver_match.url_name).endswith("_changelist"):
+            response.context_data = {**(response.context_data or {}), "section": self._section(request)}
         if not getattr(request.user, "is_superuser", False):
             response.add_post_render_callback(partial(remove_forbidden_links, request))
         if failure := stores.failure():
@@ -150,7 +178,7 @@ def _transaction_for(request: HttpRequest) -> AbstractContextManager[None]:
 def one_at_a_time() -> Iterator[None]:
     """A transaction that waits for other edits, so that the second of a double click sees the first."""
     with transaction.atomic(router.db_for_write(LogEntry)), write_transaction():
-        list(primary(Plan).select_for_update().order_by("pk").values_list("pk")[:1])
+        wait_for_other_edits()
         yield
 
 
@@ -168,6 +196,11 @@ def search_subjects(request: HttpRequest, text: str) -> list[str]:
 
 def has_perms(request: Any, *codenames: str) -> bool:
     return bool(request.user.has_perms([f"{APP}.{codename}" for codename in codenames]))
+
+
+def whole_number(text: object) -> int:
+    """0 for anything that is not one, or is too large for a column."""
+    return int(digits) if (digits := str(text)).isdecimal() and len(digits) < 18 else 0
 
 
 def username_of(request: Any) -> str:

@@ -1,17 +1,25 @@
 """The page that exports usage."""
 
+from contextlib import suppress
 from datetime import timedelta
+from itertools import chain, islice
 
 from django import forms
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..billing.history import Query
 from ..billing.spreadsheets import csv_response, usage_csv
+from ..billing.subscriptions import subscription_of
 from ..core import clock
+from ..core.subjects import Subject
 from ..db.times import local_day
+from ..identity.named_caller import named_caller
+from ..insights.customers import lookup
 from ..models import Customer
+from ..rules.everywhere import evaluate_everywhere
 from .base import BaseAdmin, add_to_history
 from .rules.subjects import SubjectField
 
@@ -32,12 +40,33 @@ class ExportForm(forms.Form):
 
 
 def export_usage(admin: BaseAdmin, request: HttpRequest) -> HttpResponseBase:
-    last = local_day(clock.now()).replace(day=1) - timedelta(days=1)
-    initial = {"start": last.replace(day=1), "end": last, "subject": request.GET.get("subject")}
-    form = ExportForm(request.POST or None, initial=initial)
-    if not form.is_valid():
-        return admin.page(request, "usage_export", gettext("Export usage"), form=form)
-    given = form.cleaned_data
-    add_to_history(request, Customer, given["subject"], gettext("CSV export"), gettext("Exported usage."))
-    query = Query(given["subject"] or None, None, given["start"], given["end"])
-    return csv_response(request, f"usage-{query.start}-{query.end}.csv", usage_csv(query, given["by"]))
+    form = ExportForm(request.POST or None, initial={} if request.POST else _first_values(request))
+    if form.is_valid():
+        given = form.cleaned_data
+        query = Query(given["subject"] or None, None, given["start"], given["end"])
+        chunks = usage_csv(query, given["by"])
+        if len(first := list(islice(chunks, 2))) > 1:  # the heading comes by itself
+            add_to_history(
+                request, Customer, given["subject"], gettext("CSV export"), gettext("Exported usage.")
+            )
+            return csv_response(request, f"usage-{query.start}-{query.end}.csv", chain(first, chunks))
+        messages.warning(request, gettext("There is nothing in these dates: no quota was used."))
+        if query.subject and (pool := named_caller(Subject(query.subject)).subject.id) != query.subject:
+            text = gettext("Their requests count under %(organisation)s, so export that.")
+            messages.warning(request, text % {"organisation": pool})
+    return admin.page(request, "usage_export", gettext("Export usage"), form=form)
+
+
+def _first_values(request: HttpRequest) -> dict[str, object]:
+    """Last month, for all customers. For one, the present period of whoever is billed for their requests."""
+    today = local_day(clock.now())
+    with suppress(ValueError):  # there is no such customer
+        customer = named_caller(lookup.find_one(request.GET.get("subject", "")[:300]))
+        start = subscription_of(evaluate_everywhere(customer)).period_start
+        return {
+            "start": local_day(round(start.timestamp() * 1000)),
+            "end": today,
+            "subject": customer.subject.id,
+        }
+    last = today.replace(day=1) - timedelta(days=1)
+    return {"start": last.replace(day=1), "end": last, "subject": request.GET.get("subject")}

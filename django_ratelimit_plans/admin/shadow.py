@@ -1,5 +1,6 @@
 """The review of a rule that runs in shadow, and the button that enforces it."""
 
+from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
@@ -12,12 +13,14 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..models.base import primary
-from .base import BaseAdmin, has_perms, one_at_a_time
+from .base import has_perms
+from .rules.confirming import with_impact
+from .rules.editing import RulesAdmin
 
 MAX_SUBJECTS = 200
 
 
-class ShadowAdmin(BaseAdmin):
+class ShadowAdmin(RulesAdmin):
     """For rules that have a mode."""
 
     readonly_fields = ["shadow_report"]
@@ -30,7 +33,7 @@ class ShadowAdmin(BaseAdmin):
         ]
 
     def refusals(self, rule: Any) -> Any:
-        """The violations that are logged under the rule's name."""
+        """The violations of the rule as it now is."""
         raise NotImplementedError
 
     def enforced_rule(self, rule: Any) -> Any:
@@ -72,15 +75,21 @@ class ShadowAdmin(BaseAdmin):
         )
 
     def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
-        with one_at_a_time():
-            rule = get_object_or_404(primary(self.model).exclude(mode="off"), pk=pk)
-            done = gettext("%(rule)s is now enforced.") % {"rule": rule}
-            if rule.mode == "shadow":  # after a double click, it no longer is
-                if enforced := self.enforced_rule(rule):
-                    self.log_deletions(request, [enforced])  # type: ignore[arg-type]
-                    enforced.delete()
-                rule.mode = "enforce"
-                rule.save()
-                self.log_change(request, rule, done)
+        return with_impact(self, request, partial(self._enforce, request, pk))
+
+    def take_over(self, rule: Any, enforced: Any) -> None:
+        """Gives the shadow rule what it should keep of the one that it replaces."""
+
+    def _enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
+        rule = get_object_or_404(primary(self.model).exclude(mode="off"), pk=pk)
+        done = gettext("%(rule)s is now enforced.") % {"rule": rule}
+        if rule.mode == "shadow":  # after a double click, it no longer is
+            rule.mode = "enforce"
+            if enforced := self.enforced_rule(rule):
+                self.take_over(rule, enforced)
+                self.log_deletions(request, [enforced])  # type: ignore[arg-type]
+                enforced.delete()
+            rule.save()
+            self.log_change(request, rule, done)
         messages.success(request, done)
         return HttpResponseRedirect(self.url(f"{self.opts.model_name}_changelist"))

@@ -10,7 +10,6 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django.db.models import Q
-from django.utils.translation import gettext
 
 from .. import stores
 from ..core import clock
@@ -21,7 +20,6 @@ from ..db.queries import SafeQuery, current_transaction
 from ..db.times import to_datetime, to_milliseconds
 from ..models import Ban
 from ..models.base import primary
-from ..models.describing import describe_moment
 from ..rules.ban_rules import ParsedBanRule
 
 MAX_AGE = 55_000  # milliseconds, so that a ban which nobody announced arrives within a minute
@@ -42,11 +40,6 @@ class ActiveBan(NamedTuple):
     rule: ParsedBanRule
     subject: str
     until: int
-
-
-def describe_ban(ban: ActiveBan) -> str:
-    values = {"subject": ban.subject, "rule": ban.rule.name, "end": describe_moment(ban.until)}
-    return gettext("403: the rule “%(rule)s” has banned %(subject)s until %(end)s") % values
 
 
 class ActiveBans:

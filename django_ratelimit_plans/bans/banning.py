@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Exists, OuterRef
+from django.forms import model_to_dict
 
 from .. import stores
 from ..conf import conf
@@ -48,12 +50,12 @@ UNSAVED_BAN = 60_000  # nobody can see or lift a ban that has no row, so it last
 _query = SafeQuery("Cannot save a ban, so it holds only in this worker, and for a minute.")
 
 
-def end_bans_unless_enforced(instance: BanRule, **kwargs: object) -> None:
-    """Its bans must not come back if the rule is turned on again."""
-    if instance.mode != "enforce":
-        _end(
-            list(primary(Ban).filter(rule=instance, expires_at__gt=to_datetime(clock.now()), lifted_at=None))
-        )
+def end_outdated_bans(instance: BanRule, **kwargs: object) -> None:
+    """They must not come back if the rule is turned on again, nor pass from a shadow to another form."""
+    stored = primary(BanRule).filter(pk=instance.pk).first()
+    stays_enforced = stored and stored.mode == instance.mode == "enforce"
+    if stored and not stays_enforced and model_to_dict(stored) != model_to_dict(instance):
+        _end(list(primary(Ban).filter(rule=stored, expires_at__gt=to_datetime(clock.now()), lifted_at=None)))
 
 
 def may_count(state: RequestState, status: int) -> bool:
@@ -61,6 +63,8 @@ def may_count(state: RequestState, status: int) -> bool:
     book = state.rulebook or rule_cache.warm_rulebook(clock.now())
     if book is None:
         return conf().enabled
+    if book.shadow_ban_rules and len(active_bans):
+        return True
     return status in book.ban_statuses or state.turned_away_with in book.ban_statuses
 
 
@@ -69,12 +73,16 @@ def count_response(request: Any, state: RequestState, status: int) -> None:
     is_shed = state.refusal is not None and state.refusal.reason == "overloaded"  # not the caller's doing
     book, statuses = rule_cache.rulebook(), {state.turned_away_with} | (set() if is_shed else {status})
     rules = [rule for rule in book.ban_rules if rule.statuses & statuses]
-    if not rules or not conf().enabled or (state.refusal is not None and state.refusal.reason == "blocked"):
+    is_barred = state.refusal is not None and state.refusal.reason == "blocked"
+    if not (rules or book.shadow_ban_rules) or not conf().enabled or is_barred:
         return
     match = request.resolver_match
     caller = Caller(request, state, identified=bool(match) or not sends_credentials(request))
     if is_in_admin(caller, match) or (book.allows.until and book.allows.covers(caller, clock.now())):
         return
+    for rule in book.shadow_ban_rules:
+        if active_bans.find([rule], caller.client.id if rule.per == "ip" else caller.subject.id, clock.now()):
+            _report_shadow(request, rule, caller.subject)
     scope = book.scope(request, match, groups_of(state.steps))
     for rule in rules:
         if not rule.endpoint or rule.endpoint in scope.endpoints:
@@ -99,15 +107,13 @@ def lift(rows: Any) -> int:
 def _count(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
     reply = stores.run(_operations(rule, subject.id, FORCE, CONSUME, flag_cost=0))
     if not reply.admitted:  # a ban is running
-        if rule.shadow:
-            _report_shadow(request, rule, subject)
-        elif not active_bans.find([rule], subject.id, clock.now()):
+        if not active_bans.find([rule], subject.id, clock.now()):
             _catch_up(rule, subject, rule.duration - reply.results[1].reset)
         return
     is_over = reply.results[0].used >= rule.spec.amount
     # Of the responses that are over at once, only one can raise the flag.
     if is_over and stores.run(_operations(rule, subject.id, CLEAR, CONSUME)).admitted:
-        (_report_shadow if rule.shadow else _start)(request, rule, subject)
+        _start(request, rule, subject)
 
 
 def _catch_up(rule: ParsedBanRule, subject: Subject, age: int) -> None:
@@ -120,7 +126,7 @@ def _operations(
     rule: ParsedBanRule, subject_id: str, on_count: int, on_flag: int, flag_cost: int = 1
 ) -> Operations:
     """The count of responses, and a flag that is up for as long as a ban lasts."""
-    tag, name = digest(subject_id), digest(rule.pk, rule.shadow, rule.spec.window, size=6)
+    tag, name = digest(subject_id), digest(rule.pk, rule.shadow_id or False, rule.spec.window, size=6)
     return {
         counter_key(tag, f"ban{name}"): Operation(rule.spec, on_count, 1),
         counter_key(tag, f"banned{name}"): Operation(
@@ -146,7 +152,16 @@ def _start(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
         stores.run(_operations(rule, subject.id, CLEAR, CLEAR))  # so that other workers can ban it too
     else:
         active_bans.announce()
-    decision = _decision(rule, until - now)
+    if rule.shadow:
+        _report_shadow(request, rule, subject)
+    else:
+        _send_signal(request, rule, subject, until)
+    if len(active_bans) > MAX_BANS:
+        _query.run(_drop_oldest)
+
+
+def _send_signal(request: Any, rule: ParsedBanRule, subject: Subject, until: int) -> None:
+    decision = _decision(rule, until - clock.now())
     banned.send_robust(
         Ban,
         request=request,
@@ -157,16 +172,15 @@ def _start(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
         endpoint=rule.endpoint,
         key_hash=digest(decision.name, subject.id),
     )
-    if len(active_bans) > MAX_BANS:
-        _query.run(_drop_oldest)
 
 
 def _drop_oldest() -> None:
     """A hundredth goes at once, so that a flood does not come here with every ban."""
     active_bans.sweep(clock.now())
-    rows = primary(Ban).filter(expires_at__gt=to_datetime(clock.now()), lifted_at=None).order_by("pk")
+    rows = primary(Ban).filter(expires_at__gt=to_datetime(clock.now()), lifted_at=None)
     if (count := rows.count()) > MAX_BANS:
-        oldest = list(rows[: count - MAX_BANS + MAX_BANS // 100])
+        is_enforced = Exists(primary(BanRule).filter(pk=OuterRef("rule"), mode="enforce"))
+        oldest = list(rows.order_by(is_enforced, "pk")[: count - MAX_BANS + MAX_BANS // 100])
         lift(oldest)
         logger.warning("There are over %d bans, so the oldest %d have been lifted.", MAX_BANS, len(oldest))
 
@@ -194,6 +208,7 @@ def _report_shadow(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
         endpoint=rule.endpoint,
         key_hash=digest(rule.logged_as, subject.id, "shadow"),
         shadow=True,
+        shadow_id=rule.shadow_id,
     )
 
 

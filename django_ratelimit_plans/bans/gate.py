@@ -24,6 +24,7 @@ class BlocksAndBans:
 
     def __init__(self, book: Rulebook) -> None:
         self._blocks, self._allows, self._ban_rules = book.blocks, book.allows, book.enforced_ban_rules
+        self._reads_bans = bool(book.ban_rules)  # those of a shadow rule refuse nobody, but are reported
 
     def barrier(self, evaluation: Evaluation) -> Barrier | None:
         caller, now = evaluation.caller, evaluation.now
@@ -52,7 +53,7 @@ class BlocksAndBans:
         return bool(is_anyone_named) or self.bars_address(request)
 
     def refresh(self, poll_time: int) -> None:
-        if self._ban_rules:
+        if self._reads_bans:
             active_bans.poll(poll_time)
 
     def _ban_on(self, caller: Caller, now: int) -> ActiveBan | None:
@@ -66,7 +67,7 @@ class BlocksAndBans:
 
 
 def gate_for(book: Rulebook) -> BlocksAndBans | None:
-    return BlocksAndBans(book) if book.blocks.until or book.enforced_ban_rules else None
+    return BlocksAndBans(book) if book.blocks.until or book.ban_rules else None
 
 
 def cause_of(evaluation: Evaluation) -> Cause:

@@ -1,6 +1,6 @@
 """Plugging blocks and bans into the request path."""
 
-from django.db.models.signals import post_save
+from django.db.models.signals import pre_save
 
 from ..limiter import seams
 from ..models import BanRule
@@ -14,4 +14,4 @@ def connect() -> None:
     seams.gate_makers.append(gate_for)
     seams.status_counters.append(banning)
     rule_cache.on_forget.append(active_bans.forget)
-    post_save.connect(banning.end_bans_unless_enforced, BanRule)
+    pre_save.connect(banning.end_outdated_bans, BanRule)

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import Q
 
 from ..core.rates import DAY
-from ..core.terms import Balance, Terms
+from ..core.terms import Balance, OwnTerms, Terms
 from ..core.text import printable
 from ..db.times import local_day, to_milliseconds
 from ..models import Checkpoint, CreditGrant, Limit, UsageLine
@@ -20,6 +21,8 @@ from .entries import MAX_LINES, Use
 
 CHECKPOINTS_APART = 27 * DAY * 1000  # so a daily quota gets about one a month
 _LINE_COLUMNS = [name for name in Line._fields if name != "terms"]
+_FROM_ENTRY = ("paid_by", "plan", "payer", *OwnTerms._fields)
+_from_entry = attrgetter(*_FROM_ENTRY)
 
 
 @dataclass(slots=True)
@@ -59,7 +62,7 @@ class Account:
         if not entry.paid_by and (not lines or entry.at >= lines[-1].at):
             self.payer = entry.payer
         new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
-        new = new._replace(paid_by=entry.paid_by, day=local_day(entry.at), plan=entry.plan, payer=entry.payer)
+        new = new._replace(day=local_day(entry.at), **{name: getattr(entry, name) for name in _FROM_ENTRY})
         alike = [index for index in self._may_join(new, amount) if _are_alike(lines[index], new)]
         if not alike and entry.unread and amount < 0:  # its charge was given its terms before an edit
             earlier = [index for index, line in enumerate(lines) if line.position <= new.position]
@@ -185,5 +188,4 @@ def read_grants(accounts: Sequence[Account]) -> None:
 
 
 def _are_alike(one: Line, other: Line) -> bool:
-    is_billed_alike = (one.cycle, one.terms, one.paid_by) == (other.cycle, other.terms, other.paid_by)
-    return is_billed_alike and (one.plan, one.payer) == (other.plan, other.payer)
+    return (one.cycle, one.terms, _from_entry(one)) == (other.cycle, other.terms, _from_entry(other))

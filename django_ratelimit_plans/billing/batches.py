@@ -125,6 +125,7 @@ class Batches(Buffer[int, Batch]):
             limit.counter,
             terms,
             limit.plan,
+            limit.own,
             check.decided_at // QUARTER_HOUR,
             check.subject_id,
             check.unread_subject,
@@ -223,4 +224,4 @@ def _new_entry(check: Check, sequence: int) -> Entry:
     subject_id, name = check.subject_id, rule.counter_name or rule.name
     entry = Entry(check.tag, limit.counter, subject_id, name, check.decided_at, sequence, limit.terms, unread)
     payer = check.payer.id if subject_id and check.payer and check.payer.id != subject_id else ""
-    return entry._replace(plan=limit.plan, payer=payer)
+    return entry._replace(plan=limit.plan, payer=payer, **limit.own._asdict())

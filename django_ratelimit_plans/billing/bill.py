@@ -26,6 +26,10 @@ class Line(NamedTuple):
     pk: int | None = None
     plan: str = ""  # the customer's, by which a statement's overage is priced
     payer: str = ""  # whose billing periods it follows, if not its subject's: a member has the organisation's
+    # As OwnTerms. Only a correction reads them.
+    seats: int = 1
+    own_cap: int | None = None
+    has_override: bool = False
 
     @property
     def position(self) -> tuple[int, int]:

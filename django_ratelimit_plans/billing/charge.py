@@ -36,7 +36,7 @@ def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, r
         if not checks and isinstance(caller, NamedCaller):
             check_name(name)
         elif name not in evaluation.book.stored.by_name and not checks:
-            _warn_of_name(name)  # the view's work is done, and raising would lose its response
+            warn_of_name(name)  # the view's work is done, and raising would lose its response
     checks = [check for check in checks if check.operation.spec.algorithm != CONCURRENCY]
     if reference and checks:
         return _charge_once(caller, checks, amount, state, reference)
@@ -142,5 +142,7 @@ def write_if_outside_request(state: RequestState) -> None:
 
 
 @lru_cache(maxsize=100)
-def _warn_of_name(name: str) -> None:
-    logger.warning("charge() names the limit %r, which does not exist; nothing is recorded.", name)
+def warn_of_name(name: str) -> None:
+    logger.warning(
+        "Code names the limit %r, which does not exist or is off; nothing is limited or recorded.", name
+    )

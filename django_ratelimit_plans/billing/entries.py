@@ -41,6 +41,10 @@ class Entry(NamedTuple):
     paid_by: str = ""  # as Line.paid_by
     plan: str = ""
     payer: str = ""  # as Line.payer
+    # As OwnTerms:
+    seats: int = 1
+    own_cap: int | None = None
+    has_override: bool = False
 
 
 class Use(NamedTuple):

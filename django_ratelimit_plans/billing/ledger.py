@@ -19,6 +19,7 @@ from .accounts import (
     renamed_limits,
 )
 from .bill import Line
+from .corrections import correct_stored_lines, corrected, corrections_from, in_batches
 from .entries import Amounts, Use, parse_line
 from .format_2 import parse_old_line, take_old_rows
 from .new_names import rename_accounts
@@ -77,9 +78,13 @@ def parse_any_line(line: str, amount: int) -> Use | None:
 
 
 def parse_uses(lines: Iterable[tuple[str, int]], renamed: Mapping[str, str]) -> list[Use]:
-    """With their terms filled in, and in order. A charge comes before its refund."""
+    """With their terms filled in and corrected, and in order. A charge comes before its refund."""
     parsed = (parse_any_line(line, amount) for line, amount in lines)
-    uses = filter(None, (fill_in(use, renamed) for use in parsed if use))
+    uses = list(filter(None, (fill_in(use, renamed) for use in parsed if use)))
+    if uses and (corrections := corrections_from(min(use.entry.at for use in uses))):
+        for index, use in enumerate(uses):
+            terms = use.entry.terms._replace(**corrected(use.entry, corrections))
+            uses[index] = use._replace(entry=use.entry._replace(terms=terms))
     return sorted(uses, key=lambda use: (use.entry.at, use.entry.sequence, use.amount < 0, use.counts_from))
 
 
@@ -94,7 +99,11 @@ def _add(worker: str, take: Callable[[Receipt], Amounts]) -> None:
     with write_transaction():
         add_to_rows([Receipt(worker=worker)], ["worker"], ["last_batch", "recovered", "written_at"], update)
         renamed = renamed_limits()
-        _add_uses(parse_uses(amounts.items(), renamed), renamed)
+        _add_uses(uses := parse_uses(amounts.items(), renamed), renamed)
+    # A correction that was made meanwhile may have missed the lines that have just been added.
+    if uses and (corrections := corrections_from(uses[0].entry.at)):
+        for tags in in_batches({use.entry.tag for use in uses}):
+            correct_stored_lines(corrections, tags)
     # A limit that was renamed meanwhile may have missed the accounts that have just been made.
     for counter_name, name in renamed_limits().items() - renamed.items():
         rename_accounts(renamed.get(counter_name, counter_name), name)

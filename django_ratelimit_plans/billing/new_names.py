@@ -1,13 +1,11 @@
 """A limit's new name takes its accounts, grants, caps, statements and notices along."""
 
 from functools import partial
-from typing import Any
 
 from django.db import transaction
-from django.db.models.signals import post_save
 
 from ..core import environment
-from ..db.queries import write_transaction
+from ..db.queries import app_alias, write_transaction
 from ..models import (
     Checkpoint,
     CreditGrant,
@@ -19,17 +17,15 @@ from ..models import (
     UsageLine,
 )
 from ..models.base import primary
+from ..rules import renaming
 from .accounts import add_up
 
 
 def connect() -> None:
-    post_save.connect(_after_save, Limit)
+    renaming.followers.append(_follow_new_name)
 
 
-def _after_save(instance: Any, using: str, **kwargs: object) -> None:
-    old, new = instance._renamed_from, instance.name
-    if not old:
-        return
+def _follow_new_name(old: str, new: str) -> None:
     for grant in primary(CreditGrant).filter(name=old):  # saving each tells the workers that have it cached
         grant.name = new
         grant.save()
@@ -42,7 +38,7 @@ def _after_save(instance: Any, using: str, **kwargs: object) -> None:
     # Until the commit, workers may open accounts under the old name. ledger.py looks for those that they
     # open too late for this.
     environment.current.after_commit(
-        partial(_rename_stragglers, old, new), partial(transaction.on_commit, using=using)
+        partial(_rename_stragglers, old, new), partial(transaction.on_commit, using=app_alias())
     )
 
 

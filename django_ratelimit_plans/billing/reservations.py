@@ -24,8 +24,8 @@ from ..limiter.refunds import refund, store_of
 from ..limiter.refusing import refuse_at_gate
 from ..limiter.state import RequestState
 from ..limiter.store_call import StoreCall, run_checks
-from ..rules.everywhere import check_name
-from .charge import check_amount, checks_named, force, write_if_outside_request
+from ..rules.everywhere import check_name, present_name
+from .charge import check_amount, checks_named, force, warn_of_name, write_if_outside_request
 from .streams import AsyncStream, Stream, is_making_chunks
 
 MAX_LEASE = 366 * 86_400
@@ -143,12 +143,17 @@ class Reservation:
             self._is_taken = self._is_open = True
             return 0.0
         caller, self._state = self._find_caller()
-        evaluation, found = checks_named(caller, self._state, self._name)
+        name = present_name(self._name)
+        evaluation, found = checks_named(caller, self._state, name)
         if isinstance(caller, NamedCaller):
             caller.request = None  # a synthetic one must not reach the log or a receiver
-        # A worker that has no rules cannot judge the name. A task can be retried, but a request must go on.
-        if not found and (isinstance(caller, NamedCaller) or not evaluation.book.may_be_outdated):
-            check_name(self._name)
+            if not found:
+                check_name(name)  # a task can be retried
+        elif not found and name not in evaluation.book.stored.by_name:
+            # A request goes on, unless the name is a mistake. A worker that has no rules cannot judge that.
+            if not (evaluation.book.may_be_outdated or evaluation.book.has_had_limit(name)):
+                check_name(name)
+            warn_of_name(name)
         # A request that holds a slot of this limit already would otherwise wait for itself.
         found = [each for each in found if not (_is_slot(each) and self._state.check_on(each.key))]
         checks = [

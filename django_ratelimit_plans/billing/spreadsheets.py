@@ -11,6 +11,7 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
+from ..identity.subjects import labels_of
 from .history import Day, Period, Query, by_day, by_period
 
 ROWS_A_CHUNK = 500
@@ -28,11 +29,14 @@ def csv_chunks(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iter
 
 def usage_csv(query: Query, by: str) -> Iterator[str]:
     """`by` is "day" or "period"."""
-    return (
-        csv_chunks(Day._fields, by_day(query))
-        if by == "day"
-        else csv_chunks(Period._fields, by_period(query))
-    )
+    columns, rows = (Day._fields, by_day(query)) if by == "day" else (Period._fields, by_period(query))
+    return csv_chunks([*columns, "customer"], _with_names(rows))
+
+
+def _with_names(rows: Iterator[Day | Period]) -> Iterator[Sequence[object]]:
+    while some := list(islice(rows, ROWS_A_CHUNK)):
+        labels = labels_of(list({row.subject for row in some}))
+        yield from ((*row, labels.get(row.subject, "")) for row in some)
 
 
 def csv_response(request: HttpRequest, filename: str, chunks: Iterator[str]) -> StreamingHttpResponse:

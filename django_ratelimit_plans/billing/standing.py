@@ -1,5 +1,6 @@
 """Where a customer stands against every limit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -46,13 +47,19 @@ class Standing:
         own = [limit for limit in self.evaluation.limit_set.limits if self.caller.owns(limit.rule.per.text)]
         return [check.with_action(PEEK, 0) for check in self.evaluation.checks(own)]
 
-    def next_request(self) -> dict[Rule, Check]:
-        """As read_counters(), but as the next request would find them, site-wide counters included."""
+    def next_request(self, costs: Mapping[str, int]) -> dict[Rule, Check]:
+        """As read_counters(), but as the next request would find them, site-wide counters included.
+
+        `costs` has what it is known to ask of some limits, by their names.
+        """
         limits = self.evaluation.limit_set.limits
         known = [
             each for each in limits if self.caller.owns(each.rule.per.text) or each.rule.per.text == "global"
         ]
-        checks = [each.with_action(PEEK, self._cost_for(each.rule)) for each in self.evaluation.checks(known)]
+        checks = [
+            each.with_action(PEEK, costs.get(each.rule.name) or self._cost_for(each.rule))
+            for each in self.evaluation.checks(known)
+        ]
         return {check.rule: check for check in peek(checks)}
 
     def _cost_for(self, rule: Rule) -> int:

@@ -73,12 +73,13 @@ def _as_of(moment: int, entry: Entry, renamed: Mapping[str, str]) -> Entry | Non
         terms = terms._replace(period_start=start, period_end=end, is_anchored=billing_day.time is not None)
     if unread.limit_name:
         quotas = [
-            (limit.counter, limit.terms)
+            (limit.counter, limit.terms, limit.own)
             for limit in evaluation.limit_set.limits
             if limit.terms and limit.rule.name == name and limit.rule.is_replaceable and not limit.rule.shadow
         ]
         if quotas:
-            counter, terms = next((each for each in quotas if each[0] == counter), quotas[0])
+            counter, terms, own = next((each for each in quotas if each[0] == counter), quotas[0])
+            entry = entry._replace(**own._asdict())
         elif name in evaluation.book.stored.by_name:
             return None
         grants = primary(CreditGrant).filter(subject=entry.subject, name=name)

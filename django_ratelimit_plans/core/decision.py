@@ -27,6 +27,7 @@ class Decision:
     has_credits: bool = False  # credits have been granted on it, whether or not any are left
     limit_kind: str = ""  # rate, quota or concurrency; empty for a block, a login or an outage
     needs_payment: bool = False  # the quota answers 402
+    cost: int = 0  # what was asked for
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -37,7 +38,7 @@ def decision_from(name: str, operation: Operation, result: CounterResult, can_fi
     algorithm, _, _, capacity = operation.spec
     remaining = max((result.ceiling if algorithm == QUOTA else capacity) - result.used, 0)
     decision = Decision(not result.wait, name, capacity, remaining, whole_seconds(result.reset))
-    decision.limit_kind = _KINDS.get(algorithm, "rate")
+    decision.limit_kind, decision.cost = _KINDS.get(algorithm, "rate"), operation.cost
     if not result.wait:
         decision.delay = result.delay / 1000
     elif can_fit:

@@ -30,6 +30,14 @@ class Terms(NamedTuple):
         return self.is_soft and self.max_overage is None
 
 
+class OwnTerms(NamedTuple):
+    """What the customer brought to the terms. With it, a wrong limit's terms can be made the right one's."""
+
+    seats: int = 1
+    own_cap: int | None = None
+    has_override: bool = False
+
+
 class GrantCount(NamedTuple):
     """A request knows only this of a customer's credits on one quota."""
 
@@ -38,6 +46,7 @@ class GrantCount(NamedTuple):
 
 
 NO_GRANTS = GrantCount()
+NO_OWN_TERMS = OwnTerms()
 
 
 class Balance(NamedTuple):

@@ -15,6 +15,7 @@ from ..models import (
     Ban,
     ChargeReference,
     CreditGrant,
+    FailedLogin,
     ForgottenSubject,
     FormerBillingDay,
     KnownSubject,
@@ -27,6 +28,7 @@ from ..models import (
     Receipt,
     Tally,
     TermsChange,
+    UsageCorrection,
     Violation,
 )
 from ..models.base import primary
@@ -67,6 +69,8 @@ def prune(days: int | None = None) -> dict[str, int]:
             at__lt=now - RECEIPT_DAYS * DAY * 1000
         ),
         "notes of edits": primary(TermsChange).filter(at__lt=now - RECEIPT_DAYS * DAY * 1000),
+        "corrections of usage": primary(UsageCorrection).filter(until__lt=forgotten),
+        "failed logins": primary(FailedLogin).filter(at__lt=kept_since),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),
         "ended bans": primary(Ban).filter(expires_at__lt=to_datetime(now - DAY * 1000)),

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ..conf import UNSET_PROXIES, Conf, Proxies, conf
-from ..core.addresses import Address, client_id, is_internal, parse_address
+from ..core.addresses import Address, address_in, client_id, is_internal, parse_address
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -19,6 +19,11 @@ MAX_CACHED_HEADER = 200  # a client chooses the header's length, so longer ones 
 class Client(NamedTuple):
     address: Address | None  # None on a unix socket, unless a trusted proxy names the client
     id: str  # the address as a subject id
+
+
+def client_at(text: str) -> Client:
+    """From an address, or its subject id."""
+    return Client(address := address_in(text), client_id(address, conf().ipv6_prefix))
 
 
 def client_of(meta: Mapping[str, Any]) -> Client:

@@ -1,6 +1,6 @@
 """Between subjects and the project's users."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -14,6 +14,8 @@ from django.utils.translation import gettext
 from ..conf import conf
 from ..core.errors import RuleError
 from ..core.subjects import Subject, is_user_id, parse_subject, split_user_id, user_id
+from ..models import KnownSubject
+from ..models.base import primary
 from .tenants import has_users_per_tenant, reading_users_of, users_schema
 
 _FETCHED_AS = "_ratelimit_subject_id"
@@ -94,3 +96,13 @@ def _users(texts: Iterable[str]) -> dict[Any, Any]:
 
 def user_labels(subject_ids: Iterable[str]) -> dict[str, str]:
     return {subject: str(user.get_username()) for subject, user in users_by_subject(subject_ids).items()}
+
+
+def labels_of(subject_ids: Sequence[str]) -> dict[str, str]:
+    """What people call them: a user's name, or else the label of the subject's latest request."""
+    labels: dict[str, str] = {}
+    for start in range(0, len(subject_ids), 500):
+        some = subject_ids[start : start + 500]
+        labels.update(primary(KnownSubject).filter(subject__in=some).values_list("subject", "label"))
+        labels.update(user_labels(some))
+    return labels

@@ -9,7 +9,7 @@ from django.utils.translation import gettext
 from ..adapters.project_settings import has_our_middleware
 from ..adapters.unreached import step_without_view
 from ..adapters.view_plan import has_own_throttles, view_plan
-from ..bans.active import ActiveBan, active_bans, describe_ban
+from ..bans.active import ActiveBan
 from ..bans.gate import cause_of
 from ..billing.standing import peek
 from ..conf import conf
@@ -27,8 +27,14 @@ from ..limiter.stacking import still_to_decide
 from ..limiter.steps import Step
 from ..limiter.store_call import refusing_check
 from ..limiter.target import BY_GROUP, Target
+from ..models.describing import describe_key, describe_number
 from ..rules.cache import rule_cache
+from ..rules.everywhere import evaluate_everywhere
 from ..rules.wording import describe_as_of, describe_plan, describe_rule, describe_source
+from .barriers import describe_barrier, may_bar_an_address
+from .customers.events import latest_events
+from .customers.status import NextCall
+from .violations import route_of
 
 _FROM_URL = ("global", "view", "method", "url")  # the kinds of key whose value needs no real request
 
@@ -137,10 +143,8 @@ def _answer(run: _DryRun, steps: list[Step], plan_reason: str) -> str:
     refusal = run.refusal
     if not conf().enabled:
         return gettext("Allowed: limits are turned off in the settings.")
-    if run.ban and not cause_of(run.evaluations[-1]).blocked_until:
-        return describe_ban(run.ban)
     if refusal is not None and refusal.reason == "blocked":
-        return gettext("403: a block rule covers this caller.")
+        return f"403. {describe_barrier(run.evaluations[-1])}"
     if run.store_is_down:
         return gettext("Unknown: the counters cannot be reached.")
     if run.caller.is_guess and plan_reason in ("default", "resolver"):
@@ -151,25 +155,53 @@ def _answer(run: _DryRun, steps: list[Step], plan_reason: str) -> str:
             "name": refusal.name,
             "message": message_of(refusal),
         }
+    if reservation := _refused_reservation(run):
+        decision = reservation.decision()
+        text = gettext(
+            "%(status)d from “%(name)s”, if the view asks for %(cost)s as it did last time: %(message)s"
+        )
+        values = {"status": status_of(decision), "name": decision.name, "message": message_of(decision)}
+        return text % {**values, "cost": describe_number(decision.cost)}
     if unknowns := _unknowns(run, steps):
-        return gettext("Not refused, unless by what cannot be known here: %(what)s.") % {
-            "what": "; ".join(unknowns)
-        }
+        return gettext("It depends on what cannot be known here: %(what)s.") % {"what": "; ".join(unknowns)}
     return gettext("Allowed.")
+
+
+def _refused_reservation(run: _DryRun) -> Check | None:
+    """What the view reserves is known only from a refusal on this route."""
+    match = run.caller.request.resolver_match
+    refusal = match and latest_events(run.caller.named, route=route_of(run.caller.request)).refusal
+    by_itself = {check.rule.name for check in run.checks if check.rule.counts != "charges"}
+    if not refusal or not refusal.cost or refusal.name in by_itself:
+        return None
+    checks = NextCall(run.caller, refusal._replace(address="")).checks or {}
+    full = [each for each in checks.values() if each.rule.name == refusal.name and each.result.wait]
+    return next((each for each in full if each.rule.can_refuse), None)
+
+
+def _reservable(run: _DryRun) -> list[str]:
+    """The limits that count what code charges, on this request's endpoints or on one that has no URLs."""
+    book, names = rule_cache.rulebook(), {check.rule.name for check in run.checks}
+    rules = evaluate_everywhere(run.caller).limit_set.rules if run.caller.request.resolver_match else ()
+    return [
+        rule.name
+        for rule in rules
+        if rule.counts == "charges" and rule.can_refuse and (endpoint := book.endpoint(rule.endpoint))
+        if rule.name in names or not (endpoint.paths or endpoint.views)
+    ]
 
 
 def _unknowns(run: _DryRun, steps: list[Step]) -> list[str]:
     found = [
-        gettext("“%(name)s”, which counts per %(key)s")
-        % {"name": check.rule.name, "key": check.rule.per.text}
+        gettext("“%(name)s”, which counts %(key)s")
+        % {"name": check.rule.name, "key": describe_key(check.rule.per.text)}
         for check in run.checks
         if check.rule.can_refuse and not _is_known(check.rule, run.caller)
     ]
     if any(each.limit.is_computed for step in steps for each in step.blocking):
         found.append(gettext("a limit that the view computes"))
-    book = rule_cache.rulebook()
-    by_address = book.blocks.names_addresses or (book.enforced_ban_rules and active_bans.on_addresses)
-    if run.evaluations and by_address and run.caller.client.address is None:
+    found += [gettext("how much the view asks of “%(name)s”") % {"name": name} for name in _reservable(run)]
+    if run.evaluations and run.caller.client.address is None and may_bar_an_address():
         found.append(gettext("a block or a ban on their address"))
     return found
 
@@ -191,10 +223,12 @@ def _applied(run: _DryRun) -> list[Line]:
 def _usage(check: Check, caller: NamedCaller) -> str:
     values = {"used": check.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
     text = gettext("%(used)s of %(limit)s used; this request takes %(cost)s") % values
+    if check.rule.counts == "charges":
+        text = gettext("%(used)s of %(limit)s used; the view decides what it takes") % values
     if check.has_credits:
         text += "; " + gettext("credits left: %(credits)s") % {"credits": check.credits_left}
     if not _is_known(check.rule, caller):
-        return gettext("It depends on the request's %(key)s.") % {"key": check.rule.per.text}
+        return gettext("It is counted %(key)s.") % {"key": describe_key(check.rule.per.text)}
     return text
 
 

@@ -8,7 +8,6 @@ from .customers import forgetting
 from .customers.known import known_subjects
 from .observer import observe
 from .statistics import statistics
-from .traffic import restarting
 from .traffic.lowering import lowered_amounts
 
 
@@ -18,4 +17,3 @@ def connect() -> None:
     writer.add(violations.violation_log, violations.shed_log, known_subjects, statistics)
     violations.connect()
     forgetting.connect()
-    restarting.connect()

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
 
-from django.db.models.signals import post_save
-
 from ..core import clock
 from ..core.decision import Decision
 from ..core.subjects import Subject
@@ -18,8 +16,9 @@ from ..db.rows import add_to_rows
 from ..db.times import to_datetime, to_milliseconds
 from ..identity.address import client_of
 from ..identity.subjects import user_labels
-from ..models import Limit, Violation
+from ..models import Violation
 from ..models.base import primary
+from ..rules import renaming
 from ..signals import banned, limit_exceeded, login_locked
 from .tallies import add_to_tallies, rename_tallies
 
@@ -35,9 +34,10 @@ class Refusals:
     row: Violation  # unsaved, with the details of the first refusal
     count: int
     last_seen: int
+    latest: Decision
 
     def __iadd__(self, newer: "Refusals") -> Self:
-        self.count, self.last_seen = self.count + newer.count, newer.last_seen
+        self.count, self.last_seen, self.latest = self.count + newer.count, newer.last_seen, newer.latest
         return self
 
 
@@ -86,7 +86,7 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
             with self.lock:
                 row, (minute, _) = None, next(iter(self.pending), (minute, ""))
         row = row or _overflow_row(shadow, minute)
-        self.add((minute, row.key_hash), Refusals(row, count, now))
+        self.add((minute, row.key_hash), Refusals(row, count, now, decision))
 
     def record_lock(self, **signal_arguments: Any) -> None:
         """A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows."""
@@ -101,12 +101,21 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         by_row = {(each.row.minute, each.row.key_hash): each for each in items.values()}
 
         def add(row: Violation, key: Any) -> None:
-            row.count += by_row[key].count
-            row.last_seen = max(row.last_seen, to_datetime(by_row[key].last_seen))
+            new = by_row[key]
+            row.count += new.count
+            if row.last_seen <= to_datetime(new.last_seen):
+                row.last_seen = to_datetime(new.last_seen)
+                row.cost, row.remaining = new.latest.cost or None, new.latest.remaining
+                row.retry_after = new.latest.retry_after or None
 
         with write_transaction():
             blanks = [copy(each.row) for each in items.values()]
-            add_to_rows(blanks, ["minute", "key_hash"], ["count", "last_seen"], add)
+            add_to_rows(
+                blanks,
+                ["minute", "key_hash"],
+                ["count", "last_seen", "cost", "remaining", "retry_after"],
+                add,
+            )
             add_to_tallies([(each.row, each.count) for each in items.values()])
         return {}
 
@@ -124,7 +133,7 @@ shed_log = ShedLog()
 
 
 def connect() -> None:
-    post_save.connect(_follow_new_name, Limit)
+    renaming.followers.append(_follow_new_name)
     limit_exceeded.connect(_record_refusal)
     login_locked.connect(violation_log.record_lock, weak=False)
     banned.connect(violation_log.record_lock, weak=False)
@@ -140,10 +149,9 @@ def _blank_forgotten(rows: list[Violation]) -> None:
             row.member_label = row.address = ""
 
 
-def _follow_new_name(instance: Any, **kwargs: object) -> None:
-    if old := instance._renamed_from:
-        primary(Violation).filter(limit_name=old).update(limit_name=instance.name)
-        rename_tallies(old, instance.name)
+def _follow_new_name(old: str, new: str) -> None:
+    primary(Violation).filter(limit_name=old).update(limit_name=new)
+    rename_tallies(old, new)
 
 
 def _record_refusal(request: Any, decision: Decision, **arguments: Any) -> None:
@@ -188,12 +196,16 @@ def _details(
         details["resolver_plan"] = printable(subject.plan or "", 50)
     if not hasattr(request, "META"):  # authenticate() may be called with no request
         return details
-    # The log never holds the path itself, which can contain a password-reset token.
-    match = getattr(request, "resolver_match", None)
-    route = match.route if match else request.path_info[1:].partition("/")[0]
     return {
         **details,
         "address": str(client_of(request.META).address or "") if subject else "",
         "method": printable(request.method or "", 10),
-        "route": printable(f"/{route.removeprefix('^')}", 200),
+        "route": route_of(request),
     }
+
+
+def route_of(request: Any) -> str:
+    """The log never holds the path itself, which can contain a password-reset token."""
+    match = getattr(request, "resolver_match", None)
+    route = match.route if match else request.path_info[1:].partition("/")[0]
+    return printable(f"/{route.removeprefix('^')}", 200)

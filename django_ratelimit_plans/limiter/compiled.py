@@ -13,7 +13,7 @@ from ..core.keys import CUSTOMER_KEYS
 from ..core.operations import CONCURRENCY, LEAKY_BUCKET, QUOTA, Operation, QuotaOptions, counter_in_period
 from ..core.periods import FIRST_OF_MONTH, BillingDay, period_at
 from ..core.rates import MONTH
-from ..core.terms import NO_GRANTS, GrantCount, Terms
+from ..core.terms import NO_GRANTS, NO_OWN_TERMS, GrantCount, OwnTerms, Terms
 from ..identity.keys import Key
 from .rule import Rule
 
@@ -27,7 +27,10 @@ class CompiledLimit:
     counter: str
     advertised: bool  # in the RateLimit headers
     window_seconds: int  # for a quota, the length of the current period
-    plan: str = ""  # of the callers for whom it was compiled
+    # These are of the callers for whom it was compiled.
+    plan: str = ""
+    plan_pk: int | None = None
+    own: OwnTerms = NO_OWN_TERMS
     terms: Terms | None = None  # every quota has them, and no other limit
     longer_twins: tuple[str, ...] = ()  # the keys of the quotas of its name that have a longer window
     # While a customer's plan cannot be read, a limit that only counts stands in for their likely quota.

@@ -102,7 +102,11 @@ def evaluate(caller: Caller, target: Target, at: int = 0) -> Evaluation:
 
 
 def is_in_admin(caller: Caller, match: ResolverMatch | None) -> bool:
-    """Staff must always be able to log in to the admin and use it, so that they can undo a bad rule."""
+    """Staff must always be able to log in to the admin and use it, so that they can undo a bad rule.
+
+    The admin's own views send anyone else to its login page, so those are let through too.
+    """
     if not match or "admin" not in match.app_names:
         return False
-    return match.url_name == "login" or bool(getattr(caller.user, "is_staff", False))
+    leads_to_login = hasattr(match.func, "admin_site") or hasattr(match.func, "model_admin")
+    return match.url_name == "login" or leads_to_login or bool(getattr(caller.user, "is_staff", False))

@@ -42,7 +42,8 @@ class Rule:
     former_code_ids: tuple[str, ...] = ()  # its ids in earlier releases, under which usage may be stored
     counter_name: str = ""  # what a stored limit's counters are named after, if that is not its name
     shadow_id: str = ""  # tells a shadow limit's refusals from those of another row, or of its earlier forms
-    traffic_since: int = 0  # as its row has it
+    plan_pk: int | None = None
+    endpoint_form: str = ""  # changes with the requests that its endpoint takes in, but not with its slug
     counter: str = field(init=False)  # the part of a counter's key that names the limit
 
     def __post_init__(self) -> None:
@@ -65,7 +66,7 @@ class Rule:
     def traffic_fingerprint(self) -> str:
         """Recorded traffic still describes the limit while this is the same. The amount is not in it."""
         algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
-        counted = (self.endpoint, self.per.text, self.counts, sorted(self.refund_on))
+        counted = (self.endpoint_form, self.per.text, self.counts, sorted(self.refund_on))
         return digest(algorithm, window, *counted, *["per seat"] * self.per_seat, size=6)
 
     @property

@@ -49,5 +49,5 @@ def login_counter(
         longest_lock=rule.longest_lock,
         private=rule.per == "username+ip",
     )
-    key = counter_key(digest(*owner), digest(rule.name, rule.shadow, size=6))
+    key = counter_key(digest(*owner), digest(rule.name, rule.shadow_id or False, size=6))
     return LoginCounter(rule, key, Operation(rule.spec, action, 1, lockout=options))

@@ -45,6 +45,15 @@ class LoginCounters:
         rules = [rule for rule in self.rules if rule.per != "ip" and rule.action == "lock"]
         return [self._counter(rule, account) for account in self.accounts for rule in rules]
 
+    def peek(self) -> list[LoginCounter]:
+        """Every counter that the attempt could meet, as it stands."""
+        counters = [*self.of_name, *self.of_accounts] if self.rules else []
+        if self.rules and self.of_accounts:
+            self._run(
+                self.of_accounts, {each.key: each.follow_up(PEEK) for each in self.of_accounts}, self.accounts
+            )
+        return counters
+
     def not_skipped(self, counters: list[LoginCounter]) -> list[LoginCounter]:
         return [
             each for each in counters if each.rule.per == "username+ip" or not self._is_known(each.account)

@@ -12,7 +12,7 @@ from ..core.algorithms import MAX_VALUE
 from ..core.clock import whole_seconds
 from ..core.errors import StoreError
 from ..core.lockout import BUSY
-from ..core.operations import CLEAR, FORGIVE, LOCKOUT, PEEK, LimitSpec, Operation
+from ..core.operations import CLEAR, FORGIVE, LOCKOUT, PEEK, LimitSpec, Operation, counter_key
 from ..core.text import digest
 from ..identity.subjects import user_subject
 from ..limiter.state import current_request
@@ -39,7 +39,20 @@ class Lock(NamedTuple):
     @property
     def group(self) -> tuple[str, ...]:
         """To a person, the locks of one rule on an account and on its names are one lock."""
-        return self.per, self.action, self.account or self.account_tag or self.tag, self.client
+        return (
+            self.per,
+            self.action,
+            self.account or self.account_tag or self.tag,
+            self.client,
+            str(self.is_on_device),
+        )
+
+    @property
+    def is_on_device(self) -> bool:
+        """A browser that has logged in before has a counter of its own, whatever its address."""
+        return self.per == "username+ip" and not self.key.startswith(
+            counter_key(digest(self.tag, self.client), "")
+        )
 
     @property
     def indexes(self) -> list[str]:

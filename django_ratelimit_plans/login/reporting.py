@@ -16,11 +16,13 @@ from ..signals import limit_exceeded, login_locked
 from ..stores import Store
 from .accounts import Account, similar_users
 from .counters import LoginCounter
+from .failures import failed_logins
 from .locks import Lock, add_to_index
 from .names import Login
 
 
 def failed(login: Login, accounts: list[Account], counters: list[LoginCounter], store: Store) -> None:
+    failed_logins.note(login, accounts)
     full = [each for each in counters if each.result.used >= each.rule.spec.amount]
     by_name = [each for each in full if each.rule.per != "ip"]
     user = _user_of_name(login, accounts) if by_name else None
@@ -34,9 +36,9 @@ def failed(login: Login, accounts: list[Account], counters: list[LoginCounter], 
         rule = counter.rule
         owner = None if rule.per == "ip" else (counter.account and counter.account.user) or user
         if rule.enforces("challenge"):
-            add_to_index(_lock(login, counter, owner, accounts), rule.spec.window, store)
+            add_to_index(lock_of(login, counter, owner, accounts), rule.spec.window, store)
         elif counter.result.lock_status == JUST_LOCKED and not rule.shadow:
-            add_to_index(_lock(login, counter, owner, accounts), counter.result.reset, store)
+            add_to_index(lock_of(login, counter, owner, accounts), counter.result.reset, store)
             if (rule.name, owner) not in signalled:  # a name and its account often lock together
                 signalled.add((rule.name, owner))
                 _signal_lock(login, counter, owner)
@@ -60,6 +62,7 @@ def refused(login: Login, counter: LoginCounter, wait: int, store: Store) -> Dec
         endpoint="",
         key_hash=counter.key,
         shadow=counter.rule.shadow,
+        shadow_id=counter.rule.shadow_id,
     )
     return replace(decision, name="login", limit=None, remaining=None)
 
@@ -70,7 +73,7 @@ def _user_of_name(login: Login, accounts: list[Account]) -> Any:
     return next(iter(users), None)
 
 
-def _lock(login: Login, counter: LoginCounter, user: Any, accounts: list[Account]) -> Lock:
+def lock_of(login: Login, counter: LoginCounter, user: Any, accounts: list[Account]) -> Lock:
     per, account = counter.rule.per, counter.account or next(iter(accounts), None)
     return Lock(
         counter.key,

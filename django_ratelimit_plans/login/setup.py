@@ -2,9 +2,10 @@
 
 from ..db.writer import writer
 from . import passwords
+from .failures import failed_logins
 from .unfinished import unfinished
 
 
 def connect() -> None:
-    writer.add(unfinished)
+    writer.add(unfinished, failed_logins)
     passwords.connect()

@@ -1,42 +1,47 @@
-"""Where a customer stands under each login rule. It charges nothing."""
+"""Where a login stands under each login rule. It reads an attempt's own counters, and charges nothing."""
 
-from typing import NamedTuple
+from copy import copy
+from typing import Any, NamedTuple
 
-from django.utils.translation import gettext
-
-from .. import stores
-from ..core.operations import PEEK
-from ..core.subjects import Subject
-from ..identity.subjects import find_user
-from ..limiter.state import current_request
-from ..models import LoginRule
-from ..models.base import primary
-from ..models.describing import rough_duration
-from ..rules.login_rules import parse_login_rule
-from .accounts import account_of
-from .counters import login_counter
+from ..core.addresses import address_in
+from ..core.clock import whole_seconds
+from ..identity.subjects import id_of_user
+from .counters import LoginCounter
+from .counting import LoginCounters
 from .locks import Lock, current_locks, index_of
-from .names import name_tag
+from .names import login_from
+from .reporting import lock_of
 
 
 class LoginStanding(NamedTuple):
-    rules: list[tuple[LoginRule, str]]  # each with where it stands, in words
-    locks: list[tuple[Lock, int]]
-    answer: str
+    counters: list[LoginCounter]
+    skipped: list[LoginCounter]  # because the user has logged in from that address before
+    locks: list[tuple[Lock, int]]  # those in the way, each with the seconds that it has left
 
 
-def login_standing(named: Subject, client: str) -> LoginStanding:
-    """`client` is the address as a subject id, or empty. Raises StoreError while the store is down."""
-    user, client = find_user(named.id), named.id if named.anonymous else client
-    tags = [name_tag(user.get_username()), account_of(current_request.get(), user).tag] if user else []
-    locks = locks_in_the_way(named.id if user else "", client)
-    rules = [(row, _failures(row, tags, client)) for row in primary(LoginRule).exclude(mode="off")]
-    if not locks:
-        return LoginStanding(rules, locks, gettext("No lock stops this login now."))
-    left = rough_duration(max(seconds for _, seconds in locks))
-    return LoginStanding(
-        rules, locks, gettext("Too many failed logins. The last lock ends in %(time)s.") % {"time": left}
-    )
+def login_standing(request: Any, user: Any, client: str) -> LoginStanding:
+    """For a browser that has not logged in before. Raises StoreError while the store is down.
+
+    `request` gives the host. `user` may be None, and `client`, the address as a subject id, may be empty.
+    """
+    name, stand_in = str(user.get_username()) if user else "", copy(request)
+    stand_in.COOKIES, stand_in.META = {}, {"REMOTE_ADDR": str(address_in(client) or "")}
+    login = login_from(request, name)._replace(request=stand_in, client=client)
+    attempt = LoginCounters(login, (name,) if user else (), challenge_solved=False)
+    counters = attempt.peek()
+    met = attempt.not_skipped(counters)
+    skipped = [each for each in counters if each not in met]
+
+    # The index also has the locks on the user's other names, devices and addresses.
+    locks = {
+        lock.group: (lock, seconds)
+        for lock, seconds in locks_in_the_way(id_of_user(user) if user else "", client)
+        if (lock.per == "username+ip" or not skipped) and (user or not lock.tag)
+    }
+    for counter in (each for each in met if each.stops):
+        lock = lock_of(login, counter, None if counter.rule.per == "ip" else user, attempt.accounts)
+        locks.setdefault(lock.group, (lock, whole_seconds(counter.result.wait)))
+    return LoginStanding(counters, skipped, list(locks.values()))
 
 
 def locks_in_the_way(account: str, client: str) -> list[tuple[Lock, int]]:
@@ -44,18 +49,10 @@ def locks_in_the_way(account: str, client: str) -> list[tuple[Lock, int]]:
     on_account = current_locks(index_of(account)) if account else []
     on_address = current_locks(index_of(client)) if client else []
     return [
-        *(each for each in on_account if not client or each[0].client in ("", client)),
+        *(
+            each
+            for each in on_account
+            if not client or each[0].client in ("", client) or each[0].is_on_device
+        ),
         *(each for each in on_address if not account or not each[0].tag),
     ]
-
-
-def _failures(row: LoginRule, tags: list[str], client: str) -> str:
-    if row.per != "username" and not client:
-        return gettext("It depends on the address.")
-    if row.per != "ip" and not tags:
-        return gettext("It depends on the name.")
-    rule = parse_login_rule(row)
-    counters = [login_counter(rule, PEEK, tag, client) for tag in tags or [""]]
-    results = stores.run_without_fallback({each.key: each.operation for each in counters}).results
-    values = {"used": max(result.used for result in results), "limit": rule.spec.amount}
-    return gettext("%(used)s of %(limit)s failures") % values

@@ -14,15 +14,17 @@ from .billing import (
     StripeSubscriptions,
     TermsChange,
     UsageAccount,
+    UsageCorrection,
     UsageLine,
 )
 from .insights import ForgottenSubject, KnownSubject, LimitTraffic, MemberUsage, Tally, Violation
-from .login import LoginRule
+from .login import FailedLogin, LoginRule
 from .pages import Customer, Explain, Lockout, Overview
 from .rules.assignments import Assignment
 from .rules.endpoints import Endpoint
 from .rules.limits import Limit
 from .rules.plans import Plan
+from .rules.revisions import Revision, RuleChange
 from .rules.subjects import AccessRule, Override
 from .stores import Counter, IndexEntry, JournalLine
 
@@ -38,6 +40,7 @@ __all__ = [
     "Customer",
     "Endpoint",
     "Explain",
+    "FailedLogin",
     "ForgottenSubject",
     "FormerBillingDay",
     "IndexEntry",
@@ -57,11 +60,14 @@ __all__ = [
     "QuotaTotal",
     "QuotaUsage",
     "Receipt",
+    "Revision",
+    "RuleChange",
     "Statement",
     "StripeSubscriptions",
     "Tally",
     "TermsChange",
     "UsageAccount",
+    "UsageCorrection",
     "UsageLine",
     "Violation",
 ]

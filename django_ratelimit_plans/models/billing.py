@@ -44,6 +44,9 @@ class UsageLine(models.Model):
     is_anchored = models.BooleanField(default=False, db_default=False)
     plan = models.CharField(max_length=50, blank=True, default="", db_default="")
     payer = models.CharField(max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
+    seats = models.BigIntegerField(default=1, db_default=1)
+    own_cap = models.BigIntegerField(null=True)
+    has_override = models.BooleanField(default=False, db_default=False)
     used = models.BigIntegerField(default=0)
     refunded = models.BigIntegerField(default=0)
     paid_by = models.CharField(max_length=10, blank=True)
@@ -54,6 +57,23 @@ class UsageLine(models.Model):
 
     def __str__(self) -> str:
         return f"{self.day}: {self.used}"
+
+
+class UsageCorrection(models.Model):
+    """That one plan's use of one counter was recorded under a wrong quota. See billing/corrections.py."""
+
+    counter = models.CharField(max_length=12)
+    plan = models.CharField(max_length=50, blank=True)
+    since = models.BigIntegerField()
+    until = models.BigIntegerField(db_index=True)
+    wrong = models.JSONField()  # as a Quota, like `right`
+    right = models.JSONField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.counter} {self.plan}: {self.wrong} is {self.right}"
 
 
 class Checkpoint(models.Model):

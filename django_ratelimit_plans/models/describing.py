@@ -8,7 +8,8 @@ from django.utils.translation import gettext, ngettext
 
 from ..core.errors import RuleError
 from ..core.operations import CONCURRENCY, FIXED_WINDOW, LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
-from ..core.rates import DAY, WEEK, parse_rate
+from ..core.rates import DAY, WEEK, parse_duration, parse_rate
+from ..core.specs import build_spec
 
 
 def describe_rate(text: str) -> str:
@@ -20,6 +21,37 @@ def describe_rate(text: str) -> str:
     if rate is None or rate.monthly:
         return text
     return describe_spec(LimitSpec(FIXED_WINDOW, rate.amount, rate.seconds * 1000, rate.amount))
+
+
+def describe_limit_rate(text: str, algorithm: str, burst: int | None = None) -> str:
+    """For a limit, whose algorithm may give the rate another meaning. Other text is left as it is."""
+    try:
+        return describe_spec(build_spec(parse_rate(text), algorithm, burst))
+    except RuleError:
+        return text
+
+
+def describe_duration(text: str) -> str:
+    try:
+        return duration(parse_duration(text))
+    except RuleError:
+        return text
+
+
+def describe_key(text: str) -> str:
+    """Such as "for each address"."""
+    if text == "global":
+        return gettext("shared by all callers")
+    words = {
+        "subject": gettext("customer"),
+        "user": gettext("user"),
+        "ip": gettext("address"),
+        "api_key": gettext("API key"),
+        "view": gettext("page"),
+        "method": gettext("method"),
+    }
+    parts = [words.get(part) or f"“{part.rpartition(':')[2]}”" for part in text.split("+")]
+    return gettext("for each %(key)s") % {"key": " + ".join(parts)}
 
 
 def describe_number(value: int) -> str:

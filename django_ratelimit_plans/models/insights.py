@@ -24,7 +24,7 @@ class Violation(models.Model):
     # The user or the key, where the subject is an organisation.
     member = models.CharField(_("member"), max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
     member_label = models.CharField(max_length=190, blank=True, default="", db_default="")
-    # For a shadow limit: which row it was, and in which form.
+    # For a shadow rule: which row it was, and in which form.
     shadow_id = models.CharField(max_length=40, blank=True, default="", db_default="", editable=False)
     plan = models.CharField(_("plan"), max_length=50, blank=True)
     # The plan that the resolver gave, whether or not it applied.
@@ -36,6 +36,10 @@ class Violation(models.Model):
     first_seen = models.DateTimeField(_("first seen"))
     last_seen = models.DateTimeField(_("last seen"))
     count = models.PositiveBigIntegerField(_("count"), default=1)
+    # Of the latest refusal: what it asked for, what was left, and the seconds that it was told to wait.
+    cost = models.BigIntegerField(_("asked for"), null=True)
+    remaining = models.BigIntegerField(_("left"), null=True)
+    retry_after = models.BigIntegerField(null=True)
     shadow = models.BooleanField(_("shadow"), default=False)
     state = models.CharField(_("state"), max_length=10, choices=State, default=State.NEW)
     # A name, not a foreign key: a router may keep this app in another database than the users.
@@ -98,10 +102,13 @@ class LimitTraffic(models.Model):
     """How near requests came to one limit, on one plan and day. insights/traffic/recording.py fills it."""
 
     limit_id = models.BigIntegerField()  # no foreign key, as workers may still write after a delete
-    plan = models.CharField(max_length=50, blank=True)
+    plan = models.CharField(max_length=50, blank=True)  # its pk, which outlives a new slug
     form = models.CharField(max_length=12)
     amount = models.BigIntegerField()
     day = models.DateField(db_index=True)
+    began_at = models.BigIntegerField(
+        null=True
+    )  # the quarter of an hour of its first request, in milliseconds
     # Each is a list of pairs, since JSON has no numbers as keys.
     positions = models.JSONField(default=list)  # a histogram of requests, by their position in their window
     nearest = models.JSONField(default=list)  # a few subjects, each with the most that it came to

@@ -1,4 +1,4 @@
-"""Rules against password guessing."""
+"""Rules against password guessing, and each account's latest failed login."""
 
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -6,6 +6,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..core.rates import parse_duration, parse_rate
+from ..core.subjects import MAX_ID_LENGTH
 from .base import Validated, as_field_error, null_if_off, shadow_slot
 from .describing import describe_rate
 from .rules.limits import Mode
@@ -95,3 +96,17 @@ class LoginRule(Validated):
             longest = parse_duration(self.max_lockout)
         if longest < first:
             raise ValidationError({"max_lockout": gettext("It cannot be shorter than the first lockout.")})
+
+
+class FailedLogin(models.Model):
+    """The latest login to an account that was not accepted, for support."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
+    at = models.BigIntegerField()  # in milliseconds
+    address = models.CharField(max_length=45, blank=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.subject

@@ -12,9 +12,15 @@ from ..models.rules.subjects import live
 
 
 def access_rules_on(customer: NamedCaller) -> list[AccessRule]:
-    return list(
-        live(primary(AccessRule)).filter(covering(customer.named.id) | Q(subject=customer.subject.id))
-    )
+    wanted = covering(customer.named.id) | covering(customer.client.id) | Q(subject=customer.subject.id)
+    return list(live(primary(AccessRule)).filter(wanted))
+
+
+def naming(subject_id: str) -> Q:
+    """The rules that name just this subject. The admin also takes an address as a network of one."""
+    if subject_id.startswith("ip:") and address_in(subject_id):
+        return Q(subject=subject_id) | Q(network=str(ip_network(subject_id.removeprefix("ip:"))))
+    return Q(subject=subject_id)
 
 
 def covering(subject_id: str) -> Q:

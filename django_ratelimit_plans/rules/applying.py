@@ -8,9 +8,11 @@ from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 
+from ..core.text import printable
 from ..db.queries import write_transaction
 from ..models import Limit
 from ..models.base import primary
+from .renaming import present_names
 from .rules_file import FIELDS, MODELS, FileRow, Rules, RulesFileError, read
 from .subjects import clear_ended_assignments
 
@@ -18,7 +20,7 @@ from .subjects import clear_ended_assignments
 def apply(rules: Rules, *, prune: bool = False) -> list[str]:
     """Returns a line for each change."""
     with write_transaction():
-        return _Application(rules).run(prune)
+        return _rename(rules) + _Application(rules).run(prune)
 
 
 def add_starter_rules() -> list[str]:
@@ -27,6 +29,34 @@ def add_starter_rules() -> list[str]:
         rules = read(file)
     with write_transaction():
         return _Application(rules).add_missing()
+
+
+def _rename(rules: Rules) -> list[str]:
+    """Does what `renamed_from` says, unless that has been done."""
+    renames: dict[str, FileRow] = {}
+    for entry in rules.get("limits", ()):
+        if old := entry.values.get("renamed_from"):
+            first = renames.setdefault(old, entry)
+            if _name_of(first) != _name_of(entry):
+                raise RulesFileError(f"{entry.place} gives {old[:60]!r} another new name than {first.place}.")
+    changes = []
+    for old, entry in renames.items():
+        new, limits = _name_of(entry), primary(Limit)
+        taken = list(limits.filter(name=new))
+        # The file may also have a new limit under the old name.
+        is_done = old in present_names(taken) or (taken and old in map(_name_of, rules["limits"]))
+        if old != new and not is_done and (limit := limits.filter(name=printable(old, 60)).first()):
+            limit.name, limit.update_same_name = new, True
+            with _errors_at(entry.place):
+                limit.save()
+            changes.append(f"rename limit {old} -> {new}")
+        elif not taken:  # as on a new site, or after a typing mistake
+            changes.append(f"no limit is called {old[:60]!r}, so {new} is a new one")
+    return changes
+
+
+def _name_of(entry: FileRow) -> str:
+    return printable(entry.values.get("name", ""), 60).lower()
 
 
 class _Application:
@@ -98,7 +128,7 @@ class _Application:
         return wanted
 
     def _build(self, kind: str, entry: FileRow) -> Any:
-        values = dict(entry.values)
+        values = {name: value for name, value in entry.values.items() if name != "renamed_from"}
         if kind == "plans" and (stored := self.rows[kind].get(values["slug"])):
             values.setdefault("name", stored.name)
         if kind == "limits":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..core.operations import SLIDING_LOG, LimitSpec
 from ..core.rates import parse_duration, parse_rate
 from ..core.statuses import parse_statuses
+from ..core.text import digest
 from ..models import BanRule
 
 
@@ -18,6 +19,7 @@ class ParsedBanRule:
     per: str
     duration: int  # in milliseconds
     shadow: bool
+    shadow_id: str  # tells a shadow rule's counters and refusals from those of its other forms
 
     @property
     def logged_as(self) -> str:
@@ -28,6 +30,9 @@ def parse_ban_rule(row: BanRule) -> ParsedBanRule:
     row.clean_alone()
     rate = parse_rate(row.rate)
     assert rate is not None
+    form = digest(
+        row.endpoint and row.endpoint.pk, row.on, rate.amount, rate.seconds, row.per, row.duration, size=6
+    )
     return ParsedBanRule(
         row.pk,
         row.name,
@@ -37,4 +42,5 @@ def parse_ban_rule(row: BanRule) -> ParsedBanRule:
         row.per,
         parse_duration(row.duration) * 1000,
         row.mode == "shadow",
+        f"ban {row.pk} {form}" if row.mode == "shadow" else "",
     )

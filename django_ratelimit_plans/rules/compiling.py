@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..core.operations import CONSUME, CONSUME_SHADOW, PEEK, QUOTA, LedgerTotal
-from ..core.terms import NO_GRANTS
+from ..core.terms import NO_GRANTS, OwnTerms
 from ..limiter.compiled import CompiledLimit, LimitSet, compile_limit
 from ..limiter.rule import Rule
 from .precedence import LimitsByName, Selection
 
 
-def compile_limits(stored: LimitsByName, selection: Selection, now: int) -> LimitSet:
+def compile_limits(
+    stored: LimitsByName, plan_pks: dict[str | None, int], selection: Selection, now: int
+) -> LimitSet:
     """The result holds the quota periods of `now`, so it is good until one of them ends."""
     rules = stored.choose(selection)
     limits = []
@@ -28,7 +30,8 @@ def compile_limits(stored: LimitsByName, selection: Selection, now: int) -> Limi
             limit = replace(limit, longer_twins=_keys_of_longer_twins(rule, rule.spec.window, rules))
         if limit.terms and rule.is_meter and rule.name in selection.lifted_names:
             limit = replace(limit, terms=limit.terms._replace(is_lifted=True))
-        limit = replace(limit, plan=selection.plan or "")
+        own = OwnTerms(selection.seats, dict(selection.caps).get(rule.name), rule.source == "override")
+        limit = replace(limit, plan=selection.plan or "", plan_pk=plan_pks.get(selection.plan), own=own)
         is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
         limit = counted_apart(limit) if is_apart else limit
         if (

@@ -14,6 +14,14 @@ def limit_names() -> list[str]:
     return sorted({*primary(Limit).values_list("name", flat=True), *(rule.name for rule in named_rules())})
 
 
+def present_name(name: str) -> str:
+    """Code may go on using the name that a limit had, until another limit takes it."""
+    book = rule_cache.rulebook()
+    if name in book.stored.by_name or any(rule.name == name for rule in named_rules()):
+        return name
+    return book.present_names.get(name, name)
+
+
 def check_name(name: str) -> None:
     is_in_force = name in rule_cache.rulebook().stored.by_name  # then no query is needed
     if not is_in_force and name not in (names := limit_names()):

@@ -4,6 +4,7 @@ from ..core.percents import parse_percents
 from ..core.rates import parse_rate
 from ..core.specs import build_spec
 from ..core.statuses import parse_statuses
+from ..core.text import digest
 from ..identity.keys import parse_key
 from ..limiter.rule import Rule
 from ..models import Limit
@@ -31,7 +32,15 @@ def stored_rule(row: Limit) -> Rule:
         chosen_algorithm=row.algorithm,
         counter_name=row.counter_name,
         shadow_id=shadow_id_of(row),
-        traffic_since=row.traffic_since,
+        plan_pk=row.plan.pk if row.plan else None,
+        endpoint_form=_endpoint_form(row),
+    )
+
+
+def _endpoint_form(row: Limit) -> str:
+    each = row.endpoint
+    return digest(
+        each.pk, each.paths, each.views, each.methods, each.exempt, row.counts == "cost" and each.cost
     )
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from ..core.operations import LOCKOUT, LimitSpec
-from ..core.rates import parse_duration, parse_rate
+from ..core.rates import Rate, parse_duration, parse_rate
+from ..core.text import digest
 from ..models import LoginRule
 
 
@@ -15,6 +16,7 @@ class ParsedLoginRule:
     spec: LimitSpec
     first_lock: int  # in milliseconds, and 0 for a challenge
     longest_lock: int
+    shadow_id: str = ""  # tells a shadow rule's counters and refusals from those of its other forms
 
     @property
     def name(self) -> str:
@@ -36,7 +38,13 @@ def parse_login_rule(row: LoginRule) -> ParsedLoginRule:
         LimitSpec(LOCKOUT, rate.amount, rate.seconds * 1000, rate.amount),
         parse_duration(row.lockout) * 1000 if locks else 0,
         parse_duration(row.max_lockout) * 1000 if locks else 0,
+        _shadow_id(row, rate),
     )
+
+
+def _shadow_id(row: LoginRule, rate: Rate) -> str:
+    form = digest(row.per, row.action, rate.amount, rate.seconds, row.lockout, row.max_lockout, size=6)
+    return f"login {row.pk} {form}" if row.mode == "shadow" else ""
 
 
 def default_login_rules() -> list[LoginRule]:

@@ -23,6 +23,16 @@ def unmatched_lines(endpoints: Sequence[Endpoint]) -> set[str]:
     return {path for path in paths if not reached_by(path)} | views
 
 
+def unreached_names(limits: Sequence[Limit]) -> set[str]:
+    """Of the limits that no request meets. One that counts what the code charges needs no URL."""
+    endpoints = {limit.endpoint for limit in limits}
+    unmatched = unmatched_lines(list(endpoints))
+    idle = {each.slug for each in endpoints if unmatched.issuperset((*each.path_list, *each.view_list))}
+    for route in project_routes() if idle else ():
+        idle.difference_update(groups_named_by(route.view))
+    return {limit.name for limit in limits if limit.endpoint.slug in idle and limit.counts != "charges"}
+
+
 def endpoint_mistakes(endpoint: Endpoint, unmatched: set[str]) -> list[str]:
     text = gettext("“%(line)s” matches no URL of this project.")
     return [text % {"line": line} for line in (*endpoint.path_list, *endpoint.view_list) if line in unmatched]

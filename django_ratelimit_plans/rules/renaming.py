@@ -1,9 +1,7 @@
-"""What follows from saving a limit: a new name takes its counters and overrides along.
-
-Other features' receivers of post_save find the old name in the row's `_renamed_from`.
-"""
+"""What follows from saving a limit: a new name takes its counters and overrides along."""
 
 import secrets
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -27,11 +25,42 @@ _RESETS_SHADOW_REPORT = (
     "refund_on",
     "per_seat",
 )
+MAX_FORMER_NAMES = 19
+
+# Each is given the old name and the new one, and moves what its feature keeps under a limit's name.
+followers: list[Callable[[str, str], None]] = []
 
 
 def connect() -> None:
     pre_save.connect(_before_save, Limit)
     post_save.connect(_after_save, Limit)
+
+
+def follow_new_name(old: str, new: str) -> None:
+    _move_overrides(old, new)
+    for follow in followers:
+        follow(old, new)
+
+
+def former_names_of(name: str, old_name: str, earlier: str) -> str:
+    """The value of `former_names` after a rename."""
+    return " ".join(
+        [each for each in dict.fromkeys([old_name, *earlier.split()]) if each != name][:MAX_FORMER_NAMES]
+    )
+
+
+def present_names(limits: Iterable[Limit]) -> dict[str, str]:
+    """For each name that a limit has had, the one that it has now. The last to have had a name keeps it."""
+    former = [(age, name, limit.name) for limit in limits for age, name in enumerate(_former_names(limit))]
+    return {name: present for _, name, present in sorted(former, reverse=True)}
+
+
+def _former_names(limit: Limit) -> list[str]:
+    """Version 0.2.0 kept only the first, as the name of the counters. One that has a space was made up."""
+    return [
+        *limit.former_names.split(),
+        *([limit.counter_name] if len(limit.counter_name.split()) == 1 else []),
+    ]
 
 
 def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
@@ -47,10 +76,15 @@ def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
             max(filter(None, [timezone.now(), earliest])) if instance.mode == "shadow" else None
         )
 
+    if not instance.is_named_already:
+        _name_counters(instance, stored)
+
+
+def _name_counters(instance: Any, stored: Limit | None) -> None:
     if stored and stored.name == instance.name:
-        instance.counter_name = stored.counter_name
+        instance.counter_name, instance.former_names = stored.counter_name, stored.former_names
     elif sibling := instance.others().filter(name=instance.name).first():
-        instance.counter_name = sibling.counter_name
+        instance.counter_name, instance.former_names = sibling.counter_name, sibling.former_names
     elif stored and (instance.update_same_name or not instance.others().filter(name=stored.name).exists()):
         # A decorator that has the old name goes back to its own rate, and keeps that name's counters.
         is_in_code = not stored.counter_name and any(rule.name == stored.name for rule in named_rules())
@@ -58,10 +92,11 @@ def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
             _new_counter_name(instance) if is_in_code else stored.counter_name or stored.name
         )
         instance._renamed_from = stored.name
+        instance.former_names = former_names_of(instance.name, stored.name, stored.former_names)
     elif instance.others().filter(counter_name=instance.name).exists():  # a renamed limit has those counters
-        instance.counter_name = _new_counter_name(instance)
+        instance.counter_name, instance.former_names = _new_counter_name(instance), ""
     else:
-        instance.counter_name = ""
+        instance.counter_name = instance.former_names = ""
 
 
 def _new_counter_name(limit: Limit) -> str:
@@ -71,13 +106,14 @@ def _new_counter_name(limit: Limit) -> str:
 def _after_save(instance: Any, **kwargs: object) -> None:
     old, new = instance._renamed_from, instance.name
     if instance.update_same_name:
-        shared = {field: getattr(instance, field) for field in (*Limit.SHARED, "name", "counter_name")}
+        fields = (*Limit.SHARED, "name", "counter_name", "former_names")
+        shared = {field: getattr(instance, field) for field in fields}
         others = instance.others().filter(name=old or new)
         moved = others.exclude(**{field: shared[field] for field in Limit.SHARED})
         moved.filter(mode="shadow").update(shadow_since=timezone.now())
         others.update(**shared)
     if old:
-        _move_overrides(old, new)
+        follow_new_name(old, new)
 
 
 def _move_overrides(old: str, new: str) -> None:

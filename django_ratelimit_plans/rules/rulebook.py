@@ -16,6 +16,7 @@ from django.utils.functional import cached_property
 
 from ..core import clock
 from ..core.subjects import Subject
+from ..db.queries import SafeQuery
 from ..db.times import QUARTER_HOUR, local_day, start_of_day, to_datetime
 from ..limiter import seams
 from ..limiter.compiled import LimitSet
@@ -29,6 +30,8 @@ from .endpoints import Matcher
 from .limit_rows import stored_rule
 from .login_rules import parse_login_rule
 from .precedence import LimitsByName, Selection
+from .renaming import present_names
+from .revisions.listing import has_been_a_limit
 from .subjects import SubjectPolicy, addresses_with_policies
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -37,6 +40,7 @@ T = TypeVar("T")
 
 CACHE_SIZE = 4096
 MAX_CACHED_LENGTH = 200  # a client chooses the path, so longer ones are not kept in memory
+_query = SafeQuery("Cannot read the record of changes, so an unknown name is taken for a deleted limit.")
 _METHODS = frozenset(HTTPMethod.__members__)
 
 
@@ -64,6 +68,7 @@ class Rulebook:
         self._parsed: dict[tuple[type, int], Any] = {}
         self.plans = plans
         self.tables = plans, endpoints, limits, login_rules, access_rules, ban_rules
+        self._plan_pks: dict[str | None, int] = {plan.slug: plan.pk for plan in plans}
         self._assigned = {plan.pk: PlanChoice(plan.slug, "assignment") for plan in plans}
         self._resolved = {plan.slug: PlanChoice(plan.slug, "resolver") for plan in plans}
         defaults = {plan.default_for: plan.slug for plan in plans}
@@ -71,6 +76,7 @@ class Rulebook:
         self._authenticated_plan = PlanChoice(defaults.get("authenticated"), "default")
         self._endpoints = {endpoint.slug: endpoint for endpoint in endpoints}
         self.addresses_with_policies = set(addresses_with_policies)
+        self.login_rows = login_rules
         self.logins = self._parse(login_rules, parse_login_rule, previous)
 
         access = self._parse(access_rules, _validated, previous)
@@ -79,10 +85,13 @@ class Rulebook:
 
         self.ban_rules = self._parse(ban_rules, parse_ban_rule, previous)
         self.enforced_ban_rules = [rule for rule in self.ban_rules if not rule.shadow]
+        self.shadow_ban_rules = [rule for rule in self.ban_rules if rule.shadow]
         self.ban_statuses = {status for rule in self.ban_rules for status in rule.statuses}
 
         rules = self._parse(limits, stored_rule, previous)
         self.stored = LimitsByName(rules, self._authenticated_plan.slug)
+        self.present_names = present_names(limits)
+        self._past_names: set[str] = set()
         self._names_on: dict[str, set[str]] = {}
         for rule in rules:
             self._names_on.setdefault(rule.endpoint, set()).add(rule.name)
@@ -124,6 +133,12 @@ class Rulebook:
         find = self._path_scope if len(path) < MAX_CACHED_LENGTH else self._find_path_scope
         return find(method, path, view_name, groups, suffix, urlconf)
 
+    def has_had_limit(self, name: str) -> bool:
+        """Whether a limit of that name is on record, or may be. A yes takes no further query."""
+        if name not in self._past_names and _query.read(partial(has_been_a_limit, name)) is not False:
+            self._past_names.add(name)
+        return name in self._past_names
+
     def endpoint(self, slug: str) -> Endpoint | None:
         return self._endpoints.get(slug)
 
@@ -140,7 +155,7 @@ class Rulebook:
 
     def _compile(self, good_from: int, *fields: Any, **more_fields: Any) -> LimitSet:
         """It takes the fields of a Selection, so that a request which finds its limits cached builds none."""
-        return compile_limits(self.stored, Selection(*fields, **more_fields), good_from)
+        return compile_limits(self.stored, self._plan_pks, Selection(*fields, **more_fields), good_from)
 
     def _contents(self) -> object:
         rows = [{row.pk: model_to_dict(row) for row in table} for table in self.tables]

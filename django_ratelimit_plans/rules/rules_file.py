@@ -57,9 +57,10 @@ FIELDS: dict[str, dict[str, type]] = {
         "mode": str,
     },
 }
+_INSTRUCTIONS: dict[str, dict[str, type]] = {"limits": {"renamed_from": str}}  # keys that are not stored
 _BY_SLUG = ("plans", "endpoints")
 _OF_NUMBERS = ("refund_on", "on", "alert_at")
-_ANY_CASE = {"default_for", "plan", "endpoint", "algorithm", "counts", "mode", "action"}
+_ANY_CASE = {"default_for", "plan", "endpoint", "algorithm", "counts", "mode", "action", "renamed_from"}
 _TYPE_NAMES = {str: "text in quotes", int: "a whole number", bool: "true or false", list: "a list of texts"}
 
 
@@ -145,9 +146,9 @@ def _entries(kind: str, found: object) -> Iterator[FileRow]:
 def _values(kind: str, table: object, place: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise RulesFileError(f"{place} must be a table with a heading of its own.")
-    values = {}
-    for name, value in _with_known_keys(table, FIELDS[kind], place).items():
-        wanted = FIELDS[kind][name]
+    values, types = {}, FIELDS[kind] | _INSTRUCTIONS.get(kind, {})
+    for name, value in _with_known_keys(table, types, place).items():
+        wanted = types[name]
         if wanted is list:
             items = value if isinstance(value, list) else [value]
             if all(type(item) is str or (name in _OF_NUMBERS and type(item) is int) for item in items):

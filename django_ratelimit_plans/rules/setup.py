@@ -2,9 +2,11 @@
 
 from ..limiter import seams
 from . import changes, renaming, selection
+from .revisions import recording
 
 
 def connect() -> None:
     seams.stored_limits = selection
     changes.connect()
     renaming.connect()
+    recording.connect()

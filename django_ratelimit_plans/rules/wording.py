@@ -8,7 +8,7 @@ from ..models.describing import describe_moment, describe_number, describe_spec
 
 
 def describe_as_of(seen_at: int) -> str:
-    return gettext("This is what the resolver said as of %(time)s.") % {"time": describe_moment(seen_at)}
+    return gettext("This is as of their request on %(time)s.") % {"time": describe_moment(seen_at)}
 
 
 def describe_rule(rule: Rule) -> str:
@@ -45,6 +45,6 @@ def describe_plan_reason(plan: PlanChoice) -> str:
     return {
         "trial": gettext("a trial"),
         "assignment": gettext("assigned"),
-        "resolver": gettext("set by the project's resolver"),
+        "resolver": gettext("set by the site's code"),
         "default": gettext("the default"),
     }[plan.reason]

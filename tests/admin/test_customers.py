@@ -38,7 +38,7 @@ def test_an_organisation_is_found_by_its_label_with_the_resolvers_plan(admin_cli
     assert "org:Acme_Ltd" in text_of(admin_client, "customer/", q="Acme_Ltd")
     page = text_of(admin_client, "customer/org:Acme_5FLtd/change/")
     assert "1 of 1 used" in page
-    assert "the resolver said as of" in page
+    assert "as of their request on" in page
 
 
 def test_each_button_on_a_customers_page_acts_at_once_and_is_in_the_history(admin_client, sam, clock):

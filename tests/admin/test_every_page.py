@@ -19,15 +19,17 @@ from django_ratelimit_plans.admin import PAGES
 from django_ratelimit_plans.admin.base import PageAdmin
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.login.locks import current_locks
-from django_ratelimit_plans.models import AccessRule, Ban, BanRule, CreditGrant, Override, Violation
+from django_ratelimit_plans.models import AccessRule, Ban, BanRule, CreditGrant, Override, Revision, Violation
 from tests.servers import ROOT
 from tests.shortcuts import ADMIN, edit, endpoint, limit, logged_in, passed, plan, with_token
+
+from .helpers import confirm, is_asking
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 HOSTILE = '<script>alert("x")</script>'
 LISTS = (
     "overview customer explain lockout plan endpoint limit loginrule assignment override accessrule violation"
-    " ban banrule"
+    " ban banrule revision"
 )
 
 
@@ -52,6 +54,7 @@ def site(sam):
     limit("5/month", of="pro")
     trial = limit("1/m", "pace", mode="shadow")
     edit(plan("pro"), name=HOSTILE)
+    renaming = Revision.objects.latest("pk").pk
     edit(sam, username=HOSTILE)
     add_customer(sam)
     grant(sam, "requests", 1, reference=HOSTILE)
@@ -68,6 +71,8 @@ def site(sam):
         f"limit/{trial.pk}/change/",
         f"limit/{trial.pk}/shadow/",
         f"violation/{violation}/change/",
+        f"plan/{plan('pro').pk}/history/",
+        f"revision/{renaming}/change/",
     ]
     buttons = [
         (f"{customer}/plan/", {}, "change_assignment"),
@@ -78,13 +83,14 @@ def site(sam):
         (f"{customer}/end-trial/", {}, "change_assignment"),
         (f"{customer}/grant/", {"name": "requests", "amount": 9}, "grant_credits"),
         (f"{customer}/revoke/", {"grant": CreditGrant.objects.get().pk}, "grant_credits"),
-        ("customer/export/", {"start": "2030-01-01", "end": "2030-01-31", "by": "day"}, "export_usage"),
+        ("customer/export/", {"start": "2020-01-01", "end": "2099-01-31", "by": "day"}, "export_usage"),
         (f"{customer}/block/", {}, "add_accessrule"),
         (f"{customer}/unblock/", {}, "delete_accessrule"),
         (f"ban/{Ban.objects.get().pk}/lift/", {}, "delete_accessrule"),
         ("lockout/unlock/", {"key": current_locks()[0][0].key}, "unlock_login"),
         (f"plan/{plan('pro').pk}/copy/", {}, "add_plan add_limit"),
         (f"limit/{trial.pk}/enforce/", {}, "change_limit"),
+        (f"revision/{renaming}/undo/", {}, "restore_revision"),
         ("overview/start/", {}, "add_plan add_limit add_endpoint"),
         ("violation/", {"action": "mark_reviewed", "_selected_action": violation}, "change_violation"),
         ("violation/", {"action": "export", "_selected_action": violation}, "export_violation"),
@@ -152,7 +158,9 @@ def test_every_button_needs_a_post_a_token_and_its_permission_and_is_in_the_hist
         staff(allowed).get(url, data)
         assert staff(allowed, enforce_csrf_checks=True).post(url, data).status_code == 403
         assert LogEntry.objects.count() == before, button
-        staff(allowed).post(url, data)
+        client = staff(allowed)
+        if not (response := client.post(url, data)).streaming and is_asking(response):
+            confirm(client, response)
         assert LogEntry.objects.count() > before, button
 
 

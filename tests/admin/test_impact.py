@@ -5,6 +5,7 @@ from io import StringIO
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.contrib.auth.models import User
 from django.core.management import call_command
 
 from django_ratelimit_plans import grant, set_override, set_plan, usage
@@ -67,7 +68,7 @@ def test_a_limits_form_asks_first(admin_client, name, changes, line):
         ({"exempt": "on"}, "Anonymous callers: requests, 30 a minute → no limit"),
         ({"paths": "/apu/*"}, "“requests” no longer applies to some or all requests to /api/plain/"),
         ({"methods": "POST"}, "no longer applies"),
-        ({"slug": "api"}, "Views name the endpoint “default”"),
+        ({"slug": "api"}, "code names the endpoint “default”"),
     ],
 )
 def test_an_endpoints_form_asks_first(admin_client, changes, line):
@@ -80,7 +81,8 @@ def test_a_cost_that_no_limit_can_meet(admin_client):
     limit("10/m", "points", counts="cost")
     response = submit(admin_client, "endpoint/add/", slug="dear", paths="/api/plain/", cost="11")
     assert "Requests that cost 11 can never pass" in words(response)
-    assert not is_asking(submit(admin_client, "endpoint/add/", slug="dear", paths="/api/plain/", cost="10"))
+    response = submit(admin_client, "endpoint/add/", slug="dear", paths="/api/plain/", cost="10")
+    assert "(a request takes up to 10). Some requests that pass now may be refused" in words(response)
 
 
 def test_a_harmless_edit_saves_at_once_and_says_what_it_did(admin_client):
@@ -186,7 +188,9 @@ def test_each_line_that_matches_nothing_is_named_and_marked(admin_client):
 def test_a_key_that_can_have_no_value(admin_client, key, cause):
     given = {"name": "new", "rate": "1/m", "endpoint": endpoint().pk}
     assert cause in words(submit(admin_client, "limit/add/", per=key, **given))
-    assert "successfully" in words(submit(admin_client, "limit/add/", per="url:pk", **given))
+    assert "successfully" in words(
+        confirm(admin_client, submit(admin_client, "limit/add/", per="url:pk", **given))
+    )
     limit("1/m", "old", per=key)
     assert words(admin_client.get(f"{ADMIN}/limit/")).count("matches nothing") == 1
 
@@ -253,3 +257,87 @@ def test_an_edit_that_strands_credits_says_so(admin_client, sam):
     assert "can no longer be spent" not in words(
         submit(admin_client, f"limit/{row.pk}/change/", name="words")
     )
+
+
+@pytest.mark.parametrize(
+    ("changes", "asks"),
+    [
+        ({"rate": "60/day"}, True),
+        ({"rate": "1000/month"}, True),
+        ({"rate": "1/s"}, True),
+        ({"rate": "30/m", "algorithm": "token_bucket"}, True),
+        ({"algorithm": "concurrency"}, True),
+        ({"per": "ip", "update_same_name": "on"}, True),
+        ({"rate": "2/m"}, True),
+        ({"rate": "3/m"}, False),
+        ({"rate": "60/s"}, False),
+        ({"rate": "3600/h"}, False),
+        ({"algorithm": "token_bucket", "burst": "120"}, False),
+        ({"message": "Slow down."}, False),
+    ],
+)
+def test_it_goes_by_what_callers_could_do_and_names_them(admin_client, changes, asks):
+    response = submit(admin_client, page_of("requests"), **changes)
+    assert (is_asking(response), "Among them: sam" in words(response)) == (asks, asks)
+
+
+@pytest.mark.parametrize(
+    ("fields", "asks"),
+    [
+        ({"rate": "1/month"}, True),
+        ({"rate": "3/m", "per": "global"}, True),
+        ({"rate": "1/month", "mode": "shadow"}, False),
+        ({"rate": "100/m", "plan": "free"}, False),  # they have only 60
+        ({"rate": "1/m", "plan": "pro"}, False),  # nobody is on it
+    ],
+)
+def test_a_new_limit_is_asked_about_if_it_could_refuse_anybody(admin_client, fields, asks):
+    given = {**fields, "plan": plan(fields["plan"]).pk} if "plan" in fields else fields
+    assert is_asking(submit(admin_client, "limit/add/", name="new", endpoint=endpoint().pk, **given)) == asks
+
+
+def test_lowering_a_limit_per_seat_asks(admin_client):
+    edit(Limit.objects.get(name="requests", plan__slug="free"), per_seat=True)
+    assert is_asking(submit(admin_client, page_of("requests"), rate="50/m"))
+
+
+@pytest.mark.parametrize("detour", ["slug", "endpoint", "rate", "window", "paths"])
+def test_lowering_counts_and_names_those_over_it_whatever_was_edited_and_put_back(admin_client, detour):
+    for number in range(12):
+        passed(with_token(User.objects.create(username=f"c{number}")), "/api/drf/", 9 + number)
+    row = Limit.objects.get(name="requests", plan__slug="free")
+    changed, field, values = {
+        "slug": (plan("free"), "slug", ["starter"]),
+        "endpoint": (endpoint(), "slug", ["api"]),
+        "rate": (row, "rate", ["6/m", "60/m"]),
+        "window": (row, "rate", ["600/h", "60/m"]),
+        "paths": (endpoint(), "paths", ["/apu/*", "/api/*"]),
+    }[detour]
+    for value in values:
+        edit(changed, **{field: value})
+    asking = submit(admin_client, f"limit/{row.pk}/change/", rate="10/m")
+    assert "10 customers went over that. Among them: c11 (up to 20), c10 (up to 19)" in words(asking)
+
+
+def test_enforcing_a_shadow_keeps_the_message_and_a_copy_shows_it(admin_client):
+    edit(Limit.objects.get(name="requests", plan__slug="free"), message="Upgrade to Pro.")
+    shadow = limit("90/m", of="free", mode="shadow")
+    admin_client.post(f"{ADMIN}/limit/{shadow.pk}/enforce/")
+    assert Limit.objects.values_list("mode", "message").get(pk=shadow.pk) == ("enforce", "Upgrade to Pro.")
+    copied = admin_client.post(f"{ADMIN}/plan/{plan('free').pk}/copy/", follow=True)
+    assert "tells refused customers: “Upgrade to Pro.”" in copied.text
+
+
+def test_a_limit_that_no_url_meets_is_marked(admin_client):
+    assert "matches no URL" not in words(admin_client.get(f"{ADMIN}/limit/"))
+    row = limit("4/m", "lost", endpoint("typo", "/apu/*"), algorithm="concurrency")
+    for page in ("plan/", "limit/", f"limit/{row.pk}/change/"):
+        assert words(admin_client.get(f"{ADMIN}/{page}")).count("matches no URL") == 1
+    assert "4 at once" in words(admin_client.get(f"{ADMIN}/limit/"))
+
+
+def test_a_plan_that_cannot_be_deleted_says_who_has_it_and_what_to_do(admin_client, sam):
+    set_plan(sam, "pro")
+    page = admin_client.get(f"{ADMIN}/plan/{plan('pro').pk}/delete/").text
+    assert ">sam</a>" in page
+    assert "Give each another plan on their page" in page

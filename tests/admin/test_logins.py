@@ -40,7 +40,7 @@ def test_a_login_violation_is_explained_by_the_login_rules(admin_client, clock):
     for words in ("ends in 1 minute", "5 a minute, per username and address", "5 of 5", "5 of 20", "5 of 50"):
         assert words in text
     clock.advance(60)
-    assert "No lock stops this login now." in admin_client.get(link).text
+    assert "No lock, ban or block stops a login from 192.0.2.1 now." in admin_client.get(link).text
 
 
 def test_a_captcha_rules_page_has_only_what_applies(admin_client):

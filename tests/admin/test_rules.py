@@ -5,6 +5,8 @@ from django_ratelimit_plans import set_plan
 from django_ratelimit_plans.models import Endpoint, Limit, LoginRule, Plan
 from tests.shortcuts import ADMIN, endpoint, limit, passed, plan, with_token
 
+from .helpers import confirm
+
 pytestmark = pytest.mark.usefixtures("db", "clock")
 
 
@@ -71,7 +73,9 @@ def test_limits_of_one_name_can_move_together(admin_client):
         "mode": "enforce",
     }
     assert "must agree" in admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", form).text
-    admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", {**form, "update_same_name": "on"})
+    confirm(
+        admin_client, admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", {**form, "update_same_name": "on"})
+    )
     assert set(Limit.objects.values_list("per", flat=True)) == {"ip"}
 
 

@@ -5,15 +5,15 @@ from django.contrib.auth.models import User
 from django.test import Client
 
 from django_ratelimit_plans import set_override, set_plan, testing
-from tests.shortcuts import ADMIN, edit, limit, passed, plan, with_token
+from django_ratelimit_plans.models import BanRule, LoginRule
+from tests.shortcuts import ADMIN, edit, fail, limit, passed, plan, statuses, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 
 
 def reported(admin_client, rule):
-    return {
-        row["subject"] for _, row in admin_client.get(f"{ADMIN}/limit/{rule.pk}/shadow/").context["refused"]
-    }
+    page = admin_client.get(f"{ADMIN}/{rule._meta.model_name}/{rule.pk}/shadow/")
+    return {row["subject"] for _, row in page.context["refused"]}
 
 
 @pytest.mark.parametrize("shadow_of", [None, "anonymous", "free", "pro"])
@@ -57,3 +57,32 @@ def test_a_shadow_quota_knows_what_was_used_before_it(admin_client, client):
     shadow = limit("5/month", mode="shadow")
     passed(client, "/api/plain/", 1)
     assert reported(admin_client, shadow) == {"ip:127.0.0.1"}
+
+
+def test_a_shadow_ban_lists_everyone_at_the_address_and_starts_again_after_an_edit(admin_client, sam, clock):
+    rule = BanRule.objects.create(name="scanners", on="404", rate="2/m", mode="shadow")
+    statuses(Client(), "/nowhere/", 2, REMOTE_ADDR="192.0.2.1")
+    for address, expected in [("192.0.2.2", set()), ("192.0.2.1", {f"user:{sam.pk}"})]:
+        assert with_token(sam).get("/api/drf/", REMOTE_ADDR=address).status_code == 200
+        assert reported(admin_client, rule) == {"ip:192.0.2.1", *expected}
+    edit(rule, rate="9/m")
+    with_token(sam).get("/api/drf/", REMOTE_ADDR="192.0.2.1")
+    assert not reported(admin_client, rule)
+
+
+def test_enforcing_a_shadow_ban_rule_bans_nobody_for_the_past(admin_client):
+    rule = BanRule.objects.create(name="scanners", on="404", rate="2/m", mode="shadow")
+    statuses(Client(), "/nowhere/", 2, REMOTE_ADDR="192.0.2.1")
+    admin_client.post(f"{ADMIN}/banrule/{rule.pk}/enforce/")
+    assert statuses(Client(), "/nowhere/", 3, REMOTE_ADDR="192.0.2.1") == [404, 404, 403]
+
+
+def test_a_shadow_login_rule_reports_only_as_it_now_is(admin_client, sam):
+    rule = LoginRule.objects.create(per="username", rate="1/m", mode="shadow")
+    fail(2)
+    assert reported(admin_client, rule) == {f"user:{sam.pk}"}
+    edit(rule, rate="3/m")
+    fail(1)
+    assert not reported(admin_client, rule)
+    rule.delete()
+    assert not reported(admin_client, LoginRule.objects.create(per="username", rate="1/m", mode="shadow"))

@@ -131,15 +131,6 @@ def test_the_wait_is_the_apis(admin_client, sam, me, clock, algorithm, pause):
     assert f"the next call passes {said}" in answer(admin_client, me)
 
 
-def test_a_lock_and_a_limit_that_depends_on_the_request_are_named(admin_client, me):
-    limit("1/m", "by-address", per="ip")
-    assert "unless by “by-address”" in answer(admin_client, me)
-    fail(5)
-    assert (
-        answer(admin_client, me) == "Logins from 192.0.2.1 are refused now by a lock, which ends in 1 minute."
-    )
-
-
 def test_only_what_refuses_is_red(admin_client, sam, me):
     limit("1/m", mode="shadow")
     limit("9/m")
@@ -178,7 +169,7 @@ def test_a_dearer_request_may_be_refused_where_a_cheap_one_is_not(admin_client, 
     passed(with_token(sam), API, 5)
     assert "“points”" not in answer(admin_client, me)
     passed(with_token(sam), API, 1)
-    assert "unless by “points”" in answer(admin_client, me)
+    assert "“points” has 14 left, so a call that needs more is refused" in answer(admin_client, me)
 
 
 def test_a_raise_to_less_than_is_used_says_so_first(tiers, admin_client, sam, me):
@@ -305,7 +296,7 @@ def test_explain_takes_an_address_or_says_what_it_cannot_know(admin_client, sam)
         query = {"path": API, "subject": "sam", "address": address}
         return admin_client.get(f"{ADMIN}/explain/", query).context["found"].answer
 
-    assert "“by-address”, which counts per ip; a block or a ban on their address" in explained("")
+    assert "“by-address”, which counts for each address; a block or a ban on their address" in explained("")
     assert [explained(each)[:3] for each in ("127.0.0.1", "198.51.100.1", "192.0.2.1")] == [
         "429",
         "403",

@@ -1,10 +1,9 @@
 from datetime import timedelta
-from io import StringIO
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ValidationError
-from django.core.management import CommandError, call_command
+from django.core.management import CommandError
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
@@ -19,7 +18,7 @@ from django_ratelimit_plans.models import AccessRule, Ban, BanRule, Violation
 from django_ratelimit_plans.rules import cache
 from django_ratelimit_plans.rules.cache import rule_cache
 from django_ratelimit_plans.signals import banned
-from tests.shortcuts import ADMIN, edit, endpoint, limit, logged_in, statuses, with_token
+from tests.shortcuts import ADMIN, command, edit, endpoint, limit, logged_in, statuses, with_token
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 BAD = {"Authorization": "Token no"}
@@ -35,11 +34,6 @@ def guess(count, ip="192.0.2.1", path="/api/private/"):
 
 def visit(path="/free/", ip="192.0.2.1", client=None):
     return (client or Client()).get(path, REMOTE_ADDR=ip)
-
-
-def command(*arguments):
-    call_command("ratelimit", *arguments, stdout=(out := StringIO()))
-    return out.getvalue()
 
 
 def test_the_third_starts_a_ban_that_ends_by_itself(store, clock):
@@ -182,7 +176,7 @@ def test_explain_names_the_rule():
     rule()
     guess(3)
     assert (
-        "“bad-tokens” has banned ip:192.0.2.1 until"
+        "“bad-tokens” has banned 192.0.2.1 until"
         in explain("GET", "/api/drf/", Subject("ip:192.0.2.1")).answer
     )
 

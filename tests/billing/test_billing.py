@@ -441,9 +441,9 @@ def test_the_command_and_the_admin_export_the_same_periods(two_customers, admin_
     dates = ["--from", "2027-02-17", "--to", "2027-03-31"]
     call_command("ratelimit", "export-usage", *dates, "--by", "period", stdout=(out := StringIO()))
     assert sorted(csv.reader(out.getvalue().splitlines()[1:])) == [
-        ["'=cmd:2", "requests", "2027-03-01", "2027-03-31", "12", "7", "0", "False"],
-        ["org:1", "requests", "2027-03-01", "2027-03-16", "8", "3", "0", "True"],
-        ["org:1", "requests", "2027-03-17", "2027-04-16", "4", "0", "0", "False"],
+        ["'=cmd:2", "requests", "2027-03-01", "2027-03-31", "12", "7", "0", "False", ""],
+        ["org:1", "requests", "2027-03-01", "2027-03-16", "8", "3", "0", "True", ""],
+        ["org:1", "requests", "2027-03-17", "2027-04-16", "4", "0", "0", "False", ""],
     ]
     export = admin_client.post(
         f"{ADMIN}/customer/export/", {"start": dates[1], "end": dates[3], "by": "period"}

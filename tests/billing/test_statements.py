@@ -86,8 +86,8 @@ def test_late_overage_is_the_next_statements_adjustment_even_with_no_use(store, 
         before_closing
         == export()
         == [
-            [ME, "tokens", "2027-03-01", "2027-03-31", "1500", "500", "0", "True"],
-            [ME, "tokens", "2027-04-01", "2027-04-30", "0", "200", "0", "True"],
+            [ME, "tokens", "2027-03-01", "2027-03-31", "1500", "500", "0", "True", ""],
+            [ME, "tokens", "2027-04-01", "2027-04-30", "0", "200", "0", "True", ""],
         ]
     )
 

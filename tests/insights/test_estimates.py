@@ -131,7 +131,8 @@ def test_rows_do_not_grow_with_the_clients():
             writer.stop()
     writer.stop()
     row = LimitTraffic.objects.get()
-    assert [used for _, used in row.nearest] == [4, 4, 4, 3, 3]
+    assert [used for _, used in row.nearest][:5] == [4, 4, 4, 3, 3]
+    assert len(row.nearest) == 50
     assert len(row.positions) == 4
 
 

@@ -37,7 +37,7 @@ def test_usage_names_the_organisation_and_the_plan_that_a_request_gets(redis, sa
     edit(sam, first_name="pro", last_name="acme")
     passed(with_token(sam), "/api/drf/", 4)
     assert run("usage", "sam").splitlines() == [
-        f"user:{sam.pk} (counted as org:acme): plan pro (set by the project's resolver)",
+        f"user:{sam.pk} (counted as org:acme): plan pro (set by the site's code)",
         "requests: 4 of 9 used, 5 left, resets in 1 minute",
     ]
 

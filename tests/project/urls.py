@@ -36,6 +36,11 @@ from .hooks import note
 from .ninja_api import api as ninja_api
 
 
+def reserving(request):
+    with reserve(request, "tokens", int(request.GET["amount"])):
+        return HttpResponse("ok")
+
+
 def work(request, **kwargs):
     """Does what the query string says."""
     wanted = request.GET
@@ -175,6 +180,7 @@ register(support)
 
 urlpatterns = [
     path("api/plain/", work, name="plain"),
+    path("api/reserving/", reserving),
     path("api/metered/", metered),
     path("api/async/", awork),
     path("api/decorated/", ratelimit(work)),

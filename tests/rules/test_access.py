@@ -42,4 +42,4 @@ def test_staff_can_always_reach_the_admin(client, admin_client):
     limit("0/m", on=endpoint("all", "/*"))
     AccessRule.objects.create(action="block", network="0.0.0.0/0")
     assert [client.get("/admin/login/").status_code, admin_client.get("/admin/").status_code] == [200, 200]
-    assert [client.get("/admin/").status_code, admin_client.get("/free/").status_code] == [403, 403]
+    assert [client.get("/admin/").status_code, admin_client.get("/free/").status_code] == [302, 403]

@@ -4,7 +4,7 @@ Each returns a sentence that says what it did, or raises ValueError with one tha
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from datetime import timedelta
 from secrets import token_hex
 from typing import Any, NamedTuple
@@ -19,24 +19,37 @@ from ...billing import credits
 from ...billing.standing import Standing
 from ...core import clock
 from ...core.errors import StoreError
-from ...core.rates import DAY, MAX_AMOUNT, write_rate
+from ...core.rates import DAY, MAX_AMOUNT, parse_rate, write_rate
+from ...core.text import digest
 from ...db.times import to_datetime
 from ...identity.caller import NamedCaller, is_key_of
+from ...insights.customers.events import latest_events
+from ...insights.customers.status import NextCall
 from ...limiter.check import Check
 from ...limiter.rule import Rule
 from ...models import AccessRule, Assignment, CreditGrant, Customer, Override, Plan
 from ...models.base import primary
+from ...models.describing import describe_number, describe_spec
 from ...models.rules.subjects import live
-from ...rules.access_rows import access_rules_on
+from ...rules.access_rows import access_rules_on, naming
+from ...rules.cache import rule_cache
 from ...rules.everywhere import limit_names, plan_is_unknown
-from ..base import has_perms, log_action, one_at_a_time, username_of
+from ..base import CONFIRMED, has_perms, log_action, one_at_a_time, username_of
+
+KEEP_TRIAL = "trial"
+# A grant is asked about if it is over this, and also ten times any plan's amount and any earlier grant.
+LARGE_GRANT = 100_000
 
 
 class PlanForm(forms.Form):
-    plan = forms.ModelChoiceField(
-        Plan.objects.all(), required=False, label=_("Plan"), empty_label=_("The default")
-    )
+    plan = forms.ChoiceField(required=False, label=_("Plan"))
     days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Trial days"))
+
+    def offer_plans(self, trial: Assignment | None) -> None:
+        """During a trial the form starts on a choice that changes nothing, since any other ends the trial."""
+        keep = [(KEEP_TRIAL, gettext("%(plan)s, on trial") % {"plan": trial.plan})] if trial else []
+        plans = [(plan.pk, str(plan)) for plan in primary(Plan)]
+        self.fields["plan"].choices = [*keep, ("", gettext("The default")), *plans]  # type: ignore[attr-defined]
 
 
 class RaiseForm(forms.Form):
@@ -53,8 +66,8 @@ class CreditsForm(forms.Form):
         required=False, max_length=40, widget=forms.HiddenInput, initial=lambda: token_hex(6)
     )
 
-    def __init__(self, names: list[str], *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(self, names: list[str], *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
         self.fields["name"].choices = [(name, name) for name in names]  # type: ignore[attr-defined]
 
 
@@ -93,6 +106,10 @@ class AlreadySo(Exception):
     """There was nothing to do, as on the second of a double click. It stays out of the history."""
 
 
+class AskFirst(Exception):
+    """Its text is the question. The form comes again with the digest() of that, if the answer is yes."""
+
+
 def perform(name: str, request: Any, customer: NamedCaller) -> None:
     try:
         with one_at_a_time() if ACTIONS[name].edits_rows else nullcontext():
@@ -124,19 +141,26 @@ def lasting_plan(customer: NamedCaller) -> Plan | None:
 
 def _change_plan(request: Any, customer: NamedCaller) -> str:
     check_is_no_member(customer)
-    given = _cleaned(PlanForm(request.POST))
-    plan, days = given["plan"], given["days"]
+    assignments = live(primary(Assignment)).filter(subject=customer.named.id)
+    form, trial = PlanForm(request.POST), assignments.exclude(expires_at=None).first()
+    if request.POST.get("plan") == KEEP_TRIAL and not trial:
+        raise AlreadySo(gettext("The trial has ended."))
+    form.offer_plans(trial)
+    given = _cleaned(form)
+    days, keeps_trial = given["days"], given["plan"] == KEEP_TRIAL
+    plan = trial.plan if keeps_trial else primary(Plan).filter(pk=given["plan"] or 0).first()
     if days and not plan:
         raise ValueError(gettext("Choose a plan."))
-    assignments = live(primary(Assignment)).filter(subject=customer.named.id)
     if days:
         until = _in_days(days)
         if assignments.filter(plan=plan, expires_at__range=(until - timedelta(minutes=1), until)).exists():
             raise AlreadySo(gettext("That trial has been started."))
         api.set_plan(customer.named, plan, expires_at=until)
         return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
-    if lasting_plan(customer) == plan:
+    if keeps_trial or (lasting_plan(customer) == plan and not trial):
         raise AlreadySo(gettext("That is their plan already, so nothing was changed."))
+    if lasting_plan(customer) == plan:
+        return _end_trial(request, customer)
     if plan and (ending := assignments.filter(ends_at__gt=_in_days(0)).first()):
         ending.plan = plan  # set_plan() would undo their cancellation
         ending.save()
@@ -157,7 +181,8 @@ def _end_trial(request: Any, customer: NamedCaller) -> str:
 
 def _raise(request: Any, customer: NamedCaller) -> str:
     given, until = _cleaned(RaiseForm(request.POST)), _in_days(1)
-    name, amount, standing = given["name"], given["amount"], Standing(customer)
+    call = NextCall(customer, latest_events(customer.named).refusal)
+    name, amount, standing = given["name"], given["amount"], call.standing
     if plan_is_unknown(customer, standing.evaluation):
         raise ValueError(gettext("Unknown: no request has shown this customer's plan yet."))
     rule = next((rule for rule in standing.rules if rule.name == name and can_raise(rule, customer)), None)
@@ -173,19 +198,20 @@ def _raise(request: Any, customer: NamedCaller) -> str:
         raise ValueError(
             gettext("Give an amount above the present %(amount)d.") % {"amount": rule.spec.amount}
         )
-    with suppress(StoreError):  # the page has said that usage cannot be read
-        check = standing.next_request().get(rule)
-        if check and rule.can_refuse and _room_under(amount, check) < check.operation.cost:
-            text = gettext(
-                "They have used %(used)d already, so they would still be refused. Give more than that."
-            )
-            raise ValueError(text % {"used": check.result.used})
+    check = (call.checks or {}).get(rule)
+    if check and rule.can_refuse and _room_under(amount, check) < check.operation.cost:
+        text = gettext(
+            "They have used %(used)d already, and a call takes %(cost)d, so they would still be refused. "
+            "Give more than that."
+        )
+        raise ValueError(text % {"used": check.result.used, "cost": check.operation.cost})
     if current and (current.expires_at > until or not has_perms(request, "change_override")):
         raise ValueError(gettext("This limit already has an override that expires. Edit that instead."))
     api.set_override(
         customer.named, name, rate, expires_at=until, author=username_of(request), only_raises=True
     )
-    return gettext("Set “%(name)s” to %(rate)s for 24 hours.") % {"name": name, "rate": rate}
+    words = describe_spec(rule.overridden(parse_rate(rate)).spec)
+    return gettext("Set “%(name)s” to %(rate)s for 24 hours.") % {"name": name, "rate": words}
 
 
 def _room_under(amount: int, check: Check) -> int:
@@ -208,11 +234,24 @@ def _take_back(request: Any, customer: NamedCaller) -> str:
 
 def _grant(request: Any, customer: NamedCaller) -> str:
     given = _cleaned(CreditsForm(limit_names(), request.POST))
+    _ask_if_large(request, customer, given["name"], given["amount"])
     reference = f"admin-{given['once']}-{given['amount']}" if given["once"] else None
     end = given["days"] and clock.now() + given["days"] * DAY * 1000
     if not credits.grant(customer, given["name"], given["amount"], reference, end, username_of(request)):
         raise AlreadySo(gettext("Those credits have been granted."))
     return gettext("Granted %(amount)d credits on “%(name)s”.") % given
+
+
+def _ask_if_large(request: Any, customer: NamedCaller, name: str, amount: int) -> None:
+    rules = rule_cache.rulebook().stored.by_name.get(name, ())
+    grants = primary(CreditGrant).filter(subject=customer.named.id, name=name, revoked_at=None)
+    usual = max(
+        [0, *(rule.spec.amount for rule in rules if rule.spec), *grants.values_list("amount", flat=True)]
+    )
+    question = gettext("%(amount)s credits on “%(name)s” is far more than any plan includes.")
+    question %= {"amount": describe_number(amount), "name": name}
+    if amount > max(LARGE_GRANT, 10 * usual) and request.POST.get(CONFIRMED) != digest(question):
+        raise AskFirst(question)
 
 
 def _revoke(request: Any, customer: NamedCaller) -> str:
@@ -241,7 +280,7 @@ def _reset(request: Any, customer: NamedCaller) -> str:
 
 
 def _block(request: Any, customer: NamedCaller) -> str:
-    if primary(AccessRule).filter(subject=customer.named.id, action="block", expires_at=None).exists():
+    if primary(AccessRule).filter(naming(customer.named.id), action="block", expires_at=None).exists():
         raise AlreadySo(gettext("Blocked."))
     api.block(customer.named, reason=_cleaned(BlockForm(request.POST))["reason"])
     return gettext("Blocked.")

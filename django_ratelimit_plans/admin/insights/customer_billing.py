@@ -12,12 +12,14 @@ from ...core import clock
 from ...db.retention import USAGE_DAYS
 from ...db.times import local_day, to_datetime
 from ...identity.caller import NamedCaller, is_key_of
+from ...insights.customers.status import NextCall
+from ...limiter.check import Check
 from ...models import Assignment, CreditGrant, OverageCap, Plan, Statement
 from ...models.base import primary
 from ...models.rules.subjects import live
 from ...rules.cache import rule_cache
 from ...rules.wording import describe_as_of, describe_plan_reason
-from .customer_actions import CreditsForm, PlanForm, lasting_plan
+from .customer_actions import KEEP_TRIAL, CreditsForm, PlanForm, lasting_plan
 
 MAX_GRANTS = 50  # that have ended; all the others are listed
 MAX_STATEMENTS = 60
@@ -37,6 +39,9 @@ def plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
 
     assignments = live(primary(Assignment))
     changes = sorted({each for each in (subscription.trial_ends_at, subscription.ends_at) if each})
+    trial = assignments.filter(subject=customer.subject.id).exclude(expires_at=None).first()
+    form = PlanForm(initial={"plan": KEEP_TRIAL if trial else getattr(lasting_plan(customer), "pk", "")})
+    form.offer_plans(trial)
     return {
         "plan": plans.get(choice.slug or ""),
         "why": describe_plan_reason(choice),
@@ -46,14 +51,14 @@ def plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
         "subscription": subscription,
         "period": [_shown(each) for each in (subscription.period_start, subscription.period_end)],
         "scheduled": [(_shown(each), each == subscription.ends_at, plan_from(each)) for each in changes],
-        "can_end_trial": assignments.filter(subject=customer.subject.id).exclude(expires_at=None).exists(),
-        "plan_form": PlanForm(initial={"plan": lasting_plan(customer)}),
+        "can_end_trial": trial is not None,
+        "plan_form": form,
     }
 
 
-def billing_section(customer: NamedCaller, standing: Standing, chosen_start: str) -> dict[str, Any]:
+def billing_section(customer: NamedCaller, call: NextCall, chosen_start: str) -> dict[str, Any]:
     """Looking closes no period, so it cannot change what goes on which invoice."""
-    subject_id, stored = customer.named.id, standing.evaluation.book.stored
+    subject_id, stored = customer.named.id, call.standing.evaluation.book.stored
     names = [
         name for name in stored.quota_windows if is_key_of(stored.by_name[name][0].per.text, customer.named)
     ]
@@ -66,13 +71,25 @@ def billing_section(customer: NamedCaller, standing: Standing, chosen_start: str
     starts = sorted({each.start for each in periods if each.days})
     shown = [each for each in starts if str(each) == chosen_start] or starts[-1:]
     return {
-        "grant_form": customer.subject.id == subject_id and names and CreditsForm(sorted(names)),
+        "grant_form": customer.subject.id == subject_id
+        and names
+        and CreditsForm(sorted(names), initial={"name": _most_used(call)}),
         "grants": _grants(subject_id),
         "caps": primary(OverageCap).filter(subject=subject_id).order_by("name"),
         "statements": _statements(subject_id, periods),
         "periods": [_with_times(each) for each in periods if each.start in shown and each.days],
         "shows_latest_period": shown == starts[-1:],
     }
+
+
+def _most_used(call: NextCall) -> str:
+    """The name of the quota that refuses them, or else of the one that is nearest to it."""
+    quotas = [each for each in (call.checks or {}).values() if each.balance and not each.rule.shadow]
+
+    def nearness(check: Check) -> tuple[bool, float]:
+        return bool(check.result.wait), check.used / max(check.balance.allowance if check.balance else 0, 1)
+
+    return max(quotas, key=nearness).rule.name if quotas else ""
 
 
 def _grants(subject_id: str) -> list[dict[str, Any]]:

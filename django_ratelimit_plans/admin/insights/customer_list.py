@@ -51,6 +51,8 @@ def show_list(admin: BaseAdmin, request: HttpRequest) -> HttpResponse:
     rows = customer_rows(subjects[(page - 1) * PAGE_SIZE : page * PAGE_SIZE])
     if filters.percent:  # a share on record may be from before an upgrade
         rows = [row for row in rows if row.percent is None or row.percent >= filters.percent]
+    if order == "quota":  # the shares on record chose the page, and may be a few seconds or an upgrade old
+        rows.sort(key=lambda row: -1 if row.percent is None else row.percent, reverse=True)
     plans = {plan.slug: plan for plan in form.fields["plan"].queryset}  # type: ignore[attr-defined]
     has_more, is_last = len(subjects) > page * PAGE_SIZE, page * PAGE_SIZE >= MAX_LISTED
     return admin.page(

@@ -1,6 +1,5 @@
 """One page per customer: the plan and why, live usage, history, violations and locks."""
 
-from contextlib import suppress
 from datetime import date, timedelta
 from functools import partial
 from itertools import groupby
@@ -19,22 +18,25 @@ from ...billing.standing import Standing
 from ...core import clock
 from ...core.addresses import UNKNOWN_CLIENT, address_in
 from ...core.errors import StoreError
-from ...core.subjects import Subject, is_user_id
+from ...core.subjects import is_user_id
+from ...core.text import digest
 from ...db.times import local_day
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import named_caller, with_known_label
 from ...identity.subjects import as_subject, find_user, user_subject
 from ...insights.customers import lookup
+from ...insights.customers.events import Events, latest_events, violations_of
 from ...insights.customers.listing import members_of
-from ...insights.customers.status import Status, describe_wait, status_of
+from ...insights.customers.status import NextCall, Status, describe_wait
+from ...insights.explain_login import explain_login
 from ...limiter.check import Check
 from ...limiter.rule import Rule
 from ...login.locks import current_locks, index_of
-from ...models import Customer, Override, Violation
+from ...models import AccessRule, Customer, Override
 from ...models.base import primary
-from ...models.describing import rough_duration
+from ...models.describing import describe_key, describe_limit_rate, rough_duration
 from ...models.rules.subjects import live
-from ...rules.access_rows import access_rules_on
+from ...rules.access_rows import access_rules_on, naming
 from ...rules.everywhere import plan_is_unknown
 from ...rules.wording import describe_rule, describe_source
 from ..bans import ban_rows
@@ -44,6 +46,7 @@ from ..login.lockouts import rows_of_locks
 from .charts import bar_chart
 from .customer_actions import (
     ACTIONS,
+    AskFirst,
     belongs_to_organisation,
     can_raise,
     can_reset,
@@ -51,6 +54,7 @@ from .customer_actions import (
 )
 from .customer_billing import billing_section, plan_section
 from .customer_list import show_list
+from .explain import AddressForm
 
 HISTORY_DAYS = 60
 MAX_MEMBERS = 100
@@ -71,14 +75,9 @@ class CustomerAdmin(PageAdmin):
 
     def show(self, request: HttpRequest, object_id: str) -> HttpResponse:
         customer = _customer(object_id)
-        named, subject, standing = customer.named, customer.subject, Standing(customer)
-        access_rules = access_rules_on(customer)
-        try:
-            checks, locks = standing.next_request(), current_locks(index_of(named.id))
-        except StoreError:
-            checks, locks = None, None
-        blocks = [rule for rule in access_rules if rule.action == "block"]
-        stopping = [each for each in locks or () if not (named.anonymous and each[0].tag)]
+        named, subject, events = customer.named, customer.subject, latest_events(customer.named)
+        call = NextCall(customer, events.refusal)
+        standing, access_rules = call.standing, access_rules_on(call.caller)
         is_unknown = plan_is_unknown(customer, standing.evaluation)
         history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
         days = list(ledger.by_day(ledger.Query(named.id, start=_days_shown()[0])))
@@ -88,36 +87,72 @@ class CustomerAdmin(PageAdmin):
             "customer",
             named.label or named.id,
             subject=named,
-            status=status_of(customer, standing, checks, stopping, blocks),
-            own_status=checks is not None and customer.has_own_allowance and _own_status(customer),
+            **self._lead(request, customer, events, call.status()),
+            own_status=customer.has_own_allowance
+            and NextCall(NamedCaller(named, user=customer.user), None).status(),
             email=getattr(customer.user, "email", ""),
             organisation=subject.id != named.id and self.customer_link(subject.id, subject.label or ""),
             is_unknown=is_unknown,
             **plan_section(customer, standing),
-            overrides=live(primary(Override)).filter(subject=named.id),
-            bans=ban_rows(self, live_bans().filter(subject__in=[named.id, subject.id]), 20),
+            overrides=[
+                (row, _override_in_words(row, standing))
+                for row in live(primary(Override)).filter(subject=named.id)
+            ],
+            bans=ban_rows(
+                self, live_bans().filter(subject__in=[named.id, subject.id, call.caller.client.id]), 20
+            ),
             access_rules=access_rules,
-            has_own_block=any(rule.subject == named.id for rule in blocks),
-            limits=[] if is_unknown else _limit_rows(customer, standing, checks or {}),
+            has_own_block=live(primary(AccessRule)).filter(naming(named.id), action="block").exists(),
+            limits=[] if is_unknown else _limit_rows(customer, standing, call.checks or {}),
             members=[
                 (self.customer_link(each.id, each.label or ""), each, total)
                 for each, total in members[:MAX_MEMBERS]
             ],
             has_more_members=len(members) > MAX_MEMBERS,
             quotas=_quota_charts(days),
-            **billing_section(customer, standing, request.GET.get("period", "")),
+            **billing_section(customer, call, request.GET.get("period", "")),
             violations=[
-                (row, self.customer_link(row.member, row.member_label)) for row in _violations(named)
+                (row, self.customer_link(row.member, row.member_label)) for row in violations_of(named)
             ],
-            locks=None if locks is None else rows_of_locks(self, locks),
             history=history.select_related("user").order_by("-pk")[:10],
         )
+
+    def _lead(
+        self, request: HttpRequest, customer: NamedCaller, events: Events, status: Status
+    ) -> dict[str, Any]:
+        """What has happened to their calls and their logins, and whether it still holds."""
+        shown: dict[str, Any] = {"events": events, "status": status}
+        if customer.user is None and not customer.named.anonymous:  # an organisation or a key does not log in
+            return shown
+        latest = max(filter(None, events), key=lambda event: event.at, default=None)
+        guess = next(
+            (each.recent_address for each in (events.login, latest) if each and each.recent_address), ""
+        )
+        form = AddressForm(request.GET if "address" in request.GET else {"address": guess})
+        client = form.cleaned_data["address"] if form.is_valid() else ""
+        login = explain_login(request, customer, client)
+        shown["last_login"] = getattr(customer.user, "last_login", None)
+        if login.causes and not customer.named.anonymous:
+            shown["login_bans"] = ban_rows(self, live_bans().filter(subject=client), 20)
+        try:
+            listed = [*current_locks(index_of(customer.named.id)), *(login.locks or ())]
+            locks = rows_of_locks(self, list({lock.group: (lock, left) for lock, left in listed}.values()))
+        except StoreError:
+            locks = None
+        is_first = "address" in request.GET or (
+            not status.is_refused and bool(login.causes or (latest and latest is events.login))
+        )
+        return shown | {"login": login, "login_is_first": is_first, "address_form": form, "locks": locks}
 
     def _action_view(self, name: str) -> Any:
         def view(request: HttpRequest, object_id: str) -> HttpResponse:
             customer = _customer(object_id)
-            perform(name, request, customer)
-            return HttpResponseRedirect(self.url("customer_change", customer.named.id))
+            back = self.url("customer_change", customer.named.id)
+            try:
+                perform(name, request, customer)
+            except AskFirst as question:
+                return self.ask(request, [{"text": str(question), "is_risky": True}], digest(question), back)
+            return HttpResponseRedirect(back)
 
         return view
 
@@ -136,20 +171,11 @@ def _customer(object_id: str) -> NamedCaller:
     return named_caller(user_subject(user) if user else with_known_label(named), user)
 
 
-def _own_status(member: NamedCaller) -> Status | None:
-    standing = Standing(alone := NamedCaller(member.named, user=member.user))
-    with suppress(StoreError):
-        blocks = [rule for rule in access_rules_on(alone) if rule.action == "block"]
-        return status_of(alone, standing, standing.next_request(), [], blocks)
-    return None
-
-
-def _violations(named: Subject) -> list[Violation]:
-    """Each query follows an index, which one with OR would not."""
-    fields = {"subject": named.id, "address" if named.anonymous else "member": named.id.removeprefix("ip:")}
-    newest = primary(Violation).order_by("-pk")
-    rows = {row for field, value in fields.items() for row in newest.filter(**{field: value})[:10]}
-    return sorted(rows, key=lambda row: -row.pk)[:10]
+def _override_in_words(row: Override, standing: Standing) -> str:
+    """Its rate takes its meaning from the limit's algorithm."""
+    return describe_limit_rate(
+        row.rate, next((each.algorithm for each in standing.rules if each.name == row.name), "")
+    )
 
 
 def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Check]) -> list[dict[str, Any]]:
@@ -165,6 +191,7 @@ def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Ch
             "rule": rule,
             "words": describe_rule(rule),
             "source": describe_source(rule),
+            "key": describe_key(rule.per.text),
             "lifted": rule in standing.lifted,
             "own": customer.owns(rule.per.text),
             "pooled": rule.per.text == "subject" and belongs_to_organisation(rule, customer),
@@ -173,6 +200,9 @@ def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Ch
         if check := checks.get(rule) or (not rule.shadow and meters.get(rule.name)):
             row.update(
                 used=check.used,
+                address=rule.per.text == "ip"
+                and not customer.named.anonymous
+                and standing.caller.client.address,
                 held=check.result.held,
                 balance=check.balance,
                 has_credits=check.has_credits,
@@ -183,7 +213,8 @@ def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Ch
             elif check.used:
                 row["resets"] = rough_duration(check.decision().reset)
         if rule.spec and can_raise(rule, customer) and not row["lifted"]:
-            row.update(raisable=True, suggested_amount=2 * max(rule.spec.amount, row.get("used", 0)) or 1)
+            needed = max(check.used, check.operation.cost) if check else 0
+            row.update(raisable=True, suggested_amount=max(2 * rule.spec.amount, 2 * needed, 1))
         rows.append(row)
     return sorted(rows, key=lambda row: ("refusing" not in row, row["rule"].shadow, not row.get("used")))
 

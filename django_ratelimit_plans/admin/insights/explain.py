@@ -1,6 +1,5 @@
 """The pages that explain a request and a login."""
 
-from contextlib import suppress
 from http import HTTPMethod
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,27 +11,31 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ...bans.active import live_bans
-from ...conf import conf
-from ...core.addresses import address_in, client_id
-from ...core.errors import StoreError
+from ...core.addresses import address_in
+from ...identity.address import client_at
+from ...identity.named_caller import named_caller
+from ...identity.subjects import find_user
 from ...insights.explain import explain
-from ...login.standing import login_standing
+from ...insights.explain_login import explain_login
 from ..bans import ban_rows
 from ..base import PageAdmin
 from ..login.lockouts import rows_of_locks
 from ..rules.subjects import SubjectField
 
 
-class CallerForm(forms.Form):
-    subject = SubjectField(label=_("Customer"))
+class AddressForm(forms.Form):
     address = forms.CharField(label=_("Address"), required=False, max_length=80)
 
     def clean_address(self) -> str:
-        if not (text := self.cleaned_data["address"]):
-            return ""
-        if (address := address_in(text)) is None:
+        """As a subject id."""
+        if (text := self.cleaned_data["address"]) and address_in(text) is None:
             raise forms.ValidationError(gettext("That is not an IP address."))
-        return client_id(address, conf().ipv6_prefix)
+        return text and client_at(text).id
+
+
+class CallerForm(AddressForm):
+    subject = SubjectField(label=_("Customer"))
+    field_order = ["subject"]
 
 
 class ExplainForm(CallerForm):
@@ -40,7 +43,7 @@ class ExplainForm(CallerForm):
         label=_("Method"), choices=[(name, name) for name in HTTPMethod.__members__], initial="GET"
     )
     path = forms.CharField(label=_("Path"), max_length=2000, help_text=_("Such as /api/search/."))
-    field_order = ["method", "path"]
+    field_order = ["method", "path", "subject"]
 
     def clean_path(self) -> str:
         path: str = self.cleaned_data["path"]
@@ -63,9 +66,13 @@ class ExplainAdmin(PageAdmin):
         shown: dict[str, Any] = {}
         if form.is_valid():
             subject = form.fields["subject"].found  # type: ignore[attr-defined]
-            with suppress(StoreError):  # the page says so
-                standing = login_standing(subject, form.cleaned_data["address"])
-                shown = {"standing": standing, "locks": rows_of_locks(self, standing.locks)}
+            customer = named_caller(subject, find_user(subject.id))
+            login = explain_login(request, customer, form.cleaned_data["address"])
+            shown = {
+                "login": login,
+                "locks": None if login.locks is None else rows_of_locks(self, login.locks),
+            }
+            shown["subject"] = subject
         return self.page(request, "explain_login", gettext("Explain a login"), form=form, **shown)
 
     def show(self, request: HttpRequest) -> HttpResponse:

@@ -21,12 +21,13 @@ from ...core import clock
 from ...db.times import span_start, to_datetime, to_milliseconds
 from ...insights.address import address_report
 from ...insights.customers.listing import near_their_quota
-from ...models import Limit, Overview, Plan, Tally
+from ...models import Limit, Overview, Plan, Revision, Tally
 from ...models.base import primary
 from ...rules.applying import add_starter_rules
 from ...rules.cache import rule_cache
+from ...rules.revisions.recording import revising
 from ..bans import ban_rows
-from ..base import PageAdmin, has_perms, log_action
+from ..base import PageAdmin, has_perms, log_action, username_of
 from ..login.lockouts import lock_rows
 from .charts import bar_chart
 
@@ -98,7 +99,9 @@ class OverviewAdmin(PageAdmin):
         )
 
     def start(self, request: HttpRequest) -> HttpResponse:
-        if add_starter_rules():
+        with revising(Revision.Source.ADMIN, username_of(request)):
+            added = add_starter_rules()
+        if added:
             log_action(request, Overview, "", gettext("Starter rules"), gettext("Added the starter rules."))
         else:
             messages.info(request, gettext("The starter rules are all there already."))

@@ -6,17 +6,17 @@ from django.http import HttpRequest
 from django.utils.formats import number_format
 from django.utils.translation import gettext
 
-from ...identity.subjects import user_labels
+from ...identity.subjects import labels_of
 from ...insights.traffic.estimates import describe_need, describe_share, describe_suggestion, why_unrecorded
 from ...insights.traffic.report import PERCENTS, SLIDING, TrafficReport
-from ...models import KnownSubject, Limit
-from ...models.base import primary
+from ...models import Limit
 from ...models.describing import describe_number
 from ...rules.cache import rule_cache
 from ..base import BaseAdmin, has_perms
 from .charts import bar_chart
 
 BARS = 25
+MAX_NEAREST = 5
 
 
 def traffic_section(admin: BaseAdmin, request: HttpRequest, limit: Limit) -> dict[str, Any]:
@@ -57,10 +57,9 @@ def _needs(report: TrafficReport) -> list[tuple[str, str, str]]:
 
 
 def _nearest(admin: BaseAdmin, report: TrafficReport) -> list[tuple[str, int, bool]]:
-    ids = [subject_id for subject_id, _ in report.nearest()]
-    known = primary(KnownSubject).filter(subject__in=ids).values_list("subject", "label")
-    labels = dict(known) | user_labels(ids)
+    nearest = report.nearest()[:MAX_NEAREST]
+    labels = labels_of([subject_id for subject_id, _ in nearest])
     return [
         (admin.customer_link(subject_id, labels.get(subject_id, "")), used, used > report.spec.capacity)
-        for subject_id, used in report.nearest()
+        for subject_id, used in nearest
     ]

@@ -24,6 +24,7 @@ from ...billing.spreadsheets import csv_chunks, csv_response
 from ...core import clock
 from ...core.text import printable
 from ...db.times import to_datetime
+from ...insights.customers.events import LOGIN_RULES
 from ...models import Violation
 from ...rules.cache import rule_cache
 from ...rules.everywhere import limit_names
@@ -97,9 +98,9 @@ class ViolationAdmin(BaseAdmin):
     ordering = ["-pk"]
     sortable_by = ()
     actions = ["mark_reviewed", "mark_ignored", "mark_new", "export"]
-    readonly_fields = ["customer", "why", *_DETAIL_FIELDS, "reviewer"]
+    readonly_fields = ["customer", "why", *_DETAIL_FIELDS, "cost", "remaining", "reviewer"]
     fieldsets = [
-        (None, {"fields": ["customer", "limit_name", "count", "why"]}),
+        (None, {"fields": ["customer", "limit_name", "count", "cost", "remaining", "why"]}),
         (_("Review"), {"fields": ["state", "note", "reviewer"]}),
         (
             _("Details"),
@@ -128,8 +129,10 @@ class ViolationAdmin(BaseAdmin):
         if text.lower() in limit_names():
             return queryset.filter(limit_name=text.lower()), False
         subjects = search_subjects(request, text)
-        by_customer = Q(subject__in=subjects) | Q(member__in=subjects) | Q(address=text)
-        return queryset.filter(by_customer | Q(limit_name=text) | Q(has_note=1, note__icontains=text)), False
+        addresses = [text, *(each.removeprefix("ip:") for each in subjects if each.startswith("ip:"))]
+        by_customer = Q(subject__in=subjects) | Q(member__in=subjects) | Q(address__in=addresses)
+        by_rule = Q(limit_name__in=[text, f"ban:{text.lower()}"])
+        return queryset.filter(by_customer | by_rule | Q(has_note=1, note__icontains=text)), False
 
     def save_model(self, request: Any, obj: Violation, form: Any, change: bool) -> None:
         obj.reviewer = username_of(request)
@@ -159,7 +162,7 @@ class ViolationAdmin(BaseAdmin):
 
     @admin.display(description=_("why"))
     def why(self, row: Violation) -> str:
-        if row.limit_name.startswith(("login:", "challenge:")):
+        if row.limit_name.startswith(LOGIN_RULES):
             link = (
                 f"{self.url('explain_login')}?{urlencode({'subject': row.subject, 'address': row.address})}"
             )

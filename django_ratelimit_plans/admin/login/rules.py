@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ...models import LoginRule, Violation
 from ...models.base import primary
+from ...models.describing import describe_duration
 from ...rules.login_rules import parse_login_rule
 from ..shadow import ShadowAdmin
 
@@ -38,14 +39,14 @@ class LoginRuleAdmin(ShadowAdmin):
         if rule.action != "lock":
             return "-"
         if rule.lockout == rule.max_lockout:
-            return rule.lockout
+            return describe_duration(rule.lockout)
         return gettext("%(first)s, doubling up to %(longest)s") % {
-            "first": rule.lockout,
-            "longest": rule.max_lockout,
+            "first": describe_duration(rule.lockout),
+            "longest": describe_duration(rule.max_lockout),
         }
 
     def refusals(self, rule: LoginRule) -> Any:
-        return primary(Violation).filter(limit_name=parse_login_rule(rule).name)
+        return primary(Violation).filter(shadow_id=parse_login_rule(rule).shadow_id)
 
     def enforced_rule(self, rule: LoginRule) -> Any:
         return rule.others().filter(per=rule.per, action=rule.action, mode="enforce").first()

@@ -14,7 +14,7 @@ from ...models import Endpoint
 from ...rules.mistakes import endpoint_mistakes, unmatched_lines
 from ...rules.routes import routes_of
 from ..marks import marked
-from .confirming import RulesAdmin
+from .editing import RulesAdmin
 
 
 class EndpointAdmin(RulesAdmin):

@@ -1,6 +1,5 @@
 """Limits."""
 
-from functools import partial
 from typing import Any
 
 from django import forms
@@ -12,12 +11,12 @@ from django.utils.translation import gettext_lazy as _
 
 from ...models import Limit, Violation
 from ...models.base import primary
+from ...models.describing import describe_key, describe_limit_rate
 from ...rules.limit_rows import shadow_id_of
-from ...rules.mistakes import key_mistakes
+from ...rules.mistakes import key_mistakes, unreached_names
 from ..insights.traffic import traffic_section
 from ..marks import marked
 from ..shadow import ShadowAdmin
-from .confirming import RulesAdmin
 
 
 class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -52,9 +51,9 @@ class LimitForm(InlineLimitForm):
         return super().clean()
 
 
-class LimitAdmin(RulesAdmin, ShadowAdmin):
+class LimitAdmin(ShadowAdmin):
     form = LimitForm
-    list_display = ["name", "plan_name", "rate", "where", "key", "short_mode"]
+    list_display = ["name", "plan_name", "rate_in_words", "where", "key", "short_mode"]
     list_filter = ["plan", "endpoint", "mode"]
     list_select_related = ["plan", "endpoint"]
     search_fields = ["name"]
@@ -77,19 +76,33 @@ class LimitAdmin(RulesAdmin, ShadowAdmin):
     ) -> HttpResponse:
         if limit := kwargs.get("obj"):
             context["traffic"] = traffic_section(self, request, limit)
+            if limit.pk and hasattr(limit, "endpoint") and unreached_names([limit]):
+                context["unreached"] = gettext("Its endpoint matches no URL.")
         return super().render_change_form(request, context, *args, **kwargs)
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        unreached = unreached_names(listing.result_list)
+        for row in listing.result_list:
+            row.unreached = unreached
+        return listing
 
     @admin.display(description=_("plan"), ordering="plan")
     def plan_name(self, limit: Limit) -> str:
         return str(limit.plan or gettext("everyone"))
 
+    @admin.display(description=_("rate"), ordering="rate")
+    def rate_in_words(self, limit: Limit) -> str:
+        return describe_limit_rate(limit.rate, limit.algorithm, limit.burst)
+
     @admin.display(description=_("endpoint"), ordering="endpoint")
-    def where(self, limit: Limit) -> str:
-        return marked(limit.endpoint, limit.endpoint.exempt and gettext("exempt"))
+    def where(self, limit: Any) -> str:
+        unreached = limit.name in limit.unreached and gettext("matches no URL")
+        return marked(limit.endpoint, (limit.endpoint.exempt and gettext("exempt")) or unreached)
 
     @admin.display(description=_("per"), ordering="per")
     def key(self, limit: Limit) -> str:
-        return marked(limit.per, key_mistakes(limit) and gettext("matches nothing"))
+        return marked(describe_key(limit.per), key_mistakes(limit) and gettext("matches nothing"))
 
     def refusals(self, rule: Limit) -> Any:
         if shadow_id := shadow_id_of(rule):
@@ -97,8 +110,15 @@ class LimitAdmin(RulesAdmin, ShadowAdmin):
         rows = primary(Violation).filter(limit_name=rule.name, shadow_id="")  # as format 1 stored them
         return rows.filter(plan=rule.plan.slug) if rule.plan else rows
 
-    def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
-        return self.with_impact(request, partial(super().enforce, request, pk))
+    def take_over(self, rule: Limit, enforced: Limit) -> None:
+        """A shadow refuses nobody, so what a refusal says is usually left at its default there."""
+        for name in ("message", "status", "alert_at"):
+            if (own := getattr(rule, name)) == Limit._meta.get_field(name).get_default():  # type: ignore[union-attr]
+                setattr(rule, name, getattr(enforced, name))
+                try:
+                    rule.clean_alone()
+                except forms.ValidationError:  # such as a 402, where the shadow is no quota
+                    setattr(rule, name, own)
 
     def enforced_rule(self, rule: Limit) -> Any:
         return rule.others().filter(name=rule.name, plan=rule.plan, mode__in=["enforce", "soft"]).first()

@@ -1,6 +1,7 @@
 """Plans: side by side, edited with their limits, and copied."""
 
 from datetime import timedelta
+from functools import partial
 from itertools import combinations, count
 from typing import Any
 
@@ -13,17 +14,22 @@ from django.urls import URLPattern
 from django.utils import timezone
 from django.utils.translation import gettext
 
+from ...identity.subjects import labels_of
 from ...limiter.rule import Rule
-from ...models import Assignment, Limit, Plan
+from ...models import Limit, Plan
 from ...models.base import primary
+from ...models.describing import describe_key
 from ...rules.impact import Snapshot
+from ...rules.mistakes import unreached_names
 from ...rules.subjects import assignments_that_need, clear_ended_assignments
 from ...rules.wording import describe_rule, describe_source
-from ..base import content_type_of, one_at_a_time
-from .confirming import RulesAdmin
+from ..base import content_type_of, has_perms
+from .confirming import show_impact_of_deleting, with_impact
+from .editing import RulesAdmin
 from .limits import InlineLimitForm
 
 DOUBLE_CLICK = timedelta(seconds=3)
+MAX_NAMED = 10
 
 
 class LimitFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
@@ -44,7 +50,7 @@ class LimitInline(admin.TabularInline):  # type: ignore[type-arg]
     model = Limit
     form = InlineLimitForm
     formset = LimitFormSet
-    fields = ["name", "rate", "endpoint", "per", "counts", "algorithm", "burst", "mode"]
+    fields = ["name", "rate", "endpoint", "per", "counts", "algorithm", "burst", "mode", "message"]
     extra = 0
     show_change_link = True
     classes = ["rl-limits"]
@@ -66,7 +72,7 @@ class PlanAdmin(RulesAdmin):
         now = Snapshot.of_database()  # this worker's cache may not have the edit that has just been saved
         book, plans = now.book, now.plans
         stored = book.stored
-        table = []
+        table, unreached = [], unreached_names(now.limits)
         for name, same_name in sorted(stored.by_name.items()):
             cells = [
                 [
@@ -75,26 +81,43 @@ class PlanAdmin(RulesAdmin):
                 ]
                 for plan in plans
             ]
-            table.append((same_name[0], name in book.everywhere.exempt_limit_names, cells))
+            first, is_lifted = same_name[0], name in book.everywhere.exempt_limit_names
+            table.append((first, describe_key(first.per.text), is_lifted, name in unreached, cells))
         return super().changelist_view(request, {"plans": plans, "table": table, **(extra_context or {})})
 
     def copy(self, request: HttpRequest, pk: int) -> HttpResponse:
+        return with_impact(self, request, partial(self._copy, request, pk))
+
+    def _copy(self, request: HttpRequest, pk: int) -> HttpResponse:
         original = get_object_or_404(primary(Plan), pk=pk)
         done = gettext("Copied from %(plan)s.") % {"plan": original}
-        with one_at_a_time():
-            plan = _just_made(request, done)
-            if plan is None:
-                plan = _copy_of(original)
-                self.log_addition(request, plan, done)
+        plan = _just_made(request, done)
+        if plan is None:
+            plan = _copy_of(original)
+            self.log_addition(request, plan, done)
         messages.success(request, done)
+        for limit in primary(Limit).filter(plan=plan).exclude(message=""):
+            text = gettext("“%(name)s” tells refused customers: “%(message)s”. Check that it fits this plan.")
+            messages.warning(request, text % {"name": limit.name, "message": limit.message})
         return HttpResponseRedirect(self.url("plan_change", plan.pk))
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         # Django would load and list every one of the assignments, and count the trials that have ended.
-        held = assignments_that_need(objs)[:10]
-        if protected := [f"{Assignment._meta.verbose_name}: {row}" for row in held.select_related("plan")]:
-            return [], {}, set(), protected
-        self.show_impact_of_deleting(request, objs)
+        held = assignments_that_need(objs)
+        if ids := list(held.order_by("pk").values_list("subject", flat=True)[:MAX_NAMED]):
+            text = gettext(
+                "Customers have this plan, or will: %(count)d of them. Give each another plan on their page, "
+                "or untick “listed” on the plan, which hides it and lets them keep it."
+            )
+            messages.warning(request, text % {"count": held.values("subject").distinct().count()})
+            labels = labels_of(ids) if has_perms(request, "view_customer") else {}
+            return (
+                [],
+                {},
+                set(),
+                [self.customer_link(each, labels.get(each, "")) for each in dict.fromkeys(ids)],
+            )
+        show_impact_of_deleting(request, objs)
         listed, counts, missing, _ = admin.ModelAdmin.get_deleted_objects(self, objs, request)
         return listed, counts, missing, []
 

@@ -15,10 +15,10 @@ from ...core.subjects import Subject, is_user_id
 from ...db.times import to_aware, to_milliseconds
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import named_caller
-from ...identity.subjects import user_labels
+from ...identity.subjects import labels_of
 from ...insights.customers import lookup
 from ...insights.customers.lookup import has_been_seen
-from ...models import Assignment, Customer, KnownSubject, Override
+from ...models import AccessRule, Assignment, Customer, Override
 from ...models.base import primary
 from ...models.rules.subjects import now
 from ...rules.access_rows import covering
@@ -145,10 +145,7 @@ class GrantAdmin(BaseAdmin):
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         listing = super().get_changelist_instance(request)
-        ids = [row.subject for row in listing.result_list]
-        labels = dict(
-            primary(KnownSubject).filter(subject__in=ids).values_list("subject", "label")
-        ) | user_labels(ids)
+        labels = labels_of([row.subject for row in listing.result_list])
         for row in listing.result_list:
             row.label = labels.get(row.subject, "")
         return listing
@@ -202,4 +199,13 @@ class AccessRuleAdmin(GrantAdmin):
 
     def matching(self, text: str, subject_ids: list[str]) -> Q:
         found = super().matching(text, subject_ids) | Q(network__startswith=text.strip())
+        if network := lookup.network_in(text):
+            listed = primary(AccessRule).exclude(network="").values_list("network", flat=True)
+            overlapping = [each for each in listed if _overlaps(each, network)]
+            found |= Q(network__in=overlapping[: lookup.MAX_RESULTS])
         return found | covering(subject_ids[0]) if len(subject_ids) == 1 else found
+
+
+def _overlaps(text: str, network: Any) -> bool:
+    other = lookup.network_in(text)
+    return other is not None and other.version == network.version and network.overlaps(other)

@@ -17,11 +17,13 @@ from ...models import (
     Assignment,
     Ban,
     CreditGrant,
+    FailedLogin,
     ForgottenSubject,
     KnownSubject,
     MemberUsage,
     Override,
     QuotaNotice,
+    Revision,
     Tally,
     Violation,
 )
@@ -81,13 +83,15 @@ def _remove_members(subject_id: str) -> None:
 
 
 def _remove_labels(subject_id: str) -> None:
-    primary(KnownSubject).filter(subject=subject_id).delete()
+    for model_of_one in (KnownSubject, FailedLogin):
+        primary(model_of_one).filter(subject=subject_id).delete()
     for model in (QuotaNotice, Ban):
         primary(model).filter(subject=subject_id).update(label="")
     primary(Violation).filter(subject=subject_id).update(label="", address="")
     primary(Violation).filter(member=subject_id).update(member_label="", address="")
     if subject_id.startswith("ip:"):
         primary(Violation).filter(address=subject_id.removeprefix("ip:")).update(address="")
+        primary(FailedLogin).filter(address=subject_id.removeprefix("ip:")).update(address="")
     spans = ("minute", "hour", "day", "month")
     primary(Tally).filter(kind="subject", span__in=spans, value=subject_id).update(label="")
 
@@ -112,7 +116,7 @@ def _remove_from_texts(subject_id: str, names: list[str]) -> None:
 
 def _remove_as_author(user: Any) -> None:
     name = str(user.get_username())
-    for model in (Override, CreditGrant):
+    for model in (Override, CreditGrant, Revision):
         primary(model).filter(author=name).update(author="")
     has_used_admin = getattr(user, "is_staff", False) or (
         apps.is_installed("django.contrib.admin") and _admin_history().filter(user=user).exists()

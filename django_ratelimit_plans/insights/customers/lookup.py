@@ -1,5 +1,11 @@
 """Finding a subject from what a person knows of it: a name, an email address, an id or an address."""
 
+import re
+from contextlib import suppress
+from email.utils import parseaddr
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from itertools import islice, takewhile
+
 from django.apps import apps
 from django.contrib.auth import get_user_model
 from django.db.models import Q
@@ -8,10 +14,22 @@ from django.utils.translation import gettext
 from ...core.addresses import UNKNOWN_CLIENT, address_in
 from ...core.subjects import Subject, is_user_id
 from ...core.text import printable
+from ...identity.address import client_at
 from ...identity.subjects import as_subject, user_subject, users_by_subject
 from ...login.accounts import users_named
-from ...models import AccessRule, Assignment, CreditGrant, KnownSubject, Override, UsageAccount, Violation
+from ...models import (
+    AccessRule,
+    Assignment,
+    Ban,
+    CreditGrant,
+    KnownSubject,
+    Override,
+    UsageAccount,
+    Violation,
+)
 from ...models.base import primary
+
+Network = IPv4Network | IPv6Network
 
 _NAME_FIELDS = ("email", "first_name", "last_name")
 MAX_RESULTS = 500  # search() gives one more than this, so that a page can tell that there are more
@@ -22,6 +40,8 @@ def find_exact(text: str) -> list[Subject]:
     text = text.strip()
     if not text or not text.isprintable():
         return []
+    if text.endswith(">") and "@" in (email := parseaddr(text)[1]):  # as a mail program copies it
+        text = email
     kind, colon, rest = (part.strip() for part in text.partition(":"))
     if colon and kind.lower() == "mailto":
         return find_exact(rest.partition("?")[0]) if ":" not in rest else []
@@ -78,10 +98,15 @@ def search(text: str) -> list[Subject]:
     try:
         found = find_exact(text)
     except ValueError:  # the text is a network
-        return []
+        found = []
     if found or not text or not text.isprintable():
         return found
+    if network := network_in(text):
+        return _addresses_in(network)
     subjects = {each.id: each for each in _known(label__icontains=text)}
+    # One that has been given a plan, and has sent nothing yet, has only its id for a name.
+    unnamed = _known(seen_at=0, label="", subject__icontains=text.split()[0])
+    subjects |= {each.id: each for each in unnamed if not is_user_id(each.id)}
     if apps.is_installed("django.contrib.auth"):
         model = get_user_model()
         fields = {field.name for field in model._meta.fields} & {model.USERNAME_FIELD, *_NAME_FIELDS}
@@ -93,6 +118,35 @@ def search(text: str) -> list[Subject]:
     return list(subjects.values())[: MAX_RESULTS + 1]
 
 
-def _known(**conditions: str) -> list[Subject]:
+def network_in(text: str) -> Network | None:
+    """From a network, or from the beginning of an address, such as 203.0.113 or 2001:db8:*."""
+    text = text.strip().removeprefix("ip:").rstrip("*.")
+    if re.fullmatch(r"\d{1,3}(\.\d{1,3}){1,2}", text):
+        text += ".0" * (3 - text.count(".")) + f"/{8 * (text.count('.') + 1)}"
+    elif re.fullmatch(r"[0-9a-fA-F]{4}(:[0-9a-fA-F]{1,4}){1,3}:?", text):
+        text = f"{text.rstrip(':')}::/{16 * (text.rstrip(':').count(':') + 1)}"
+    with suppress(ValueError):
+        return ip_network(text, strict=False) if "/" in text else None
+    return None
+
+
+def _addresses_in(network: Network) -> list[Subject]:
+    """Those that have been refused, banned or blocked. No other address is on record."""
+    size, mark = (8, ".") if network.version == 4 else (16, ":")
+    whole = takewhile(bool, str(network.network_address).split(mark)[: min(network.prefixlen // size, 3)])
+    start = "".join(part + mark for part in whole)
+    columns = [
+        (Violation, "address", start),
+        *((model, "subject", f"ip:{start}") for model in (Ban, AccessRule)),
+    ]
+    found = set()
+    for model, column, prefix in columns:
+        rows = primary(model).filter(**{f"{column}__startswith": prefix}).values_list(column, flat=True)
+        inside = (each for each in rows.distinct().iterator() if (at := address_in(each)) and at in network)
+        found |= {client_at(each).id for each in islice(inside, MAX_RESULTS + 1)}
+    return [Subject(each) for each in sorted(found)[: MAX_RESULTS + 1]]
+
+
+def _known(**conditions: object) -> list[Subject]:
     rows = primary(KnownSubject).filter(**conditions).values_list("subject", "label")[: MAX_RESULTS + 1]
     return [Subject(subject, label=label) for subject, label in rows]

@@ -1,108 +1,135 @@
-"""Whether a customer is refused just now, in one sentence. It reads a request's own evaluation."""
+"""Whether a customer's calls are refused just now. It reads a request's own evaluation.
 
-import math
-from collections.abc import Sequence
+Only a view knows what it will reserve, and only a request has an address. So both are taken from the latest
+refusal, and where there is none, the answer says what it could not check.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
 from typing import NamedTuple
 
 from django.utils.translation import gettext
 
-from ...bans.gate import cause_of
+from ...bans.gate import BLOCKED
 from ...billing.standing import Standing
 from ...conf import conf
+from ...core import clock
+from ...core.errors import StoreError
 from ...core.operations import CONCURRENCY
+from ...identity.address import client_at
 from ...identity.caller import NamedCaller
 from ...limiter.check import Check
 from ...limiter.responses import LONG_WAIT
 from ...limiter.rule import Rule
-from ...login.locks import Lock
-from ...models import AccessRule
-from ...models.describing import describe_moment, rough_duration
+from ...models.describing import describe_moment, describe_number, rough_duration
 from ...rules.everywhere import plan_is_unknown
 from ...rules.wording import describe_rule
+from ..barriers import describe_barrier, may_bar_an_address
+from .events import Event
 
 
 class Status(NamedTuple):
     is_refused: bool
     sentence: str
+    unchecked: str = ""
 
 
-def status_of(
-    caller: NamedCaller,
-    standing: Standing,
-    checks: dict[Rule, Check] | None,
-    locks: Sequence[tuple[Lock, int]],
-    blocks: Sequence[AccessRule],
-) -> Status:
-    """`checks` come from Standing.next_request(), and are None while the store is down."""
-    evaluation = standing.evaluation
-    ban, blocked_until = cause_of(evaluation)
-    if not conf().enabled:
-        return Status(False, gettext("Not refused: limits are turned off in the settings."))
-    if blocked_until:
-        values = {"rules": ", ".join(rule.network or rule.subject for rule in blocks)}
-        if blocked_until == math.inf:
-            return Status(True, gettext("Refused now by a block on %(rules)s, until it is removed.") % values)
-        values["end"] = describe_moment(int(blocked_until))
-        return Status(True, gettext("Refused now by a block on %(rules)s, until %(end)s.") % values)
-    if ban:
-        values = {"rule": ban.rule.name, "subject": ban.subject, "end": describe_moment(ban.until)}
-        return Status(True, gettext("Refused now: “%(rule)s” has banned %(subject)s until %(end)s.") % values)
-    if checks is None:
-        return Status(False, gettext("Unknown: the counters cannot be reached."))
-    if plan_is_unknown(caller, standing.evaluation):
-        return Status(False, gettext("Unknown: no request has shown this customer's plan yet."))
-    if full := [
-        check
-        for check in checks.values()
-        if check.result.wait and check.rule.can_refuse and check.rule.blocks
-    ]:
-        worst = max(full, key=lambda check: check.refusal_rank)
-        if worst.rule.sheds_load:
+class NextCall:
+    """A call like the one that was last refused, or else an ordinary one."""
+
+    def __init__(self, customer: NamedCaller, refusal: Event | None) -> None:
+        self.caller, self.refusal = customer, refusal
+        if refusal and refusal.recent_address and not customer.named.anonymous:
+            self.caller = copy(customer)
+            self.caller.client = client_at(refusal.recent_address)
+        self.standing = Standing(self.caller)
+        self.checks: dict[Rule, Check] | None = None  # None while the store is down
+        with suppress(StoreError):
+            self.checks = self.standing.next_request({refusal.name: refusal.cost} if refusal else {})
+
+    def refusing(self) -> Check | None:
+        checks = (self.checks or {}).values()
+        full = [each for each in checks if each.result.wait and each.rule.can_refuse and each.rule.blocks]
+        return max(full, key=lambda check: check.refusal_rank, default=None)
+
+    def status(self) -> Status:
+        evaluation = self.standing.evaluation
+        if not conf().enabled:
+            return Status(False, gettext("Not refused: limits are turned off in the settings."))
+        if barrier := describe_barrier(evaluation):
+            return Status(True, barrier)
+        if self.checks is None:
+            return Status(False, gettext("Unknown: the counters cannot be reached."))
+        if plan_is_unknown(self.caller, evaluation):
+            return Status(False, gettext("Unknown: no request has shown this customer's plan yet."))
+        if check := self.refusing():
+            return Status(True, self._describe_refusing(check))
+        unchecked = ""
+        if self.caller.client.address is None and may_bar_an_address():
+            unchecked = gettext("Not checked: a block or a ban on the address that they call from.")
+        return Status(False, self._describe_passing(), unchecked)
+
+    def _describe_refusing(self, check: Check) -> str:
+        rule = check.rule
+        values = {"name": rule.name, "rate": describe_rule(rule), "endpoint": rule.endpoint}
+        if rule.sheds_load:
             text = gettext(
                 "Refused now on “%(endpoint)s”, but through no fault of theirs: “%(name)s” is shedding load."
             )
-            return Status(True, text % {"endpoint": worst.rule.endpoint, "name": worst.rule.name})
-        values = {
-            "name": worst.rule.name,
-            "rate": describe_rule(worst.rule),
-            "endpoint": worst.rule.endpoint,
-            "when": describe_wait(worst),
-        }
-        return Status(
-            True, gettext("Refused now on “%(endpoint)s” by “%(name)s” (%(rate)s): %(when)s.") % values
-        )
-    if locks:
-        lock, seconds = max(locks, key=lambda each: (each[0].action == "lock", not each[0].client, each[1]))
-        values = {
-            "time": rough_duration(seconds),
-            "address": lock.client.removeprefix("ip:") or gettext("any new device"),
-        }
-        if lock.action == "challenge":
-            return Status(
-                True, gettext("Logins from %(address)s need a CAPTCHA for the next %(time)s.") % values
-            )
-        return Status(
-            True,
-            gettext("Logins from %(address)s are refused now by a lock, which ends in %(time)s.") % values,
-        )
-    dearest = max(
-        (each.cost for slug in evaluation.scope.endpoints if (each := evaluation.book.endpoint(slug))),
-        default=1,
-    )
-    unchecked = [
-        rule.name
-        for rule in evaluation.limit_set.rules
-        if rule.can_refuse
-        and rule.blocks
-        and (
-            rule not in checks
-            or (rule.counts == "cost" and (checks[rule].decision().remaining or 0) < dearest)
-        )
-    ]
-    if unchecked:
-        text = gettext("Not refused, unless by %(names)s, which depends on the request.")
-        return Status(False, text % {"names": ", ".join(f"“{name}”" for name in dict.fromkeys(unchecked))})
-    return Status(False, gettext("Not refused now."))
+            return text % values
+        text = gettext("Refused now on “%(endpoint)s” by “%(name)s” (%(rate)s): %(when)s.")
+        sentence = text % {**values, "when": describe_wait(check)}
+        if check.operation.cost > 1:
+            amounts = {"cost": describe_number(check.operation.cost), "left": _left(check)}
+            sentence += " " + gettext("A call asks for %(cost)s, with %(left)s left.") % amounts
+        if rule.per.text == "ip" and not self.caller.named.anonymous:
+            sentence += " " + gettext("That is at the address %(address)s.") % {
+                "address": self.caller.client.address
+            }
+        return sentence
+
+    def _describe_passing(self) -> str:
+        refusal, tight = self.refusal, list(self._depending_on_cost())
+        if refusal and not self._can_repeat(refusal):
+            first = gettext("Whether that still holds cannot be checked here, as it depends on the request.")
+            if refusal.retry_at:
+                is_over = refusal.retry_at <= clock.now()
+                text = (
+                    gettext("Their wait ended on %(time)s.")
+                    if is_over
+                    else gettext("They were told to wait until %(time)s.")
+                )
+                first += " " + text % {"time": describe_moment(refusal.retry_at)}
+        elif refusal:
+            first = gettext("That no longer holds: the same call would pass now.")
+        elif tight:
+            first = gettext("No refusal is on record.")
+        else:
+            first = gettext("Not refused lately, and none of their limits is used up.")
+        return " ".join([first, *tight])
+
+    def _can_repeat(self, refusal: Event) -> bool:
+        """Whether what refused them then has been asked again."""
+        if refusal.name == BLOCKED or refusal.name.startswith("ban:"):
+            return self.caller.client.address is not None or not may_bar_an_address()
+        rules = [rule for rule in self.standing.rules if rule.name == refusal.name and not rule.shadow]
+        unasked = [
+            each
+            for each in rules
+            if each.can_refuse and each not in (*self.standing.lifted, *(self.checks or ()))
+        ]
+        return not unasked and (bool(rules) or self.standing.evaluation.book.has_had_limit(refusal.name))
+
+    def _depending_on_cost(self) -> Iterator[str]:
+        """For each limit that they have drawn on, and that a dearer call might not fit."""
+        evaluation = self.standing.evaluation
+        costs = [each.cost for slug in evaluation.scope.endpoints if (each := evaluation.book.endpoint(slug))]
+        for rule, check in (self.checks or {}).items():
+            is_tight = rule.counts == "cost" and (check.decision().remaining or 0) < max(costs, default=1)
+            if rule.is_stored and rule.can_refuse and check.used and (is_tight or rule.counts == "charges"):
+                text = gettext("“%(name)s” has %(left)s left, so a call that needs more is refused.")
+                yield text % {"name": rule.name, "left": _left(check)}
 
 
 def describe_wait(check: Check) -> str:
@@ -116,3 +143,9 @@ def describe_wait(check: Check) -> str:
         end = describe_moment(check.result.at + check.result.wait)
         return gettext("the next call passes on %(date)s") % {"date": end}
     return gettext("the next call passes in %(time)s") % {"time": rough_duration(decision.retry_after)}
+
+
+def _left(check: Check) -> str:
+    return describe_number(
+        (check.decision().remaining or 0) + (check.balance.overage_left if check.balance else 0)
+    )

@@ -10,14 +10,14 @@ from ...models import Plan
 from ...models.base import primary
 from ...models.describing import describe_number, describe_spec
 from ...rules.cache import rule_cache
-from ...rules.everywhere import check_name
+from ...rules.everywhere import check_name, present_name
+from ...rules.impact.allowances import PREDICTABLE
 from ...rules.rulebook import Rulebook
 from ...rules.subjects import find_plan
 from ...rules.wording import describe_rule
 from .report import (
     DAYS,
     PERCENTS,
-    PREDICTABLE,
     SLIDING,
     Estimate,
     Need,
@@ -29,15 +29,11 @@ from .report import (
 
 def estimate(name: str, amount: int, *, plan: Plan | str | None = None, days: int = DAYS) -> Estimate:
     """How many of the last days' requests a stored limit would have refused, had it had that amount."""
-    check_name(name := name.lower())
+    check_name(name := present_name(name.lower()))
     check_amount(amount)
     check_days(days)
     plans = [*primary(Plan), None] if plan is None else [find_plan(plan)]
-    reports = [
-        TrafficReport(rule, [each.slug if each else ""], days)
-        for each in plans
-        if (rule := _rule_to_go_by(name, each))
-    ]
+    reports = [TrafficReport(rule, [each], days) for each in plans if (rule := _rule_to_go_by(name, each))]
     if not reports:
         return Estimate(0, None, reason=why_unrecorded())
     # A plan that has sent nothing must not stand in the way of an estimate for the others.
@@ -59,11 +55,11 @@ def suggestions(name: str | None, slug: str | None, days: int | None) -> list[st
     """The lines that `ratelimit suggest` prints."""
     book, plan, lines = rule_cache.rulebook(), find_plan(slug), []
     if name is not None:
-        check_name(name := name.lower())
+        check_name(name := present_name(name.lower()))
     days = None if days is None else check_days(days)
     every_row = [rule for rule in book.stored.rules if name in (None, rule.name)]
     rules = rules_on(book, plan, name) if plan else every_row
-    for report in (TrafficReport(rule, [plan.slug] if plan else None, days) for rule in rules if rule.spec):
+    for report in (TrafficReport(rule, [plan] if plan else None, days) for rule in rules if rule.spec):
         rule = report.rule
         whose = f"{rule.plan or 'everyone'}{', in shadow' if rule.shadow else ''}"
         lines += [f"{rule.name} ({whose}): {describe_rule(rule)}", f"  {describe_suggestion(report)}"]

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 
-from django.utils.translation import gettext
+from django.utils.translation import gettext, ngettext
 
+from ...identity.subjects import labels_of
 from ...limiter.rule import Rule
-from ...rules.impact.snapshot import Change, Snapshot
+from ...models import Plan
+from ...models.describing import describe_number
+from ...rules.impact.allowances import PREDICTABLE
+from ...rules.impact.snapshot import Change, Customers, Snapshot
 from ...rules.wording import describe_rule
 from .estimates import describe_estimate, describe_share, rules_on
-from .report import TrafficReport
+from .report import TrafficReport, too_little
 
+MAX_NAMED = 10
 Rules = tuple[Rule, ...]
 
 
@@ -17,11 +22,42 @@ def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     """Each is asked about if it would have refused more than is refused now."""
     for (old_rules, new), plans in _lowered(before, after).items():
         assert new.spec is not None
-        effects = [_effect(TrafficReport(old, plans), new, new.spec.amount) for old in old_rules]
-        added, sentence = max(effects, key=lambda effect: -1 if effect[0] is None else effect[0])
+        reports = [TrafficReport(old, plans) for old in old_rules]
+        if (
+            reports[-1].rule.shadow and not new.shadow
+        ):  # its report has listed whom a little traffic would hurt
+            reports = [
+                each for each in reports if not too_little(each.requests) or each.why_not(new.spec.amount)
+            ]
+        if not reports:
+            continue
+        effects = [(*_effect(report, new, new.spec.amount), report) for report in reports]
+        added, sentence, report = max(effects, key=lambda effect: -1 if effect[0] is None else effect[0])
+        over, customers = _over(report, new.spec.amount) if added else ("", ())
         if sentence:
-            text = f"{new.name}, {describe_rule(new)}: {sentence}"
-            yield Change(text, bool(added) and not new.shadow, about=f"{old_rules[0].pk} {new.spec.amount}")
+            text = f"{new.name}, {describe_rule(new)}: {sentence} {over}".strip()
+            yield Change(
+                text, bool(added) and not new.shadow, f"{old_rules[0].pk} {new.spec.amount}", customers
+            )
+
+
+def _over(report: TrafficReport, amount: int) -> tuple[str, Customers]:
+    """How many callers went over the amount, and the highest of them."""
+    over = [(caller, used) for caller, used in report.nearest() if used > amount]
+    if not over or report.spec.algorithm not in PREDICTABLE:
+        return "", ()
+    text = ngettext("%(count)d customer went over that.", "%(count)d customers went over that.", len(over))
+    if not report.names_all_above(amount):
+        text = gettext("At least %(count)d customers went over that.")
+    labels = labels_of([caller for caller, _ in over[:MAX_NAMED]])
+
+    def reached(used: int) -> str:
+        is_cut_off = used > report.spec.amount
+        words = gettext("over %(amount)s") if is_cut_off else gettext("up to %(amount)s")
+        return words % {"amount": describe_number(report.spec.amount if is_cut_off else used)}
+
+    worst = tuple((caller, labels.get(caller, ""), reached(used)) for caller, used in over[:MAX_NAMED])
+    return text % {"count": len(over)}, worst
 
 
 def _effect(report: TrafficReport, new: Rule, amount: int) -> tuple[int | None, str]:
@@ -33,15 +69,20 @@ def _effect(report: TrafficReport, new: Rule, amount: int) -> tuple[int | None, 
     if report.rule.shadow and recorded and (report.why_not(amount) or not is_alike):
         in_shadow = gettext("In shadow, %(refused)s of its requests were over the limit.") % share
         return recorded, f"{text} {in_shadow}".strip()
-    refused = report.estimate(amount).refused if is_alike else None
+    refused = report.refused(amount) if is_alike and not report.why_not(amount) else None
+    if refused and too_little(report.requests):
+        counts = {"refused": refused, "requests": report.requests}
+        text = (
+            gettext("Up to %(refused)d of its %(requests)d recent requests would have been over it.") % counts
+        )
     if refused is None or report.rule.shadow or not recorded:
         return refused, text
     return refused - recorded, f"{text} " + gettext("Under the present amount it is %(refused)s.") % share
 
 
-def _lowered(before: Snapshot, after: Snapshot) -> dict[tuple[Rules, Rule], list[str]]:
+def _lowered(before: Snapshot, after: Snapshot) -> dict[tuple[Rules, Rule], list[Plan | None]]:
     """Each limit that leaves less room, after those whose traffic tells how much, and its plans."""
-    found: dict[tuple[Rules, Rule], list[str]] = {}
+    found: dict[tuple[Rules, Rule], list[Plan | None]] = {}
     for plan in (*before.plans, None):
         later_plan = plan and after.plan("pk", plan.pk)
         if plan and not later_plan:
@@ -51,7 +92,7 @@ def _lowered(before: Snapshot, after: Snapshot) -> dict[tuple[Rules, Rule], list
         by_name = {rule.name: rule for rule in earlier if not rule.shadow}
         for new in rules_on(after.book, later_plan):
             if old_rules := _rules_to_go_by(new, by_row.get(new.pk), by_name.get(new.name)):
-                found.setdefault((old_rules, new), []).append(plan.slug if plan else "")
+                found.setdefault((old_rules, new), []).append(plan)
     return found
 
 

@@ -4,6 +4,7 @@ A request's position is what its counter came to with it. One at 41 would not ha
 the histogram tells of every lower amount at once. There is one row for each limit, plan, amount and day.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import date
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple, Self
 from ...core.operations import PEEK
 from ...core.text import digest
 from ...db.rows import add_to_rows
-from ...db.times import local_day
+from ...db.times import local_day, start_of_day
 from ...identity.caller import Caller
 from ...limiter.compiled import LimitSet
 from ...limiter.rule import Rule
@@ -25,14 +26,14 @@ from ..statistics import statistics
 from .histogram import bin_of
 
 REFUSED = 0  # stands for the position of a request that did not fit the amount in force
-NEAREST = 5  # the customers who are kept for each limit, plan and day
+NEAREST = 50  # the customers who are kept for each limit, plan and day
 
 
 class TrafficKey(NamedTuple):
     """Requests that were counted alike."""
 
     limit_id: int
-    plan: str  # the callers'
+    plan: str  # the pk of the callers' plan
     form: str  # as form_of()
     amount: int
 
@@ -43,9 +44,11 @@ class Traffic:
     def __init__(self, row: LimitTraffic | None = None) -> None:
         self.positions: defaultdict[int, int] = defaultdict(int, row.positions if row else ())
         self.nearest: dict[str, int] = dict(row.nearest if row else ())  # the most that each came to
+        self.began_at: float = (row.began_at or start_of_day(row.day)) if row and row.positions else math.inf
         self.nearest_from = 0  # a caller must have come to more than this to be among them
 
     def __iadd__(self, other: "Traffic") -> Self:
+        self.began_at = min(self.began_at, other.began_at)
         for position, count in other.positions.items():
             self.positions[bin_of(position)] += count
         for caller_id, used in other.nearest.items():
@@ -70,8 +73,8 @@ class _Recorded(NamedTuple):
 
 
 def form_of(rule: Rule) -> str:
-    """Tells a limit's traffic from that of its row's earlier forms."""
-    return digest(rule.traffic_fingerprint, rule.traffic_since, size=6)
+    """Tells a limit's traffic from that of its row's other forms. An edit that is put back finds it again."""
+    return digest(rule.traffic_fingerprint, rule.plan_pk, size=6)
 
 
 def note_positions(state: RequestState, caller: Caller, moment: int) -> None:
@@ -103,9 +106,10 @@ def write_traffic(items: dict[tuple[TrafficKey, int], Traffic]) -> None:
         traffic = Traffic(row)
         traffic += by_day[key_of(row), row.day]
         row.positions, row.nearest = sorted(traffic.positions.items()), traffic.keep_nearest()
+        row.began_at = int(traffic.began_at)
 
     blanks = [LimitTraffic(**key._asdict(), day=day) for key, day in by_day]
-    add_to_rows(blanks, [*TrafficKey._fields, "day"], ["positions", "nearest"], add)
+    add_to_rows(blanks, [*TrafficKey._fields, "day"], ["positions", "nearest", "began_at"], add)
 
 
 def unwritten_traffic() -> dict[tuple[TrafficKey, date], Traffic]:
@@ -126,7 +130,7 @@ def _recorded(limit_set: LimitSet) -> list[_Recorded]:
         has_credits = limit.terms and limit.terms.grants
         is_exception = rule.source == "override" or rule.is_meter or rule.seats > 1 or has_credits
         if rule.pk and not is_exception and operation.action != PEEK:
-            key = TrafficKey(rule.pk, limit.plan, form_of(rule), operation.spec.capacity)
+            key = TrafficKey(rule.pk, str(limit.plan_pk or ""), form_of(rule), operation.spec.capacity)
             id_of = _SUBJECT_ID if rule.per.text == "subject" else partial(_id_under, rule.per.text)
             found[limit.counter] = _Recorded(index, key, limit.counter, not operation.cost, id_of)
     return list(found.values())
@@ -146,5 +150,6 @@ def _id_under(key_text: str, caller: Caller) -> str:
 def _by_day(items: dict[Any, Traffic]) -> dict[tuple[TrafficKey, date], Traffic]:
     by_day: defaultdict[tuple[TrafficKey, date], Traffic] = defaultdict(Traffic)
     for (key, moment), traffic in items.items():
+        traffic.began_at = moment
         by_day[key, local_day(moment)] += traffic
     return by_day

@@ -9,21 +9,20 @@ from typing import NamedTuple
 from django.utils.translation import gettext
 
 from ...core import clock
-from ...core.operations import FIXED_WINDOW, QUOTA, SLIDING_LOG, SLIDING_WINDOW
+from ...core.operations import SLIDING_LOG, SLIDING_WINDOW
 from ...core.rates import DAY
 from ...db.times import local_day
 from ...limiter.rule import Rule
-from ...models import LimitTraffic
+from ...models import LimitTraffic, Plan
 from ...models.base import primary
 from ...models.describing import describe_spec
 from ...rules.cache import rule_cache
+from ...rules.impact.allowances import PREDICTABLE
 from .histogram import bin_of, count_above, highest_but
-from .recording import REFUSED, Traffic, TrafficKey, form_of, key_of, unwritten_traffic
+from .recording import NEAREST, REFUSED, Traffic, TrafficKey, form_of, key_of, unwritten_traffic
 
 # Under a lower amount these would have held fewer earlier requests, so their estimate is an upper bound.
 SLIDING = frozenset({SLIDING_WINDOW, SLIDING_LOG})
-# A bucket's level and the slots in use depend too much on what was admitted before.
-PREDICTABLE = SLIDING | {FIXED_WINDOW, QUOTA}
 
 DAYS = 7
 MIN_REQUESTS = 100
@@ -50,17 +49,23 @@ class Need(NamedTuple):
 class TrafficReport:
     """The traffic of one stored limit over the last days, today included, on some plans or on all."""
 
-    def __init__(self, rule: Rule, plans: Collection[str] | None = None, days: int | None = None) -> None:
+    def __init__(
+        self, rule: Rule, plans: Collection[Plan | None] | None = None, days: int | None = None
+    ) -> None:
         assert rule.spec is not None, "An unlimited rule has no traffic."
-        self.rule, self.spec, self._plans = rule, rule.spec, plans
+        self.rule, self.spec = rule, rule.spec
+        self._plans = None if plans is None else {str(plan.pk) if plan else "" for plan in plans}
         self.days = days or max(DAYS, ceil(self.spec.window / 1000 / DAY) + 1)
         self.since: date | None = None
         self._traffic, self._highest = Traffic(), self.spec.capacity
+        self._unnamed_up_to = 0  # a caller who came to no more than this may be missing from the nearest
         today = local_day(clock.now())
         for key, day, traffic in self._rows(today - timedelta(days=self.days - 1), today):
             if traffic.positions:
                 self.since = min(self.since or day, day)
             self._traffic += traffic
+            if len(traffic.nearest) >= NEAREST:
+                self._unnamed_up_to = max(self._unnamed_up_to, min(traffic.nearest.values()))
             self._highest = max(self._highest, key.amount)
         self.requests = sum(self._traffic.positions.values())
 
@@ -78,8 +83,9 @@ class TrafficReport:
         if self.spec.window <= LONG_WINDOW:
             return True
         days_seen = (local_day(clock.now()) - self.since).days if self.since else 0
-        seen = min(days_seen * DAY * 1000, clock.now() - self.rule.traffic_since)
-        return seen >= self.spec.window * NEARLY_ALL
+        return (
+            min(days_seen * DAY * 1000, clock.now() - self._traffic.began_at) >= self.spec.window * NEARLY_ALL
+        )
 
     def refused(self, amount: int) -> int:
         positions = self._traffic.positions
@@ -123,7 +129,11 @@ class TrafficReport:
 
     def nearest(self) -> list[tuple[str, int]]:
         """Subjects, each with the most that it came to. That is above the amount if it was refused."""
-        return self._traffic.keep_nearest()
+        return sorted(self._traffic.nearest.items(), key=lambda each: -each[1])
+
+    def names_all_above(self, amount: int) -> bool:
+        """Whether nearest() has every caller who came to more than the amount."""
+        return amount >= self._unnamed_up_to
 
     def _rows(self, first: date, last: date) -> Iterable[tuple[TrafficKey, date, Traffic]]:
         stored = primary(LimitTraffic).filter(limit_id=self.rule.pk, day__range=(first, last))

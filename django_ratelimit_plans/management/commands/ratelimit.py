@@ -8,7 +8,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError
 from django.utils import timezone
 
 from ... import api, stores
@@ -22,18 +22,18 @@ from ...core.addresses import address_in
 from ...core.errors import StoreError
 from ...core.subjects import Subject
 from ...db import retention
-from ...db.queries import app_alias, write_transaction
 from ...db.times import to_milliseconds
 from ...identity.named_caller import named_caller
 from ...insights.customers.lookup import find_one
 from ...insights.explain import explain
 from ...insights.traffic.estimates import suggestions
+from ...models import Revision
 from ...models.describing import rough_duration
 from ...rules import applying, rules_file
 from ...rules.everywhere import plan_is_unknown
-from ...rules.impact import Snapshot, compare
-from ...rules.mistakes import endpoint_mistakes, key_mistakes, unmatched_lines
+from ...rules.revisions.recording import revising
 from ...rules.wording import describe_as_of, describe_plan
+from .. import rule_edits
 
 _SUBJECT = "an id such as user:42 or org:7, a username, an email address or an IP address"
 
@@ -55,6 +55,17 @@ class Command(BaseCommand):
             "--prune", action="store_true", help="also remove rules of the file's kinds that it leaves out"
         )
         add("export", "Print the stored rules as a rules file.")
+        add("revisions", "List the changes to the rules, the newest first.")(
+            "--count", type=int, default=50, help="how many (default: 50)"
+        )
+        for name, description in (
+            ("undo", "Take back one change to the rules, and keep the later ones."),
+            ("restore", "Put the rules back as they were after a change."),
+        ):
+            option = add(name, description)
+            option("number", type=int, help="as `revisions` lists it")
+            option("--dry-run", action="store_true", help="show what it would do, and do nothing")
+            option("--correct-usage", action="store_true", help="bill past use as under the right amounts")
         add("usage", "Show a subject's plan and counters.")("subject", help=_SUBJECT)
         option = add("reset", "Clear a subject's counters.")
         option("subject", help=_SUBJECT)
@@ -117,24 +128,29 @@ class Command(BaseCommand):
             self.stdout.write(line)
 
     def _init(self, **options: Any) -> list[str]:
-        return applying.add_starter_rules() or ["The starter rules are all there already."]
+        with revising(Revision.Source.COMMAND, rule_edits.operator()):
+            return applying.add_starter_rules() or ["The starter rules are all there already."]
 
     def _apply(self, file: str, dry_run: bool, prune: bool, **options: Any) -> list[str]:
         try:
             with sys.stdin.buffer if file == "-" else open(file, "rb") as source:
                 rules = rules_file.read(source)
-            with write_transaction():
-                before = Snapshot.of_database()
-                changes = applying.apply(rules, prune=prune)
-                changes += _impact(before) if changes else []
-                transaction.set_rollback(dry_run, app_alias())
+            return rule_edits.run(lambda: applying.apply(rules, prune=prune), dry_run=dry_run)
         except OSError as error:
             raise CommandError(f"{file}: {error.strerror}.") from error
         except rules_file.RulesFileError as error:
             raise CommandError(f"{file}: {error}\nNothing was changed.") from error
-        return (
-            [*changes, "Dry run: nothing was changed."] if changes and dry_run else changes or ["No changes."]
-        )
+
+    def _revisions(self, count: int, **options: Any) -> list[str]:
+        if not 1 <= count <= 100_000:
+            raise CommandError("--count must be from 1 to 100000.")
+        return rule_edits.list_revisions(count) or ["No change is on record."]
+
+    def _undo(self, number: int, dry_run: bool, correct_usage: bool, **options: Any) -> list[str]:
+        return rule_edits.take_back(number, is_undo=True, corrects_usage=correct_usage, dry_run=dry_run)
+
+    def _restore(self, number: int, dry_run: bool, correct_usage: bool, **options: Any) -> list[str]:
+        return rule_edits.take_back(number, is_undo=False, corrects_usage=correct_usage, dry_run=dry_run)
 
     def _export(self, **options: Any) -> list[str]:
         return [rules_file.export()]
@@ -234,20 +250,6 @@ class Command(BaseCommand):
         for notice in take_due_notices():  # likewise
             send_notice(notice)
         return deleted
-
-
-def _impact(before: Snapshot) -> list[str]:
-    after = Snapshot.of_database()
-    unmatched = unmatched_lines(after.endpoints)
-    mistakes = [text for each in after.endpoints for text in endpoint_mistakes(each, unmatched)]
-    mistakes += [text for limit in after.limits for text in key_mistakes(limit)]
-    return [
-        *(
-            f"{'Warning' if change.is_risky else 'Effect'}: {change.text}"
-            for change in compare(before, after)
-        ),
-        *(f"Note: {text}" for text in dict.fromkeys(mistakes)),
-    ]
 
 
 def _subject_or_network(text: str) -> Subject | str:

@@ -28,7 +28,7 @@ class Mode(models.TextChoices):
 
 # A new field needs a migration, and a place in Rule (copied in rules/limit_rows.py), rules/rules_file.py and
 # admin/rules/limits.py. If it changes what is counted, add it to SHARED below, Rule.traffic_fingerprint and
-# the list in rules/renaming.py. If it changes what callers may do, see rules/impact/callers.py.
+# the list in rules/renaming.py. If it changes what callers may do, see rules/impact/allowances.py.
 class Limit(Validated):
     class Algorithm(models.TextChoices):
         SLIDING_WINDOW = "sliding_window", _("Sliding window")
@@ -167,8 +167,11 @@ class Limit(Validated):
     # What its counters are named after, if that is not its name. It outlives a new name, so usage does too.
     counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
     shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
-    # Traffic from before this says nothing of the limit as it is. insights/traffic/restarting.py moves it.
-    traffic_since = models.BigIntegerField(default=0, db_default=0, editable=False)  # in milliseconds
+    # The names that it has had, the latest first, with spaces between. Code may go on using them.
+    former_names = models.CharField(max_length=1000, blank=True, editable=False, db_default="", default="")
+    traffic_since = models.BigIntegerField(
+        default=0, db_default=0, editable=False
+    )  # only 0.2.0's workers use it
     # One number for each plan and for shadow or not. It stands in for a conditional unique constraint.
     slot = models.GeneratedField(
         expression=Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2
@@ -179,6 +182,7 @@ class Limit(Validated):
     is_on = null_if_off()
 
     update_same_name = False  # if set, save() copies the name and the shared fields to the rest of its name
+    is_named_already = False  # if set, save() keeps `counter_name` as it is, and nothing follows a new name
 
     class Meta:
         verbose_name = _("limit")
@@ -217,16 +221,9 @@ class Limit(Validated):
             raise ValidationError({"name": message % {"name": self.name}})
         for other in same_name:
             self.check_against(other)
-        if self.pk and not same_name:
-            self._check_credits_can_follow()
-
-    def _check_credits_can_follow(self) -> None:
-        """A customer has one balance for each name, and two cannot be joined."""
-        former_name = primary(Limit).filter(pk=self.pk).exclude(name=self.name).values("name")
-        holders = primary(CreditGrant).filter(name__in=former_name).values("subject")
-        if primary(CreditGrant).filter(name=self.name, subject__in=holders).exists():
-            message = gettext("Some customers have credits under both names, so choose another.")
-            raise ValidationError({"name": message})
+        old_name = primary(Limit).filter(pk=self.pk).values_list("name", flat=True).first()
+        if old_name not in (None, self.name) and not same_name:
+            check_credits_can_follow(old_name, self.name)
 
     def clean_alone(self) -> None:
         self.name, self.rate = self.name.lower(), " ".join(self.rate.split())
@@ -283,3 +280,11 @@ class Limit(Validated):
             if getattr(self, name, None) not in (None, "", getattr(other, name)):
                 message = gettext("Limits of one name must agree here, and %(limit)s has “%(value)s”.")
                 raise ValidationError({name: message % {"limit": other, "value": getattr(other, name)}})
+
+
+def check_credits_can_follow(old_name: str, new_name: str) -> None:
+    """A customer has one balance for each name, and two cannot be joined."""
+    holders = primary(CreditGrant).filter(name=old_name).values("subject")
+    if primary(CreditGrant).filter(name=new_name, subject__in=holders).exists():
+        message = gettext("Some customers have credits under both names, so choose another.")
+        raise ValidationError({"name": message})

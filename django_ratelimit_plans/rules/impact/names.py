@@ -32,24 +32,26 @@ def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:
             yield text % {"name": name, "count": count}
     for name in sorted({*before.new_names(after).values()} & (in_code | before.overridden)):
         yield gettext(
-            "A decorator or some overrides use the name “%(name)s” already, and are joined to this limit."
+            "The site's code or some overrides use the name “%(name)s” already, and are joined to this limit."
         ) % {"name": name}
     for name in sorted(gone):
         if name in in_code:
-            yield gettext("A decorator names “%(name)s”, and goes back to the rate in its code.") % {
+            yield gettext("The site's code has its own rate for “%(name)s”, and goes back to that.") % {
                 "name": name
             }
-        if before.book.stored.by_name[name][0].counts == "charges":
-            yield gettext("Code that charges “%(name)s” will record nothing.") % {"name": name}
+        if before.book.stored.by_name[name][0].counts == "charges" and name not in before.new_names(after):
+            text = gettext(
+                "Use of “%(name)s” is no longer limited or billed. Background jobs that use it will fail."
+            )
+            yield text % {"name": name}
 
 
 def _credits(before: Snapshot, after: Snapshot) -> Iterator[str]:
     renamed = before.new_names(after)
     for name in sorted(before.book.stored.quota_windows.keys() - after.book.stored.quota_windows.keys()):
-        if primary(CreditGrant).filter(name=renamed.get(name, name)).exists():
-            text = gettext("Credits have been granted on “%(name)s”, and code that grants them will fail.")
-            if renamed.get(name) not in after.book.stored.quota_windows:
-                text += " " + gettext("What customers have left of them can no longer be spent.")
+        name = renamed.get(name, name)
+        if name not in after.book.stored.quota_windows and primary(CreditGrant).filter(name=name).exists():
+            text = gettext("Customers have credits on “%(name)s”. They can no longer be spent, or granted.")
             yield text % {"name": name}
 
 
@@ -61,11 +63,13 @@ def _plans(before: Snapshot, after: Snapshot) -> Iterator[str]:
         is_fresh_copy = "-copy" in plan.slug
         is_named = not is_fresh_copy or primary(KnownSubject).filter(resolver_plan=plan.slug).exists()
         if conf().subject and is_named:
-            yield gettext("Whoever the resolver puts on “%(slug)s” will get the default plan.") % {
+            yield gettext("Whoever the site's code puts on “%(slug)s” will get the default plan.") % {
                 "slug": plan.slug
             }
         if assignments_that_need([plan]).exists():
-            yield gettext("Code that calls set_plan() with “%(slug)s” will fail.") % {"slug": plan.slug}
+            yield gettext(
+                "If the site's code gives customers the plan “%(slug)s”, as at checkout, that will fail."
+            ) % {"slug": plan.slug}
 
 
 def _endpoints(before: Snapshot, after: Snapshot) -> Iterator[str]:
@@ -74,6 +78,6 @@ def _endpoints(before: Snapshot, after: Snapshot) -> Iterator[str]:
         for slug in sorted(gone.intersection(groups_named_by(route.view))):
             gone.remove(slug)
             text = gettext(
-                "Views name the endpoint “%(slug)s”, and will no longer find it. One is at %(path)s"
+                "The site's code names the endpoint “%(slug)s”, and will no longer find it, as at %(path)s"
             )
             yield text % {"slug": slug, "path": route.path}

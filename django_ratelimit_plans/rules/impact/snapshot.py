@@ -13,11 +13,15 @@ from ..endpoints import Matcher
 from ..routes import Route
 from ..rulebook import Rulebook
 
+# Each as an id, a name and what happens to them. They stay out of the text, which is kept with the revision.
+Customers = tuple[tuple[str, str, str], ...]
+
 
 class Change(NamedTuple):
     text: str
     is_risky: bool = False  # it is not made in the admin until it has been confirmed
     about: str = ""  # the text without its count of customers, if it has one
+    customers: Customers = ()
 
 
 class Snapshot:

@@ -32,7 +32,8 @@ def changes_for_urls(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     for name, paths in sorted(gained.items()):
         yield Change(
             gettext("“%(name)s” now also applies to %(paths)s")
-            % {"name": name, "paths": _listed(list(paths))}
+            % {"name": name, "paths": _listed(list(paths))},
+            is_risky=True,
         )
 
 

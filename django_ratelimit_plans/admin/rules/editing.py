@@ -1,0 +1,98 @@
+"""RulesAdmin: what the pages of plans, endpoints, limits, login rules and ban rules share."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.contrib.admin.models import LogEntry
+from django.core.exceptions import PermissionDenied
+from django.db.models import Q
+from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.translation import gettext
+
+from ...db.times import to_datetime
+from ...models import Revision, RuleChange
+from ...models.base import primary
+from ...rules.revisions.listing import changes_to, newest_revisions
+from ...rules.revisions.recording import catch_up, latest_number
+from ...rules.revisions.states import stored_state
+from ..base import BaseAdmin, content_type_of, whole_number
+from .confirming import show_impact_of_deleting, with_impact
+from .revisions import revision_rows, show_revisions
+
+OPENED_ON = "_opened_on"  # the field in which a form remembers the latest revision at its opening
+
+
+class _Overtaken(Exception):
+    """Somebody has changed what the form shows since it was opened. It rolls the edit back."""
+
+
+class RulesAdmin(BaseAdmin):
+    def changeform_view(
+        self, request: HttpRequest, object_id: Any = None, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        view = partial(super().changeform_view, request, object_id, form_url)
+        return self._edit(request, view, extra_context, changes_to(self.model, whole_number(object_id)))
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        on_show = (
+            primary(RuleChange).filter(kind="plans") if "_save" in request.POST else None
+        )  # the positions
+        return self._edit(request, partial(super().changelist_view, request), extra_context, on_show)
+
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return with_impact(self, request, partial(super().delete_view, request, *args, **kwargs))
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        found = super().get_deleted_objects(objs, request)
+        *_, protected = found
+        if not protected:
+            show_impact_of_deleting(request, objs)
+        return found
+
+    def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        if not self.has_view_or_change_permission(request):
+            raise PermissionDenied
+        catch_up()
+        row, changes = self.get_object(request, object_id), changes_to(self.model, whole_number(object_id))
+        if row is None and not changes.exists():
+            raise Http404
+        # Django's own record, from before there were revisions.
+        entries = LogEntry.objects.filter(content_type=content_type_of(self.model), object_id=object_id)
+        began = primary(Revision).filter(pk=1, source=Revision.Source.FOUND).first()
+        earlier = (
+            entries.filter(action_time__lt=to_datetime(began.at)).select_related("user") if began else ()
+        )
+        title = gettext("History of %(rule)s") % {"rule": row or self.opts.verbose_name}
+        return show_revisions(self, request, title, changes, earlier=earlier[:100])
+
+    def _edit(
+        self, request: HttpRequest, view: Callable[[Any], HttpResponse], context: Any, on_show: Any
+    ) -> HttpResponse:
+        """`on_show` has the changes to what the form shows."""
+        if request.method != "POST":
+            catch_up()
+            return view({"opened_on": latest_number(), **(context or {})})
+        opened_on = request.POST.get(OPENED_ON)
+        edit = partial(view, {"opened_on": opened_on, **(context or {})})
+        if not opened_on or on_show is None or not self.has_change_permission(request):
+            return with_impact(self, request, edit)
+        missed = on_show.filter(revision__gt=whole_number(opened_on))
+        try:
+            return with_impact(self, request, partial(_unless_overtaken, edit, missed))
+        except _Overtaken:
+            catch_up()
+            rows = revision_rows(self, newest_revisions(20, changes=missed))
+            return self.unsaved_page(request, "overtaken", gettext("Nothing has been saved"), revisions=rows)
+
+
+def _unless_overtaken(edit: Callable[[], HttpResponse], missed: Any) -> HttpResponse:
+    """A form that changes nothing may pass, as the second of a double click does."""
+    if not missed.exists():
+        return edit()
+    if missed.filter(Q(after__isnull=True) | Q(before__isnull=True)).exists():  # the form has other rows
+        raise _Overtaken
+    before, response = stored_state(), edit()
+    if stored_state() != before or response.status_code == 200:
+        raise _Overtaken
+    return response

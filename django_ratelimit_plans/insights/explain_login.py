@@ -1,0 +1,125 @@
+"""Why somebody cannot log in. A customer's page and the page that explains a login both ask here."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.conf import settings
+from django.utils.translation import gettext
+
+from ..adapters.project_settings import has_our_middleware, position_of
+from ..conf import conf
+from ..core.errors import StoreError
+from ..core.subjects import Subject
+from ..identity.caller import NamedCaller
+from ..login.locks import Lock, current_locks
+from ..login.standing import LoginStanding, login_standing
+from ..models import LoginRule
+from ..models.describing import rough_duration
+from ..rules.cache import rule_cache
+from ..rules.everywhere import evaluate_everywhere
+from ..rules.login_rules import parse_login_rule
+from .barriers import describe_barrier, may_bar_an_address
+
+_BACKEND = "django_ratelimit_plans.backends.LoginProtectionBackend"
+
+
+@dataclass
+class LoginAnswer:
+    causes: list[str] = field(default_factory=list)  # the one that a login meets first comes first
+    sentence: str = ""  # the first cause, or that none was found
+    notes: list[str] = field(default_factory=list)
+    rules: list[tuple[LoginRule, str]] = field(default_factory=list)  # each with where it stands
+    locks: list[tuple[Lock, int]] | None = None  # None while the store is down
+
+
+def explain_login(request: Any, customer: NamedCaller, client: str) -> LoginAnswer:
+    """`client` is the address as a subject id, or empty. `request` is the admin's own."""
+    named, user, answer = customer.named, customer.user, LoginAnswer(locks=[])
+    client = named.id if named.anonymous else client
+    is_guarded = conf().enabled and has_our_middleware()
+    if client and is_guarded:  # the login page is asked for before anyone is signed in
+        answer.causes += filter(None, [describe_barrier(evaluate_everywhere(NamedCaller(Subject(client))))])
+    unchecked = [gettext("a block or a ban on their address")] if is_guarded and may_bar_an_address() else []
+    if conf().enabled and position_of(_BACKEND, settings.AUTHENTICATION_BACKENDS) is not None:
+        try:
+            _add_locks(answer, login_standing(request, user, client), client, has_name=bool(user))
+            if not client and any(not lock.tag for lock, _ in current_locks()):
+                unchecked.insert(0, gettext("a lock on their address"))
+        except StoreError:
+            answer.locks = None
+    if user is not None:
+        answer.causes += _account_causes(customer)
+
+    if not client and unchecked:
+        text = gettext("Not checked: %(what)s. Give the address that they log in from.")
+        answer.notes.append(text % {"what": "; ".join(unchecked)})
+    if answer.causes:
+        answer.sentence = answer.causes[0]
+    elif answer.locks is None:
+        answer.sentence = gettext("Unknown: the counters cannot be reached.")
+    elif not client and unchecked:
+        answer.sentence = gettext("Their account is not locked, but it depends on their address.")
+    elif client:
+        text = gettext("No lock, ban or block stops a login from %(address)s now.")
+        answer.sentence = text % {"address": client.removeprefix("ip:")}
+    else:
+        answer.sentence = gettext("No lock, ban or block stops their login now.")
+    return answer
+
+
+def _account_causes(customer: NamedCaller) -> list[str]:
+    user, causes = customer.user, []
+    if not getattr(user, "is_active", True):
+        causes.append(gettext("Their account is inactive, so even the right password is refused."))
+    if hasattr(user, "has_usable_password") and not user.has_usable_password():
+        causes.append(gettext("Their account has no password, so they can log in only in some other way."))
+    if conf().enabled and (barrier := describe_barrier(evaluate_everywhere(customer))):
+        causes.append(gettext("Once they are logged in: %(cause)s") % {"cause": barrier})
+    return causes
+
+
+def _add_locks(answer: LoginAnswer, standing: LoginStanding, client: str, *, has_name: bool) -> None:
+    answer.locks = sorted(
+        standing.locks, key=lambda each: (each[0].is_on_device, each[0].action != "lock", -each[1])
+    )
+    answer.causes += dict.fromkeys(describe_lock(*each) for each in answer.locks[:5])
+    book = rule_cache.rulebook()
+    spares_devices = any(rule.per == "username+ip" and rule.enforces("lock") for rule in book.logins)
+    if standing.skipped:
+        text = gettext(
+            "They have logged in from this address before, so only their own failures there count."
+        )
+        answer.notes.append(text)
+    if spares_devices and any(not lock.is_on_device for lock, _ in answer.locks):
+        answer.notes.append(
+            gettext("A browser in which they have logged in before is counted by itself, and may get in.")
+        )
+    if any(lock.action == "challenge" for lock, _ in answer.locks):
+        answer.notes.append(gettext("A login form that has no CAPTCHA refuses them until then."))
+    answer.rules = [(row, _state_of(row, standing, bool(client), has_name)) for row in book.login_rows]
+
+
+def describe_lock(lock: Lock, seconds: int) -> str:
+    place = lock.client.removeprefix("ip:") or gettext("any new device")
+    if lock.is_on_device:
+        place = gettext("the browser that they used at %(address)s") % {"address": place}
+    text = gettext("Logins from %(address)s are refused now by a lock, which ends in %(time)s.")
+    if lock.action == "challenge":
+        text = gettext("Logins from %(address)s need a CAPTCHA for the next %(time)s.")
+    return text % {"address": place, "time": rough_duration(seconds)}
+
+
+def _state_of(row: LoginRule, standing: LoginStanding, has_address: bool, has_name: bool) -> str:
+    rule = parse_login_rule(row)
+    counters = [each for each in standing.counters if each.rule == rule]
+    locks = [each for each in standing.locks if (each[0].per, each[0].action) == (rule.per, rule.action)]
+    if rule.per != "username" and not has_address:
+        state = gettext("It depends on the address.")
+    elif rule.per != "ip" and not has_name:
+        state = gettext("It depends on the name.")
+    elif all(each in standing.skipped for each in counters):
+        state = gettext("It is skipped at this address.")
+    else:
+        values = {"used": max(each.result.used for each in counters), "limit": rule.spec.amount}
+        state = gettext("%(used)s of %(limit)s failures.") % values
+    return " ".join([*(describe_lock(*each) for each in locks[:3] if not rule.shadow), state])

@@ -1,0 +1,112 @@
+"""Writing revisions. The admin and the commands say who is editing; any other save is noted as it commits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from itertools import groupby
+
+from django.db import IntegrityError, connections, transaction
+from django.db.models.signals import post_delete, post_save, pre_delete, pre_save
+
+from ...core import clock, environment
+from ...core.text import printable
+from ...db.queries import SafeQuery, app_alias, write_transaction
+from ...db.rows import BATCH_SIZE
+from ...limiter.state import current_request
+from ...models import Plan, Revision, RuleChange
+from ...models.base import primary
+from ..rules_file import MODELS
+from .states import changes_between, recorded_state, stored_state
+
+_draft: ContextVar[Revision | None] = ContextVar("ratelimit_revision", default=None)
+_query = SafeQuery("Cannot record a change to the rules. It will be part of the next revision.")
+
+
+def connect() -> None:
+    for model in MODELS.values():
+        for signal in (pre_save, pre_delete):
+            signal.connect(_before_change, model)
+        for signal in (post_save, post_delete):
+            signal.connect(_after_change, model)
+
+
+@contextmanager
+def revising(source: str, author: str) -> Iterator[Revision]:
+    """A transaction whose changes make one revision, if there are any. It yields that, still unsaved."""
+    with write_transaction():
+        wait_for_other_edits()
+        _record(Revision(source=Revision.Source.FOUND))
+        draft = Revision(source=source, author=printable(author, 150))
+        token = _draft.set(draft)
+        try:
+            yield draft
+        finally:
+            _draft.reset(token)
+        _record(draft)
+
+
+def current_draft() -> Revision:
+    draft = _draft.get()
+    assert draft is not None, "Call this inside revising()."
+    return draft
+
+
+def wait_for_other_edits() -> None:
+    """Call it inside a transaction. It locks the first row of two tables, since either may be empty."""
+    for model in (Plan, Revision):
+        list(primary(model).select_for_update().order_by("pk").values_list("pk")[:1])
+
+
+def catch_up(source: str = Revision.Source.FOUND, author: str = "") -> None:
+    """Records whatever has changed since the last revision."""
+    if stored_state() != recorded_state():
+        with suppress(IntegrityError), write_transaction():  # two may be making the first revision at once
+            wait_for_other_edits()
+            _record(Revision(source=source, author=author))
+
+
+def latest_number() -> int:
+    return primary(Revision).order_by("-pk").values_list("pk", flat=True).first() or 0
+
+
+def _record(revision: Revision) -> None:
+    changes = changes_between(recorded_state(), stored_state())
+    if not (changes or revision.corrects_usage):
+        return
+    revision.number, revision.at = latest_number() + 1, clock.now()
+    revision.save(force_insert=True)
+    for change in changes:
+        change.revision = revision
+    for kind, some in groupby(changes, lambda change: change.kind):
+        pks = [change.row_id for change in some]
+        for start in range(0, len(pks), BATCH_SIZE):
+            earlier = primary(RuleChange).filter(kind=kind, row_id__in=pks[start : start + BATCH_SIZE])
+            earlier.filter(is_current=True).update(is_current=False)
+    primary(RuleChange).bulk_create(changes, BATCH_SIZE)
+
+
+def _before_change(using: str, **kwargs: object) -> None:
+    """What has changed by other means must not be put down to this save."""
+    if _is_unannounced(using):
+        _query.run(catch_up)
+
+
+def _after_change(using: str, **kwargs: object) -> None:
+    if _is_unannounced(using):
+        environment.current.after_commit(_record_commit, partial(transaction.on_commit, using=using))
+
+
+def _is_unannounced(using: str) -> bool:
+    """False if a revision is on its way that will have this change too."""
+    is_pending = any(hook is _record_commit for _, hook, *_ in connections[using].run_on_commit)
+    return using == app_alias() and not (_draft.get() or is_pending)
+
+
+def _record_commit() -> None:
+    def record() -> None:
+        user = getattr(current_request.get(), "user", None)
+        name = user.get_username() if user and getattr(user, "is_staff", False) else ""
+        catch_up(Revision.Source.CODE, printable(name, 150))
+
+    _query.run(record)

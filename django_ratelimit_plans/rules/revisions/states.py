@@ -1,0 +1,89 @@
+"""State: all the rules at one moment, as plain values."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from ...models import RuleChange
+from ...models.base import primary
+from ..rules_file import FIELDS, MODELS
+
+Values = dict[str, Any]  # by field; a plan or an endpoint is given by its pk
+RowKey = tuple[str, int]  # the kind, as in a rules file, and the pk
+State = dict[RowKey, Values]
+
+REFERENCES = {"plan": "plans", "endpoint": "endpoints"}
+NAMING = (
+    "counter_name",
+    "former_names",
+)  # a limit's fields that follow from its names, and that nobody edits
+_NOT_IN_FILES = {"plans": ("slug", "position"), "endpoints": ("slug",), "limits": NAMING}
+
+
+class CannotPutBack(ValueError):
+    """Its message is for the person."""
+
+
+def stored_state() -> State:
+    return {
+        (kind, values.pop("pk")): values
+        for kind, model in MODELS.items()
+        for values in primary(model).order_by("pk").values("pk", *defaults_of(kind))
+    }
+
+
+def recorded_state() -> State:
+    """The rules as the latest revision left them."""
+    rows = primary(RuleChange).filter(is_current=True).values_list("kind", "row_id", "after")
+    return {(kind, pk): defaults_of(kind) | values for kind, pk, values in rows}
+
+
+@cache
+def defaults_of(kind: str) -> Values:
+    """They also stand in for a field that is newer than a revision."""
+    model: Any = MODELS[kind]
+    names = [*FIELDS[kind], *_NOT_IN_FILES.get(kind, ())]
+    return {name: model._meta.get_field(name).get_default() for name in names}
+
+
+def put(state: State, key: RowKey, values: Values | None) -> None:
+    if values is None:
+        state.pop(key, None)
+    else:
+        state[key] = defaults_of(key[0]) | values
+
+
+def differing_rows(before: State, after: State) -> list[RowKey]:
+    """In the order of a rules file."""
+    kinds = list(MODELS)
+    keys = [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
+    return sorted(keys, key=lambda key: (kinds.index(key[0]), key[1]))
+
+
+def differing_fields(before: Values, after: Values) -> list[str]:
+    return [name for name in after if name in before and before[name] != after[name]]
+
+
+def references_of(values: Values) -> Iterator[tuple[str, RowKey]]:
+    """The row's plan and endpoint, each after the name of its field."""
+    return ((name, (kind, values[name])) for name, kind in REFERENCES.items() if values.get(name))
+
+
+def as_attributes(values: Values) -> Values:
+    return {f"{name}_id" if name in REFERENCES else name: value for name, value in values.items()}
+
+
+def changes_between(before: State, after: State) -> list[RuleChange]:
+    """Unsaved."""
+    changes, known = [], before | after
+    for key in differing_rows(before, after):
+        old, new = before.get(key), after.get(key)
+        titles = {
+            f"{name} {other[1]}": known[other].get("name") or known[other]["slug"]
+            for name, other in (*references_of(old or {}), *references_of(new or {}))
+            if other in known
+        }
+        changes.append(
+            RuleChange(kind=key[0], row_id=key[1], before=old, after=new, titles=titles, is_current=bool(new))
+        )
+    return changes

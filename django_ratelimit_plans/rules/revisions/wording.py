@@ -1,0 +1,94 @@
+"""Revisions in plain words."""
+
+from typing import Any
+
+from django.utils.translation import gettext
+
+from ...models import LoginRule, Revision, RuleChange
+from ...models.describing import describe_duration, describe_limit_rate, describe_number, describe_rate
+from ..rules_file import MODELS
+from .states import NAMING, REFERENCES, Values, defaults_of, differing_fields
+
+
+def describe_origin(revision: Revision) -> str:
+    """Who made it and how, and what it took back."""
+    if revision.is_baseline:
+        return gettext("The rules as they were when this record began")
+    parts = [revision.author, str(revision.get_source_display())]
+    if revision.undoes:
+        parts.append(gettext("undoing change %(number)d") % {"number": revision.undoes})
+    if revision.restores:
+        parts.append(gettext("going back to change %(number)d") % {"number": revision.restores})
+    if revision.corrects_usage:
+        parts.append(gettext("with a correction of the bill"))
+    return ", ".join(filter(None, parts))
+
+
+def describe_change(change: RuleChange) -> str:
+    before, after = change.before, change.after
+    if before and after:
+        text = gettext("%(rule)s was changed. %(details)s")
+        details = [
+            f"{describe_field(change, name)}: {' → '.join(_old_and_new(change, name))}"
+            for name in differing_fields(before, after)
+            if name not in NAMING
+        ]
+    else:
+        text = (
+            gettext("%(rule)s was added. %(details)s")
+            if after
+            else gettext("%(rule)s was deleted. %(details)s")
+        )
+        values, defaults = after or before or {}, defaults_of(change.kind)
+        details = [
+            f"{describe_field(change, name)}: {_value(change, values, name)}"
+            for name in defaults
+            if name not in ("name", "plan", *NAMING) and values.get(name, defaults[name]) != defaults[name]
+        ]
+    return (text % {"rule": title_of(change), "details": "; ".join(details)}).strip()
+
+
+def title_of(change: RuleChange) -> str:
+    """As the row was called before the change."""
+    values = change.before or change.after or {}
+    if change.kind == "login_rules":
+        name = str(LoginRule(per=values["per"], rate=values["rate"], action=values["action"]))
+    else:
+        name = values.get("name") or values["slug"]
+    title = f"{str(MODELS[change.kind]._meta.verbose_name).capitalize()} “{name}”"
+    return f"{title} ({_value(change, values, 'plan')})" if change.kind == "limits" else title
+
+
+def describe_field(change: RuleChange, name: str) -> str:
+    field: Any = MODELS[change.kind]._meta.get_field(name)
+    return str(field.verbose_name).capitalize()
+
+
+def _old_and_new(change: RuleChange, name: str) -> list[str]:
+    """One rate may be written in two ways."""
+    both = change.before or {}, change.after or {}
+    words = [_value(change, values, name) for values in both]
+    return words if words[0] != words[1] else [str(values[name]) for values in both]
+
+
+def _value(change: RuleChange, values: Values, name: str) -> str:
+    value = values[name]
+    field: Any = MODELS[change.kind]._meta.get_field(name)
+    if name in REFERENCES:
+        nobody = gettext("everyone") if name == "plan" else gettext("the whole site")
+        return str(change.titles.get(f"{name} {value}", value)) if value else nobody
+    if value in (None, ""):
+        return gettext("(empty)")
+    if isinstance(value, bool):
+        return gettext("yes") if value else gettext("no")
+    if field.choices:
+        return str(dict(field.choices).get(value, value)).partition(":")[0]
+    if name == "rate":
+        return (
+            describe_limit_rate(value, values["algorithm"]) if "algorithm" in values else describe_rate(value)
+        )
+    if name in ("lockout", "max_lockout", "duration"):
+        return describe_duration(value)
+    if name in ("message", "description"):
+        return f"“{value}”"
+    return describe_number(value) if isinstance(value, int) else ", ".join(value.splitlines())
