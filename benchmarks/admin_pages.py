@@ -1,4 +1,4 @@
-"""Each admin page on PostgreSQL, with 1,000 violations and with 1,000,000, taking turns."""
+"""Each admin page on PostgreSQL, with 1,000 violations and with 1,000,000 and 10,000 revisions in turn."""
 
 import os
 from statistics import median
@@ -43,6 +43,11 @@ SELECT 'user:' || n + 1, 'user' || n, '', '', 1000 * extract(epoch FROM now()) -
 FROM generate_series(1, {customers}) n;
 INSERT INTO @quotashare (key, subject, share, period_end)
 SELECT n, 'user:' || n + 1, n % 1000 / 1000.0, 4e12 FROM generate_series(1, {customers}) n;
+INSERT INTO @revision (number, at, source, author, impact, corrects_usage)
+SELECT n + 100, 1e12 + n, 'admin', 'admin', '[]', false FROM generate_series(1, {revisions}) n;
+INSERT INTO @rulechange (revision_id, kind, row_id, before, after, titles, is_current)
+SELECT n + 100, kind, row_id, after || '{{"rate": "1/m"}}', after, titles, false
+FROM generate_series(1, {revisions}) n JOIN @rulechange ON kind = 'limits' AND row_id = 1 + n % 8;
 """.replace(" @", " django_ratelimit_plans_")
 PAGES = [
     *(f"overview/?range={span}" for span in ("hour", "day", "month")),
@@ -56,6 +61,10 @@ PAGES = [
     "plan/3/change/",
     "plan/3/delete/",
     "limit/99/shadow/",
+    "plan/3/history/",
+    "limit/3/history/",
+    "revision/",
+    "revision/110/change/",
     "lockout/",
     "assignment/",
     "assignment/?q=user7",
@@ -78,7 +87,7 @@ def filled(server, rows, customers):
     caches = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": os.environ["REDIS_URL"]}}
     site = Site("-t", 120, database={**server.settings, "CONN_MAX_AGE": None}, CACHES=caches)
     site.manage("migrate")
-    site.shell(SET_UP.format(sql=FILL.format(rows=rows, customers=customers)))
+    site.shell(SET_UP.format(sql=FILL.format(rows=rows, customers=customers, revisions=max(rows // 100, 30))))
     site.cookie = site.shell(LOG_IN)
     return site
 

@@ -144,7 +144,8 @@ class BaseAdmin(ModelAdmin):
             response.add_post_render_callback(partial(remove_forbidden_links, request))
         if failure := stores.failure():
             text = gettext(
-                "The counters cannot be reached, so live usage and locks cannot be read or changed: %(error)s"
+                "The counters cannot be reached, so live usage and locks cannot be read or changed. "
+                "Tell your developers: %(error)s"
             )
             messages.error(request, text % {"error": failure})
             response.context_data = {**(response.context_data or {}), "store_failure": failure}

@@ -13,9 +13,10 @@ from ..core.rates import DAY
 from ..core.terms import Balance, OwnTerms, Terms
 from ..core.text import printable
 from ..db.times import local_day, to_milliseconds
-from ..models import Checkpoint, CreditGrant, Limit, UsageLine
+from ..models import Checkpoint, CreditGrant, Limit, UsageCorrection, UsageLine
 from ..models.base import primary
 from .bill import Bill, Line, balance, bill
+from .corrections import corrected, corrections_from
 from .credit_pool import Grant, Spent
 from .entries import MAX_LINES, Use
 
@@ -37,17 +38,18 @@ class Account:
     credits_spent: Spent = field(default_factory=dict)  # by those
     lines: list[Line] = field(default_factory=list)
     grants: list[Grant] = field(default_factory=list)
+    corrections: Sequence[UsageCorrection] = ()
 
     @property
     def payer_id(self) -> str:
         return self.payer or self.subject
 
     def bill(self) -> Bill:
-        return bill(self.lines, self.grants, self.credits_spent)
+        return bill(corrected(self.lines, self.corrections), self.grants, self.credits_spent)
 
     def balance(self, present: Line) -> Balance:
         """A negative `present.used` is a refund that has yet to be written, and comes off the latest use."""
-        lines, refund = list(self.lines), max(-present.used, 0)
+        lines, refund = corrected(self.lines, self.corrections), max(-present.used, 0)
         for index in reversed(range(len(lines) if refund else 0)):
             if lines[index].counts_towards(present) and (amount := min(refund, lines[index].used)) > 0:
                 lines[index], refund = lines[index]._replace(used=lines[index].used - amount), refund - amount
@@ -64,6 +66,8 @@ class Account:
         new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
         new = new._replace(day=local_day(entry.at), **{name: getattr(entry, name) for name in _FROM_ENTRY})
         alike = [index for index in self._may_join(new, amount) if _are_alike(lines[index], new)]
+        if amount >= 0:  # a correction goes by a line's time, so no line goes on past an edit of the rules
+            alike = [index for index in alike if lines[index].at in use.between_edits]
         if not alike and entry.unread and amount < 0:  # its charge was given its terms before an edit
             earlier = [index for index, line in enumerate(lines) if line.position <= new.position]
             alike = [index for index in earlier[-1:] if lines[index].day == new.day]
@@ -119,7 +123,10 @@ class Account:
         spent = add_up([self.credits_spent.items(), *(split.spent for split in whole.splits[:count])])
         # No checkpoint follows a debt that is carried over, since a grant will change its bill.
         is_in_debt = any(split.owed and not split.line.terms.amount for split in whole.splits) and whole.owed
-        is_same = bill(later, self.grants, spent)[:2] == (whole.splits[count:], whole.credits)
+        is_same = bill(corrected(later, self.corrections), self.grants, spent)[:2] == (
+            whole.splits[count:],
+            whole.credits,
+        )
         return (end, spent) if is_same and not is_in_debt else None
 
 
@@ -178,6 +185,11 @@ def read_lines(accounts: Sequence[Account], since: Mapping[int | None, int], *, 
 
 
 def read_grants(accounts: Sequence[Account]) -> None:
+    """And the corrections, which is all else that a bill needs. The lines must have been read."""
+    if starts := [account.lines[0].at for account in accounts if account.lines]:
+        corrections = corrections_from(min(starts))
+        for each in accounts:
+            each.corrections = corrections
     by_owner = {(account.subject, account.name): account for account in accounts if account.subject}
     rows = primary(CreditGrant).filter(subject__in={subject for subject, _ in by_owner}).order_by("pk")
     columns = ("pk", "granted_at", "amount", "expires_at", "revoked_at")

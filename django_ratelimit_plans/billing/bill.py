@@ -30,6 +30,7 @@ class Line(NamedTuple):
     seats: int = 1
     own_cap: int | None = None
     has_override: bool = False
+    raised_to: int = 0
 
     @property
     def position(self) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import json
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..core.algorithms import MAX_VALUE
 from ..core.terms import Terms
 
 # What a batch or a journal holds: for each line, charges as a positive amount or refunds as a negative one.
@@ -45,6 +46,7 @@ class Entry(NamedTuple):
     seats: int = 1
     own_cap: int | None = None
     has_override: bool = False
+    raised_to: int = 0
 
 
 class Use(NamedTuple):
@@ -53,6 +55,7 @@ class Use(NamedTuple):
     entry: Entry
     counts_from: int
     amount: int
+    between_edits: range = range(MAX_VALUE)  # the times around it in which the rules were not edited
 
 
 @lru_cache(maxsize=4096)

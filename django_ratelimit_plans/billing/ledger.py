@@ -1,14 +1,17 @@
 """Adding batches and journals to the usage lines, each amount exactly once."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from typing import Any
 
 from ..core import clock
+from ..core.algorithms import MAX_VALUE
 from ..db.queries import write_transaction
 from ..db.rows import BATCH_SIZE, add_to_rows, insert_and_lock, replace_rows
 from ..models import Checkpoint, Receipt, UsageAccount, UsageLine
 from ..models.base import primary
+from ..rules.revisions.listing import edit_times
 from .accounts import (
     CHECKPOINTS_APART,
     Account,
@@ -18,8 +21,7 @@ from .accounts import (
     read_lines,
     renamed_limits,
 )
-from .bill import Line
-from .corrections import correct_stored_lines, corrected, corrections_from, in_batches
+from .bill import LONGEST_DAY, Line
 from .entries import Amounts, Use, parse_line
 from .format_2 import parse_old_line, take_old_rows
 from .new_names import rename_accounts
@@ -78,13 +80,16 @@ def parse_any_line(line: str, amount: int) -> Use | None:
 
 
 def parse_uses(lines: Iterable[tuple[str, int]], renamed: Mapping[str, str]) -> list[Use]:
-    """With their terms filled in and corrected, and in order. A charge comes before its refund."""
+    """With their terms filled in, and in order. A charge comes before its refund."""
     parsed = (parse_any_line(line, amount) for line, amount in lines)
     uses = list(filter(None, (fill_in(use, renamed) for use in parsed if use)))
-    if uses and (corrections := corrections_from(min(use.entry.at for use in uses))):
-        for index, use in enumerate(uses):
-            terms = use.entry.terms._replace(**corrected(use.entry, corrections))
-            uses[index] = use._replace(entry=use.entry._replace(terms=terms))
+    if uses:
+        edits = [0, *edit_times(min(use.entry.at for use in uses) - LONGEST_DAY), MAX_VALUE]
+        places = (bisect_right(edits, use.entry.at) for use in uses)
+        uses = [
+            use._replace(between_edits=range(*edits[at - 1 : at + 1]))
+            for use, at in zip(uses, places, strict=True)
+        ]
     return sorted(uses, key=lambda use: (use.entry.at, use.entry.sequence, use.amount < 0, use.counts_from))
 
 
@@ -99,11 +104,7 @@ def _add(worker: str, take: Callable[[Receipt], Amounts]) -> None:
     with write_transaction():
         add_to_rows([Receipt(worker=worker)], ["worker"], ["last_batch", "recovered", "written_at"], update)
         renamed = renamed_limits()
-        _add_uses(uses := parse_uses(amounts.items(), renamed), renamed)
-    # A correction that was made meanwhile may have missed the lines that have just been added.
-    if uses and (corrections := corrections_from(uses[0].entry.at)):
-        for tags in in_batches({use.entry.tag for use in uses}):
-            correct_stored_lines(corrections, tags)
+        _add_uses(parse_uses(amounts.items(), renamed), renamed)
     # A limit that was renamed meanwhile may have missed the accounts that have just been made.
     for counter_name, name in renamed_limits().items() - renamed.items():
         rename_accounts(renamed.get(counter_name, counter_name), name)
@@ -136,13 +137,21 @@ def _add_to_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> None:
     replace_rows([row for row in rows if row.pk], ["id"], ["at", "sequence", "used", "refunded"])
     primary(UsageLine).bulk_create([row for row in rows if not row.pk], BATCH_SIZE)
 
-    # Use that comes late changes the bill from there on.
+    bill_again_from(since, [account.pk for account in accounts if account.stated_until > since[account.pk]])
+    _add_checkpoints(accounts)
+
+
+def bill_again_from(since: Mapping[Any, int], stated: Iterable[Any] | None = None) -> None:
+    """Use that comes late, or is corrected, changes each account's bill from that time on.
+
+    `stated` has the accounts whose statements reach past it, where that is known.
+    """
     for start, pks in groupby(sorted(since, key=since.__getitem__), since.__getitem__):
         primary(Checkpoint).filter(account__in=list(pks), end__gt=start).delete()
-    stated = [account.pk for account in accounts if account.stated_until > since[account.pk]]
-    for start, pks in groupby(sorted(stated, key=since.__getitem__), since.__getitem__):
-        primary(UsageAccount).filter(pk__in=list(pks)).update(stated_until=start)
-    _add_checkpoints(accounts)
+    for start, pks in groupby(
+        sorted(since if stated is None else stated, key=since.__getitem__), since.__getitem__
+    ):
+        primary(UsageAccount).filter(pk__in=list(pks), stated_until__gt=start).update(stated_until=start)
 
 
 def _lock_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> list[tuple[Account, list[Use]]]:

@@ -39,7 +39,7 @@ def read_accounts(
         renamed, lines = state
         stored = accounts_of(rows.all())
         uses, first = parse_uses(lines, renamed), dict[str, int]()
-        for entry, _, _ in uses:  # use that comes late changes the bill from there on
+        for entry, *_ in uses:  # use that comes late changes the bill from there on
             first[entry.tag] = min(entry.terms.period_start, first.get(entry.tag, MAX_VALUE))
         read_lines(stored, {each.pk: min(since(each), first.get(each.tag, MAX_VALUE)) for each in stored})
         accounts = Accounts({(account.tag, account.name): account for account in stored}, renamed)

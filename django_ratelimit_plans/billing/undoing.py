@@ -1,39 +1,38 @@
 """put_back(): undoing a change to the rules, with the corrections of the bill that it calls for."""
 
 from collections import Counter
-from collections.abc import Iterator
-from functools import lru_cache, partial
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Min, Q
 from django.utils.translation import gettext, ngettext
 
 from ..core import clock, environment
-from ..core.algorithms import MAX_VALUE
-from ..core.errors import RuleError
 from ..db.queries import app_alias
+from ..db.rows import BATCH_SIZE
 from ..identity.subjects import labels_of
-from ..limiter.rule import Rule
-from ..models import Endpoint, Limit, Plan, Revision, UsageAccount, UsageCorrection
+from ..models import Revision, UsageAccount, UsageCorrection, UsageLine
 from ..models.base import primary
 from ..models.describing import describe_number
-from ..rules.cache import MAX_AGE, MAX_DELAY
-from ..rules.impact import Change, Snapshot
-from ..rules.revisions.recording import current_draft
+from ..rules.impact import Change
+from ..rules.revisions.recording import current_draft, latest_number
 from ..rules.revisions.reversal import Reversal
-from ..rules.revisions.states import CannotPutBack, State, as_attributes, changes_between, stored_state
+from ..rules.revisions.states import CannotPutBack, changes_between, stored_state
 from ..rules.revisions.wording import describe_change
 from .accounts import Account
-from .corrections import Quota, correct_stored_lines, corrected, in_batches, lines_under
-from .history import journals_of, on_its_way
+from .corrections import corrections_from
+from .history import SUBJECTS_AT_ONCE, journals_of, on_its_way
+from .ledger import bill_again_from
 from .reading import read_accounts
+from .wrong_quotas import LAG, WrongQuotas
 
-LAG = MAX_AGE + MAX_DELAY  # the longest that a worker goes on with rules that have changed
 _PARTS = ("overage", "credits", "owed")
 
-Key = tuple[str, str]  # a counter, and a plan's slug
-Quotas = dict[Key, tuple[Quota, Quota]]  # the one that applied, and the right one
-_NO_QUOTAS = Quota(), Quota()
+# A subject and a quota whose bill changes, with its sums before and after.
+Effect = tuple[str, str, Counter[str], Counter[str]]
 
 
 def put_back(number: int, *, is_undo: bool, corrects_usage: bool) -> list[Change]:
@@ -51,129 +50,66 @@ def put_back(number: int, *, is_undo: bool, corrects_usage: bool) -> list[Change
 
 
 def _correct_usage(reversal: Reversal, draft: Revision) -> list[Change]:
-    """Stored lines change when the transaction commits."""
-    notes: dict[str, None] = {}
-    corrections = _corrections(reversal, notes)
-    effects = list(_effects(corrections)) if corrections else []
-    if corrections:
-        latest = clock.now() + LAG
-        for correction in corrections:
-            correction.until = min(correction.until, latest)
-        primary(UsageCorrection).bulk_create(corrections, 400)
+    """The revisions that it takes back lose their corrections, and those that they withdrew return."""
+    found, rows, number = WrongQuotas(reversal), primary(UsageCorrection), latest_number() + 1
+    before = corrections_from(0)
+    going = [each for each in before if each.revision in reversal.numbers]
+    returning = [each for each in rows.exclude(withdrawn_by=None) if each.withdrawn_by in reversal.numbers]
+    returning = [each for each in returning if each.revision not in reversal.numbers]
+    staying = sorted({*before, *returning} - {*going}, key=lambda each: each.pk)
+    after, changed = [*staying, *found.corrections], [*going, *returning, *found.corrections]
+    effects = list(_effects(changed, after)) if changed else []
+    if effects or _outline(before) != _outline(after):
+        for each in (*going, *returning):
+            rows.filter(pk=each.pk).update(withdrawn_by=None if each in returning else number)
+        for each in found.corrections:
+            each.revision, each.until = number, min(each.until, clock.now() + LAG)
+        rows.bulk_create(found.corrections, BATCH_SIZE)
         draft.corrects_usage = True
-        job = partial(correct_stored_lines, corrections)
-        environment.current.after_commit(job, partial(transaction.on_commit, using=app_alias()))
-    return [*_report(effects), *(Change(note, is_risky=True) for note in notes)]
+        _reopen(changed)
+        # A period may be closed, or a checkpoint made, by somebody who has yet to see this commit.
+        again = partial(_reopen, changed)
+        environment.current.after_commit(again, partial(transaction.on_commit, using=app_alias()))
+    return [*_report(effects), *(Change(note, is_risky=True) for note in found.notes)]
 
 
-def _corrections(reversal: Reversal, notes: dict[str, None]) -> list[UsageCorrection]:
-    """Each reaches past its revisions' times, which are not exact, unless its terms were right there."""
-    found: list[UsageCorrection] = []
-    running: dict[Key, UsageCorrection] = {}
-    last_states: object = None
-    earlier: Quotas = {}
-    for stretch in reversal.stretches():
-        states = _only_quotas(stretch.actual), _only_quotas(stretch.wanted)
-        if states == last_states:
-            continue
-        last_states, quotas = states, _quotas_by_key(_snapshot(states[0]), _snapshot(states[1]), notes)
-        for key in sorted(earlier.keys() | quotas.keys()):
-            if (pair := quotas.get(key, _NO_QUOTAS)) == (before := earlier.get(key, _NO_QUOTAS)):
-                continue
-            has_same_terms = pair[0] == before[0] and bool(earlier)
-            if ended := running.pop(key, None):
-                ended.until = stretch.at - 1 if has_same_terms else stretch.at + LAG
-            if pair[0] != pair[1]:
-                since = stretch.at if has_same_terms else stretch.earliest
-                running[key] = UsageCorrection(
-                    counter=key[0], plan=key[1], wrong=pair[0], right=pair[1], since=since, until=MAX_VALUE
-                )
-                found.append(running[key])
-        earlier = quotas
-    return found
+def _outline(corrections: list[UsageCorrection]) -> set[object]:
+    """The same for a correction that is made again."""
+    return {(each.counter, each.plan, each.since, *each.wrong, *each.right) for each in corrections}
 
 
-def _only_quotas(state: State) -> State:
-    """Most edits are to other limits, and then nothing need be worked out again."""
-    limits = {key: each for key, each in state.items() if key[0] == "limits" and each["mode"] != "off"}
-    names = {each["name"] for each in limits.values() if _is_quota(each["rate"], each["algorithm"])}
-    kept = {key: each for key, each in state.items() if key[0] in ("plans", "endpoints")}
-    return kept | {key: each for key, each in limits.items() if each["name"] in names}
+def _lines_under(corrections: list[UsageCorrection]) -> Any:
+    quotas = {(each.counter, each.plan) for each in corrections}
+    any_of = Q(*(Q(counter=counter, plan=plan) for counter, plan in quotas), _connector=Q.OR)
+    span = min(each.since for each in corrections), max(each.until for each in corrections)
+    return primary(UsageLine).filter(any_of, at__range=span)
 
 
-@lru_cache(maxsize=1024)
-def _is_quota(rate: str, algorithm: str) -> bool:
-    try:
-        return Limit(rate=rate, algorithm=algorithm).is_quota
-    except RuleError:
-        return False
-
-
-def _snapshot(state: State) -> Snapshot:
-    def rows(kind: str, model: Any) -> dict[int | None, Any]:
-        return {pk: model(pk=pk, **as_attributes(each)) for (of, pk), each in state.items() if of == kind}
-
-    plans, endpoints, limits = rows("plans", Plan), rows("endpoints", Endpoint), []
-    for limit in rows("limits", Limit).values():
-        if limit.endpoint_id in endpoints and limit.plan_id in (None, *plans):
-            limit.endpoint, limit.plan = endpoints[limit.endpoint_id], plans.get(limit.plan_id)
-            limits.append(limit)
-    return Snapshot([*plans.values()], [*endpoints.values()], limits)
-
-
-def _quotas_by_key(actual: Snapshot, wanted: Snapshot, notes: dict[str, None]) -> Quotas:
-    defaults = [getattr(each.plan("default_for", "authenticated"), "pk", None) for each in (actual, wanted)]
-    if defaults[0] != defaults[1]:
-        notes[gettext("Use under another default plan is not corrected, as it is billed by that plan.")] = (
-            None
-        )
-    found: Quotas = {}
-    for plan in (*actual.plans, None):
-        same = plan and wanted.plan("pk", plan.pk)
-        if plan and not same:
-            continue
-        was, right = _quotas(actual, plan), _quotas(wanted, same)
-        for name in sorted(was.keys() | right.keys()):
-            old, new = was.get(name), right.get(name)
-            if old and new and (old.counter, old.per.text) != (new.counter, new.per.text):
-                text = gettext(
-                    "Use of “%(name)s” that was counted by another period or key is not corrected."
-                )
-                notes[text % {"name": new.name}] = None
-            elif rule := old or new:
-                found[rule.counter, plan.slug if plan else ""] = _quota(old), _quota(new)
-    return found
-
-
-def _quotas(snapshot: Snapshot, plan: Plan | None) -> dict[str, Rule]:
-    """By the name of their counters, which outlives a rename."""
-    rules = snapshot.enforced(plan, anonymous=bool(plan and plan.default_for == "anonymous")).values()
-    return {rule.counter_name or rule.name: rule for rule in rules if rule.algorithm == "quota"}
-
-
-def _quota(rule: Rule | None) -> Quota:
-    return (
-        Quota(rule.spec.amount, rule.per_seat, rule.soft, rule.max_overage) if rule and rule.spec else Quota()
+def _reopen(corrections: list[UsageCorrection]) -> None:
+    starts = (
+        _lines_under(corrections).values_list("account").annotate(Min("period_start")).order_by("account")
     )
+    for some in _in_batches(starts):
+        bill_again_from(dict(some))
 
 
-def _effects(corrections: list[UsageCorrection]) -> Iterator[tuple[str, str, Counter[str], Counter[str]]]:
-    """Each subject and quota whose bill changes, with its sums before and after."""
-    unwritten, since = on_its_way(None)[0], min(each.since for each in corrections)
-    stored = lines_under(corrections).values_list("account__subject", flat=True).distinct()
-    for subjects in in_batches(sorted({*stored, *unwritten} - {""})):
+def _effects(changed: list[UsageCorrection], corrections: list[UsageCorrection]) -> Iterator[Effect]:
+    """Of putting those corrections in the place of the present ones."""
+    unwritten, since = on_its_way(None)[0], min(each.since for each in changed)
+    stored = _lines_under(changed).values_list("account__subject", flat=True).distinct()
+    for subjects in _in_batches(sorted({*stored, *unwritten} - {""})):
         rows, journals = primary(UsageAccount).filter(subject__in=subjects), journals_of(subjects, unwritten)
-        _, accounts = read_accounts(
-            rows, lambda account: since, journals, lambda found: [*found.by_key.values()]
-        )
+        _, accounts = read_accounts(rows, lambda _: since, journals, lambda found: [*found.by_key.values()])
         for account in accounts:
-            before = _sums(account, since)
-            account.lines = [
-                line._replace(terms=line.terms._replace(**corrected(line, corrections)))
-                for line in account.lines
-            ]
+            before, account.corrections = _sums(account, since), corrections
             if (after := _sums(account, since)) != before:
                 yield account.subject, account.name, before, after
+
+
+def _in_batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+    rest = iter(items)
+    while some := list(islice(rest, SUBJECTS_AT_ONCE)):
+        yield some
 
 
 def _sums(account: Account, since: int) -> Counter[str]:
@@ -182,7 +118,7 @@ def _sums(account: Account, since: int) -> Counter[str]:
     return Counter({part: sum(getattr(split, part) for split in splits) for part in _PARTS})
 
 
-def _report(effects: list[tuple[str, str, Counter[str], Counter[str]]]) -> list[Change]:
+def _report(effects: list[Effect]) -> list[Change]:
     """A total for each quota, with its customers from the largest change down."""
     if not effects:
         return [Change(gettext("Correcting the use so far changes nobody's bill."))]

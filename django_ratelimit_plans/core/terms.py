@@ -35,7 +35,8 @@ class OwnTerms(NamedTuple):
 
     seats: int = 1
     own_cap: int | None = None
-    has_override: bool = False
+    has_override: bool = False  # which has set the amount
+    raised_to: int = 0  # by an override that only raises, whether or not the plan has more
 
 
 class GrantCount(NamedTuple):

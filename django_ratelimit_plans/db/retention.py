@@ -28,7 +28,6 @@ from ..models import (
     Receipt,
     Tally,
     TermsChange,
-    UsageCorrection,
     Violation,
 )
 from ..models.base import primary
@@ -69,7 +68,6 @@ def prune(days: int | None = None) -> dict[str, int]:
             at__lt=now - RECEIPT_DAYS * DAY * 1000
         ),
         "notes of edits": primary(TermsChange).filter(at__lt=now - RECEIPT_DAYS * DAY * 1000),
-        "corrections of usage": primary(UsageCorrection).filter(until__lt=forgotten),
         "failed logins": primary(FailedLogin).filter(at__lt=kept_since),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),

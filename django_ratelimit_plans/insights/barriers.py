@@ -7,6 +7,7 @@ from django.utils.translation import gettext
 from ..bans.active import live_bans
 from ..bans.gate import cause_of
 from ..identity.caller import NamedCaller
+from ..identity.subjects import labels_of
 from ..limiter.evaluation import Evaluation
 from ..models.describing import describe_moment
 from ..rules.access_rows import access_rules_on
@@ -19,7 +20,7 @@ def describe_barrier(evaluation: Evaluation) -> str:
     if blocked_until:
         assert isinstance(evaluation.caller, NamedCaller)
         blocks = [rule for rule in access_rules_on(evaluation.caller) if rule.action == "block"]
-        values = {"rules": ", ".join(rule.network or rule.subject.removeprefix("ip:") for rule in blocks)}
+        values = {"rules": ", ".join(rule.network or _name_of(rule.subject) for rule in blocks)}
         if blocked_until == math.inf:
             return gettext("Refused now by a block on %(rules)s, until it is removed.") % values
         values["end"] = describe_moment(int(blocked_until))
@@ -27,11 +28,15 @@ def describe_barrier(evaluation: Evaluation) -> str:
     if ban:
         values = {
             "rule": ban.rule.name,
-            "subject": ban.subject.removeprefix("ip:"),
+            "subject": _name_of(ban.subject),
             "end": describe_moment(ban.until),
         }
         return gettext("Refused now: “%(rule)s” has banned %(subject)s until %(end)s.") % values
     return ""
+
+
+def _name_of(subject_id: str) -> str:
+    return labels_of([subject_id]).get(subject_id) or subject_id.removeprefix("ip:")
 
 
 def may_bar_an_address() -> bool:

@@ -1,39 +1,34 @@
 """What would happen to a request, and why. It runs the request's own evaluation, and charges nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from django.utils.translation import gettext
 
 from ..adapters.project_settings import has_our_middleware
-from ..adapters.unreached import step_without_view
-from ..adapters.view_plan import has_own_throttles, view_plan
+from ..adapters.view_plan import has_own_throttles
 from ..bans.active import ActiveBan
-from ..bans.gate import cause_of
-from ..billing.standing import peek
+from ..billing.standing import Standing
 from ..conf import conf
 from ..core.decision import Decision
 from ..core.errors import StoreError
-from ..core.operations import PEEK
 from ..core.subjects import Subject
 from ..identity.caller import NamedCaller
-from ..identity.named_caller import named_caller
 from ..limiter.check import Check
 from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.responses import message_of, status_of
 from ..limiter.rule import Rule
-from ..limiter.stacking import still_to_decide
 from ..limiter.steps import Step
-from ..limiter.store_call import refusing_check
 from ..limiter.target import BY_GROUP, Target
 from ..models.describing import describe_key, describe_number
 from ..rules.cache import rule_cache
 from ..rules.everywhere import evaluate_everywhere
 from ..rules.wording import describe_as_of, describe_plan, describe_rule, describe_source
 from .barriers import describe_barrier, may_bar_an_address
-from .customers.events import latest_events
-from .customers.status import NextCall
+from .customers.events import latest_refusal
+from .dry_run import DryRun, dry_run
 from .violations import route_of
 
 _FROM_URL = ("global", "view", "method", "url")  # the kinds of key whose value needs no real request
@@ -66,53 +61,9 @@ class Explanation:
     ban: ActiveBan | None
 
 
-@dataclass
-class _DryRun:
-    """Takes a request through its steps as admit() would, but only peeks at the counters."""
-
-    caller: NamedCaller
-    evaluations: list[Evaluation] = field(default_factory=list)
-    checks: list[Check] = field(default_factory=list)
-    refusal: Decision | None = None
-    store_is_down: bool = False
-
-    @property
-    def ban(self) -> ActiveBan | None:
-        return cause_of(self.evaluations[-1]).ban if self.evaluations else None
-
-    def pass_through(self, step: Step) -> None:
-        if self.refusal is not None:
-            return
-        target = step.target(self.caller.request)
-        for earlier in self.evaluations:
-            target = target.after(earlier.target)
-        evaluation = evaluate(self.caller, target)
-        self.evaluations.append(evaluation)
-        if evaluation.barrier:
-            self.refusal = evaluation.barrier.decision
-            return
-        checks, replaced = still_to_decide(evaluation.checks(), evaluation.limit_set.rules, self.checks)
-        self.checks = [check for check in self.checks if check not in replaced] + checks
-        self._peek(checks)
-        if refusing := refusing_check(checks):
-            self.refusal = refusing.decision()
-
-    def _peek(self, checks: list[Check]) -> None:
-        peeks = [check.with_action(PEEK, check.operation.cost) for check in checks]
-        try:
-            peek(peeks)
-        except StoreError:
-            self.store_is_down = True
-        for check, peeked in zip(checks, peeks, strict=True):
-            check.result, check.balance = peeked.result, peeked.balance
-
-
 def explain(method: str, url: str, named: Subject, address: str = "") -> Explanation:
-    caller = named_caller(named, None, method.upper(), url, address)
-    request, run = caller.request, _DryRun(caller)
-    steps = _steps_of(request)
-    for step in steps if conf().enabled else ():
-        run.pass_through(_without_computed(step))
+    run = dry_run(method, url, named, address)
+    caller, request, steps = run.caller, run.caller.request, run.steps
     # Where nothing was decided, an evaluation of no endpoint still gives the plan.
     plan = evaluate(caller, Target(BY_GROUP)).plan()
     return Explanation(
@@ -128,18 +79,7 @@ def explain(method: str, url: str, named: Subject, address: str = "") -> Explana
     )
 
 
-def _steps_of(request: Any) -> list[Step]:
-    if match := request.resolver_match:
-        return list(view_plan(match.func, request.method, has_middleware=has_our_middleware()).steps())
-    return [step] if has_our_middleware() and (step := step_without_view(request)) else []
-
-
-def _without_computed(step: Step) -> Step:
-    """A project's functions expect a real request, so the limits that have any are left out."""
-    return step.with_limits(tuple(each for each in step.limits if not each.limit.is_computed))
-
-
-def _answer(run: _DryRun, steps: list[Step], plan_reason: str) -> str:
+def _answer(run: DryRun, steps: list[Step], plan_reason: str) -> str:
     refusal = run.refusal
     if not conf().enabled:
         return gettext("Allowed: limits are turned off in the settings.")
@@ -158,7 +98,7 @@ def _answer(run: _DryRun, steps: list[Step], plan_reason: str) -> str:
     if reservation := _refused_reservation(run):
         decision = reservation.decision()
         text = gettext(
-            "%(status)d from “%(name)s”, if the view asks for %(cost)s as it did last time: %(message)s"
+            "%(status)d from “%(name)s”, if the call asks for %(cost)s as it did last time: %(message)s"
         )
         values = {"status": status_of(decision), "name": decision.name, "message": message_of(decision)}
         return text % {**values, "cost": describe_number(decision.cost)}
@@ -167,19 +107,22 @@ def _answer(run: _DryRun, steps: list[Step], plan_reason: str) -> str:
     return gettext("Allowed.")
 
 
-def _refused_reservation(run: _DryRun) -> Check | None:
+def _refused_reservation(run: DryRun) -> Check | None:
     """What the view reserves is known only from a refusal on this route."""
-    match = run.caller.request.resolver_match
-    refusal = match and latest_events(run.caller.named, route=route_of(run.caller.request)).refusal
-    by_itself = {check.rule.name for check in run.checks if check.rule.counts != "charges"}
-    if not refusal or not refusal.cost or refusal.name in by_itself:
+    request = run.caller.request
+    refusal = request.resolver_match and latest_refusal(
+        run.caller, route=route_of(request), is_reservation=True
+    )
+    if not refusal:
         return None
-    checks = NextCall(run.caller, refusal._replace(address="")).checks or {}
+    checks: dict[Rule, Check] = {}
+    with suppress(StoreError):
+        checks = Standing(run.caller).next_request({refusal.name: refusal.cost})
     full = [each for each in checks.values() if each.rule.name == refusal.name and each.result.wait]
     return next((each for each in full if each.rule.can_refuse), None)
 
 
-def _reservable(run: _DryRun) -> list[str]:
+def _reservable(run: DryRun) -> list[str]:
     """The limits that count what code charges, on this request's endpoints or on one that has no URLs."""
     book, names = rule_cache.rulebook(), {check.rule.name for check in run.checks}
     rules = evaluate_everywhere(run.caller).limit_set.rules if run.caller.request.resolver_match else ()
@@ -191,7 +134,7 @@ def _reservable(run: _DryRun) -> list[str]:
     ]
 
 
-def _unknowns(run: _DryRun, steps: list[Step]) -> list[str]:
+def _unknowns(run: DryRun, steps: list[Step]) -> list[str]:
     found = [
         gettext("“%(name)s”, which counts %(key)s")
         % {"name": check.rule.name, "key": describe_key(check.rule.per.text)}
@@ -199,8 +142,8 @@ def _unknowns(run: _DryRun, steps: list[Step]) -> list[str]:
         if check.rule.can_refuse and not _is_known(check.rule, run.caller)
     ]
     if any(each.limit.is_computed for step in steps for each in step.blocking):
-        found.append(gettext("a limit that the view computes"))
-    found += [gettext("how much the view asks of “%(name)s”") % {"name": name} for name in _reservable(run)]
+        found.append(gettext("a limit that the site's code works out"))
+    found += [gettext("how much the call asks of “%(name)s”") % {"name": name} for name in _reservable(run)]
     if run.evaluations and run.caller.client.address is None and may_bar_an_address():
         found.append(gettext("a block or a ban on their address"))
     return found
@@ -212,7 +155,7 @@ def _is_known(rule: Rule, caller: NamedCaller) -> bool:
     return all(kind in _FROM_URL or caller.owns(kind) for kind in kinds)
 
 
-def _applied(run: _DryRun) -> list[Line]:
+def _applied(run: DryRun) -> list[Line]:
     checks = [check for check in run.checks if not check.rule.is_meter]
     counted = [Line(check.rule, "" if run.store_is_down else _usage(check, run.caller)) for check in checks]
     passed = [each for each in run.evaluations if not each.barrier]
@@ -224,7 +167,7 @@ def _usage(check: Check, caller: NamedCaller) -> str:
     values = {"used": check.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
     text = gettext("%(used)s of %(limit)s used; this request takes %(cost)s") % values
     if check.rule.counts == "charges":
-        text = gettext("%(used)s of %(limit)s used; the view decides what it takes") % values
+        text = gettext("%(used)s of %(limit)s used; the site's code decides what this takes") % values
     if check.has_credits:
         text += "; " + gettext("credits left: %(credits)s") % {"credits": check.credits_left}
     if not _is_known(check.rule, caller):
@@ -266,30 +209,30 @@ def _has_own_throttles(request: Any) -> bool:
     return bool(match) and has_our_middleware() and has_own_throttles(match.func)
 
 
-def _notes(run: _DryRun, steps: list[Step], plan_reason: str) -> list[str]:
+def _notes(run: DryRun, steps: list[Step], plan_reason: str) -> list[str]:
     evaluations = run.evaluations
     notes = [
         (
             any(each.limit.is_computed for step in steps for each in step.blocking),
-            gettext("The view also has a limit that its code computes for each request."),
+            gettext("It also has a limit that the site's code works out for each request."),
         ),
         (
             steps and not any(step.with_plans for step in steps),
             gettext(
-                "The view's throttle_classes is empty, which lifts plans' limits. Limits for everyone apply."
+                "Plans' limits do not apply here, only those for everyone (its throttle_classes is empty)."
             ),
         ),
         (
             _has_own_throttles(run.caller.request),
             gettext(
-                "The view has DRF throttles of its own, which may refuse too. Stored limits still apply."
+                "It also has limits of its own in the site's code (DRF throttles), which may refuse too."
             ),
         ),
         (
             not steps and not has_our_middleware(),
             gettext("RateLimitMiddleware is not installed, so nothing limits this view."),
         ),
-        (not run.caller.request.resolver_match, gettext("No view has this path.")),
+        (not run.caller.request.resolver_match, gettext("The site has no such page.")),
         (
             any(each.scope.exempt for each in evaluations),
             gettext("An exempt endpoint lifts the stored limits."),

@@ -10,6 +10,7 @@ from ..adapters.project_settings import has_our_middleware, position_of
 from ..conf import conf
 from ..core.errors import StoreError
 from ..core.subjects import Subject
+from ..identity.address import client_at
 from ..identity.caller import NamedCaller
 from ..login.locks import Lock, current_locks
 from ..login.standing import LoginStanding, login_standing
@@ -19,6 +20,7 @@ from ..rules.cache import rule_cache
 from ..rules.everywhere import evaluate_everywhere
 from ..rules.login_rules import parse_login_rule
 from .barriers import describe_barrier, may_bar_an_address
+from .customers.status import NextCall
 
 _BACKEND = "django_ratelimit_plans.backends.LoginProtectionBackend"
 
@@ -32,27 +34,37 @@ class LoginAnswer:
     locks: list[tuple[Lock, int]] | None = None  # None while the store is down
 
 
-def explain_login(request: Any, customer: NamedCaller, client: str) -> LoginAnswer:
-    """`client` is the address as a subject id, or empty. `request` is the admin's own."""
+def explain_login(
+    request: Any, customer: NamedCaller, address: str, *, is_guess: bool = False
+) -> LoginAnswer:
+    """`address` may be empty, or a guess from a failed login. `request` is the admin's own."""
     named, user, answer = customer.named, customer.user, LoginAnswer(locks=[])
-    client = named.id if named.anonymous else client
+    if user is None and not named.anonymous:
+        return LoginAnswer(
+            sentence=gettext("An organisation or a key does not log in. Ask about a user."), locks=[]
+        )
+    address = named.id.removeprefix("ip:") if named.anonymous else address
+    client = address and client_at(address).id
+    is_unsure = not named.anonymous and (is_guess or not address)
     is_guarded = conf().enabled and has_our_middleware()
-    if client and is_guarded:  # the login page is asked for before anyone is signed in
-        answer.causes += filter(None, [describe_barrier(evaluate_everywhere(NamedCaller(Subject(client))))])
-    unchecked = [gettext("a block or a ban on their address")] if is_guarded and may_bar_an_address() else []
+    if address and is_guarded:
+        _add_refusals_of_visitor(answer, address)
+    unchecked = [gettext("a block or a ban")] if is_guarded and may_bar_an_address() else []
     if conf().enabled and position_of(_BACKEND, settings.AUTHENTICATION_BACKENDS) is not None:
         try:
             _add_locks(answer, login_standing(request, user, client), client, has_name=bool(user))
-            if not client and any(not lock.tag for lock, _ in current_locks()):
-                unchecked.insert(0, gettext("a lock on their address"))
+            if is_unsure and any(not lock.tag for lock, _ in current_locks()):
+                unchecked.insert(0, gettext("a lock"))
         except StoreError:
             answer.locks = None
     if user is not None:
         answer.causes += _account_causes(customer)
 
-    if not client and unchecked:
-        text = gettext("Not checked: %(what)s. Give the address that they log in from.")
-        answer.notes.append(text % {"what": "; ".join(unchecked)})
+    if is_unsure and unchecked:
+        text = gettext("Not checked: %(what)s on their address. Ask them for it.")
+        if address:
+            text = gettext("That address is where a login last failed. Not checked: %(what)s on any other.")
+        answer.notes.append(text % {"what": ", ".join(unchecked)})
     if answer.causes:
         answer.sentence = answer.causes[0]
     elif answer.locks is None:
@@ -61,10 +73,25 @@ def explain_login(request: Any, customer: NamedCaller, client: str) -> LoginAnsw
         answer.sentence = gettext("Their account is not locked, but it depends on their address.")
     elif client:
         text = gettext("No lock, ban or block stops a login from %(address)s now.")
-        answer.sentence = text % {"address": client.removeprefix("ip:")}
+        answer.sentence = text % {"address": address}
     else:
         answer.sentence = gettext("No lock, ban or block stops their login now.")
     return answer
+
+
+def _add_refusals_of_visitor(answer: LoginAnswer, address: str) -> None:
+    """The login page is asked for before anyone is signed in."""
+    visitor = NamedCaller(Subject(client_at(address).id))
+    visitor.client = client_at(address)
+    call = NextCall(visitor, None)
+    if barrier := describe_barrier(call.standing.evaluation):
+        answer.causes.append(barrier)
+    elif check := call.refusing():
+        text = gettext(
+            "The limit “%(name)s” refuses visitors from this address on “%(endpoint)s”. "
+            "If that includes the login page, they cannot log in."
+        )
+        answer.notes.append(text % {"name": check.rule.name, "endpoint": check.rule.endpoint})
 
 
 def _account_causes(customer: NamedCaller) -> list[str]:
@@ -74,7 +101,7 @@ def _account_causes(customer: NamedCaller) -> list[str]:
     if hasattr(user, "has_usable_password") and not user.has_usable_password():
         causes.append(gettext("Their account has no password, so they can log in only in some other way."))
     if conf().enabled and (barrier := describe_barrier(evaluate_everywhere(customer))):
-        causes.append(gettext("Once they are logged in: %(cause)s") % {"cause": barrier})
+        causes.append(gettext("Logging in will not help. %(cause)s") % {"cause": barrier})
     return causes
 
 
@@ -92,10 +119,12 @@ def _add_locks(answer: LoginAnswer, standing: LoginStanding, client: str, *, has
         answer.notes.append(text)
     if spares_devices and any(not lock.is_on_device for lock, _ in answer.locks):
         answer.notes.append(
-            gettext("A browser in which they have logged in before is counted by itself, and may get in.")
+            gettext("They may still get in from a browser that they have logged in with before.")
         )
     if any(lock.action == "challenge" for lock, _ in answer.locks):
-        answer.notes.append(gettext("A login form that has no CAPTCHA refuses them until then."))
+        answer.notes.append(
+            gettext("If your login page cannot show a CAPTCHA, they cannot log in until then.")
+        )
     answer.rules = [(row, _state_of(row, standing, bool(client), has_name)) for row in book.login_rows]
 
 

@@ -66,6 +66,7 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         count: int = 1,
         member: Subject | None = None,
         shadow_id: str = "",
+        is_reservation: bool = False,
         **signal_arguments: object,
     ) -> None:
         now = clock.now()
@@ -74,6 +75,8 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
             self._minute, self._rows = minute, {}
         if member or shadow_id:  # each member of a pool, and each form of a shadow limit, has its own row
             key_hash = digest(key_hash, member and member.id, shadow_id)
+        if is_reservation or decision.cost > 1:  # so that a row's cost is one that was asked on its route
+            key_hash = digest(key_hash, is_reservation, hasattr(request, "META") and route_of(request))
         rows = self._rows
         row = rows.get(key_hash)
         if row is None and len(rows) < ROWS_A_MINUTE:
@@ -81,6 +84,7 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
             if member:
                 details |= {"member": member.id, "member_label": printable(member.label or "", 190)}
             row = rows.setdefault(key_hash, _blank_row(key_hash, shadow, minute, now, details))
+            row.is_reservation = is_reservation
         if len(self.pending) >= MAX_PENDING and (minute, key_hash) not in self.pending:
             # The database has been away for long. One old minute takes the rest, so the total stays true.
             with self.lock:

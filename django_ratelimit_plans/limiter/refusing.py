@@ -32,7 +32,7 @@ def refuse_over_limit(
     if refusing is None:
         return None
     refusal = refuse(evaluation, state, refusing.decision())
-    _report(evaluation, refusal, refusing.key, refusing.rule)
+    _report(evaluation, refusal, refusing.key, refusing.rule, is_reservation=not state.steps)
     return refusal
 
 
@@ -80,7 +80,13 @@ def _would_refuse(shadow: Check, checks: Sequence[Check]) -> bool:
     return bool(shadow.result.wait)
 
 
-def _report(evaluation: Evaluation, decision: Decision, key: str, rule: Rule | None = None) -> None:
+def _report(
+    evaluation: Evaluation,
+    decision: Decision,
+    key: str,
+    rule: Rule | None = None,
+    is_reservation: bool = False,
+) -> None:
     if rule and rule.per.shared:  # the log has one row for each key, and a row names one customer
         key = digest(key, evaluation.caller.subject.id)
     limit_exceeded.send_robust(
@@ -94,4 +100,5 @@ def _report(evaluation: Evaluation, decision: Decision, key: str, rule: Rule | N
         key_hash=key,
         shadow=bool(rule and rule.shadow),
         shadow_id=rule.shadow_id if rule else "",
+        is_reservation=is_reservation,
     )

@@ -4,6 +4,7 @@ from ..core import clock
 from ..db.buffer import Buffer
 from ..db.forgotten import Forgotten
 from ..db.rows import replace_rows
+from ..identity.address import client_of
 from ..identity.subjects import id_of_user
 from ..models import FailedLogin
 from ..models.base import primary
@@ -21,7 +22,7 @@ class FailedLogins(Buffer[str, FailedLogin]):
 
     def note(self, login: Login, accounts: list[Account]) -> None:
         for subject_id in (id_of_user(each.user, login.request) for each in accounts if each.user):
-            address = login.client.removeprefix("ip:")
+            address = str(client_of(login.request.META).address) if login.client else ""
             self.add(subject_id, FailedLogin(subject=subject_id, at=clock.now(), address=address))
 
     def latest(self, subject_id: str) -> FailedLogin | None:

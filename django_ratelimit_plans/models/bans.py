@@ -33,7 +33,9 @@ class BanRule(Validated):
         ),
     )
     on = models.CharField(
-        _("statuses"), max_length=100, help_text=_("Those that count, such as 401 or 404, 5xx.")
+        _("statuses"),
+        max_length=100,
+        help_text=_("Those that count, such as 401 (not signed in) or 404 (no such page)."),
     )
     rate = models.CharField(
         _("rate"), max_length=60, help_text=_("With 20/m, the twentieth in a minute starts the ban.")

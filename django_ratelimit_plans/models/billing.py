@@ -47,6 +47,7 @@ class UsageLine(models.Model):
     seats = models.BigIntegerField(default=1, db_default=1)
     own_cap = models.BigIntegerField(null=True)
     has_override = models.BooleanField(default=False, db_default=False)
+    raised_to = models.BigIntegerField(default=0, db_default=0)
     used = models.BigIntegerField(default=0)
     refunded = models.BigIntegerField(default=0)
     paid_by = models.CharField(max_length=10, blank=True)
@@ -68,6 +69,8 @@ class UsageCorrection(models.Model):
     until = models.BigIntegerField(db_index=True)
     wrong = models.JSONField()  # as a Quota, like `right`
     right = models.JSONField()
+    revision = models.BigIntegerField()  # the number of the one that made it
+    withdrawn_by = models.BigIntegerField(null=True)  # likewise
 
     class Meta:
         default_permissions = ()

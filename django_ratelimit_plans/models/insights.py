@@ -19,7 +19,7 @@ class Violation(models.Model):
     limit_name = models.CharField(_("limit"), max_length=100)
     endpoint = models.CharField(_("endpoint"), max_length=100, blank=True)
     key_hash = models.CharField(_("key hash"), max_length=32)
-    subject = models.CharField(_("subject"), max_length=MAX_ID_LENGTH, blank=True)
+    subject = models.CharField(_("customer id"), max_length=MAX_ID_LENGTH, blank=True)
     label = models.CharField(_("label"), max_length=190, blank=True)
     # The user or the key, where the subject is an organisation.
     member = models.CharField(_("member"), max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
@@ -31,7 +31,7 @@ class Violation(models.Model):
     resolver_plan = models.CharField(max_length=50, blank=True, editable=False)
     address = models.CharField(_("address"), max_length=45, blank=True)
     method = models.CharField(_("method"), max_length=10, blank=True)
-    route = models.CharField(_("route"), max_length=200, blank=True)
+    route = models.CharField(_("page"), max_length=200, blank=True)
     minute = models.DateTimeField(_("minute"))
     first_seen = models.DateTimeField(_("first seen"))
     last_seen = models.DateTimeField(_("last seen"))
@@ -40,6 +40,7 @@ class Violation(models.Model):
     cost = models.BigIntegerField(_("asked for"), null=True)
     remaining = models.BigIntegerField(_("left"), null=True)
     retry_after = models.BigIntegerField(null=True)
+    is_reservation = models.BooleanField(null=True)  # the code chose that cost, with reserve()
     shadow = models.BooleanField(_("shadow"), default=False)
     state = models.CharField(_("state"), max_length=10, choices=State, default=State.NEW)
     # A name, not a foreign key: a router may keep this app in another database than the users.

@@ -1,6 +1,7 @@
 """The rows of the access rules that cover a customer."""
 
 from ipaddress import ip_network
+from typing import Any
 
 from django.db.models import Q
 
@@ -12,15 +13,22 @@ from ..models.rules.subjects import live
 
 
 def access_rules_on(customer: NamedCaller) -> list[AccessRule]:
-    wanted = covering(customer.named.id) | covering(customer.client.id) | Q(subject=customer.subject.id)
+    wanted = naming(customer.named.id) | covering(customer.named.id) | Q(subject=customer.subject.id)
+    if address := customer.client.address:
+        wanted |= Q(subject=customer.client.id) | covering(f"ip:{address}")
     return list(live(primary(AccessRule)).filter(wanted))
 
 
 def naming(subject_id: str) -> Q:
-    """The rules that name just this subject. The admin also takes an address as a network of one."""
-    if subject_id.startswith("ip:") and address_in(subject_id):
-        return Q(subject=subject_id) | Q(network=str(ip_network(subject_id.removeprefix("ip:"))))
-    return Q(subject=subject_id)
+    """The rules that name just this subject. An address, or a part of an IPv6 one, may be a network."""
+    if not subject_id.startswith("ip:") or not address_in(subject_id):
+        return Q(subject=subject_id)
+    own: Any = ip_network(subject_id.removeprefix("ip:"))
+    inside = [str(own)]
+    if own.num_addresses > 1:
+        listed = primary(AccessRule).filter(network__contains=":").values_list("network", flat=True)
+        inside += [each for each in listed if ip_network(each, strict=False).subnet_of(own)]
+    return Q(subject=subject_id) | Q(network__in=inside)
 
 
 def covering(subject_id: str) -> Q:

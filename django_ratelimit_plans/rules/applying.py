@@ -39,19 +39,28 @@ def _rename(rules: Rules) -> list[str]:
             first = renames.setdefault(old, entry)
             if _name_of(first) != _name_of(entry):
                 raise RulesFileError(f"{entry.place} gives {old[:60]!r} another new name than {first.place}.")
-    changes = []
+    limits, listed = primary(Limit), {_name_of(entry) for entry in rules.get("limits", ())}
+    changes, waiting = [], {}
     for old, entry in renames.items():
-        new, limits = _name_of(entry), primary(Limit)
+        new = _name_of(entry)
         taken = list(limits.filter(name=new))
         # The file may also have a new limit under the old name.
-        is_done = old in present_names(taken) or (taken and old in map(_name_of, rules["limits"]))
-        if old != new and not is_done and (limit := limits.filter(name=printable(old, 60)).first()):
-            limit.name, limit.update_same_name = new, True
-            with _errors_at(entry.place):
-                limit.save()
-            changes.append(f"rename limit {old} -> {new}")
+        is_done = old in present_names(taken) or (taken and old in listed and new not in renames)
+        if old != new and not is_done and limits.filter(name=printable(old, 60)).exists():
+            waiting[old] = entry
         elif not taken:  # as on a new site, or after a typing mistake
             changes.append(f"no limit is called {old[:60]!r}, so {new} is a new one")
+    while waiting:
+        old = next((old for old, entry in waiting.items() if _name_of(entry) not in waiting), "")
+        if not old:
+            raise RulesFileError(
+                f"{', '.join(waiting)} exchange their names. Do that in two steps, by a third name."
+            )
+        entry, limit = waiting.pop(old), limits.filter(name=old).first()
+        limit.name, limit.update_same_name = _name_of(entry), True
+        with _errors_at(entry.place):
+            limit.save()
+        changes.append(f"rename limit {old} -> {limit.name}")
     return changes
 
 

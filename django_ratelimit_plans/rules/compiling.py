@@ -30,7 +30,7 @@ def compile_limits(
             limit = replace(limit, longer_twins=_keys_of_longer_twins(rule, rule.spec.window, rules))
         if limit.terms and rule.is_meter and rule.name in selection.lifted_names:
             limit = replace(limit, terms=limit.terms._replace(is_lifted=True))
-        own = OwnTerms(selection.seats, dict(selection.caps).get(rule.name), rule.source == "override")
+        own = _own_terms(rule, selection)
         limit = replace(limit, plan=selection.plan or "", plan_pk=plan_pks.get(selection.plan), own=own)
         is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
         limit = counted_apart(limit) if is_apart else limit
@@ -51,6 +51,21 @@ def counted_apart(limit: CompiledLimit) -> CompiledLimit:
     On other views the plan's limit of the same name applies, and that traffic must not use this one up.
     """
     return replace(limit, counter=f"{limit.counter}e")
+
+
+def _own_terms(rule: Rule, selection: Selection) -> OwnTerms:
+    of_member = {"user": selection.member_overrides, "api_key": selection.key_overrides}.get(
+        rule.per.text, ()
+    )
+    overrides = [
+        (rate, raises) for name, rate, raises in (*selection.overrides, *of_member) if name == rule.name
+    ]
+    return OwnTerms(
+        selection.seats,
+        dict(selection.caps).get(rule.name),
+        has_override=any(rate is None or not raises for rate, raises in overrides),
+        raised_to=max((rate.amount for rate, raises in overrides if rate and raises), default=0),
+    )
 
 
 def _keys_of_longer_twins(rule: Rule, window: int, rules: Iterable[Rule]) -> tuple[str, ...]:

@@ -3,8 +3,11 @@
 from django.utils.translation import gettext
 
 from ..limiter.evaluation import PlanChoice
+from ..limiter.registry import named_rules
 from ..limiter.rule import Rule
-from ..models.describing import describe_moment, describe_number, describe_spec
+from ..models import Override
+from ..models.describing import describe_limit_rate, describe_moment, describe_number, describe_spec
+from .cache import rule_cache
 
 
 def describe_as_of(seen_at: int) -> str:
@@ -26,6 +29,13 @@ def describe_rule(rule: Rule) -> str:
     return gettext("%(rate)s, then overage") % {"rate": words} if rule.soft else words
 
 
+def describe_override(row: Override) -> str:
+    """Its rate takes its meaning from the limit's algorithm."""
+    rules = [*rule_cache.rulebook().stored.by_name.get(row.name, ()), *named_rules()]
+    is_slots = any(rule.name == row.name and rule.algorithm == "concurrency" for rule in rules)
+    return describe_limit_rate(row.rate, "concurrency" if is_slots else "")
+
+
 def describe_source(rule: Rule) -> str:
     if rule.is_meter:
         return gettext("no limit")
@@ -33,7 +43,7 @@ def describe_source(rule: Rule) -> str:
         "override": gettext("an override"),
         "plan": gettext("the plan “%(plan)s”") % {"plan": rule.plan},
         "everyone": gettext("the limit for everyone"),
-        "code": gettext("the code"),
+        "code": gettext("the site's code"),
     }[rule.source]
 
 

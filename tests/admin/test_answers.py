@@ -43,16 +43,17 @@ def out_of_tokens(sam):
 def test_a_reservation_that_does_not_fit(store, out_of_tokens, shown, explained, admin_client, sam, me):
     assert "“tokens” has 173 left, so a call that needs more is refused" in shown()
     assert "Not refused" not in shown()
-    assert "how much the view asks of “tokens”" in explained(path=CHAT)
+    assert "how much the call asks of “tokens”" in explained(path=CHAT)
     assert out_of_tokens.get(CHAT).status_code == 429
     assert (
         "by the limit “tokens”, for GET /api/reserving/. The call asked for 300, with 173 left. Refused now"
         in shown()
     )
-    assert "429 from “tokens”, if the view asks for 300" in explained(path=CHAT)
+    assert "429 from “tokens”, if the call asks for 300" in explained(path=CHAT)
     assert "would still be refused" in press(admin_client, me, "raise", name="tokens", amount=2100)
     set_override(sam, "tokens", "2100/month")
-    assert "A call asks for 300, with 273 left." in shown()
+    assert "if a call asks for 300" in shown()
+    assert "One of up to 273 would fit." in shown()
     set_override(sam, "tokens", "2127/month")
     assert "That no longer holds" in shown()
     assert out_of_tokens.get(CHAT).status_code == 200
@@ -67,13 +68,51 @@ def test_a_limit_that_they_have_not_met_is_no_noise_and_one_that_they_have_is_na
     def status():
         return admin_client.get(customer_url(me)).context["status"].sentence
 
-    assert status() == "Not refused lately, and none of their limits is used up."
+    assert status() == "Not refused now, and no refusal is on record."
     passed(with_token(sam), "/api/drf/", 2)
     assert "by “by-address”" in status()
     clock.advance(120)
     assert status().startswith("That no longer holds")
     passed(logged_in(sam), "/free/?form=1", 2)
-    assert "cannot be checked here, as it depends on the request. They were told to wait until" in status()
+    assert "as it depends on who calls, and how. They were told to wait until" in status()
+
+
+def test_a_requests_cost_is_that_of_today_on_every_limit(shown, sam):
+    dear = endpoint("dear", "/api/plain/", cost=10)
+    limit("15/h", "hourly", counts="cost")
+    limit("18/d", "daily", counts="cost", algorithm="fixed_window")
+    assert passed(logged_in(sam), "/api/plain/", 2) == 1
+    set_override(sam, "daily", "100/d")
+    assert "Refused now by “hourly”" in shown()
+    edit(dear, cost=1)
+    assert "That no longer holds" in shown()
+
+
+def test_a_members_refusal_is_not_the_whole_organisations(admin_client, configure, sam):
+    configure(SUBJECT="tests.project.hooks.organisation")
+    limit("1/h")
+    edit(sam, last_name="acme")
+    kim = User.objects.create_user("kim", last_name="acme")
+    block(sam)
+    assert passed(logged_in(sam), "/api/plain/", 1) == 0
+    page = words(admin_client.get(customer_url("org:acme")))
+    assert "It came from sam. This page cannot tell" in page
+    AccessRule.objects.all().delete()
+    passed(logged_in(sam), "/api/plain/", 2)
+    assert "It came from sam. Refused now" in words(admin_client.get(customer_url(f"user:{kim.pk}")))
+
+
+def test_a_block_on_one_ipv6_address(shown, admin_client):
+    AccessRule.objects.create(action="block", network="2001:db8::1")
+    assert "a block on 2001:db8::1/128" in shown("?address=2001:db8::1")
+    assert "No lock, ban or block" in shown("?address=2001:db8::2")
+    assert "Unblocked." in press(admin_client, "ip:2001:db8::/64", "unblock")
+
+
+def test_somebody_elses_failed_login_does_not_stand_for_their_address(shown):
+    block("192.0.2.0/24")
+    attempt(ip="203.0.113.9")
+    assert "Not checked: a block or a ban on any other." in shown()
 
 
 def ban(address="192.0.2.1", **fields):
@@ -122,7 +161,7 @@ def test_an_inactive_account_and_a_block_on_the_user(shown, sam):
     assert "A login failed on" in shown()
     assert "Their account is inactive" in shown()
     block(sam)
-    assert "Once they are logged in: Refused now by a block on user:" in shown()
+    assert "Logging in will not help. Refused now by a block on sam" in shown()
 
 
 def test_a_captcha_is_not_called_a_lock(shown):

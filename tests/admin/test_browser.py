@@ -1,7 +1,12 @@
 """Support's work in real Chromium, under the strict policy that tests.project.hooks.marking sets."""
 
+import re
+import time
+
 import pytest
 from playwright.sync_api import expect
+
+from tests.servers import PostgreSQL
 
 pytestmark = pytest.mark.slow
 SET_UP = """
@@ -11,6 +16,13 @@ from rest_framework.authtoken.models import Token
 call_command("ratelimit", "init")
 User.objects.create_superuser("support", password="right")
 Token.objects.create(key="sam", user=User.objects.create_user("sam", "sam@example.com", "right"))
+"""
+SESSION_OF_SAM = """
+from django.contrib.auth.models import User
+from django.test import Client
+client = Client()
+client.force_login(User.objects.get(username="sam"))
+print("sessionid=" + client.cookies["sessionid"].value)
 """
 
 
@@ -93,3 +105,80 @@ def test_a_person_solves_a_real_captcha(start_site, page):
     )
     log_in("right", site.shell(look_up))
     expect(page.get_by_text("Welcome")).to_be_visible()
+
+
+TOKENS = '[[limits]]\nname = "tokens"\nplan = "free"\nrate = "1000/month"\nmode = "soft"\ncounts = "charges"'
+
+
+def test_a_wrong_edit_is_explained_and_undone_on_several_workers(start_site, running, redis, browser, page):
+    database, options = running(PostgreSQL()), {"STORE_TIMEOUT": 5}
+    site = start_site(
+        "-w", 3, setup=SET_UP, database=database.settings, CACHES=redis.caches(), RATELIMIT_PLANS=options
+    )
+    site.apply(TOKENS)
+    pages, sam = f"{site.url}/admin/django_ratelimit_plans", site.shell(SESSION_OF_SAM)
+    pk = site.shell("print(Limit.objects.get(name='tokens').pk)")
+    form = f"{pages}/limit/{pk}/change/"
+
+    def press(name):
+        page.get_by_role("button", name=name, exact=True).first.click()
+        page.wait_for_load_state()
+
+    def reserve(amount):
+        return site.get(f"/api/reserving/?amount={amount}", Cookie=sam)
+
+    page.goto(form)
+    page.get_by_label("Username").fill("support")
+    page.get_by_label("Password").fill("right")
+    press("Log in")
+    signed_in = page.context.storage_state()
+    colleague = browser.new_page(storage_state=signed_in)
+    colleague.goto(form)
+
+    page.get_by_label("Rate:").fill("100/month")
+    page.get_by_label("Cap on overage").fill("400")
+    press("Save")
+    press("Yes, make this change")
+    colleague.get_by_label("Message").fill("Buy more.")
+    colleague.get_by_role("button", name="Save", exact=True).click()
+    expect(colleague.get_by_text("1,000 a month → 100 a month")).to_be_visible()
+    colleague.close()
+
+    time.sleep(1)  # for the edit to reach every worker
+    assert [reserve(150).status for _ in range(4)] == [200, 200, 200, 429]
+    for _ in range(6):
+        site.get("/password/", {"username": "sam", "password": "wrong"})
+    page.goto(f"{pages}/customer/?q=sam")
+    expect(page.locator(".rl-answer")).to_contain_text("The call asked for 150")
+    expect(page.locator(".rl-answer")).to_contain_text("Refused now")
+    expect(page.get_by_text("Logins from 127.0.0.1 are refused now by a lock")).to_be_visible()
+    customer = page.url
+
+    phone = browser.new_page(storage_state=signed_in, locale="ko", viewport={"width": 390, "height": 800})
+    for url in (
+        customer,
+        f"{pages}/revision/",
+        f"{pages}/revision/4/change/",
+        form.replace("change", "history"),
+    ):
+        phone.goto(url)
+        assert re.search("[가-힣]", phone.locator("#content h2, #content .rl-revision").first.inner_text()), (
+            url
+        )
+        assert phone.evaluate("document.documentElement.scrollWidth") <= 390, url
+    phone.close()
+
+    page.goto(f"{pages}/revision/")
+    page.locator(".rl-revision a").first.click()
+    page.get_by_label("Correct the bill too").check()
+    press("Undo this change")
+    expect(page.get_by_text("sam (overage 350 → 0)")).to_be_visible()
+    press("Yes, make this change")
+    expect(page.locator(".rl-revision").first).to_contain_text("with a correction of the bill")
+    time.sleep(1)
+    page.goto(customer)
+    expect(page.locator(".rl-answer")).to_contain_text("That no longer holds")
+    assert reserve(150).status == 200
+    site.stop()
+    site.start()
+    assert [(row["used"], row["overage"]) for row in site.call("history", None, "tokens")] == [(600, 0)]

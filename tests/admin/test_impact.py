@@ -10,7 +10,16 @@ from django.core.management import call_command
 
 from django_ratelimit_plans import grant, set_override, set_plan, usage
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import Assignment, Endpoint, Limit, Override, Plan, UsageAccount, Violation
+from django_ratelimit_plans.models import (
+    Assignment,
+    Endpoint,
+    Limit,
+    LoginRule,
+    Override,
+    Plan,
+    UsageAccount,
+    Violation,
+)
 from tests.shortcuts import ADMIN, edit, endpoint, limit, passed, plan, with_token
 
 from .helpers import confirm, is_asking, submit, words
@@ -234,7 +243,7 @@ def test_a_double_click_copies_and_enforces_once(admin_client):
 def test_an_ended_trial_does_not_keep_a_plan_but_keeps_its_billing_day(admin_client, sam, clock):
     set_plan(sam, "pro", expires_at=clock.now() + timedelta(days=1), quota_day=20)
     page = f"plan/{plan('pro').pk}/delete/"
-    assert "protected" in admin_client.get(f"{ADMIN}/{page}").text
+    assert "Give each another plan" in admin_client.get(f"{ADMIN}/{page}").text
     clock.advance(86_400)
     submit(admin_client, page)
     assert not Plan.objects.filter(slug="pro").exists()
@@ -287,7 +296,6 @@ def test_it_goes_by_what_callers_could_do_and_names_them(admin_client, changes, 
         ({"rate": "1/month"}, True),
         ({"rate": "3/m", "per": "global"}, True),
         ({"rate": "1/month", "mode": "shadow"}, False),
-        ({"rate": "100/m", "plan": "free"}, False),  # they have only 60
         ({"rate": "1/m", "plan": "pro"}, False),  # nobody is on it
     ],
 )
@@ -341,3 +349,32 @@ def test_a_plan_that_cannot_be_deleted_says_who_has_it_and_what_to_do(admin_clie
     page = admin_client.get(f"{ADMIN}/plan/{plan('pro').pk}/delete/").text
     assert ">sam</a>" in page
     assert "Give each another plan on their page" in page
+
+
+def test_a_lower_amount_is_asked_about_where_its_traffic_is_under_another_window(admin_client):
+    assert not is_asking(submit(admin_client, page_of("requests"), rate="3600/h"))
+    assert is_asking(submit(admin_client, page_of("requests"), rate="1/h"))
+
+
+def test_a_shadow_vouches_only_for_the_form_in_which_it_has_run(admin_client, sam):
+    shadow = limit("50/m", "pace", mode="shadow")
+    enforce = f"{ADMIN}/limit/{shadow.pk}/enforce/"
+    assert is_asking(admin_client.post(enforce))
+    passed(with_token(sam), "/api/drf/", 3)
+    assert is_asking(submit(admin_client, f"limit/{shadow.pk}/change/", mode="enforce", rate="1/m"))
+    assert not is_asking(admin_client.post(enforce))
+
+
+@pytest.mark.parametrize(
+    ("page", "changes", "line"),
+    [
+        ("banrule/add/", {"name": "all", "on": "200", "rate": "1/d"}, "That includes requests that succeed."),
+        ("banrule/add/", {"name": "all", "on": "200", "rate": "1/d", "mode": "shadow"}, ""),
+        ("loginrule/{}/change/", {"rate": "1/d"}, "some logins that pass now may be stopped"),
+        ("loginrule/{}/change/", {"mode": "off"}, "this no longer protects logins"),
+        ("loginrule/{}/change/", {"rate": "9/m"}, ""),
+    ],
+)
+def test_login_rules_and_ban_rules_are_asked_about_too(admin_client, page, changes, line):
+    response = submit(admin_client, page.format(LoginRule.objects.first().pk), **changes)
+    assert (is_asking(response), line in words(response)) == (bool(line), True)

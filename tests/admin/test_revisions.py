@@ -45,8 +45,10 @@ def test_an_edit_is_on_the_list_and_in_the_history_of_its_limit_and_its_plan(adm
 
 
 def test_login_rules_and_ban_rules_have_revisions_too(admin_client):
-    submit(admin_client, f"loginrule/{LoginRule.objects.first().pk}/change/", lockout="5m")
-    submit(admin_client, "banrule/add/", name="scanners", on="404", rate="9/m")
+    confirm(
+        admin_client, submit(admin_client, f"loginrule/{LoginRule.objects.first().pk}/change/", lockout="5m")
+    )
+    confirm(admin_client, submit(admin_client, "banrule/add/", name="scanners", on="404", rate="9/m"))
     page = words(admin_client.get(f"{ADMIN}/revision/"))
     assert "Lockout: 1 minute → 5 minutes" in page
     assert "Ban rule “scanners” was added. Statuses: 404; Rate: 9 a minute" in page

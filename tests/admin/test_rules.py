@@ -57,7 +57,10 @@ def test_a_plan_is_made_with_its_limits_copied_and_kept_while_it_has_customers(a
         LogEntry.objects.all().delete()  # or the next would be taken for a double click
     assert [row.plan.slug for row in Limit.objects.filter(rate="5/m")] == ["gold", "gold-copy", "gold-copy2"]
     set_plan("org:1", "gold")
-    assert "protected" in admin_client.post(f"{ADMIN}/plan/{plan('gold').pk}/delete/", {"post": "yes"}).text
+    assert (
+        "Give each another plan"
+        in admin_client.post(f"{ADMIN}/plan/{plan('gold').pk}/delete/", {"post": "yes"}).text
+    )
 
 
 def test_limits_of_one_name_can_move_together(admin_client):

@@ -93,7 +93,7 @@ def test_users_and_keys_are_listed_by_usage_and_named_in_violations(acme, admin_
     assert set(Violation.objects.values_list("member", flat=True)) == {me, f"key:{row.prefix}"}
     for member in (me, f"key:{row.prefix}"):
         page = admin_client.get(customer_url(member))
-        assert "Refused now on “default” by “requests” (5 a minute)" in words(page)
+        assert "Refused now by “requests” (5 a minute)" in words(page)
         assert len(page.context["violations"]) == 1
 
 
@@ -102,7 +102,7 @@ def test_a_member_is_told_of_their_share_and_of_a_block_on_the_organisation(acme
     acme.get(API)
     assert "by “share”" in answer(admin_client, me)
     block("org:1")
-    assert answer(admin_client, me) == "Refused now by a block on org:1, until it is removed."
+    assert answer(admin_client, me) == "Refused now by a block on Acme Ltd, until it is removed."
 
 
 def test_a_grant_that_would_do_nothing_for_a_member_is_refused(acme, admin_client, me):

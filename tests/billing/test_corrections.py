@@ -68,8 +68,10 @@ def test_without_asking_the_bill_stays_and_can_be_corrected_later_but_only_once(
     assert total("overage") == 1000
     clock.advance(3600)
     assert "overage 1,000 → 100" in command("restore", wrong - 1, "--correct-usage")
-    assert "changes nobody's bill" in command("undo", wrong, "--correct-usage")
-    assert total("overage") == 100
+    number = last_revision()
+    for how in (("undo", wrong), ("restore", wrong - 1)):
+        assert command(*how, "--correct-usage") == "No changes.\n"
+    assert (total("overage"), last_revision()) == (100, number)
 
 
 def test_a_closed_statement_stays_and_the_next_has_the_adjustment(wrong, clock):
@@ -129,6 +131,55 @@ def test_it_says_what_it_cannot_correct(store):
     assert "by another period or key is not corrected" in command("undo", last_revision(), "--correct-usage")
 
 
+def test_a_raise_from_support_does_not_stand_in_the_way(wrong, clock):
+    set_override(ME, "tokens", "200/month", expires_at=at("2027-03-16 12:00"), only_raises=True)
+    charge(ME, "tokens", 1100)
+    command("undo", wrong, "--correct-usage")
+    assert total("overage") == 100
+
+
+def test_two_wrong_edits_are_undone_and_corrected_one_after_the_other(wrong, clock):
+    edit(Limit.objects.get(), rate="10/month")
+    clock.advance(600)
+    charge(ME, "tokens", 700)
+    overages = []
+    for number in (wrong + 1, wrong):
+        clock.advance(600)
+        command("undo", number, "--correct-usage")
+        overages.append(total("overage"))
+    assert (overages, Limit.objects.get().rate) == ([600, 0], "1000/month")
+
+
+def test_a_correction_can_be_taken_back_and_made_again(wrong, clock):
+    charge(ME, "tokens", 700)
+    number, overages = wrong, []
+    for _ in range(3):
+        clock.advance(600)
+        command("undo", number, "--correct-usage")
+        number = last_revision()
+        overages.append(total("overage"))
+    assert overages == [0, 600, 0]
+
+
+def test_the_same_terms_twice_in_a_day_are_told_apart(wrong, clock):
+    charge(ME, "tokens", 10)
+    for rate in ("1000/month", "100/month"):
+        writer.stop()
+        clock.advance(600)
+        edit(Limit.objects.get(), rate=rate)
+    clock.advance(600)
+    charge(ME, "tokens", 700)
+    command("undo", wrong, "--correct-usage")
+    assert total("overage") == 610
+    command("undo", wrong + 2, "--correct-usage")
+    assert total("overage") == 0
+
+
+def test_it_says_that_a_wrong_cost_cannot_be_corrected(store):
+    edit(limit("1000/month", "tokens", mode="soft", counts="cost").endpoint, cost=500)
+    assert "for how much, cannot be corrected" in command("undo", last_revision(), "--correct-usage")
+
+
 FORMS = [
     {"rate": "50/month"},
     {"rate": "0/month"},
@@ -164,6 +215,9 @@ def test_the_corrected_bill_is_that_of_a_twin_whose_plan_was_never_wrong(redis, 
                 charge(who, "tokens", amount)
         if dice.random() < 0.2:
             list(statements())
+        if step > 8 and dice.random() < 0.05 and last_revision() > good:
+            command("undo", last_revision(), "--correct-usage")
+            row.refresh_from_db()
     command("restore", good, "--correct-usage")
     wronged, twin = ([each[2:] for each in history(who)] for who in twins)
     assert wronged == twin

@@ -96,7 +96,7 @@ def test_the_page_and_explain_tell_of_a_login(dice, users, clock, admin_client):
 
         response = attempt("right", user.username, address)
         error = response.json()["error"] if response.status_code in (403, 429) else ""
-        first = next((each for each in login.causes if not each.startswith("Once they are logged in")), "")
+        first = next((each for each in login.causes if not each.startswith("Logging in will not help")), "")
         words = {"blocked": "Refused now", "login_locked": "by a lock", "challenge_required": "CAPTCHA"}
         if response.status_code == 200:
             assert not first

@@ -238,7 +238,7 @@ def test_a_months_need_has_room_to_reserve_and_is_known_after_four_weeks(clock):
                 reservation.settle(150 * number)
             charge(f"org:{number}", "tokens", 50 * number)
         clock.advance(5 * DAY)
-    assert "does not cover a whole window" in suggest()
+    assert "does not cover a whole period" in suggest()
     clock.advance(3 * DAY)
     report = TrafficReport(stored_rule(row))
     # The customer who uses most has used 16,000 by their last reservation, and the next one 15,200.

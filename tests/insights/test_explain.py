@@ -48,7 +48,7 @@ def test_a_decorator_on_a_class_is_listed_once(sam, settings):
 @pytest.mark.parametrize(
     ("url", "words", "names"),
     [
-        ("/api/opted-out/", "throttle_classes is empty", ["for-everyone"]),
+        ("/api/opted-out/", "limits do not apply here", ["for-everyone"]),
         ("/api/own-throttle/", "own", ["for-everyone", "requests"]),
     ],
 )

@@ -126,6 +126,16 @@ def test_an_undo_keeps_later_changes_and_says_what_it_leaves():
     assert Limit.objects.values_list("rate", "message", "refund_on").get() == ("60/m", "Upgrade.", "5xx")
 
 
+def test_an_undo_leaves_a_later_default_plan():
+    _, pro, team = map(plan, ("free", "pro", "team"))
+    edit(pro, default_for="authenticated")
+    number = last_revision()
+    edit(team, default_for="authenticated")
+    with pytest.raises(CommandError, match="left as it is: Default for"):
+        command("undo", number)
+    assert Plan.objects.get(default_for="authenticated") == team
+
+
 def test_a_deleted_limit_comes_back_with_its_usage_credits_and_traffic(store, tokens, client):
     rate = limit("500/m")
     passed(client, "/api/plain/", 120)
@@ -191,6 +201,16 @@ def test_a_file_can_rename_a_limit_once(tokens, tmp_path):
     assert apply(tmp_path, text, "--prune") == "No changes.\n"
     with pytest.raises(CommandError, match="another new name"):
         apply(tmp_path, f"{text}\n{text.replace('words', 'units')}")
+
+
+def test_a_file_can_rename_in_a_chain_but_not_in_a_circle(tokens, tmp_path):
+    limit("9/month", "words", counts="charges")
+    entry = '[[limits]]\nrenamed_from = "{}"\nname = "{}"\nrate = "100/month"\ncounts = "charges"\n'.format
+    with pytest.raises(CommandError, match="exchange their names"):
+        apply(tmp_path, entry("tokens", "words") + entry("words", "tokens"))
+    for _ in range(2):
+        apply(tmp_path, entry("tokens", "words") + entry("words", "units"))
+        assert (standing("words"), standing("units")) == ((120, 30, 100), (0, 0, 100))
 
 
 def test_a_file_cannot_rename_a_limit_to_one_that_is_there(tokens, tmp_path):

@@ -23,7 +23,7 @@ from ...core.rates import DAY, MAX_AMOUNT, parse_rate, write_rate
 from ...core.text import digest
 from ...db.times import to_datetime
 from ...identity.caller import NamedCaller, is_key_of
-from ...insights.customers.events import latest_events
+from ...insights.customers.events import latest_refusal
 from ...insights.customers.status import NextCall
 from ...limiter.check import Check
 from ...limiter.rule import Rule
@@ -181,7 +181,7 @@ def _end_trial(request: Any, customer: NamedCaller) -> str:
 
 def _raise(request: Any, customer: NamedCaller) -> str:
     given, until = _cleaned(RaiseForm(request.POST)), _in_days(1)
-    call = NextCall(customer, latest_events(customer.named).refusal)
+    call = NextCall(customer, latest_refusal(customer))
     name, amount, standing = given["name"], given["amount"], call.standing
     if plan_is_unknown(customer, standing.evaluation):
         raise ValueError(gettext("Unknown: no request has shown this customer's plan yet."))

@@ -21,24 +21,25 @@ from ...core.errors import StoreError
 from ...core.subjects import is_user_id
 from ...core.text import digest
 from ...db.times import local_day
+from ...identity.address import client_at
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import named_caller, with_known_label
 from ...identity.subjects import as_subject, find_user, user_subject
 from ...insights.customers import lookup
-from ...insights.customers.events import Events, latest_events, violations_of
+from ...insights.customers.events import Events, describe_logged_name, latest_events, violations_of
 from ...insights.customers.listing import members_of
-from ...insights.customers.status import NextCall, Status, describe_wait
+from ...insights.customers.status import NextCall, Status, describe_wait, smaller_call_fits
 from ...insights.explain_login import explain_login
 from ...limiter.check import Check
 from ...limiter.rule import Rule
 from ...login.locks import current_locks, index_of
 from ...models import AccessRule, Customer, Override
 from ...models.base import primary
-from ...models.describing import describe_key, describe_limit_rate, rough_duration
+from ...models.describing import describe_key, describe_number, rough_duration
 from ...models.rules.subjects import live
 from ...rules.access_rows import access_rules_on, naming
 from ...rules.everywhere import plan_is_unknown
-from ...rules.wording import describe_rule, describe_source
+from ...rules.wording import describe_override, describe_rule, describe_source
 from ..bans import ban_rows
 from ..base import PageAdmin, content_type_of
 from ..billing import export_usage
@@ -75,7 +76,7 @@ class CustomerAdmin(PageAdmin):
 
     def show(self, request: HttpRequest, object_id: str) -> HttpResponse:
         customer = _customer(object_id)
-        named, subject, events = customer.named, customer.subject, latest_events(customer.named)
+        named, subject, events = customer.named, customer.subject, latest_events(customer)
         call = NextCall(customer, events.refusal)
         standing, access_rules = call.standing, access_rules_on(call.caller)
         is_unknown = plan_is_unknown(customer, standing.evaluation)
@@ -95,8 +96,7 @@ class CustomerAdmin(PageAdmin):
             is_unknown=is_unknown,
             **plan_section(customer, standing),
             overrides=[
-                (row, _override_in_words(row, standing))
-                for row in live(primary(Override)).filter(subject=named.id)
+                (row, describe_override(row)) for row in live(primary(Override)).filter(subject=named.id)
             ],
             bans=ban_rows(
                 self, live_bans().filter(subject__in=[named.id, subject.id, call.caller.client.id]), 20
@@ -112,7 +112,8 @@ class CustomerAdmin(PageAdmin):
             quotas=_quota_charts(days),
             **billing_section(customer, call, request.GET.get("period", "")),
             violations=[
-                (row, self.customer_link(row.member, row.member_label)) for row in violations_of(named)
+                (row, describe_logged_name(row.limit_name), self.customer_link(row.member, row.member_label))
+                for row in violations_of(named)
             ],
             history=history.select_related("user").order_by("-pk")[:10],
         )
@@ -125,15 +126,13 @@ class CustomerAdmin(PageAdmin):
         if customer.user is None and not customer.named.anonymous:  # an organisation or a key does not log in
             return shown
         latest = max(filter(None, events), key=lambda event: event.at, default=None)
-        guess = next(
-            (each.recent_address for each in (events.login, latest) if each and each.recent_address), ""
-        )
+        guess = events.login.recent_address if events.login else ""
         form = AddressForm(request.GET if "address" in request.GET else {"address": guess})
-        client = form.cleaned_data["address"] if form.is_valid() else ""
-        login = explain_login(request, customer, client)
+        address = form.cleaned_data["address"] if form.is_valid() else ""
+        login = explain_login(request, customer, address, is_guess="address" not in request.GET)
         shown["last_login"] = getattr(customer.user, "last_login", None)
-        if login.causes and not customer.named.anonymous:
-            shown["login_bans"] = ban_rows(self, live_bans().filter(subject=client), 20)
+        if login.causes and address and not customer.named.anonymous:
+            shown["login_bans"] = ban_rows(self, live_bans().filter(subject=client_at(address).id), 20)
         try:
             listed = [*current_locks(index_of(customer.named.id)), *(login.locks or ())]
             locks = rows_of_locks(self, list({lock.group: (lock, left) for lock, left in listed}.values()))
@@ -171,13 +170,6 @@ def _customer(object_id: str) -> NamedCaller:
     return named_caller(user_subject(user) if user else with_known_label(named), user)
 
 
-def _override_in_words(row: Override, standing: Standing) -> str:
-    """Its rate takes its meaning from the limit's algorithm."""
-    return describe_limit_rate(
-        row.rate, next((each.algorithm for each in standing.rules if each.name == row.name), "")
-    )
-
-
 def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Check]) -> list[dict[str, Any]]:
     meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
     rows = []
@@ -209,7 +201,10 @@ def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Ch
                 capacity=None if check.rule.is_meter else check.operation.spec.capacity,
             )
             if check.result.wait and not rule.shadow:
-                row["refusing"] = describe_wait(check)
+                too_little = gettext("too little for a call of %(cost)s") % {
+                    "cost": describe_number(check.operation.cost)
+                }
+                row["refusing"] = too_little if smaller_call_fits(check) else describe_wait(check)
             elif check.used:
                 row["resets"] = rough_duration(check.decision().reset)
         if rule.spec and can_raise(rule, customer) and not row["lifted"]:

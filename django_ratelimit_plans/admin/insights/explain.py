@@ -12,7 +12,6 @@ from django.utils.translation import gettext_lazy as _
 
 from ...bans.active import live_bans
 from ...core.addresses import address_in
-from ...identity.address import client_at
 from ...identity.named_caller import named_caller
 from ...identity.subjects import find_user
 from ...insights.explain import explain
@@ -27,10 +26,9 @@ class AddressForm(forms.Form):
     address = forms.CharField(label=_("Address"), required=False, max_length=80)
 
     def clean_address(self) -> str:
-        """As a subject id."""
         if (text := self.cleaned_data["address"]) and address_in(text) is None:
             raise forms.ValidationError(gettext("That is not an IP address."))
-        return text and client_at(text).id
+        return text and str(address_in(text))
 
 
 class CallerForm(AddressForm):

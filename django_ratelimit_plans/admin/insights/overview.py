@@ -20,6 +20,7 @@ from ...bans.active import live_bans
 from ...core import clock
 from ...db.times import span_start, to_datetime, to_milliseconds
 from ...insights.address import address_report
+from ...insights.customers.events import describe_logged_name
 from ...insights.customers.listing import near_their_quota
 from ...models import Limit, Overview, Plan, Revision, Tally
 from ...models.base import primary
@@ -83,7 +84,7 @@ class OverviewAdmin(PageAdmin):
             enforced=sum(enforced for _, enforced, _ in columns),
             shadow=sum(shadow for _, _, shadow in columns),
             subjects=[{**row, "link": self.customer_link(row["value"], row["name"])} for row in subjects],
-            limits=_top(by_limit),
+            limits=[{**row, "link": describe_logged_name(row["value"])} for row in _top(by_limit)],
             endpoints=_top(tallies.filter(kind="endpoint")),
             locks=lock_rows(self, count=TOP),
             bans=ban_rows(self, live_bans(), TOP),

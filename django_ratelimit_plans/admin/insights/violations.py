@@ -1,6 +1,5 @@
 """Violations for review: search, filters, review states and CSV export."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,6 @@ from django.contrib.admin.models import CHANGE, LogEntry
 from django.db.models import Case, Q, TextField, Value, When
 from django.db.models.functions import Concat
 from django.http import HttpRequest, StreamingHttpResponse
-from django.urls import is_valid_path
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.http import urlencode
@@ -24,7 +22,8 @@ from ...billing.spreadsheets import csv_chunks, csv_response
 from ...core import clock
 from ...core.text import printable
 from ...db.times import to_datetime
-from ...insights.customers.events import LOGIN_RULES
+from ...insights.customers.events import LOGIN_RULES, describe_logged_name
+from ...insights.dry_run import path_on
 from ...models import Violation
 from ...rules.cache import rule_cache
 from ...rules.everywhere import limit_names
@@ -60,7 +59,7 @@ class LimitFilter(admin.SimpleListFilter):
         rules = sorted({rule.name for rule in book.logins} | {rule.logged_as for rule in book.ban_rules})
         asked = [printable(value, 100) for value in request.GET.getlist("limit")]
         return [
-            (name, name)
+            (name, describe_logged_name(name))
             for name in dict.fromkeys([*limit_names(), *rules, BLOCKED, Violation.OVERFLOW, *asked])
         ]
 
@@ -153,7 +152,8 @@ class ViolationAdmin(BaseAdmin):
 
     @admin.display(description=_("limit"))
     def limit(self, row: Violation) -> str:
-        return f"{row.limit_name} ({gettext('Shadow')})" if row.shadow else row.limit_name
+        name = describe_logged_name(row.limit_name)
+        return f"{name} ({gettext('Shadow')})" if row.shadow else name
 
     @admin.display(description=_("state"))
     def review(self, row: Violation) -> str:
@@ -167,11 +167,10 @@ class ViolationAdmin(BaseAdmin):
                 f"{self.url('explain_login')}?{urlencode({'subject': row.subject, 'address': row.address})}"
             )
             return format_html('<a href="{}">{}</a>', link, gettext("Explain a login"))
-        # The log has the route, not the path. Where a made-up path does not fit it, the page asks for one.
-        path = re.sub(r"<[^>]*>", "1", row.route).removesuffix("$")
+        path = path_on(row.route)  # with none, the page asks for one
         query = urlencode(
             {"method": row.method, "subject": row.member or row.subject, "address": row.address}
-            | ({"path": path} if is_valid_path(path) else {})
+            | ({"path": path} if path else {})
         )
         link = f"{self.url('explain_changelist')}?{query}"
         return format_html('<a href="{}">{}</a>', link, gettext("Explain a request")) if row.route else "-"

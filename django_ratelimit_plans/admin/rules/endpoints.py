@@ -68,10 +68,10 @@ class EndpointAdmin(RulesAdmin):
 
 def _throttle_note(view: Any) -> str:
     if lifts_plans(view):
-        return gettext("(only limits for everyone, as its throttle_classes is empty)")
-    return gettext("(limited after its own DRF throttles)") if has_own_throttles(view) else ""
+        return gettext("(plans' limits do not apply here, only those for everyone)")
+    return gettext("(it has limits of its own too)") if has_own_throttles(view) else ""
 
 
 def _no_match(endpoint: Endpoint) -> str:
-    text = gettext("No URL of this project matches. It applies only where a view's code names “%(slug)s”.")
+    text = gettext("No URL of this project matches. It applies only where the site's code names “%(slug)s”.")
     return text % {"slug": endpoint.slug}

@@ -50,7 +50,7 @@ class LimitInline(admin.TabularInline):  # type: ignore[type-arg]
     model = Limit
     form = InlineLimitForm
     formset = LimitFormSet
-    fields = ["name", "rate", "endpoint", "per", "counts", "algorithm", "burst", "mode", "message"]
+    fields = ["name", "rate", "endpoint", "per", "counts", "algorithm", "burst", "mode"]
     extra = 0
     show_change_link = True
     classes = ["rl-limits"]

@@ -71,7 +71,7 @@ class RevisionAdmin(PageAdmin):
         try:
             return with_impact(self, request, edit, reported)
         except CannotPutBack as error:
-            messages.error(request, f"{gettext('Nothing was changed.')} {error}")
+            messages.error(request, gettext("Nothing was changed. %(reason)s") % {"reason": error})
             return HttpResponseRedirect(self.url("revision_changelist"))
 
 

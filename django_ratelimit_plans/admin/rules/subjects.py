@@ -23,6 +23,7 @@ from ...models.base import primary
 from ...models.rules.subjects import now
 from ...rules.access_rows import covering
 from ...rules.everywhere import limit_names
+from ...rules.wording import describe_override
 from ..base import BaseAdmin, CappedPaginator, add_to_history, search_subjects, username_of
 from ..insights.customer_actions import belongs_to_organisation, check_is_no_member
 from ..marks import marked
@@ -180,7 +181,11 @@ class AssignmentAdmin(GrantAdmin):
 class OverrideAdmin(GrantAdmin):
     fields = ["subject", "name", "rate", "only_raises", "expires_at", "reason", "author"]
     readonly_fields = ["author"]
-    list_display = ["subject", "customer", "name", "rate", "expiry", "reason", "author"]
+    list_display = ["subject", "customer", "name", "rate_in_words", "expiry", "reason", "author"]
+
+    @admin.display(description=_("rate"))
+    def rate_in_words(self, row: Override) -> str:
+        return describe_override(row)
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
         names = sorted({*limit_names(), *([obj.name] if obj else [])})  # its limit may have been deleted

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from django.db.models import Q
 from django.utils.translation import gettext
 
 from ...bans.gate import BLOCKED
@@ -9,13 +10,16 @@ from ...core import clock
 from ...core.rates import DAY
 from ...core.subjects import Subject
 from ...db.times import to_milliseconds
+from ...identity.caller import NamedCaller
 from ...login.failures import failed_logins
-from ...models import Violation
+from ...models import LoginRule, Violation
 from ...models.base import primary
 from ...models.describing import describe_moment, describe_number
+from ...rules.cache import rule_cache
 
 MAX_LISTED = 10
 LOGIN_RULES = ("login:", "challenge:")  # begin the names under which those are logged
+_IS_LOGIN = Q(limit_name__in=[kind + per for kind in LOGIN_RULES for per in LoginRule.Per.values])
 
 
 class Event(NamedTuple):
@@ -23,8 +27,11 @@ class Event(NamedTuple):
     sentence: str
     address: str
     name: str = ""  # of the limit or the rule, as it is logged
-    cost: int = 0
+    cost: int = 0  # that the code reserved; 0 if the request itself was refused
     retry_at: int = 0
+    method: str = ""
+    route: str = ""
+    member: str = ""  # who sent it, if that is not the customer in question
 
     @property
     def recent_address(self) -> str:
@@ -37,27 +44,52 @@ class Events(NamedTuple):
     login: Event | None
 
 
-def violations_of(named: Subject, count: int = MAX_LISTED, **conditions: object) -> list[Violation]:
+def violations_of(named: Subject, count: int = MAX_LISTED, *conditions: Q) -> list[Violation]:
     """The latest first. Each query follows an index, which one with OR would not."""
     fields = {"subject": named.id, "address" if named.anonymous else "member": named.id.removeprefix("ip:")}
-    newest = primary(Violation).filter(**conditions).order_by("-pk")
+    newest = primary(Violation).filter(*conditions).order_by("-pk")
     rows = {row for field, value in fields.items() for row in newest.filter(**{field: value})[:count]}
     return sorted(rows, key=lambda row: (row.last_seen, row.pk), reverse=True)[:count]
 
 
-def latest_events(named: Subject, **conditions: object) -> Events:
-    # An address's page also lists what its users were refused, but those limits are not the address's own.
-    rows = violations_of(named, 5 * MAX_LISTED, shadow=False, **conditions)
-    rows = [row for row in rows if row.subject == named.id or not named.anonymous]
-    refusal = next((_refusal(row) for row in rows if not row.limit_name.startswith(LOGIN_RULES)), None)
-    logins = [_refused_login(row) for row in rows if row.limit_name.startswith(LOGIN_RULES)][:1]
-    if failure := failed_logins.latest(named.id):
+def latest_events(customer: NamedCaller) -> Events:
+    logins = [_refused_login(row) for row in _own_rows(customer.named, _IS_LOGIN)[:1]]
+    if failure := failed_logins.latest(customer.named.id):
         text = gettext("A login failed on %(time)s, from %(address)s.")
         logins.append(Event(failure.at, text % _when_and_where(failure.at, failure.address), failure.address))
-    return Events(refusal, max(logins, key=lambda event: event.at, default=None))
+    return Events(latest_refusal(customer), max(logins, key=lambda event: event.at, default=None))
 
 
-def _refusal(row: Violation) -> Event:
+def latest_refusal(customer: NamedCaller, **conditions: object) -> Event | None:
+    """For a member, that may be a colleague's, by a limit that they share."""
+    named, wanted = customer.named, Q(**conditions) & ~_IS_LOGIN
+    rows = _own_rows(named, wanted)
+    if customer.subject.id != named.id:
+        shared = [rule.name for rule in rule_cache.rulebook().stored.rules if rule.per.text == "subject"]
+        rows += _own_rows(customer.subject, wanted & Q(limit_name__in=set(shared)))
+    row = max(rows, key=lambda row: (row.last_seen, row.pk), default=None)
+    return _refusal(row, is_anothers=row.member not in ("", named.id)) if row else None
+
+
+def describe_logged_name(name: str) -> str:
+    """A violation's `limit_name`, which for all but a limit is a code."""
+    kind, _, rest = name.partition(":")
+    if name.startswith(LOGIN_RULES) and rest in LoginRule.Per.values:
+        text = gettext("Login lock, per %(per)s") if kind == "login" else gettext("CAPTCHA, per %(per)s")
+        return text % {"per": LoginRule.Per(rest).label.lower()}
+    if kind == "ban" and rest:
+        return gettext("Ban: %(name)s") % {"name": rest}
+    return {BLOCKED: gettext("Blocked"), Violation.OVERFLOW: gettext("Too many to list")}.get(name, name)
+
+
+def _own_rows(named: Subject, wanted: Q) -> list[Violation]:
+    """An address's violations include what its users were refused, by limits that are not the address's."""
+    return violations_of(
+        named, MAX_LISTED, wanted, Q(shadow=False, **{"subject": named.id} if named.anonymous else {})
+    )
+
+
+def _refusal(row: Violation, *, is_anothers: bool) -> Event:
     at, name = round(to_milliseconds(row.last_seen)), row.limit_name
     if name == BLOCKED:
         cause = gettext("a block")
@@ -65,20 +97,29 @@ def _refusal(row: Violation) -> Event:
         cause = gettext("the ban rule “%(name)s”") % {"name": name.removeprefix("ban:")}
     else:
         cause = gettext("the limit “%(name)s”") % {"name": name}
-    text = gettext("Last refused on %(time)s, by %(cause)s.")
-    if row.route:
+    if not row.count:
+        text = gettext("Banned on %(time)s, by %(cause)s.")
+    elif row.route:
         text = gettext("Last refused on %(time)s, by %(cause)s, for %(request)s.")
-    values = {
-        "time": describe_moment(at),
-        "cause": cause,
-        "request": f"{row.method} {row.route.removesuffix('$')}",
-    }
-    sentence = text % values
+    else:
+        text = gettext("Last refused on %(time)s, by %(cause)s.")
+    request = f"{row.method} {row.route.removesuffix('$')}"
+    sentences = [text % {"time": describe_moment(at), "cause": cause, "request": request}]
     if row.cost and row.cost > 1 and row.remaining is not None:
         amounts = {"cost": describe_number(row.cost), "left": describe_number(row.remaining)}
-        sentence += " " + gettext("The call asked for %(cost)s, with %(left)s left.") % amounts
+        sentences.append(gettext("The call asked for %(cost)s, with %(left)s left.") % amounts)
+    if is_anothers:
+        sentences.append(gettext("It came from %(member)s.") % {"member": row.member_label or row.member})
     return Event(
-        at, sentence, row.address, name, row.cost or 0, at + row.retry_after * 1000 if row.retry_after else 0
+        at,
+        " ".join(sentences),
+        "" if is_anothers else row.address,
+        name,
+        cost=row.cost if row.cost and row.is_reservation else 0,
+        retry_at=at + row.retry_after * 1000 if row.retry_after else 0,
+        method=row.method,
+        route=row.route,
+        member=row.member if is_anothers else "",
     )
 
 

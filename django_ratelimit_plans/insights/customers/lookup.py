@@ -106,7 +106,11 @@ def search(text: str) -> list[Subject]:
     subjects = {each.id: each for each in _known(label__icontains=text)}
     # One that has been given a plan, and has sent nothing yet, has only its id for a name.
     unnamed = _known(seen_at=0, label="", subject__icontains=text.split()[0])
-    subjects |= {each.id: each for each in unnamed if not is_user_id(each.id)}
+    subjects |= {
+        each.id: each
+        for each in unnamed
+        if not is_user_id(each.id) and all(word in each.id.lower() for word in text.lower().split())
+    }
     if apps.is_installed("django.contrib.auth"):
         model = get_user_model()
         fields = {field.name for field in model._meta.fields} & {model.USERNAME_FIELD, *_NAME_FIELDS}
@@ -137,11 +141,13 @@ def _addresses_in(network: Network) -> list[Subject]:
     start = "".join(part + mark for part in whole)
     columns = [
         (Violation, "address", start),
+        (AccessRule, "network", start),
         *((model, "subject", f"ip:{start}") for model in (Ban, AccessRule)),
     ]
     found = set()
     for model, column, prefix in columns:
         rows = primary(model).filter(**{f"{column}__startswith": prefix}).values_list(column, flat=True)
+        rows = rows.filter(network__regex="/(32|128)$") if column == "network" else rows
         inside = (each for each in rows.distinct().iterator() if (at := address_in(each)) and at in network)
         found |= {client_at(each).id for each in islice(inside, MAX_RESULTS + 1)}
     return [Subject(each) for each in sorted(found)[: MAX_RESULTS + 1]]

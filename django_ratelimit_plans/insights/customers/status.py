@@ -17,15 +17,20 @@ from ...conf import conf
 from ...core import clock
 from ...core.errors import StoreError
 from ...core.operations import CONCURRENCY
+from ...core.rates import DAY
+from ...db.times import to_milliseconds
 from ...identity.address import client_at
 from ...identity.caller import NamedCaller
 from ...limiter.check import Check
 from ...limiter.responses import LONG_WAIT
 from ...limiter.rule import Rule
+from ...models import Violation
+from ...models.base import primary
 from ...models.describing import describe_moment, describe_number, rough_duration
 from ...rules.everywhere import plan_is_unknown
 from ...rules.wording import describe_rule
 from ..barriers import describe_barrier, may_bar_an_address
+from ..dry_run import dry_run, path_on
 from .events import Event
 
 
@@ -46,7 +51,15 @@ class NextCall:
         self.standing = Standing(self.caller)
         self.checks: dict[Rule, Check] | None = None  # None while the store is down
         with suppress(StoreError):
-            self.checks = self.standing.next_request({refusal.name: refusal.cost} if refusal else {})
+            self.checks = self.standing.next_request(self._costs())
+
+    def _costs(self) -> dict[str, int]:
+        """What that call would take of each limit today."""
+        refusal, costs = self.refusal, {}
+        if refusal and (path := path_on(refusal.route)):
+            run = dry_run(refusal.method, path, self.caller.named)
+            costs = {check.rule.name: check.operation.cost for check in run.checks}
+        return costs | ({refusal.name: refusal.cost} if refusal and refusal.cost else {})
 
     def refusing(self) -> Check | None:
         checks = (self.checks or {}).values()
@@ -65,24 +78,43 @@ class NextCall:
             return Status(False, gettext("Unknown: no request has shown this customer's plan yet."))
         if check := self.refusing():
             return Status(True, self._describe_refusing(check))
-        unchecked = ""
-        if self.caller.client.address is None and may_bar_an_address():
-            unchecked = gettext("Not checked: a block or a ban on the address that they call from.")
-        return Status(False, self._describe_passing(), unchecked)
+        return Status(False, self._describe_passing(), " ".join(self._unchecked()))
+
+    def _unchecked(self) -> Iterator[str]:
+        if not self.caller.named.anonymous and may_bar_an_address():
+            if address := self.caller.client.address:
+                text = gettext("Not checked: a block or a ban on any other address than %(address)s.")
+                yield text % {"address": address}
+            else:
+                yield gettext("Not checked: a block or a ban on the address that they call from.")
+        shedding = [rule.name for rule in self.standing.rules if rule.sheds_load]
+        latest = (
+            shedding
+            and primary(Violation).filter(subject="", limit_name__in=shedding).order_by("-pk").first()
+        )
+        if latest and clock.now() - (at := round(to_milliseconds(latest.last_seen))) < DAY * 1000:
+            text = gettext("The site was too busy on %(time)s. Whom it turned away then is not recorded.")
+            yield text % {"time": describe_moment(at)}
 
     def _describe_refusing(self, check: Check) -> str:
         rule = check.rule
-        values = {"name": rule.name, "rate": describe_rule(rule), "endpoint": rule.endpoint}
+        values = {"name": rule.name, "rate": describe_rule(rule), "when": describe_wait(check)}
         if rule.sheds_load:
-            text = gettext(
-                "Refused now on “%(endpoint)s”, but through no fault of theirs: “%(name)s” is shedding load."
+            return (
+                gettext("Refused now, through no fault of theirs: the site is too busy (“%(name)s”).")
+                % values
             )
-            return text % values
-        text = gettext("Refused now on “%(endpoint)s” by “%(name)s” (%(rate)s): %(when)s.")
-        sentence = text % {**values, "when": describe_wait(check)}
-        if check.operation.cost > 1:
-            amounts = {"cost": describe_number(check.operation.cost), "left": _left(check)}
-            sentence += " " + gettext("A call asks for %(cost)s, with %(left)s left.") % amounts
+        text = gettext("Refused now by “%(name)s” (%(rate)s): %(when)s.")
+        if smaller_call_fits(check):
+            text = gettext(
+                "Refused now by “%(name)s” (%(rate)s), if a call asks for %(cost)s: %(when)s. "
+                "One of up to %(left)s would fit."
+            )
+        sentence = text % {
+            **values,
+            "cost": describe_number(check.operation.cost),
+            "left": describe_number(_left(check)),
+        }
         if rule.per.text == "ip" and not self.caller.named.anonymous:
             sentence += " " + gettext("That is at the address %(address)s.") % {
                 "address": self.caller.client.address
@@ -92,7 +124,9 @@ class NextCall:
     def _describe_passing(self) -> str:
         refusal, tight = self.refusal, list(self._depending_on_cost())
         if refusal and not self._can_repeat(refusal):
-            first = gettext("Whether that still holds cannot be checked here, as it depends on the request.")
+            first = gettext(
+                "This page cannot tell whether that still holds, as it depends on who calls, and how."
+            )
             if refusal.retry_at:
                 is_over = refusal.retry_at <= clock.now()
                 text = (
@@ -106,13 +140,13 @@ class NextCall:
         elif tight:
             first = gettext("No refusal is on record.")
         else:
-            first = gettext("Not refused lately, and none of their limits is used up.")
+            first = gettext("Not refused now, and no refusal is on record.")
         return " ".join([first, *tight])
 
     def _can_repeat(self, refusal: Event) -> bool:
         """Whether what refused them then has been asked again."""
         if refusal.name == BLOCKED or refusal.name.startswith("ban:"):
-            return self.caller.client.address is not None or not may_bar_an_address()
+            return not refusal.member and (self.caller.client.address is not None or not may_bar_an_address())
         rules = [rule for rule in self.standing.rules if rule.name == refusal.name and not rule.shadow]
         unasked = [
             each
@@ -129,14 +163,18 @@ class NextCall:
             is_tight = rule.counts == "cost" and (check.decision().remaining or 0) < max(costs, default=1)
             if rule.is_stored and rule.can_refuse and check.used and (is_tight or rule.counts == "charges"):
                 text = gettext("“%(name)s” has %(left)s left, so a call that needs more is refused.")
-                yield text % {"name": rule.name, "left": _left(check)}
+                yield text % {"name": rule.name, "left": describe_number(_left(check))}
+
+
+def smaller_call_fits(check: Check) -> bool:
+    return 0 < _left(check) < check.operation.cost
 
 
 def describe_wait(check: Check) -> str:
     """For a limit that is refusing. It is what Retry-After says."""
     decision = check.decision()
     if decision.reason == "never_fits":
-        return gettext("a call needs more credits") if check.has_credits else gettext("no call can ever pass")
+        return gettext("a call needs more credits") if check.has_credits else gettext("waiting will not help")
     if check.operation.spec.algorithm == CONCURRENCY:
         return gettext("the next call passes when a running one ends")
     if check.terms or decision.retry_after > LONG_WAIT:
@@ -145,7 +183,5 @@ def describe_wait(check: Check) -> str:
     return gettext("the next call passes in %(time)s") % {"time": rough_duration(decision.retry_after)}
 
 
-def _left(check: Check) -> str:
-    return describe_number(
-        (check.decision().remaining or 0) + (check.balance.overage_left if check.balance else 0)
-    )
+def _left(check: Check) -> int:
+    return (check.decision().remaining or 0) + (check.balance.overage_left if check.balance else 0)

@@ -128,7 +128,7 @@ def describe_suggestion(report: TrafficReport) -> str:
         return reason
     need, amount = report.need(99), report.suggested_amount()
     if amount is None:
-        return gettext("There is no suggestion yet: the traffic does not cover a whole window.")
+        return gettext("There is no suggestion yet: the traffic does not cover a whole period of the limit.")
     values = {
         "rate": describe_spec(report.spec._replace(amount=amount, capacity=amount)),
         "need": describe_need(need),

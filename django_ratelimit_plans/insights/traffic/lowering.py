@@ -1,18 +1,23 @@
 """What a lower amount would have done to the recent traffic."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from django.utils.translation import gettext, ngettext
 
+from ...core import clock
+from ...db.times import local_day
 from ...identity.subjects import labels_of
 from ...limiter.rule import Rule
-from ...models import Plan
+from ...models import LimitTraffic, Plan
+from ...models.base import primary
 from ...models.describing import describe_number
 from ...rules.impact.allowances import PREDICTABLE
 from ...rules.impact.snapshot import Change, Customers, Snapshot
 from ...rules.wording import describe_rule
 from .estimates import describe_estimate, describe_share, rules_on
-from .report import TrafficReport, too_little
+from .recording import unwritten_traffic
+from .report import DAYS, TrafficReport, too_little
 
 MAX_NAMED = 10
 Rules = tuple[Rule, ...]
@@ -39,6 +44,15 @@ def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
             yield Change(
                 text, bool(added) and not new.shadow, f"{old_rules[0].pk} {new.spec.amount}", customers
             )
+
+
+def has_traffic(rule: Rule, plan: Plan | None) -> bool:
+    """A limit that is new in this form has none, unless its plan has sent nothing to any limit either."""
+    if TrafficReport(rule, [plan]).requests:
+        return True
+    key, since = str(plan.pk) if plan else "", local_day(clock.now()) - timedelta(days=DAYS)
+    is_stored = primary(LimitTraffic).filter(plan=key, day__gte=since).exists()
+    return not (is_stored or any(each.plan == key for each, _ in unwritten_traffic()))
 
 
 def _over(report: TrafficReport, amount: int) -> tuple[str, Customers]:

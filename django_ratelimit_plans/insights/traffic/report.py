@@ -150,7 +150,8 @@ def too_little(requests: int) -> str:
     if requests >= MIN_REQUESTS:
         return ""
     text = gettext(
-        "There is too little traffic for an estimate: it takes %(least)d requests, and has %(count)d."
+        "There is too little traffic for an estimate: "
+        "it needs %(least)d requests, and there have been %(count)d."
     )
     return text % {"least": MIN_REQUESTS, "count": requests}
 

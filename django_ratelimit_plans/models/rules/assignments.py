@@ -134,6 +134,6 @@ class Assignment(SubjectRule):
             .exists()
         ):
             message = gettext(
-                "A subject has one lasting assignment and one that expires. Edit the existing one."
+                "A customer has one lasting assignment and one that expires. Edit the existing one."
             )
             raise ValidationError({"subject": message})

@@ -14,7 +14,9 @@ MAX_PATH_LENGTH = 500
 
 class Endpoint(Validated):
     slug = models.SlugField(
-        _("slug"), unique=True, help_text=_("A decorator's group or a view's throttle_scope can name it too.")
+        _("slug"),
+        unique=True,
+        help_text=_("A short name. The site's code may use it, so ask before changing it."),
     )
     paths = models.TextField(
         _("paths"),
@@ -31,7 +33,7 @@ class Endpoint(Validated):
         _("cost"), default=1, help_text=_("What one request takes from limits that count cost.")
     )
     exempt = models.BooleanField(
-        _("exempt"), default=False, help_text=_("Lifts every stored limit from these requests.")
+        _("exempt"), default=False, help_text=_("No limit that is set here applies to these requests.")
     )
 
     class Meta:

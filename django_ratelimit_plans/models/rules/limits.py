@@ -16,6 +16,7 @@ from ...core.specs import build_spec
 from ...core.statuses import parse_statuses
 from ..base import Validated, all_errors, null_if_off, primary
 from ..billing import CreditGrant
+from ..describing import describe_limit_rate
 from .endpoints import Endpoint
 from .plans import Plan
 
@@ -37,12 +38,12 @@ class Limit(Validated):
         TOKEN_BUCKET = "token_bucket", _("Token bucket")
         LEAKY_BUCKET = "leaky_bucket", _("Leaky bucket")
         QUOTA = "quota", _("Calendar quota")
-        CONCURRENCY = "concurrency", _("Concurrency")
+        CONCURRENCY = "concurrency", _("Concurrency: how many at once")
 
     class Counts(models.TextChoices):
         REQUESTS = "requests", _("Requests")
         COST = "cost", _("The endpoint's cost")
-        CHARGES = "charges", _("What the code charges")
+        CHARGES = "charges", _("What the site reports, such as tokens")
 
     class Mode(models.TextChoices):
         ENFORCE = "enforce", _("Enforce")
@@ -53,7 +54,7 @@ class Limit(Validated):
     class Status(models.IntegerChoices):
         TOO_MANY_REQUESTS = 429, _("429: the caller has sent too much")
         PAYMENT_REQUIRED = 402, _("402: the quota is spent, and more must be bought")
-        UNAVAILABLE = 503, _("503: the site is shedding load")
+        UNAVAILABLE = 503, _("503: the site is too busy")
 
     SHARED = ("endpoint", "per", "counts")  # all limits of one name must agree on these
 
@@ -81,8 +82,8 @@ class Limit(Validated):
         _("rate"),
         max_length=60,
         help_text=_(
-            "Such as 60/m, 10/5m, 10k/day, 10000/month or unlimited. A new amount keeps what has been used; "
-            "a new window or algorithm starts every counter afresh."
+            "Such as 60/m (60 a minute), 10/5m, 10k/day, 10000/month or unlimited. A new amount keeps what "
+            "customers have used. A new period or algorithm starts everyone from 0."
         ),
     )
     algorithm = models.CharField(
@@ -90,14 +91,17 @@ class Limit(Validated):
         max_length=20,
         choices=Algorithm,
         blank=True,
-        help_text=_("Leave empty for a sliding window, or a calendar quota if the rate is monthly."),
+        help_text=_(
+            "Usually empty, which counts the past minute or hour, or the billing month. A calendar quota "
+            "renews on a date, a token bucket allows bursts, and a leaky bucket makes requests wait in line."
+        ),
     )
     burst = models.PositiveIntegerField(
         _("burst"),
         null=True,
         blank=True,
         help_text=_(
-            "Token bucket: how many at once (default: the amount). Leaky: how many may wait (default 5)."
+            "Usually empty. How many may come at once to a token bucket, or wait in line at a leaky one."
         ),
     )
     per = models.CharField(
@@ -105,8 +109,8 @@ class Limit(Validated):
         max_length=200,
         default="subject",
         help_text=_(
-            "What gets its own counter: subject, user, ip, api_key, global, view, method, header:X, get:X, "
-            "post:X or url:X, or several joined with +."
+            "subject counts each customer, user each person, ip each address, and global everyone together. "
+            "Developers can also use api_key, view, method, header:X, get:X, post:X and url:X, joined with +."
         ),
     )
     counts = models.CharField(
@@ -116,7 +120,7 @@ class Limit(Validated):
         _("refund on"),
         max_length=100,
         blank=True,
-        help_text=_("Statuses that give the charge back, such as 5xx."),
+        help_text=_("Requests that end in these statuses do not count. 5xx means the site's own failures."),
     )
     mode = models.CharField(
         _("mode"),
@@ -191,7 +195,9 @@ class Limit(Validated):
         constraints = [models.UniqueConstraint(fields=["name", "slot", "is_on"], name="ratelimit_one_limit")]
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.plan or gettext('everyone')}): {self.rate}"
+        is_slots = self.algorithm == "concurrency"  # then "4/m" would be misread
+        rate = describe_limit_rate(self.rate, self.algorithm) if is_slots else self.rate
+        return f"{self.name} ({self.plan or gettext('everyone')}): {rate}"
 
     @property
     def role(self) -> str:

@@ -15,9 +15,13 @@ class Plan(Validated):
     class DefaultFor(models.TextChoices):
         NOBODY = "nobody", _("Nobody")
         ANONYMOUS = "anonymous", _("Anonymous callers")
-        AUTHENTICATED = "authenticated", _("Authenticated callers")
+        AUTHENTICATED = "authenticated", _("Signed-in customers")
 
-    slug = models.SlugField(_("slug"), unique=True, help_text=_("How code and rules files name this plan."))
+    slug = models.SlugField(
+        _("slug"),
+        unique=True,
+        help_text=_("A short name. The site's code may use it, so ask before changing it."),
+    )
     name = models.CharField(
         _("name"),
         max_length=100,

@@ -15,7 +15,7 @@ class Revision(models.Model):
         FOUND = "found", _("made in the database at some time before this")
 
     number = models.PositiveBigIntegerField(primary_key=True)
-    at = models.BigIntegerField()  # in milliseconds
+    at = models.BigIntegerField(db_index=True)  # in milliseconds
     source = models.CharField(max_length=10, choices=Source)
     author = models.CharField(max_length=150, blank=True)
     impact = models.JSONField(default=list)  # the sentences that its author was shown

@@ -38,7 +38,7 @@ def expiry_slot() -> Any:
 
 
 class SubjectRule(Validated):
-    subject = models.CharField(_("subject"), max_length=MAX_ID_LENGTH, help_text=_SUBJECT_HELP)
+    subject = models.CharField(_("customer"), max_length=MAX_ID_LENGTH, help_text=_SUBJECT_HELP)
     expires_at = models.DateTimeField(
         _("expires at"), null=True, blank=True, help_text=_("It ends by itself then. Leave empty to keep it.")
     )
@@ -57,10 +57,12 @@ class SubjectRule(Validated):
 
 class Override(SubjectRule):
     name = models.SlugField(
-        _("limit name"), help_text=_("The limit that it replaces, for this subject alone.")
+        _("limit name"), help_text=_("The limit that it replaces, for this customer alone.")
     )
     rate = models.CharField(
-        _("rate"), max_length=60, help_text=_("Keep the limit's window, or its counter starts afresh.")
+        _("rate"),
+        max_length=60,
+        help_text=_("Keep the limit's period, such as a month, or they start from 0."),
     )
     reason = models.CharField(_("reason"), max_length=500, blank=True, help_text=_("For your colleagues."))
     only_raises = models.BooleanField(
@@ -99,21 +101,21 @@ class Override(SubjectRule):
             .exists()
         ):
             message = gettext(
-                "A subject has one lasting override of a limit and one that expires. Edit the existing one."
+                "A customer has one lasting override of a limit and one that expires. Edit the existing one."
             )
             raise ValidationError({"name": message})
 
 
 class AccessRule(SubjectRule):
     class Action(models.TextChoices):
-        ALLOW = "allow", _("Allow: lift stored limits")
-        BLOCK = "block", _("Block: answer 403")
+        ALLOW = "allow", _("Allow: no limit that is set here applies")
+        BLOCK = "block", _("Block: refuse everything")
 
     action = models.CharField(
         _("action"), max_length=10, choices=Action, help_text=_("A block beats an allow.")
     )
     subject = models.CharField(
-        _("subject"), max_length=MAX_ID_LENGTH, blank=True, db_index=True, help_text=_SUBJECT_HELP
+        _("customer"), max_length=MAX_ID_LENGTH, blank=True, db_index=True, help_text=_SUBJECT_HELP
     )
     network = models.CharField(
         _("network"),
@@ -133,7 +135,7 @@ class AccessRule(SubjectRule):
     def clean(self) -> None:
         super().clean()
         if bool(self.subject) == bool(self.network):
-            raise ValidationError(gettext("Give a subject or a network, but not both."))
+            raise ValidationError(gettext("Give a customer or a network, but not both."))
         if self.network:
             try:
                 self.network = str(ip_network(self.network.strip(), strict=False))

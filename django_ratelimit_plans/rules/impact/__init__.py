@@ -1,4 +1,4 @@
-"""What a change to plans, endpoints or limits does to callers, in plain words.
+"""What a change to the rules does to callers, in plain words.
 
 The admin and `ratelimit apply` take a Snapshot before and after any change, and compare them.
 """
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from .callers import changes_for_callers
 from .names import stranded_names
+from .protection import changes_for_protection
 from .snapshot import Change, Snapshot
 from .urls import changes_for_urls
 
@@ -25,5 +26,6 @@ def compare(before: Snapshot, after: Snapshot) -> list[Change]:
         *(change for report in reporters for change in report(before, after)),
         *changes_for_urls(before, after),
         *stranded_names(before, after),
+        *changes_for_protection(before, after),
     ]
     return sorted(dict.fromkeys(changes), key=lambda change: not change.is_risky)

@@ -1,6 +1,6 @@
 """How a change alters the limits of each group of callers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from django.utils.translation import gettext
 
@@ -9,9 +9,12 @@ from ...models import Limit, Plan
 from ...models.describing import describe_key
 from ..wording import describe_rule
 from .allowances import Allowance, has_same_traffic
-from .groups import groups, title_of
+from .groups import Move, groups, title_of
 from .snapshot import Change, Snapshot
 from .urls import highest_costs
+
+# Each says whether it has the traffic of a limit on a plan. Its feature then reports on a lower amount.
+traffic_records: list[Callable[[Rule, Plan | None], bool]] = []
 
 
 def changes_for_callers(before: Snapshot, after: Snapshot) -> Iterator[Change]:
@@ -34,15 +37,15 @@ def changes_for_callers(before: Snapshot, after: Snapshot) -> Iterator[Change]:
             old, new = was.get(name), now.get(name)
             may_be_spent = bool(members.count) and name in before.book.stored.quota_windows
             danger = _danger(old, new, may_be_spent) if new else ""
-            if new and has_callers and not danger and _is_stricter(new, old, list(was.values())):
-                # insights/traffic/lowering.py judges what recorded traffic can.
-                is_lowered = (
-                    old
-                    and (move.before, old.cost) == (move.after, new.cost)
-                    and has_same_traffic(old.rule, new.rule)
-                )
-                if not (is_lowered or _was_watched(new.rule, shadows)):
-                    danger = gettext("Some requests that pass now may be refused.")
+            is_stricter = new and (new.may_refuse_more_than(old) if old else new.rule.can_refuse)
+            if (
+                new
+                and is_stricter
+                and has_callers
+                and not danger
+                and not _is_on_record(new, old, move, shadows)
+            ):
+                danger = gettext("Some requests that pass now may be refused.")
             words = _in_words(old, new)
             is_risky = bool(danger) or new is None or bool(new.rule.soft and old and not old.rule.soft)
             if is_risky or words[0] != words[1]:
@@ -60,16 +63,19 @@ def _allowances(
     }
 
 
-def _is_stricter(new: Allowance, old: Allowance | None, all_old: list[Allowance]) -> bool:
-    """It is not, if another limit on the same requests has allowed no more."""
-    others = [each for each in all_old if (each.rule.endpoint, each.cost) == (new.rule.endpoint, new.cost)]
-    covering = [each for each in others if each.cost] + ([old] if old else [])
-    return new.rule.can_refuse and all(new.may_refuse_more_than(each) for each in covering)
-
-
-def _was_watched(rule: Rule, shadows: dict[int | None, Rule]) -> bool:
-    """It has run in shadow in this form."""
-    return rule.pk in shadows and shadows[rule.pk].traffic_fingerprint == rule.traffic_fingerprint
+def _is_on_record(new: Allowance, old: Allowance | None, move: Move, shadows: dict[int | None, Rule]) -> bool:
+    """Whether recorded traffic shows what it will refuse. Then that decides whether to ask."""
+    rule, shadow = new.rule, shadows.get(new.rule.pk)
+    witnesses = [old.rule] if old and old.cost == new.cost and has_same_traffic(old.rule, rule) else []
+    if shadow and (shadow.spec, shadow.plan_pk, shadow.traffic_fingerprint) == (
+        rule.spec,
+        rule.plan_pk,
+        rule.traffic_fingerprint,
+    ):
+        witnesses.append(shadow)
+    return move.before == move.after and any(
+        has(each, move.before) for each in witnesses for has in traffic_records
+    )
 
 
 def _in_words(old: Allowance | None, new: Allowance | None) -> list[str]:
@@ -95,9 +101,11 @@ def _details(allowance: Allowance) -> list[str]:
     costing = gettext("a request takes up to %(cost)d") % {"cost": allowance.cost}
     return [
         describe_key(rule.per.text),
-        Limit.Algorithm(rule.algorithm).label.lower(),
+        Limit.Algorithm(rule.algorithm).label.partition(":")[0].lower(),
         costing if rule.counts == "cost" else Limit.Counts(rule.counts).label.lower(),
-        f"{gettext('refund on')} {', '.join(refunded) or '-'}",
+        gettext("not counted on %(statuses)s") % {"statuses": ", ".join(refunded)}
+        if refunded
+        else gettext("every request counts"),
     ]
 
 

@@ -1,12 +1,12 @@
-"""The plans, endpoints and limits at one moment."""
+"""The rules at one moment, and Change, which tells of a difference between two."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from django.utils.functional import cached_property
 
 from ...limiter.rule import Rule
-from ...models import Endpoint, Limit, Override, Plan
+from ...models import BanRule, Endpoint, Limit, LoginRule, Override, Plan
 from ...models.base import primary
 from ...models.rules.subjects import live
 from ..endpoints import Matcher
@@ -25,25 +25,41 @@ class Change(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, plans: list[Plan], endpoints: list[Endpoint], limits: list[Limit]) -> None:
+    def __init__(
+        self,
+        plans: list[Plan],
+        endpoints: list[Endpoint],
+        limits: list[Limit],
+        login_rules: Sequence[LoginRule] = (),
+        ban_rules: Sequence[BanRule] = (),
+    ) -> None:
         self.plans, self.endpoints, self.limits = plans, endpoints, limits
+        self._protection = login_rules, ban_rules
         self.overridden: set[str] = set()  # the names that live overrides have
-        self.book = Rulebook(plans, endpoints, [limit for limit in limits if limit.mode != "off"])
+        in_force = [limit for limit in limits if limit.mode != "off"]
+        self.book = Rulebook(plans, endpoints, in_force, login_rules, ban_rules=ban_rules)
 
     @classmethod
     def of_database(cls) -> "Snapshot":
-        limits = primary(Limit).select_related("plan", "endpoint")
-        found = cls(list(primary(Plan)), list(primary(Endpoint)), list(limits))
+        found = cls(
+            list(primary(Plan)),
+            list(primary(Endpoint)),
+            list(primary(Limit).select_related("plan", "endpoint")),
+            list(primary(LoginRule).exclude(mode="off")),
+            list(primary(BanRule).exclude(mode="off").select_related("endpoint")),
+        )
         found.overridden = set(live(primary(Override)).values_list("name", flat=True).distinct())
         return found
 
     def without(self, rows: Collection[Any]) -> "Snapshot":
         """As it would be once the rows were deleted."""
-        gone = set(rows)
+        gone, (login_rules, ban_rules) = set(rows), self._protection
         return Snapshot(
             [plan for plan in self.plans if plan not in gone],
             [endpoint for endpoint in self.endpoints if endpoint not in gone],
             [limit for limit in self.limits if not {limit, limit.plan, limit.endpoint} & gone],
+            [rule for rule in login_rules if rule not in gone],
+            [rule for rule in ban_rules if rule not in gone],
         )
 
     def plan(self, field: str, value: object) -> Plan | None:

@@ -1,7 +1,6 @@
 """Reversal: what the rules would be without a revision, or without all that came after one."""
 
 from collections.abc import Iterator
-from itertools import groupby
 from typing import NamedTuple
 
 from django.utils.translation import gettext
@@ -33,58 +32,83 @@ class Reversal:
         if is_undo and revision.is_baseline:
             raise CannotPutBack(gettext("That is where the record begins, so there is nothing before it."))
         self._number, self._is_undo = number, is_undo
-        self._first = number if is_undo else number + 1
-        self._changes = list(primary(RuleChange).filter(revision__gte=self._first).order_by("pk"))
-        self._own = [change for change in self._changes if change.revision_id == number]
+        first = number if is_undo else number + 1
+        self._revisions = list(primary(Revision).filter(pk__gte=first - 1).defer("impact").order_by("pk"))
+        self.numbers = range(
+            first, number + 1 if is_undo else self._revisions[-1].pk + 1
+        )  # that it takes back
+        self._changes: dict[int, list[RuleChange]] = {}
         self._present = stored_state()
         self._before = dict(self._present)
-        for change in reversed(self._changes):
+        for change in primary(RuleChange).filter(revision__gte=first).order_by("-pk"):
+            self._changes.setdefault(change.revision_id, []).append(change)
             put(self._before, _key(change), change.before)
+        self._own = self._changes.get(number, [])[::-1]
 
     def apply(self, draft: Revision) -> list[str]:
         """Returns a sentence for each thing that an undo leaves, because it has been changed again."""
-        edited: dict[RowKey, set[str]] = {}
-        for change in self._changes[len(self._own) :]:
-            _note_edit(edited, change)
-        write_state(self._present, self._wanted(self._present, edited))
-        draft.undoes, draft.restores = (self._number, None) if self._is_undo else (None, self._number)
-        text = gettext("%(rule)s has been changed again since, so this is left as it is: %(fields)s.")
-        return [
-            text
-            % {"rule": title_of(change), "fields": ", ".join(describe_field(change, each) for each in left)}
+        present = self._present
+        edited = {
+            _key(change): set(differing_fields(change.after or {}, present[_key(change)]))
             for change in self._own
-            if (left := [name for name in _fields_of(change) if name in edited.get(_key(change), ())])
-            if change.before and change.after
-        ]
+            if _key(change) in present
+        }
+        wanted = self._wanted(present, edited)
+        write_state(present, wanted)
+        draft.undoes, draft.restores = (self._number, None) if self._is_undo else (None, self._number)
+        text, sentences = (
+            gettext("%(rule)s has been changed again since, so this is left as it is: %(fields)s."),
+            [],
+        )
+        for change in (each for each in self._own if each.before):
+            undone = differing_fields(change.before or {}, wanted.get(_key(change), {}))
+            if left := [describe_field(change, name) for name in _fields_of(change) if name in undone]:
+                sentences.append(text % {"rule": title_of(change), "fields": ", ".join(left)})
+        return sentences
 
     def stretches(self) -> Iterator[Stretch]:
         """From the first revision that it takes back, up to now."""
-        times = dict(primary(Revision).filter(pk__gte=self._first - 1).values_list("pk", "at"))
-        actual, edited = dict(self._before), dict[RowKey, set[str]]()
-        changes = {
-            number: list(some) for number, some in groupby(self._changes, lambda each: each.revision_id)
-        }
-        for number in sorted(times.keys() - {self._first - 1}):
-            for change in changes.get(number, ()):
+        actual, edited, earliest = dict(self._before), dict[RowKey, set[str]](), 0
+        lasting = self._lasting_edits()
+        for revision in self._revisions:
+            for change in self._changes.get(revision.pk, ()):
                 put(actual, _key(change), change.after)
-                if number != self._number:
-                    _note_edit(edited, change)
-            yield Stretch(times[number], times.get(number - 1, 0), actual, self._wanted(actual, edited))
+                if revision.pk in lasting:
+                    edited.setdefault(_key(change), set()).update(_fields_of(change))
+            if revision.pk >= self.numbers.start:
+                yield Stretch(revision.at, earliest, actual, self._wanted(actual, edited))
+            earliest = revision.at
+
+    def _lasting_edits(self) -> set[int]:
+        """The later revisions, but for those that have been taken back, and those that did so."""
+        lasting = {each.pk for each in self._revisions if each.pk > self._number}
+        for each in reversed(self._revisions):
+            if each.pk in lasting and each.undoes and each.undoes > self._number:
+                lasting -= {each.pk, each.undoes}
+            elif each.pk in lasting and each.restores and each.restores >= self._number:
+                lasting -= {*range(each.restores + 1, each.pk + 1)}
+        return lasting
 
     def _wanted(self, actual: State, edited: dict[RowKey, set[str]]) -> State:
-        """`edited` has the fields that later revisions have changed."""
+        """`edited` has the rows that have been changed again, each with those fields."""
         if not self._is_undo:
             return self._before
-        wanted = dict(actual)
+        wanted, own = dict(actual), {_key(change) for change in self._own}
+        others_defaults = {
+            each["default_for"] for key, each in actual.items() if key[0] == "plans" and key not in own
+        }
         for change in self._own:
             key = _key(change)
             if change.before is None or (change.after is None and key not in edited):
                 put(wanted, key, change.before)
             elif change.after and key in wanted:
-                names = set(_fields_of(change)) - edited.get(key, set())
-                if "name" not in edited.get(key, ()):
-                    names |= {*NAMING} & {*differing_fields(change.before, change.after)}
+                kept = edited.get(key, set()) | ({*NAMING} if "name" in edited.get(key, ()) else set())
+                names = set(differing_fields(change.before, change.after)) - kept
                 wanted[key] = wanted[key] | {name: change.before[name] for name in names}
+            if key[0] == "plans" and key in wanted and wanted[key]["default_for"] in others_defaults:
+                wanted[key] = wanted[key] | {
+                    "default_for": "nobody"
+                }  # another has been given that role since
         return wanted
 
 
@@ -94,7 +118,3 @@ def _key(change: RuleChange) -> RowKey:
 
 def _fields_of(change: RuleChange) -> list[str]:
     return [name for name in differing_fields(change.before or {}, change.after or {}) if name not in NAMING]
-
-
-def _note_edit(edited: dict[RowKey, set[str]], change: RuleChange) -> None:
-    edited.setdefault(_key(change), set()).update(_fields_of(change))

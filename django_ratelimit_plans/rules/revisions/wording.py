@@ -39,11 +39,13 @@ def describe_change(change: RuleChange) -> str:
             if after
             else gettext("%(rule)s was deleted. %(details)s")
         )
+        in_title = ("per", "rate", "action") if change.kind == "login_rules" else ()
         values, defaults = after or before or {}, defaults_of(change.kind)
         details = [
             f"{describe_field(change, name)}: {_value(change, values, name)}"
             for name in defaults
-            if name not in ("name", "plan", *NAMING) and values.get(name, defaults[name]) != defaults[name]
+            if name not in ("name", "slug", "position", "plan", *NAMING, *in_title)
+            and values.get(name, defaults[name]) != defaults[name]
         ]
     return (text % {"rule": title_of(change), "details": "; ".join(details)}).strip()
 

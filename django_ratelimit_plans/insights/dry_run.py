@@ -1,0 +1,93 @@
+"""A dry run: a request's own evaluation, step by step, which charges nothing."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.urls import is_valid_path
+
+from ..adapters.project_settings import has_our_middleware
+from ..adapters.unreached import step_without_view
+from ..adapters.view_plan import view_plan
+from ..bans.active import ActiveBan
+from ..bans.gate import cause_of
+from ..billing.standing import peek
+from ..conf import conf
+from ..core.decision import Decision
+from ..core.errors import StoreError
+from ..core.operations import PEEK
+from ..core.subjects import Subject
+from ..identity.caller import NamedCaller
+from ..identity.named_caller import named_caller
+from ..limiter.check import Check
+from ..limiter.evaluation import Evaluation, evaluate
+from ..limiter.stacking import still_to_decide
+from ..limiter.steps import Step
+from ..limiter.store_call import refusing_check
+
+
+@dataclass
+class DryRun:
+    """Takes a request through its steps as admit() would, but only peeks at the counters."""
+
+    caller: NamedCaller
+    steps: list[Step]
+    evaluations: list[Evaluation] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    refusal: Decision | None = None
+    store_is_down: bool = False
+
+    @property
+    def ban(self) -> ActiveBan | None:
+        return cause_of(self.evaluations[-1]).ban if self.evaluations else None
+
+    def pass_through(self, step: Step) -> None:
+        if self.refusal is not None:
+            return
+        target = step.target(self.caller.request)
+        for earlier in self.evaluations:
+            target = target.after(earlier.target)
+        evaluation = evaluate(self.caller, target)
+        self.evaluations.append(evaluation)
+        if evaluation.barrier:
+            self.refusal = evaluation.barrier.decision
+            return
+        checks, replaced = still_to_decide(evaluation.checks(), evaluation.limit_set.rules, self.checks)
+        self.checks = [check for check in self.checks if check not in replaced] + checks
+        self._peek(checks)
+        if refusing := refusing_check(checks):
+            self.refusal = refusing.decision()
+
+    def _peek(self, checks: list[Check]) -> None:
+        peeks = [check.with_action(PEEK, check.operation.cost) for check in checks]
+        try:
+            peek(peeks)
+        except StoreError:
+            self.store_is_down = True
+        for check, peeked in zip(checks, peeks, strict=True):
+            check.result, check.balance = peeked.result, peeked.balance
+
+
+def dry_run(method: str, url: str, named: Subject, address: str = "") -> DryRun:
+    caller = named_caller(named, None, method.upper(), url, address)
+    run = DryRun(caller, _steps_of(caller.request))
+    for step in run.steps if conf().enabled else ():
+        run.pass_through(_without_computed(step))
+    return run
+
+
+def path_on(route: str) -> str:
+    """The log has a request's route, not its path. This makes one up, or is empty if that does not fit."""
+    path = re.sub(r"<[^>]*>", "1", route).removesuffix("$")
+    return path if is_valid_path(path) else ""
+
+
+def _steps_of(request: Any) -> list[Step]:
+    if match := request.resolver_match:
+        return list(view_plan(match.func, request.method, has_middleware=has_our_middleware()).steps())
+    return [step] if has_our_middleware() and (step := step_without_view(request)) else []
+
+
+def _without_computed(step: Step) -> Step:
+    """A project's functions expect a real request, so the limits that have any are left out."""
+    return step.with_limits(tuple(each for each in step.limits if not each.limit.is_computed))
