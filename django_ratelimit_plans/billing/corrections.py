@@ -46,8 +46,8 @@ def _end_corrections(using: str, **kwargs: object) -> None:
 
 
 def corrections_from(moment: int) -> list[UsageCorrection]:
-    """Those in force that may apply to use at that time or later, the oldest first."""
-    return list(primary(UsageCorrection).filter(until__gte=moment, withdrawn_by=None).order_by("pk"))
+    """Those that may apply to use at that time or later, the oldest first."""
+    return list(primary(UsageCorrection).filter(until__gte=moment).order_by("pk"))
 
 
 def corrected(lines: Collection[Line], corrections: Sequence[UsageCorrection]) -> list[Line]:
@@ -62,5 +62,7 @@ def _corrected(line: Line, corrections: Sequence[UsageCorrection]) -> Line:
             each.plan,
         ) and each.since <= line.at <= each.until
         if is_covered and line.terms == Quota(*each.wrong).terms_for(line):
-            return line._replace(terms=Quota(*each.right).terms_for(line))
+            right = Quota(*each.right)  # with no quota to replace, an override has no effect
+            own = line._replace(has_override=line.has_override and right != Quota())
+            return line._replace(terms=right.terms_for(own))
     return line

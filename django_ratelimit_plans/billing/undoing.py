@@ -14,12 +14,12 @@ from ..core import clock, environment
 from ..db.queries import app_alias
 from ..db.rows import BATCH_SIZE
 from ..identity.subjects import labels_of
-from ..models import Revision, UsageAccount, UsageCorrection, UsageLine
+from ..models import Revision, RuleChange, UsageAccount, UsageCorrection, UsageLine
 from ..models.base import primary
 from ..models.describing import describe_number
 from ..rules.impact import Change
 from ..rules.revisions.recording import current_draft, latest_number
-from ..rules.revisions.reversal import Reversal
+from ..rules.revisions.reversal import restore, undo
 from ..rules.revisions.states import CannotPutBack, changes_between, stored_state
 from ..rules.revisions.wording import describe_change
 from .accounts import Account
@@ -27,7 +27,7 @@ from .corrections import corrections_from
 from .history import SUBJECTS_AT_ONCE, journals_of, on_its_way
 from .ledger import bill_again_from
 from .reading import read_accounts
-from .wrong_quotas import LAG, WrongQuotas
+from .wrong_quotas import WrongQuotas
 
 _PARTS = ("overage", "credits", "owed")
 
@@ -37,10 +37,15 @@ Effect = tuple[str, str, Counter[str], Counter[str]]
 
 def put_back(number: int, *, is_undo: bool, corrects_usage: bool) -> list[Change]:
     """Undoes that revision, or else all later ones. Call it inside revising(). Returns what it has done."""
-    reversal, draft, before = Reversal(number, is_undo=is_undo), current_draft(), stored_state()
-    left_alone = reversal.apply(draft)
-    done = [Change(describe_change(change)) for change in changes_between(before, stored_state())]
-    of_bill = _correct_usage(reversal, draft) if corrects_usage else []
+    draft, before, left_alone = current_draft(), stored_state(), []
+    if is_undo:
+        draft.undoes, left_alone = number, undo(number)
+    else:
+        draft.restores = number
+        restore(number)
+    changes = changes_between(before, stored_state())
+    done = [Change(describe_change(change)) for change in changes]
+    of_bill = _correct_usage(draft, changes) if corrects_usage else []
     if not (done or draft.corrects_usage):
         if reasons := [*left_alone, *(change.text for change in of_bill if change.is_risky)]:
             raise CannotPutBack(" ".join(reasons))
@@ -49,23 +54,21 @@ def put_back(number: int, *, is_undo: bool, corrects_usage: bool) -> list[Change
     return [*done, *(Change(text, is_risky=True) for text in left_alone), *of_bill]
 
 
-def _correct_usage(reversal: Reversal, draft: Revision) -> list[Change]:
-    """The revisions that it takes back lose their corrections, and those that they withdrew return."""
-    found, rows, number = WrongQuotas(reversal), primary(UsageCorrection), latest_number() + 1
-    before = corrections_from(0)
-    going = [each for each in before if each.revision in reversal.numbers]
-    returning = [each for each in rows.exclude(withdrawn_by=None) if each.withdrawn_by in reversal.numbers]
-    returning = [each for each in returning if each.revision not in reversal.numbers]
-    staying = sorted({*before, *returning} - {*going}, key=lambda each: each.pk)
-    after, changed = [*staying, *found.corrections], [*going, *returning, *found.corrections]
-    effects = list(_effects(changed, after)) if changed else []
-    if effects or _outline(before) != _outline(after):
-        for each in (*going, *returning):
-            rows.filter(pk=each.pk).update(withdrawn_by=None if each in returning else number)
-        for each in found.corrections:
-            each.revision, each.until = number, min(each.until, clock.now() + LAG)
-        rows.bulk_create(found.corrections, BATCH_SIZE)
-        draft.corrects_usage = True
+def _correct_usage(draft: Revision, changes: list[RuleChange]) -> list[Change]:
+    """The stored corrections follow from the revisions, and are all worked out again."""
+    draft.number, draft.at = latest_number() + 1, clock.now()
+    found = WrongQuotas(draft, changes)
+    before, after = (
+        {_outline(each): each for each in some} for some in (corrections_from(0), found.corrections)
+    )
+    changed = [(before | after)[each] for each in before.keys() ^ after.keys()]
+    effects = list(_effects(changed, found.corrections)) if changed else []
+    draft.corrects_usage = bool(changed or changes)
+    if changed:
+        for each in found.just_ended:  # the report may have taken a while
+            each.until += clock.now() - draft.at if each.until > draft.at else 0
+        primary(UsageCorrection).all().delete()
+        primary(UsageCorrection).bulk_create(found.corrections, BATCH_SIZE)
         _reopen(changed)
         # A period may be closed, or a checkpoint made, by somebody who has yet to see this commit.
         again = partial(_reopen, changed)
@@ -73,9 +76,9 @@ def _correct_usage(reversal: Reversal, draft: Revision) -> list[Change]:
     return [*_report(effects), *(Change(note, is_risky=True) for note in found.notes)]
 
 
-def _outline(corrections: list[UsageCorrection]) -> set[object]:
-    """The same for a correction that is made again."""
-    return {(each.counter, each.plan, each.since, *each.wrong, *each.right) for each in corrections}
+def _outline(each: UsageCorrection) -> object:
+    """The same for a correction that is worked out again, whose end moves by a moment."""
+    return each.counter, each.plan, each.since, *each.wrong, *each.right
 
 
 def _lines_under(corrections: list[UsageCorrection]) -> Any:

@@ -1,17 +1,17 @@
-"""Finding when each plan's quotas differed from what a reversal says they should have been."""
+"""Finding when each plan's quotas differed from what they would have been without the mistakes."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from django.utils.translation import gettext
 
-from ..core.algorithms import MAX_VALUE
 from ..core.errors import RuleError
 from ..limiter.rule import Rule
-from ..models import Endpoint, Limit, Plan, UsageCorrection
+from ..models import Endpoint, Limit, Plan, Revision, RuleChange, UsageCorrection
 from ..rules.cache import MAX_AGE, MAX_DELAY
 from ..rules.impact import Snapshot
-from ..rules.revisions.reversal import Reversal
+from ..rules.revisions.replay import Stretch, stretches
 from ..rules.revisions.states import State, as_attributes, differing_rows
 from .corrections import Quota
 
@@ -23,38 +23,51 @@ _NO_QUOTAS = Quota(), Quota()
 
 
 class WrongQuotas:
-    def __init__(self, reversal: Reversal) -> None:
-        self.corrections: list[UsageCorrection] = []  # unsaved
-        self.notes: dict[str, None] = {}  # of what cannot be corrected
-        running: dict[Key, UsageCorrection] = {}
-        last_states: object = None
-        earlier: Quotas = {}
-        for stretch in reversal.stretches():
-            if (states := _differing_quotas(stretch.actual, stretch.wanted)) == last_states:
-                continue
-            last_states, quotas = states, self._compare(_snapshot(states[0]), _snapshot(states[1]))
-            for key in sorted(earlier.keys() | quotas.keys()):
-                (applied, right), before = quotas.get(key, _NO_QUOTAS), earlier.get(key, _NO_QUOTAS)
-                if (applied, right) == before:
-                    continue
-                # A revision's time is not exact, so a correction reaches past it, unless the terms went on.
-                goes_on = key in earlier and key in quotas and applied == before[0]
-                if ended := running.pop(key, None):
-                    ended.until = stretch.at - 1 if goes_on else stretch.at + LAG
-                if applied != right:
-                    running[key] = found = UsageCorrection(
-                        counter=key[0], plan=key[1], wrong=applied, right=right
-                    )
-                    found.since, found.until = stretch.at if goes_on else stretch.earliest, MAX_VALUE
-                    self.corrections.append(found)
-            earlier = quotas
+    """All the corrections that the revisions call for, the draft among them."""
 
-    def _compare(self, actual: Snapshot, wanted: Snapshot) -> Quotas:
+    def __init__(self, draft: Revision, own_changes: Sequence[RuleChange]) -> None:
+        self.corrections: list[UsageCorrection] = []  # unsaved
+        self.just_ended: list[UsageCorrection] = []  # by the latest edit, which workers may not have had yet
+        self.notes: dict[str, None] = {}  # of what the draft cannot correct
+        self._running: dict[Key, UsageCorrection] = {}
+        last: object = None
+        earlier: Quotas = {}
+        for stretch in stretches(draft, own_changes):
+            if stretch.edits_limits:  # it may mean those very terms
+                for each in self.just_ended:
+                    each.until = min(each.until, stretch.revision.at)
+                self.just_ended = []
+            states = _differing_quotas(stretch.actual, stretch.right)
+            if (states, stretch.last_taken_back_by) != last:
+                last, notes = (states, stretch.last_taken_back_by), dict[str, None]()
+                quotas = self._compare(_snapshot(states[0]), _snapshot(states[1]), notes)
+                self.notes |= notes if stretch.last_taken_back_by == draft.number else {}
+                self._turn(earlier, quotas, stretch)
+                earlier = quotas
+
+    def _turn(self, earlier: Quotas, quotas: Quotas, stretch: Stretch) -> None:
+        """A revision's time is not exact, so a correction reaches past it, unless the same terms go on."""
+        at = stretch.revision.at
+        for key in sorted(earlier.keys() | quotas.keys()):
+            (applied, right), before = quotas.get(key, _NO_QUOTAS), earlier.get(key, _NO_QUOTAS)
+            if (applied, right) == before:
+                continue
+            goes_on = key in earlier and key in quotas and applied == before[0]
+            if ended := self._running.pop(key, None):
+                ended.until = at - 1 if goes_on else at + LAG
+                self.just_ended += [] if goes_on else [ended]
+            if applied != right:
+                found = UsageCorrection(counter=key[0], plan=key[1], wrong=applied, right=right)
+                found.since, self._running[key] = at if goes_on else stretch.earliest, found
+                self.corrections.append(found)
+
+    @staticmethod
+    def _compare(actual: Snapshot, wanted: Snapshot, notes: dict[str, None]) -> Quotas:
         defaults = {
             getattr(each.plan("default_for", "authenticated"), "pk", None) for each in (actual, wanted)
         }
         if len(defaults) > 1:
-            self.notes[gettext("Use under another default plan is not corrected.")] = None
+            notes[gettext("Use under another default plan is not corrected.")] = None
         costs = [
             {each.pk: each.cost for each in rules.endpoints if each.cost != 1} for rules in (actual, wanted)
         ]
@@ -68,7 +81,7 @@ class WrongQuotas:
                     text = gettext(
                         "Use of “%(name)s” that was counted by another period or key is not corrected."
                     )
-                    self.notes[text % {"name": new.name}] = None
+                    notes[text % {"name": new.name}] = None
                 elif rule := old or new:
                     found[rule.counter, plan.slug if plan else ""] = _quota(old), _quota(new)
                 if old and new and _counting(old, costs[0]) != _counting(new, costs[1]):
@@ -76,7 +89,7 @@ class WrongQuotas:
                         "Which requests counted towards “%(name)s”, and for how much, cannot be corrected. "
                         "Grant credits to make up for that."
                     )
-                    self.notes[text % {"name": new.name}] = None
+                    notes[text % {"name": new.name}] = None
         return found
 
 

@@ -73,8 +73,6 @@ class Migration(migrations.Migration):
                 ("until", models.BigIntegerField(db_index=True)),
                 ("wrong", models.JSONField()),
                 ("right", models.JSONField()),
-                ("revision", models.BigIntegerField()),
-                ("withdrawn_by", models.BigIntegerField(null=True)),
             ],
             options={
                 "default_permissions": (),

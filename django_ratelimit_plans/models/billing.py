@@ -69,8 +69,6 @@ class UsageCorrection(models.Model):
     until = models.BigIntegerField(db_index=True)
     wrong = models.JSONField()  # as a Quota, like `right`
     right = models.JSONField()
-    revision = models.BigIntegerField()  # the number of the one that made it
-    withdrawn_by = models.BigIntegerField(null=True)  # likewise
 
     class Meta:
         default_permissions = ()

@@ -88,6 +88,13 @@ def test_a_requests_cost_is_that_of_today_on_every_limit(shown, sam):
     assert "That no longer holds" in shown()
 
 
+def test_a_path_that_cannot_be_made_up_again_keeps_its_recorded_cost(shown, sam):
+    endpoint("dear", "/api/items/7/*", cost=10)
+    limit("15/h", counts="cost")
+    assert passed(logged_in(sam), "/api/items/7/", 2) == 1
+    assert "if a call asks for 10" in shown()
+
+
 def test_a_members_refusal_is_not_the_whole_organisations(admin_client, configure, sam):
     configure(SUBJECT="tests.project.hooks.organisation")
     limit("1/h")

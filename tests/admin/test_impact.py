@@ -12,6 +12,7 @@ from django_ratelimit_plans import grant, set_override, set_plan, usage
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import (
     Assignment,
+    BanRule,
     Endpoint,
     Limit,
     LoginRule,
@@ -378,3 +379,10 @@ def test_a_shadow_vouches_only_for_the_form_in_which_it_has_run(admin_client, sa
 def test_login_rules_and_ban_rules_are_asked_about_too(admin_client, page, changes, line):
     response = submit(admin_client, page.format(LoginRule.objects.first().pk), **changes)
     assert (is_asking(response), line in words(response)) == (bool(line), True)
+
+
+def test_so_is_a_wider_endpoint_under_a_ban_rule(admin_client):
+    watched = endpoint("watched", "/secret/*")
+    BanRule.objects.create(name="scanners", on="404", rate="2/m", endpoint=watched)
+    assert not is_asking(submit(admin_client, f"endpoint/{watched.pk}/change/", slug="hidden"))
+    assert is_asking(submit(admin_client, f"endpoint/{watched.pk}/change/", paths="/*"))

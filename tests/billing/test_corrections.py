@@ -153,12 +153,12 @@ def test_two_wrong_edits_are_undone_and_corrected_one_after_the_other(wrong, clo
 def test_a_correction_can_be_taken_back_and_made_again(wrong, clock):
     charge(ME, "tokens", 700)
     number, overages = wrong, []
-    for _ in range(3):
+    for _ in range(5):
         clock.advance(600)
         command("undo", number, "--correct-usage")
         number = last_revision()
         overages.append(total("overage"))
-    assert overages == [0, 600, 0]
+    assert overages == [0, 600, 0, 600, 0]
 
 
 def test_the_same_terms_twice_in_a_day_are_told_apart(wrong, clock):
@@ -178,6 +178,43 @@ def test_the_same_terms_twice_in_a_day_are_told_apart(wrong, clock):
 def test_it_says_that_a_wrong_cost_cannot_be_corrected(store):
     edit(limit("1000/month", "tokens", mode="soft", counts="cost").endpoint, cost=500)
     assert "for how much, cannot be corrected" in command("undo", last_revision(), "--correct-usage")
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_two_wrong_fields_are_corrected_in_either_order(store, clock, order):
+    row, numbers = limit("1000/month", "tokens", of="pro", mode="soft", counts="charges", per_seat=True), []
+    set_subscription(ME, "pro", quantity=5)
+    for change in ({"rate": "100/month"}, {"per_seat": False}):
+        clock.advance(600)
+        edit(row, **change)
+        numbers.append(last_revision())
+    clock.advance(600)
+    charge(ME, "tokens", 5100)
+    for index in order:
+        clock.advance(600)
+        command("undo", numbers[index], "--correct-usage")
+    assert total("overage") == 100
+
+
+def test_a_promotion_that_was_undone_with_no_correction_stays_as_it_was_billed(wrong, clock):
+    edit(Limit.objects.get(), rate="5000/month")
+    clock.advance(600)
+    charge(ME, "tokens", 4000)
+    clock.advance(600)
+    command("undo", wrong + 1)
+    command("undo", wrong, "--correct-usage")
+    assert total("overage") == 0
+
+
+def test_a_restore_keeps_the_correction_of_an_earlier_mistake(wrong, clock):
+    charge(ME, "tokens", 700)
+    edit(Limit.objects.get(), rate="1000/month")
+    good = last_revision()
+    clock.advance(600)
+    limit("1/month", "images")
+    command("undo", wrong, "--correct-usage")
+    command("restore", good, "--correct-usage")
+    assert total("overage") == 0
 
 
 FORMS = [

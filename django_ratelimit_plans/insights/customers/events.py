@@ -16,6 +16,7 @@ from ...models import LoginRule, Violation
 from ...models.base import primary
 from ...models.describing import describe_moment, describe_number
 from ...rules.cache import rule_cache
+from ..dry_run import path_on
 
 MAX_LISTED = 10
 LOGIN_RULES = ("login:", "challenge:")  # begin the names under which those are logged
@@ -27,7 +28,7 @@ class Event(NamedTuple):
     sentence: str
     address: str
     name: str = ""  # of the limit or the rule, as it is logged
-    cost: int = 0  # that the code reserved; 0 if the request itself was refused
+    cost: int = 0  # 0 where its route says what it would cost today
     retry_at: int = 0
     method: str = ""
     route: str = ""
@@ -61,10 +62,10 @@ def latest_events(customer: NamedCaller) -> Events:
 
 
 def latest_refusal(customer: NamedCaller, **conditions: object) -> Event | None:
-    """For a member, that may be a colleague's, by a limit that they share."""
+    """For a member who has had none, it may be a colleague's, by a limit that they share."""
     named, wanted = customer.named, Q(**conditions) & ~_IS_LOGIN
     rows = _own_rows(named, wanted)
-    if customer.subject.id != named.id:
+    if not rows and customer.subject.id != named.id:
         shared = [rule.name for rule in rule_cache.rulebook().stored.rules if rule.per.text == "subject"]
         rows += _own_rows(customer.subject, wanted & Q(limit_name__in=set(shared)))
     row = max(rows, key=lambda row: (row.last_seen, row.pk), default=None)
@@ -115,7 +116,7 @@ def _refusal(row: Violation, *, is_anothers: bool) -> Event:
         " ".join(sentences),
         "" if is_anothers else row.address,
         name,
-        cost=row.cost if row.cost and row.is_reservation else 0,
+        cost=row.cost if row.cost and (row.is_reservation or path_on(row.route) != row.route) else 0,
         retry_at=at + row.retry_after * 1000 if row.retry_after else 0,
         method=row.method,
         route=row.route,

@@ -33,7 +33,9 @@ def _logins(before: Rulebook, after: Rulebook) -> Iterator[str]:
 def _bans(before: Rulebook, after: Rulebook) -> Iterator[str]:
     for new in after.enforced_ban_rules:
         same = [old for old in before.ban_rules if old.pk == new.pk or old.name == new.name]
-        if all(_bans_more(new, old) for old in same):
+        if all(
+            _bans_more(new, old) or _watched(before, old) not in (None, _watched(after, new)) for old in same
+        ):
             text = gettext("“%(name)s” bans for %(time)s anyone who gets its statuses %(rate)s.")
             text %= {
                 "name": new.name,
@@ -45,6 +47,12 @@ def _bans(before: Rulebook, after: Rulebook) -> Iterator[str]:
             yield text
 
 
+def _watched(book: Rulebook, rule: ParsedBanRule) -> object:
+    """The requests whose responses count, or None for all."""
+    each = book.endpoint(rule.endpoint)
+    return each and (each.pk, each.paths, each.views, each.methods)
+
+
 def _is_sooner(new: LimitSpec, old: LimitSpec) -> bool:
     return new.amount < old.amount or new.amount * old.window < old.amount * new.window
 
@@ -54,7 +62,7 @@ def _locks_longer(new: ParsedLoginRule, old: ParsedLoginRule) -> bool:
 
 
 def _bans_more(new: ParsedBanRule, old: ParsedBanRule) -> bool:
-    counts_more = not new.statuses <= old.statuses or old.endpoint not in ("", new.endpoint)
+    counts_more = not new.statuses <= old.statuses
     return counts_more or new.per != old.per or new.duration > old.duration or _is_sooner(new.spec, old.spec)
 
 
