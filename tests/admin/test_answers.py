@@ -55,7 +55,7 @@ def test_a_reservation_that_does_not_fit(store, out_of_tokens, shown, explained,
     assert "if a call asks for 300" in shown()
     assert "One of up to 273 would fit." in shown()
     set_override(sam, "tokens", "2127/month")
-    assert "That no longer holds" in shown()
+    assert "The same call would pass" in shown()
     assert out_of_tokens.get(CHAT).status_code == 200
 
 
@@ -68,11 +68,11 @@ def test_a_limit_that_they_have_not_met_is_no_noise_and_one_that_they_have_is_na
     def status():
         return admin_client.get(customer_url(me)).context["status"].sentence
 
-    assert status() == "Not refused now, and no refusal is on record."
+    assert status() == "Not refused now. No refusal is on record."
     passed(with_token(sam), "/api/drf/", 2)
     assert "by “by-address”" in status()
     clock.advance(120)
-    assert status().startswith("That no longer holds")
+    assert status().startswith("Not refused now. The same call")
     passed(logged_in(sam), "/free/?form=1", 2)
     assert "as it depends on who calls, and how. They were told to wait until" in status()
 
@@ -85,7 +85,7 @@ def test_a_requests_cost_is_that_of_today_on_every_limit(shown, sam):
     set_override(sam, "daily", "100/d")
     assert "Refused now by “hourly”" in shown()
     edit(dear, cost=1)
-    assert "That no longer holds" in shown()
+    assert "The same call would pass" in shown()
 
 
 def test_a_path_that_cannot_be_made_up_again_keeps_its_recorded_cost(shown, sam):

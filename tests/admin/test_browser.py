@@ -66,7 +66,8 @@ def test_support_finds_a_refused_customer_and_helps(start_site, redis, page):
     page.goto(f"{pages}/plan/")
     page.locator(".rl-pricing").get_by_role("link", name="Anonymous").click()
     page.locator("#id_limits-0-rate").fill("7/m")
-    click("Save")
+    page.get_by_role("button", name="Save", exact=True).click()
+    click("Yes, make this change")
     assert site.get("/api/drf/").headers["RateLimit"].startswith("limit=7,")
 
     assert [log_in(password) for password in ["wrong"] * 5 + ["right"]][-1] == 429
@@ -177,7 +178,7 @@ def test_a_wrong_edit_is_explained_and_undone_on_several_workers(start_site, run
     expect(page.locator(".rl-revision").first).to_contain_text("with a correction of the bill")
     time.sleep(1)
     page.goto(customer)
-    expect(page.locator(".rl-answer")).to_contain_text("That no longer holds")
+    expect(page.locator(".rl-answer")).to_contain_text("The same call would pass")
     assert reserve(150).status == 200
     site.stop()
     site.start()

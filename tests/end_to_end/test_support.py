@@ -217,8 +217,8 @@ def test_an_organisation_is_found_on_its_real_plan_and_raised_from_there(support
     assert api.statuses("alice", 1) + api.statuses("Acme: backend", 2) == [200] * 3
     support.open_when("customer/?q=acme", support.link("Acme"))
     support.follow("Acme")
-    expect(support.answer).to_have_text("Not refused now.")
-    expect(support.section("Plan")).to_contain_text("Pro (set by the project's resolver)")
+    expect(support.answer).to_contain_text("Not refused now.")
+    expect(support.section("Plan")).to_contain_text("Pro (set by the site's code)")
     expect(support.limit("requests")).to_contain_text("3 of 6 used")
 
     support.press("Raise for 24 hours", support.limit("requests"))
@@ -235,13 +235,13 @@ def test_a_member_is_refused_by_the_pool(support, api):
     assert api.get("bruno").status == 429
     support.open_customer("bruno")
     support.reload_until(support.section("Recent violations"), "requests")
-    expect(support.answer).to_contain_text("Refused now on “default” by “requests” (6 a day)")
+    expect(support.answer).to_contain_text("Refused now by “requests” (6 a day)")
 
     support.follow("Globex")
     expect(support.section("Recent violations")).to_contain_text("bruno")
     support.press("Reset", support.limit("requests"))
     support.open_customer("bruno")
-    expect(support.answer).to_have_text("Not refused now.")
+    expect(support.answer).to_contain_text("Not refused now.")
     until(lambda: api.get("bruno").status == 200)
 
 
@@ -253,7 +253,7 @@ def test_a_member_is_refused_by_a_block_on_the_organisation(support, api):
     api.wait_for_status("carla", 403)
     assert [api.get(caller).status for caller in ("carla", "Initech: backend")] == [403, 403]
     support.open_customer("carla")
-    expect(support.answer).to_contain_text("Refused now by a block on org:")
+    expect(support.answer).to_contain_text("Refused now by a block on Initech")
 
     support.follow("Initech")
     support.press("Unblock")

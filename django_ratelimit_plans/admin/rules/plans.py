@@ -106,10 +106,10 @@ class PlanAdmin(RulesAdmin):
         held = assignments_that_need(objs)
         if ids := list(held.order_by("pk").values_list("subject", flat=True)[:MAX_NAMED]):
             text = gettext(
-                "Customers have this plan, or will: %(count)d of them. Give each another plan on their page, "
+                "Customers have this plan, or will. Give each another plan on their page, "
                 "or untick “listed” on the plan, which hides it and lets them keep it."
             )
-            messages.warning(request, text % {"count": held.values("subject").distinct().count()})
+            messages.warning(request, text)
             labels = labels_of(ids) if has_perms(request, "view_customer") else {}
             return (
                 [],

@@ -136,11 +136,11 @@ class NextCall:
                 )
                 first += " " + text % {"time": describe_moment(refusal.retry_at)}
         elif refusal:
-            first = gettext("That no longer holds: the same call would pass now.")
+            first = gettext("Not refused now. The same call would pass.")
         elif tight:
             first = gettext("No refusal is on record.")
         else:
-            first = gettext("Not refused now, and no refusal is on record.")
+            first = gettext("Not refused now. No refusal is on record.")
         return " ".join([first, *tight])
 
     def _can_repeat(self, refusal: Event) -> bool:
