@@ -17,7 +17,8 @@ test: $(VENV)/.has-dev
 # Needs the servers that .ci/run installs.
 test-servers: $(VENV)/.has-dev $(VENV)/.has-servers
 	TEST_DATABASE=postgresql $(PYTEST) -m "each_database and not slow and not live"
-	TEST_DATABASE=mariadb $(PYTEST) -m "each_database and not slow and not live"
+	TEST_DATABASE=mysql $(PYTEST) -m "each_database and not slow and not live"
+	TEST_DATABASE=mariadb $(PYTEST) -m "each_database and not slow and not live" tests/db tests/rules tests/stores tests/stored_data
 	$(PYTEST) -m "slow or repeat"
 
 test-all: test test-servers

@@ -5,7 +5,7 @@ from django.apps import AppConfig
 from django.core.signals import setting_changed
 from django.utils.translation import gettext_lazy as _
 
-from .conf import PROXY_SETTINGS, conf
+from .conf import conf
 
 # Each has a connect(). They are imported by name because models cannot be imported before ready().
 _PARTS = [
@@ -19,7 +19,6 @@ _CACHED_SETTINGS = {
     "ROOT_URLCONF",
     "DATABASE_ROUTERS",
     "TIME_ZONE",
-    *PROXY_SETTINGS,
 }
 
 

@@ -13,7 +13,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
-HEADER_STYLES = ("draft-7", "draft-10", "x-ratelimit")
+HEADER_STYLES = ("draft-7", "draft-10", "draft-12", "x-ratelimit")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,13 +21,10 @@ class Proxies:
     count: int = 0
     networks: tuple[IPv4Network | IPv6Network, ...] = ()
     unix: bool = False
-    internal_peer: bool = False  # one hop is trusted, if its address is not a public one
-    source: str = "TRUSTED_PROXIES"  # the setting that these come from; empty if there is none
+    is_set: bool = True
 
 
-UNSET_PROXIES = Proxies(source="")
-# Either of these tells Django that there is a proxy in front.
-PROXY_SETTINGS = ("SECURE_PROXY_SSL_HEADER", "USE_X_FORWARDED_HOST")
+UNSET_PROXIES = Proxies(is_set=False)  # nobody is trusted
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -83,16 +80,11 @@ def _proxies(value: object) -> Proxies:
     return Proxies(networks=networks, unix="unix" in items)
 
 
-def _default_proxies() -> Proxies:
-    source = next((name for name in PROXY_SETTINGS if getattr(settings, name)), "")
-    return Proxies(internal_peer=bool(source), source=source)
-
-
 def _headers(value: object) -> tuple[str, ...]:
     if not isinstance(value, list | tuple) or not all(style in HEADER_STYLES for style in value):
         raise ValueError(f"it must be a list drawn from {', '.join(HEADER_STYLES)}")
-    if "draft-7" in value and "draft-10" in value:
-        raise ValueError("draft-7 and draft-10 use the same header names, so choose one")
+    if len(drafts := sorted({style for style in value if style.startswith("draft")})) > 1:
+        raise ValueError(f"{' and '.join(drafts)} use the same header names, so choose one")
     return tuple(value)
 
 
@@ -123,7 +115,7 @@ def read_settings() -> tuple[Conf, list[str]]:
     given = getattr(settings, "RATELIMIT_PLANS", {})
     if not isinstance(given, dict):
         return Conf(), ["RATELIMIT_PLANS must be a dict."]
-    values: dict[str, Any] = {"trusted_proxies": _default_proxies()}
+    values: dict[str, Any] = {}
     problems = []
     for key, value in given.items():
         if key not in _READERS:

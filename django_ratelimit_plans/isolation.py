@@ -1,8 +1,8 @@
 """Isolating a host project's tests, so that one test's rules and counters never reach the next.
 
-No other module asks whether a test is running. This one plugs in at one seam: as each test begins, it
-replaces core.environment.current. contrib/pytest_plugin.py says when that is under pytest, and a wrapper
-around unittest's TestCase does under Django's runner.
+No other module asks whether a test is running, but for one system check. This one plugs in at one
+seam: as each test begins, it replaces core.environment.current. contrib/pytest_plugin.py says when that
+is under pytest, and a wrapper around unittest's TestCase does under Django's runner.
 """
 
 import secrets
@@ -48,10 +48,10 @@ class TestEnvironment(environment.Environment):
         """A SimpleTestCase forbids queries, as does pytest-django for a test that asks for no database."""
         try:
             connections[app_alias()].cursor().close()
-        except (AssertionError, RuntimeError):
-            return False
         except Error:  # the query itself will report it
             pass
+        except Exception:  # noqa: BLE001 (a test's mock may raise anything)
+            return False
         return True
 
     @contextmanager

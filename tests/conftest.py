@@ -21,7 +21,7 @@ from django_ratelimit_plans.rules.login_rules import default_login_rules
 from django_ratelimit_plans.stores.database.connections import close_all
 from django_ratelimit_plans.stores.database.store import DatabaseStore
 
-from .servers import MariaDB, PostgreSQL, Redis, find
+from .servers import MariaDB, MySQL, PostgreSQL, Redis, find
 from .shortcuts import ENTRY_POINTS, limit
 from .sites import Site
 
@@ -49,7 +49,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def django_db_setup(django_test_environment, django_db_blocker, tmp_path_factory):
     """SQLite's databases are files, so that the writer's own connection reaches them."""
-    kind = {"postgresql": PostgreSQL, "mariadb": MariaDB}.get(os.environ.get("TEST_DATABASE"))
+    kind = {"postgresql": PostgreSQL, "mariadb": MariaDB, "mysql": MySQL}.get(os.environ.get("TEST_DATABASE"))
     with ExitStack() as stack:
         if kind:
             connections["default"].settings_dict["PORT"] = stack.enter_context(kind()).port

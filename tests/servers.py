@@ -164,7 +164,8 @@ class PostgreSQL(Server):
     user = "postgres"
     stop_signal = signal.SIGINT
 
-    def __init__(self):
+    def __init__(self, *options):
+        self.options = options
         self.bin = Path(find("initdb", "postgresql", *Path("/usr/lib/postgresql").glob("*/bin"))).parent
         super().__init__()
         self.run(
@@ -190,6 +191,7 @@ class PostgreSQL(Server):
             "-k",
             self.directory,
             "-F",
+            *self.options,
         ]
 
     def ready(self):

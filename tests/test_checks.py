@@ -1,9 +1,11 @@
 import pytest
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
 
 from django_ratelimit_plans import Limiter, stores
 from django_ratelimit_plans.middleware import RateLimitMiddleware
+from django_ratelimit_plans.stores.database.connections import side_file
 from tests.project import settings as project
 from tests.shortcuts import ok
 
@@ -34,14 +36,56 @@ def test_a_project_may_keep_throttles_of_its_own(settings):
     [
         ("RATELIMIT_PLANS", {"TRUSTED_PROXIES": []}),
         ("RATELIMIT_PLANS", {"TRUSTED_PROXIES": 0}),
-        ("SECURE_PROXY_SSL_HEADER", ("HTTP_X_FORWARDED_PROTO", "https")),
-        ("USE_X_FORWARDED_HOST", True),
     ],
 )
 def test_a_deployment_must_say_whether_it_has_a_proxy(settings, name, value):
     assert list(found(include_deployment_checks=True)) == ["E012"]
     setattr(settings, name, value)
     assert not found(include_deployment_checks=True)
+
+
+@pytest.mark.parametrize("sign", ["SECURE_PROXY_SSL_HEADER", "USE_X_FORWARDED_HOST"])
+def test_a_proxy_that_django_knows_of_must_be_named_outside_debug_and_tests(
+    settings, configure, monkeypatch, sign
+):
+    setattr(settings, sign, ("HTTP_X_FORWARDED_PROTO", "https"))
+    assert not found()
+    monkeypatch.delattr("django.core.mail.outbox")
+    assert '"TRUSTED_PROXIES": 1' in found()["E012"]
+    settings.DEBUG = True
+    assert not found()
+    settings.DEBUG = False
+    configure(TRUSTED_PROXIES=1)
+    assert not found()
+
+
+def test_a_database_that_cannot_record_usage(monkeypatch):
+    """As Oracle's backend has it."""
+    monkeypatch.setattr(connection.features, "supports_update_conflicts", False)
+    assert "cannot be recorded" in found()["E014"]
+
+
+def test_a_deployment_tries_the_database_store_too(database, configure, monkeypatch):
+    configure(TRUSTED_PROXIES=[])
+    assert not found(include_deployment_checks=True)
+    monkeypatch.setattr("django_ratelimit_plans.stores.database.store.COUNTERS", "missing")
+    assert "The database cannot count" in found(include_deployment_checks=True)["W013"]
+
+
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="Only SQLite has a side file.")
+def test_a_side_file_that_is_another_users(database, monkeypatch):
+    stores.get_store().check()
+    monkeypatch.setattr(
+        "os.access", lambda path, mode: not str(path).endswith("-ratelimit")
+    )  # root may anything
+    assert "-ratelimit, so each worker would count alone" in found()["W013"]
+
+
+@pytest.mark.parametrize(
+    "name", ["/a b/db", "file:/a%20b/db?mode=rwc", "file:///a%20b/db", "file://localhost/a%20b/db"]
+)
+def test_the_side_file_is_beside_the_database(name):
+    assert side_file(name) == "/a b/db-ratelimit"
 
 
 def test_a_deployment_hears_what_its_redis_user_may_not_do(own_redis, configure):

@@ -96,6 +96,12 @@ class TestWithoutDatabase(Fresh, SimpleTestCase):
             assert view(RequestFactory().get("/")).status_code == 429
             assert self.client.get("/a/").status_code == 404
 
+class TestMockedConnection(TestCase):
+    def test_its_error_does_not_come_from_us(self):
+        from unittest.mock import patch
+        with patch("django.db.connection.ensure_connection", side_effect=Exception("down")):
+            assert self.client.get("/a/").status_code == 404
+
 def test_fixtures(db, ratelimit_clock, ratelimit_reset):
     passes()
     ratelimit_clock.advance(7200)
@@ -116,7 +122,7 @@ def test_a_hosts_suite_is_not_made_flaky(tmp_path, redis, on_redis):
         manage("test", "--parallel", 2)
         manage("test", "test_host.TestWithoutDatabase")
         output = run(sys.executable, "-m", "pytest", "-n2", "--ds=mysite.settings", cwd=tmp_path / "site")
-        assert "29 passed" in output
+        assert "30 passed" in output
 
 
 def test_a_live_site_loads_no_test_code(tmp_path):

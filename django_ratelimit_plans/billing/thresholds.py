@@ -8,6 +8,7 @@ from ..core.operations import CounterResult
 from ..core.subjects import Subject
 from ..core.terms import Balance
 from ..core.text import printable
+from ..db.background import BackgroundWrites
 from ..db.forgotten import Forgotten
 from ..db.queries import SafeQuery
 from ..db.times import to_datetime, to_milliseconds
@@ -85,4 +86,5 @@ def send_notice(notice: QuotaNotice) -> None:
         pause = min(FIRST_PAUSE * 2 ** (notice.failures - 1), LONGEST_PAUSE) if notice.failures else 0
         outcome = {"due_at": clock.now() + pause, "failures": notice.failures + 1}
         batches.come_back()
-    _query.run(partial(primary(QuotaNotice).filter(pk=notice.pk).update, **outcome))
+    with BackgroundWrites().watching():
+        _query.run(partial(primary(QuotaNotice).filter(pk=notice.pk).update, **outcome))

@@ -10,12 +10,13 @@ from django.utils.module_loading import import_string
 
 from .. import stores
 from ..adapters.project_settings import OUR_MIDDLEWARE, has_our_middleware, position_of
-from ..conf import UNSET_PROXIES, conf, read_settings
+from ..conf import conf, read_settings
 from ..identity.tenants import is_in_tenant_schemas
 from ..limiter.registry import dotted_paths, import_views
+from . import servers
 from .legacy_settings import DRF_REPLACEMENTS, REPLACEMENTS
+from .servers import ID
 
-_ID = "django_ratelimit_plans."
 _THROTTLE = "django_ratelimit_plans.throttling.PlanThrottle"
 _BACKEND = "django_ratelimit_plans.backends.LoginProtectionBackend"
 _MUST_COME_FIRST = {
@@ -32,22 +33,24 @@ def connect() -> None:
         check_login_protection,
         check_legacy_settings,
         check_tenants,
+        servers.check_known_proxy,
+        servers.check_database,
     ):
         register(check)
-    register(check_proxies, Tags.security, deploy=True)
-    register(check_redis, Tags.caches, deploy=True)
+    register(servers.check_proxies, Tags.security, deploy=True)
+    register(servers.check_store, Tags.caches, deploy=True)
 
 
 def check_settings(**kwargs: Any) -> list[CheckMessage]:
     if problems := read_settings()[1]:
         hint = "docs/reference.md lists every key and what it takes."
-        return [Error(problem, hint=hint, id=f"{_ID}E001") for problem in problems]
+        return [Error(problem, hint=hint, id=f"{ID}E001") for problem in problems]
     try:
         if conf().enabled:
             stores.get_store()
     except ImproperlyConfigured as error:
         hint = "CACHES = {'default': {'BACKEND': 'django_redis.cache.RedisCache', 'LOCATION': 'redis://...'}}"
-        return [Error(str(error), hint=hint, id=f"{_ID}E002")]
+        return [Error(str(error), hint=hint, id=f"{ID}E002")]
     return []
 
 
@@ -59,7 +62,7 @@ def check_middleware(**kwargs: Any) -> list[CheckMessage]:
         Error(
             f"RateLimitMiddleware comes before {path.rpartition('.')[2]}, so {harm}.",
             hint=f"Move {OUR_MIDDLEWARE!r} to the end of MIDDLEWARE.",
-            id=f"{_ID}E003",
+            id=f"{ID}E003",
         )
         for path, harm in _MUST_COME_FIRST.items()
         if (position_of(path, settings.MIDDLEWARE) or 0) > ours
@@ -77,7 +80,7 @@ def check_dotted_paths(**kwargs: Any) -> list[CheckMessage]:
             import_string(path)
         except ImportError as error:
             hint = "Give the dotted path of a function that takes (group, request)."
-            found.append(Error(f"@ratelimit names {path!r}: {error}.", hint=hint, id=f"{_ID}E006"))
+            found.append(Error(f"@ratelimit names {path!r}: {error}.", hint=hint, id=f"{ID}E006"))
     return found
 
 
@@ -87,18 +90,18 @@ def check_login_protection(**kwargs: Any) -> list[CheckMessage]:
     if position:
         message = "LoginProtectionBackend is not first, so the backends before it check passwords unguarded."
         found.append(
-            Error(message, hint=f"Put {_BACKEND!r} first in AUTHENTICATION_BACKENDS.", id=f"{_ID}E007")
+            Error(message, hint=f"Put {_BACKEND!r} first in AUTHENTICATION_BACKENDS.", id=f"{ID}E007")
         )
     if position is not None and len(settings.AUTHENTICATION_BACKENDS) == 1:
         message = "LoginProtectionBackend checks no password itself, so nobody could log in."
         hint = "List 'django.contrib.auth.backends.ModelBackend' after it."
-        found.append(Error(message, hint=hint, id=f"{_ID}E008"))
+        found.append(Error(message, hint=hint, id=f"{ID}E008"))
     if position is not None and not has_our_middleware():
         message = (
             "Without RateLimitMiddleware, a locked login form says the password is wrong instead of "
             "answering 429, and no device cookie is set."
         )
-        found.append(Warning(message, hint=f"Add {OUR_MIDDLEWARE!r} to MIDDLEWARE.", id=f"{_ID}W009"))
+        found.append(Warning(message, hint=f"Add {OUR_MIDDLEWARE!r} to MIDDLEWARE.", id=f"{ID}W009"))
     return found
 
 
@@ -120,7 +123,7 @@ def check_legacy_settings(**kwargs: Any) -> list[CheckMessage]:
         }
     return [
         Warning(
-            f"django-ratelimit-plans does not read {name}.", hint=f"In its place: {ours}.", id=f"{_ID}W010"
+            f"django-ratelimit-plans does not read {name}.", hint=f"In its place: {ours}.", id=f"{ID}W010"
         )
         for name, ours in left.items()
     ]
@@ -130,26 +133,7 @@ def check_tenants(**kwargs: Any) -> list[CheckMessage]:
     if not is_in_tenant_schemas("django_ratelimit_plans"):
         return []
     message = "django_ratelimit_plans is a tenant app, but its rules and counters are site-wide."
-    return [Error(message, hint="List it in SHARED_APPS only.", id=f"{_ID}E011")]
-
-
-def check_proxies(**kwargs: Any) -> list[CheckMessage]:
-    found, problems = read_settings()
-    if problems or not found.enabled or found.trusted_proxies != UNSET_PROXIES:
-        return []
-    message = "RATELIMIT_PLANS['TRUSTED_PROXIES'] is not set. Behind a proxy, all clients share one counter."
-    hint = "List your proxies, or give [] if there are none. The admin's overview shows what it sees."
-    return [Error(message, hint=hint, id=f"{_ID}E012")]
-
-
-def check_redis(**kwargs: Any) -> list[CheckMessage]:
-    """Only a warning, as a build machine may have no way to Redis."""
-    if check_settings() or not conf().enabled or stores.store_kind() != "redis":
-        return []
-    if failure := stores.failure():
-        hint = "docs/operations.md lists the permissions that its user needs."
-        return [Warning(f"Redis cannot count: {failure}", hint=hint, id=f"{_ID}W013")]
-    return []
+    return [Error(message, hint="List it in SHARED_APPS only.", id=f"{ID}E011")]
 
 
 def _check_drf() -> list[CheckMessage]:
@@ -159,4 +143,4 @@ def _check_drf() -> list[CheckMessage]:
         return []
     message = "DEFAULT_THROTTLE_CLASSES is empty, which lifts plans' limits from every DRF view."
     hint = f"Add {_THROTTLE!r} to REST_FRAMEWORK['DEFAULT_THROTTLE_CLASSES']."
-    return [Error(message, hint=hint, id=f"{_ID}E004")]
+    return [Error(message, hint=hint, id=f"{ID}E004")]

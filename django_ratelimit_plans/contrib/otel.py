@@ -43,10 +43,10 @@ class _Recorder:
             "ratelimit.decisions", "{decision}", "By limit, plan and outcome."
         )
         self._outages = meter.create_counter(
-            "ratelimit.store.outages", "{outage}", "Times that a worker lost Redis."
+            "ratelimit.store.outages", "{outage}", "Times that a worker lost its store."
         )
         self._down = meter.create_up_down_counter(
-            "ratelimit.store.down", "{worker}", "Workers without Redis now."
+            "ratelimit.store.down", "{worker}", "Workers without their store now."
         )
         self._duration = meter.create_histogram(
             "ratelimit.store.duration",
@@ -77,4 +77,7 @@ class _Recorder:
         self._down.add(-1)
 
     def _count(self, limit_name: str, plan: str | None, outcome: str) -> None:
-        self._decisions.add(1, {"limit": limit_name, "plan": plan or "", "outcome": outcome})
+        self._decisions.add(
+            1,
+            {"ratelimit.limit.name": limit_name, "ratelimit.plan": plan or "", "ratelimit.outcome": outcome},
+        )

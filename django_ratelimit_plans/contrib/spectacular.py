@@ -1,4 +1,4 @@
-"""For drf-spectacular: a schema class that documents the 429 and the RateLimit headers."""
+"""For drf-spectacular: a schema class that documents the refusals and the RateLimit headers."""
 
 from typing import Any
 
@@ -16,6 +16,7 @@ _DRAFT = {
 _HEADERS = {
     "draft-7": _DRAFT,
     "draft-10": _DRAFT,
+    "draft-12": _DRAFT,
     "x-ratelimit": {
         "X-RateLimit-Limit": ("The limit that is nearest exhaustion.", _NUMBER),
         "X-RateLimit-Remaining": ("What is left of it.", _NUMBER),
@@ -23,6 +24,13 @@ _HEADERS = {
     },
 }
 _RETRY = {"Retry-After": ("The seconds after which the same request will pass.", _NUMBER)}
+# Staff can bring any of these about with an edit, so they do not depend on the stored rules.
+_REFUSALS = {  # each with whether it describes a limit
+    "402": ("A quota is spent, and more must be bought.", True),
+    "403": ("The caller is blocked or banned.", False),
+    "429": ("Too many requests.", True),
+    "503": ("The service is too busy, or cannot check its limits.", False),
+}
 _BODY = {
     **dict.fromkeys(("error", "message", "detail", "limit_name", "limit_kind"), _TEXT),
     "retry_after": _NUMBER,
@@ -39,11 +47,13 @@ class AutoSchema(openapi.AutoSchema):
         for status, response in responses.items() if headers else ():
             if status.startswith("2"):
                 response["headers"] = {**_described(headers), **response.get("headers", {})}
-        refusal = {"description": "Too many requests.", "headers": _described(_RETRY | headers)}
-        if not conf().response:  # the project's own response has a body that we do not know
-            body = {"type": "object", "properties": {name: dict(kind) for name, kind in _BODY.items()}}
-            refusal["content"] = {"application/json": {"schema": body}}
-        responses.setdefault("429", refusal)
+        for status, (description, has_limit) in _REFUSALS.items():
+            own_headers = _RETRY | headers if has_limit else _RETRY
+            refusal = {"description": description, "headers": _described(own_headers)}
+            if not (status == "429" and conf().response):  # the project's own has a body that we do not know
+                body = {"type": "object", "properties": {name: dict(kind) for name, kind in _BODY.items()}}
+                refusal["content"] = {"application/json": {"schema": body}}
+            responses.setdefault(status, refusal)
         return operation
 
     def _is_limited(self) -> bool:

@@ -10,7 +10,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from queue import Empty, Queue
@@ -20,6 +20,7 @@ from typing import Any
 from django.db import connections, transaction
 
 from ..core import environment
+from .background import BackgroundWrites
 from .buffer import Buffer
 from .queries import app_alias, in_own_thread
 
@@ -28,7 +29,8 @@ logger = logging.getLogger("django_ratelimit_plans")
 # In seconds:
 MAX_WAIT = 1.0  # how long a finished request waits for a write
 TICK = 0.5  # how often the thread looks for work by itself
-LINGER = 2.0  # how long an idle thread keeps its connection
+LINGER = 2.0  # how long an idle thread lasts
+KEEP_OPEN = 0.05  # how long it keeps its connection, which a view may need
 STOP_TIMEOUT = 5.0  # how long an exiting process waits for a write that is under way
 
 # What the thread is sent: an event to set once it has written what is due, or None to make it end.
@@ -68,13 +70,23 @@ class Writer:
         with suppress(RuntimeError):  # the write did not end in time
             self._writing.release()
 
-    def write_due(self, **signal_arguments: object) -> None:
+    def begin_request(self, **signal_arguments: object) -> None:
+        if self.pid != os.getpid():
+            self.notice_fork()
+        self._requests += 1
+
+    def write_due(self, signal: object = None, **signal_arguments: object) -> None:
         """Runs as each request finishes. Code that adds to a buffer outside a request calls it too."""
+        if signal:
+            self._requests = self._requests - 1 if self._requests > 0 else 0
         is_running = self._inbox is not None and not self._stopping
         for buffer in self._buffers:
             if buffer.pending and (not is_running or (buffer.is_waited_for and buffer.is_due())):
                 environment.current.run_writer(self)
                 return
+        # After its last request the process may be frozen, and with it a write that holds locks.
+        if self._busy_since and signal and not self._requests and self._is_worth_waiting_for():
+            self._wait_for_write()
 
     def write_after_commit(self) -> None:
         """As write_due(), for a caller whose open transaction may hold a lock that the write needs."""
@@ -136,6 +148,11 @@ class Writer:
         for buffer in self._buffers:
             buffer.reset()
 
+    def _wait_for_write(self) -> None:
+        if inbox := self._inbox:
+            inbox.put(written := threading.Event())
+            written.wait(MAX_WAIT)
+
     def _take_follow_ups(self) -> list[Callable[[], object]]:
         taken = []
         for buffer in self._buffers:
@@ -173,21 +190,32 @@ class Writer:
         return True
 
     def _run(self, inbox: Inbox) -> None:
-        last_needed = monotonic()
+        last_needed, writes = monotonic(), BackgroundWrites()
         try:
             while monotonic() - last_needed < LINGER or not self._retire(inbox):
-                messages = _receive(inbox)
+                if not (messages := _receive(inbox, KEEP_OPEN)):
+                    self._close_connections()
+                    messages = _receive(inbox, TICK)
                 if messages or any(buffer.pending for buffer in self._buffers):
                     last_needed = monotonic()
-                with self._writing:
-                    self._busy_since = monotonic()
-                    _flush(buffer for buffer in self._buffers if self._stopping or buffer.is_due())
-                    self._busy_since = 0.0
+                self._write(writes)
                 self._follow_up(list(filter(None, messages)))
                 if None in messages:
                     return
         finally:
             self._close_connections()
+
+    def _write(self, writes: BackgroundWrites) -> None:
+        def due() -> Iterator[Buffer[Any, Any]]:
+            return (each for each in self._buffers if each.pending and (self._stopping or each.is_due()))
+
+        with self._writing:
+            self._busy_since = monotonic()
+            if any(due()) and (self._stopping or writes.may_begin()):
+                with writes.watching():
+                    _flush(due())
+                writes.end_writing()
+            self._busy_since = 0.0
 
     def _close_connections(self) -> None:
         with self._writing:  # so that no fork comes while SQLite holds a lock of its own
@@ -208,13 +236,14 @@ class Writer:
         self._inbox = self._thread = None
         self._followers = []
         self._busy_since = 0.0
+        self._requests = 0  # that are being served
         self._stopping = False
 
 
-def _receive(inbox: Inbox) -> list[threading.Event | None]:
-    """Every message that is waiting, or none after a tick. One write serves all who asked for it."""
+def _receive(inbox: Inbox, timeout: float) -> list[threading.Event | None]:
+    """Every message that is waiting, or none after the timeout. One write serves all who asked for it."""
     try:
-        messages = [inbox.get(timeout=TICK)]
+        messages = [inbox.get(timeout=timeout)]
     except Empty:
         return []
     return messages + [inbox.get() for _ in range(inbox.qsize())]

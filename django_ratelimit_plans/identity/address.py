@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from ..conf import UNSET_PROXIES, Conf, Proxies, conf
+from ..conf import Conf, Proxies, conf
 from ..core.addresses import Address, address_in, client_id, is_internal, parse_address
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -67,7 +67,7 @@ def comes_through_untrusted_proxy(meta: Mapping[str, Any]) -> bool:
 def _find_client(peer: str, forwarded: str, settings: Conf) -> Client:
     hops, proxies = _hops(peer, forwarded), settings.trusted_proxies
     trusted = count_trusted(hops, proxies)
-    if len(hops) > 1 and not trusted and (proxies == UNSET_PROXIES or is_internal(hops[0])):
+    if len(hops) > 1 and not trusted and (not proxies.is_set or is_internal(hops[0])):
         _warn_of_proxy()
     return Client(hops[trusted], client_id(hops[trusted], settings.ipv6_prefix))
 
@@ -78,8 +78,6 @@ def _hops(peer: str, forwarded: str) -> list[Address | None]:
 
 
 def _is_trusted(address: Address | None, number: int, proxies: Proxies) -> bool:
-    if proxies.internal_peer:
-        return number == 0 and is_internal(address)
     if proxies.count:
         return number < proxies.count
     return proxies.unix if address is None else any(address in network for network in proxies.networks)

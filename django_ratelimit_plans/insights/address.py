@@ -23,9 +23,9 @@ def address_report(meta: Mapping[str, Any]) -> AddressReport:
     hops, proxies, header = hops_of(meta), conf().trusted_proxies, conf().client_ip_header
     trusted = count_trusted(hops, proxies)
     client = client_of(meta).id.removeprefix("ip:")
-    values = {"header": header, "setting": proxies.source, "peer": _name(hops[trusted])}
+    values = {"header": header, "peer": _name(hops[trusted])}
     if trusted:
-        source = gettext("It was read from %(header)s, through %(proxies)s, trusted because of %(setting)s.")
+        source = gettext("It was read from %(header)s, through %(proxies)s, which you have set as trusted.")
         values["proxies"] = ", ".join(map(_name, hops[:trusted]))
     else:
         source = gettext("It is the address of the connection.")

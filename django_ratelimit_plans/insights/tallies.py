@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef
 
-from ..db.rows import add_to_rows
+from ..db.rows import BATCH_SIZE, add_to_rows
 from ..db.times import SPANS, span_start, to_datetime
 from ..models import Tally, Violation
 from ..models.base import primary
@@ -51,8 +51,11 @@ def add_counts(counts: Mapping[tuple[Any, ...], int], labels: Mapping[tuple[str,
 
 
 def rename_tallies(old: str, new: str) -> None:
+    """Where the new name has a total already, the old one stays. MySQL allows no subquery in this update."""
     tallies = primary(Tally).filter(kind="limit")
     taken = tallies.filter(
         value=new, span=OuterRef("span"), start=OuterRef("start"), shadow=OuterRef("shadow")
     )
-    tallies.filter(value=old).exclude(Exists(taken)).update(value=new)
+    pks = list(tallies.filter(value=old).exclude(Exists(taken)).values_list("pk", flat=True))
+    for start in range(0, len(pks), BATCH_SIZE):
+        tallies.filter(pk__in=pks[start : start + BATCH_SIZE]).update(value=new)

@@ -58,6 +58,9 @@ def add_headers(response: HttpResponseBase, state: RequestState) -> None:
     if "draft-10" in styles:
         fields["ratelimit"] = "RateLimit", f'"{quote(nearest.rule.name)}";r={remaining};t={reset}'
         fields["ratelimit-policy"] = "RateLimit-Policy", call.limit_set.draft_10_policy
+    if "draft-12" in styles:
+        fields["ratelimit"] = "RateLimit", f'"{quote(nearest.rule.name)}";a={remaining};w={reset}'
+        fields["ratelimit-policy"] = "RateLimit-Policy", call.limit_set.draft_10_policy
     if "x-ratelimit" in styles:
         headers["X-RateLimit-Limit"] = str(capacity)
         headers["X-RateLimit-Remaining"] = str(remaining)

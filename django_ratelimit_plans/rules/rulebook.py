@@ -10,12 +10,14 @@ from http import HTTPMethod
 from typing import Any, NamedTuple, TypeVar
 
 from django.core.exceptions import ValidationError
+from django.db import DataError
 from django.forms import model_to_dict
 from django.urls import ResolverMatch
 from django.utils.functional import cached_property
 
 from ..core import clock
 from ..core.subjects import Subject
+from ..core.text import printable
 from ..db.queries import SafeQuery
 from ..db.times import QUARTER_HOUR, local_day, start_of_day, to_datetime
 from ..limiter import seams
@@ -51,6 +53,12 @@ class RouteScope(NamedTuple):
     applies_to: Callable[[str], object]
 
 
+class FaultyRow(NamedTuple):
+    model: Any
+    pk: int
+    reason: str
+
+
 class Rulebook:
     may_be_outdated = False  # the rules could not be read after a change, or as the worker started
 
@@ -65,6 +73,7 @@ class Rulebook:
         addresses_with_policies: Iterable[str] = (),
         previous: "Rulebook | None" = None,
     ) -> None:
+        self.faulty_rows: list[FaultyRow] = []
         self._parsed: dict[tuple[type, int], Any] = {}
         self.plans = plans
         self.tables = plans, endpoints, limits, login_rules, access_rules, ban_rules
@@ -191,8 +200,8 @@ class Rulebook:
             key = (type(row), row.pk)
             try:
                 self._parsed[key] = parse(row)
-            except (ValueError, ValidationError) as error:
-                logger.error("The stored %s %s is not valid: %s", row._meta.model_name, row.pk, error)
+            except Exception as error:  # noqa: BLE001 (no one row may stop the others)
+                self.faulty_rows.append(_faulty(type(row), row.pk, error))
                 if not previous or key not in previous._parsed:
                     continue
                 self._parsed[key] = previous._parsed[key]
@@ -201,16 +210,40 @@ class Rulebook:
 
 
 def load_rulebook(previous: Rulebook) -> Rulebook:
-    return Rulebook(
-        list(primary(Plan)),
-        list(primary(Endpoint)),
-        list(primary(Limit).exclude(mode="off").select_related("plan", "endpoint")),
-        list(primary(LoginRule).exclude(mode="off")),
-        list(primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now()))),
-        list(primary(BanRule).exclude(mode="off").select_related("endpoint")),
-        addresses_with_policies(),
-        previous,
+    unreadable: list[FaultyRow] = []
+    tables = [
+        primary(Plan),
+        primary(Endpoint),
+        primary(Limit).exclude(mode="off").select_related("plan", "endpoint"),
+        primary(LoginRule).exclude(mode="off"),
+        primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now())),
+        primary(BanRule).exclude(mode="off").select_related("endpoint"),
+    ]
+    plans, endpoints, limits, logins, access, bans = (_readable(rows, unreadable) for rows in tables)
+    book = Rulebook(plans, endpoints, limits, logins, access, bans, addresses_with_policies(), previous)
+    book.faulty_rows += unreadable
+    return book
+
+
+def _readable(rows: Any, unreadable: list[FaultyRow]) -> list[Any]:
+    """A driver fails on a value that Python does not have, such as the year 10000."""
+    try:
+        return list(rows.all())
+    except (DataError, ValueError, TypeError, OverflowError, AttributeError) as error:
+        pks = list(rows.values_list("pk", flat=True).order_by("pk"))
+        if len(pks) < 2:
+            unreadable += [_faulty(rows.model, pk, error) for pk in pks]
+            return []
+    middle = pks[len(pks) // 2]
+    return _readable(rows.filter(pk__lt=middle), unreadable) + _readable(
+        rows.filter(pk__gte=middle), unreadable
     )
+
+
+def _faulty(model: Any, pk: int, error: Exception) -> FaultyRow:
+    reason = printable(" ".join(error.messages) if isinstance(error, ValidationError) else error, 300)
+    logger.error("The stored %s %s is not valid: %s", model._meta.model_name, pk, reason)
+    return FaultyRow(model, pk, reason)
 
 
 def _validated(row: AccessRule) -> AccessRule:

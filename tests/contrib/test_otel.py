@@ -19,8 +19,8 @@ def test_metrics(own_redis, sam):
     metrics = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
     points = {metric.name: metric.data.data_points for metric in metrics}
     assert [(dict(point.attributes), point.value) for point in points["ratelimit.decisions"]] == [
-        ({"limit": "requests", "plan": "free", "outcome": "allowed"}, 3),
-        ({"limit": "requests", "plan": "free", "outcome": "refused"}, 1),
+        ({"ratelimit.limit.name": "requests", "ratelimit.plan": "free", "ratelimit.outcome": "allowed"}, 3),
+        ({"ratelimit.limit.name": "requests", "ratelimit.plan": "free", "ratelimit.outcome": "refused"}, 1),
     ]
     assert points["ratelimit.store.duration"][0].count == 4
     assert points["ratelimit.store.outages"][0].value == points["ratelimit.store.down"][0].value == 1

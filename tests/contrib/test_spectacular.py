@@ -21,7 +21,7 @@ def test_the_openapi_schema_has_the_429_and_the_headers(client):
     schema = SchemaGenerator(patterns=urls).get_schema(public=True)
     validate_schema(schema)
     limited, free = (schema["paths"][url]["get"]["responses"] for url in ("/limited/", "/free/"))
-    assert list(free) == ["200"]
+    assert (list(free), list(limited)) == (["200"], ["200", "402", "403", "429", "503"])
     assert set(limited["200"]["headers"]) == {"RateLimit", "RateLimit-Policy"}
     limit("1/m")
     client.get("/api/drf/")

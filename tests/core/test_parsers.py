@@ -65,7 +65,6 @@ def test_addresses(text):
 @pytest.mark.parametrize("proxies", [None, [], 3, ["10.0.0.0/8", "unix"]])
 @given(peer=ADDRESSES, forwarded=ADDRESSES)
 def test_forwarded_addresses(settings, proxies, peer, forwarded):
-    settings.USE_X_FORWARDED_HOST = True
     settings.RATELIMIT_PLANS = {} if proxies is None else {"TRUSTED_PROXIES": proxies}
     meta = {"REMOTE_ADDR": peer, "HTTP_X_FORWARDED_FOR": forwarded}
     assert client_of(meta).address in map(parse_address, [peer, *forwarded.split(",")])

@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 
 import pytest
 from django.db import connection, connections, transaction
@@ -8,6 +9,7 @@ from django_ratelimit_plans import Limiter, set_plan, signals
 from django_ratelimit_plans.billing import ledger, thresholds
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.insights import violations as log
+from django_ratelimit_plans.login.failures import failed_logins
 from django_ratelimit_plans.models import Limit, LoginRule, Plan, UsageLine, Violation
 from tests.servers import until
 from tests.shortcuts import limit, passed, statuses, with_token
@@ -158,3 +160,22 @@ def test_a_receivers_rows_survive_the_callers_rollback():
         Limiter("x", "10/month").hit("a", 10)
         transaction.set_rollback(True)
     assert Plan.objects.count() == 2
+
+
+def test_the_last_request_waits_for_a_write_that_is_under_way(db, client, monkeypatch):
+    """Or a serverless host would freeze it with its locks."""
+    began, steps = threading.Event(), []
+
+    def write(items):
+        began.set()
+        time.sleep(0.3)  # longer than the request takes
+        steps.append("written")
+        return {}
+
+    monkeypatch.setattr(failed_logins, "write", write)
+    failed_logins.add("user:1", None)
+    writer.write_due()
+    writer._inbox.put(threading.Event())  # as its own tick would
+    began.wait(10)
+    client.get("/free/")
+    assert steps == ["written"]

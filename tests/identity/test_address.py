@@ -43,25 +43,8 @@ def test_the_clients_address(configure, proxies, peer, forwarded, expected):
 
 
 @pytest.mark.parametrize("hint", ["SECURE_PROXY_SSL_HEADER", "USE_X_FORWARDED_HOST"])
-@pytest.mark.parametrize(
-    ("peer", "forwarded", "expected"),
-    [
-        ("10.0.0.1", "1.2.3.4, 203.0.113.7", "203.0.113.7"),
-        ("100.64.0.1", "203.0.113.7", "203.0.113.7"),
-        ("fd00::1", "203.0.113.7", "203.0.113.7"),
-        ("", "203.0.113.7", "203.0.113.7"),
-        ("10.0.0.1", "203.0.113.7, 10.0.0.2", "10.0.0.2"),
-        ("198.51.100.9", "203.0.113.7", "198.51.100.9"),
-    ],
-)
-def test_what_django_was_told_of_a_proxy_trusts_one_internal_hop(settings, hint, peer, forwarded, expected):
+def test_what_django_was_told_of_a_proxy_trusts_nobody(settings, hint):
     setattr(settings, hint, ("HTTP_X_FORWARDED_PROTO", "https"))
-    assert client_of(peer, forwarded) == f"ip:{expected}"
-
-
-def test_an_empty_list_trusts_nobody_whatever_django_was_told(settings, configure):
-    settings.USE_X_FORWARDED_HOST = True
-    configure(TRUSTED_PROXIES=[])
     assert client_of("10.0.0.1", "203.0.113.7") == "ip:10.0.0.1"
 
 

@@ -43,9 +43,9 @@ def test_the_overview_reads_the_request_that_loaded_it(admin_client, settings):
         return admin_client.get(f"{ADMIN}/overview/", headers={"X-Forwarded-For": "203.0.113.7"}).text
 
     assert "&quot;TRUSTED_PROXIES&quot;: [&quot;127.0.0.1&quot;]" in page()
-    settings.USE_X_FORWARDED_HOST = True
+    settings.RATELIMIT_PLANS = {**settings.RATELIMIT_PLANS, "TRUSTED_PROXIES": ["127.0.0.1"]}
     assert "<code>203.0.113.7</code>" in page()
-    assert "because of USE_X_FORWARDED_HOST" in page()
+    assert "which you have set as trusted" in page()
     assert "TRUSTED_PROXIES" not in page()
 
 

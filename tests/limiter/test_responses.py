@@ -62,6 +62,14 @@ def test_draft_10_with_the_x_headers(client, configure, clock):
     assert 60 <= int(response["X-RateLimit-Reset"]) - clock.now().timestamp() < 61
 
 
+def test_draft_12(client, configure):
+    configure(HEADERS=["draft-12"])
+    limit("3/m")
+    response = client.get("/api/plain/")
+    assert response["RateLimit"] == '"requests";a=2;w=60'
+    assert parsed(response, "RateLimit-Policy", "list") == [("requests", {"q": 3, "w": 60})]
+
+
 def test_a_global_limit_is_not_advertised_even_as_it_refuses(client):
     limit("0/m", per="global")
     response = client.get("/api/plain/")

@@ -78,6 +78,7 @@ _SQLITE = {
     "NAME": ":memory:",
     "OPTIONS": {"init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF"},
 }
+_MYSQL = {"ENGINE": "django.db.backends.mysql", "NAME": "mysql", "USER": "root", "HOST": "127.0.0.1"}
 # conftest.py names SQLite's files, or starts the server and fills in its port.
 DATABASES = {
     "default": {
@@ -88,12 +89,7 @@ DATABASES = {
             "USER": "postgres",
             "HOST": "127.0.0.1",
         },
-        "mariadb": {
-            "ENGINE": "django.db.backends.mysql",
-            "NAME": "mysql",
-            "USER": "root",
-            "HOST": "127.0.0.1",
-        },
+        **dict.fromkeys(("mariadb", "mysql"), _MYSQL),
     }[os.environ.get("TEST_DATABASE", "sqlite")],
     "other": {**_SQLITE, "TEST": {"DEPENDENCIES": []}},
 }

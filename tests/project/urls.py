@@ -46,6 +46,8 @@ def work(request, **kwargs):
     wanted = request.GET
     if "raise" in wanted:
         raise RuntimeError("The view failed.")
+    if "read" in wanted:
+        Group.objects.exists()
     if "work" in wanted:
         with Path("working").open("a") as record:
             print(1, file=record, flush=True)

@@ -93,6 +93,10 @@ class OverviewAdmin(PageAdmin):
                 (self.customer_link(row.subject.id, row.subject.label or ""), row)
                 for row in near_their_quota(TOP)[:TOP]
             ],
+            faulty_rows=[
+                (row, row.model._meta.verbose_name, self.url(f"{row.model._meta.model_name}_change", row.pk))
+                for row in rule_cache.rulebook().faulty_rows[:TOP]
+            ],
             store=_store_kind(),
             address=address_report(request.META),
             empty=not primary(Plan).exists() and not primary(Limit).exists(),

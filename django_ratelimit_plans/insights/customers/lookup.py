@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 from django.apps import apps
 from django.contrib.auth import get_user_model
 from django.db.models import Q
+from django.db.models.functions import Lower
 from django.utils.translation import gettext
 
 from ...core.addresses import UNKNOWN_CLIENT, address_in
@@ -53,7 +54,7 @@ def find_exact(text: str) -> list[Subject]:
     if is_user_id(subject.id):
         users = list(users_by_subject([subject.id]).values())
         return [user_subject(user) for user in users] or ([subject] if is_known(subject) else [])
-    if colon and (known := _known(subject=subject.id) or _known(subject__iexact=f"{kind}:{rest}")):
+    if colon and (known := _known(subject=subject.id) or _known(lower_id=f"{kind}:{rest}".lower())):
         return known
 
     users = users_named(text, MAX_RESULTS + 1) if apps.is_installed("django.contrib.auth") else []
@@ -105,7 +106,7 @@ def search(text: str) -> list[Subject]:
         return _addresses_in(network)
     subjects = {each.id: each for each in _known(label__icontains=text)}
     # One that has been given a plan, and has sent nothing yet, has only its id for a name.
-    unnamed = _known(seen_at=0, label="", subject__icontains=text.split()[0])
+    unnamed = _known(seen_at=0, label="", lower_id__contains=text.lower().split()[0])
     subjects |= {
         each.id: each
         for each in unnamed
@@ -154,5 +155,6 @@ def _addresses_in(network: Network) -> list[Subject]:
 
 
 def _known(**conditions: object) -> list[Subject]:
-    rows = primary(KnownSubject).filter(**conditions).values_list("subject", "label")[: MAX_RESULTS + 1]
+    known = primary(KnownSubject).alias(lower_id=Lower("subject"))  # on MySQL, iexact would be exact here
+    rows = known.filter(**conditions).values_list("subject", "label")[: MAX_RESULTS + 1]
     return [Subject(subject, label=label) for subject, label in rows]

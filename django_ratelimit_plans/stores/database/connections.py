@@ -1,7 +1,8 @@
-"""Connections of the store's own, so that its transactions are no part of a view's.
+"""The store's own connection, so that its transactions are no part of a view's.
 
-They are not taken from Django's connection pool: views that each held one and waited for a second would
-empty it. On SQLite they lead to a file of its own, so that counting never takes the project's write lock.
+A worker has one, and only while it is in use. It is not taken from Django's connection pool: views that each
+held one and waited for a second would empty it. On SQLite it leads to a file of its own, so that counting
+never takes the project's write lock.
 """
 
 import os
@@ -12,18 +13,24 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 from weakref import WeakSet
 
 from django import db
 from django.core.exceptions import ImproperlyConfigured, SynchronousOnlyOperation
 
+from ...conf import conf
 from ...core.errors import StoreError
-from .dialects import DIALECTS, SQLITE_SET_UP
+from .dialects import DIALECTS, SQLITE_SET_UP, is_deadlock
 from .semaphore import FairSemaphore
 
 T = TypeVar("T")
 
-MAX_WAIT = 10  # seconds, for a free connection or for SQLite's write lock
+# In seconds:
+LEAST_LOCK_WAIT = 1  # a healthy database under load can take longer than Redis ever does
+MAX_WAIT = 10  # for one's turn, while those ahead are getting theirs
+IDLE_TIME = 3  # after which the connection is closed
+
 TRIES = 8
 
 
@@ -46,6 +53,16 @@ class Transaction:
         self.has_written = True
 
 
+class _OfProcess:
+    """uWSGI forks without running before_fork(). A child must not use or close its parent's connection."""
+
+    def __init__(self) -> None:
+        self.turn = FairSemaphore(1)
+        self.connection: Any = None
+        self.used_at = self.failed_at = 0.0
+        self.failure = ""
+
+
 class Connections:
     def __init__(self, alias: str) -> None:
         self._alias = alias
@@ -55,102 +72,165 @@ class Connections:
                 f"Counters cannot be kept in a {vendor} database. Point the cache at Redis."
             )
         self.dialect = DIALECTS[vendor]
-        self._idle_by_process: dict[int, list[Any]] = {}
-        self._free: dict[int, FairSemaphore] = {}  # by process id
+        self._lock_wait = max(round(conf().store_timeout), LEAST_LOCK_WAIT)
+        times = {"wait": self._lock_wait, "silence": max(2 * self._lock_wait, IDLE_TIME + 1)}
+        self._begin, self._set_up = self.dialect.begin.format(**times), self.dialect.set_up.format(**times)
+        self._by_process: dict[int, _OfProcess] = {}
         self._paused = threading.local()
         _instances.add(self)
 
     def transaction(self, job: Callable[[Transaction], T]) -> T:
         """Runs the job, again if it was certainly rolled back. Raises StoreError."""
-        free = self._semaphore()
-        if not free.acquire(timeout=MAX_WAIT):
-            raise StoreError(f"No connection came free in {MAX_WAIT} seconds.")
+        own, began = self._own(), time.monotonic()
+        if not own.turn.acquire(timeout=MAX_WAIT + self._lock_wait):
+            raise StoreError("The connection to the database did not come free.")
         try:
-            return self._with_retries(job)
-        except SynchronousOnlyOperation:  # Django allows no query on the event loop
-            with ThreadPoolExecutor(1) as pool:
-                return pool.submit(self._with_retries, job).result()
+            if own.failed_at > began:  # or each thread in the line would wait out the same failure
+                raise StoreError(own.failure)
+            try:
+                return self._with_retries(own, job)
+            except SynchronousOnlyOperation:  # Django allows no query on the event loop
+                with ThreadPoolExecutor(1) as pool:
+                    return pool.submit(self._with_retries, own, job).result()
         except db.Error as error:
-            raise StoreError(str(error).strip()) from error
+            own.failure, own.failed_at = str(error).strip(), time.monotonic()
+            raise StoreError(own.failure) from error
         finally:
-            free.release()
+            own.used_at = time.monotonic()
+            own.turn.release()
 
     def close(self) -> None:
-        for connection in self._idle_by_process.pop(os.getpid(), ()):
-            _close(connection)
+        self.pause()
+        self.resume()
 
     def pause(self) -> None:
-        """Closes every connection once its transaction has ended, and starts no other until resume()."""
-        free, deadline = self._semaphore(), time.monotonic() + 1
-        taken = [
-            free.acquire(timeout=max(deadline - time.monotonic(), 0)) for _ in range(self.dialect.connections)
-        ]
-        self._paused.count = sum(taken)
-        self.close()
+        """Closes the connection once its transaction has ended, and starts no other until resume()."""
+        own = self._own()
+        if own.turn.acquire(timeout=1):
+            self._paused.own = own
+            _close(own)
 
     def resume(self) -> None:
-        for _ in range(vars(self._paused).pop("count", 0)):
-            self._semaphore().release()
+        if own := vars(self._paused).pop("own", None):
+            own.turn.release()
 
-    @property
-    def _idle(self) -> list[Any]:
-        """uWSGI forks without running before_fork(). A child must not use or close its parent's."""
-        return self._idle_by_process.setdefault(os.getpid(), [])
-
-    def _semaphore(self) -> FairSemaphore:
+    def _own(self) -> _OfProcess:
         """It is made on first use, which comes after a fork and after gevent's patching."""
         pid = os.getpid()
-        return self._free.get(pid) or self._free.setdefault(pid, FairSemaphore(self.dialect.connections))
+        return self._by_process.get(pid) or self._by_process.setdefault(pid, _OfProcess())
 
-    def _with_retries(self, job: Callable[[Transaction], T]) -> T:
+    def _with_retries(self, own: _OfProcess, job: Callable[[Transaction], T]) -> T:
         tries_left, deadline = TRIES, time.monotonic() + MAX_WAIT
         while True:
-            connection, may_retry, tries_left = self._take(), False, tries_left - 1
+            may_retry, tries_left = False, tries_left - 1
+            connection = own.connection or self._connect(own)
             try:
-                is_new = connection.connection is None
                 with connection.cursor() as cursor:
-                    may_retry = tries_left > 0  # not if connecting has failed
-                    for sql in SQLITE_SET_UP if is_new and connection.vendor == "sqlite" else ():
-                        cursor.execute(sql)
-                    cursor.execute(self.dialect.begin)
+                    may_retry = tries_left > 0
+                    self._start(cursor, deadline)
                     result = job(transaction := Transaction(cursor))
                     may_retry = False  # a COMMIT that fails may have taken effect
                     cursor.execute("COMMIT" if transaction.has_written else self.dialect.end_unwritten)
-            except (db.OperationalError, db.InterfaceError):  # a deadlock, or a connection that was dropped
-                _close(connection)
-                self.close()
-                if not may_retry or time.monotonic() > deadline:
+                    return result
+            except SynchronousOnlyOperation:
+                raise
+            except db.Error as error:
+                # A timeout is not tried again, as it would only be waited out once more.
+                is_passing = is_deadlock(error) or _was_dropped(connection)
+                _close(own)
+                if not (may_retry and is_passing) or time.monotonic() > deadline:
                     raise
                 time.sleep(random.uniform(0, 0.02))
-            except SynchronousOnlyOperation:
-                self._idle.append(connection)
-                raise
             except BaseException:
-                _close(connection)
+                _close(own)
                 raise
-            else:
-                self._idle.append(connection)
-                return result
 
-    def _take(self) -> Any:
-        with suppress(IndexError):
-            return self._idle.pop()
+    def _start(self, cursor: Any, deadline: float) -> None:
+        """SQLite's lock has no queue, so a worker goes on waiting for as long as others are committing."""
+        if cursor.db.vendor != "sqlite":
+            cursor.execute(self._begin)
+            return
+        while True:
+            version = cursor.execute("PRAGMA data_version").fetchone()
+            try:
+                cursor.execute(self._begin)
+                return
+            except db.OperationalError:
+                if cursor.execute("PRAGMA data_version").fetchone() == version or time.monotonic() > deadline:
+                    raise
+
+    def _connect(self, own: _OfProcess) -> Any:
         theirs: Any = db.connections[self._alias]
         settings = {**theirs.settings_dict, "AUTOCOMMIT": True, "CONN_HEALTH_CHECKS": False}
-        settings["OPTIONS"] = {name: value for name, value in settings["OPTIONS"].items() if name != "pool"}
+        options = {name: value for name, value in settings["OPTIONS"].items() if name != "pool"}
+        settings["OPTIONS"] = {"connect_timeout": max(self._lock_wait, 2), **options}
         if theirs.vendor == "sqlite":
-            file = str(settings["NAME"]).removeprefix("file:").partition("?")[0]
-            settings.update(NAME=f"{file}-ratelimit", OPTIONS={"timeout": MAX_WAIT})
+            settings.update(NAME=side_file(settings["NAME"]), OPTIONS={"timeout": self._lock_wait})
         elif theirs.vendor == "mysql":
             settings["OPTIONS"]["isolation_level"] = "read committed"  # the higher levels lock gaps too
         connection = type(theirs)(settings, self._alias)
         connection.inc_thread_sharing()
+        connection.ensure_connection()
+        own.connection = connection
+        try:
+            _set_up(
+                connection,
+                SQLITE_SET_UP if theirs.vendor == "sqlite" else [self._set_up] * bool(self._set_up),
+            )
+        except BaseException:
+            _close(own)
+            raise
+        if theirs.vendor != "sqlite":
+            with suppress(RuntimeError):  # an exiting process can start no thread
+                threading.Thread(target=_close_when_idle, args=[own, connection], daemon=True).start()
         return connection
 
 
-def _close(connection: Any) -> None:
+def side_file(name: object) -> str:
+    """From the NAME of an SQLite database, which may be a URI."""
+    text = str(name)
+    return f"{unquote(urlsplit(text).path) if text.startswith('file:') else text}-ratelimit"
+
+
+def _set_up(connection: Any, statements: list[str]) -> None:
+    """Workers that start together may find SQLite's new file locked, and its timeout does not cover that."""
+    for tries_left in reversed(range(TRIES)):
+        try:
+            with connection.cursor() as cursor:
+                for sql in statements:
+                    cursor.execute(sql)
+            return
+        except db.OperationalError as error:
+            if not (tries_left and "locked" in str(error)):
+                raise
+            time.sleep(random.uniform(0, 0.05))
+
+
+def _was_dropped(connection: Any) -> bool:
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("ROLLBACK")
+    except db.Error:
+        return bool(connection.vendor != "sqlite")
+    return False
+
+
+def _close_when_idle(own: _OfProcess, connection: Any) -> None:
+    while own.connection is connection:
+        time.sleep(max(own.used_at + IDLE_TIME - time.monotonic(), 0.5))
+        if time.monotonic() - own.used_at >= IDLE_TIME and own.turn.acquire(timeout=0):
+            try:
+                if own.connection is connection:
+                    _close(own)
+            finally:
+                own.turn.release()
+
+
+def _close(own: _OfProcess) -> None:
+    connection, own.connection = own.connection, None
     with suppress(db.Error, SynchronousOnlyOperation):  # it is being thrown away
-        connection.close()
+        if connection:
+            connection.close()
 
 
 def close_all() -> None:

@@ -8,13 +8,15 @@ COUNTERS, INDEXES, JOURNALS = (model._meta.db_table for model in (Counter, Index
 
 
 class Dialect(NamedTuple):
+    # In these two, {wait} is the seconds to wait for a lock. After {silence}, the server ends a transaction
+    # whose worker has frozen.
+    set_up: str  # for a new connection
     begin: str
     end_unwritten: str  # ends a transaction that has only locked rows
     now: str  # the server's time, in milliseconds
     on_conflict: str  # makes an INSERT update the row that has its id
     inserted: str  # in that clause, the value that the INSERT gave a column
     skip_locked: str  # makes a SELECT lock its rows, and pass over those that are locked
-    connections: int  # the most that one worker opens
 
     def upsert(self, table: str, columns: str, row_count: int, changes: str) -> str:
         """In `changes`, {name} stands for the value that was given for that column."""
@@ -26,31 +28,32 @@ class Dialect(NamedTuple):
 
 DIALECTS = {
     "postgresql": Dialect(
-        begin="BEGIN ISOLATION LEVEL READ COMMITTED",
+        set_up="",  # a pooler may give each transaction another session
+        begin="BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{wait}s'; "
+        "SET LOCAL idle_in_transaction_session_timeout = '{silence}s'",
         end_unwritten="ROLLBACK",
         now="FLOOR(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)",
         on_conflict="ON CONFLICT (id) DO UPDATE SET",
         inserted="excluded.{}",
         skip_locked=" FOR UPDATE SKIP LOCKED",
-        connections=4,
     ),
     "mysql": Dialect(
+        set_up="SET SESSION innodb_lock_wait_timeout = {wait}, wait_timeout = {silence}",
         begin="BEGIN",
         end_unwritten="COMMIT",  # rolling back a new row would deadlock those who wait for it
         now="TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
         on_conflict="ON DUPLICATE KEY UPDATE",
         inserted="VALUES({})",
         skip_locked=" FOR UPDATE SKIP LOCKED",
-        connections=4,
     ),
     "sqlite": Dialect(
+        set_up="",
         begin="BEGIN IMMEDIATE",
         end_unwritten="ROLLBACK",
         now="ROUND((julianday('now') - 2440587.5) * 86400000)",
         on_conflict="ON CONFLICT (id) DO UPDATE SET",
         inserted="excluded.{}",
         skip_locked="",
-        connections=1,  # it has one writer at a time anyway
     ),
 }
 
@@ -76,6 +79,12 @@ SQLITE_SET_UP = [
         ]
     ),
 ]
+
+
+def is_deadlock(error: Exception) -> bool:
+    cause = error.__cause__
+    state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)  # psycopg 3, and 2
+    return state == "40P01" or error.args[:1] == (1213,)
 
 
 def placeholders(count: int) -> str:

@@ -1,0 +1,118 @@
+"""Keeping the writes that no view has asked for out of every view's way, and of each other's.
+
+On SQLite, a transaction that has read fails as soon as it writes if another is writing, whatever its timeout.
+So ours begin only when nobody is reading, and shut readers out, who then wait for a moment instead.
+On a server, a process that is frozen in the middle of a write would hold its locks for good.
+"""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakSet
+
+from django.db import Error, OperationalError, connections
+
+from .queries import app_alias
+
+# In seconds:
+SERVER_TIMEOUT = 5  # to wait for a lock, and for the server to end a transaction that has gone silent
+PATIENCE = 10.0  # with SQLite's readers. After that we write anyway, or a busy site would record nothing
+PAUSE = 0.02
+
+_LIMITS = {
+    "postgresql": "SELECT set_config('lock_timeout', '{0}s', true), "
+    "set_config('idle_in_transaction_session_timeout', '{0}s', true)",
+    "mysql": "SET SESSION innodb_lock_wait_timeout = {0}, wait_timeout = {0}",
+}
+
+_sqlite_connections: WeakSet[Any] = WeakSet()
+_lock = threading.Lock()
+
+
+def note_connection(connection: Any, **signal_arguments: object) -> None:
+    if connection.vendor == "sqlite":
+        with _lock:
+            _sqlite_connections.add(connection)
+
+
+class BackgroundWrites:
+    """For one thread's connection."""
+
+    def __init__(self) -> None:
+        self._connection: Any = connections[app_alias()]
+        self._is_file = self._connection.vendor == "sqlite" and not self._connection.is_in_memory_db()
+        self._kept_out_since = 0.0
+        self._limited: object = None  # the transaction or the session whose timeouts have been set
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """A transaction that is open already is the caller's own, and is left alone."""
+        if self._connection.in_atomic_block:
+            yield
+            return
+        with self._connection.execute_wrapper(self._on_sqlite if self._is_file else self._on_server):
+            yield
+
+    def may_begin(self) -> bool:
+        """False if writing now would mean waiting for a view."""
+        if not self._is_file:
+            return True
+        try:
+            if is_free := self._try_to_begin():
+                self._connection.connection.rollback()
+        except (Error, sqlite3.Error):  # the write itself will report it
+            return True
+        return is_free or self._has_run_out_of_patience()
+
+    def end_writing(self) -> None:
+        self._kept_out_since = 0.0
+
+    def _on_server(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+        connection = self._connection
+        blocks = connection.atomic_blocks
+        scope = connection.connection if connection.vendor == "mysql" else blocks[0] if blocks else None
+        if scope is not None and scope is not self._limited and connection.vendor in _LIMITS:
+            self._limited = scope
+            execute(_LIMITS[connection.vendor].format(SERVER_TIMEOUT), None, False, context)
+        return execute(sql, params, many, context)
+
+    def _on_sqlite(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+        raw = self._connection.connection
+        if raw.in_transaction or not sql.startswith(("BEGIN", "INSERT", "UPDATE", "DELETE")):
+            return execute(sql, params, many, context)
+        while not (is_open := self._try_to_begin()) and not self._has_run_out_of_patience():
+            time.sleep(PAUSE)
+        if not is_open:
+            return execute(sql, params, many, context)
+        if sql.startswith("BEGIN"):
+            return None
+        with self._connection.wrap_database_errors, raw:  # commits the one statement, or rolls it back
+            return execute(sql, params, many, context)
+
+    def _try_to_begin(self) -> bool:
+        """A view in this process is seen by its open transaction, and one in another by its lock."""
+        own = self._connection
+        with _lock:
+            others = [each for each in _sqlite_connections if each is not own and each.alias == own.alias]
+        if any(each.in_atomic_block and each.connection for each in others):
+            return False
+        own.ensure_connection()
+        (timeout,) = own.connection.execute("PRAGMA busy_timeout").fetchone()
+        own.connection.execute("PRAGMA busy_timeout = 0")  # to wait would be to hold a lock that fails a view
+        try:
+            with own.wrap_database_errors:
+                own.connection.execute("BEGIN EXCLUSIVE")
+        except OperationalError as error:
+            if "locked" not in str(error):
+                raise
+            return False
+        finally:
+            own.connection.execute(f"PRAGMA busy_timeout = {timeout}")
+        return True
+
+    def _has_run_out_of_patience(self) -> bool:
+        self._kept_out_since = self._kept_out_since or time.monotonic()
+        return time.monotonic() - self._kept_out_since > PATIENCE

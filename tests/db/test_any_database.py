@@ -1,0 +1,74 @@
+"""What must hold on every database, though each has ways of its own."""
+
+from datetime import UTC, datetime
+
+import pytest
+from django.apps import apps
+from django.db import connection
+
+from django_ratelimit_plans import Subject, block, charge, grant, history, set_override, set_plan, usage
+from django_ratelimit_plans.core.subjects import MAX_ID_LENGTH
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import AccessRule, KnownSubject, Limit, Tally, Violation
+from django_ratelimit_plans.rules.cache import rule_cache
+from tests.shortcuts import ADMIN, edit, limit, passed, statuses
+
+pytestmark = pytest.mark.usefixtures("db", "clock")
+ALIKE = ["org:Acme", "org:acme", "org:acmé"]
+
+
+def test_ids_that_differ_in_case_or_accent_are_different_customers(admin_client):
+    limit("10/month", "tokens", counts="charges", of="free")
+    limit("99/month", "tokens", counts="charges", of="pro")
+    set_plan(ALIKE[0], "pro")
+    set_override(ALIKE[1], "tokens", "50/month")
+    grant(ALIKE[2], "tokens", 7)
+    for number, each in enumerate(ALIKE, 1):
+        charge(Subject(each), "tokens", number)
+    writer.stop()
+    assert [(each.limit, each.used, each.credits) for who in ALIKE for each in usage(who)] == [
+        (99, 1, 0),
+        (50, 2, 0),
+        (10, 3, 7),
+    ]
+    assert {row.subject: row.used for row in history()} == dict(zip(ALIKE, (1, 2, 3), strict=True))
+    assert KnownSubject.objects.count() == 3
+
+
+@pytest.mark.skipif(connection.vendor != "mysql", reason="The others compare text exactly by default.")
+def test_every_column_of_ids_is_compared_exactly():
+    for model in apps.get_app_config("django_ratelimit_plans").get_models():
+        ids = {each.column for each in model._meta.fields if each.max_length == MAX_ID_LENGTH}
+        with connection.cursor() as cursor:
+            columns = connection.introspection.get_table_description(cursor, model._meta.db_table)
+        loose = {each.name for each in columns if each.name in ids and "_bin" not in (each.collation or "")}
+        assert loose <= {"label", "member_label"} or model.__name__ == "QuotaUsage", model
+
+
+def test_a_limit_that_has_refused_can_be_renamed(client):
+    row = limit("1/m")
+    passed(client, "/api/plain/", 2)
+    edit(row, name="calls")
+    assert set(Tally.objects.filter(kind="limit").values_list("value", flat=True)) == {"calls"}
+    assert Violation.objects.get().limit_name == "calls"
+
+
+@pytest.mark.parametrize("fault", ["a date", "a rate"])
+def test_one_row_that_cannot_be_read_stops_no_other_and_is_shown(client, admin_client, caplog, fault):
+    limit("1/m")
+    block("192.0.2.1")
+    if fault == "a rate":
+        Limit.objects.filter(pk=limit("5/m", "spoilt").pk).update(rate="lots")
+    elif connection.vendor == "mysql":
+        pytest.skip("It stores no such date.")
+    else:
+        block("192.0.2.2", expires_at=datetime(2999, 1, 1, tzinfo=UTC))
+        day = "10000-01-01" if connection.vendor == "postgresql" else "2999-13-45"
+        with connection.cursor() as cursor:
+            table = AccessRule._meta.db_table
+            cursor.execute(f"UPDATE {table} SET expires_at = '{day} 00:00:00' WHERE expires_at IS NOT NULL")
+    rule_cache.forget()
+    assert statuses(client, "/api/plain/", 2) == [200, 429]
+    assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.1") == [403]
+    assert "is not valid" in caplog.text
+    assert "This rule cannot be read" in admin_client.get(f"{ADMIN}/overview/").text
