@@ -38,7 +38,7 @@ def test_a_project_may_keep_throttles_of_its_own(settings):
         ("RATELIMIT_PLANS", {"TRUSTED_PROXIES": 0}),
     ],
 )
-def test_a_deployment_must_say_whether_it_has_a_proxy(settings, name, value):
+def test_a_deployment_must_say_whether_it_has_a_proxy(db, settings, name, value):
     assert list(found(include_deployment_checks=True)) == ["E012"]
     setattr(settings, name, value)
     assert not found(include_deployment_checks=True)
@@ -68,8 +68,9 @@ def test_a_database_that_cannot_record_usage(monkeypatch):
 def test_a_deployment_tries_the_database_store_too(database, configure, monkeypatch):
     configure(TRUSTED_PROXIES=[])
     assert not found(include_deployment_checks=True)
-    monkeypatch.setattr("django_ratelimit_plans.stores.database.store.COUNTERS", "missing")
-    assert "The database cannot count" in found(include_deployment_checks=True)["W013"]
+    with monkeypatch.context() as patched:
+        patched.setattr("django_ratelimit_plans.stores.database.store.COUNTERS", "missing")
+        assert "The database cannot count" in found(include_deployment_checks=True)["W013"]
 
 
 @pytest.mark.skipif(connection.vendor != "sqlite", reason="Only SQLite has a side file.")
@@ -120,7 +121,7 @@ def test_a_dotted_path_that_leads_nowhere(monkeypatch):
     assert "tests.nothing" in found()["E006"]
 
 
-def test_a_cache_that_is_named_but_cannot_count_stops_the_site(settings):
+def test_a_cache_that_is_named_but_cannot_count_stops_the_site(db, settings):
     settings.CACHES = {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}}
     settings.RATELIMIT_PLANS = {}
     assert stores.store_kind() == "database"

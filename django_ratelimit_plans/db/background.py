@@ -42,8 +42,9 @@ class BackgroundWrites:
     """For one thread's connection."""
 
     def __init__(self) -> None:
-        self._connection: Any = connections[app_alias()]
-        self._is_file = self._connection.vendor == "sqlite" and not self._connection.is_in_memory_db()
+        connection: Any = connections[app_alias()]
+        self._connection = connection
+        self._is_file = connection.vendor == "sqlite" and not connection.is_in_memory_db()
         self._kept_out_since = 0.0
         self._limited: object = None  # the transaction or the session whose timeouts have been set
 

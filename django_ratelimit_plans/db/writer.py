@@ -41,6 +41,7 @@ class Writer:
     _inbox: Inbox | None  # None while there is no thread
     _thread: threading.Thread | None
     _followers: list[threading.Thread]
+    _requests: int  # that are being served
 
     def __init__(self) -> None:
         self._buffers: list[Buffer[Any, Any]] = []
@@ -236,7 +237,7 @@ class Writer:
         self._inbox = self._thread = None
         self._followers = []
         self._busy_since = 0.0
-        self._requests = 0  # that are being served
+        self._requests = 0
         self._stopping = False
 
 

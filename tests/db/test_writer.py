@@ -159,6 +159,7 @@ def test_a_receivers_rows_survive_the_callers_rollback():
     with transaction.atomic():
         Limiter("x", "10/month").hit("a", 10)
         transaction.set_rollback(True)
+    writer.write_due()  # on SQLite, it has waited for that transaction to end
     assert Plan.objects.count() == 2
 
 
