@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from django.db import OperationalError, migrations, transaction
-from django.db.models import F, Max, Sum
+from django.db.models import F, Max, OuterRef, Subquery, Sum
 from django.utils import timezone
 
 from django_ratelimit_plans.core.periods import midnight
@@ -147,9 +147,21 @@ def start_of(day: date) -> int:
     return midnight(day, timezone.get_default_timezone())
 
 
+def note_payers(apps: Any, schema_editor: Any) -> None:
+    """Version 0.2.0 gave a member's use the billing periods of the organisation that it was last seen in."""
+    accounts, known = (
+        apps.get_model("django_ratelimit_plans", name).objects.using(schema_editor.connection.alias)
+        for name in ("UsageAccount", "KnownSubject")
+    )
+    members = known.exclude(counted_as="")
+    payer = members.filter(subject=OuterRef("subject")).values("counted_as")[:1]
+    accounts.filter(subject__in=members.values("subject")).update(payer=Subquery(payer))
+
+
 class Migration(migrations.Migration):
     atomic = False  # so that it holds no lock for long; if it is interrupted, it can be run again
-    dependencies = [("django_ratelimit_plans", "0012_usage_lines")]
+    dependencies = [("django_ratelimit_plans", "0012_billing_and_revisions")]
     operations = [
-        migrations.RunPython(move_usage, migrations.RunPython.noop, hints={"model_name": "usageline"})
+        migrations.RunPython(each, migrations.RunPython.noop, hints={"model_name": "usageline"})
+        for each in (move_usage, note_payers)
     ]

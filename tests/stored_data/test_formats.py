@@ -1,13 +1,16 @@
 """What earlier versions stored opens whole. README.md says how the fixtures were made."""
 
 import json
+import re
 from collections import Counter
+from io import StringIO
 from pathlib import Path
 
 import pytest
 from django.apps import apps
 from django.conf import global_settings
 from django.core import serializers
+from django.core.management import call_command
 from django.core.management.color import no_style
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
@@ -173,3 +176,13 @@ def test_a_worker_of_version_0_2_0_can_read_a_new_row_of_traffic(db, client):
     old_apps = MigrationExecutor(connection).loader.project_state((APP, LAST_MIGRATION["v2"])).apps
     row = old_apps.get_model(APP, "LimitTraffic").objects.get()
     assert row.peaks == row.refunds == row.refused_costs == []
+
+
+@pytest.mark.skipif(
+    connection.vendor != "sqlite", reason="It is the one that copies a table for most changes."
+)
+def test_upgrading_copies_no_table_that_grows_with_traffic(db):
+    call_command("sqlmigrate", APP, "0012", stdout=(out := StringIO()))
+    copied = set(re.findall(rf'CREATE TABLE "new__{APP}_(\w+)"', out.getvalue()))
+    assert "limit" in copied
+    assert not copied & {"violation", "tally", "quotausage", "quotatotal", "limittraffic", "knownsubject"}
