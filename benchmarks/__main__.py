@@ -16,6 +16,7 @@ PARTS = [
     "load",
     "shedding",
     "database",
+    "database_size",
     "admin_pages",
     "export",
     "statements",

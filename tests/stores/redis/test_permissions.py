@@ -1,4 +1,4 @@
-"""The ACL line in docs/operations.md is enough, and whatever is missing from it is named."""
+"""The ACL line in docs/redis.md is enough, and whatever is missing from it is named."""
 
 import re
 
@@ -11,7 +11,7 @@ from tests.shortcuts import limit, passed
 from .helpers import everything_works, program_of, start_cluster
 
 pytestmark = pytest.mark.usefixtures("db")
-LINE = re.search(r"^ACL SETUSER .*", (ROOT / "docs/operations.md").read_text(), re.MULTILINE)[0].split()
+LINE = re.search(r"^ACL SETUSER .*", (ROOT / "docs/redis.md").read_text(), re.MULTILINE)[0].split()
 USER, PASSWORD = LINE[2], next(word[1:] for word in LINE if word.startswith(">"))
 COMMANDS = {word[1:] for word in LINE if word.startswith("+")}
 ONLY_ON_CLUSTER = {"asking", "cluster|slots"}

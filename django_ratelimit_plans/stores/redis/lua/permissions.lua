@@ -1,5 +1,5 @@
 -- Tries on one key every command that the store uses, and returns the name and the error of each that fails.
--- Each group leaves the key deleted for the next. docs/operations.md lists the same commands.
+-- Each group leaves the key deleted for the next. docs/redis.md lists the same commands.
 local key, failed = KEYS[1], {}
 for _, command in ipairs({
   {'TIME'}, {'SCAN', 0, 'COUNT', 1},
