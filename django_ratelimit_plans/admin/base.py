@@ -49,6 +49,7 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
 
 class BaseAdmin(ModelAdmin):
     show_facets = admin.ShowFacets.NEVER
+    show_add_link = True  # Unfold has no Add button without it
 
     class Media:
         css = {"all": [f"{APP}/admin.css"]}

@@ -8,6 +8,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from captcha.fields import CaptchaField
+from django.apps import apps
 from django.conf.urls.i18n import i18n_patterns
 from django.contrib import admin
 from django.contrib.auth import aauthenticate, authenticate
@@ -219,3 +220,5 @@ urlpatterns = [
     path("static/<path:path>", serve, {"insecure": True}),
     *i18n_patterns(path("search/", work)),
 ]
+if apps.is_installed("grappelli"):
+    urlpatterns.append(path("grappelli/", include("grappelli.urls")))

@@ -80,7 +80,9 @@ class AgeFilter(admin.SimpleListFilter):
 
 
 class ReviewForm(ActionForm):
-    note = forms.CharField(label=_("Note"), required=False, max_length=2000)
+    note = forms.CharField(
+        label=_("Note"), required=False, max_length=2000, widget=forms.TextInput({"placeholder": _("Note")})
+    )
 
 
 class ViolationAdmin(BaseAdmin):
