@@ -101,9 +101,9 @@ def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evalua
                 )
         if not caller.is_guess and not caller.as_of:  # so that one who only runs tasks is listed too
             _show_customer(evaluation)
-        elif plan_is_unknown(caller, evaluation) and _overage_depends_on_plan(evaluation, limits):
+        elif plan_is_unknown(caller, evaluation) and _bill_depends_on_plan(evaluation, name, limits):
             raise ValueError(
-                f"No request has shown the plan of {caller.named.id}, and overage is not billed on a guess. "
+                f"No request has shown the plan of {caller.named.id}, and nobody is billed on a guess. "
                 "Pass Subject(id, plan), or call set_plan()."
             )
     elif evaluate(caller, Target(groups=groups_of(state.steps))).scope.exempt:
@@ -119,9 +119,15 @@ def _show_customer(evaluation: Evaluation) -> None:
     tell_observers(alone)
 
 
-def _overage_depends_on_plan(evaluation: Evaluation, limits: list[CompiledLimit]) -> bool:
-    soft = [limit.rule for limit in limits if limit.rule.soft and limit.rule.source != "override"]
-    return any(other.plan for rule in soft for other in evaluation.book.stored.by_name[rule.name])
+def _bill_depends_on_plan(evaluation: Evaluation, name: str, limits: list[CompiledLimit]) -> bool:
+    """Whether overage or credits could come out otherwise on another plan than the one that is guessed."""
+    rules = evaluation.book.stored.by_name.get(name, ())
+    if not any(rule.plan for rule in rules):
+        return False
+    if any(rule.soft for rule in rules):
+        return True
+    has_override = any(limit.rule.source == "override" for limit in limits)
+    return not has_override and any(check.terms and check.terms.grants for check in evaluation.checks(limits))
 
 
 def force(checks: list[Check], amount: int, state: RequestState, *, may_refund: bool = True) -> None:

@@ -263,6 +263,22 @@ def test_a_task_bills_no_overage_on_a_guessed_plan(configure):
     assert standing("org:1") == (100, 900, 0, 0)
 
 
+@pytest.mark.parametrize("on_free", [None, "10/month", "unlimited"])
+@pytest.mark.parametrize("mode", ["soft", "enforce"])
+def test_a_task_gives_nothing_away_on_a_guessed_plan(configure, on_free, mode):
+    configure(SUBJECT=lambda request: Subject(request.headers["X-Org"], "pro"))
+    limit("5/month", "tokens", of="pro", mode=mode)
+    if on_free:
+        limit(on_free, "tokens", of="free", algorithm="quota")
+    if mode == "enforce":
+        grant("org:1", "tokens", 100)
+    with pytest.raises(ValueError, match="No request has shown the plan of org:1"):
+        charge("org:1", "tokens", 8)
+    with pytest.raises(ValueError, match="No request has shown the plan of org:1"):
+        reserve("org:1", "tokens", 8).__enter__()
+    assert not any(day.used for day in history("org:1", "tokens"))
+
+
 def test_a_customer_who_only_runs_tasks_is_listed(admin_client):
     limit("10/month", "tokens")
     charge("org:1", "tokens", 5)

@@ -10,10 +10,10 @@ from asgiref.sync import async_to_sync
 from asgiref.testing import ApplicationCommunicator
 from django.contrib.auth.models import AnonymousUser
 
-from django_ratelimit_plans import charge, usage
+from django_ratelimit_plans import LimitExceeded, Subject, charge, grant, reserve, statements, usage
 from django_ratelimit_plans.rules import applying, rules_file
 from tests.manual import sample
-from tests.servers import PostgreSQL, Server, until
+from tests.servers import ROOT, PostgreSQL, Server, until
 from tests.sites import rules_file as limits_for_everyone
 
 PAGE = "docs/billing.md"
@@ -73,6 +73,22 @@ def test_a_channels_consumer(starter, sam, clock):
     assert item(sam, "tokens").used == 5
     charge(sam, "tokens", 99_000)
     assert async_to_sync(chat)()["retry_after"] > 0
+
+
+def test_the_whole_example(starter, clock):
+    apply("max_overage")
+    acme = Subject("org:7", "team")
+    grant("org:7", "tokens", 2000, reference="payment-1")
+    charge(acme, "tokens", 60_000)
+    with pytest.raises(LimitExceeded), reserve(acme, "tokens", 2001):
+        pass
+    with reserve(acme, "tokens", 2000) as reservation:
+        reservation.settle(0)
+    clock.advance(31 * 86400)
+    [bill] = [each for each in statements() if each.name == "tokens"]
+    row = f"| {bill.used:,} | {bill.included:,} | {bill.credits:,} | {bill.overage:,} |"
+    assert row == "| 60,000 | 50,000 | 2,000 | 8,000 |"
+    assert row in (ROOT / PAGE).read_text()
 
 
 def test_capping_a_key(starter):

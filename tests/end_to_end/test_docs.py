@@ -76,7 +76,7 @@ def test_every_sample_runs_and_every_link_leads_somewhere(starter, page):
         headings = (
             re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE) if anchor else [""]
         )
-        assert anchor in [heading.lower().replace("'", "").replace(" ", "-") for heading in headings]
+        assert anchor in [re.sub("['?]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_the_reference_names_every_setting_and_function():
