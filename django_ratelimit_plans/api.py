@@ -3,12 +3,10 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import date, datetime
 from functools import partial
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 from itertools import islice
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.db.models import Q
 
 from .bans import banning as bans
 from .bans.active import live_bans
@@ -23,8 +21,10 @@ from .billing.standing import Standing, Usage
 from .billing.statements import Statement
 from .billing.statements import statements as closed_statements
 from .conf import conf
+from .core.addresses import Address, Network, is_inside, parse_network, resembles_address
+from .core.text import check_visible
 from .db.queries import write_despite_race, write_transaction
-from .db.times import check_moment
+from .db.times import check_moment, storable_moment, to_milliseconds
 from .identity.caller import Caller, NamedCaller
 from .identity.named_caller import named_caller
 from .identity.subjects import as_subject, find_user, is_user
@@ -35,7 +35,7 @@ from .login.locks import unlock
 from .models import AccessRule, Override, Plan, UsageAccount
 from .models.base import primary
 from .rules.access_rows import naming
-from .rules.everywhere import check_name, evaluate_everywhere, present_name
+from .rules.everywhere import check_name, clean_name, evaluate_everywhere, present_name
 from .rules.subjects import find_plan
 
 __all__ = [
@@ -84,6 +84,9 @@ def set_plan(
     subject: Any, plan: Plan | str | None, *, expires_at: datetime | None = None, quota_day: int | None = None
 ) -> None:
     """With `expires_at` it is a trial, which wins until then. None returns to the default plan."""
+    expires_at = storable_moment("expires_at", expires_at)
+    if quota_day is not None and (type(quota_day) is not int or not 1 <= quota_day <= 31):
+        raise ValueError(f"`quota_day` is a whole number from 1 to 31, not {quota_day!r}.")
     if plan is None and expires_at:
         raise ValueError("Only a plan can expire; set_plan(subject, None) takes no expires_at.")
     subscriptions.set_plan(_named(subject), find_plan(plan), expires_at, quota_day)
@@ -127,6 +130,10 @@ def set_override(
         rows.delete()
         return
     check_name(name)
+    expires_at = storable_moment("expires_at", expires_at)
+    rate, reason, author = _text("rate", rate), _text("reason", reason), _text("author", author)
+    if only_raises not in (True, False):
+        raise ValueError(f"`only_raises` is True or False, not {only_raises!r}.")
 
     def write() -> None:
         if not expires_at:
@@ -148,7 +155,7 @@ def usage(subject: Any) -> list[Usage]:
 
 def reset(subject: Any, name: str | None = None) -> None:
     """Clears the subject's own counters, under whichever plan they were counted."""
-    found, name = _named(subject), name and _name(name)
+    found, name = _named(subject), None if name is None else _name(name)
     if name is not None:
         check_name(name)
     resets.reset(found, name)
@@ -166,7 +173,7 @@ def charge(request: Any, name: str, amount: int, *, reference: str | None = None
 
 def reserve(who: Any, name: str, amount: int = 1, *, lease: float = 3600) -> Reservation:
     """A context manager, sync and async, that takes the amount or raises LimitExceeded."""
-    return Reservation(partial(_caller_of, who), _lower(name), check_amount(amount), lease)
+    return Reservation(partial(_caller_of, who), clean_name(name), check_amount(amount), lease)
 
 
 def grant(
@@ -232,33 +239,41 @@ def history_query(subject: Any, name: str | None, start: date | None, end: date 
             raise ValueError(f"History is kept by day, so give a date, not {day!r}.")
     if start and end and start > end:
         raise ValueError(f"The first day, {start}, is after the last, {end}.")
-    name = name and _name(name)
+    name = None if name in (None, "") else _name(name)
     if name and not primary(UsageAccount).filter(name=name).exists():  # its limit may have been deleted since
         check_name(name)
     return Query(None if subject is None else as_subject(subject).id, name, start, end)
 
 
 def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "") -> None:
-    """Blocks a subject, an address or a network. A block that expires never shortens a lasting one."""
-    target = _block_target(subject)
+    """Blocks a subject, an address or a network. It never shortens a block that is there."""
+    target, reason = block_target(subject), _text("reason", reason)
+    expires_at = storable_moment("expires_at", expires_at)
 
     def write() -> None:
         rows = primary(AccessRule).filter(action="block", expires_at__isnull=not expires_at, **target)
-        row = rows.first() or AccessRule(action="block", **target)
-        row.expires_at, row.reason = expires_at, reason or row.reason
+        row = rows.select_for_update().first() or AccessRule(action="block", **target)
+        row.expires_at = max(row.expires_at or expires_at, expires_at, key=to_milliseconds)
+        row.reason = reason or row.reason
         row.save()
 
     write_despite_race(write)
 
 
 def unblock(subject: Any) -> int:
-    """Removes the blocks and lifts the bans that name exactly this. Returns how many there were."""
-    target = _block_target(subject)
-    subject_id = target.get("subject", "")
-    same = naming(subject_id) if subject_id else Q(**target)
+    """Removes the blocks and lifts the bans on this, or on anything inside a network. Returns how many."""
+    target, blocks = block_target(subject), primary(AccessRule).filter(action="block")
+    if subject_id := target.get("subject"):
+        rows, banned = list(blocks.filter(naming(subject_id))), live_bans().filter(subject=subject_id)
+    else:
+        network = parse_network(target["network"])
+        rows = [row for row in blocks if is_inside(row.network or row.subject, network)]
+        banned = [
+            ban for ban in live_bans().filter(subject__startswith="ip:") if is_inside(ban.subject, network)
+        ]
     with write_transaction():
-        removed: int = primary(AccessRule).filter(same, action="block").delete()[0]
-    return removed + bans.lift(live_bans().filter(subject=subject_id))
+        removed: int = sum(row.delete()[0] for row in rows)
+    return removed + bans.lift(banned)
 
 
 agrant = sync_to_async(grant)
@@ -279,13 +294,17 @@ aunlock = sync_to_async(unlock)
 
 
 def _name(name: object) -> str:
-    return present_name(_lower(name))
+    return present_name(clean_name(name))
 
 
-def _lower(name: object) -> str:
-    if not isinstance(name, str):
-        raise ValueError(f"A limit's name is text, not {name!r}.")
-    return name.lower()
+def _text(name: str, value: object) -> str:
+    """Takes what Django would, such as a lazy translation or a user, unless a database could not store it."""
+    text = "" if value is None else str(value)
+    if any(each == "\0" or "\ud800" <= each <= "\udfff" for each in text):
+        raise ValueError(
+            f"`{name}` has a NUL or a lone surrogate, which a database cannot store: {text!r:.120}."
+        )
+    return text
 
 
 def _named(subject: Any) -> NamedCaller:
@@ -307,14 +326,18 @@ def _caller_of(who: Any) -> tuple[Caller, RequestState]:
     return payer_of(who), RequestState()
 
 
-def _block_target(value: Any) -> dict[str, str]:
+def block_target(value: Any) -> dict[str, str]:
     """The field of an access rule that names it."""
-    if isinstance(value, IPv4Address | IPv6Address | IPv4Network | IPv6Network):
-        value = str(value)
-    try:
-        subject_id = as_subject(value).id
-    except ValueError:  # it is wider than one client
-        return {"network": str(ip_network(value.strip().removeprefix("ip:"), strict=False))}
-    if isinstance(value, str) and ":" not in subject_id:
+    is_text = isinstance(value, str | Address | Network)
+    text = check_visible(str(value).strip()) if is_text else as_subject(value).id
+    if resembles_address(text):
+        network = str(parse_network(text))
+        try:
+            return {"subject": as_subject(network).id}
+        except ValueError:  # it is wider than one client
+            return {"network": network}
+    kind, _, rest = text.partition(":")
+    is_misspelt = kind.strip().lower() == "user" and (kind != "user" or " " in rest or "," in rest)
+    if is_text and (not kind or not rest or rest.startswith("//") or is_misspelt):
         raise ValueError(f"{value!r} is not an address, a network or an id such as 'user:42'.")
-    return {"subject": subject_id}
+    return {"subject": as_subject(text).id if is_text else text}

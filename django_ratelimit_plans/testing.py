@@ -13,7 +13,7 @@ from .billing.batches import batches
 from .billing.resets import reset_every_quota
 from .core import clock as limiter_clock
 from .db.queries import SafeQuery
-from .db.times import to_datetime, to_milliseconds
+from .db.times import storable_moment, to_datetime, to_milliseconds
 from .db.writer import writer
 from .rules.cache import rule_cache
 
@@ -64,11 +64,12 @@ class clock(TestContextDecorator):
 
     def __init__(self, start: datetime | None = None) -> None:
         super().__init__(attr_name="clock")
-        self._start = start
+        self._start = storable_moment("start", start)
 
     def enable(self) -> Any:
         self._outer = limiter_clock.frozen
-        limiter_clock.frozen = round(to_milliseconds(self._start)) if self._start else limiter_clock.now()
+        start = round(to_milliseconds(self._start)) if self._start else limiter_clock.now()
+        limiter_clock.frozen = max(start, 1)  # 0 would let it run
         return self
 
     def disable(self) -> None:
@@ -82,9 +83,13 @@ class clock(TestContextDecorator):
     def advance(seconds: float | timedelta) -> None:
         if not limiter_clock.frozen:
             raise RuntimeError("The clock can be advanced only while testing.clock() is active.")
-        limiter_clock.frozen += round(
-            (seconds.total_seconds() if isinstance(seconds, timedelta) else seconds) * 1000
-        )
+        step = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
+        now, latest = limiter_clock.frozen, to_milliseconds(limiter_clock.LATEST)
+        if not isinstance(step, int | float) or not 1 - now <= step * 1000 <= latest - now:
+            raise ValueError(
+                f"Give seconds or a timedelta that keep the clock from 1970 to 9000, not {seconds!r}."
+            )
+        limiter_clock.frozen += round(step * 1000)
 
     @staticmethod
     def now() -> datetime:

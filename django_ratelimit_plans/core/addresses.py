@@ -1,9 +1,13 @@
 """IP addresses as text, and as the ids of anonymous subjects."""
 
 import re
-from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+
+from .errors import RuleError, gettext_noop
+from .text import check_visible, fold, printable
 
 Address = IPv4Address | IPv6Address
+Network = IPv4Network | IPv6Network
 
 UNKNOWN_CLIENT = "ip:unknown"
 _WITH_PORT = re.compile(r"\[(.+)\](?::\d+)?|([^:]+):\d+")
@@ -17,6 +21,25 @@ _INTERNAL = [
         *("::1/128", "fc00::/7", "fe80::/10"),
     )
 ]
+# An id may be made of hex digits too, as feed:12:3 is, so only the beginnings that addresses have count.
+_LIKE_AN_ADDRESS = re.compile(
+    r"ip(v[46])? *:|(\w+://)?\W{0,3}"
+    r"(\d+\.[\d*]|::|([23][\da-f]{3}|f[cd][\da-f]{2}|fe80|64):(\d*[:*]|\d*[a-f][\da-f]{0,3}\b))"
+)
+_MISTAKES = {
+    r"://": gettext_noop("“%(text)s” is a URL. Give only the address, such as 203.0.113.7."),
+    r"\*": gettext_noop(
+        "“%(text)s” has a wildcard. Write a network, such as 203.0.113.0/24 or 2001:db8:5::/48."
+    ),
+    r"^[^%]*-": gettext_noop("“%(text)s” is a range. Write a network, such as 203.0.113.0/24."),
+    r"[,; ]": gettext_noop(
+        "“%(text)s” is a list, or has a space in it. Give one address or network at a time."
+    ),
+    r"(^|\.)0\d+\.|\.0\d": gettext_noop("“%(text)s” has a leading zero, which may mean octal. Leave it out."),
+    r"^(\d+(\.\d+){1,2}\.?|[\da-f]{1,4}(:[\da-f]{1,4}){1,6}:?)(/|$)": gettext_noop(
+        "“%(text)s” is only part of an address. Write a network, such as 203.0.113.0/24 or 2001:db8:5::/48."
+    ),
+}
 
 
 def parse_address(text: str) -> Address | None:
@@ -53,3 +76,46 @@ def client_id(address: Address | None, ipv6_prefix: int) -> str:
 def address_in(client: str) -> Address | None:
     """The reverse of client_id(). It also takes a bare address, and of a prefix it gives the first one."""
     return parse_address(client.strip().removeprefix("ip:").partition("/")[0])
+
+
+def resembles_address(text: str) -> bool:
+    """Whether a person meant an address or a network by it, even if it is not a valid one."""
+    visible = fold("".join(filter(str.isprintable, text[:200])))
+    return text.strip() != UNKNOWN_CLIENT and bool(address_in(visible) or _LIKE_AN_ADDRESS.match(visible))
+
+
+def parse_network(text: str) -> Network:
+    """Reads an address or a network that a person gave, in the form that clients' addresses have."""
+    check_visible(text := text.strip())
+    shown, text = printable(text, 120), text.lower().removeprefix("ip:").strip()
+    if odd := next((each for each in text if not each.isascii()), ""):
+        message = gettext_noop("“%(text)s” has the character %(code)s, which is not ASCII. Type it again.")
+        raise RuleError(message, text=shown, code=f"U+{ord(odd):04X}")
+    for pattern, message in _MISTAKES.items():
+        if re.search(pattern, text):
+            raise RuleError(message, text=shown)
+    host, slash, length = text.partition("/")
+    if (address := parse_address(host)) is None:
+        message = gettext_noop("“%(text)s” is not an address or a network like 203.0.113.0/24.")
+        raise RuleError(message, text=shown)
+    if not slash:
+        return ip_network(address)
+    least, most = 0, address.max_prefixlen
+    if address.version == 4 and host.count(":") > 1:  # it is written as IPv6, and so is its length
+        # A Teredo address has the client's bits inverted, behind a server and a port that vary.
+        least, most = 128 if host.lstrip("[").startswith("2001:") else 96, 128
+        length = str(int(length) - 96) if re.fullmatch(r"\d{1,3}", length) and int(length) >= least else ""
+    try:
+        return ip_network(f"{address}/{length}", strict=False)
+    except ValueError:
+        message = gettext_noop("“%(text)s” is not a network: the length goes from %(least)s to %(most)s.")
+        raise RuleError(message, text=shown, least=least, most=most) from None
+
+
+def is_inside(text: str, network: Network) -> bool:
+    """Whether all of a stored network, or of an anonymous subject, is in that network."""
+    try:
+        inner = parse_network(text)
+    except RuleError:
+        return False
+    return inner.network_address in network and inner.prefixlen >= network.prefixlen

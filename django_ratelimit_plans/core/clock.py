@@ -1,6 +1,11 @@
 """The limiter's time, in whole milliseconds since the epoch."""
 
+from datetime import UTC, datetime
 from time import time_ns
+
+# The times that we take. Nearer to the year 9999, a time zone or a period could carry one past it.
+EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
+LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 
 # The fake time that testing.clock() sets, or 0. While it is set, Redis uses it in place of its own clock.
 frozen = 0

@@ -24,7 +24,7 @@ def fits_calendar(rate: Rate) -> bool:
 
 def build_spec(rate: Rate | None, algorithm: str | None = None, burst: int | None = None) -> LimitSpec | None:
     """Returns None for an unlimited rate, and raises RuleError for parts that do not go together."""
-    if algorithm and algorithm not in ALGORITHMS:
+    if algorithm and str(algorithm) not in ALGORITHMS:
         message = gettext_noop("“%(text)s” is not an algorithm. Choose from %(choices)s.")
         raise RuleError(message, "algorithm", text=algorithm, choices=", ".join(ALGORITHMS))
     if burst is not None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
-from .addresses import address_in, client_id
+from .addresses import address_in, client_id, parse_network
 from .errors import RuleError, gettext_noop
 from .text import digest, printable
 
@@ -51,9 +51,8 @@ def parse_subject(text: str, ipv6_prefix: int) -> Subject:
     if address is None:
         return Subject(text)
     subject_id = client_id(address, ipv6_prefix)
-    _, slash, length = text.partition("/")
-    is_one_client = not slash or length == str(address.max_prefixlen) or subject_id.endswith(f"/{length}")
-    if not is_one_client:
+    network = parse_network(text)
+    if network.num_addresses > 1 and subject_id != f"ip:{network}":
         message = gettext_noop(
             "“%(text)s” is a network, not one client. An access rule can name it as its network."
         )

@@ -4,6 +4,8 @@ import unicodedata
 from binascii import b2a_base64
 from hashlib import blake2b
 
+from .errors import RuleError, gettext_noop
+
 
 def digest(*parts: object, size: int = 12) -> str:
     """A short hash of the parts, in base 64. Their lengths are hashed too, so they cannot run together.
@@ -25,3 +27,12 @@ def printable(text: object, length: int) -> str:
     """Text that fits a column and a log line: no NUL, line break or lone surrogate."""
     short = str(text)[:length]
     return short if short.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in short)
+
+
+def check_visible(text: str) -> str:
+    """A pasted name with an invisible character looks right and matches nothing."""
+    if not text.isprintable():
+        odd = next(each for each in text if not each.isprintable())
+        message = gettext_noop("“%(text)s” has the invisible character %(code)s. Type it again.")
+        raise RuleError(message, text=printable(text, 120), code=f"U+{ord(odd):04X}")
+    return text

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from django.conf import settings
 from django.utils import timezone
 
+from ..core.clock import EARLIEST, LATEST
 from ..core.periods import midnight
 
 SPANS = ("minute", "hour", "day")  # of the overview's bars
@@ -32,9 +33,18 @@ def check_moment(name: str, moment: object) -> int | None:
         if settings.USE_TZ:
             raise ValueError(f"`{name}` is naive: {moment} has no time zone. Give it one, such as UTC.")
         moment = moment.replace(tzinfo=timezone.get_default_timezone())
-    if not 1971 <= moment.year <= 9000:
-        raise ValueError(f"`{name}` must be in a year from 1971 to 9000, not {moment.year}.")
-    return (moment - _EPOCH) // timedelta(milliseconds=1)
+    if not EARLIEST <= moment <= LATEST:
+        raise ValueError(f"`{name}` must be from 1970-01-01 to 9000-01-01 (UTC), not {moment}.")
+    return max((moment - _EPOCH) // timedelta(milliseconds=1), 1)  # 0 would read as no time at all
+
+
+def storable_moment(name: str, moment: datetime | None) -> datetime | None:
+    """An argument's time, checked, as a row holds it. As in Django, a naive one is in TIME_ZONE."""
+    zone = timezone.get_default_timezone()
+    if isinstance(moment, datetime) and timezone.is_naive(moment):
+        moment = moment.replace(tzinfo=zone)
+    check_moment(name, moment)
+    return timezone.make_naive(moment, zone) if moment and not settings.USE_TZ else moment
 
 
 def to_milliseconds(moment: datetime | None) -> float:

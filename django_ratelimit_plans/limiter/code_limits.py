@@ -51,6 +51,16 @@ class CodeLimit:
         cost: Any = 1,
         refund_on: str | int | Iterable[str | int] = "",
     ) -> None:
+        for argument, value, kind, words in (
+            ("name", name, str, "text"),
+            ("group", group, str, "text"),
+            ("method", method, Iterable, "a method or a list of them"),
+            ("refund_on", refund_on, Iterable | int, "a status or a list of them"),
+        ):
+            if value is not None and not isinstance(value, kind):
+                raise ImproperlyConfigured(
+                    f"@ratelimit, in its {argument}: it must be {words}, not {value!r}."
+                )
         self.rate, self.key, self.cost = _resolved(rate), _resolved(key), _resolved(cost)
         self.name = name and name.lower()
         self.group = group or name

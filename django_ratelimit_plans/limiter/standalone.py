@@ -18,7 +18,7 @@ from ..core.operations import CLEAR, CONSUME, PEEK
 from ..core.rates import parse_rate
 from ..core.specs import build_spec, check_cost
 from ..core.subjects import Subject
-from ..core.text import digest
+from ..core.text import check_visible, digest
 from ..db.writer import writer
 from ..identity.keys import parse_key
 from ..identity.subjects import as_subject
@@ -41,9 +41,11 @@ class Limiter:
         algorithm: str | None = None,
         burst: int | None = None,
     ) -> None:
+        if not isinstance(name, str):
+            raise ValueError(f"A limiter's name is text, not {name!r}.")
         if algorithm == "concurrency":
             raise ValueError("Concurrency needs a request whose end frees the slot; use @ratelimit.")
-        self.name = name
+        self.name = check_visible(name)
         spec = build_spec(parse_rate(rate), algorithm, burst)
         # The rule's key is never read, as each call is given its value.
         self._rule = Rule(name, spec, parse_key("global"), code_id=f"Limiter {name}")
@@ -86,7 +88,9 @@ class Limiter:
 
     def _attempts(self, key: object, timeout: float | None) -> Iterator[float | Decision]:
         """Yields the seconds to sleep before each further try, and at last the decision."""
-        deadline = clock.now() + (FOREVER if timeout is None else int(timeout * 1000))
+        if timeout is not None and (not isinstance(timeout, int | float) or timeout != timeout):
+            raise ValueError(f"A timeout is a number of seconds or None, not {timeout!r}.")
+        deadline = clock.now() + (FOREVER if timeout is None else int(max(min(timeout * 1000, FOREVER), -1)))
         while True:
             decision, wait = self._decide(key, CONSUME, 1, max_delay=max(deadline - clock.now(), 0))
             if not decision and (decision.reason == "never_fits" or clock.now() + wait > deadline):

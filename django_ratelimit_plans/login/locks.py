@@ -100,7 +100,7 @@ def unlock(username: Any = None, ip: str | None = None) -> int:
         raise ValueError("Give a username, an address or both.")
     client, tags, users = "", [], []
     if ip:
-        if (address := address_in(ip)) is None:
+        if (address := address_in(str(ip))) is None:
             raise ValueError(f"{ip!r} is not an IP address.")
         client = client_id(address, conf().ipv6_prefix)
     if username:

@@ -149,9 +149,10 @@ class _Application:
             )
         row: Any = MODELS[kind](**values)
         for field in row._meta.fields:
-            if field.choices and values.get(field.name) and values[field.name] not in dict(field.choices):
-                choices = ", ".join(dict(field.choices))
-                raise ValidationError({field.name: f"{values[field.name][:60]!r} is not one of {choices}."})
+            value = values.get(field.name)
+            if field.choices and value and value not in dict(field.choices):
+                choices = ", ".join(map(str, dict(field.choices)))
+                raise ValidationError({field.name: f"{value!r:.62} is not one of {choices}."})
         row.clean_fields(exclude=["plan", "endpoint"])
         row.clean_alone()
         return row

@@ -1,5 +1,6 @@
 """The limits of the whole site, for code that has a customer or a limit's name, and no URL."""
 
+from ..core.text import check_visible
 from ..identity.caller import Caller, NamedCaller
 from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.registry import named_rules
@@ -12,6 +13,12 @@ from .cache import rule_cache
 
 def limit_names() -> list[str]:
     return sorted({*primary(Limit).values_list("name", flat=True), *(rule.name for rule in named_rules())})
+
+
+def clean_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise ValueError(f"A limit's name is text, not {name!r}.")
+    return check_visible(name).lower()
 
 
 def present_name(name: str) -> str:

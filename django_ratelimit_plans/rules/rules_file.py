@@ -163,6 +163,10 @@ def _values(kind: str, table: object, place: str) -> dict[str, Any]:
                 f"{place}, {name}: it must be {_TYPE_NAMES[wanted]}, not {printable(value, 60)!r}."
             )
         if isinstance(value, str):
+            if "\0" in value:
+                raise RulesFileError(
+                    f"{place}, {name}: it has a NUL character, which a database cannot store."
+                )
             value = value.strip().lower() if name in _ANY_CASE else value.strip()
         if name == "per" and kind != "limits":
             value = "+".join(sorted((part.strip() for part in value.lower().split("+")), reverse=True))

@@ -198,7 +198,7 @@ def test_a_member_has_the_organisations_subscription_and_can_have_no_other(chang
         ({"ends_at": datetime(2027, 3, 9)}, "`ends_at` is naive"),
         ({"as_of": 1_800_000_000}, "`as_of` is a datetime"),
         ({"anchor": date(2027, 3, 5)}, "`anchor` is a datetime"),
-        ({"ends_at": datetime.max.replace(tzinfo=START.tzinfo)}, "year from 1971"),
+        ({"ends_at": datetime.max.replace(tzinfo=START.tzinfo)}, "from 1970-01-01 to 9000-01-01"),
         ({"anchor": START, "ends_at": START - DAY}, "before the anchor"),
         ({"quantity": 0}, "quantity is a whole number"),
         ({"quantity": "3"}, "quantity is a whole number"),

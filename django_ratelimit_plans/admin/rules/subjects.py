@@ -11,6 +11,8 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ...billing.standing import Standing
+from ...core.addresses import parse_network, resembles_address
+from ...core.errors import RuleError
 from ...core.subjects import Subject, is_user_id
 from ...db.times import to_aware, to_milliseconds
 from ...identity.caller import NamedCaller
@@ -44,7 +46,13 @@ class SubjectField(forms.CharField):
         try:
             self.found = lookup.find_one(text)
         except ValueError as error:
-            raise forms.ValidationError(str(error)) from error
+            faults = [str(error)]
+            try:
+                if resembles_address(text):
+                    parse_network(text)  # its error says what is wrong with the address
+            except RuleError as fault:
+                faults.insert(0, gettext(fault.template) % fault.values)
+            raise forms.ValidationError(list(dict.fromkeys(faults))) from error
         return self.found.id
 
 

@@ -10,7 +10,7 @@ from ...models import Plan
 from ...models.base import primary
 from ...models.describing import describe_number, describe_spec
 from ...rules.cache import rule_cache
-from ...rules.everywhere import check_name, present_name
+from ...rules.everywhere import check_name, clean_name, present_name
 from ...rules.impact.allowances import PREDICTABLE
 from ...rules.rulebook import Rulebook
 from ...rules.subjects import find_plan
@@ -29,7 +29,7 @@ from .report import (
 
 def estimate(name: str, amount: int, *, plan: Plan | str | None = None, days: int = DAYS) -> Estimate:
     """How many of the last days' requests a stored limit would have refused, had it had that amount."""
-    check_name(name := present_name(name.lower()))
+    check_name(name := present_name(clean_name(name)))
     check_amount(amount)
     check_days(days)
     plans = [*primary(Plan), None] if plan is None else [find_plan(plan)]
@@ -55,7 +55,7 @@ def suggestions(name: str | None, slug: str | None, days: int | None) -> list[st
     """The lines that `ratelimit suggest` prints."""
     book, plan, lines = rule_cache.rulebook(), find_plan(slug), []
     if name is not None:
-        check_name(name := present_name(name.lower()))
+        check_name(name := present_name(clean_name(name)))
     days = None if days is None else check_days(days)
     every_row = [rule for rule in book.stored.rules if name in (None, rule.name)]
     rules = rules_on(book, plan, name) if plan else every_row

@@ -1,12 +1,14 @@
 """manage.py ratelimit ..."""
 
+import os
 import sys
 from argparse import ArgumentTypeError
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
+from urllib.parse import urlsplit
 
-from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DatabaseError
 from django.utils import timezone
@@ -18,13 +20,14 @@ from ...billing.spreadsheets import usage_csv
 from ...billing.standing import Standing
 from ...billing.thresholds import send_notice, take_due_notices
 from ...core import clock
-from ...core.addresses import address_in
+from ...core.addresses import address_in, resembles_address
 from ...core.errors import StoreError
-from ...core.subjects import Subject
+from ...core.subjects import Subject, is_user_id
+from ...core.text import check_visible
 from ...db import retention
 from ...db.times import to_milliseconds
 from ...identity.named_caller import named_caller
-from ...insights.customers.lookup import find_one
+from ...insights.customers.lookup import find_exact, find_one
 from ...insights.explain import explain
 from ...insights.traffic.estimates import suggestions
 from ...models import Revision
@@ -96,7 +99,7 @@ class Command(BaseCommand):
         )
         option = add("explain", "Show what would happen to a request. Charges nothing.")
         option("method")
-        option("path")
+        option("path", type=_path)
         option("subject", help=_SUBJECT)
         option("--address", type=_address, default="", help="where the request comes from")
         option = add("suggest", "Suggest an amount for each stored limit, from its recent traffic.")
@@ -132,6 +135,8 @@ class Command(BaseCommand):
             return applying.add_starter_rules() or ["The starter rules are all there already."]
 
     def _apply(self, file: str, dry_run: bool, prune: bool, **options: Any) -> list[str]:
+        if not os.path.exists(file):  # then an invisible character is the likely cause
+            check_visible(file)
         try:
             with sys.stdin.buffer if file == "-" else open(file, "rb") as source:
                 rules = rules_file.read(source)
@@ -253,7 +258,13 @@ class Command(BaseCommand):
 
 
 def _subject_or_network(text: str) -> Subject | str:
-    return text if "/" in text and address_in(text) else find_one(text)
+    if not resembles_address(check_visible(text.strip())):
+        return find_one(text)
+    with suppress(ValueError):  # a username may have digits and dots
+        if any(is_user_id(each.id) for each in find_exact(text)):
+            return find_one(text)
+    target = api.block_target(text)
+    return target.get("network") or Subject(target["subject"])
 
 
 def _whose(subject_id: str, standing: Standing) -> str:
@@ -264,6 +275,14 @@ def _whose(subject_id: str, standing: Standing) -> str:
 def _address(text: str) -> str:
     if text and not address_in(text):
         raise ArgumentTypeError(f"{text!r} is not an IP address")
+    return text
+
+
+def _path(text: str) -> str:
+    try:
+        urlsplit(check_visible(text.strip()))
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a path like /api/search/") from None
     return text
 
 
@@ -279,5 +298,4 @@ def _moment(text: str) -> datetime:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise ArgumentTypeError(f"{text!r} is not a date like 2030-01-31 or 2030-01-31T12:00Z") from None
-    moment = moment if timezone.is_aware(moment) else timezone.make_aware(moment)
-    return moment if settings.USE_TZ else timezone.make_naive(moment)
+    return moment if timezone.is_aware(moment) else timezone.make_aware(moment)

@@ -1,7 +1,6 @@
 """Rules about one subject or network: overrides, and allow and block rules."""
 
 from datetime import UTC, datetime
-from ipaddress import ip_network
 from typing import Any
 
 from django.conf import settings
@@ -13,8 +12,10 @@ from django.utils.translation import gettext_lazy as _
 
 from ...conf import conf
 from ...core import clock
+from ...core.addresses import parse_network, resembles_address
 from ...core.rates import parse_rate
 from ...core.subjects import MAX_ID_LENGTH, parse_subject
+from ...core.text import check_visible
 from ..base import Validated, as_field_error
 
 _SUBJECT_HELP = _("An id such as user:42, org:7 or ip:203.0.113.7.")
@@ -51,8 +52,15 @@ class SubjectRule(Validated):
         return bool(self.expires_at and self.expires_at <= now())
 
     def clean(self) -> None:
-        with as_field_error():
+        with as_field_error("subject"):
             self.subject = parse_subject(self.subject, conf().ipv6_prefix).id if self.subject.strip() else ""
+        for field in self._meta.fields:
+            if field.editable and isinstance(moment := getattr(self, field.attname, None), datetime):
+                # Without USE_TZ, a migration stores the latest time as if it were local.
+                zones = [moment.tzinfo] if moment.tzinfo else [UTC, timezone.get_default_timezone()]
+                if not any(clock.EARLIEST <= moment.replace(tzinfo=zone) <= clock.LATEST for zone in zones):
+                    message = gettext("Give a time from 1970-01-01 to 9000-01-01 (UTC), or leave it empty.")
+                    raise ValidationError({field.name: message})
 
 
 class Override(SubjectRule):
@@ -133,12 +141,12 @@ class AccessRule(SubjectRule):
         return f"{self.action} {self.subject or self.network}"
 
     def clean(self) -> None:
+        with as_field_error("subject"):
+            if resembles_address(check_visible(self.subject.strip())):
+                self.subject = str(parse_network(self.subject))
         super().clean()
         if bool(self.subject) == bool(self.network):
             raise ValidationError(gettext("Give a customer or a network, but not both."))
         if self.network:
-            try:
-                self.network = str(ip_network(self.network.strip(), strict=False))
-            except ValueError as error:
-                message = gettext("“%(text)s” is not an address or a network like 203.0.113.0/24.")
-                raise ValidationError({"network": message % {"text": self.network}}) from error
+            with as_field_error("network"):
+                self.network = str(parse_network(self.network))
