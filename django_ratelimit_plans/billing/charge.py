@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from functools import lru_cache, partial
 
-from django.db import transaction
+from django.db import connections, transaction
 
 from ..core import environment
 from ..core.errors import StoreError
@@ -145,6 +145,8 @@ def force(checks: list[Check], amount: int, state: RequestState, *, may_refund: 
 def write_if_outside_request(state: RequestState) -> None:
     if not state.finisher:  # as in a task, or in a stream, which may flow for long before its request ends
         writer.write_due()
+        if connections[app_alias()].in_atomic_block:  # then nothing has waited for the write
+            writer.write_after_commit()
 
 
 @lru_cache(maxsize=100)

@@ -9,7 +9,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -25,8 +25,13 @@ PAUSE = 0.02
 _LIMITS = {
     "postgresql": "SELECT set_config('lock_timeout', '{0}s', true), "
     "set_config('idle_in_transaction_session_timeout', '{0}s', true)",
-    "mysql": "SET SESSION innodb_lock_wait_timeout = {0}, wait_timeout = {0}",
+    "mysql": "SET @ratelimit_lock_wait = @@innodb_lock_wait_timeout, @ratelimit_wait = @@wait_timeout, "
+    "SESSION innodb_lock_wait_timeout = {0}, wait_timeout = {0}",
 }
+# PostgreSQL's limits end with the transaction. MySQL's would stay for whoever uses the connection next.
+_END_MYSQL_LIMITS = (
+    "SET SESSION innodb_lock_wait_timeout = @ratelimit_lock_wait, wait_timeout = @ratelimit_wait"
+)
 
 _sqlite_connections: WeakSet[Any] = WeakSet()
 _lock = threading.Lock()
@@ -54,8 +59,14 @@ class BackgroundWrites:
         if self._connection.in_atomic_block:
             yield
             return
-        with self._connection.execute_wrapper(self._on_sqlite if self._is_file else self._on_server):
-            yield
+        try:
+            with self._connection.execute_wrapper(self._on_sqlite if self._is_file else self._on_server):
+                yield
+        finally:
+            limited, self._limited = self._limited, None
+            if limited is not None and limited is self._connection.connection:
+                with suppress(Error), self._connection.cursor() as cursor:
+                    cursor.execute(_END_MYSQL_LIMITS)
 
     def may_begin(self) -> bool:
         """False if writing now would mean waiting for a view."""

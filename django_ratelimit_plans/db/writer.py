@@ -174,8 +174,9 @@ class Writer:
         _call([*follow_ups, *answers])
 
     def _is_worth_waiting_for(self) -> bool:
+        """Not inside a transaction, which may hold a lock that the write is waiting for."""
         is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
-        return not is_stuck
+        return not is_stuck and not connections[app_alias()].in_atomic_block
 
     def _start(self, inbox: Inbox) -> bool:
         thread = threading.Thread(target=self._run, args=[inbox], name="ratelimit-writer", daemon=True)

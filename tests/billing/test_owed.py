@@ -108,7 +108,7 @@ def test_a_reset_takes_none_of_it_from_another_plans_amount():
     assert [row.owed for row in history(ME)] == [800]
 
 
-def test_credits_can_be_spent_in_the_transaction_that_grants_them_and_after_it(clock):
+def test_credits_can_be_spent_in_the_transaction_that_grants_them_and_after_it(clock, caplog):
     limit("0/month", "tokens")
     usage(ME)
     with transaction.atomic():
@@ -119,6 +119,7 @@ def test_credits_can_be_spent_in_the_transaction_that_grants_them_and_after_it(c
     with reserve(ME, "tokens", 90):
         pass
     assert figures("credits", "owed") == [0, 0]
+    assert "Cannot write" not in caplog.text  # as when the transaction and the writer wait for each other
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from django.db import connection
 
 from django_ratelimit_plans import Subject, block, charge, grant, history, set_override, set_plan, usage
 from django_ratelimit_plans.core.subjects import MAX_ID_LENGTH
+from django_ratelimit_plans.db.background import BackgroundWrites
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import AccessRule, KnownSubject, Limit, Tally, Violation
 from django_ratelimit_plans.rules.cache import rule_cache
@@ -72,3 +73,16 @@ def test_one_row_that_cannot_be_read_stops_no_other_and_is_shown(client, admin_c
     assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.1") == [403]
     assert "is not valid" in caplog.text
     assert "This rule cannot be read" in admin_client.get(f"{ADMIN}/overview/").text
+
+
+@pytest.mark.skipif(connection.vendor != "mysql", reason="Only there do timeouts outlast a transaction.")
+def test_our_timeouts_do_not_stay_on_the_callers_connection():
+    def timeouts():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT @@innodb_lock_wait_timeout, @@wait_timeout")
+            return cursor.fetchone()
+
+    before = timeouts()
+    with BackgroundWrites().watching():
+        assert timeouts() == (5, 5)
+    assert timeouts() == before != (5, 5)

@@ -174,6 +174,7 @@ def test_the_last_request_waits_for_a_write_that_is_under_way(db, client, monkey
         return {}
 
     monkeypatch.setattr(failed_logins, "write", write)
+    monkeypatch.setattr(writer, "_requests", 0)  # an earlier test may have left a stream open
     failed_logins.add("user:1", None)
     writer.write_due()
     writer._inbox.put(threading.Event())  # as its own tick would

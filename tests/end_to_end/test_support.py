@@ -257,9 +257,9 @@ def test_a_member_is_refused_by_a_block_on_the_organisation(support, api):
 
     support.follow("Initech")
     support.press("Unblock")
-    support.reload_until(support.answer, "Not refused now.")
     api.wait_for_status("carla", 200)
-    assert api.get("carla").status == 200
+    support.open_customer("carla")
+    support.reload_until(support.answer, "Not refused now.")
 
 
 def test_a_grant_on_a_member_points_at_the_organisation(support, api, page):

@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
@@ -49,7 +50,7 @@ def test_a_group_takes_the_limits_stored_on_its_endpoint():
 
 def test_a_leaky_bucket_delays_views_for_at_most_five_seconds(monkeypatch):
     slept = []
-    monkeypatch.setattr(admission.time, "sleep", slept.append)
+    monkeypatch.setattr(admission, "time", SimpleNamespace(sleep=slept.append))
     assert passes(ratelimit("1/2s", algorithm="leaky_bucket")(ok)) == 3
     assert slept == [2, 4]
 

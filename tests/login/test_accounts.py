@@ -1,5 +1,7 @@
 """Guesses count against the account, under every name that leads to it."""
 
+from types import SimpleNamespace
+
 import pytest
 from allauth.account.auth_backends import AuthenticationBackend
 from allauth.account.models import EmailAddress
@@ -71,7 +73,7 @@ def test_an_unchecked_password_takes_as_long_as_a_wrong_one(monkeypatch):
     fail(5)
     waits = []
     monkeypatch.setitem(decoy._seconds, frozenset({"username", "password"}), 100)
-    monkeypatch.setattr("django_ratelimit_plans.backends.time.sleep", waits.append)
+    monkeypatch.setattr("django_ratelimit_plans.backends.time", SimpleNamespace(sleep=waits.append))
     assert attempt("right", EMAIL).status_code == 401
     assert [round(wait, -1) for wait in waits] == [100]
 

@@ -28,10 +28,11 @@ def describe_change(change: RuleChange) -> str:
     before, after = change.before, change.after
     if before and after:
         text = gettext("%(rule)s was changed. %(details)s")
+        differing = differing_fields(before, after)
         details = [
             f"{describe_field(change, name)}: {' → '.join(_old_and_new(change, name))}"
-            for name in differing_fields(before, after)
-            if name not in NAMING
+            for name in defaults_of(change.kind)  # for their order, which a database's JSON does not keep
+            if name in differing and name not in NAMING
         ]
     else:
         text = (
