@@ -262,7 +262,8 @@ def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "")
 
 def unblock(subject: Any) -> int:
     """Removes the blocks and lifts the bans on this, or on anything inside a network. Returns how many."""
-    target, blocks = block_target(subject), primary(AccessRule).filter(action="block")
+    target = block_target(subject)
+    blocks = primary(AccessRule).filter(action="block").defer("expires_at")  # which may be unreadable
     if subject_id := target.get("subject"):
         rows, banned = list(blocks.filter(naming(subject_id))), live_bans().filter(subject=subject_id)
     else:

@@ -14,7 +14,6 @@ from ..db.queries import app_alias
 from ..db.writer import writer
 from ..identity.caller import Caller, NamedCaller
 from ..limiter.check import Check
-from ..limiter.compiled import CompiledLimit
 from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.finishing import tell_observers
 from ..limiter.state import RequestState
@@ -101,9 +100,9 @@ def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evalua
                 )
         if not caller.is_guess and not caller.as_of:  # so that one who only runs tasks is listed too
             _show_customer(evaluation)
-        elif plan_is_unknown(caller, evaluation) and _bill_depends_on_plan(evaluation, name, limits):
+        elif plan_is_unknown(caller, evaluation) and _overage_depends_on_plan(evaluation, name):
             raise ValueError(
-                f"No request has shown the plan of {caller.named.id}, and nobody is billed on a guess. "
+                f"No request has shown the plan of {caller.named.id}, and overage is not billed on a guess. "
                 "Pass Subject(id, plan), or call set_plan()."
             )
     elif evaluate(caller, Target(groups=groups_of(state.steps))).scope.exempt:
@@ -119,15 +118,10 @@ def _show_customer(evaluation: Evaluation) -> None:
     tell_observers(alone)
 
 
-def _bill_depends_on_plan(evaluation: Evaluation, name: str, limits: list[CompiledLimit]) -> bool:
-    """Whether overage or credits could come out otherwise on another plan than the one that is guessed."""
+def _overage_depends_on_plan(evaluation: Evaluation, name: str) -> bool:
+    """A wrong guess could bill overage, or give away what the real plan would have billed."""
     rules = evaluation.book.stored.by_name.get(name, ())
-    if not any(rule.plan for rule in rules):
-        return False
-    if any(rule.soft for rule in rules):
-        return True
-    has_override = any(limit.rule.source == "override" for limit in limits)
-    return not has_override and any(check.terms and check.terms.grants for check in evaluation.checks(limits))
+    return any(rule.plan for rule in rules) and any(rule.soft for rule in rules)
 
 
 def force(checks: list[Check], amount: int, state: RequestState, *, may_refund: bool = True) -> None:

@@ -13,15 +13,17 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
-from django.db import Error, OperationalError, connections
+from django.db import Error, OperationalError, connections, transaction
 
 from .queries import app_alias
 
 # In seconds:
 SERVER_TIMEOUT = 5  # to wait for a lock, and for the server to end a transaction that has gone silent
-PATIENCE = 10.0  # with SQLite's readers. After that we write anyway, or a busy site would record nothing
+PATIENCE = 10.0  # with one reader of SQLite after another. Then we write, or a busy site would record nothing
+PATIENCE_AT_EXIT = 1.0  # with any reader
 PAUSE = 0.02
 
+_WRITES = ("INSERT", "UPDATE", "DELETE")
 _LIMITS = {
     "postgresql": "SELECT set_config('lock_timeout', '{0}s', true), "
     "set_config('idle_in_transaction_session_timeout', '{0}s', true)",
@@ -46,11 +48,13 @@ def note_connection(connection: Any, **signal_arguments: object) -> None:
 class BackgroundWrites:
     """For one thread's connection."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, at_exit: bool = False) -> None:
         connection: Any = connections[app_alias()]
         self._connection = connection
         self._is_file = connection.vendor == "sqlite" and not connection.is_in_memory_db()
+        self._at_exit = at_exit
         self._kept_out_since = 0.0
+        self._open_since_then: set[object] = set()  # the transactions of this process that kept us out
         self._limited: object = None  # the transaction or the session whose timeouts have been set
 
     @contextmanager
@@ -86,6 +90,9 @@ class BackgroundWrites:
         connection = self._connection
         blocks = connection.atomic_blocks
         scope = connection.connection if connection.vendor == "mysql" else blocks[0] if blocks else None
+        if scope is None and connection.vendor == "postgresql" and sql.startswith(_WRITES):
+            with transaction.atomic(connection.alias):  # only a transaction can have limits of its own
+                return self._on_server(execute, sql, params, many, context)
         if scope is not None and scope is not self._limited and connection.vendor in _LIMITS:
             self._limited = scope
             execute(_LIMITS[connection.vendor].format(SERVER_TIMEOUT), None, False, context)
@@ -93,7 +100,7 @@ class BackgroundWrites:
 
     def _on_sqlite(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
         raw = self._connection.connection
-        if raw.in_transaction or not sql.startswith(("BEGIN", "INSERT", "UPDATE", "DELETE")):
+        if raw.in_transaction or not sql.startswith(("BEGIN", *_WRITES)):
             return execute(sql, params, many, context)
         while not (is_open := self._try_to_begin()) and not self._has_run_out_of_patience():
             time.sleep(PAUSE)
@@ -101,16 +108,17 @@ class BackgroundWrites:
             return execute(sql, params, many, context)
         if sql.startswith("BEGIN"):
             return None
+        if " RETURNING " in sql:  # it ends only as its rows are read, so it has to commit by itself
+            raw.rollback()
+            return execute(sql, params, many, context)
         with self._connection.wrap_database_errors, raw:  # commits the one statement, or rolls it back
             return execute(sql, params, many, context)
 
     def _try_to_begin(self) -> bool:
         """A view in this process is seen by its open transaction, and one in another by its lock."""
-        own = self._connection
-        with _lock:
-            others = [each for each in _sqlite_connections if each is not own and each.alias == own.alias]
-        if any(each.in_atomic_block and each.connection for each in others):
+        if self._open_transactions():
             return False
+        own = self._connection
         own.ensure_connection()
         (timeout,) = own.connection.execute("PRAGMA busy_timeout").fetchone()
         own.connection.execute("PRAGMA busy_timeout = 0")  # to wait would be to hold a lock that fails a view
@@ -125,6 +133,18 @@ class BackgroundWrites:
             own.connection.execute(f"PRAGMA busy_timeout = {timeout}")
         return True
 
+    def _open_transactions(self) -> set[object]:
+        own = self._connection
+        with _lock:
+            others = [each for each in _sqlite_connections if each is not own and each.alias == own.alias]
+        return {
+            (each.connection, block) for each in others for block in each.atomic_blocks[:1] if each.connection
+        }
+
     def _has_run_out_of_patience(self) -> bool:
-        self._kept_out_since = self._kept_out_since or time.monotonic()
-        return time.monotonic() - self._kept_out_since > PATIENCE
+        """One long transaction is waited out, however long it takes."""
+        if not self._kept_out_since:
+            self._kept_out_since, self._open_since_then = time.monotonic(), self._open_transactions()
+        self._open_since_then &= self._open_transactions()
+        waited = time.monotonic() - self._kept_out_since
+        return waited > PATIENCE_AT_EXIT if self._at_exit else waited > PATIENCE and not self._open_since_then

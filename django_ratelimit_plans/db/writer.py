@@ -137,7 +137,8 @@ class Writer:
             if thread.is_alive() and self._busy_since:
                 logger.error("The database is not answering, so pending violations and usage are lost.")
                 return
-        _flush(self._buffers)
+        with BackgroundWrites(at_exit=True).watching():
+            _flush(self._buffers)
         _call(self._take_follow_ups())
         for follower in self._followers:
             follower.join(STOP_TIMEOUT)
@@ -217,6 +218,8 @@ class Writer:
                 with writes.watching():
                     _flush(due())
                 writes.end_writing()
+            if connections[app_alias()].vendor == "sqlite":  # one that is open across a fork can lose writes
+                self._close_connections()
             self._busy_since = 0.0
 
     def _close_connections(self) -> None:

@@ -264,14 +264,11 @@ def test_a_task_bills_no_overage_on_a_guessed_plan(configure):
 
 
 @pytest.mark.parametrize("on_free", [None, "10/month", "unlimited"])
-@pytest.mark.parametrize("mode", ["soft", "enforce"])
-def test_a_task_gives_nothing_away_on_a_guessed_plan(configure, on_free, mode):
+def test_a_task_gives_no_overage_away_on_a_guessed_plan(configure, on_free):
     configure(SUBJECT=lambda request: Subject(request.headers["X-Org"], "pro"))
-    limit("5/month", "tokens", of="pro", mode=mode)
+    limit("5/month", "tokens", of="pro", mode="soft")
     if on_free:
         limit(on_free, "tokens", of="free", algorithm="quota")
-    if mode == "enforce":
-        grant("org:1", "tokens", 100)
     with pytest.raises(ValueError, match="No request has shown the plan of org:1"):
         charge("org:1", "tokens", 8)
     with pytest.raises(ValueError, match="No request has shown the plan of org:1"):

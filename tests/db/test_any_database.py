@@ -4,13 +4,25 @@ from datetime import UTC, datetime
 
 import pytest
 from django.apps import apps
-from django.db import connection
+from django.db import OperationalError, connection, transaction
 
-from django_ratelimit_plans import Subject, block, charge, grant, history, set_override, set_plan, usage
+from django_ratelimit_plans import (
+    Subject,
+    block,
+    charge,
+    grant,
+    history,
+    set_override,
+    set_plan,
+    unblock,
+    usage,
+)
 from django_ratelimit_plans.core.subjects import MAX_ID_LENGTH
+from django_ratelimit_plans.db import background
 from django_ratelimit_plans.db.background import BackgroundWrites
+from django_ratelimit_plans.db.queries import in_own_thread
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import AccessRule, KnownSubject, Limit, Tally, Violation
+from django_ratelimit_plans.models import AccessRule, KnownSubject, Limit, Tally, UsageAccount, Violation
 from django_ratelimit_plans.rules.cache import rule_cache
 from tests.shortcuts import ADMIN, edit, limit, passed, statuses
 
@@ -73,6 +85,7 @@ def test_one_row_that_cannot_be_read_stops_no_other_and_is_shown(client, admin_c
     assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.1") == [403]
     assert "is not valid" in caplog.text
     assert "This rule cannot be read" in admin_client.get(f"{ADMIN}/overview/").text
+    assert unblock("192.0.2.0/28") == (2 if fault == "a date" else 1)
 
 
 @pytest.mark.skipif(connection.vendor != "mysql", reason="Only there do timeouts outlast a transaction.")
@@ -86,3 +99,45 @@ def test_our_timeouts_do_not_stay_on_the_callers_connection():
     with BackgroundWrites().watching():
         assert timeouts() == (5, 5)
     assert timeouts() == before != (5, 5)
+
+
+@pytest.mark.skipif(connection.vendor == "sqlite", reason="It has no locks on rows.")
+def test_a_write_outside_a_transaction_waits_only_so_long_for_a_lock(monkeypatch):
+    def write():
+        with BackgroundWrites().watching():
+            Limit.objects.update(message="Slow down")
+
+    monkeypatch.setattr(background, "SERVER_TIMEOUT", 1)
+    limit("1/m")
+    with transaction.atomic():
+        list(Limit.objects.select_for_update())
+        with pytest.raises(OperationalError, match=r"(?i)lock.* timeout"):
+            in_own_thread(write)
+
+
+@pytest.mark.skipif(connection.vendor == "sqlite", reason="It has no locks on rows.")
+def test_so_does_the_last_write_of_a_process(monkeypatch, caplog):
+    monkeypatch.setattr(background, "SERVER_TIMEOUT", 1)
+    limit("10/month", "tokens")
+    for _ in range(2):  # the first is written at once
+        charge("org:1", "tokens", 1)
+    with transaction.atomic():
+        assert list(UsageAccount.objects.select_for_update())
+        in_own_thread(writer.stop)
+    assert "Stopping without having written" in caplog.text
+
+
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="Only there can our write fail a view.")
+def test_one_long_transaction_is_waited_out_but_not_one_after_another(monkeypatch):
+    monkeypatch.setattr(background, "PATIENCE", 0)
+    writes = in_own_thread(BackgroundWrites)
+    with transaction.atomic():
+        assert [writes.may_begin() for _ in range(3)] == [False] * 3
+    with transaction.atomic():
+        assert writes.may_begin()
+
+
+def test_a_write_outside_a_transaction_may_return_rows():
+    with BackgroundWrites().watching():
+        assert KnownSubject.objects.create(subject="org:1").pk
+    assert in_own_thread(KnownSubject.objects.count) == 1

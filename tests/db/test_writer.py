@@ -1,6 +1,7 @@
 import os
 import threading
 import time
+import traceback
 
 import pytest
 from django.db import connection, connections, transaction
@@ -104,9 +105,11 @@ def test_a_forked_child_writes_only_its_own_usage(redis):
             try:
                 spend(1)
                 writer.stop()
-            finally:
                 os._exit(0)
-        os.waitpid(child, 0)
+            finally:
+                traceback.print_exc()
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
     writer.stop()
     assert recorded() == 104
 

@@ -42,7 +42,7 @@ INVOICED = {
 class Business:
     def __init__(self, clock):
         self.clock, self.invoices, self.provider, names = clock, {}, {}, {"__name__": "sample"}
-        for page, containing in (("billing", '"soft"'), ("subscriptions", "per_seat")):
+        for page, containing in (("billing", "1,000,000/month"), ("subscriptions", "per_seat")):
             applying.apply(rules_file.read(BytesIO(sample(f"docs/{page}.md", containing, "toml").encode())))
         exec(sample("docs/subscriptions.md", "def subscription_changed"), names)
         for name in ("invoice_overage", "budget_changed", "top_up_paid", "roll_over"):

@@ -33,7 +33,7 @@ def item(who, name):
 
 
 def test_reserving_tokens_and_charging_a_graphql_query(starter, rf, clock):
-    apply('"tokens"')
+    apply("100k")
 
     def send(view, **body):
         request = rf.post("/", body, "application/json")
@@ -50,7 +50,7 @@ def test_reserving_tokens_and_charging_a_graphql_query(starter, rf, clock):
 
 
 def test_metering_a_stream(starter, rf, clock):
-    apply('"tokens"')
+    apply("100k")
     request = rf.post("/")
     request.user = AnonymousUser()
     assert recipe("def tell_story").tell_story(request).getvalue() == b"Once upon a time"
@@ -58,7 +58,7 @@ def test_metering_a_stream(starter, rf, clock):
 
 
 def test_a_channels_consumer(starter, sam, clock):
-    apply('"tokens"')
+    apply("100k")
 
     async def chat():
         socket = ApplicationCommunicator(
@@ -123,7 +123,7 @@ class CeleryWorker(Server):
 
 @pytest.mark.slow
 def test_a_task_in_a_real_celery_worker(start_site, redis, running):
-    rules = sample(PAGE, '"tokens"', "toml").replace("100k", "4150")
+    rules = sample(PAGE, "100k", "toml").replace("100k", "4150")
     site = start_site(rules=rules, CACHES=redis.caches(), RATELIMIT_PLANS={"STORE_TIMEOUT": 10})
     app = "import celery, django\ndjango.setup()\n"
     app += f"app = celery.Celery(broker={redis.url!r}, backend={redis.url!r})\n"

@@ -7,7 +7,7 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.test import Client
 
-from django_ratelimit_plans import block, grant, set_override, set_plan, set_subscription, unblock
+from django_ratelimit_plans import Subject, block, grant, set_override, set_plan, set_subscription, unblock
 from django_ratelimit_plans.models import AccessRule, BanRule
 from tests.shortcuts import ADMIN, limit
 
@@ -25,7 +25,8 @@ ONE_CLIENT = [
 ]
 NETWORKS = ["::ffff:203.0.113.0/120", "64:ff9b::cb00:7100/120", "203.0.113.0/255.255.255.0"]
 REFUSED = {
-    "wildcard": ["2001:db8:5:*", "203.0.113.*", "2001:*"],
+    "wildcard": ["2001:db8:5:*", "203.0.113.*", "2001:*", "0:0:0:0:0:ffff:1.2.3.*"],
+    "label": ["X-Forwarded-For: 203.0.113.7", "for=203.0.113.7:80", 'for="[2001:db8::1]"'],
     "only part": ["203.0.113", "2001:db8:5", "2001:db8"],
     "range": ["203.0.113.1-203.0.113.9", "2001:db8::1 - 2001:db8::9"],
     "list": ["203.0.113.7,203.0.113.8", "2001:db8::1%eth0, 2001:db8::2"],
@@ -143,3 +144,9 @@ def test_so_are_those_in_the_admin(admin_client):
         admin_client.post(f"{ADMIN}/accessrule/add/", {**form, "expires_at_0": "8999-01-01"}).status_code
         == 302
     )
+
+
+def test_a_stored_block_on_an_id_with_an_invisible_character_applies(client, configure):
+    configure(SUBJECT=lambda request: Subject("org:a\u200cb"))
+    AccessRule.objects.bulk_create([AccessRule(action="block", subject="org:a\u200cb")])
+    assert client.get("/api/plain/").status_code == 403

@@ -15,7 +15,6 @@ from ...core import clock
 from ...core.addresses import parse_network, resembles_address
 from ...core.rates import parse_rate
 from ...core.subjects import MAX_ID_LENGTH, parse_subject
-from ...core.text import check_visible
 from ..base import Validated, as_field_error
 
 _SUBJECT_HELP = _("An id such as user:42, org:7 or ip:203.0.113.7.")
@@ -142,7 +141,7 @@ class AccessRule(SubjectRule):
 
     def clean(self) -> None:
         with as_field_error("subject"):
-            if resembles_address(check_visible(self.subject.strip())):
+            if resembles_address(self.subject.strip()):
                 self.subject = str(parse_network(self.subject))
         super().clean()
         if bool(self.subject) == bool(self.network):
