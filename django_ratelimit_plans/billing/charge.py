@@ -4,26 +4,30 @@ import logging
 from contextlib import suppress
 from functools import lru_cache, partial
 
-from django.db import connections, transaction
+from django.db import transaction
 
 from ..core import environment
 from ..core.errors import StoreError
 from ..core.operations import CONCURRENCY, FORCE
 from ..core.rates import MAX_AMOUNT
-from ..db.queries import app_alias
+from ..db.queries import SafeQuery, app_alias
 from ..db.writer import writer
 from ..identity.caller import Caller, NamedCaller
 from ..limiter.check import Check
+from ..limiter.compiled import CompiledLimit
 from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.finishing import tell_observers
 from ..limiter.state import RequestState
 from ..limiter.steps import groups_of
 from ..limiter.store_call import run_checks
 from ..limiter.target import Target
+from ..models import KnownSubject
+from ..models.base import primary
 from ..rules.everywhere import check_name, evaluate_everywhere, plan_is_unknown
 from .references import is_first_charge
 
 logger = logging.getLogger("django_ratelimit_plans")
+_query = SafeQuery("Cannot tell whether the resolver names plans, so the default plan applies.")
 
 
 def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, reference: str | None) -> bool:
@@ -100,9 +104,9 @@ def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evalua
                 )
         if not caller.is_guess and not caller.as_of:  # so that one who only runs tasks is listed too
             _show_customer(evaluation)
-        elif plan_is_unknown(caller, evaluation) and _overage_depends_on_plan(evaluation, name):
+        elif plan_is_unknown(caller, evaluation) and _bill_depends_on_plan(evaluation, name, limits):
             raise ValueError(
-                f"No request has shown the plan of {caller.named.id}, and overage is not billed on a guess. "
+                f"No request has shown the plan of {caller.named.id}, and nobody is billed on a guess. "
                 "Pass Subject(id, plan), or call set_plan()."
             )
     elif evaluate(caller, Target(groups=groups_of(state.steps))).scope.exempt:
@@ -118,10 +122,17 @@ def _show_customer(evaluation: Evaluation) -> None:
     tell_observers(alone)
 
 
-def _overage_depends_on_plan(evaluation: Evaluation, name: str) -> bool:
-    """A wrong guess could bill overage, or give away what the real plan would have billed."""
+def _bill_depends_on_plan(evaluation: Evaluation, name: str, limits: list[CompiledLimit]) -> bool:
+    """A wrong guess could bill overage, or give away what overage or credits would have paid for."""
     rules = evaluation.book.stored.by_name.get(name, ())
-    return any(rule.plan for rule in rules) and any(rule.soft for rule in rules)
+    if not any(rule.plan for rule in rules):
+        return False
+    if any(limit.rule.soft and limit.rule.source != "override" for limit in limits):
+        return True
+    has_credits = any(limit.terms and limit.terms.grants for limit in limits)
+    # Where the resolver never names a plan, the default plan is no guess.
+    named_plans = primary(KnownSubject).exclude(resolver_plan="")
+    return (has_credits or any(rule.soft for rule in rules)) and bool(_query.read(named_plans.exists))
 
 
 def force(checks: list[Check], amount: int, state: RequestState, *, may_refund: bool = True) -> None:
@@ -139,8 +150,6 @@ def force(checks: list[Check], amount: int, state: RequestState, *, may_refund: 
 def write_if_outside_request(state: RequestState) -> None:
     if not state.finisher:  # as in a task, or in a stream, which may flow for long before its request ends
         writer.write_due()
-        if connections[app_alias()].in_atomic_block:  # then nothing has waited for the write
-            writer.write_after_commit()
 
 
 @lru_cache(maxsize=100)

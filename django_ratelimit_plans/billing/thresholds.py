@@ -12,6 +12,7 @@ from ..db.background import BackgroundWrites
 from ..db.forgotten import Forgotten
 from ..db.queries import SafeQuery
 from ..db.times import to_datetime, to_milliseconds
+from ..db.writer import writer
 from ..limiter.check import Check
 from ..limiter.rule import Rule
 from ..models import QuotaNotice
@@ -86,5 +87,5 @@ def send_notice(notice: QuotaNotice) -> None:
         pause = min(FIRST_PAUSE * 2 ** (notice.failures - 1), LONGEST_PAUSE) if notice.failures else 0
         outcome = {"due_at": clock.now() + pause, "failures": notice.failures + 1}
         batches.come_back()
-    with BackgroundWrites().watching():
+    with BackgroundWrites(at_exit=writer.is_ending).watching():
         _query.run(partial(primary(QuotaNotice).filter(pk=notice.pk).update, **outcome))

@@ -23,12 +23,12 @@ _INTERNAL = [
 ]
 # An id may be made of hex digits too, as feed:12:3 is, so only the beginnings that addresses have count.
 _LIKE_AN_ADDRESS = re.compile(
-    r"ip(v[46])? *:|[\da-f]*:[\da-f:.]*[:.]\*|(\w+://|[\w-]+(: +|=))?\W{0,3}"
+    r"ip(v[46])? *:|[\da-f]*:[\da-f:.]*[:.]\*|(\w+://|[\w -]+(: +|=))?\W{0,3}"
     r"(\d+\.[\d*]|::|([23][\da-f]{3}|f[cd][\da-f]{2}|fe80|64):(\d*[:*]|\d*[a-f][\da-f]{0,3}\b))"
 )
 _MISTAKES = {
     r"://": gettext_noop("“%(text)s” is a URL. Give only the address, such as 203.0.113.7."),
-    r"^[\w-]+(: +|=)": gettext_noop("“%(text)s” has a label in front. Give only the address."),
+    r"^[\w -]+(: +|=)": gettext_noop("“%(text)s” has a label in front. Give only the address."),
     r"\*": gettext_noop(
         "“%(text)s” has a wildcard. Write a network, such as 203.0.113.0/24 or 2001:db8:5::/48."
     ),

@@ -20,6 +20,7 @@ from .queries import app_alias
 # In seconds:
 SERVER_TIMEOUT = 5  # to wait for a lock, and for the server to end a transaction that has gone silent
 PATIENCE = 10.0  # with one reader of SQLite after another. Then we write, or a busy site would record nothing
+LONG_PATIENCE = 120.0  # with one reader. A loop over an @atomic function looks like one, so this ends too
 PATIENCE_AT_EXIT = 1.0  # with any reader
 PAUSE = 0.02
 
@@ -142,9 +143,8 @@ class BackgroundWrites:
         }
 
     def _has_run_out_of_patience(self) -> bool:
-        """One long transaction is waited out, however long it takes."""
         if not self._kept_out_since:
             self._kept_out_since, self._open_since_then = time.monotonic(), self._open_transactions()
         self._open_since_then &= self._open_transactions()
-        waited = time.monotonic() - self._kept_out_since
-        return waited > PATIENCE_AT_EXIT if self._at_exit else waited > PATIENCE and not self._open_since_then
+        patience = PATIENCE_AT_EXIT if self._at_exit else LONG_PATIENCE if self._open_since_then else PATIENCE
+        return time.monotonic() - self._kept_out_since > patience

@@ -42,6 +42,7 @@ class Writer:
     _thread: threading.Thread | None
     _followers: list[threading.Thread]
     _requests: int  # that are being served
+    is_ending = False  # stop() is running the last follow-ups
 
     def __init__(self) -> None:
         self._buffers: list[Buffer[Any, Any]] = []
@@ -95,9 +96,12 @@ class Writer:
 
     def write_in_background(self) -> None:
         self.notice_fork()
+        if in_transaction := connections[app_alias()].in_atomic_block:  # it is not kept waiting, so ask again
+            self.write_after_commit()
         if (uwsgi := sys.modules.get("uwsgi")) and uwsgi.worker_id() == 0:
             # uWSGI's master may fork at any moment, and gives no warning, so it must keep no thread.
-            in_own_thread(self.stop)
+            if not in_transaction:
+                in_own_thread(self.stop)
             return
         written = None
         for buffer in self._buffers:
@@ -139,7 +143,9 @@ class Writer:
                 return
         with BackgroundWrites(at_exit=True).watching():
             _flush(self._buffers)
+        self.is_ending = True
         _call(self._take_follow_ups())
+        self.is_ending = False
         for follower in self._followers:
             follower.join(STOP_TIMEOUT)
         for buffer in self._buffers:

@@ -264,11 +264,17 @@ def test_a_task_bills_no_overage_on_a_guessed_plan(configure):
 
 
 @pytest.mark.parametrize("on_free", [None, "10/month", "unlimited"])
-def test_a_task_gives_no_overage_away_on_a_guessed_plan(configure, on_free):
+@pytest.mark.parametrize("mode", ["soft", "enforce"])
+def test_a_task_gives_nothing_away_on_a_guessed_plan(configure, on_free, mode):
     configure(SUBJECT=lambda request: Subject(request.headers["X-Org"], "pro"))
-    limit("5/month", "tokens", of="pro", mode="soft")
+    limit("5/month", "tokens", of="pro", mode=mode)
     if on_free:
         limit(on_free, "tokens", of="free", algorithm="quota")
+    if mode == "enforce":
+        grant("org:1", "tokens", 100)
+    assert charge("org:1", "tokens", 0)  # the resolver has named no plan yet
+    Client().get("/api/plain/", headers={"X-Org": "org:2"})
+    writer.stop()
     with pytest.raises(ValueError, match="No request has shown the plan of org:1"):
         charge("org:1", "tokens", 8)
     with pytest.raises(ValueError, match="No request has shown the plan of org:1"):

@@ -133,6 +133,9 @@ def test_one_long_transaction_is_waited_out_but_not_one_after_another(monkeypatc
     writes = in_own_thread(BackgroundWrites)
     with transaction.atomic():
         assert [writes.may_begin() for _ in range(3)] == [False] * 3
+        with monkeypatch.context() as patch:
+            patch.setattr(background, "LONG_PATIENCE", 0)
+            assert writes.may_begin()
     with transaction.atomic():
         assert writes.may_begin()
 
