@@ -3,16 +3,14 @@
 import logging
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.forms import model_to_dict
 
 from .. import stores
 from ..conf import conf
-from ..core import clock, environment
+from ..core import clock
 from ..core.addresses import UNKNOWN_CLIENT
 from ..core.decision import Decision
 from ..core.errors import StoreError
@@ -28,7 +26,7 @@ from ..core.operations import (
 )
 from ..core.subjects import Subject
 from ..core.text import digest, printable
-from ..db.queries import SafeQuery, app_alias
+from ..db.queries import SafeQuery, after_commit
 from ..db.times import to_datetime, to_milliseconds
 from ..identity.caller import Caller
 from ..identity.requests import sends_credentials
@@ -195,7 +193,7 @@ def _end(bans: Collection[Ban]) -> None:
     for start in range(0, len(pks), 900):  # SQLite limits the parameters of a query
         primary(Ban).filter(pk__in=pks[start : start + 900]).update(lifted_at=to_datetime(clock.now()))
     if pks:
-        environment.current.after_commit(tell_workers, partial(transaction.on_commit, using=app_alias()))
+        after_commit(tell_workers)
 
 
 def _report_shadow(request: Any, rule: ParsedBanRule, subject: Subject) -> None:

@@ -4,13 +4,10 @@ import logging
 from contextlib import suppress
 from functools import lru_cache, partial
 
-from django.db import transaction
-
-from ..core import environment
 from ..core.errors import StoreError
 from ..core.operations import CONCURRENCY, FORCE
 from ..core.rates import MAX_AMOUNT
-from ..db.queries import SafeQuery, app_alias
+from ..db.queries import SafeQuery, after_commit
 from ..db.writer import writer
 from ..identity.caller import Caller, NamedCaller
 from ..limiter.check import Check
@@ -60,7 +57,7 @@ def _charge_once(
         return False
     if amount:
         charge = partial(force, checks, amount, state, may_refund=False)
-        environment.current.after_commit(charge, partial(transaction.on_commit, using=app_alias()))
+        after_commit(charge)
     return True
 
 

@@ -57,10 +57,8 @@ def corrected(lines: Collection[Line], corrections: Sequence[UsageCorrection]) -
 
 def _corrected(line: Line, corrections: Sequence[UsageCorrection]) -> Line:
     for each in () if line.paid_by or line.terms.is_lifted else reversed(corrections):
-        is_covered = (line.counter, line.plan) == (
-            each.counter,
-            each.plan,
-        ) and each.since <= line.at <= each.until
+        is_same_quota = (line.counter, line.plan) == (each.counter, each.plan)
+        is_covered = is_same_quota and each.since <= line.at <= each.until
         if is_covered and line.terms == Quota(*each.wrong).terms_for(line):
             right = Quota(*each.right)  # with no quota to replace, an override has no effect
             own = line._replace(has_override=line.has_override and right != Quota())

@@ -2,10 +2,7 @@
 
 from functools import partial
 
-from django.db import transaction
-
-from ..core import environment
-from ..db.queries import app_alias, write_transaction
+from ..db.queries import after_commit, write_transaction
 from ..models import (
     Checkpoint,
     CreditGrant,
@@ -37,9 +34,7 @@ def _follow_new_name(old: str, new: str) -> None:
     rename_accounts(old, new)
     # Until the commit, workers may open accounts under the old name. ledger.py looks for those that they
     # open too late for this.
-    environment.current.after_commit(
-        partial(_rename_stragglers, old, new), partial(transaction.on_commit, using=app_alias())
-    )
+    after_commit(partial(_rename_stragglers, old, new))
 
 
 def _rename_stragglers(old: str, new: str) -> None:

@@ -6,12 +6,11 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from django.db import transaction
 from django.db.models import Min, Q
 from django.utils.translation import gettext, ngettext
 
-from ..core import clock, environment
-from ..db.queries import app_alias
+from ..core import clock
+from ..db.queries import after_commit
 from ..db.rows import BATCH_SIZE
 from ..identity.subjects import labels_of
 from ..models import Revision, RuleChange, UsageAccount, UsageCorrection, UsageLine
@@ -72,7 +71,7 @@ def _correct_usage(draft: Revision, changes: list[RuleChange]) -> list[Change]:
         _reopen(changed)
         # A period may be closed, or a checkpoint made, by somebody who has yet to see this commit.
         again = partial(_reopen, changed)
-        environment.current.after_commit(again, partial(transaction.on_commit, using=app_alias()))
+        after_commit(again)
     return [*_report(effects), *(Change(note, is_risky=True) for note in found.notes)]
 
 

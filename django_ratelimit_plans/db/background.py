@@ -15,7 +15,7 @@ from weakref import WeakSet
 
 from django.db import Error, OperationalError, connections, transaction
 
-from .queries import app_alias
+from .queries import app_alias, is_sqlite_file
 
 # In seconds:
 SERVER_TIMEOUT = 5  # to wait for a lock, and for the server to end a transaction that has gone silent
@@ -52,7 +52,7 @@ class BackgroundWrites:
     def __init__(self, *, at_exit: bool = False) -> None:
         connection: Any = connections[app_alias()]
         self._connection = connection
-        self._is_file = connection.vendor == "sqlite" and not connection.is_in_memory_db()
+        self._is_file = is_sqlite_file(connection)
         self._at_exit = at_exit
         self._kept_out_since = 0.0
         self._open_since_then: set[object] = set()  # the transactions of this process that kept us out

@@ -67,6 +67,15 @@ def current_transaction() -> object:
     return connection.atomic_blocks[0] if connection.atomic_blocks else None
 
 
+def after_commit(job: Callable[[], None], using: str | None = None) -> None:
+    """Runs it once the open transaction commits, or else now. By default that is of our own database."""
+    environment.current.after_commit(job, partial(transaction.on_commit, using=using or app_alias()))
+
+
+def is_sqlite_file(connection: Any) -> bool:
+    return connection.vendor == "sqlite" and not connection.is_in_memory_db()
+
+
 class CommitHook:
     """A callback that is about to be given to on_commit(). This does not keep it alive."""
 
@@ -103,8 +112,11 @@ class SafeQuery:
         view's first write fail with "database is locked", so it takes a second connection if it can.
         """
         connection: Any = connections[app_alias()]
-        is_file = connection.vendor == "sqlite" and not connection.is_in_memory_db()
-        if is_file and connection.in_atomic_block and environment.current.may_open_connections:
+        if (
+            is_sqlite_file(connection)
+            and connection.in_atomic_block
+            and environment.current.may_open_connections
+        ):
             with suppress(Exception), _second_connection(connection):  # run() reports a lasting failure
                 return query()
         return self.run(query)

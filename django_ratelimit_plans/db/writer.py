@@ -12,17 +12,16 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from queue import Empty, Queue
 from time import monotonic
 from typing import Any
 
-from django.db import connections, transaction
+from django.db import connections
 
 from ..core import environment
 from .background import BackgroundWrites
 from .buffer import Buffer
-from .queries import app_alias, in_own_thread
+from .queries import after_commit, app_alias, current_transaction, in_own_thread
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -92,11 +91,11 @@ class Writer:
 
     def write_after_commit(self) -> None:
         """As write_due(), for a caller whose open transaction may hold a lock that the write needs."""
-        environment.current.after_commit(self.write_due, partial(transaction.on_commit, using=app_alias()))
+        after_commit(self.write_due)
 
     def write_in_background(self) -> None:
         self.notice_fork()
-        if in_transaction := connections[app_alias()].in_atomic_block:  # it is not kept waiting, so ask again
+        if in_transaction := current_transaction():  # it is not kept waiting, so ask again
             self.write_after_commit()
         if (uwsgi := sys.modules.get("uwsgi")) and uwsgi.worker_id() == 0:
             # uWSGI's master may fork at any moment, and gives no warning, so it must keep no thread.
@@ -183,7 +182,7 @@ class Writer:
     def _is_worth_waiting_for(self) -> bool:
         """Not inside a transaction, which may hold a lock that the write is waiting for."""
         is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
-        return not is_stuck and not connections[app_alias()].in_atomic_block
+        return not is_stuck and not current_transaction()
 
     def _start(self, inbox: Inbox) -> bool:
         thread = threading.Thread(target=self._run, args=[inbox], name="ratelimit-writer", daemon=True)

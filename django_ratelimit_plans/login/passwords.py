@@ -6,12 +6,11 @@ from typing import Any
 
 from django.apps import apps
 from django.conf import settings
-from django.db import transaction
 from django.db.models.signals import post_save
 
 from ..conf import conf
-from ..core import environment
 from ..core.errors import StoreError
+from ..db.queries import after_commit
 from .locks import lift_for_new_password
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -31,7 +30,7 @@ def _user_saved(instance: Any, created: bool, using: str, update_fields: Any, **
     )
     if is_new and not created and conf().enabled:
         lift = partial(_lift, instance)
-        environment.current.after_commit(lift, partial(transaction.on_commit, using=using))
+        after_commit(lift, using)
 
 
 def _lift(user: Any) -> None:

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from email.utils import parseaddr
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import ip_network
 from itertools import islice, takewhile
 
 from django.apps import apps
@@ -12,7 +12,7 @@ from django.db.models import Q
 from django.db.models.functions import Lower
 from django.utils.translation import gettext
 
-from ...core.addresses import UNKNOWN_CLIENT, address_in
+from ...core.addresses import UNKNOWN_CLIENT, Network, address_in
 from ...core.subjects import Subject, is_user_id
 from ...core.text import printable
 from ...identity.address import client_at
@@ -29,8 +29,6 @@ from ...models import (
     Violation,
 )
 from ...models.base import primary
-
-Network = IPv4Network | IPv6Network
 
 _NAME_FIELDS = ("email", "first_name", "last_name")
 MAX_RESULTS = 500  # search() gives one more than this, so that a page can tell that there are more

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from itertools import groupby
 
-from django.db import IntegrityError, connections, transaction
+from django.db import IntegrityError, connections
 from django.db.models.signals import post_delete, post_save, pre_delete, pre_save
 
-from ...core import clock, environment
+from ...core import clock
 from ...core.text import printable
-from ...db.queries import SafeQuery, app_alias, write_transaction
+from ...db.queries import SafeQuery, after_commit, app_alias, write_transaction
 from ...db.rows import BATCH_SIZE
 from ...limiter.state import current_request
 from ...models import Plan, Revision, RuleChange
@@ -94,7 +93,7 @@ def _before_change(using: str, **kwargs: object) -> None:
 
 def _after_change(using: str, **kwargs: object) -> None:
     if _is_unannounced(using):
-        environment.current.after_commit(_record_commit, partial(transaction.on_commit, using=using))
+        after_commit(_record_commit, using)
 
 
 def _is_unannounced(using: str) -> bool:

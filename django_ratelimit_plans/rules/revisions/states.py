@@ -13,10 +13,8 @@ RowKey = tuple[str, int]  # the kind, as in a rules file, and the pk
 State = dict[RowKey, Values]
 
 REFERENCES = {"plan": "plans", "endpoint": "endpoints"}
-NAMING = (
-    "counter_name",
-    "former_names",
-)  # a limit's fields that follow from its names, and that nobody edits
+# A limit's fields that follow from its names, and that nobody edits.
+NAMING = ("counter_name", "former_names")
 _NOT_IN_FILES = {"plans": ("slug", "position"), "endpoints": ("slug",), "limits": NAMING}
 
 
