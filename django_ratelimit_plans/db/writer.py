@@ -8,6 +8,7 @@ that ends while a write is due waits for it briefly, because a serverless host f
 import atexit
 import logging
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -193,9 +194,13 @@ class Writer:
             self._inbox = None
             return False
         self._thread = thread
-        atexit.unregister(self.stop)
-        atexit.register(self.stop)
+        atexit.unregister(self._stop_at_exit)
+        atexit.register(self._stop_at_exit)
         return True
+
+    def _stop_at_exit(self) -> None:
+        _ignore_uwsgi_stop_signals()
+        self.stop()
 
     def _run(self, inbox: Inbox) -> None:
         last_needed, writes = monotonic(), BackgroundWrites()
@@ -248,6 +253,16 @@ class Writer:
         self._busy_since = 0.0
         self._requests = 0
         self._stopping = False
+
+
+def _ignore_uwsgi_stop_signals() -> None:
+    """Its handlers exit at once, even in a worker that is exiting already and has yet to write.
+
+    That happens if the server stops while a worker is being recycled, or if systemd signals every process.
+    """
+    if "uwsgi" in sys.modules and threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
 
 
 def _receive(inbox: Inbox, timeout: float) -> list[threading.Event | None]:

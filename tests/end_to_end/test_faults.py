@@ -1,6 +1,7 @@
 """Real workers, through faults."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -38,6 +39,19 @@ from django.db import connections
 from django_ratelimit_plans import charge
 charge("org:master", "monthly", 7)
 connections.close_all()
+"""
+RECYCLED = r"The work of process (\d+) is done"  # in uWSGI's log
+SIGNALLED_WHILE_EXITING = """
+import os, pathlib, signal, threading
+from django.core.wsgi import get_wsgi_application
+from django.db.backends.signals import connection_created
+application = get_wsgi_application()
+
+def send_signal(**arguments):
+    if not threading.main_thread().is_alive():  # so this connection is for the last write
+        pathlib.Path("signalled").touch()
+        os.kill(os.getpid(), signal.{name})
+connection_created.connect(send_signal)
 """
 # Every fault comes at least once. `python -m tests.faults` has each on every server, and many more pairs.
 SHORT_RUN = {
@@ -93,8 +107,28 @@ def test_uwsgi_workers_record_every_request(start_site, redis, tmp_path, options
     assert len(workers) > (4 if "--max-requests" in options else 1)
     assert bill_of(site, "org:1")["used"] == 120
     assert bill_of(site, "org:master")["used"] == used_by_master
+    # uWSGI itself may hang if its signal reaches a worker that has only just begun to exit.
+    until(lambda: not any(faults.is_running(int(pid)) for pid in re.findall(RECYCLED, site.log)))
     site.stop()  # every process now writes what it has left, which must add nothing twice
     assert site.history() == 120 + used_by_master
+
+
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGINT", "SIGTERM"])
+def test_a_uwsgi_worker_that_is_told_to_stop_while_it_is_recycled_still_writes(
+    start_site, redis, tmp_path, name
+):
+    (tmp_path / "signalled_while_exiting.py").write_text(SIGNALLED_WHILE_EXITING.format(name=name))
+    site = start_site(
+        *("uwsgi", "--master", "--min-worker-lifetime", 0, "--max-requests", 5),
+        *("--pythonpath", tmp_path, "--module", "signalled_while_exiting"),
+        rules=MONTHLY,
+        CACHES=redis.caches(),
+        RATELIMIT_PLANS=NAMED,
+    )
+    assert site.tally("/api/plain/", 4, 1, X_Subject="org:1") == {200: 4}  # after the one that found it ready
+    until(lambda: "Respawned" in site.log)
+    assert (site.directory / "signalled").exists()
+    assert site.history() == 4
 
 
 def test_a_worker_that_starts_while_the_database_is_down_records_every_request(start_site, running, redis):
