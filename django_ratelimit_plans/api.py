@@ -25,10 +25,12 @@ from .core.addresses import Address, Network, is_inside, parse_network, resemble
 from .core.text import check_visible
 from .db.queries import write_despite_race, write_transaction
 from .db.times import check_moment, storable_moment, to_milliseconds
+from .db.unreadable import split_readable
 from .identity.caller import Caller, NamedCaller
 from .identity.named_caller import named_caller
 from .identity.subjects import as_subject, find_user, is_user
 from .insights.customers.forgetting import forget_customer
+from .insights.customers.lookup import check_is_no_host
 from .limiter.standalone import Limiter
 from .limiter.state import RequestState, state_of
 from .login.locks import unlock
@@ -249,10 +251,13 @@ def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "")
     """Blocks a subject, an address or a network. It never shortens a block that is there."""
     target, reason = block_target(subject), _text("reason", reason)
     expires_at = storable_moment("expires_at", expires_at)
+    if isinstance(subject, str):
+        check_is_no_host(subject)
 
     def write() -> None:
         rows = primary(AccessRule).filter(action="block", expires_at__isnull=not expires_at, **target)
-        row = rows.select_for_update().first() or AccessRule(action="block", **target)
+        found, _ = split_readable(rows.select_for_update().order_by("pk"))
+        row = found[0] if found else AccessRule(action="block", **target)
         row.expires_at = max(row.expires_at or expires_at, expires_at, key=to_milliseconds)
         row.reason = reason or row.reason
         row.save()

@@ -1,11 +1,11 @@
 """The rows of the access rules that cover a customer."""
 
 from ipaddress import ip_network
-from typing import Any
 
 from django.db.models import Q
 
-from ..core.addresses import address_in
+from ..core.addresses import address_in, is_inside
+from ..db.unreadable import split_readable
 from ..identity.caller import NamedCaller
 from ..models import AccessRule
 from ..models.base import primary
@@ -16,18 +16,19 @@ def access_rules_on(customer: NamedCaller) -> list[AccessRule]:
     wanted = naming(customer.named.id) | covering(customer.named.id) | Q(subject=customer.subject.id)
     if address := customer.client.address:
         wanted |= Q(subject=customer.client.id) | covering(f"ip:{address}")
-    return list(live(primary(AccessRule)).filter(wanted))
+    rows, _ = split_readable(live(primary(AccessRule)).filter(wanted))  # the others do not apply
+    return rows
 
 
 def naming(subject_id: str) -> Q:
     """The rules that name just this subject. An address, or a part of an IPv6 one, may be a network."""
     if not subject_id.startswith("ip:") or not address_in(subject_id):
         return Q(subject=subject_id)
-    own: Any = ip_network(subject_id.removeprefix("ip:"))
+    own = ip_network(subject_id.removeprefix("ip:"))
     inside = [str(own)]
     if own.num_addresses > 1:
         listed = primary(AccessRule).filter(network__contains=":").values_list("network", flat=True)
-        inside += [each for each in listed if ip_network(each, strict=False).subnet_of(own)]
+        inside += [each for each in listed if is_inside(each, own)]
     return Q(subject=subject_id) | Q(network__in=inside)
 
 

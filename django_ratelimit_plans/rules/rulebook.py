@@ -10,7 +10,6 @@ from http import HTTPMethod
 from typing import Any, NamedTuple, TypeVar
 
 from django.core.exceptions import ValidationError
-from django.db import DataError
 from django.forms import model_to_dict
 from django.urls import ResolverMatch
 from django.utils.functional import cached_property
@@ -20,6 +19,7 @@ from ..core.subjects import Subject
 from ..core.text import printable
 from ..db.queries import SafeQuery
 from ..db.times import QUARTER_HOUR, local_day, start_of_day, to_datetime
+from ..db.unreadable import split_readable
 from ..limiter import seams
 from ..limiter.compiled import LimitSet
 from ..limiter.evaluation import EMPTY_SCOPE, PlanChoice, Scope
@@ -226,18 +226,9 @@ def load_rulebook(previous: Rulebook) -> Rulebook:
 
 
 def _readable(rows: Any, unreadable: list[FaultyRow]) -> list[Any]:
-    """A driver fails on a value that Python does not have, such as the year 10000."""
-    try:
-        return list(rows.all())
-    except (DataError, ValueError, TypeError, OverflowError, AttributeError) as error:
-        pks = list(rows.values_list("pk", flat=True).order_by("pk"))
-        if len(pks) < 2:
-            unreadable += [_faulty(rows.model, pk, error) for pk in pks]
-            return []
-    middle = pks[len(pks) // 2]
-    return _readable(rows.filter(pk__lt=middle), unreadable) + _readable(
-        rows.filter(pk__gte=middle), unreadable
-    )
+    found, errors = split_readable(rows)
+    unreadable += [_faulty(rows.model, pk, error) for pk, error in errors.items()]
+    return found
 
 
 def _faulty(model: Any, pk: int, error: Exception) -> FaultyRow:

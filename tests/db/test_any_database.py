@@ -66,26 +66,60 @@ def test_a_limit_that_has_refused_can_be_renamed(client):
     assert Violation.objects.get().limit_name == "calls"
 
 
+def block_until_unreadable_date(address):
+    if connection.vendor == "mysql":
+        pytest.skip("It stores no such date.")
+    block(address, expires_at=datetime(2999, 1, 1, tzinfo=UTC))
+    pk = AccessRule.objects.latest("pk").pk
+    day = "10000-01-01" if connection.vendor == "postgresql" else "2999-13-45"
+    with connection.cursor() as cursor:
+        table = AccessRule._meta.db_table
+        cursor.execute(f"UPDATE {table} SET expires_at = '{day} 00:00:00' WHERE id = {pk}")
+    return pk
+
+
 @pytest.mark.parametrize("fault", ["a date", "a rate"])
 def test_one_row_that_cannot_be_read_stops_no_other_and_is_shown(client, admin_client, caplog, fault):
     limit("1/m")
     block("192.0.2.1")
     if fault == "a rate":
         Limit.objects.filter(pk=limit("5/m", "spoilt").pk).update(rate="lots")
-    elif connection.vendor == "mysql":
-        pytest.skip("It stores no such date.")
     else:
-        block("192.0.2.2", expires_at=datetime(2999, 1, 1, tzinfo=UTC))
-        day = "10000-01-01" if connection.vendor == "postgresql" else "2999-13-45"
-        with connection.cursor() as cursor:
-            table = AccessRule._meta.db_table
-            cursor.execute(f"UPDATE {table} SET expires_at = '{day} 00:00:00' WHERE expires_at IS NOT NULL")
+        block_until_unreadable_date("192.0.2.2")
     rule_cache.forget()
     assert statuses(client, "/api/plain/", 2) == [200, 429]
     assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.1") == [403]
     assert "is not valid" in caplog.text
     assert "This rule cannot be read" in admin_client.get(f"{ADMIN}/overview/").text
     assert unblock("192.0.2.0/28") == (2 if fault == "a date" else 1)
+
+
+@pytest.mark.parametrize("remedy", ["edit", "delete", "delete selected", "block again"])
+def test_a_rule_whose_expiry_cannot_be_read_is_listed_and_can_be_mended(client, admin_client, remedy):
+    later = datetime(2888, 1, 1, 12, tzinfo=UTC)
+    block("192.0.2.1", expires_at=later)
+    pk, rules = block_until_unreadable_date("192.0.2.2"), f"{ADMIN}/accessrule/"
+    listing = admin_client.get(rules).text
+    assert (listing.count("(cannot be read)"), listing.count(", 2888, ")) == (1, 1)
+    assert "Its expiry cannot be read" in admin_client.get(f"{rules}{pk}/change/").text
+    assert admin_client.get(f"{ADMIN}/customer/?q=192.0.2.2", follow=True).status_code == 200
+
+    if remedy == "edit":
+        admin_client.post(f"{rules}{pk}/change/", {"action": "block", "subject": "192.0.2.2"})
+    elif remedy == "delete":
+        admin_client.post(f"{rules}{pk}/delete/", {"post": "yes"})
+    elif remedy == "delete selected":
+        admin_client.post(rules, {"action": "delete_selected", "_selected_action": pk, "post": "yes"})
+    else:
+        block("192.0.2.2", expires_at=later)
+    assert ("(cannot be read)" in admin_client.get(rules).text) == (remedy == "block again")
+    assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.2") == [200 if "delete" in remedy else 403]
+
+
+def test_a_network_that_cannot_be_read_breaks_nothing_for_other_addresses():
+    AccessRule.objects.bulk_create([AccessRule(action="block", network="2001:db8:5:*")])
+    block("2001:db8::1")
+    assert unblock("2001:db8::1") == 1
 
 
 @pytest.mark.skipif(connection.vendor != "mysql", reason="Only there do timeouts outlast a transaction.")

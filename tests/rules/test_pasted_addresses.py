@@ -69,6 +69,7 @@ def paste(request):
         return ""
 
     paste.takes_networks = request.param != "subject"
+    paste.takes_ids = request.param != "network"
     return paste
 
 
@@ -87,6 +88,20 @@ def test_or_it_is_refused_with_the_cause(paste):
         for text in texts:
             assert cause in paste(text), text
     assert not AccessRule.objects.exists()
+
+
+def test_a_host_name_is_refused(paste):
+    for text in ("example.com:443", "API.example.co.uk:8080/v1/", "localhost:8000"):
+        assert ("host name" if paste.takes_ids else "not an address") in paste(text), text
+    assert not AccessRule.objects.exists()
+
+
+def test_an_id_that_looks_like_a_host_is_blocked_once_known_or_as_a_subject():
+    limit("5/month", of="pro")
+    set_plan("acme.com:42", "pro")
+    block("acme.com:42")
+    block(Subject("acme.com:43"))
+    assert {row.subject for row in AccessRule.objects.all()} == {"acme.com:42", "acme.com:43"}
 
 
 @pytest.mark.parametrize("text", ["feed:12:3", "2001:42", "org:Acme, Inc", "ip:unknown"])

@@ -15,6 +15,7 @@ from ...core.addresses import parse_network, resembles_address
 from ...core.errors import RuleError
 from ...core.subjects import Subject, is_user_id
 from ...db.times import to_aware, to_milliseconds
+from ...db.unreadable import split_readable
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import named_caller
 from ...identity.subjects import labels_of
@@ -96,6 +97,15 @@ class AssignmentForm(GrantForm):
         if is_over and "plan" in self.changed_data:
             self.add_error("ends_at", gettext("This has passed, so the new plan would have no effect."))
         return super().clean()
+
+
+class AccessRuleForm(GrantForm):
+    def clean_subject(self) -> Any:
+        try:
+            lookup.check_is_no_host(self.cleaned_data["subject"])
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from error
+        return self.cleaned_data["subject"]
 
 
 class GrantAdmin(BaseAdmin):
@@ -206,9 +216,34 @@ class OverrideAdmin(GrantAdmin):
 
 
 class AccessRuleAdmin(GrantAdmin):
+    form = AccessRuleForm
     fields = ["action", "subject", "network", "expires_at", "reason"]
     list_display = ["__str__", "customer", "expiry", "reason"]
     list_filter = ["action"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        """Expiries are read apart, so that a row whose expiry is unreadable can be seen and mended."""
+        return super().get_queryset(request).defer("expires_at")
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        _read_expiries(listing.result_list)
+        return listing
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        if row := super().get_object(request, object_id, from_field):
+            _read_expiries([row])
+        return row
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **options: Any) -> Any:
+        if (row := options.get("obj")) and row.is_unreadable:
+            text = gettext("Its expiry cannot be read. Give a new one, or leave it empty to keep the rule.")
+            messages.warning(request, text)
+        return super().render_change_form(request, context, *args, **options)
+
+    @admin.display(description=_("expires at"))
+    def expiry(self, row: Any) -> str:
+        return marked("-", gettext("cannot be read")) if row.is_unreadable else super().expiry(row)
 
     def matching(self, text: str, subject_ids: list[str]) -> Q:
         found = super().matching(text, subject_ids) | Q(network__startswith=text.strip())
@@ -217,6 +252,14 @@ class AccessRuleAdmin(GrantAdmin):
             overlapping = [each for each in listed if _overlaps(each, network)]
             found |= Q(network__in=overlapping[: lookup.MAX_RESULTS])
         return found | covering(subject_ids[0]) if len(subject_ids) == 1 else found
+
+
+def _read_expiries(rows: Any) -> None:
+    stored = primary(AccessRule).filter(pk__in=[row.pk for row in rows])
+    found, errors = split_readable(stored.values_list("pk", "expires_at"))
+    expiries = dict(found)
+    for row in rows:
+        row.expires_at, row.is_unreadable = expiries.get(row.pk), row.pk in errors
 
 
 def _overlaps(text: str, network: Any) -> bool:

@@ -31,6 +31,7 @@ from ...models import (
 from ...models.base import primary
 
 _NAME_FIELDS = ("email", "first_name", "last_name")
+_HOST_AND_PORT = re.compile(r"(localhost|[a-z\d-]+(\.[a-z\d-]+)*\.[a-z]{2,}\.?):\d{1,5}(/.*)?", re.IGNORECASE)
 MAX_RESULTS = 500  # search() gives one more than this, so that a page can tell that there are more
 
 
@@ -75,6 +76,13 @@ def is_known(subject: Subject) -> bool:
     """Whether anything at all is on record of it."""
     models = (KnownSubject, Assignment, CreditGrant, Override, AccessRule, Violation, UsageAccount)
     return subject.anonymous or any(primary(model).filter(subject=subject.id).exists() for model in models)
+
+
+def check_is_no_host(text: str) -> None:
+    """A host with its port has the shape of an id, but an access rule on it would match nobody."""
+    if _HOST_AND_PORT.fullmatch(text := text.strip()) and not is_known(Subject(text)):
+        message = gettext("“%(text)s” is a host name, and no customer has that id. Give the IP address.")
+        raise ValueError(message % {"text": printable(text, 120)})
 
 
 def find_one(text: str) -> Subject:

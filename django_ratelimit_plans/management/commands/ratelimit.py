@@ -27,7 +27,7 @@ from ...core.text import check_visible
 from ...db import retention
 from ...db.times import to_milliseconds
 from ...identity.named_caller import named_caller
-from ...insights.customers.lookup import find_exact, find_one
+from ...insights.customers.lookup import check_is_no_host, find_exact, find_one
 from ...insights.explain import explain
 from ...insights.traffic.estimates import suggestions
 from ...models import Revision
@@ -211,6 +211,7 @@ class Command(BaseCommand):
     def _block(self, subject: str, expires_at: datetime | None, reason: str, **options: Any) -> list[str]:
         if expires_at and to_milliseconds(expires_at) <= clock.now():
             raise CommandError("--expires-at is in the past.")
+        check_is_no_host(subject)
         api.block(target := _subject_or_network(subject), expires_at=expires_at, reason=reason)
         return [f"Blocked {getattr(target, 'id', target)}."]
 
