@@ -25,7 +25,6 @@ from .core.addresses import Address, Network, is_inside, parse_network, resemble
 from .core.text import check_visible
 from .db.queries import write_despite_race, write_transaction
 from .db.times import check_moment, storable_moment, to_milliseconds
-from .db.unreadable import split_readable
 from .identity.caller import Caller, NamedCaller
 from .identity.named_caller import named_caller
 from .identity.subjects import as_subject, find_user, is_user
@@ -36,7 +35,7 @@ from .limiter.state import RequestState, state_of
 from .login.locks import unlock
 from .models import AccessRule, Override, Plan, UsageAccount
 from .models.base import primary
-from .rules.access_rows import naming
+from .rules.access_rows import naming, with_readable_expiry
 from .rules.everywhere import check_name, clean_name, evaluate_everywhere, present_name
 from .rules.subjects import find_plan
 
@@ -252,11 +251,11 @@ def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "")
     target, reason = block_target(subject), _text("reason", reason)
     expires_at = storable_moment("expires_at", expires_at)
     if isinstance(subject, str):
-        check_is_no_host(subject)
+        check_is_no_host(target.get("subject", ""))
 
     def write() -> None:
         rows = primary(AccessRule).filter(action="block", expires_at__isnull=not expires_at, **target)
-        found, _ = split_readable(rows.select_for_update().order_by("pk"))
+        found = with_readable_expiry(rows.select_for_update().order_by("pk"))
         row = found[0] if found else AccessRule(action="block", **target)
         row.expires_at = max(row.expires_at or expires_at, expires_at, key=to_milliseconds)
         row.reason = reason or row.reason

@@ -72,7 +72,8 @@ def prune(days: int | None = None) -> dict[str, int]:
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),
         "ended bans": primary(Ban).filter(expires_at__lt=to_datetime(now - DAY * 1000)),
-        "expired access rules": primary(AccessRule).filter(expires_at__lt=cutoff),
+        # Deleting reads these rows, and an expiry such as -infinity would fail that.
+        "expired access rules": primary(AccessRule).filter(expires_at__lt=cutoff).defer("expires_at"),
     }
     return {what: _delete(rows) for what, rows in old.items()}
 

@@ -256,7 +256,7 @@ class Writer:
 
 
 def _ignore_uwsgi_stop_signals() -> None:
-    """Its handlers exit at once, even in a worker that is exiting already and has yet to write.
+    """uWSGI's signal handlers exit at once, even in a worker that is exiting and has yet to write.
 
     That happens if the server stops while a worker is being recycled, or if systemd signals every process.
     """

@@ -1,6 +1,7 @@
 """The rows of the access rules that cover a customer."""
 
 from ipaddress import ip_network
+from typing import Any
 
 from django.db.models import Q
 
@@ -9,15 +10,20 @@ from ..db.unreadable import split_readable
 from ..identity.caller import NamedCaller
 from ..models import AccessRule
 from ..models.base import primary
-from ..models.rules.subjects import live
+from ..models.rules.subjects import is_out_of_range, live
 
 
 def access_rules_on(customer: NamedCaller) -> list[AccessRule]:
     wanted = naming(customer.named.id) | covering(customer.named.id) | Q(subject=customer.subject.id)
     if address := customer.client.address:
         wanted |= Q(subject=customer.client.id) | covering(f"ip:{address}")
-    rows, _ = split_readable(live(primary(AccessRule)).filter(wanted))  # the others do not apply
-    return rows
+    return with_readable_expiry(live(primary(AccessRule)).filter(wanted))
+
+
+def with_readable_expiry(rows: Any) -> list[AccessRule]:
+    """Leaves out the rules whose expiry raw SQL has spoilt, since they are not enforced."""
+    found, _ = split_readable(rows)
+    return [row for row in found if not is_out_of_range(row.expires_at)]
 
 
 def naming(subject_id: str) -> Q:

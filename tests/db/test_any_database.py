@@ -24,7 +24,7 @@ from django_ratelimit_plans.db.queries import in_own_thread
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import AccessRule, KnownSubject, Limit, Tally, UsageAccount, Violation
 from django_ratelimit_plans.rules.cache import rule_cache
-from tests.shortcuts import ADMIN, edit, limit, passed, statuses
+from tests.shortcuts import ADMIN, command, edit, limit, passed, statuses
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 ALIKE = ["org:Acme", "org:acme", "org:acmé"]
@@ -66,15 +66,19 @@ def test_a_limit_that_has_refused_can_be_renamed(client):
     assert Violation.objects.get().limit_name == "calls"
 
 
-def block_until_unreadable_date(address):
-    if connection.vendor == "mysql":
+def block_until_unreadable_date(address, kind="impossible"):
+    days = {
+        "impossible": "10000-01-01" if connection.vendor == "postgresql" else "2999-13-45",
+        "impossible and past": "4000-01-01 BC" if connection.vendor == "postgresql" else "0000-00-00",
+        "last": "9999-12-31",  # which is in the year 10000 east of UTC
+    }
+    if connection.vendor == "mysql" and kind != "last":
         pytest.skip("It stores no such date.")
     block(address, expires_at=datetime(2999, 1, 1, tzinfo=UTC))
     pk = AccessRule.objects.latest("pk").pk
-    day = "10000-01-01" if connection.vendor == "postgresql" else "2999-13-45"
     with connection.cursor() as cursor:
         table = AccessRule._meta.db_table
-        cursor.execute(f"UPDATE {table} SET expires_at = '{day} 00:00:00' WHERE id = {pk}")
+        cursor.execute(f"UPDATE {table} SET expires_at = '{days[kind]} 23:59:59' WHERE id = {pk}")
     return pk
 
 
@@ -95,14 +99,18 @@ def test_one_row_that_cannot_be_read_stops_no_other_and_is_shown(client, admin_c
 
 
 @pytest.mark.parametrize("remedy", ["edit", "delete", "delete selected", "block again"])
-def test_a_rule_whose_expiry_cannot_be_read_is_listed_and_can_be_mended(client, admin_client, remedy):
+@pytest.mark.parametrize("kind", ["impossible", "last"])
+def test_a_rule_whose_expiry_cannot_be_read_is_listed_and_can_be_mended(
+    client, admin_client, settings, kind, remedy
+):
+    settings.TIME_ZONE = "Asia/Seoul"
     later = datetime(2888, 1, 1, 12, tzinfo=UTC)
     block("192.0.2.1", expires_at=later)
-    pk, rules = block_until_unreadable_date("192.0.2.2"), f"{ADMIN}/accessrule/"
+    pk, rules = block_until_unreadable_date("192.0.2.2", kind), f"{ADMIN}/accessrule/"
     listing = admin_client.get(rules).text
     assert (listing.count("(cannot be read)"), listing.count(", 2888, ")) == (1, 1)
     assert "Its expiry cannot be read" in admin_client.get(f"{rules}{pk}/change/").text
-    assert admin_client.get(f"{ADMIN}/customer/?q=192.0.2.2", follow=True).status_code == 200
+    assert not admin_client.get(f"{ADMIN}/customer/?q=192.0.2.2", follow=True).context["has_own_block"]
 
     if remedy == "edit":
         admin_client.post(f"{rules}{pk}/change/", {"action": "block", "subject": "192.0.2.2"})
@@ -114,6 +122,12 @@ def test_a_rule_whose_expiry_cannot_be_read_is_listed_and_can_be_mended(client, 
         block("192.0.2.2", expires_at=later)
     assert ("(cannot be read)" in admin_client.get(rules).text) == (remedy == "block again")
     assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.2") == [200 if "delete" in remedy else 403]
+
+
+def test_prune_removes_a_rule_whose_expiry_is_past_and_cannot_be_read():
+    block_until_unreadable_date("192.0.2.2", "impossible and past")
+    command("prune")
+    assert not AccessRule.objects.exists()
 
 
 def test_a_network_that_cannot_be_read_breaks_nothing_for_other_addresses():

@@ -24,6 +24,10 @@ ONE_CLIENT = [
     *("::FFFF:cb00:7107/128", "64:ff9b::203.0.113.7", "2001:0:4136:e378:8000:63bf:34ff:8ef8"),
 ]
 NETWORKS = ["::ffff:203.0.113.0/120", "64:ff9b::cb00:7100/120", "203.0.113.0/255.255.255.0"]
+HOSTS = [
+    *("example.com:443", "API.example.co.uk:8080/v1/", "localhost:8000", "Host: example.com"),
+    *("example.com:443, example.org:443", "*.example.com:443", '"example.com:443"', "bücher.de:443?x=1"),
+]
 REFUSED = {
     "wildcard": ["2001:db8:5:*", "203.0.113.*", "2001:*", "0:0:0:0:0:ffff:1.2.3.*"],
     "label": [
@@ -91,8 +95,9 @@ def test_or_it_is_refused_with_the_cause(paste):
 
 
 def test_a_host_name_is_refused(paste):
-    for text in ("example.com:443", "API.example.co.uk:8080/v1/", "localhost:8000"):
-        assert ("host name" if paste.takes_ids else "not an address") in paste(text), text
+    for text in HOSTS:
+        assert (error := paste(text)), text
+        assert "host name" in error or not paste.takes_ids, text
     assert not AccessRule.objects.exists()
 
 
@@ -104,7 +109,9 @@ def test_an_id_that_looks_like_a_host_is_blocked_once_known_or_as_a_subject():
     assert {row.subject for row in AccessRule.objects.all()} == {"acme.com:42", "acme.com:43"}
 
 
-@pytest.mark.parametrize("text", ["feed:12:3", "2001:42", "org:Acme, Inc", "ip:unknown"])
+@pytest.mark.parametrize(
+    "text", ["feed:12:3", "2001:42", "org:Acme, Inc", "ip:unknown", "auth.User:42", "host:7"]
+)
 def test_an_id_is_not_taken_for_an_address(text):
     block(text)
     assert AccessRule.objects.get().subject == text

@@ -37,7 +37,7 @@ from ...models import AccessRule, Customer, Override
 from ...models.base import primary
 from ...models.describing import describe_key, describe_number, rough_duration
 from ...models.rules.subjects import live
-from ...rules.access_rows import access_rules_on, naming
+from ...rules.access_rows import access_rules_on, naming, with_readable_expiry
 from ...rules.everywhere import plan_is_unknown
 from ...rules.wording import describe_override, describe_rule, describe_source
 from ..bans import ban_rows
@@ -102,7 +102,9 @@ class CustomerAdmin(PageAdmin):
                 self, live_bans().filter(subject__in=[named.id, subject.id, call.caller.client.id]), 20
             ),
             access_rules=access_rules,
-            has_own_block=live(primary(AccessRule)).filter(naming(named.id), action="block").exists(),
+            has_own_block=bool(
+                with_readable_expiry(live(primary(AccessRule)).filter(naming(named.id), action="block"))
+            ),
             limits=[] if is_unknown else _limit_rows(customer, standing, call.checks or {}),
             members=[
                 (self.customer_link(each.id, each.label or ""), each, total)

@@ -15,7 +15,6 @@ from ...core.addresses import parse_network, resembles_address
 from ...core.errors import RuleError
 from ...core.subjects import Subject, is_user_id
 from ...db.times import to_aware, to_milliseconds
-from ...db.unreadable import split_readable
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import named_caller
 from ...identity.subjects import labels_of
@@ -24,7 +23,7 @@ from ...insights.customers.lookup import has_been_seen
 from ...models import AccessRule, Assignment, Customer, Override
 from ...models.base import primary
 from ...models.rules.subjects import now
-from ...rules.access_rows import covering
+from ...rules.access_rows import covering, with_readable_expiry
 from ...rules.everywhere import limit_names
 from ...rules.wording import describe_override
 from ..base import BaseAdmin, CappedPaginator, add_to_history, search_subjects, username_of
@@ -222,7 +221,7 @@ class AccessRuleAdmin(GrantAdmin):
     list_filter = ["action"]
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        """Expiries are read apart, so that a row whose expiry is unreadable can be seen and mended."""
+        """Expiries get a query of their own, so that a row whose expiry is unreadable can be mended."""
         return super().get_queryset(request).defer("expires_at")
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
@@ -237,7 +236,9 @@ class AccessRuleAdmin(GrantAdmin):
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **options: Any) -> Any:
         if (row := options.get("obj")) and row.is_unreadable:
-            text = gettext("Its expiry cannot be read. Give a new one, or leave it empty to keep the rule.")
+            text = gettext(
+                "Its expiry cannot be read, so it may not apply. Saved with none, it applies for good."
+            )
             messages.warning(request, text)
         return super().render_change_form(request, context, *args, **options)
 
@@ -255,11 +256,11 @@ class AccessRuleAdmin(GrantAdmin):
 
 
 def _read_expiries(rows: Any) -> None:
+    """Gives each row its `expires_at`, and `is_unreadable`."""
     stored = primary(AccessRule).filter(pk__in=[row.pk for row in rows])
-    found, errors = split_readable(stored.values_list("pk", "expires_at"))
-    expiries = dict(found)
+    expiries = {row.pk: row.expires_at for row in with_readable_expiry(stored)}
     for row in rows:
-        row.expires_at, row.is_unreadable = expiries.get(row.pk), row.pk in errors
+        row.expires_at, row.is_unreadable = expiries.get(row.pk), row.pk not in expiries
 
 
 def _overlaps(text: str, network: Any) -> bool:

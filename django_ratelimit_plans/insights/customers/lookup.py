@@ -12,7 +12,7 @@ from django.db.models import Q
 from django.db.models.functions import Lower
 from django.utils.translation import gettext
 
-from ...core.addresses import UNKNOWN_CLIENT, Network, address_in
+from ...core.addresses import UNKNOWN_CLIENT, Network, address_in, resembles_address
 from ...core.subjects import Subject, is_user_id
 from ...core.text import printable
 from ...identity.address import client_at
@@ -31,7 +31,6 @@ from ...models import (
 from ...models.base import primary
 
 _NAME_FIELDS = ("email", "first_name", "last_name")
-_HOST_AND_PORT = re.compile(r"(localhost|[a-z\d-]+(\.[a-z\d-]+)*\.[a-z]{2,}\.?):\d{1,5}(/.*)?", re.IGNORECASE)
 MAX_RESULTS = 500  # search() gives one more than this, so that a page can tell that there are more
 
 
@@ -78,11 +77,20 @@ def is_known(subject: Subject) -> bool:
     return subject.anonymous or any(primary(model).filter(subject=subject.id).exists() for model in models)
 
 
-def check_is_no_host(text: str) -> None:
-    """A host with its port has the shape of an id, but an access rule on it would match nobody."""
-    if _HOST_AND_PORT.fullmatch(text := text.strip()) and not is_known(Subject(text)):
-        message = gettext("“%(text)s” is a host name, and no customer has that id. Give the IP address.")
-        raise ValueError(message % {"text": printable(text, 120)})
+def check_is_no_host(subject_id: str) -> None:
+    """example.com:443 has the shape of an id, but an access rule on it would match nobody."""
+    kind, _, rest = subject_id.lower().partition(":")
+    has_port = ("." in kind or kind == "localhost") and re.match(r"\d{1,5}\b", rest)
+    is_like_a_host = has_port or subject_id.lower().startswith("host: ")
+    if not is_like_a_host or is_user_id(subject_id) or resembles_address(subject_id):
+        return
+    is_model = any(model._meta.label_lower == kind for model in apps.get_models())  # as in shop.customer:7
+    if not is_model and not is_known(Subject(subject_id)):
+        message = gettext(
+            "“%(text)s” looks like a host name, and no customer has that id. Give the IP address. "
+            "If it is an id, give the customer a plan first, or pass a Subject from code."
+        )
+        raise ValueError(message % {"text": printable(subject_id, 120)})
 
 
 def find_one(text: str) -> Subject:

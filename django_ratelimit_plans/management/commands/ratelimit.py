@@ -211,8 +211,9 @@ class Command(BaseCommand):
     def _block(self, subject: str, expires_at: datetime | None, reason: str, **options: Any) -> list[str]:
         if expires_at and to_milliseconds(expires_at) <= clock.now():
             raise CommandError("--expires-at is in the past.")
-        check_is_no_host(subject)
-        api.block(target := _subject_or_network(subject), expires_at=expires_at, reason=reason)
+        if isinstance(target := _subject_or_network(subject), Subject):
+            check_is_no_host(target.id)
+        api.block(target, expires_at=expires_at, reason=reason)
         return [f"Blocked {getattr(target, 'id', target)}."]
 
     def _unblock(self, subject: str, **options: Any) -> list[str]:

@@ -31,6 +31,15 @@ def live(rows: Any) -> Any:
     return rows.exclude(expires_at__lte=now())
 
 
+def is_out_of_range(value: object) -> bool:
+    """Whether it is a time that a rule may not have."""
+    if not isinstance(value, datetime):
+        return False
+    # Without USE_TZ, a migration stores the latest time as if it were local.
+    zones = [value.tzinfo] if value.tzinfo else [UTC, timezone.get_default_timezone()]
+    return not any(clock.EARLIEST <= value.replace(tzinfo=zone) <= clock.LATEST for zone in zones)
+
+
 def expiry_slot() -> Any:
     """0 for a row that lasts and 1 for one that expires. A subject may hold one of each."""
     expiring = models.Case(models.When(expires_at__isnull=True, then=0), default=1)
@@ -54,12 +63,9 @@ class SubjectRule(Validated):
         with as_field_error("subject"):
             self.subject = parse_subject(self.subject, conf().ipv6_prefix).id if self.subject.strip() else ""
         for field in self._meta.fields:
-            if field.editable and isinstance(moment := getattr(self, field.attname, None), datetime):
-                # Without USE_TZ, a migration stores the latest time as if it were local.
-                zones = [moment.tzinfo] if moment.tzinfo else [UTC, timezone.get_default_timezone()]
-                if not any(clock.EARLIEST <= moment.replace(tzinfo=zone) <= clock.LATEST for zone in zones):
-                    message = gettext("Give a time from 1970-01-01 to 9000-01-01 (UTC), or leave it empty.")
-                    raise ValidationError({field.name: message})
+            if field.editable and is_out_of_range(getattr(self, field.attname, None)):
+                message = gettext("Give a time from 1970-01-01 to 9000-01-01 (UTC), or leave it empty.")
+                raise ValidationError({field.name: message})
 
 
 class Override(SubjectRule):
