@@ -113,7 +113,8 @@ def test_a_rule_whose_expiry_cannot_be_read_is_listed_and_can_be_mended(
     assert not admin_client.get(f"{ADMIN}/customer/?q=192.0.2.2", follow=True).context["has_own_block"]
 
     if remedy == "edit":
-        admin_client.post(f"{rules}{pk}/change/", {"action": "block", "subject": "192.0.2.2"})
+        admin_client.post(f"{rules}{pk}/change/", {"action": "block", "subject": "ip:192.0.2.2"})
+        assert "Changed Expires at" in admin_client.get(f"{rules}{pk}/history/").text
     elif remedy == "delete":
         admin_client.post(f"{rules}{pk}/delete/", {"post": "yes"})
     elif remedy == "delete selected":

@@ -101,6 +101,11 @@ def test_a_host_name_is_refused(paste):
     assert not AccessRule.objects.exists()
 
 
+def test_the_form_gives_only_the_true_error(admin_client):
+    page = admin_client.post(f"{ADMIN}/accessrule/add/", {"action": "block", "subject": "example.com:443"})
+    assert page.context["adminform"].form.errors.keys() == {"subject"}
+
+
 def test_an_id_that_looks_like_a_host_is_blocked_once_known_or_as_a_subject():
     limit("5/month", of="pro")
     set_plan("acme.com:42", "pro")
@@ -110,7 +115,8 @@ def test_an_id_that_looks_like_a_host_is_blocked_once_known_or_as_a_subject():
 
 
 @pytest.mark.parametrize(
-    "text", ["feed:12:3", "2001:42", "org:Acme, Inc", "ip:unknown", "auth.User:42", "host:7"]
+    "text",
+    ["feed:12:3", "2001:42", "org:Acme, Inc", "ip:unknown", "auth.User:42", "host:7", "acme.com:42-east"],
 )
 def test_an_id_is_not_taken_for_an_address(text):
     block(text)

@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.utils import display_for_value
+from django.core.exceptions import NON_FIELD_ERRORS
 from django.db.models import Q
 from django.http import HttpRequest
 from django.utils.translation import gettext
@@ -99,6 +100,13 @@ class AssignmentForm(GrantForm):
 
 
 class AccessRuleForm(GrantForm):
+    def full_clean(self) -> None:
+        super().full_clean()
+        if "subject" in self.errors:  # the model has then seen no customer, and would ask for one
+            self.errors.pop(NON_FIELD_ERRORS, None)
+        if getattr(self.instance, "is_unreadable", False) and "expires_at" not in self.changed_data:
+            self.changed_data.append("expires_at")  # for the history: it is shown empty, but is not
+
     def clean_subject(self) -> Any:
         try:
             lookup.check_is_no_host(self.cleaned_data["subject"])

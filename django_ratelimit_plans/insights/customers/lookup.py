@@ -80,7 +80,7 @@ def is_known(subject: Subject) -> bool:
 def check_is_no_host(subject_id: str) -> None:
     """example.com:443 has the shape of an id, but an access rule on it would match nobody."""
     kind, _, rest = subject_id.lower().partition(":")
-    has_port = ("." in kind or kind == "localhost") and re.match(r"\d{1,5}\b", rest)
+    has_port = ("." in kind or kind == "localhost") and re.match(r"\d{1,5}(?![\w:-]|\.\w)", rest)
     is_like_a_host = has_port or subject_id.lower().startswith("host: ")
     if not is_like_a_host or is_user_id(subject_id) or resembles_address(subject_id):
         return
