@@ -4,6 +4,9 @@ from typing import Any
 
 from django.db import DataError
 
+# What drivers and Django's converters raise for such a value.
+VALUE_ERRORS = (DataError, ValueError, TypeError, OverflowError, AttributeError)
+
 
 def split_readable(rows: Any) -> tuple[list[Any], dict[int, Exception]]:
     """The rows that can be read, and the error of each of the others by its primary key.
@@ -12,7 +15,7 @@ def split_readable(rows: Any) -> tuple[list[Any], dict[int, Exception]]:
     """
     try:
         return list(rows.all()), {}
-    except (DataError, ValueError, TypeError, OverflowError, AttributeError) as error:
+    except VALUE_ERRORS as error:
         pks = list(rows.values_list("pk", flat=True).order_by("pk"))
         if len(pks) < 2:
             return [], dict.fromkeys(pks, error)

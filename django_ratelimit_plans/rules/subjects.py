@@ -31,6 +31,7 @@ from ..core.terms import NO_GRANTS, GrantCount
 from ..core.text import printable
 from ..db.queries import app_alias
 from ..db.times import local_day, start_of_day, to_milliseconds
+from ..db.unreadable import VALUE_ERRORS, split_readable
 from ..models import Assignment, CreditGrant, FormerBillingDay, OverageCap, Override, Plan
 from ..models.base import primary
 from ..models.rules.subjects import live
@@ -178,11 +179,23 @@ def _grants(rows: list[_Row]) -> dict[str, Any]:
 
 
 def _rows_of(subject_id: str) -> Iterable[_Row]:
-    """Takes one query."""
+    """Takes one query, unless a row cannot be read."""
     first, *others, changes = (rows.filter(subject=subject_id) for rows in _selections(app_alias()))
     # An older change cannot shorten a running period, and would keep this customer from sharing a LimitSet.
     changes = changes.filter(until__gte=local_day(clock.now() - 2 * MONTH * 1000))
-    return map(_Row._make, first.union(*others, changes, all=True))
+    try:
+        found = list(first.union(*others, changes, all=True))
+    except VALUE_ERRORS:  # to fail would be an outage without end, which holds up everybody's usage
+        found = [row for rows in (first, *others, changes) for row in _readable(subject_id, rows)]
+    return map(_Row._make, found)
+
+
+def _readable(subject_id: str, rows: Any) -> list[Any]:
+    found, errors = split_readable(rows)
+    for pk, error in errors.items():
+        kind = rows.model._meta.model_name
+        logger.error("Ignoring the %s %s of %r: %s", kind, pk, subject_id, printable(error, 300))
+    return found
 
 
 @cache

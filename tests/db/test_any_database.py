@@ -22,7 +22,17 @@ from django_ratelimit_plans.db import background
 from django_ratelimit_plans.db.background import BackgroundWrites
 from django_ratelimit_plans.db.queries import in_own_thread
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import AccessRule, KnownSubject, Limit, Tally, UsageAccount, Violation
+from django_ratelimit_plans.models import (
+    AccessRule,
+    Assignment,
+    KnownSubject,
+    Limit,
+    Override,
+    Tally,
+    UsageAccount,
+    UsageLine,
+    Violation,
+)
 from django_ratelimit_plans.rules.cache import rule_cache
 from tests.shortcuts import ADMIN, command, edit, limit, passed, statuses
 
@@ -67,6 +77,11 @@ def test_a_limit_that_has_refused_can_be_renamed(client):
 
 
 def block_until_unreadable_date(address, kind="impossible"):
+    block(address, expires_at=datetime(2999, 1, 1, tzinfo=UTC))
+    return spoil_latest_expiry(AccessRule, kind)
+
+
+def spoil_latest_expiry(model, kind="impossible"):
     days = {
         "impossible": "10000-01-01" if connection.vendor == "postgresql" else "2999-13-45",
         "impossible and past": "4000-01-01 BC" if connection.vendor == "postgresql" else "0000-00-00",
@@ -74,10 +89,9 @@ def block_until_unreadable_date(address, kind="impossible"):
     }
     if connection.vendor == "mysql" and kind != "last":
         pytest.skip("It stores no such date.")
-    block(address, expires_at=datetime(2999, 1, 1, tzinfo=UTC))
-    pk = AccessRule.objects.latest("pk").pk
+    pk = model.objects.latest("pk").pk
     with connection.cursor() as cursor:
-        table = AccessRule._meta.db_table
+        table = model._meta.db_table
         cursor.execute(f"UPDATE {table} SET expires_at = '{days[kind]} 23:59:59' WHERE id = {pk}")
     return pk
 
@@ -123,6 +137,26 @@ def test_a_rule_whose_expiry_cannot_be_read_is_listed_and_can_be_mended(
         block("192.0.2.2", expires_at=later)
     assert ("(cannot be read)" in admin_client.get(rules).text) == (remedy == "block again")
     assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.2") == [200 if "delete" in remedy else 403]
+
+
+@pytest.mark.parametrize("model", [Assignment, Override])
+def test_one_customers_unreadable_row_stops_neither_their_others_nor_the_ledger(client, caplog, model):
+    limit("1/month")
+    limit("3/month", of="pro")
+    limit("9/month", of="enterprise")
+    set_plan("192.0.2.2", "pro")
+    end = datetime(2999, 1, 1, tzinfo=UTC)
+    if model is Override:
+        set_override("192.0.2.2", "requests", "9/month", expires_at=end)
+    else:
+        set_plan("192.0.2.2", "enterprise", expires_at=end)
+    pk = spoil_latest_expiry(model)
+    rule_cache.forget()
+    assert statuses(client, "/api/plain/", 4, REMOTE_ADDR="192.0.2.2") == [200, 200, 200, 429]
+    assert statuses(client, "/api/plain/", 2, REMOTE_ADDR="192.0.2.3") == [200, 429]
+    writer.stop()
+    assert sum(line.used for line in UsageLine.objects.all()) == 4
+    assert f"Ignoring the {model._meta.model_name} {pk} of 'ip:192.0.2.2'" in caplog.text
 
 
 def test_prune_removes_a_rule_whose_expiry_is_past_and_cannot_be_read():
