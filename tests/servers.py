@@ -204,7 +204,8 @@ class MariaDB(Server):
     def __init__(self):
         self.program = find("mariadbd", "mariadb-server")
         super().__init__()
-        self.options = ["--no-defaults", f"--datadir={self.directory}/data"]
+        # A server that starts deletes every temporary table in its tmpdir, even another server's.
+        self.options = ["--no-defaults", f"--datadir={self.directory}/data", f"--tmpdir={self.directory}"]
         self.run("mariadb-install-db", *self.options, "--auth-root-authentication-method=normal")
         self.settings = {
             "ENGINE": "django.db.backends.mysql",
@@ -237,6 +238,7 @@ class MySQL(Server):
         self.options = [
             "--no-defaults",
             f"--datadir={self.directory}/data",
+            f"--tmpdir={self.directory}",  # as for MariaDB
             *["--user=root"] * (os.geteuid() == 0),  # another user may not be able to read the checkout
             "--skip-log-bin",
             "--innodb-flush-log-at-trx-commit=0",
