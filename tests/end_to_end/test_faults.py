@@ -164,7 +164,7 @@ def test_use_while_redis_is_down_takes_the_credits_and_then_is_overage(start_sit
     use(1000)
     redis.start()
     use(200)
-    until(lambda: bill_of(site, "org:1")["used"] >= 1700, 30)
+    until(lambda: site.history() >= 1700, 30)  # until it is written, only its own worker knows of such use
     assert bill_of(site, "org:1") == {"used": 1700, "credits": 200, "overage": 500, "owed": 0}
     until(lambda: {each.status for each in site.from_each_worker(4, "/free/store/")} == {200})
     (tokens,) = site.call("usage", "org:1")
