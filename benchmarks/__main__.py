@@ -9,6 +9,7 @@ from tests.servers import Redis
 
 PARTS = [
     "exactness",
+    "crowd",
     "calls",
     "billing",
     "bans",

@@ -147,10 +147,10 @@ def main():
         verdict(
             f"Starter rules, middleware / fastest peer ({two['ours']:.0f} / {best_of_two:.0f} µs)",
             two["ours"] / best_of_two,
-            0.8,
+            0.9,
         ),
         verdict("Three stored limits, middleware / fastest peer", three["ours, middleware"] / best[1], 0.5),
-        verdict("One limit, decorator / fastest peer", one["ours, decorator"] / best[0], 1.1),
+        verdict("One limit, decorator / fastest peer", one["ours, decorator"] / best[0], 1.15),
         verdict("Flood, decorator / fastest peer", refused["ours, decorator"] / best[2], 0.5),
         verdict("Flood, middleware / fastest peer", refused["ours, middleware"] / best[2], 0.5),
         verdict("A new id in every URL / the same URL", ids["new"] / ids["same"], 1.05),

@@ -1,14 +1,10 @@
 """Requests a second and p99 through real servers, under wrk, with and without three limits."""
 
-import os
-import re
-import subprocess
 from contextlib import ExitStack
 from statistics import median
 
-from tests.sites import Site
-
 from .timing import set_up, table, verdict
+from .wrk import BenchSite, wrk
 
 set_up()
 
@@ -19,22 +15,6 @@ SERVERS = {"gunicorn": ((), "/api/items/", 0.85), "uvicorn": (("uvicorn",), "/ap
 
 MIDDLEWARE = ["", "benchmarks.floor.middleware", "django_ratelimit_plans.middleware.RateLimitMiddleware"]
 RUNS = 7
-MILLISECONDS = {"us": 0.001, "ms": 1, "s": 1000}
-
-
-class BenchSite(Site):
-    def __init__(self, options, middleware):
-        super().__init__(*options)
-        self.env = {**os.environ, "PYTHONPATH": self.env["PYTHONPATH"], "BENCH_MIDDLEWARE": middleware}
-
-
-def wrk(url):
-    """Requests a second, and the 99th percentile in milliseconds."""
-    output = subprocess.check_output(["wrk", "-t1", "-c8", "-d2s", "--latency", url], text=True)
-    assert "Non-2xx" not in output, output
-    value, unit = re.search(r"99%\s+([\d.]+)(\w+)", output).groups()
-    return float(re.search(r"Requests/sec:\s+(\S+)", output)[1]), float(value) * MILLISECONDS[unit]
-
 
 endpoint = Endpoint.objects.create(slug="default", paths="/api/*")
 for unit in "mhd":

@@ -1,3 +1,4 @@
+import json
 import os
 
 SECRET_KEY = "only-for-the-benchmark"
@@ -12,6 +13,8 @@ DATABASES = {
         "OPTIONS": {"transaction_mode": "IMMEDIATE", "init_command": "PRAGMA synchronous=OFF"},
     }
 }
+if "BENCH_DATABASE" in os.environ:
+    DATABASES = {"default": json.loads(os.environ["BENCH_DATABASE"])}
 CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": os.environ["REDIS_URL"]}}
 RATELIMIT_PLANS = {"STORE_TIMEOUT": 5}  # a stall must not send us to the quicker count in memory
 

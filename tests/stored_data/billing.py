@@ -18,6 +18,7 @@ from django_ratelimit_plans import (
 )
 from django_ratelimit_plans.models import Limit
 
+from . import subscriptions
 from .scenario import START
 
 RULES = """
@@ -75,6 +76,7 @@ def play(clock):
                 reservation.settle(amount)
         clock.advance(3600)
         change_terms(day)
+        subscriptions.play_day(day, clock)
         clock.advance(86_400 - 3600)
     charge("org:past-the-limit", "units", 140)
     charge("org:pruned", "wallet", 5)

@@ -29,10 +29,10 @@ def record(folder, redis):
     from django_ratelimit_plans import testing
     from django_ratelimit_plans.db.writer import writer
 
-    from . import billing, scenario
+    from . import billing, scenario, subscriptions
 
     call_command("migrate", verbosity=0)
-    (redis.directory / "rules.toml").write_text(scenario.RULES + billing.RULES)
+    (redis.directory / "rules.toml").write_text(scenario.RULES + billing.RULES + subscriptions.RULES)
     call_command("ratelimit", "apply", str(redis.directory / "rules.toml"))
     with override_settings(**scenario.SETTINGS), testing.clock(billing.BEGINS) as clock:
         billing.play(clock)
@@ -40,6 +40,7 @@ def record(folder, redis):
         writer.stop()
         call_command("ratelimit", "prune")
         folder.mkdir(exist_ok=True)
+        save_json(folder / "subscriptions.json", subscriptions.figures())
         save_rows(folder, redis)
         save_counters(folder, redis)
         save_json(folder / "figures.json", billing.figures())
@@ -47,6 +48,7 @@ def record(folder, redis):
         writer.stop()
         with mock.patch.object(writer, "write_in_background"):
             billing.work_unwritten()
+            subscriptions.work_unwritten()
         journals = [redis.client.hgetall(key) for key in redis.client.scan_iter(_type="hash")]
         lines = [[note.decode(), int(amount)] for each in journals for note, amount in each.items()]
         save_json(folder / "journal.json", {"lines": lines})
