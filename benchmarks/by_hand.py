@@ -1,6 +1,7 @@
 """What a team would write in this app's place: two counters, a query for the plan and an update for usage."""
 
 import os
+import random
 
 import throttled
 from django.contrib.auth.models import User
@@ -45,7 +46,7 @@ def signing_in(get_response):
     """Takes the place of authentication in both sites, and makes no query."""
 
     def sign_in(request):
-        pk = int(request.headers.get("X-User", 1))
+        pk = int(request.headers.get("X-User") or random.randint(1, 1000))
         request.user = User(pk=pk, username=f"user{pk}")
         return get_response(request)
 

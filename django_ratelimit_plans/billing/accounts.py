@@ -58,9 +58,6 @@ class Account:
     def add(self, use: Use) -> None:
         """Puts the use in the line that it continues, or in a new one. This changes only memory."""
         entry, lines, amount = use.entry, self.lines, use.amount
-        if entry.paid_by:  # version 0.2.0 billed it without knowing of our lines, so it goes before them
-            at = min([entry.at, *(line.at - 1 for line in lines if not line.paid_by)])
-            use = use._replace(entry=(entry := entry._replace(at=max(at, entry.terms.period_start))))
         if not entry.paid_by and (not lines or entry.at >= lines[-1].at):
             self.payer = entry.payer
         new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)

@@ -14,7 +14,6 @@ from ..models import QuotaShare
 from .balances import Books, read_books
 from .batches import MAX_COUNTERS, Batch, batches
 from .journals import recover_journals
-from .ledger import add_old_rows
 from .thresholds import note_thresholds, send_notice, take_due_notices
 
 COUNTERS_AT_ONCE = 100
@@ -25,7 +24,6 @@ def after_write(batch: Batch) -> None:
     with suppress(StoreError):  # whoever finds the journal later sees from the receipt that it is done
         if batch.amounts or batch.saw_outage:
             stores.get_store().delete_journal(batch.journal_id)
-    add_old_rows()
     with suppress(StoreError):  # journals stay in the store, so the next write tries again
         if recover_journals(batch.worker):
             batches.come_back()

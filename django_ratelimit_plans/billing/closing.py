@@ -19,8 +19,9 @@ from ..db.rows import BATCH_SIZE, insert_and_lock
 from ..models import Statement, UsageAccount
 from ..models.base import primary
 from .accounts import Account, accounts_of, read_grants, read_lines
+from .entries import parse_line
 from .history import SUBJECTS_AT_ONCE, OnItsWay, journals_of, on_its_way
-from .ledger import add_journal, parse_any_line
+from .ledger import add_journal
 from .period_bills import PeriodBill, period_bills, read_back_from
 from .schedule import Schedule, schedules_of
 
@@ -59,7 +60,7 @@ def _is_due(account: Account, schedule: Schedule, now: int) -> bool:
 def _with_use_in_ended_periods(unwritten: OnItsWay, now: int) -> set[str]:
     earliest: dict[tuple[str, str], int] = {}  # by subject and payer
     for journals in unwritten.values():
-        for use in (parse_any_line(*line) for amounts in journals.values() for line in amounts.items()):
+        for use in (parse_line(*line) for amounts in journals.values() for line in amounts.items()):
             if use:
                 key = use.entry.subject, use.entry.payer or use.entry.subject
                 earliest[key] = min(use.entry.at, earliest.get(key, MAX_VALUE))

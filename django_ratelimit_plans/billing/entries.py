@@ -1,11 +1,13 @@
 """Entry: use on its way to the ledger. A batch and a journal hold the same lines, as text and amounts."""
 
 import json
+from datetime import date, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
 from ..core.algorithms import MAX_VALUE
 from ..core.terms import Terms
+from ..db.times import start_of_day
 
 # What a batch or a journal holds: for each line, charges as a positive amount or refunds as a negative one.
 # A line is an entry's note, and then the counter's `counts_from`, or 0 if the store did not say.
@@ -15,6 +17,8 @@ Amounts = dict[str, int]
 # Past this many lines in a batch or a day, use may join an earlier line with its terms. It never goes
 # before a line with a smaller amount, so any error is in the customer's favour.
 MAX_LINES = 40
+
+_decode = json.JSONDecoder().raw_decode
 
 
 class Unread(NamedTuple):
@@ -63,8 +67,23 @@ def note_of(entry: Entry) -> str:
     return json.dumps(entry, separators=(",", ":"))
 
 
-def parse_line(line: str, amount: int) -> Use:
-    fields, end = json.JSONDecoder().raw_decode(line)
+def parse_line(line: str, amount: int) -> Use | None:
+    """None for a line that holds no use."""
+    fields, end = _decode(line)
+    if end == len(line):
+        return _of_format_2(fields, amount)
     entry = Entry(*fields)
     entry = entry._replace(terms=Terms(*entry.terms), unread=entry.unread and Unread(*entry.unread))
     return Use(entry, int(line[end:]), amount)
+
+
+def _of_format_2(fields: list[str], amount: int) -> Use | None:
+    """Opens the journal that a killed worker of version 0.2.0 has left. Each line says who has paid."""
+    key, day, _, _, subject, name, _, part = fields
+    tag, _, counter = key[1 : -1 if part in ("credits", "overage") else None].partition("}")
+    start, end = (start_of_day(date.fromisoformat(day) + timedelta(days)) for days in (0, 1))
+    entry = Entry(
+        tag, counter, "" if part == "shadow" else subject, name, start, 0, Terms(start, end, 0, False, 0)
+    )
+    paid_by = part if part in ("credits", "overage") else "included"
+    return None if part == "none" else Use(entry._replace(paid_by=paid_by), 0, amount)

@@ -14,9 +14,8 @@ from ..models import UsageAccount
 from ..models.base import primary
 from .accounts import Account
 from .batches import batches
-from .entries import Amounts
+from .entries import Amounts, parse_line
 from .journals import read_journals
-from .ledger import add_old_rows, parse_any_line
 from .period_bills import PeriodBill, Totals, period_bills, read_back_from
 from .reading import Accounts, read_accounts
 
@@ -97,7 +96,6 @@ def current_accounts(query: Query) -> list[Account]:
 
 def on_its_way(subject: str | None) -> tuple[OnItsWay, bool]:
     """Use that the ledger may still lack, and whether that is all of it."""
-    add_old_rows()
     try:
         journals, is_current = read_journals(), True
     except StoreError as error:
@@ -107,7 +105,7 @@ def on_its_way(subject: str | None) -> tuple[OnItsWay, bool]:
     wanted = json.dumps(subject) if subject else ""  # this spares parsing other subjects' lines
     for journal, amounts in (journals | batches.unwritten()).items():
         for line, amount in amounts.items():
-            if wanted in line and (use := parse_any_line(line, amount)) and use.entry.subject:
+            if wanted in line and (use := parse_line(line, amount)) and use.entry.subject:
                 by_subject.setdefault(use.entry.subject, {}).setdefault(journal, {})[line] = amount
     return by_subject, is_current
 

@@ -23,7 +23,6 @@ from .accounts import (
 )
 from .bill import LONGEST_DAY, Line
 from .entries import Amounts, Use, parse_line
-from .format_2 import parse_old_line, take_old_rows
 from .new_names import rename_accounts
 from .unread_terms import fill_in
 
@@ -69,19 +68,9 @@ def not_yet_added(receipt: Receipt, batch: int, amounts: Amounts) -> Amounts:
     }
 
 
-def add_old_rows() -> None:
-    """Adds what workers of version 0.2.0 have written since `migrate`. They wrote limits' present names."""
-    while take_old_rows(lambda uses: _add_uses(uses, renamed={})):
-        pass
-
-
-def parse_any_line(line: str, amount: int) -> Use | None:
-    return parse_old_line(line, amount) if line.endswith("]") else parse_line(line, amount)
-
-
 def parse_uses(lines: Iterable[tuple[str, int]], renamed: Mapping[str, str]) -> list[Use]:
     """With their terms filled in, and in order. A charge comes before its refund."""
-    parsed = (parse_any_line(line, amount) for line, amount in lines)
+    parsed = (parse_line(line, amount) for line, amount in lines)
     uses = list(filter(None, (fill_in(use, renamed) for use in parsed if use)))
     if uses:
         edits = [0, *edit_times(min(use.entry.at for use in uses) - LONGEST_DAY), MAX_VALUE]

@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 from .operations import CONCURRENCY, LEAKY_BUCKET, CounterResult, Operation
 
 # Each algorithm unpacks its own state. The first item is always the time at which the state expires.
-# Some end in zeros, since workers of version 0.2.0 may share the store and expect those lengths.
+# A state that is stored may end in zeros, which mean nothing.
 State = tuple[Any, ...] | None
 Outcome = tuple[CounterResult, State]
 
@@ -54,7 +54,7 @@ def sliding_window(state: State, operation: Operation, now: int, need: int, chan
     used = previous * left // window + current
     if not (previous or current):
         return CounterResult(0, wait, 0), None
-    return CounterResult(used, wait, end - now if used else 0), (end + window, previous, current, 0)
+    return CounterResult(used, wait, end - now if used else 0), (end + window, previous, current)
 
 
 def sliding_log(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
@@ -85,7 +85,7 @@ def sliding_log(state: State, operation: Operation, now: int, need: int, change:
     if not entries:
         return CounterResult(0, wait, 0), None
     (oldest, _), (newest, _) = entries[0], entries[-1]
-    return CounterResult(used, wait, oldest + window - now), (newest + window, used, entries, 0, 0, 0)
+    return CounterResult(used, wait, oldest + window - now), (newest + window, used, entries)
 
 
 def bucket(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:

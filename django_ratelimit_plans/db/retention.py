@@ -24,7 +24,6 @@ from ..models import (
     Override,
     QuotaNotice,
     QuotaShare,
-    QuotaTotal,
     Receipt,
     Tally,
     TermsChange,
@@ -62,7 +61,6 @@ def prune(days: int | None = None) -> dict[str, int]:
         "shares of past quotas": primary(QuotaShare).filter(period_end__lt=now),
         "former billing days": primary(FormerBillingDay).filter(until__lt=local_day(forgotten)),
         "references of charges": primary(ChargeReference).filter(at__lt=forgotten),
-        "totals of version 0.2.0": primary(QuotaTotal).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "notes of forgotten customers": primary(ForgottenSubject).filter(
             at__lt=now - RECEIPT_DAYS * DAY * 1000

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.db import migrations
 
-from django_ratelimit_plans.core.text import digest
+from ._frozen import digest
 
 QUOTA, DAY = 6, 86_400_000
 

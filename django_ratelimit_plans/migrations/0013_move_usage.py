@@ -1,7 +1,7 @@
 """Moves version 0.2.0's history to usage lines, a few counters at a time, while its workers may still run.
 
 That version had a counter for each part of a quota: the amount, credits ("c") and overage ("o"). Each day of
-each part becomes a line that is already paid for. billing/format_2.py moves what is written afterwards.
+each part becomes a line that is already paid for. 0015 moves what is written afterwards.
 """
 
 from collections import defaultdict
@@ -14,8 +14,7 @@ from django.db import OperationalError, migrations, transaction
 from django.db.models import F, Max, OuterRef, Subquery, Sum
 from django.utils import timezone
 
-from django_ratelimit_plans.core.periods import midnight
-from django_ratelimit_plans.core.text import digest
+from ._frozen import digest, start_of
 
 ROWS_AT_ONCE = 250
 ENDINGS = {"credits": "c", "overage": "o"}
@@ -141,10 +140,6 @@ def keep_pruned_credits(tables: Tables, subject: str, name: str, counter: str) -
         account, _ = tables.accounts.get_or_create(tag=tag, name=name, defaults={"subject": subject})
         spent = [[0, total.used - shown]]  # of no grant in particular
         tables.closed.get_or_create(account=account, end=0, defaults={"credits_spent": spent})
-
-
-def start_of(day: date) -> int:
-    return midnight(day, timezone.get_default_timezone())
 
 
 def note_payers(apps: Any, schema_editor: Any) -> None:

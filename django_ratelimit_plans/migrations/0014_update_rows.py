@@ -7,12 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.db import migrations
 
-from django_ratelimit_plans.core.errors import RuleError
-from django_ratelimit_plans.core.keys import normalise_key
-from django_ratelimit_plans.core.rates import parse_rate
-from django_ratelimit_plans.core.specs import build_spec
-from django_ratelimit_plans.core.statuses import parse_statuses
-from django_ratelimit_plans.core.text import digest
+from ._frozen import algorithm_and_window, digest, normalise_key, parse_statuses
 
 APP = "django_ratelimit_plans"
 ID_FIELDS = {"subject", "payer", "member", "counted_as", "value"}
@@ -21,7 +16,7 @@ LATEST = datetime(9000, 1, 1)
 
 def forms_of(limit: Any) -> tuple[str, str]:
     """What its traffic was filed under, and what it is now."""
-    algorithm, _, window, _ = build_spec(parse_rate(limit.rate), limit.algorithm, limit.burst) or (0, 0, 0, 0)
+    algorithm, window = algorithm_and_window(limit.rate, limit.algorithm)
     counted = normalise_key(limit.per), limit.counts, sorted(parse_statuses(limit.refund_on))
     on = limit.endpoint
     requests = digest(on.pk, on.paths, on.views, on.methods, on.exempt, limit.counts == "cost" and on.cost)
@@ -42,7 +37,7 @@ def move_traffic(apps: Any, schema_editor: Any) -> None:
     for limit in limits.select_related("endpoint"):
         try:
             form, new_form = forms_of(limit)
-        except RuleError:  # a row that is not valid has no traffic to show
+        except ValueError:  # a row that is not valid has no traffic to show
             continue
         rows = traffic.filter(limit_id=limit.pk, form=form)
         for plan in set(rows.values_list("plan", flat=True)) & pks.keys():

@@ -151,7 +151,6 @@ class CreditGrant(models.Model):
     subject = models.CharField(max_length=MAX_ID_LENGTH)
     name = models.CharField(max_length=50)
     amount = models.BigIntegerField()
-    counter = models.CharField(max_length=12, blank=True)  # workers of version 0.2.0 select it
     reference = models.CharField(max_length=255, blank=True)
     # A hash of the reference, or a random text. MariaDB would ignore the case of the reference itself.
     once = models.CharField(max_length=64)
@@ -273,37 +272,3 @@ class TermsChange(models.Model):
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.at}"
-
-
-class QuotaUsage(models.Model):
-    """Version 0.2.0's history. Its workers write here until they stop, and billing/format_2.py moves that."""
-
-    key = models.CharField(max_length=32)
-    day = models.DateField(db_index=True)
-    subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
-    name = models.CharField(max_length=100)
-    used = models.BigIntegerField(default=0)
-    part = models.CharField(max_length=10, blank=True, default="", db_default="")
-
-    class Meta:
-        default_permissions = ()
-        unique_together = [("key", "day")]
-
-    def __str__(self) -> str:
-        return f"{self.subject} {self.name} {self.day}: {self.used}"
-
-
-class QuotaTotal(models.Model):
-    """Version 0.2.0's totals. Its workers cannot write their usage without this table."""
-
-    key = models.CharField(max_length=32, unique=True)
-    used = models.BigIntegerField(default=0)
-    refunded = models.BigIntegerField(default=0)
-    written_at = models.BigIntegerField(default=0)
-    reset_at = models.BigIntegerField(default=0)
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"{self.key}: {self.used}"

@@ -113,10 +113,6 @@ class LimitTraffic(models.Model):
     # Each is a list of pairs, since JSON has no numbers as keys.
     positions = models.JSONField(default=list)  # a histogram of requests, by their position in their window
     nearest = models.JSONField(default=list)  # a few subjects, each with the most that it came to
-    # Nothing reads these. They stay because workers of version 0.2.0 go on serving during an upgrade.
-    peaks = models.JSONField(default=list)
-    refunds = models.JSONField(default=list)
-    refused_costs = models.JSONField(default=list)
 
     class Meta:
         default_permissions = ()

@@ -65,7 +65,7 @@ def test_every_column_of_ids_is_compared_exactly():
         with connection.cursor() as cursor:
             columns = connection.introspection.get_table_description(cursor, model._meta.db_table)
         loose = {each.name for each in columns if each.name in ids and "_bin" not in (each.collation or "")}
-        assert loose <= {"label", "member_label"} or model.__name__ == "QuotaUsage", model
+        assert loose <= {"label", "member_label"}, model
 
 
 def test_a_limit_that_has_refused_can_be_renamed(client):

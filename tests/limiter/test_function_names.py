@@ -3,16 +3,14 @@
 from datetime import date
 
 import pytest
-from django.db import connection
 
 from django_ratelimit_plans import ratelimit, testing
-from django_ratelimit_plans.billing.ledger import add_old_rows
-from django_ratelimit_plans.core.operations import QUOTA, counter_key
+from django_ratelimit_plans.core.operations import QUOTA
 from django_ratelimit_plans.core.rates import MONTH
 from django_ratelimit_plans.core.text import digest
 from django_ratelimit_plans.db.times import start_of_day, to_datetime
 from django_ratelimit_plans.limiter.function_names import name_of
-from django_ratelimit_plans.models import QuotaUsage
+from django_ratelimit_plans.models import UsageAccount
 from tests.shortcuts import ok, passes
 
 LAMBDAS = {
@@ -40,18 +38,10 @@ def test_usage_that_version_0_2_0_stored_under_a_lambdas_bytecode_counts(db):
     code = by_team.__code__
     old_name = f"{__name__}.{by_team.__qualname__}" + digest(code.co_code, code.co_names, ["team"], size=6)
     counter = digest(f"'teams' {old_name!r} ()", QUOTA, MONTH * 1000, False, size=6)
-    # That version's table has more columns than the model has now.
-    with connection.cursor() as cursor:
-        columns = ", ".join(
-            map(
-                connection.ops.quote_name, ["key", "day", "subject", "name", "used", "total", "mark", "stamp"]
-            )
-        )
-        cursor.execute(
-            f"INSERT INTO {QuotaUsage._meta.db_table} ({columns}) VALUES (%s, %s, '', 'teams', 3, 3, 0, 0)",
-            [counter_key(digest("=7"), counter), str(day)],
-        )
+    start = start_of_day(day)
+    times = {"day": day, "at": start, "period_start": start, "period_end": start + 86_400_000}
+    account = UsageAccount.objects.create(tag=digest("=7"), name=counter)
+    account.usageline_set.create(counter=counter, used=3, paid_by="included", **times)
     view = ratelimit("5/month", key=by_team, group="teams")(ok)
     with testing.clock(to_datetime(start_of_day(day) + 3_600_000)):
-        add_old_rows()
         assert [passes(view, 9, path=f"/?team={team}") for team in (7, 8)] == [2, 5]

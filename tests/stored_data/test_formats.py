@@ -15,16 +15,20 @@ from django.core.management.color import no_style
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from django_ratelimit_plans import charge, history, stores, testing, usage
+from django_ratelimit_plans import charge, grant, history, migrations, stores, testing, usage
 from django_ratelimit_plans.core import clock
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Plan, UsageLine
-from tests.shortcuts import command, limit
+from tests.shortcuts import command
 
-from . import billing, scenario
+from . import billing, scenario, subscriptions
 
 APP = "django_ratelimit_plans"
-LAST_MIGRATION = {"v1": "0002_login_rules", "v2": "0011_first_traffic"}
+LAST_MIGRATION = {"v1": "0002_login_rules", "v2": "0011_first_traffic", "v3": "0014_update_rows"}
+# Nothing read these. The totals only repeated what the days add up to.
+DROPPED = {"quotatotal", "creditgrant.counter", "limit.traffic_since"} | {
+    f"limittraffic.{name}" for name in ("peaks", "refunds", "refused_costs")
+}
 
 
 @pytest.fixture(params=LAST_MIGRATION)
@@ -36,13 +40,18 @@ def saved_rows(folder):
     return json.loads((folder / "rows.json").read_text())
 
 
+def migrate_to(name=None):
+    """Returns the models as they then are. With no name, it goes to the latest."""
+    executor = MigrationExecutor(connection)
+    (target,) = [(APP, name)] if name else executor.loader.graph.leaf_nodes(APP)
+    executor.migrate([target])
+    return executor.loader.project_state(target).apps
+
+
 @pytest.fixture
 def upgraded(folder, db, redis, settings, configure):
     """The saved rows, put in the tables of their day and then migrated."""
-    release = (APP, LAST_MIGRATION[folder.name])
-    executor = MigrationExecutor(connection)
-    executor.migrate([release])
-    old_apps = executor.loader.project_state(release).apps
+    old_apps = migrate_to(LAST_MIGRATION[folder.name])
     old_apps.get_model(APP, "LoginRule").objects.all().delete()
     for row in sorted(saved_rows(folder), key=lambda row: row["model"].endswith((".limit", ".assignment"))):
         model = old_apps.get_model(row["model"])
@@ -51,8 +60,7 @@ def upgraded(folder, db, redis, settings, configure):
     with connection.cursor() as cursor:
         for sql in connection.ops.sequence_reset_sql(no_style(), old_apps.get_app_config(APP).get_models()):
             cursor.execute(sql)
-    executor = MigrationExecutor(connection)
-    executor.migrate(executor.loader.graph.leaf_nodes(APP))
+    migrate_to()
 
     for name, value in scenario.SETTINGS.items():
         setattr(settings, name, value)
@@ -80,15 +88,24 @@ def test_every_row_keeps_every_value(upgraded, folder):
             fields = saved["fields"]
             days[fields["key"][1:17], fields["day"]] += fields["used"]
             continue
+        kind = saved["model"].partition(".")[2]
+        if kind in DROPPED:
+            continue
+        saved["fields"] = {
+            name: each for name, each in saved["fields"].items() if f"{kind}.{name}" not in DROPPED
+        }
         row = apps.get_model(saved["model"]).objects.get(pk=saved["pk"])
-        if saved["model"] == f"{APP}.limittraffic":  # a plan now goes by its pk, and the form is another hash
+        if (
+            kind == "limittraffic" and folder.name == "v2"
+        ):  # a plan now goes by its pk, and the form is another hash
             slug = saved["fields"]["plan"]
             saved["fields"] |= {"plan": slug and str(Plan.objects.get(slug=slug).pk), "form": row.form}
         (now,) = json.loads(serializers.serialize("json", [row]))
         assert {name: now["fields"][name] for name in saved["fields"]} == saved["fields"]
-    for line in UsageLine.objects.select_related("account"):
-        days[line.account.tag, str(line.day)] -= line.used
-    assert set(days.values()) == {0}
+    if folder.name != "v3":
+        for line in UsageLine.objects.select_related("account"):
+            days[line.account.tag, str(line.day)] -= line.used
+        assert set(days.values()) == {0}
 
 
 def test_the_rules_file_says_what_the_rows_say(upgraded, folder):
@@ -125,7 +142,7 @@ def test_a_block_holds(upgraded):
     assert scenario.get("/api/items/", "org:other")()
 
 
-since_billing = pytest.mark.parametrize("folder", ["v2"], indirect=True)
+since_billing = pytest.mark.parametrize("folder", ["v2", "v3"], indirect=True)
 
 
 @since_billing
@@ -137,6 +154,25 @@ def test_every_day_and_every_balance_reads_the_same(upgraded, folder, redis, red
     assert billing.figures() == saved
     command("prune")
     assert billing.figures() == saved
+
+
+@pytest.mark.parametrize("folder", ["v3"], indirect=True)
+@pytest.mark.parametrize("redis_is_kept", [True, False])
+def test_subscribers_read_the_same_and_their_references_hold(upgraded, folder, redis, redis_is_kept):
+    if redis_is_kept:
+        restore_redis(folder, redis)
+    saved = json.loads((folder / "subscriptions.json").read_text())
+    assert subscriptions.figures() == saved
+    for name, reference in (("words", "job-3"), ("phrases", "job-39")):
+        assert not charge("org:anchored", name, 1, reference=reference)
+    assert not grant("org:expiring", "phrases", 1, reference="trial")
+    command("prune")
+    assert subscriptions.figures() == saved
+    charge("org:anchored", "words", 10)
+    writer.stop()
+    assert [(each.used, each.overage) for each in usage("org:anchored") if each.name == "phrases"] == [
+        (106, 6)
+    ]
 
 
 @since_billing
@@ -156,26 +192,38 @@ def test_the_journal_of_a_killed_worker_is_added_once(upgraded, folder, redis):
     key = f"{stores.get_store().prefix}{{journal}}"
     redis.client.hset(f"{key}old-1", mapping=dict(json.loads((folder / "journal.json").read_text())["lines"]))
     redis.client.zadd(key, {"old-1": clock.now()})
+    expected = {"org:overage": (13, 13, 0), "org:pruned": (3, 0, 3), "org:upgraded": (4, 0, 0)}
+    if folder.name == "v3":
+        expected |= {"org:seats": (21, 21, 0), "org:capped": (6, 0, 0)}
     for _ in range(2):
         gained = {
             row.subject: (row.used, row.overage, row.credits)
             for row in history(start=scenario.END.date())
             if (row.subject, row.name, row.day) not in before
         }
-        assert gained == {"org:overage": (13, 13, 0), "org:pruned": (3, 0, 3), "org:upgraded": (4, 0, 0)}
+        assert gained == expected
         testing.clock.advance(11)
         command("prune")
     assert not stores.get_store().open_journals()
     assert next(item.credits for item in usage("org:pruned") if item.name == "wallet") == 25 - 3
 
 
-def test_a_worker_of_version_0_2_0_can_read_a_new_row_of_traffic(db, client):
-    limit("9/m")
-    client.get("/api/plain/")
-    writer.write_here()
-    old_apps = MigrationExecutor(connection).loader.project_state((APP, LAST_MIGRATION["v2"])).apps
-    row = old_apps.get_model(APP, "LimitTraffic").objects.get()
-    assert row.peaks == row.refunds == row.refused_costs == []
+def test_what_old_workers_wrote_after_the_move_is_taken_in(db):
+    rows = migrate_to(LAST_MIGRATION["v3"]).get_model(APP, "QuotaUsage")._meta.db_table
+    names = ["key", "day", "subject", "name", "used", "part", "total", "mark", "stamp"]
+    with connection.cursor() as cursor:
+        cursor.executemany(
+            f"INSERT INTO {rows} ({', '.join(map(connection.ops.quote_name, names))}) "
+            "VALUES (%s, '2027-03-09', 'org:1', 'monthly', %s, %s, 0, 0, 0)",
+            [("{tag}counter", 10, ""), ("{tag}countero", 4, "overage"), ("{tag}shadow", 14, "shadow")],
+        )
+    migrate_to()
+    assert [(row.name, row.used, row.overage) for row in history("org:1")] == [("monthly", 14, 4)]
+
+
+def test_no_migration_imports_the_package():
+    for file in Path(migrations.__file__).parent.glob("*.py"):
+        assert not re.search(rf"^(from|import) ({APP}|\.\.)", file.read_text(), re.MULTILINE), file
 
 
 @pytest.mark.skipif(

@@ -173,9 +173,6 @@ class Limit(Validated):
     shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
     # The names that it has had, the latest first, with spaces between. Code may go on using them.
     former_names = models.CharField(max_length=1000, blank=True, editable=False, db_default="", default="")
-    traffic_since = models.BigIntegerField(
-        default=0, db_default=0, editable=False
-    )  # only 0.2.0's workers use it
     # One number for each plan and for shadow or not. It stands in for a conditional unique constraint.
     slot = models.GeneratedField(
         expression=Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2

@@ -41,7 +41,7 @@ from .errors import NoScript, WrongNode, as_outage
 from .permissions import check_permissions, is_denial
 from .topology import Topology
 
-CHANGES_KEY = "news"  # every version uses this name, so that old and new workers hear each other
+CHANGES_KEY = "news"
 JOURNALS_KEY = counter_key("journal", "")  # the list of journals; a journal's own key has its id after this
 RULES_KEY = counter_key("rules", "")
 
