@@ -41,8 +41,8 @@ GROUP BY 1, 2, 3, 4, 5;
 INSERT INTO @knownsubject (subject, label, resolver_plan, counted_as, seen_at, own_at)
 SELECT 'user:' || n + 1, 'user' || n, '', '', 1000 * extract(epoch FROM now()) - n, 0
 FROM generate_series(1, {customers}) n;
-INSERT INTO @quotashare (key, subject, share, period_end)
-SELECT n, 'user:' || n + 1, n % 1000 / 1000.0, 4e12 FROM generate_series(1, {customers}) n;
+INSERT INTO @usageaccount (tag, limit_key, subject, share, share_until)
+SELECT n, 'monthly', 'user:' || n + 1, n % 1000 / 1000.0, 4e12 FROM generate_series(1, {customers}) n;
 INSERT INTO @revision (number, at, source, author, impact, corrects_usage)
 SELECT n + 100, 1e12 + n, 'admin', 'admin', '[]', false FROM generate_series(1, {revisions}) n;
 INSERT INTO @rulechange (revision_id, kind, row_id, before, after, titles, is_current)

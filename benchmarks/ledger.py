@@ -4,7 +4,7 @@ from django.db import connection
 
 ACCOUNTS = """
 WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n < {last})
-INSERT INTO django_ratelimit_plans_usageaccount (id, tag, name, subject)
+INSERT INTO django_ratelimit_plans_usageaccount (id, tag, limit_key, subject)
 SELECT n + 1, n, 'monthly', 'user:' || n FROM numbers
 """
 LINES = """

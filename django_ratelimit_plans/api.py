@@ -37,6 +37,7 @@ from .models import AccessRule, Override, Plan, UsageAccount
 from .models.base import primary
 from .rules.access_rows import naming, with_readable_expiry
 from .rules.everywhere import check_name, clean_name, evaluate_everywhere, present_name
+from .rules.keys import key_of
 from .rules.subjects import find_plan
 
 __all__ = [
@@ -240,10 +241,12 @@ def history_query(subject: Any, name: str | None, start: date | None, end: date 
             raise ValueError(f"History is kept by day, so give a date, not {day!r}.")
     if start and end and start > end:
         raise ValueError(f"The first day, {start}, is after the last, {end}.")
-    name = None if name in (None, "") else _name(name)
-    if name and not primary(UsageAccount).filter(name=name).exists():  # its limit may have been deleted since
+    key = None if name in (None, "") else key_of(name := _name(name))
+    if (
+        name and not primary(UsageAccount).filter(limit_key=key).exists()
+    ):  # its limit may have been deleted since
         check_name(name)
-    return Query(None if subject is None else as_subject(subject).id, name, start, end)
+    return Query(None if subject is None else as_subject(subject).id, key, start, end)
 
 
 def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "") -> None:

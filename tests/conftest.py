@@ -101,6 +101,7 @@ def _new_worker(monkeypatch):
     translation.deactivate()  # a request leaves its language active
     is_streaming.set(False)
     # The writer acts only as a request ends, and is waited for however busy the machine is.
+    monkeypatch.setattr(writer, "_host_freezes_threads", lambda: True)
     monkeypatch.setattr("django_ratelimit_plans.db.writer.TICK", 600)
     monkeypatch.setattr("django_ratelimit_plans.db.writer.MAX_WAIT", 60)
 

@@ -1,5 +1,6 @@
 """Account: the usage lines and the grants that are billed together, as they are read from the database."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,31 +10,39 @@ from typing import Any
 
 from django.db.models import Q
 
+from ..core.algorithms import MAX_VALUE
 from ..core.rates import DAY
 from ..core.terms import Balance, OwnTerms, Terms
-from ..core.text import printable
 from ..db.times import local_day, to_milliseconds
-from ..models import Checkpoint, CreditGrant, Limit, UsageCorrection, UsageLine
+from ..identity.keys import subject_tag
+from ..models import Checkpoint, CreditGrant, UsageCorrection, UsageLine
 from ..models.base import primary
 from .bill import Bill, Line, balance, bill
 from .corrections import corrected, corrections_from
 from .credit_pool import Grant, Spent
 from .entries import MAX_LINES, Use
+from .totals import Total
 
 CHECKPOINTS_APART = 27 * DAY * 1000  # so a daily quota gets about one a month
 _LINE_COLUMNS = [name for name in Line._fields if name != "terms"]
 _FROM_ENTRY = ("paid_by", "plan", "payer", *OwnTerms._fields)
 _from_entry = attrgetter(*_FROM_ENTRY)
+_in_order = attrgetter("order")
 
 
 @dataclass(slots=True)
 class Account:
     pk: int | None  # None if it has no row yet
     tag: str
-    name: str
+    limit_key: str
     subject: str
-    payer: str = ""  # as its row has it, like `stated_until`
+    # These are as its row has them.
+    payer: str = ""
     stated_until: int = 0
+    allowance: int | None = None
+    total: Total | None = None
+    name: str = ""  # of its limit; only history.py fills it in
+    had_stale_use: bool = False  # in this write
     read_from: int = 0  # the lines from before this have not been read
     credits_spent: Spent = field(default_factory=dict)  # by those
     lines: list[Line] = field(default_factory=list)
@@ -60,12 +69,12 @@ class Account:
         entry, lines, amount = use.entry, self.lines, use.amount
         if not entry.paid_by and (not lines or entry.at >= lines[-1].at):
             self.payer = entry.payer
-        new = Line(entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms)
-        new = new._replace(day=local_day(entry.at), **{name: getattr(entry, name) for name in _FROM_ENTRY})
+        head = entry.at, entry.sequence, self._last_reset(use), entry.counter, entry.terms
+        new = Line(*head, day=local_day(entry.at), **dict(zip(_FROM_ENTRY, _from_entry(entry), strict=True)))
         alike = [index for index in self._may_join(new, amount) if _are_alike(lines[index], new)]
         if amount >= 0:  # a correction goes by a line's time, so no line goes on past an edit of the rules
             alike = [index for index in alike if lines[index].at in use.between_edits]
-        if not alike and entry.unread and amount < 0:  # its charge was given its terms before an edit
+        if not alike and use.was_stale and amount < 0:  # its charge was written before the edit had committed
             earlier = [index for index, line in enumerate(lines) if line.position <= new.position]
             alike = [index for index in earlier[-1:] if lines[index].day == new.day]
         if not alike:
@@ -80,7 +89,7 @@ class Account:
             refunded = line.refunded - change * entry.is_refund
             lines[index] = line._replace(at=at, sequence=sequence, used=line.used + change, refunded=refunded)
             amount -= change
-        lines.sort(key=lambda line: line.order)
+        lines.sort(key=_in_order)
 
     def _last_reset(self, use: Use) -> int:
         """A counter that has lost a reset, as in an outage, cannot say that the use came after it."""
@@ -135,50 +144,64 @@ def add_up(parts: Iterable[Iterable[Sequence[int]]]) -> Spent:
     return dict(total)
 
 
-def account_name(subject: str, name: str, counter: str, renamed: Mapping[str, str]) -> str:
-    """A customer's credits and history go by the limit's name. What is nobody's goes by its counter."""
-    return printable(renamed.get(name, name), 100) if subject else counter
-
-
-def renamed_limits() -> dict[str, str]:
-    """The present names of the limits whose counters have another."""
-    return dict(primary(Limit).exclude(counter_name="").order_by().values_list("counter_name", "name"))
+def account_columns(rows: Any) -> Any:
+    return rows.values_list(
+        "pk", "tag", "limit_key", "subject", "payer", "stated_until", "allowance", "total"
+    )
 
 
 def accounts_of(rows: Any) -> list[Account]:
-    """Their lines and grants have yet to be read."""
-    return [
-        Account(*row) for row in rows.values_list("pk", "tag", "name", "subject", "payer", "stated_until")
-    ]
+    """From a query, or from the values of its account_columns(). Their lines and grants are not read."""
+    values = rows if isinstance(rows, list) else account_columns(rows)
+    return [Account(*row, total and Total(*json.loads(total))) for *row, total in values]  # type: ignore[call-arg]
 
 
-def read_lines(accounts: Sequence[Account], since: Mapping[int | None, int], *, lock: bool = False) -> None:
+def read_lines(
+    accounts: Sequence[Account],
+    since: Mapping[int | None, int],
+    *,
+    lock: bool = False,
+    until: int = MAX_VALUE,
+) -> None:
     """Reads each account's lines from its last checkpoint up to the time in `since`.
 
     A read with `lock` is current even in a transaction that otherwise sees an old snapshot.
     """
     by_pk = {account.pk: account for account in accounts if account.pk}
-    if not by_pk:
-        return
-    checkpoints, lines = (
-        primary(model).select_for_update() if lock else primary(model) for model in (Checkpoint, UsageLine)
-    )
-    for pk, end, spent in checkpoints.filter(account__in=by_pk).values_list(
-        "account", "end", "credits_spent"
-    ):
+    checkpoints = _rows(Checkpoint, lock).filter(account__in=by_pk)
+    for pk, end, spent in checkpoints.values_list("account", "end", "credits_spent") if by_pk else ():
         if by_pk[pk].read_from <= end <= since[pk]:
             by_pk[pk].read_from, by_pk[pk].credits_spent = end, dict(spent)
-    by_start: dict[int, list[int]] = {}
-    for pk, account in by_pk.items():
-        by_start.setdefault(account.read_from, []).append(pk)
-    wanted = Q(*(Q(account__in=pks, at__gte=start) for start, pks in by_start.items()), _connector=Q.OR)
-    for pk, at, sequence, counts_from, counter, *rest in (
-        lines.filter(wanted).order_by("pk").values_list("account", *_LINE_COLUMNS, *Terms._fields)
+    read_from_start(list(by_pk.values()), lock=lock, until=until)
+
+
+def read_from_start(accounts: Sequence[Account], *, lock: bool = False, until: int = MAX_VALUE) -> None:
+    """Reads each account's lines from its `read_from` on."""
+    if not accounts:
+        return
+    by_pk = {account.pk: account for account in accounts}
+    wanted = by_account({pk: account.read_from for pk, account in by_pk.items()}, "at__gte")
+    lines = _rows(UsageLine, lock).filter(wanted, at__lt=until).order_by("pk")
+    for pk, at, sequence, counts_from, counter, *rest in lines.values_list(
+        "account", *_LINE_COLUMNS, *Terms._fields
     ):
         terms = Terms(*rest[-len(Terms._fields) :])
         by_pk[pk].lines.append(Line(at, sequence, counts_from, counter, terms, *rest[: -len(Terms._fields)]))
-    for account in by_pk.values():
-        account.lines.sort(key=lambda line: line.order)
+    for account in accounts:
+        account.lines.sort(key=_in_order)
+
+
+def by_account(times: Mapping[Any, int], lookup: str) -> Q:
+    """For one statement that compares each account's rows with a time of its own, as by "at__gte"."""
+    by_time: dict[int, list[int]] = {}
+    for pk, moment in times.items():
+        by_time.setdefault(moment, []).append(pk)
+    parts = (Q(account__in=pks, **{lookup: moment}) for moment, pks in by_time.items())
+    return Q(Q(pk__in=[]), *parts, _connector=Q.OR)
+
+
+def _rows(model: Any, lock: bool) -> Any:
+    return primary(model).select_for_update() if lock else primary(model)
 
 
 def read_grants(accounts: Sequence[Account]) -> None:
@@ -187,11 +210,14 @@ def read_grants(accounts: Sequence[Account]) -> None:
         corrections = corrections_from(min(starts))
         for each in accounts:
             each.corrections = corrections
-    by_owner = {(account.subject, account.name): account for account in accounts if account.subject}
+    # Credits are spent only on the counter that is the customer's alone.
+    by_owner = {
+        (each.subject, each.limit_key): each for each in accounts if each.tag == subject_tag(each.subject)
+    }
     rows = primary(CreditGrant).filter(subject__in={subject for subject, _ in by_owner}).order_by("pk")
     columns = ("pk", "granted_at", "amount", "expires_at", "revoked_at")
-    for subject, name, pk, granted_at, *rest in rows.values_list("subject", "name", *columns):
-        if account := by_owner.get((subject, name)):
+    for subject, key, pk, granted_at, *rest in rows.values_list("subject", "limit_key", *columns):
+        if account := by_owner.get((subject, key)):
             # Without USE_TZ, an hour comes twice in autumn. The later one cannot pay for earlier use.
             account.grants.append(Grant(pk, round(to_milliseconds(granted_at.replace(fold=1))), *rest))
 

@@ -3,44 +3,79 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 
 from .. import stores
 from ..core.errors import StoreError
-from ..core.operations import PEEK, QUOTA, LimitSpec, Operation, QuotaOptions, counter_in_period, counter_key
-from ..db.rows import replace_rows
+from ..core.operations import (
+    PEEK,
+    QUOTA,
+    SAME_CEILING,
+    LedgerTotal,
+    LimitSpec,
+    Operation,
+    QuotaOptions,
+    counter_in_period,
+    counter_key,
+)
+from ..db.rows import in_batches
 from ..limiter.check import Check
-from ..models import QuotaShare
-from .balances import Books, read_books
+from .accounts import Account
+from .balances import account_id_of, read_books
 from .batches import MAX_COUNTERS, Batch, batches
-from .journals import recover_journals
-from .thresholds import note_thresholds, send_notice, take_due_notices
+from .books import Books
+from .journals import recover_charges, recover_journals
+from .ledger import Written, update_accounts
+from .thresholds import may_have_reached, note_thresholds, send_notice, take_due_notices
 
-COUNTERS_AT_ONCE = 100
+COUNTERS_AT_ONCE = 200
 
 
-def after_write(batch: Batch) -> None:
-    """Catching up restores what the store has lost or never saw, and renews each counter's ceiling."""
+def after_write(batch: Batch, written: Written) -> None:
+    """Most counters agree with their account's total, and need nothing. bill() runs for the rest."""
     with suppress(StoreError):  # whoever finds the journal later sees from the receipt that it is done
         if batch.amounts or batch.saw_outage:
             stores.get_store().delete_journal(batch.journal_id)
+    has_others = recover_charges()
     with suppress(StoreError):  # journals stay in the store, so the next write tries again
-        if recover_journals(batch.worker):
-            batches.come_back()
-    checks = iter(batch.checks.values())
-    while some := list(islice(checks, COUNTERS_AT_ONCE)):
-        books = read_books(some)
-        _catch_up(some, books)
-        _report(some, books, batch.refused)
-    batches.follow_ups += [partial(send_notice, notice) for notice in take_due_notices()]
+        has_others |= recover_journals(batch.worker)
+    if has_others:
+        batches.come_back()
+    in_doubt, behind = [], []
+    for check in batch.checks.values():
+        account = written.get(account_id_of(check))
+        if not (account and account.total) or _needs_bill(batch, check, account):
+            in_doubt.append(check)
+        elif account.total.used != check.used - check.result.held:
+            _, _, counts_from, used, refunded, *_ = account.total
+            behind.append((check, LedgerTotal(max(used, 0), refunded, counts_from, SAME_CEILING)))
+    for some in in_batches(behind, COUNTERS_AT_ONCE):
+        operations = {check.store_key: _peek(check, total) for check, total in some}
+        _catch_up(operations, [check for check, _ in some])
+    for checks in in_batches(in_doubt, COUNTERS_AT_ONCE):
+        books = read_books(checks)
+        _catch_up(_with_new_ceilings(checks, books), checks)
+        _report(checks, books, batch.refused, written)
+    batches.follow_ups += [partial(send_notice, *notice) for notice in take_due_notices()]
 
 
-def _catch_up(checks: Sequence[Check], books: Sequence[Books]) -> None:
-    operations = {key: operation for each in books for key, operation in _running_counters(each)}
-    for check, each in zip(checks, books, strict=True):
-        # Use without terms was kept off its real counter, which is among the account's running ones.
-        if not (check.limit.stands_in_for or (each.is_outdated and check.store_key in operations)):
-            operations[check.store_key] = _catching_up(each, check.with_action(PEEK, 0).operation)
+def _needs_bill(batch: Batch, check: Check, account: Account) -> bool:
+    """Use that only adds to the total moves no ceiling. The rest has left the account with no allowance."""
+    total, terms = account.total, check.terms
+    if not (total and terms):
+        return True
+    is_same_count = total[:3] == (check.limit.counter, terms.id, check.result.counts_from)
+    if account.allowance is None or not is_same_count or batch.saw_outage or check.store_key in batch.refused:
+        return True
+    return may_have_reached(check, total.used, account.allowance)
+
+
+def _peek(check: Check, total: LedgerTotal | None = None) -> Operation:
+    operation = check.limit.operation
+    return Operation(operation.spec, PEEK, quota=operation.quota._replace(ledger=total))
+
+
+def _catch_up(operations: dict[str, Operation], checks: Sequence[Check]) -> None:
+    """It restores what the store has lost or never saw."""
     try:
         if operations:
             stores.run_without_fallback(operations)
@@ -50,40 +85,52 @@ def _catch_up(checks: Sequence[Check], books: Sequence[Books]) -> None:
         _catch_up_later(checks)
 
 
-def _catching_up(books: Books, operation: Operation) -> Operation:
+def _with_new_ceilings(checks: Sequence[Check], books: Sequence[Books]) -> dict[str, Operation]:
     """A ceiling that lacks a grant is marked as for no terms, so the next request works out its own."""
-    if books.lacks_grants:
-        operation = operation._replace(quota=operation.quota._replace(terms_id=0))
-    return books.catching_up(operation)
-
-
-def _report(checks: Sequence[Check], books: Sequence[Books], refused: set[str]) -> None:
-    """Finds thresholds, and notes the shares by which the admin ranks customers."""
-    shares = {}
+    operations = {key: operation for each in books for key, operation in _running_counters(each)}
     for check, each in zip(checks, books, strict=True):
-        if check.rule.shadow or check.limit.stands_in_for or each.is_outdated or each.lacks_grants:
+        # Use without terms was kept off its real counter, which is among the account's running ones.
+        if not (check.limit.stands_in_for or (each.is_outdated and check.store_key in operations)):
+            operation = _peek(check)
+            if each.lacks_grants:
+                operation = operation._replace(quota=operation.quota._replace(terms_id=0))
+            operations[check.store_key] = each.catching_up(operation)
+    return operations
+
+
+def _report(checks: Sequence[Check], books: Sequence[Books], refused: set[str], written: Written) -> None:
+    """Finds thresholds, and notes each allowance, by which later writes tell when the next one is near."""
+    balances, changes = [], {}
+    for check, each in zip(checks, books, strict=True):
+        account = written.get(account_id_of(check))
+        if (
+            check.limit.stands_in_for
+            or each.is_outdated
+            or each.lacks_grants
+            or (account and account.had_stale_use)
+        ):
             continue
-        balance = each.balance()
-        if not check.rule.is_meter:
-            note_thresholds(check, balance, check.store_key in refused)
-        if check.owner and not check.owner.anonymous:
-            share, end = balance.used / max(balance.allowance, 1), check.operation.quota.period_end
-            shares[check.key] = QuotaShare(key=check.key, subject=check.owner.id, share=share, period_end=end)
-    replace_rows(shares.values(), ["key"], ["share", "period_end"])
+        balances.append((check, balance := each.balance(), check.store_key in refused))
+        total = each.account.total
+        is_latest = total and total[:2] == (check.limit.counter, each.present.terms.id)
+        if each.account.pk and is_latest and each.account.allowance != balance.allowance:
+            share = balance.used / max(balance.allowance, 1)
+            changes[each.account.pk] = each.account, {"allowance": balance.allowance, "share": share}
+    note_thresholds(balances)
+    update_accounts(changes.values())
 
 
 def _running_counters(books: Books) -> Iterator[tuple[str, Operation]]:
-    """The account's counters that are running, under their latest terms. They draw on the same credits."""
+    """The account's running counters. They draw on the same credits, so each gives up its ceiling."""
     account = books.account
     latest = {line.counter: line for line in account.lines if not line.paid_by}
     for counter, line in latest.items() if account.subject else ():
         terms = line.terms
         if terms.period_end > books.present.at:
-            options = QuotaOptions(terms.period_start, terms.period_end, terms.never_refuses, terms.id)
+            options = QuotaOptions(terms.period_start, terms.period_end, terms.never_refuses)
             operation = Operation(LimitSpec(QUOTA, terms.amount, 0, terms.amount), PEEK, quota=options)
-            present = line._replace(at=max(line.at, books.present.at), used=0, refunded=0)
             key = counter_key(account.tag, counter_in_period(counter, terms.period_start))
-            yield key, _catching_up(Books.of(account, present), operation)
+            yield key, Books.of(account, line).catching_up(operation)
 
 
 def _catch_up_later(checks: Sequence[Check]) -> None:

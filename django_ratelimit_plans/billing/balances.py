@@ -1,91 +1,81 @@
 """Where quota counters stand, by the ledger and by what this worker has yet to add to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from ..core.operations import CounterResult, LedgerTotal, Operation
-from ..core.terms import Balance
+from ..db.prepared import PreparedQuery
 from ..limiter.check import Check
 from ..models import UsageAccount
 from ..models.base import primary
-from .accounts import Account
+from .accounts import Account, account_columns, accounts_of
 from .batches import batches
-from .bill import Line, with_every_grant
+from .bill import Line
+from .books import Books
+from .entries import Amounts, account_id, parse_line
 from .reading import Accounts, read_accounts
+from .totals import Total
+
+_accounts = PreparedQuery(lambda *tags: account_columns(primary(UsageAccount).filter(tag__in=tags)))
 
 
-class Books(NamedTuple):
-    """What is on record of one counter."""
-
-    account: Account
-    present: Line  # an empty one, with the terms in question
-    used: int
-    refunded: int
-
-    @classmethod
-    def of(cls, account: Account, present: Line) -> "Books":
-        terms = present.terms
-        lines = [line for line in account.lines if line.counter == present.counter and line.is_within(terms)]
-        present = present._replace(
-            counts_from=max([terms.period_start, *(each.counts_from for each in lines)])
-        )
-        counted = [line for line in lines if line.counts_towards(present)]
-        used = max(sum(line.used for line in counted), 0)
-        return cls(account, present, used, sum(line.refunded for line in counted))
-
-    def catching_up(self, operation: Operation) -> Operation:
-        """The operation, with the totals and the ceiling that its counter takes on first."""
-        ceiling = self.present.terms.amount
-        if operation.quota.terms_id:
-            balance = self.balance()
-            # A soft quota with no cap has a ceiling only to tell a request that it has passed a threshold.
-            ceiling = balance.allowance if self.present.terms.never_refuses else balance.ceiling
-        total = LedgerTotal(self.used, self.refunded, self.present.counts_from, ceiling)
-        return operation._replace(quota=operation.quota._replace(ledger=total))
-
-    @property
-    def lacks_grants(self) -> bool:
-        """The terms have a grant or a revocation that this reading could not see, as it is not committed."""
-        seen, read = self.present.terms, with_every_grant(self.present, self.account.grants).terms
-        return bool(self.account.subject) and (
-            read.grants < seen.grants or read.ended_grants < seen.ended_grants
-        )
-
-    @property
-    def is_outdated(self) -> bool:
-        """Whether the counter has been used under other terms since."""
-        later = (line for line in reversed(self.account.lines) if line.at > self.present.at)
-        latest = next((line for line in later if line.counter == self.present.counter), self.present)
-        return latest.terms != self.present.terms
-
-    def balance(self, result: CounterResult | None = None) -> Balance:
-        """A counter's result also has what other workers have yet to write, which gets these terms."""
-        if result is None:
-            return self.account.balance(self.present)
-        present = self.present._replace(counts_from=result.counts_from)
-        recorded = sum(line.used for line in self.account.lines if line.counts_towards(present))
-        return self.account.balance(present._replace(used=result.used - result.held - recorded))
+def account_id_of(check: Check) -> tuple[str, str]:
+    return account_id(check.tag, check.subject_id, check.limit.limit_key, check.limit.counter)
 
 
-def read_books(checks: Sequence[Check]) -> list[Books]:
-    """For each check on a quota."""
+def read_books(checks: Sequence[Check], more: Mapping[str, Amounts] = {}) -> list[Books]:
+    """For each check on a quota. `more` has lines that may be on their way, besides this worker's own.
+
+    It takes one statement where the accounts' totals tell all, as for a new period with no credits.
+    """
+    by_tag: dict[str, list[Account]] = {check.tag: [] for check in checks}
+    journals, unwritten_until = {**batches.unwritten(by_tag), **more}, dict[str, int]()
+    for use in (parse_line(*line) for amounts in journals.values() for line in amounts.items()):
+        if use:
+            unwritten_until[use.entry.tag] = max(
+                use.entry.terms.period_end, unwritten_until.get(use.entry.tag, 0)
+            )
+    for account in accounts_of(_accounts.rows(*by_tag)):
+        by_tag[account.tag].append(account)
+    found = {
+        check: _from_total(check, by_tag[check.tag], unwritten_until.get(check.tag, 0)) for check in checks
+    }
+    if rest := [check for check in checks if not found[check]]:
+        found.update(zip(rest, _from_lines(rest, journals), strict=True))
+    return [found[check] for check in checks]  # type: ignore[misc]
+
+
+def _from_total(check: Check, of_tag: Sequence[Account], unwritten_until: int) -> Books | None:
+    """Where the whole period has had the check's terms, one line can stand for all of its use."""
+    counter, terms, own_id = check.limit.counter, check.terms, account_id_of(check)
+    assert terms is not None
+    account = Account(None, *own_id, check.subject_id, total=Total())
+    for each in of_tag:
+        if (each.tag, each.limit_key) == own_id:
+            account = each
+        elif not each.total or (
+            each.total.ends_at > terms.period_start
+            and (each.total.changed_at or each.total.counter == counter)
+        ):
+            return None  # it may have some of the counter's use
+    total = account.total and account.total.under(counter, terms)
+    if not total or total.changed_at or unwritten_until > terms.period_start:
+        return None
+    line = Line(terms.period_start, 0, 0, counter, terms, total.used, total.refunded)
+    return Books.of(replace(account, lines=[line]), Line(check.decided_at, 0, 0, counter, terms))
+
+
+def _from_lines(checks: Sequence[Check], journals: Mapping[str, Amounts]) -> list[Books]:
     since: dict[str, int] = {}
     for check in checks:
         since[check.tag] = min(check.operation.quota.period_start, since.get(check.tag, check.decided_at))
 
     def accounts_of_checks(found: Accounts) -> list[Account]:
-        return [
-            found.find(
-                each.tag, each.subject_id, each.rule.counter_name or each.rule.name, each.limit.counter
-            )
-            for each in checks
-        ]
+        return [found.find(account_id_of(each), each.subject_id) for each in checks]
 
-    rows, own = primary(UsageAccount).filter(tag__in=since), batches.unwritten(since)
-    found, accounts = read_accounts(rows, lambda account: since[account.tag], own, accounts_of_checks)
+    rows = primary(UsageAccount).filter(tag__in=since)
+    found, accounts = read_accounts(rows, lambda account: since[account.tag], journals, accounts_of_checks)
     by_tag: dict[str, list[Account]] = {}
-    for account in found.by_key.values():
+    for account in found.values():
         by_tag.setdefault(account.tag, []).append(account)
     return [
         _books(check, account, by_tag[check.tag]) for check, account in zip(checks, accounts, strict=True)
@@ -105,7 +95,7 @@ def _books(check: Check, account: Account, of_tag: Sequence[Account]) -> Books:
     ]
     for other in of_tag:
         # Anonymous callers and users share a counter per address, and so its amount. But a limit that has
-        # the counter of a deleted one does not pay for that one's use.
+        # the counter of another one does not pay for that one's use.
         paid_by = "owed" if other.subject and account.subject else "included"
         elsewhere += [
             line._replace(counter=counter, paid_by=paid_by)

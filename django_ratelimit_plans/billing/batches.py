@@ -5,7 +5,6 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -16,14 +15,16 @@ from ..db.buffer import Buffer
 from ..db.times import QUARTER_HOUR
 from ..db.writer import writer
 from ..limiter.check import Check
-from ..limiter.compiled import CompiledLimit
-from ..limiter.store_call import StoreCall
 from . import ledger
-from .entries import MAX_LINES, Amounts, Entry, Unread, note_of
+from .entries import MAX_LINES, Amounts, Entry, Source, note_of
+from .ledger import Written
 
 MAX_COUNTERS = 50_000  # in one batch
 MAX_EARLY_WRITES = 20  # in one interval
 MAX_ANSWERS = 20_000
+# An entry lasts a second, so that an edit or a period's end falls between two. Past this many in a batch,
+# which takes an outage of the database, it lasts a quarter of an hour.
+MAX_SHORT_ENTRIES = 50_000
 
 
 # A check, the note of its entry, the counter's `counts_from`, and the amount.
@@ -35,7 +36,7 @@ class OpenEntry(NamedTuple):
     """An entry that further use may continue."""
 
     identity: object  # what that use must have in common with it
-    check: Check  # the latest that was filed in it. It stands for later requests that have the same limit.
+    entry: Entry
     note: str
 
 
@@ -44,7 +45,8 @@ class Batch:
         self.worker, self.number, self.journal_id = worker, number, ledger.journal_id(worker, number)
         self.amounts: dict[str, dict[tuple[str, int], int]] = {}  # by tag, and then by note and counts_from
         self.checks: dict[str, Check] = {}  # the latest on each counter, which catches up after the write
-        self.entries: dict[tuple[str, str], list[OpenEntry]] = {}  # by tag and _order_name(), in order
+        self.entries: dict[tuple[str, str], list[OpenEntry]] = {}  # the latest, in order, by tag and quota
+        self.entry_count = 0
         self.refused: set[str] = set()  # the keys of the counters that have run out for a caller
         self.calls_in_flight = 0  # to the store, which may yet write to its journal
         self.saw_outage = False  # then its journal may have calls that were given up on
@@ -64,7 +66,7 @@ class Batches(Buffer[int, Batch]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.after_write: Callable[[Batch], None] = lambda batch: None  # setup.py sets it
+        self.after_write: Callable[[Batch, Written], None] = lambda *_: None  # setup.py sets it
 
     def reset(self) -> None:
         super().reset()
@@ -75,7 +77,7 @@ class Batches(Buffer[int, Batch]):
         self._early_writes: deque[int] = deque(maxlen=MAX_EARLY_WRITES)
         # By a counter's key: the id of its terms, and what the store last answered under them.
         self.last_answers: dict[str, tuple[int, CounterResult]] = {}
-        self.noticed: BoundedDict[tuple[object, ...], bool] = BoundedDict(10_000)  # thresholds that have rows
+        self.noticed: BoundedDict[tuple[object, ...], bool] = BoundedDict(50_000)  # thresholds that have rows
 
     def join(self) -> Batch:
         """The open batch, which is not written until leave() has been called."""
@@ -113,41 +115,62 @@ class Batches(Buffer[int, Batch]):
         """Has the writer make another pass, even if nothing more is used. An empty batch does that."""
         self.leave(self.join())
 
-    def open_entry(self, batch: Batch, check: Check) -> OpenEntry:
-        """Gives the check the entry that its use continues, or a new one."""
+    def open_entry(self, batch: Batch, check: Check) -> str:
+        """Gives the check the entry that its use continues, or a new one. Returns that entry's note."""
         if check.is_late and check.entry:
             check.entry = check.entry._replace(is_refund=check.operation.action == REFUND)
-            return OpenEntry(None, check, note_of(check.entry))
-        limit = check.limit
-        terms = (limit.stands_in_for or limit).terms
+            return note_of(check.entry)
+        limit, now = check.limit.stands_in_for or check.limit, check.decided_at
+        terms, own_entry = limit.terms, check.entry and check.entry.reference and check.entry
         assert terms is not None
-        identity = (
-            limit.counter,
+        identity = own_entry or (
+            check.limit.counter,
             terms,
             limit.plan,
             limit.own,
-            check.decided_at // QUARTER_HOUR,
             check.subject_id,
-            check.unread_subject,
+            check.occasion.versions,
         )
-        key = check.tag, _order_name(limit)
+        # The order of two counters' use matters only where they draw on the same credits.
+        key = check.tag, limit.limit_key if terms.grants else limit.counter
         with self.lock:
             earlier = batch.entries.get(key) or []
             for found in earlier[-1:] if len(earlier) < MAX_LINES else reversed(earlier):
-                if found.identity == identity:
-                    check.entry = found.check.entry
-                    is_request = check.operation is limit.operation
-                    opened = found._replace(check=check)
-                    if is_request and found is earlier[-1]:
-                        earlier[-1] = opened
-                    return opened
-                if found.check.entry.terms.amount < terms.amount:
+                if found.identity == identity and found.entry.at <= now < found.entry.until:
+                    check.entry = found.entry
+                    return found.note
+                if found.entry.terms.amount < terms.amount:
                     break
-            check.entry = _new_entry(check, next(self._sequence))
-            opened = OpenEntry(identity, check, note_of(check.entry))
+            batch.entry_count += 1
+            check.entry = own_entry or self.new_entry(
+                check, 1000 if batch.entry_count < MAX_SHORT_ENTRIES else QUARTER_HOUR
+            )
+            opened = OpenEntry(identity, check.entry, note_of(check.entry))
             if earlier or len(batch.entries) < MAX_COUNTERS:
-                batch.entries[key] = [*earlier, opened]
-            return opened
+                batch.entries[key] = (
+                    [*earlier, opened] if earlier and now < earlier[0].entry.until else [opened]
+                )
+            return opened.note
+
+    def new_entry(self, check: Check, span: int = 1) -> Entry:
+        limit, (now, payer, _, target, versions) = check.limit.stands_in_for or check.limit, check.occasion
+        rule, source = limit.rule, None
+        assert limit.terms is not None
+        if payer and versions and not rule.shadow:
+            source = Source(
+                payer.id,
+                payer.plan and str(payer.plan),
+                rule.name if rule.is_replaceable else "",
+                target.with_plans,
+                rule.follows_billing_day,
+                rule.is_stored,
+                None if check.limit.stands_in_for else versions,
+            )
+        payer_id = payer.id if payer and check.subject_id not in ("", payer.id) else ""
+        filing = check.tag, limit.counter, check.subject_id, limit.limit_key, now, next(self._sequence)
+        return Entry(
+            *filing, limit.terms, source, False, "", limit.plan, payer_id, *limit.own, now - now % span + span
+        )
 
     def unwritten(self, tags: Collection[str] | None = None) -> dict[str, Amounts]:
         """By journal id. A receipt says which of it the ledger has after all."""
@@ -168,11 +191,12 @@ class Batches(Buffer[int, Batch]):
         for number, batch in sorted(items.items()):
             if not self._close(batch):
                 return items
-            if batch.amounts or batch.saw_outage:
-                ledger.add_batch(batch.worker, number, batch.lines())
-            self.after_write(batch)
+            has_lines = batch.amounts or batch.saw_outage
+            written = ledger.add_batch(batch.worker, number, batch.lines()) if has_lines else {}
             with self.lock:
-                self._unwritten.remove(items.pop(number))
+                self._unwritten = [each for each in self._unwritten if each is not batch]
+            self.after_write(batch, written)
+            del items[number]
         return {}
 
     def _close(self, batch: Batch) -> bool:
@@ -187,41 +211,3 @@ class Batches(Buffer[int, Batch]):
 
 
 batches = Batches()
-
-
-def same_as_last(batch: Batch, call: StoreCall, index: int) -> OpenEntry | None:
-    """The entry of the caller's last request, if this one is just like it. It then needs no Check."""
-    if call.occasion is None:
-        return None
-    limit = call.limit_set.limits[index]
-    earlier = batch.entries.get((call.tags[index], _order_name(limit)))
-    if not earlier or limit.stands_in_for:
-        return None
-    last = earlier[-1].check
-    is_in_time = last.decided_at // QUARTER_HOUR == call.occasion.now // QUARTER_HOUR
-    return earlier[-1] if is_in_time and last.limit is limit and last.operation is limit.operation else None
-
-
-@lru_cache(maxsize=4096)
-def _order_name(limit: CompiledLimit) -> str:
-    """The order of two counters' use matters only where they draw on the same credits."""
-    terms = (limit.stands_in_for or limit).terms
-    return limit.rule.name if terms and terms.grants else limit.counter
-
-
-def _new_entry(check: Check, sequence: int) -> Entry:
-    limit, unread = check.limit.stands_in_for or check.limit, None
-    rule = limit.rule
-    if check.unread_subject:
-        unread = Unread(
-            check.unread_subject.id,
-            check.unread_subject.plan and str(check.unread_subject.plan),
-            rule.name if rule.is_replaceable else "",
-            check.target.with_plans,
-            rule.follows_billing_day,
-        )
-    assert limit.terms is not None
-    subject_id, name = check.subject_id, rule.counter_name or rule.name
-    entry = Entry(check.tag, limit.counter, subject_id, name, check.decided_at, sequence, limit.terms, unread)
-    payer = check.payer.id if subject_id and check.payer and check.payer.id != subject_id else ""
-    return entry._replace(plan=limit.plan, payer=payer, **limit.own._asdict())

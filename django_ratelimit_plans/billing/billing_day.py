@@ -1,40 +1,29 @@
 """Recording a change of the billing day or anchor. Use that is inside both periods counts in the new one."""
 
-from typing import Any
-
-from django.db.models.signals import post_delete, post_save, pre_delete, pre_save
 from django.utils import timezone
 
 from ..core import clock
 from ..core.periods import BillingDay, period_at
 from ..core.rates import MONTH
 from ..db.times import local_day, start_of_day
-from ..models import Assignment, FormerBillingDay, KnownSubject
+from ..models import FormerBillingDay, KnownSubject
 from ..models.base import primary
-from ..rules.subjects import load_subject_policy
+from ..rules import changes
+from ..rules.policy import PolicyRow, policy_from, read_policy_rows
 from .history import Query, current_accounts
 
 
 def connect() -> None:
-    for before, after in ((pre_save, post_save), (pre_delete, post_delete)):
-        before.connect(_before_change, Assignment)
-        after.connect(_after_change, Assignment)
+    changes.assignment_followers.append(_follow_assignment)
 
 
-def _before_change(instance: Any, raw: bool = False, **kwargs: object) -> None:
-    if not raw and (instance.quota_day or instance.anchor or instance.pk):
-        instance._former_day = load_subject_policy(instance.subject).billing_day
-
-
-def _after_change(instance: Any, **kwargs: object) -> None:
-    if not (old := vars(instance).pop("_former_day", None)):
-        return
-    new = load_subject_policy(instance.subject).billing_day
+def _follow_assignment(subject_id: str, rows_before: list[PolicyRow]) -> None:
+    old, new = (policy_from(rows, (), 0).billing_day for rows in (rows_before, read_policy_rows(subject_id)))
     if (old.day or 1, old.time) != (new.day or 1, new.time):
-        moment = _start_of_new_periods(instance.subject, old, new)
+        moment = _start_of_new_periods(subject_id, old, new)
         until = local_day(moment)
         primary(FormerBillingDay).create(
-            subject=instance.subject,
+            subject=subject_id,
             quota_day=old.day or 1,
             time=old.time,
             until=until,

@@ -5,12 +5,14 @@ from ..identity.caller import NamedCaller
 from ..models import Limit, OverageCap
 from ..models.base import primary
 from ..rules.everywhere import check_name
+from ..rules.keys import key_of
 from .payers import check_has_quota
 
 
 def set_cap(customer: NamedCaller, name: str, amount: int | None) -> None:
     """It is kept across plans, so one whose quota is hard for now can have a cap too."""
-    rows = primary(OverageCap).filter(subject=customer.named.id, name=name)
+    key = key_of(name)
+    rows = primary(OverageCap).filter(subject=customer.named.id, limit_key=key)
     if amount is None:
         if not rows.delete()[0]:  # its limit may have been deleted
             check_name(name)
@@ -20,7 +22,7 @@ def set_cap(customer: NamedCaller, name: str, amount: int | None) -> None:
         raise ValueError(f"The quota {name!r} is soft on no plan, so it has no overage to cap.")
 
     def write() -> None:
-        row = rows.first() or OverageCap(subject=customer.named.id, name=name)
+        row = rows.first() or OverageCap(subject=customer.named.id, limit_key=key)
         if row.amount != amount:
             row.amount = amount
             row.save()

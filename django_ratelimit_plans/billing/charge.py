@@ -5,13 +5,12 @@ from contextlib import suppress
 from functools import lru_cache, partial
 
 from ..core.errors import StoreError
-from ..core.operations import CONCURRENCY, FORCE
+from ..core.operations import CONCURRENCY, FORCE, journal_line
 from ..core.rates import MAX_AMOUNT
 from ..db.queries import SafeQuery, after_commit
 from ..db.writer import writer
 from ..identity.caller import Caller, NamedCaller
 from ..limiter.check import Check
-from ..limiter.compiled import CompiledLimit
 from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.finishing import tell_observers
 from ..limiter.state import RequestState
@@ -21,10 +20,12 @@ from ..limiter.target import Target
 from ..models import KnownSubject
 from ..models.base import primary
 from ..rules.everywhere import check_name, evaluate_everywhere, plan_is_unknown
-from .references import is_first_charge
+from .batches import batches
+from .entries import note_of
+from .references import hash_of, is_first_charge
 
 logger = logging.getLogger("django_ratelimit_plans")
-_query = SafeQuery("Cannot tell whether the resolver names plans, so the default plan applies.")
+_query = SafeQuery("Cannot tell what the resolver has said of others, so the default plan applies.")
 
 
 def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, reference: str | None) -> bool:
@@ -48,24 +49,29 @@ def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, r
 def _charge_once(
     caller: Caller, checks: list[Check], amount: int, state: RequestState, reference: str
 ) -> bool:
-    """A rollback undoes the reference, so the charge waits for the commit. Nor is it ever refunded.
+    """A rollback undoes the reference, so the counters wait for the commit. Nor is it ever refunded.
 
     Otherwise a retry would be billed twice, or not at all.
     """
-    rule = next((check.rule for check in checks if not check.rule.shadow), checks[0].rule)
-    if not is_first_charge(caller.subject.id, rule.counter_name or rule.name, reference):
-        return False
-    if amount:
-        charge = partial(force, checks, amount, state, may_refund=False)
-        after_commit(charge)
-    return True
+    real = next((check for check in checks if not check.rule.shadow), checks[0])
+    once, lines = hash_of(caller.subject.id, real.limit.limit_key, reference), {}
+    charges = [check.with_action(FORCE, amount) for check in checks if amount]
+    for check in (each for each in charges if each.terms):
+        check.entry = batches.new_entry(check)._replace(reference=once)
+        lines[journal_line(note_of(check.entry), 0)] = amount
+    if is_first_charge(once, real.tag, lines):
+        after_commit(partial(_record, charges, state))
+        return True
+    batches.come_back()  # the process that made the first charge may have died, and left it in its row
+    write_if_outside_request(state)
+    return False
 
 
 def _as_of_now(check: Check, caller: Caller) -> Check:
     """A long request may have outlasted the day, the period or the plan under which it met a quota."""
     if not check.terms:
         return check
-    quotas = [each for each in evaluate(caller, check.target).checks() if each.terms]
+    quotas = [each for each in evaluate(caller, check.occasion.target).checks() if each.terms]
     same_counter = [each for each in quotas if each.key == check.key]
     # A new plan may have another window, and so another counter.
     same_name = [each for each in quotas if _identity(each) == _identity(check)]
@@ -74,7 +80,7 @@ def _as_of_now(check: Check, caller: Caller) -> Check:
 
 def _identity(check: Check) -> tuple[str, ...]:
     rule = check.rule
-    return check.tag, rule.shadow_id, rule.code_id or rule.counter_name or rule.name
+    return check.tag, rule.shadow_id, rule.code_id or check.limit.limit_key
 
 
 def check_amount(amount: object, least: int = 0) -> int:
@@ -91,8 +97,8 @@ def check_amount(amount: object, least: int = 0) -> int:
 
 def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evaluation, list[Check]]:
     """The work counts whichever endpoint the limit is on, unless the request's own is exempt."""
-    evaluation = evaluate_everywhere(caller)
-    limits = [limit for limit in evaluation.limit_set.limits if limit.rule.name == name]
+    evaluation = evaluate_everywhere(caller, name)
+    limits = evaluation.limit_set.limits
     if isinstance(caller, NamedCaller):
         for limit in limits:
             if not caller.owns(key := limit.rule.per.text) and key != "global":
@@ -101,7 +107,12 @@ def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evalua
                 )
         if not caller.is_guess and not caller.as_of:  # so that one who only runs tasks is listed too
             _show_customer(evaluation)
-        elif plan_is_unknown(caller, evaluation) and _bill_depends_on_plan(evaluation, name, limits):
+        elif limits and plan_is_unknown(caller, evaluation) and _may_be_a_member(caller):
+            raise ValueError(
+                f"No request has shown whose allowance {caller.named.id} spends, and nobody is billed on a "
+                "guess. Pass its organisation, or Subject(id, plan) if it has none."
+            )
+        elif plan_is_unknown(caller, evaluation) and _bill_depends_on_plan(evaluation, name):
             raise ValueError(
                 f"No request has shown the plan of {caller.named.id}, and nobody is billed on a guess. "
                 "Pass Subject(id, plan), or call set_plan()."
@@ -110,7 +121,7 @@ def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evalua
         return evaluation, []
     else:
         _show_customer(evaluation)
-    return evaluation, evaluation.checks(limits)
+    return evaluation, evaluation.checks()
 
 
 def _show_customer(evaluation: Evaluation) -> None:
@@ -119,9 +130,15 @@ def _show_customer(evaluation: Evaluation) -> None:
     tell_observers(alone)
 
 
-def _bill_depends_on_plan(evaluation: Evaluation, name: str, limits: list[CompiledLimit]) -> bool:
+def _may_be_a_member(caller: NamedCaller) -> bool:
+    """Only the resolver knows, and it needs a request. A user may be one if anybody has been."""
+    members = primary(KnownSubject).filter(counted_as__gt="")
+    return bool(caller.key or (caller.user_id and _query.read(members.exists)))
+
+
+def _bill_depends_on_plan(evaluation: Evaluation, name: str) -> bool:
     """A wrong guess could bill overage, or give away what overage or credits would have paid for."""
-    rules = evaluation.book.stored.by_name.get(name, ())
+    rules, limits = evaluation.book.stored.by_name.get(name, ()), [each.limit for each in evaluation.checks()]
     if not any(rule.plan for rule in rules):
         return False
     if any(limit.rule.soft and limit.rule.source != "override" for limit in limits):
@@ -132,15 +149,18 @@ def _bill_depends_on_plan(evaluation: Evaluation, name: str, limits: list[Compil
     return (has_credits or any(rule.soft for rule in rules)) and bool(_query.read(named_plans.exists))
 
 
-def force(checks: list[Check], amount: int, state: RequestState, *, may_refund: bool = True) -> None:
+def force(checks: list[Check], amount: int, state: RequestState) -> None:
     charges = [check.with_action(FORCE, amount) for check in checks]
+    _record(charges, state)
+    state.keep_for_refund(charges)
+
+
+def _record(charges: list[Check], state: RequestState) -> None:
     if not charges:
         return
     with suppress(StoreError):  # the breaker has logged it, and the work is done either way
         run_checks(charges)
         state.note_latest(charges)
-    if may_refund:
-        state.keep_for_refund(charges)
     write_if_outside_request(state)
 
 

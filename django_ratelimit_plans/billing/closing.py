@@ -8,20 +8,19 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 
 from django.db import OperationalError
 
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..db.queries import current_transaction, write_transaction
-from ..db.rows import BATCH_SIZE, insert_and_lock
+from ..db.rows import BATCH_SIZE, in_batches
 from ..models import Statement, UsageAccount
 from ..models.base import primary
 from .accounts import Account, accounts_of, read_grants, read_lines
 from .entries import parse_line
 from .history import SUBJECTS_AT_ONCE, OnItsWay, journals_of, on_its_way
-from .ledger import add_journal
+from .ledger import add_journal, lock_accounts, update_accounts
 from .period_bills import PeriodBill, period_bills, read_back_from
 from .schedule import Schedule, schedules_of
 
@@ -64,8 +63,8 @@ def _with_use_in_ended_periods(unwritten: OnItsWay, now: int) -> set[str]:
             if use:
                 key = use.entry.subject, use.entry.payer or use.entry.subject
                 earliest[key] = min(use.entry.at, earliest.get(key, MAX_VALUE))
-    found, keys = set(), iter(earliest)
-    while some := list(islice(keys, SUBJECTS_AT_ONCE)):
+    found = set()
+    for some in in_batches(earliest, SUBJECTS_AT_ONCE):
         schedules = schedules_of({payer for _, payer in some})
         found |= {key[0] for key in some if earliest[key] <= schedules[key[1]].period_at(now).start}
     return found
@@ -87,41 +86,39 @@ def _unstated_accounts(subject_id: str | None, now: int) -> Iterator[list[Accoun
 
 def _close(due: Sequence[Account], now: int) -> None:
     new: list[Statement] = []
-    by_progress: dict[int, list[int | None]] = {}
+    progress, adjusted = [], []
     with write_transaction():
         for accounts, bills in period_bills(_locked(due, now), lock=True):
             read_from = max(each.read_from for each in accounts)
             unclosed = [each for each in bills if not each.statements and each.start >= read_from]
-            new += [
-                _statement(accounts[0], each)
-                for each in unclosed
-                if each.end <= now and (each.total.used or each.adjusts)
-            ]
+            for each in unclosed:
+                # A statement is kept for ever, so an address gets one only if something is due.
+                is_worth_stating = each.total.overage if each.subject.startswith("ip:") else each.total.used
+                if each.end <= now and (is_worth_stating or each.adjusts):
+                    new.append(_statement(accounts[0], each))
+                    adjusted += [earlier.statements[-1] for earlier in each.adjusts]
             waiting = [each for bill in unclosed if bill.end > now for each in (bill, *bill.adjusts)]
             stated_until = min((each.start for each in waiting), default=MAX_VALUE)
-            by_progress.setdefault(stated_until, []).extend(each.pk for each in accounts)
+            progress += [(each, {"stated_until": stated_until}) for each in accounts]
         primary(Statement).bulk_create(new, BATCH_SIZE)
-        for stated_until, pks in by_progress.items():
-            primary(UsageAccount).filter(pk__in=pks).update(stated_until=stated_until)
+        primary(Statement).bulk_update(adjusted, ["stated_by_plan"], BATCH_SIZE)
+        update_accounts(progress)
 
 
 def _locked(due: Sequence[Account], now: int) -> list[Account]:
     """With their lines and grants. It locks as the ledger does, so nothing is added or closed meanwhile."""
-    owners = {(each.subject, each.name) for each in due}
-    rows = primary(UsageAccount).filter(subject__in={subject for subject, _ in owners})
-
-    def own_accounts() -> list[Account]:
-        return [each for each in accounts_of(rows) if (each.subject, each.name) in owners]
-
-    blanks = [UsageAccount(tag=each.tag, name=each.name, subject=each.subject) for each in own_accounts()]
-    if blanks:
-        insert_and_lock(blanks, ["tag", "name"])
-    accounts, unstated_from = own_accounts(), dict.fromkeys(owners, now)
+    owners = {(each.subject, each.limit_key) for each in due}
+    stored = accounts_of(primary(UsageAccount).filter(subject__in={subject for subject, _ in owners}))
+    wanted = {
+        (each.tag, each.limit_key): each.subject
+        for each in stored
+        if (each.subject, each.limit_key) in owners
+    }
+    accounts, unstated_from = list(lock_accounts(wanted).values()), dict.fromkeys(owners, now)
     for each in accounts:
-        unstated_from[each.subject, each.name] = min(
-            each.stated_until, unstated_from[each.subject, each.name]
-        )
-    since = {each.pk: read_back_from(unstated_from[each.subject, each.name]) for each in accounts}
+        owner = each.subject, each.limit_key
+        unstated_from[owner] = min(each.stated_until, unstated_from[owner])
+    since = {each.pk: read_back_from(unstated_from[each.subject, each.limit_key]) for each in accounts}
     read_lines(accounts, since, lock=True)
     read_grants(accounts)
     return accounts
@@ -134,11 +131,10 @@ def _statement(account: Account, bill: PeriodBill) -> Statement:
         changes, row = earlier.unstated(), earlier.statements[-1]
         due.update(changes)
         row.stated_by_plan |= {plan: row.stated_by_plan.get(plan, 0) + each for plan, each in changes.items()}
-        row.save(update_fields=["stated_by_plan"])
     return Statement(
         account_id=account.pk or 0,
         subject=bill.subject,
-        name=bill.name,
+        limit_key=account.limit_key,
         start=bill.start,
         end=bill.end,
         plan=bill.plan or next(reversed(due), ""),

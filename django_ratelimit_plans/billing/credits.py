@@ -1,6 +1,7 @@
 """Granting and revoking prepaid credits. bill.py says how they are spent."""
 
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 
 from django.db import IntegrityError
@@ -14,14 +15,16 @@ from ..db.queries import write_transaction
 from ..db.times import local_day, to_aware, to_datetime
 from ..db.writer import writer
 from ..identity.caller import NamedCaller
+from ..limiter.evaluation import Evaluation
 from ..limiter.store_call import run_checks
 from ..models import CreditGrant
 from ..models.base import primary
-from ..rules.everywhere import check_name, plan_is_unknown
+from ..rules.everywhere import check_name, evaluate_everywhere, plan_is_unknown
+from ..rules.keys import key_of
+from .accounts import Account
 from .history import Query, current_accounts
 from .payers import check_has_quota
 from .references import hash_of
-from .standing import Standing
 
 MAX_GRANTED = MAX_VALUE // 2  # to one subject on one quota, ever
 
@@ -36,7 +39,8 @@ def grant(
 ) -> bool:
     """Returns False if the reference has been used before."""
     once = hash_of(reference) if reference else secrets.token_hex(16)
-    earlier = primary(CreditGrant).filter(subject=customer.named.id, name=name)
+    key = key_of(name)
+    earlier = primary(CreditGrant).filter(subject=customer.named.id, limit_key=key)
     if earlier.filter(once=once).exists():
         return False
     check_has_quota(customer, name, "credits")
@@ -44,12 +48,12 @@ def grant(
         raise ValueError(f"These credits would have expired already, at {to_aware(expires_at)}.")
     if (earlier.aggregate(total=Sum("amount"))["total"] or 0) + amount > MAX_GRANTED:
         raise ValueError("With the earlier grants, that is too large to count exactly.")
-    standing = Standing(customer)
-    if not plan_is_unknown(customer, standing.evaluation):
-        _note_terms(standing, name)
+    evaluation = evaluate_everywhere(customer, name)
+    if not plan_is_unknown(customer, evaluation):
+        _note_terms(evaluation)
     row = CreditGrant(
         subject=customer.named.id,
-        name=name,
+        limit_key=key,
         amount=amount,
         reference=reference or "",
         once=once,
@@ -68,7 +72,7 @@ def grant(
 
 
 def find_grant(subject_id: str, name: str, reference: str) -> CreditGrant:
-    grants = primary(CreditGrant).filter(subject=subject_id, name=name)
+    grants = primary(CreditGrant).filter(subject=subject_id, limit_key=key_of(name))
     row: CreditGrant | None = grants.filter(once=hash_of(reference)).first()
     if row is None:
         check_name(name)
@@ -78,8 +82,9 @@ def find_grant(subject_id: str, name: str, reference: str) -> CreditGrant:
 
 def revoke(row: CreditGrant) -> int:
     """Returns what was unspent. That is 0 if the grant had ended."""
-    unspent = unspent_credits(row.subject, row.name).get(row.pk, row.amount)
-    grants = primary(CreditGrant).filter(subject=row.subject, name=row.name)
+    accounts = current_accounts(Query(row.subject, row.limit_key, start=local_day(clock.now())))
+    unspent = unspent_credits(accounts).get(row.pk, row.amount)
+    grants = primary(CreditGrant).filter(subject=row.subject, limit_key=row.limit_key)
     with write_transaction():
         row, now = grants.select_for_update().get(pk=row.pk), clock.now()
         if row.has_ended(now):
@@ -90,16 +95,14 @@ def revoke(row: CreditGrant) -> int:
     return unspent
 
 
-def unspent_credits(subject_id: str, name: str | None = None) -> dict[int, int]:
+def unspent_credits(accounts: Iterable[Account]) -> dict[int, int]:
     """By the grant's pk, whether or not it has ended. It leaves out those on a quota that has had no use."""
-    accounts = current_accounts(Query(subject_id, name, start=local_day(clock.now())))
     return {pk: left for account in accounts for pk, left in account.bill().unspent.items()}
 
 
-def _note_terms(standing: Standing, name: str) -> None:
+def _note_terms(evaluation: Evaluation) -> None:
     """Records the terms in force, so that a debt which an upgrade has paid is not taken from credits."""
-    limits = [each for each in standing.evaluation.limit_set.limits if each.terms and each.rule.name == name]
-    checks = [check.with_action(FORCE, 0) for check in standing.evaluation.checks(limits)]
+    checks = [check.with_action(FORCE, 0) for check in evaluation.checks() if check.terms]
     with suppress(StoreError):  # they are recorded all the same
         if checks:
             run_checks(checks)

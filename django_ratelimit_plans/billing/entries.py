@@ -1,12 +1,13 @@
 """Entry: use on its way to the ledger. A batch and a journal hold the same lines, as text and amounts."""
 
 import json
+from collections.abc import Mapping
 from datetime import date, timedelta
-from functools import lru_cache
 from typing import NamedTuple
 
 from ..core.algorithms import MAX_VALUE
 from ..core.terms import Terms
+from ..core.text import printable
 from ..db.times import start_of_day
 
 # What a batch or a journal holds: for each line, charges as a positive amount or refunds as a negative one.
@@ -14,21 +15,23 @@ from ..db.times import start_of_day
 Amounts = dict[str, int]
 
 # Terms can alternate with every request, as when an allow rule covers only one of a customer's addresses.
-# Past this many lines in a batch or a day, use may join an earlier line with its terms. It never goes
+# Past this many lines in a second or a day, use may join an earlier line with its terms. It never goes
 # before a line with a smaller amount, so any error is in the customer's favour.
 MAX_LINES = 40
 
 _decode = json.JSONDecoder().raw_decode
 
 
-class Unread(NamedTuple):
-    """What the ledger needs to fill in terms that a request could not read."""
+class Source(NamedTuple):
+    """Where a request got its terms, so that stale_terms.py can check them and find the right ones."""
 
     subject: str  # whose plan applies
     resolver_plan: str | None
     limit_name: str  # empty if no stored limit or override can replace the limit
     with_plans: bool
     follows_billing_day: bool
+    is_stored: bool = False
+    versions: Mapping[str, int] | None = None  # as Evaluation.versions; None if the terms could not be read
 
 
 class Entry(NamedTuple):
@@ -37,11 +40,11 @@ class Entry(NamedTuple):
     tag: str
     counter: str
     subject: str  # whose history it is; empty if it is nobody's
-    name: str  # the limit's, or its counter_name, which leads to the name that it has by now
+    limit_key: str
     at: int
     sequence: int
-    terms: Terms  # only a guess, if they are unread
-    unread: Unread | None = None
+    terms: Terms  # as the request saw them
+    source: Source | None = None  # None if no customer's rows bear on them
     is_refund: bool = False
     paid_by: str = ""  # as Line.paid_by
     plan: str = ""
@@ -51,6 +54,17 @@ class Entry(NamedTuple):
     own_cap: int | None = None
     has_override: bool = False
     raised_to: int = 0
+    until: int = 0  # all of its use came before this
+    reference: str = ""  # the `once` of the ChargeReference that holds it too
+
+    @property
+    def account_id(self) -> tuple[str, str]:
+        return account_id(self.tag, self.subject, self.limit_key, self.counter)
+
+    def versions(self) -> Mapping[str, int]:
+        if self.source is None:
+            return {}
+        return self.source.versions or {"": 0, self.source.subject: 0}
 
 
 class Use(NamedTuple):
@@ -60,11 +74,16 @@ class Use(NamedTuple):
     counts_from: int
     amount: int
     between_edits: range = range(MAX_VALUE)  # the times around it in which the rules were not edited
+    was_stale: bool = False  # its terms are not those that its request saw
+    may_be_corrected: bool = False  # the bill has been corrected since its time
 
 
-@lru_cache(maxsize=4096)
-def note_of(entry: Entry) -> str:
-    return json.dumps(entry, separators=(",", ":"))
+def account_id(tag: str, subject: str, limit_key: str, counter: str) -> tuple[str, str]:
+    """A customer's credits and history go by the limit's key. What is nobody's goes by its counter."""
+    return tag, printable(limit_key, 100) if subject else counter
+
+
+note_of = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode  # of an Entry
 
 
 def parse_line(line: str, amount: int) -> Use | None:
@@ -72,9 +91,8 @@ def parse_line(line: str, amount: int) -> Use | None:
     fields, end = _decode(line)
     if end == len(line):
         return _of_format_2(fields, amount)
-    entry = Entry(*fields)
-    entry = entry._replace(terms=Terms(*entry.terms), unread=entry.unread and Unread(*entry.unread))
-    return Use(entry, int(line[end:]), amount)
+    fields[6], fields[7] = Terms(*fields[6]), fields[7] and Source(*fields[7])
+    return Use(Entry(*fields), int(line[end:]), amount)
 
 
 def _of_format_2(fields: list[str], amount: int) -> Use | None:

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
+from itertools import groupby
 from typing import NamedTuple
 
 from ..core import clock
@@ -12,12 +13,14 @@ from ..db.retention import USAGE_DAYS
 from ..db.times import local_day, start_of_day
 from ..models import UsageAccount
 from ..models.base import primary
+from ..rules.keys import NamesByKey
 from .accounts import Account
 from .batches import batches
 from .entries import Amounts, parse_line
 from .journals import read_journals
 from .period_bills import PeriodBill, Totals, period_bills, read_back_from
 from .reading import Accounts, read_accounts
+from .references import pending_charges
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -51,7 +54,7 @@ class Period(NamedTuple):
 
 class Query(NamedTuple):
     subject: str | None = None
-    name: str | None = None
+    limit_key: str | None = None
     start: date | None = None
     end: date | None = None
 
@@ -59,7 +62,7 @@ class Query(NamedTuple):
 def by_day(query: Query) -> Iterator[Day]:
     first, last = query.start or date.min, query.end or date.max
     for accounts in _pieces(query, on_its_way(query.subject)[0]):
-        yield from (row for account in accounts for row in _days_of(account) if first <= row.day <= last)
+        yield from (row for row in days_of(accounts) if first <= row.day <= last)
 
 
 def by_period(query: Query) -> Iterator[Period]:
@@ -89,9 +92,10 @@ def bills(query: Query, unwritten: OnItsWay) -> Iterator[PeriodBill]:
         yield from (bill for _, some in period_bills(accounts) for bill in some)
 
 
-def current_accounts(query: Query) -> list[Account]:
+def current_accounts(query: Query, *, with_unstated: bool = False) -> list[Account]:
     """Those of one subject, with what is yet to be written."""
-    return [account for accounts in _pieces(query, on_its_way(query.subject)[0]) for account in accounts]
+    (accounts,) = _pieces(query, on_its_way(query.subject)[0], with_unstated=with_unstated)
+    return accounts
 
 
 def on_its_way(subject: str | None) -> tuple[OnItsWay, bool]:
@@ -103,7 +107,7 @@ def on_its_way(subject: str | None) -> tuple[OnItsWay, bool]:
         journals, is_current = {}, False
     by_subject: OnItsWay = {}
     wanted = json.dumps(subject) if subject else ""  # this spares parsing other subjects' lines
-    for journal, amounts in (journals | batches.unwritten()).items():
+    for journal, amounts in (journals | batches.unwritten() | pending_charges()).items():
         for line, amount in amounts.items():
             if wanted in line and (use := parse_line(line, amount)) and use.entry.subject:
                 by_subject.setdefault(use.entry.subject, {}).setdefault(journal, {})[line] = amount
@@ -121,7 +125,8 @@ def journals_of(subject_ids: Iterable[str], unwritten: OnItsWay) -> dict[str, Am
 
 def _pieces(query: Query, unwritten: OnItsWay, *, with_unstated: bool = False) -> Iterator[list[Account]]:
     """Each holds all the accounts of some subjects. Not every database can stream one long query."""
-    rows = primary(UsageAccount).filter(**({"name": query.name} if query.name else {}))
+    rows = primary(UsageAccount).filter(**({"limit_key": query.limit_key} if query.limit_key else {}))
+    names = NamesByKey()
     start = start_of_day(max(query.start or EPOCH, EPOCH))
 
     def since(account: Account) -> int:
@@ -130,21 +135,25 @@ def _pieces(query: Query, unwritten: OnItsWay, *, with_unstated: bool = False) -
         return read_back_from(account.stated_until) if has_unstated else start
 
     def named(found: Accounts) -> list[Account]:
-        return [each for each in found.by_key.values() if query.name in (None, "", each.name)]
+        return [each for each in found.values() if query.limit_key in (None, each.limit_key)]
 
     for subjects in [[query.subject]] if query.subject else _subjects(set(unwritten)):
         journals = journals_of(subjects, unwritten)
         _, accounts = read_accounts(rows.filter(subject__in=subjects), since, journals, named)
+        for account in accounts:
+            account.name = names[account.limit_key]
         yield sorted(accounts, key=lambda account: (account.subject, account.name))
 
 
-def _days_of(account: Account) -> Iterator[Day]:
-    days: dict[date, Totals] = {}
-    for split in account.bill().splits:
-        days.setdefault(split.line.day, Totals()).add(split)
-    for day, total in sorted(days.items()):
-        if any(figures := (total.used, total.overage, total.credits, total.owed)):
-            yield Day(account.subject, account.name, day, *figures)
+def days_of(accounts: Iterable[Account]) -> Iterator[Day]:
+    """The accounts come by subject and name. A quota with a joined key has several for each."""
+    for owner, group in groupby(accounts, lambda account: (account.subject, account.name)):
+        days: dict[date, Totals] = {}
+        for split in (split for account in group for split in account.bill().splits):
+            days.setdefault(split.line.day, Totals()).add(split)
+        for day, total in sorted(days.items()):
+            if any(figures := (total.used, total.overage, total.credits, total.owed)):
+                yield Day(*owner, day, *figures)
 
 
 def _subjects(unwritten: set[str]) -> Iterator[list[str]]:

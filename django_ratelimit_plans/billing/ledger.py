@@ -1,37 +1,47 @@
 """Adding batches and journals to the usage lines, each amount exactly once."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping
-from itertools import groupby
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+from django.db.models import Value
+from django.db.models.functions import Least
 
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..db.queries import write_transaction
-from ..db.rows import BATCH_SIZE, add_to_rows, insert_and_lock, replace_rows
+from ..db.rows import in_batches, replace_rows, upsert
+from ..db.times import local_day, start_of_day
 from ..models import Checkpoint, Receipt, UsageAccount, UsageLine
 from ..models.base import primary
-from ..rules.revisions.listing import edit_times
 from .accounts import (
     CHECKPOINTS_APART,
     Account,
-    account_name,
     accounts_of,
+    by_account,
+    read_from_start,
     read_grants,
     read_lines,
-    renamed_limits,
 )
-from .bill import LONGEST_DAY, Line
+from .bill import Line
+from .books import Books
+from .credit_pool import Spent
 from .entries import Amounts, Use, parse_line
-from .new_names import rename_accounts
-from .unread_terms import fill_in
+from .references import PENDING, still_pending
+from .stale_terms import Edits
+from .totals import Total
+
+Written = dict[tuple[str, str], Account]  # the accounts that a write has added to, by tag and limit key
+
+ACCOUNT_ID = ("tag", "limit_key")
+_NO_USE = json.dumps(Total())
 
 
 def journal_id(worker: str, batch: int) -> str:
     return f"{worker}-{batch}"
 
 
-def add_batch(worker: str, batch: int, amounts: Amounts) -> None:
+def add_batch(worker: str, batch: int, amounts: Amounts) -> Written:
     """Adds a worker's own batch. Doing so twice adds it once, as a failed commit may have taken effect."""
 
     def take(receipt: Receipt) -> Amounts:
@@ -43,7 +53,7 @@ def add_batch(worker: str, batch: int, amounts: Amounts) -> None:
         rest = {line: amounts.get(line, 0) - added.get(line, 0) for line in amounts.keys() | added.keys()}
         return {line: amount for line, amount in rest.items() if amount or line not in added}
 
-    _add(worker, take)
+    return _add(worker, take)
 
 
 def add_journal(journal: str, amounts: Amounts) -> None:
@@ -51,7 +61,8 @@ def add_journal(journal: str, amounts: Amounts) -> None:
     worker, _, batch = journal.rpartition("-")
 
     def take(receipt: Receipt) -> Amounts:
-        if new := not_yet_added(receipt, int(batch), amounts):
+        # A reference's row is its own receipt.
+        if (new := not_yet_added(receipt, int(batch), amounts)) and journal != PENDING:
             receipt.recovered.setdefault(batch, {}).update({line: amounts[line] for line in new})
         return new
 
@@ -68,119 +79,174 @@ def not_yet_added(receipt: Receipt, batch: int, amounts: Amounts) -> Amounts:
     }
 
 
-def parse_uses(lines: Iterable[tuple[str, int]], renamed: Mapping[str, str]) -> list[Use]:
-    """With their terms filled in, and in order. A charge comes before its refund."""
-    parsed = (parse_line(line, amount) for line, amount in lines)
-    uses = list(filter(None, (fill_in(use, renamed) for use in parsed if use)))
-    if uses:
-        edits = [0, *edit_times(min(use.entry.at for use in uses) - LONGEST_DAY), MAX_VALUE]
-        places = (bisect_right(edits, use.entry.at) for use in uses)
-        uses = [
-            use._replace(between_edits=range(*edits[at - 1 : at + 1]))
-            for use, at in zip(uses, places, strict=True)
-        ]
-    return sorted(uses, key=lambda use: (use.entry.at, use.entry.sequence, use.amount < 0, use.counts_from))
+def parse_uses(lines: Iterable[tuple[str, int]]) -> list[Use]:
+    return [use for line, amount in lines if (use := parse_line(line, amount))]
 
 
-def _add(worker: str, take: Callable[[Receipt], Amounts]) -> None:
-    """The receipt stays locked meanwhile, so a batch and its journal cannot both be added."""
-    amounts: Amounts = {}
-
-    def update(receipt: Receipt, key: Any) -> None:
-        amounts.update(take(receipt))
-        receipt.written_at = clock.now()
-
-    with write_transaction():
-        add_to_rows([Receipt(worker=worker)], ["worker"], ["last_batch", "recovered", "written_at"], update)
-        renamed = renamed_limits()
-        _add_uses(parse_uses(amounts.items(), renamed), renamed)
-    # A limit that was renamed meanwhile may have missed the accounts that have just been made.
-    for counter_name, name in renamed_limits().items() - renamed.items():
-        rename_accounts(renamed.get(counter_name, counter_name), name)
+def with_true_terms(uses: Sequence[Use]) -> list[Use]:
+    """With the terms of their time, and in order. A charge comes before its refund."""
+    found = filter(None, map(Edits(uses).applied_to, uses)) if uses else ()
+    return sorted(found, key=lambda use: (use.entry.at, use.entry.sequence, use.amount < 0, use.counts_from))
 
 
-def _add_uses(uses: Iterable[Use], renamed: Mapping[str, str]) -> None:
-    by_account: dict[tuple[str, str], list[Use]] = {}
-    for use in uses:
-        entry = use.entry
-        name = account_name(entry.subject, entry.name, entry.counter, renamed)
-        by_account.setdefault((entry.tag, name), []).append(use)
-    ordered = sorted(by_account.items())  # every worker locks them in the same order
-    for start in range(0, len(ordered), BATCH_SIZE):
-        _add_to_accounts(dict(ordered[start : start + BATCH_SIZE]))
+def bill_again_from(since: int, pks: Sequence[Any]) -> None:
+    """For accounts whose bill has changed from that time on, though no use has been added."""
+    primary(Checkpoint).filter(account__in=pks, end__gt=since).delete()
+    stated_until = Least("stated_until", Value(since))
+    primary(UsageAccount).filter(pk__in=pks).update(stated_until=stated_until, total=None, allowance=None)
 
 
-def _add_to_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> None:
-    pairs = _lock_accounts(by_account)
-    accounts = [account for account, _ in pairs]
-    since = {account.pk: min(use.entry.terms.period_start for use in uses) for account, uses in pairs}
-    read_lines(accounts, since, lock=True)
-    rows = []
-    for account, uses in pairs:
-        stored, payer = set(account.lines), account.payer
-        for use in uses:
-            account.add(use)
-        if account.payer != payer:
-            primary(UsageAccount).filter(pk=account.pk).update(payer=account.payer)
-        rows += [_row(account, line) for line in account.lines if line not in stored]
-    replace_rows([row for row in rows if row.pk], ["id"], ["at", "sequence", "used", "refunded"])
-    primary(UsageLine).bulk_create([row for row in rows if not row.pk], BATCH_SIZE)
+def lock_accounts(subjects: Mapping[tuple[str, str], str]) -> dict[tuple[str, str], Account]:
+    """Takes each account's subject by its tag and limit key, and opens those that are missing.
 
-    bill_again_from(since, [account.pk for account in accounts if account.stated_until > since[account.pk]])
-    _add_checkpoints(accounts)
-
-
-def bill_again_from(since: Mapping[Any, int], stated: Iterable[Any] | None = None) -> None:
-    """Use that comes late, or is corrected, changes each account's bill from that time on.
-
-    `stated` has the accounts whose statements reach past it, where that is known.
+    Everybody locks accounts here, in the same order.
     """
-    for start, pks in groupby(sorted(since, key=since.__getitem__), since.__getitem__):
-        primary(Checkpoint).filter(account__in=list(pks), end__gt=start).delete()
-    for start, pks in groupby(
-        sorted(since if stated is None else stated, key=since.__getitem__), since.__getitem__
-    ):
-        primary(UsageAccount).filter(pk__in=list(pks), stated_until__gt=start).update(stated_until=start)
-
-
-def _lock_accounts(by_account: Mapping[tuple[str, str], list[Use]]) -> list[tuple[Account, list[Use]]]:
     blanks = [
-        UsageAccount(tag=tag, name=name, subject=uses[0].entry.subject)
-        for (tag, name), uses in by_account.items()
+        {"tag": tag, "limit_key": key, "subject": subject, "total": _NO_USE}
+        for (tag, key), subject in sorted(subjects.items())
     ]
-    table = insert_and_lock(blanks, ["tag", "name"])
-    rows = table.filter(tag__in={tag for tag, _ in by_account})
-    stored = {(account.tag, account.name): account for account in accounts_of(rows)}
-    pairs: dict[int | None, tuple[Account, list[Use]]] = {}
-    for (tag, name), uses in by_account.items():
-        # An old snapshot may lack the row, and MySQL takes names that differ only in case for one.
-        (account,) = (
-            [stored[tag, name]]
-            if (tag, name) in stored
-            else accounts_of(table.select_for_update().filter(tag=tag, name=name))
+    upsert(UsageAccount, blanks, ACCOUNT_ID, ["tag"])
+    rows = primary(UsageAccount).filter(tag__in={tag for tag, _ in subjects})
+    stored = {(account.tag, account.limit_key): account for account in accounts_of(rows)}
+    for tag, key in subjects.keys() - stored.keys():
+        # An old snapshot may lack the row, and MySQL takes keys that differ only in case for one.
+        (account,) = accounts_of(primary(UsageAccount).select_for_update().filter(tag=tag, limit_key=key))
+        stored[tag, key] = stored.setdefault((account.tag, account.limit_key), account)
+    return {each: stored[each] for each in sorted(subjects)}
+
+
+def update_accounts(changes: Iterable[tuple[Account, Mapping[str, Any]]]) -> None:
+    """Sets the same columns of several accounts, each to values of its own, in one statement."""
+    rows = [
+        {"tag": account.tag, "limit_key": account.limit_key, "subject": account.subject, **values}
+        for account, values in sorted(changes, key=lambda each: (each[0].tag, each[0].limit_key))
+    ]
+    upsert(UsageAccount, rows, ACCOUNT_ID, list(rows[0])[3:] if rows else ())
+
+
+def save_checkpoints(checkpoints: Iterable[tuple[Any, int, Spent]]) -> None:
+    """Each is an account's pk, a time, and the credits that it had spent by then."""
+    rows = [
+        Checkpoint(account_id=pk, end=end, credits_spent=[*spent.items()]) for pk, end, spent in checkpoints
+    ]
+    replace_rows(rows, ["account_id", "end"], ["credits_spent"])
+
+
+def _add(worker: str, take: Callable[[Receipt], Amounts]) -> Written:
+    """The receipt stays locked meanwhile, so a batch and its journal cannot both be added."""
+    by_id: dict[tuple[str, str], list[Use]] = {}
+    written: Written = {}
+    with write_transaction():
+        replace_rows([Receipt(worker=worker, written_at=clock.now())], ["worker"], ["written_at"])
+        receipt = primary(Receipt).select_for_update().get(worker=worker)
+        uses = still_pending(parse_uses(take(receipt).items()), take=True)
+        receipt.save(update_fields=["last_batch", "recovered"])
+        for use in with_true_terms(uses):
+            by_id.setdefault(use.entry.account_id, []).append(use)
+        for ids in in_batches(sorted(by_id)):
+            accounts = lock_accounts({each: by_id[each][0].entry.subject for each in ids})
+            uses_by_pk: dict[int | None, list[Use]] = {}
+            for each, account in accounts.items():
+                uses_by_pk.setdefault(account.pk, []).extend(by_id[each])
+            _add_to_accounts(list({each.pk: each for each in accounts.values()}.values()), uses_by_pk)
+            written |= accounts
+    return written
+
+
+def _add_to_accounts(accounts: Sequence[Account], uses: Mapping[int | None, list[Use]]) -> None:
+    """Most use only adds to the total and to a line of its day. For the rest, the whole period is read."""
+    since = {pk: min([use.entry.terms.period_start for use in some]) for pk, some in uses.items()}
+    checkpoints = [each for account in accounts for each in _add_to_total(account, uses[account.pk])]
+    changed = [account for account in accounts if not account.total]
+    added = [account for account in accounts if account.total]
+    today = start_of_day(local_day(min((uses[account.pk][0].entry.at for account in added), default=0)))
+    for account in added:
+        account.read_from = today
+    read_from_start(added, lock=True)
+    read_lines(changed, since, lock=True)
+
+    rows = []
+    for account in accounts:
+        stored = set(account.lines)
+        for use in uses[account.pk]:
+            account.add(use)
+            account.had_stale_use |= use.was_stale
+        rows += [(line.pk, _row(account, line)) for line in account.lines if line not in stored]
+    upsert(
+        UsageLine,
+        [{"id": pk, **row} for pk, row in rows if pk],
+        ["id"],
+        ["at", "sequence", "used", "refunded"],
+    )
+    upsert(UsageLine, [row for pk, row in rows if not pk])
+
+    if changed:  # use that comes late changes the bill from its period on
+        primary(Checkpoint).filter(
+            by_account({each.pk: since[each.pk] for each in changed}, "end__gt")
+        ).delete()
+    checkpoints += _checkpoints(changed)
+    save_checkpoints(checkpoints)
+    update_accounts((account, _new_values(account, since[account.pk])) for account in accounts)
+
+
+def _add_to_total(account: Account, uses: Sequence[Use]) -> list[tuple[Any, int, Spent]]:
+    """Leaves it no total if some use does more than add. Returns the checkpoint that a new month can have."""
+    before = total = account.total
+    for use in uses:
+        total = total and total.plus(use)
+    account.total, terms = total, uses[-1].entry.terms
+    if not (before and total) or total.terms_id == before.terms_id:
+        return []
+    account.allowance = terms.amount
+    is_due = (
+        terms.is_monthly
+        or terms.period_start // CHECKPOINTS_APART > (before.ends_at - 1) // CHECKPOINTS_APART
+    )
+    return [(account.pk, terms.period_start, {})] if before.ends_at and is_due else []
+
+
+def _new_values(account: Account, since: int) -> dict[str, Any]:
+    """An account that has no total gets one from its lines, and has no allowance until bill() has run."""
+    latest = account.lines[-1]
+    allowance = account.allowance or latest.terms.amount
+    if not account.total:
+        books = Books.of(account, latest)
+        # What is owed where the amount is 0 outlasts its period.
+        ends = [
+            each.terms.period_end if each.terms.amount or each.paid_by else MAX_VALUE
+            for each in account.lines
+        ]
+        counts = books.present.counts_from, books.used, books.refunded
+        account.total, account.allowance = (
+            Total(latest.counter, latest.terms.id, *counts, max(ends), latest.at),
+            None,
         )
-        pairs.setdefault(account.pk, (account, []))[1].extend(uses)
-    return list(pairs.values())
+    return {
+        "payer": account.payer,
+        "stated_until": min(account.stated_until, since),
+        "total": json.dumps(account.total),
+        "allowance": account.allowance,
+        "share": account.total.used / max(allowance, 1),
+        "share_until": latest.terms.period_end,
+    }
 
 
-def _add_checkpoints(accounts: Iterable[Account]) -> None:
+def _checkpoints(accounts: Iterable[Account]) -> list[tuple[Any, int, Spent]]:
     """So that the bill need not start from a customer's first line."""
     due = [
         (account, latest.terms.period_start)
         for account in accounts
-        if account.lines
-        and not (latest := account.lines[-1]).paid_by
+        if not (latest := account.lines[-1]).paid_by
         and account.lines[0].at < latest.terms.period_start - CHECKPOINTS_APART
     ]
     read_grants([account for account, _ in due])
-    checkpoints = [
-        Checkpoint(account_id=account.pk, end=checkpoint[0], credits_spent=[*checkpoint[1].items()])
-        for account, moment in due
-        if (checkpoint := account.checkpoint(moment))
+    return [
+        (account.pk, *checkpoint) for account, moment in due if (checkpoint := account.checkpoint(moment))
     ]
-    replace_rows(checkpoints, ["account_id", "end"], ["credits_spent"])
 
 
-def _row(account: Account, line: Line) -> UsageLine:
-    values = line._asdict()
-    return UsageLine(account_id=account.pk, **values.pop("terms")._asdict(), **values)
+def _row(account: Account, line: Line) -> dict[str, Any]:
+    row = line._asdict()
+    del row["pk"]
+    row.update(row.pop("terms")._asdict(), account_id=account.pk)
+    return row

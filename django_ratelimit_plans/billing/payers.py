@@ -21,7 +21,7 @@ def check_has_quota(customer: NamedCaller, name: str, what: str) -> None:
     """`what` is that which only a quota has, such as "credits"."""
     check_name(name)
     check_exists(customer)
-    standing, subject = Standing(customer), customer.named
+    standing, subject = Standing(customer, name), customer.named
     stored = standing.evaluation.book.stored
     own = [rule for rule in standing.rules if rule.name == name and rule.spec and not rule.shadow]
     rule = next(iter(own or stored.by_name.get(name, [])), None)

@@ -78,10 +78,10 @@ def read_back_from(unstated_from: int) -> int:
 
 
 def _by_owner(accounts: Iterable[Account]) -> dict[tuple[str, str], list[Account]]:
-    """By subject and name. There are several accounts only if the limit's `per` has been edited."""
+    """By subject and limit key. A `per` that is joined, or has been edited, makes several accounts."""
     found: dict[tuple[str, str], list[Account]] = {}
     for account in sorted(accounts, key=lambda each: (each.subject, each.name, each.pk or 0)):
-        found.setdefault((account.subject, account.name), []).append(account)
+        found.setdefault((account.subject, account.limit_key), []).append(account)
     return found
 
 
@@ -104,7 +104,7 @@ def period_bills(
     )
     closed: dict[tuple[str, str], list[Statement]] = {}
     for row in sorted(rows.select_for_update() if lock else rows, key=lambda row: (row.start, row.pk)):
-        closed.setdefault((row.subject, row.name), []).append(row)
+        closed.setdefault((row.subject, row.limit_key), []).append(row)
     for owner, group in _by_owner(accounts).items():
         yield group, _bills_of(group, schedules, closed.get(owner, ()))
 

@@ -1,26 +1,25 @@
 """Reading accounts as they will be once the batches and journals that are on their way have been written."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..core.algorithms import MAX_VALUE
 from ..models import Receipt
 from ..models.base import primary
-from .accounts import Account, account_name, accounts_of, read_grants, read_lines, renamed_limits
-from .entries import Amounts
-from .ledger import not_yet_added, parse_uses
+from .accounts import Account, accounts_of, read_grants, read_lines
+from .entries import Amounts, Use
+from .ledger import not_yet_added, parse_uses, with_true_terms
+from .references import still_pending
 
 Journals = Mapping[str, Amounts]  # by id; a worker's batch has the same id as its journal
 
 
-class Accounts(NamedTuple):
-    by_key: dict[tuple[str, str], Account]  # by tag and name
-    renamed: Mapping[str, str]
+class Accounts(dict[tuple[str, str], Account]):
+    """By tag and limit key."""
 
-    def find(self, tag: str, subject: str, name: str, counter: str) -> Account:
+    def find(self, account_id: tuple[str, str], subject: str) -> Account:
         """An empty one, if there is none."""
-        name = account_name(subject, name, counter, self.renamed)
-        return self.by_key.setdefault((tag, name), Account(None, tag, name, subject))
+        return self.setdefault(account_id, Account(None, *account_id, subject))
 
 
 def read_accounts(
@@ -32,29 +31,29 @@ def read_accounts(
     """Reads the rows' accounts from their last checkpoint up to `since`, and adds the journals.
 
     The accounts that `wanted` picks also get their grants. Nothing is written or locked. Instead, a read that
-    a rename or one of those journals' writes has overtaken is made again.
+    the write of one of those journals has overtaken is made again.
     """
-    state, earlier_state = (renamed_limits(), _unwritten(journals)), None
-    while state != earlier_state:
-        renamed, lines = state
+    unwritten, read_with = _unwritten(journals), None
+    while unwritten != read_with:
         stored = accounts_of(rows.all())
-        uses, first = parse_uses(lines, renamed), dict[str, int]()
+        uses, first = with_true_terms(unwritten), dict[str, int]()
         for entry, *_ in uses:  # use that comes late changes the bill from there on
             first[entry.tag] = min(entry.terms.period_start, first.get(entry.tag, MAX_VALUE))
         read_lines(stored, {each.pk: min(since(each), first.get(each.tag, MAX_VALUE)) for each in stored})
-        accounts = Accounts({(account.tag, account.name): account for account in stored}, renamed)
+        accounts = Accounts({(account.tag, account.limit_key): account for account in stored})
         for use in uses:
-            accounts.find(use.entry.tag, use.entry.subject, use.entry.name, use.entry.counter).add(use)
+            accounts.find(use.entry.account_id, use.entry.subject).add(use)
         read_grants(picked := wanted(accounts))
-        state, earlier_state = (renamed_limits(), _unwritten(journals)), state
+        unwritten, read_with = _unwritten(journals), unwritten
     return accounts, picked
 
 
-def _unwritten(journals: Journals) -> list[tuple[str, int]]:
+def _unwritten(journals: Journals) -> list[Use]:
     ids = {journal: journal.rpartition("-") for journal in journals}
     receipts = primary(Receipt).in_bulk({worker for worker, _, _ in ids.values()}, field_name="worker")
-    return [
+    lines = [
         line
         for journal, (worker, _, batch) in ids.items()
         for line in not_yet_added(receipts.get(worker) or Receipt(), int(batch), journals[journal]).items()
     ]
+    return still_pending(parse_uses(lines))

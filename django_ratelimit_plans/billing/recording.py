@@ -1,6 +1,7 @@
 """Making a call to the store that has a quota in it, and noting what it has used."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from .. import stores
@@ -21,13 +22,18 @@ from ..core.operations import (
     Operation,
     Reply,
     amount_charged,
+    counter_in_period,
+    counter_key,
 )
 from ..db.queries import SafeQuery
 from ..limiter.check import Check
 from ..limiter.store_call import StoreCall
-from .balances import Books, read_books
-from .batches import MAX_COUNTERS, Batch, Noted, batches, same_as_last
+from .balances import read_books
+from .batches import MAX_COUNTERS, Batch, Noted, batches
+from .books import Books
 from .entries import note_of
+from .ledger import parse_uses
+from .references import pending_charges
 from .thresholds import has_passed_threshold
 
 RECENT = 60_000  # a count that is older may have been reset since
@@ -39,10 +45,9 @@ def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
     noted: list[Noted] = []
     batch, notes = batches.join(), {}
     try:
-        call.ledger_checks = {}
-        for index in call.quotas:
-            _, check, note = same_as_last(batch, call, index) or batches.open_entry(batch, call.checks[index])
-            call.ledger_checks[index] = check
+        quotas = [(index, check) for index, check in enumerate(call.checks) if check.terms]
+        for _, check in quotas:
+            note = batches.open_entry(batch, check)
             if not check.is_hold:
                 notes[check.store_key] = note
         journal = Journal(batch.journal_id, notes)
@@ -55,17 +60,17 @@ def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
             raise
         batch.saw_outage |= reply.from_fallback
         if not reply.admitted:
-            _note_refusals(batch, call, reply)
-        for index, check in call.ledger_checks.items():
+            _note_refusals(batch, quotas, reply)
+        for index, check in quotas:
             noted += _use_of(check, journal, reply.results[index], reply)
         return reply
     finally:
         batches.leave(batch, noted)
 
 
-def _note_refusals(batch: Batch, call: StoreCall, reply: Reply) -> None:
+def _note_refusals(batch: Batch, quotas: list[tuple[int, Check]], reply: Reply) -> None:
     """For thresholds.py. It leaves out a cost that could never fit, or that lacks only reserved room."""
-    for index, check in call.ledger_checks.items():
+    for index, check in quotas:
         result, (_, action, cost, *_) = reply.results[index], check.operation
         has_run_out = result.wait and cost <= result.ceiling < result.used - result.held + max(cost, 1)
         if has_run_out and action == CONSUME and len(batch.refused) < MAX_COUNTERS:
@@ -84,7 +89,7 @@ def _again_with_ledger(call: StoreCall, reply: Reply, journal: Journal, run: sto
     if any(result.wait and operations[key].action == CONSUME for key, result in results.items()):
         return reply
     real = [check for check in call.checks if check.terms and not check.limit.stands_in_for]
-    books = _read_books(real)
+    books = _read_books(partial(read_books, real))
     for index, check in enumerate(real):
         operations[check.store_key] = (
             books[index].catching_up(check.operation)
@@ -94,12 +99,10 @@ def _again_with_ledger(call: StoreCall, reply: Reply, journal: Journal, run: sto
     return run(operations, journal)
 
 
-def _read_books(checks: Sequence[Check]) -> list[Books] | None:
+def _read_books(read: Callable[[], list[Books]]) -> list[Books] | None:
     """On SQLite the first read is on a second connection, which cannot see the caller's own new grant."""
-    books = _query.read(partial(read_books, checks))
-    return (
-        _query.run(partial(read_books, checks)) if any(each.lacks_grants for each in books or ()) else books
-    )
+    books = _query.read(read)
+    return _query.run(read) if any(each.lacks_grants for each in books or ()) else books
 
 
 def _without_ledger(check: Check, answer: CounterResult) -> Operation:
@@ -151,10 +154,8 @@ def _uncounted_use(call: StoreCall, journal: Journal) -> list[Noted]:
     can_refuse = any(check.rule.can_refuse and check.operation.action in ASKING_ACTIONS for check in checks)
     if can_refuse and conf().on_store_failure != "allow":
         return []
-    for index, filed in call.ledger_checks.items():
-        check = checks[index]
-        operation, check.entry = check.operation, filed.entry
-        if operation.action not in (PEEK, CLEAR):
+    for check in checks:
+        if check.terms and (operation := check.operation).action not in (PEEK, CLEAR):
             result = CounterResult(0, 0, 0, counts_from=operation.quota.counts_from)
             noted += _use_of(check, journal, result, Reply(True, ()))
             check.result, check.charged = result._replace(at=clock.now()), amount_charged(operation, result)
@@ -163,18 +164,32 @@ def _uncounted_use(call: StoreCall, journal: Journal) -> list[Noted]:
 
 def read_balances(checks: Sequence[Check]) -> None:
     """Fills in the results of peeks, and quotas' balances. A report gives no figure rather than a guess."""
-    call, quotas = StoreCall.of(checks), [check for check in checks if check.terms]
+    call, quotas, pending = StoreCall(checks), [check for check in checks if check.terms], Counter[str]()
+
+    def read() -> list[Books]:
+        """A charge that only its reference holds may be about to be counted, so no counter is given it."""
+        charges = pending_charges(tag__in={check.tag for check in quotas})
+        pending.clear()
+        for entry, _, amount, *_ in parse_uses(line for lines in charges.values() for line in lines.items()):
+            pending[counter_key(entry.tag, counter_in_period(entry.counter, entry.terms.period_start))] += (
+                amount
+            )
+        return read_books(quotas, charges)
+
     books = (
-        None if any(check.limit.stands_in_for for check in quotas) else _read_books(quotas) if quotas else []
+        None if any(check.limit.stands_in_for for check in quotas) else _read_books(read) if quotas else []
     )
     if books is None and environment.current.may_query():
         raise StoreError("The database cannot be read, so what is left of a quota is not known.")
     for check, each in zip(quotas, books or (), strict=False):
-        call.operations[check.store_key] = each.catching_up(check.operation)
+        counted = each._replace(used=each.used - pending[check.store_key])
+        call.operations[check.store_key] = counted.catching_up(check.operation)
     reply = stores.run_without_fallback(call.operations)
     if books is None:  # a test that may not use the database has only the counters
         reply = _again_with_ledger(call, reply, Journal("", {}), stores.run_without_fallback)
     for check, result in zip(checks, reply.results, strict=True):
         check.result = result
     for check, each in zip(quotas, books or (), strict=False):
+        uncounted = min(max(each.used - check.used + check.result.held, 0), pending[check.store_key])
+        check.result = check.result._replace(used=check.used + uncounted)
         check.balance = each.balance(check.result)

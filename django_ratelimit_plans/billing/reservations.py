@@ -164,7 +164,7 @@ class Reservation:
         own.evaluation = evaluation
         refusal = refuse_at_gate(evaluation, own) if evaluation.barrier else None
         if refusal is None:
-            refusal = charge_or_refuse(evaluation, own, StoreCall.of(checks))
+            refusal = charge_or_refuse(evaluation, own, StoreCall(checks))
         if own.call:
             tell_observers(own)
             self._state.reserved |= {check.limit.counter for check in checks}

@@ -1,17 +1,18 @@
 """Resetting a customer's counters. A quota's reset is a line in the ledger, and leaves history as it is."""
 
+from dataclasses import replace
+
 from .. import stores
 from ..core import clock
 from ..core.errors import StoreError
 from ..core.operations import CLEAR
-from ..core.terms import NO_GRANTS
 from ..db.writer import writer
 from ..identity.caller import NamedCaller, is_key_of
 from ..limiter.check import Check, Occasion
-from ..limiter.compiled import compile_limit
+from ..limiter.compiled import bind, compile_limit
 from ..limiter.registry import named_rules
 from ..limiter.store_call import run_checks
-from ..models import UsageLine
+from ..models import UsageAccount, UsageLine
 from ..models.base import primary
 from ..rules.cache import rule_cache
 from ..rules.compiling import counted_apart
@@ -39,6 +40,7 @@ def reset_every_quota() -> None:
         row.pk, row.used, row.refunded, row.sequence = None, 0, 0, row.sequence + 1
         row.counts_from = max(now, row.counts_from + 1, row.period_start + 1)
     primary(UsageLine).bulk_create(latest.values())
+    primary(UsageAccount).update(total=None, allowance=None)
 
 
 def _own_counters(customer: NamedCaller) -> list[Check]:
@@ -53,14 +55,13 @@ def _own_counters(customer: NamedCaller) -> list[Check]:
         policy = rule_cache.subject_policy(evaluation.book, payer)
         if not (policy.is_known and evaluation.has_read_policy):
             raise StoreError("The database cannot be read, so nothing has been reset.")
-        grants = dict(policy.grants_at(evaluation.now))
         limits = [
-            compile_limit(
-                rule, CLEAR, 0, evaluation.now, policy.billing_day, grants.get(rule.name, NO_GRANTS)
-            )
+            replace(compile_limit(rule, CLEAR, 0, evaluation.now), limit_key=evaluation.book.key_of(rule))
             for rule in rules
             if rule.spec and is_key_of(rule.per.text, customer.named)
         ]
+        if terms := policy.terms_at(evaluation.now):
+            limits = [bind(limit, terms, evaluation.now) for limit in limits]
         limits += [counted_apart(limit) for limit in limits if limit.rule.source == "everyone"]
         checks += [Check(limit, limit.rule.per.tag(own), occasion) for limit in limits]
     return checks

@@ -9,7 +9,8 @@ from ..db.retention import USAGE_DAYS
 from ..db.rows import BATCH_SIZE
 from ..models import Checkpoint, UsageAccount, UsageLine
 from ..models.base import primary
-from .accounts import accounts_of, read_grants, read_lines
+from .accounts import accounts_of, by_account, read_grants, read_lines
+from .ledger import save_checkpoints
 
 
 def prune_lines() -> int:
@@ -25,19 +26,19 @@ def prune_lines() -> int:
 
 
 def _prune(pks: list[int], cutoff: int) -> int:
-    rows = primary(UsageAccount).select_for_update().filter(pk__in=pks).order_by("tag", "name")
-    accounts, deleted = accounts_of(rows), 0
-    read_lines(accounts, dict.fromkeys(pks, 0))
+    """It goes by the lines and grants from before the cutoff. A debt that was open then keeps its lines."""
+    accounts = accounts_of(
+        primary(UsageAccount).select_for_update().filter(pk__in=pks).order_by("tag", "limit_key")
+    )
+    read_lines(accounts, dict.fromkeys(pks, 0), until=cutoff)
     read_grants(accounts)
     for account in accounts:
-        if checkpoint := account.checkpoint(cutoff):
-            end, credits_spent = checkpoint
-            deleted += primary(UsageLine).filter(account=account.pk, at__lt=end).delete()[0]
-            primary(Checkpoint).filter(account=account.pk, end__lte=end).delete()
-            if credits_spent:
-                primary(Checkpoint).create(
-                    account_id=account.pk, end=0, credits_spent=[*credits_spent.items()]
-                )
-            elif account.lines[-1].at < end:
-                primary(UsageAccount).filter(pk=account.pk).delete()
+        account.grants = [grant for grant in account.grants if grant.at < cutoff]
+    checkpoints = {each.pk: checkpoint for each in accounts if (checkpoint := each.checkpoint(cutoff))}
+    ends = {pk: end for pk, (end, _) in checkpoints.items()}
+    deleted: int = primary(UsageLine).filter(by_account(ends, "at__lt")).delete()[0]
+    primary(Checkpoint).filter(by_account(ends, "end__lte")).delete()
+    save_checkpoints((pk, 0, spent) for pk, (_, spent) in checkpoints.items() if spent)
+    without_credits = [pk for pk, (_, spent) in checkpoints.items() if not spent]
+    primary(UsageAccount).filter(pk__in=without_credits, usageline=None).delete()
     return deleted

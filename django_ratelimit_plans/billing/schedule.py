@@ -8,10 +8,10 @@ from django.utils import timezone
 from ..core.algorithms import MAX_VALUE
 from ..core.periods import BillingDay, Period, period_at
 from ..core.rates import DAY, MONTH
-from ..db.times import start_of_day
+from ..db.times import start_of_day, to_milliseconds
 from ..models import Assignment, FormerBillingDay
 from ..models.base import primary
-from ..rules.subjects import billing_day_of
+from ..rules.policy import billing_day_of
 from .bill import Line
 
 
@@ -47,7 +47,8 @@ def schedules_of(payer_ids: Collection[str]) -> dict[str, Schedule]:
     assignments: dict[str, list[Assignment]] = {}
     rows = primary(Assignment).filter(subject__in=payer_ids).order_by("slot")
     for row in rows.values_list("subject", "anchor", "quota_day", named=True):
-        assignments.setdefault(row.subject, []).append(row)
+        anchor = row.anchor and round(to_milliseconds(row.anchor))
+        assignments.setdefault(row.subject, []).append(row._replace(anchor=anchor))
     changes: dict[str, list[tuple[BillingDay, int]]] = {}
     for row in primary(FormerBillingDay).filter(subject__in=payer_ids).order_by("pk"):
         until = start_of_day(row.until) + row.until_time

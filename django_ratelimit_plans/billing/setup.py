@@ -2,7 +2,7 @@
 
 from ..db.writer import writer
 from ..limiter import seams
-from . import billing_day, corrections, new_names, unread_terms
+from . import billing_day, corrections, joining
 from .after_write import after_write
 from .batches import batches
 from .recording import run_with_quotas
@@ -14,5 +14,4 @@ def connect() -> None:
     writer.add(batches)
     billing_day.connect()
     corrections.connect()
-    new_names.connect()
-    unread_terms.connect()
+    joining.connect()

@@ -4,13 +4,14 @@ import csv
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import datetime
 from io import StringIO
-from itertools import chain, islice
+from itertools import chain
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
+from ..db.rows import in_batches
 from ..identity.subjects import labels_of
 from .history import Day, Period, Query, by_day, by_period
 
@@ -20,8 +21,7 @@ _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 def csv_chunks(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     yield ",".join(columns) + "\r\n"
-    rows = iter(rows)
-    while some := list(islice(rows, ROWS_A_CHUNK)):
+    for some in in_batches(rows, ROWS_A_CHUNK):
         text = StringIO()
         csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in some)
         yield text.getvalue()
@@ -34,7 +34,7 @@ def usage_csv(query: Query, by: str) -> Iterator[str]:
 
 
 def _with_names(rows: Iterator[Day | Period]) -> Iterator[Sequence[object]]:
-    while some := list(islice(rows, ROWS_A_CHUNK)):
+    for some in in_batches(rows, ROWS_A_CHUNK):
         labels = labels_of(list({row.subject for row in some}))
         yield from ((*row, labels.get(row.subject, "")) for row in some)
 

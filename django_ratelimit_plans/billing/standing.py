@@ -33,11 +33,11 @@ class Usage:
 class Standing:
     """The limits that a caller would meet on any endpoint."""
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, only: str = "") -> None:
         self.caller = caller
-        self.evaluation = evaluate_everywhere(caller)
+        self.evaluation = evaluate_everywhere(caller, only)
         self.lifted = lifted_rules(self.evaluation)
-        self.rules = [*self.evaluation.limit_set.rules, *self.lifted]
+        self.rules = [*self.evaluation.rules(), *self.lifted]
 
     def read_counters(self) -> dict[Rule, Check]:
         """For each limit whose counter is the caller's own. Raises StoreError if Redis cannot be reached."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -11,6 +12,7 @@ from .. import models
 from ..db.queries import write_transaction
 from ..db.times import to_aware
 from ..models.base import primary
+from ..rules.keys import NamesByKey
 from .closing import close_periods
 from .references import clean_reference
 
@@ -54,7 +56,7 @@ def statements(subject_id: str | None, invoiced: bool | None) -> Iterator[Statem
     rows = primary(models.Statement).filter(**({"subject": subject_id} if subject_id else {}))
     if invoiced is not None:
         rows = rows.exclude(invoice="") if invoiced else rows.filter(invoice="")
-    return map(_public, _oldest_first(rows.order_by("start", "pk")))
+    return map(partial(_public, NamesByKey()), _oldest_first(rows.order_by("start", "pk")))
 
 
 def invoice_of(statement: Statement) -> str:
@@ -73,10 +75,17 @@ def _oldest_first(rows: Any) -> Iterator[models.Statement]:
         some = list(same_start[:ROWS_AT_ONCE]) or list(later[:ROWS_AT_ONCE])
 
 
-def _public(row: models.Statement) -> Statement:
+def _public(names: NamesByKey, row: models.Statement) -> Statement:
     figures = (row.used, row.included, row.credits, row.overage, row.adjustment)
     times = to_aware(row.start), to_aware(row.end)
     due = {plan or None: amount for plan, amount in row.due_by_plan.items()}
     return Statement(
-        row.pk, row.subject, row.name, *times, row.plan or None, *figures, due, row.invoice or None
+        row.pk,
+        row.subject,
+        names[row.limit_key],
+        *times,
+        row.plan or None,
+        *figures,
+        due,
+        row.invoice or None,
     )

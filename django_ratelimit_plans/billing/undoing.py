@@ -1,9 +1,8 @@
 """put_back(): undoing a change to the rules, with the corrections of the bill that it calls for."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from django.db.models import Min, Q
@@ -11,12 +10,13 @@ from django.utils.translation import gettext, ngettext
 
 from ..core import clock
 from ..db.queries import after_commit
-from ..db.rows import BATCH_SIZE
+from ..db.rows import BATCH_SIZE, in_batches
 from ..identity.subjects import labels_of
 from ..models import Revision, RuleChange, UsageAccount, UsageCorrection, UsageLine
 from ..models.base import primary
 from ..models.describing import describe_number
 from ..rules.impact import Change
+from ..rules.keys import NamesByKey
 from ..rules.revisions.recording import current_draft, latest_number
 from ..rules.revisions.reversal import restore, undo
 from ..rules.revisions.states import CannotPutBack, changes_between, stored_state
@@ -88,30 +88,23 @@ def _lines_under(corrections: list[UsageCorrection]) -> Any:
 
 
 def _reopen(corrections: list[UsageCorrection]) -> None:
-    starts = (
-        _lines_under(corrections).values_list("account").annotate(Min("period_start")).order_by("account")
-    )
-    for some in _in_batches(starts):
-        bill_again_from(dict(some))
+    starts = _lines_under(corrections).values_list("account").annotate(Min("period_start"))
+    for some in in_batches(starts.order_by("account__tag", "account__limit_key"), SUBJECTS_AT_ONCE):
+        bill_again_from(min(start for _, start in some), [pk for pk, _ in some])
 
 
 def _effects(changed: list[UsageCorrection], corrections: list[UsageCorrection]) -> Iterator[Effect]:
     """Of putting those corrections in the place of the present ones."""
     unwritten, since = on_its_way(None)[0], min(each.since for each in changed)
+    names = NamesByKey()
     stored = _lines_under(changed).values_list("account__subject", flat=True).distinct()
-    for subjects in _in_batches(sorted({*stored, *unwritten} - {""})):
+    for subjects in in_batches(sorted({*stored, *unwritten} - {""}), SUBJECTS_AT_ONCE):
         rows, journals = primary(UsageAccount).filter(subject__in=subjects), journals_of(subjects, unwritten)
-        _, accounts = read_accounts(rows, lambda _: since, journals, lambda found: [*found.by_key.values()])
+        _, accounts = read_accounts(rows, lambda _: since, journals, lambda found: [*found.values()])
         for account in accounts:
             before, account.corrections = _sums(account, since), corrections
             if (after := _sums(account, since)) != before:
-                yield account.subject, account.name, before, after
-
-
-def _in_batches(items: Iterable[Any]) -> Iterator[list[Any]]:
-    rest = iter(items)
-    while some := list(islice(rest, SUBJECTS_AT_ONCE)):
-        yield some
+                yield account.subject, names[account.limit_key], before, after
 
 
 def _sums(account: Account, since: int) -> Counter[str]:

@@ -40,7 +40,7 @@ class WrongQuotas:
             states = _differing_quotas(stretch.actual, stretch.right)
             if (states, stretch.last_taken_back_by) != last:
                 last, notes = (states, stretch.last_taken_back_by), dict[str, None]()
-                quotas = self._compare(_snapshot(states[0]), _snapshot(states[1]), notes)
+                quotas = self._compare(snapshot_of(states[0]), snapshot_of(states[1]), notes)
                 self.notes |= notes if stretch.last_taken_back_by == draft.number else {}
                 self._turn(earlier, quotas, stretch)
                 earlier = quotas
@@ -117,7 +117,7 @@ def _is_quota(rate: str, algorithm: str) -> bool:
         return False
 
 
-def _snapshot(state: State) -> Snapshot:
+def snapshot_of(state: State) -> Snapshot:
     def rows(kind: str, model: Any) -> dict[int | None, Any]:
         return {pk: model(pk=pk, **as_attributes(each)) for (of, pk), each in state.items() if of == kind}
 

@@ -14,7 +14,7 @@ from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.text import digest
 from ..db.queries import write_transaction
-from ..db.rows import insert_and_lock
+from ..db.rows import replace_rows
 from ..identity.caller import NamedCaller
 from ..models import Plan, StripeSubscriptions
 from ..models.base import primary
@@ -101,8 +101,8 @@ def _apply(customer: NamedCaller, subscription: dict[str, Any], fetched_at: floa
     runs_until = (terms["ends_at"].timestamp() if terms.get("ends_at") else MAX_VALUE) if terms["plan"] else 0
     seen = _Seen(fetched_at, subscription.get("created", 0), runs_until)
     with write_transaction():
-        rows = insert_and_lock([StripeSubscriptions(subject=customer.named.id)], ["subject"])
-        row = rows.select_for_update().get(subject=customer.named.id)
+        replace_rows([StripeSubscriptions(subject=customer.named.id)], ["subject"], ["subject"])
+        row = primary(StripeSubscriptions).select_for_update().get(subject=customer.named.id)
         known = {key: _Seen(*each) for key, each in row.by_id.items()}
         if stripe_id in known and known[stripe_id].fetched_at > fetched_at:
             return False, []

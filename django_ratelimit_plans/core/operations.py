@@ -56,7 +56,10 @@ class LedgerTotal(NamedTuple):
     used: int = 0
     refunded: int = 0
     counts_from: int = 0
-    ceiling: int = 0
+    ceiling: int = 0  # with SAME_CEILING, the counter keeps the one that it has
+
+
+SAME_CEILING: Final = -1
 
 
 class QuotaOptions(NamedTuple):

@@ -4,7 +4,7 @@ It decides only whether to admit: used + held + cost <= ceiling. Who pays is wor
 """
 
 from .algorithms import MAX_VALUE, Outcome, State
-from .operations import CLEAR, REFUND, SETTLE, CounterResult, Operation
+from .operations import CLEAR, REFUND, SAME_CEILING, SETTLE, CounterResult, Operation
 
 GRACE = 7_200_000  # a counter outlasts its period by two hours, as workers' clocks may differ
 
@@ -16,7 +16,8 @@ def quota(state: State, operation: Operation, now: int, need: int, change: int) 
     holds = tuple(hold for hold in holds if hold[0] > now)  # each is when it lapses, and its amount
 
     if ledger := options.ledger:
-        terms_id, ceiling = options.terms_id, ledger.ceiling
+        if ledger.ceiling != SAME_CEILING:
+            terms_id, ceiling = options.terms_id, ledger.ceiling
         if ledger.counts_from > counts_from:  # the counter has missed a reset
             used, refunded, counts_from, holds = 0, 0, ledger.counts_from, ()
         if max(ledger.counts_from, options.period_start) == counts_from:

@@ -1,7 +1,11 @@
 """A quota's terms, which go into the bill, and its balance, which comes out of it."""
 
+from collections.abc import Mapping
+from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
+
+from .periods import BillingDay
 
 
 class Terms(NamedTuple):
@@ -23,11 +27,16 @@ class Terms(NamedTuple):
     @property
     def id(self) -> int:
         """Tells a counter whether its ceiling was worked out for these terms. It is never 0."""
-        return int.from_bytes(blake2b(repr(tuple(self)).encode(), digest_size=5).digest()) + 1
+        return _id_of(self)
 
     @property
     def never_refuses(self) -> bool:
         return self.is_soft and self.max_overage is None
+
+
+@lru_cache(maxsize=1024)
+def _id_of(terms: Terms) -> int:
+    return int.from_bytes(blake2b(repr(tuple(terms)).encode(), digest_size=5).digest()) + 1
 
 
 class OwnTerms(NamedTuple):
@@ -44,6 +53,15 @@ class GrantCount(NamedTuple):
 
     made: int = 0
     ended: int = 0
+
+
+class CustomerTerms(NamedTuple):
+    """What a request binds to the limits of its plan. Grants and caps are by the key of a limit."""
+
+    billing_day: BillingDay
+    seats: int
+    grants: Mapping[str, GrantCount]
+    caps: Mapping[str, int]
 
 
 NO_GRANTS = GrantCount()

@@ -26,7 +26,7 @@ class Buffer(Generic[K, V]):
     burst = 0
     retry_after = 2000
     max_size: int
-    is_waited_for = True  # by the request that finds it due; if not, the writer gets to it by itself
+    is_waited_for = True  # by the request that finds it due, on a host that freezes threads
     # Makes one item of two that have the same key. By default it is `+=`.
     merge: Callable[[V, V], V] = operator.iadd
 

@@ -1,11 +1,10 @@
 """Customers who have been forgotten. What any worker noted of them before that must not be written."""
 
 from collections.abc import Iterable
-from itertools import islice
 
 from ..models import ForgottenSubject
 from ..models.base import primary
-from .rows import BATCH_SIZE
+from .rows import in_batches
 
 
 class Forgotten:
@@ -13,8 +12,7 @@ class Forgotten:
 
     def __init__(self, subject_ids: Iterable[str]) -> None:
         self._at: dict[str, int] = {}
-        wanted = iter(set(subject_ids) - {""})
-        while some := list(islice(wanted, BATCH_SIZE)):
+        for some in in_batches(set(subject_ids) - {""}):
             self._at.update(primary(ForgottenSubject).filter(subject__in=some).values_list("subject", "at"))
 
     def since(self, noted_at: float, *subject_ids: str) -> bool:

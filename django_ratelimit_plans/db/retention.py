@@ -23,7 +23,6 @@ from ..models import (
     MemberUsage,
     Override,
     QuotaNotice,
-    QuotaShare,
     Receipt,
     Tally,
     TermsChange,
@@ -58,9 +57,8 @@ def prune(days: int | None = None) -> dict[str, int]:
         "days of members' usage": primary(MemberUsage).filter(
             day__lt=local_day(now - MEMBER_DAYS * DAY * 1000)
         ),
-        "shares of past quotas": primary(QuotaShare).filter(period_end__lt=now),
         "former billing days": primary(FormerBillingDay).filter(until__lt=local_day(forgotten)),
-        "references of charges": primary(ChargeReference).filter(at__lt=forgotten),
+        "references of charges": primary(ChargeReference).filter(at__lt=forgotten, pending_since=None),
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),
         "notes of forgotten customers": primary(ForgottenSubject).filter(
             at__lt=now - RECEIPT_DAYS * DAY * 1000

@@ -1,15 +1,26 @@
 """Adding to rows that other workers may be adding to at the same moment."""
 
-from collections.abc import Callable, Iterable, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date
+from itertools import islice
 from typing import Any, TypeVar
 
 from django.db import connections, models
+from django.db.models.constants import OnConflict
 
 from ..models.base import primary
 
 M = TypeVar("M", bound=models.Model)
+T = TypeVar("T")
 
 BATCH_SIZE = 400
+
+
+def in_batches(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
+    rest = iter(items)
+    while some := list(islice(rest, size)):
+        yield some
 
 
 def add_to_rows(
@@ -24,10 +35,9 @@ def add_to_rows(
     def key(row: M) -> tuple[Any, ...]:
         return tuple(getattr(row, name) for name in unique)
 
-    ordered = sorted(blanks, key=key)
-    for start in range(0, len(ordered), BATCH_SIZE):
-        batch = ordered[start : start + BATCH_SIZE]
-        table, keys = insert_and_lock(batch, unique), {key(row) for row in batch}
+    for batch in in_batches(sorted(blanks, key=key)):
+        replace_rows(batch, unique, unique[-1:])
+        table, keys = primary(type(batch[0])), {key(row) for row in batch}
         candidates = table.filter(**{f"{name}__in": {getattr(row, name) for row in batch} for name in unique})
         if len(unique) == 1:  # then these are just the locked rows, and even an old snapshot must not be read
             candidates = candidates.select_for_update()
@@ -35,12 +45,6 @@ def add_to_rows(
         for row in rows:
             add(row, key(row))
         replace_rows(rows, unique, changing)
-
-
-def insert_and_lock(blanks: Sequence[M], unique: Sequence[str]) -> Any:
-    """Inserts the rows that are missing, and locks them all until the commit. Returns their table."""
-    replace_rows(blanks, unique, unique[-1:])
-    return primary(type(blanks[0]))
 
 
 def replace_rows(rows: Iterable[M], unique: Sequence[str], changing: Sequence[str]) -> None:
@@ -52,3 +56,32 @@ def replace_rows(rows: Iterable[M], unique: Sequence[str], changing: Sequence[st
         table.bulk_create(
             ordered, BATCH_SIZE, update_conflicts=True, unique_fields=target, update_fields=changing
         )
+
+
+def upsert(
+    model: Any, rows: Sequence[Mapping[str, Any]], unique: Sequence[str] = (), changing: Sequence[str] = ()
+) -> None:
+    """As replace_rows(), in a tenth of the time, for tables that get a row for every active customer.
+
+    The rows are written in the order given, and are locked until the commit. Each has the same columns,
+    whose values are numbers, texts or days. With no `unique` columns, they are only inserted.
+    """
+    if not rows:
+        return
+    connection, columns = connections[primary(model).db], list(rows[0])
+    table, *quoted = map(connection.ops.quote_name, [model._meta.db_table, *columns])
+    insert = f"INSERT INTO {table} ({', '.join(quoted)})"
+    conflict = connection.ops.on_conflict_suffix_sql(
+        [], OnConflict.UPDATE if unique else None, changing, unique
+    )
+    with connection.cursor() as cursor:
+        if (
+            connection.vendor == "postgresql"
+        ):  # its drivers take far longer over each parameter than JSON does
+            source = f"SELECT {', '.join(quoted)} FROM json_populate_recordset(NULL::{table}, %s)"
+            cursor.execute(f"{insert} {source} {conflict}", [json.dumps(rows, default=str)])
+        else:
+            values = [
+                [str(each) if isinstance(each, date) else each for each in row.values()] for row in rows
+            ]
+            cursor.executemany(f"{insert} VALUES ({', '.join(['%s'] * len(columns))}) {conflict}", values)

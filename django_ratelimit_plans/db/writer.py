@@ -1,12 +1,16 @@
 """The one thread that writes violations and usage, on a connection of its own.
 
-So a view's rollback undoes none of them, and no request hangs with a write. The thread runs only
-while something is pending, as one started with the app would not survive gunicorn's --preload. A request
-that ends while a write is due waits for it briefly, because a serverless host freezes threads in between.
+So a view's rollback undoes none of them, and no request waits for a write. The thread runs only while
+something is pending, as one started with the app would not survive gunicorn's --preload. It looks for work
+once a second.
+
+A serverless host freezes threads between requests, which shows as a tick that comes far too late. Only there
+does a request that ends while a write is due wait for it briefly.
 """
 
 import atexit
 import logging
+import math
 import os
 import signal
 import sys
@@ -14,7 +18,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from queue import Empty, Queue
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 
 from django.db import connections
@@ -27,8 +31,10 @@ from .queries import after_commit, app_alias, current_transaction, in_own_thread
 logger = logging.getLogger("django_ratelimit_plans")
 
 # In seconds:
-MAX_WAIT = 1.0  # how long a finished request waits for a write
-TICK = 0.5  # how often the thread looks for work by itself
+MAX_WAIT = 1.0  # how long a finished request waits for a write, on a host that freezes threads
+TICK = 1.0  # how often the thread looks for work by itself
+FROZEN_AFTER = 1.0  # a tick that is this late means that the thread was frozen
+FROZEN_FOR = 300.0  # how long that is remembered. A machine that has only stalled once is then trusted again
 LINGER = 2.0  # how long an idle thread lasts
 KEEP_OPEN = 0.05  # how long it keeps its connection, which a view may need
 STOP_TIMEOUT = 5.0  # how long an exiting process waits for a write that is under way
@@ -82,12 +88,14 @@ class Writer:
         if signal:
             self._requests = self._requests - 1 if self._requests > 0 else 0
         is_running = self._inbox is not None and not self._stopping
+        if is_running and not self._host_freezes_threads():
+            return
         for buffer in self._buffers:
             if buffer.pending and (not is_running or (buffer.is_waited_for and buffer.is_due())):
                 environment.current.run_writer(self)
                 return
         # After its last request the process may be frozen, and with it a write that holds locks.
-        if self._busy_since and signal and not self._requests and self._is_worth_waiting_for():
+        if is_running and self._busy_since and signal and not self._requests and self._is_worth_waiting_for():
             self._wait_for_write()
 
     def write_after_commit(self) -> None:
@@ -104,7 +112,7 @@ class Writer:
                 in_own_thread(self.stop)
             return
         written = None
-        for buffer in self._buffers:
+        for buffer in self._buffers if self._stopping or self._host_freezes_threads() else ():
             if buffer.pending and (self._stopping or (buffer.is_waited_for and buffer.is_due())):
                 written = threading.Event() if self._is_worth_waiting_for() else None
                 break
@@ -156,6 +164,22 @@ class Writer:
         for buffer in self._buffers:
             buffer.reset()
 
+    def _host_freezes_threads(self) -> bool:
+        """It goes by the wall clock, since a monotonic one may stand still while the process is frozen."""
+        now = time()
+        if now > self._next_tick + FROZEN_AFTER:
+            self._frozen_until = now + FROZEN_FOR
+        return now < self._frozen_until
+
+    def _sleep(self, inbox: Inbox, seconds: float) -> list[threading.Event | None]:
+        """Returns every message that is waiting, or none after the time. One write serves all who asked."""
+        self._next_tick, messages = time() + seconds, []
+        with suppress(Empty):
+            messages.append(inbox.get(timeout=seconds))
+        self._host_freezes_threads()  # this notes a late tick
+        self._next_tick = math.inf  # a slow write is no sign of freezing
+        return messages + [inbox.get() for _ in range(inbox.qsize())]
+
     def _wait_for_write(self) -> None:
         if inbox := self._inbox:
             inbox.put(written := threading.Event())
@@ -206,9 +230,9 @@ class Writer:
         last_needed, writes = monotonic(), BackgroundWrites()
         try:
             while monotonic() - last_needed < LINGER or not self._retire(inbox):
-                if not (messages := _receive(inbox, KEEP_OPEN)):
+                if not (messages := self._sleep(inbox, KEEP_OPEN)):
                     self._close_connections()
-                    messages = _receive(inbox, TICK)
+                    messages = self._sleep(inbox, TICK)
                 if messages or any(buffer.pending for buffer in self._buffers):
                     last_needed = monotonic()
                 self._write(writes)
@@ -250,7 +274,8 @@ class Writer:
         self._writing = threading.RLock()  # this kind can be released only by the thread that holds it
         self._inbox = self._thread = None
         self._followers = []
-        self._busy_since = 0.0
+        self._busy_since = self._frozen_until = 0.0
+        self._next_tick = math.inf
         self._requests = 0
         self._stopping = False
 
@@ -263,15 +288,6 @@ def _ignore_uwsgi_stop_signals() -> None:
     if "uwsgi" in sys.modules and threading.current_thread() is threading.main_thread():
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
-
-
-def _receive(inbox: Inbox, timeout: float) -> list[threading.Event | None]:
-    """Every message that is waiting, or none after the timeout. One write serves all who asked for it."""
-    try:
-        messages = [inbox.get(timeout=timeout)]
-    except Empty:
-        return []
-    return messages + [inbox.get() for _ in range(inbox.qsize())]
 
 
 def _flush(buffers: Iterable[Buffer[Any, Any]]) -> None:

@@ -125,7 +125,7 @@ def _refused_reservation(run: DryRun) -> Check | None:
 def _reservable(run: DryRun) -> list[str]:
     """The limits that count what code charges, on this request's endpoints or on one that has no URLs."""
     book, names = rule_cache.rulebook(), {check.rule.name for check in run.checks}
-    rules = evaluate_everywhere(run.caller).limit_set.rules if run.caller.request.resolver_match else ()
+    rules = evaluate_everywhere(run.caller).rules() if run.caller.request.resolver_match else ()
     return [
         rule.name
         for rule in rules
@@ -181,7 +181,7 @@ def _replaced(evaluations: list[Evaluation]) -> list[Line]:
     for each in evaluations:
         if each.barrier:
             continue
-        rules, plans = each.limit_set.rules, (each.plan().slug if each.target.with_plans else None, None)
+        rules, plans = each.rules(), (each.plan().slug if each.target.with_plans else None, None)
         winners = {(rule.name, rule.shadow): rule for rule in rules}
         stored = [
             rule

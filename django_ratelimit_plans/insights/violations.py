@@ -11,7 +11,7 @@ from ..core.subjects import Subject
 from ..core.text import digest, printable
 from ..db.buffer import Buffer
 from ..db.forgotten import Forgotten
-from ..db.queries import write_transaction
+from ..db.queries import after_commit, write_transaction
 from ..db.rows import add_to_rows
 from ..db.times import to_datetime, to_milliseconds
 from ..identity.address import client_of
@@ -42,7 +42,7 @@ class Refusals:
 
 
 class ViolationLog(Buffer[MinuteKey, Refusals]):
-    """It is written after each refusal in ordinary traffic, and twice a second in a flood."""
+    """Where a request waits for it, it is written after each refusal, and twice a second in a flood."""
 
     name = "violations"
     interval = 500
@@ -154,8 +154,13 @@ def _blank_forgotten(rows: list[Violation]) -> None:
 
 
 def _follow_new_name(old: str, new: str) -> None:
-    primary(Violation).filter(limit_name=old).update(limit_name=new)
-    rename_tallies(old, new)
+    """It waits for the commit, since a long transaction that held these rows could deadlock with a writer."""
+
+    def rename() -> None:
+        primary(Violation).filter(limit_name=old).update(limit_name=new)
+        rename_tallies(old, new)
+
+    after_commit(rename)
 
 
 def _record_refusal(request: Any, decision: Decision, **arguments: Any) -> None:

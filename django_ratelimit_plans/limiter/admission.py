@@ -46,8 +46,8 @@ def admit(
     if evaluation.barrier:
         return respond(request, refuse_at_gate(evaluation, state))
     if evaluation.limit_set.limits or state.call:
-        may_charge_twice = state.call or state.unanswered or evaluation.limit_set.has_shared_counter
-        call = _what_is_left(evaluation, state) if may_charge_twice else StoreCall(evaluation)
+        is_later_step = state.call or state.unanswered
+        call = StoreCall(_what_is_left(evaluation, state) if is_later_step else evaluation.checks())
         if (refusal := charge_or_refuse(evaluation, state, call)) is not None:
             return respond(request, refusal)
     if step.non_blocking:
@@ -117,12 +117,12 @@ def _later_target(earlier: Evaluation, caller: Caller, target: Target) -> Target
     return target._replace(reach=BY_GROUP, groups=groups)
 
 
-def _what_is_left(evaluation: Evaluation, state: RequestState) -> StoreCall:
+def _what_is_left(evaluation: Evaluation, state: RequestState) -> list[Check]:
     earlier = [*state.checks, *state.unanswered]
     fresh, replaced = still_to_decide(evaluation.checks(), evaluation.limit_set.rules, earlier)
     if replaced:
         state.withdraw(replaced)
-    return StoreCall.of(fresh)
+    return fresh
 
 
 def _charge_non_blocking(caller: Caller, state: RequestState, step: Step) -> None:
@@ -133,7 +133,7 @@ def _charge_non_blocking(caller: Caller, state: RequestState, step: Step) -> Non
         # Where a blocking limit has charged the same counter, its charge stays.
         by_key = {check.key: check for check in charged}
         is_over = any(_is_past(check, by_key[check.key]) for check in checks if check.key in by_key)
-        call = StoreCall.of([check for check in checks if check.key not in by_key])
+        call = StoreCall([check for check in checks if check.key not in by_key])
         try:
             is_over |= bool(call.operations) and not call.send()
             if call.admitted:

@@ -1,6 +1,6 @@
 """Check: one limit on one caller's counter."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ class Occasion(NamedTuple):
     subject: Subject | None = None
     members: Sequence[Subject] = ()
     target: Target = Target()
+    versions: Mapping[str, int] | None = None  # as Evaluation.versions
 
 
 class Check:
@@ -35,9 +36,7 @@ class Check:
     decided_at = 0
     owner: Subject | None = None  # whose history it is; None if it counts by something other than a subject
     subject_id = ""  # under which its use is filed; empty if it is nobody's, or a longer quota files it
-    payer: Subject | None = None  # whose plan and billing day apply
-    unread_subject: Subject | None = None  # whose plan could not be read, and must be as the use is written
-    target: Target
+    occasion: Occasion
     entry: Any = None  # where billing/ has filed its use, and so will file its refund or settlement
     is_hold = False  # a reservation, which is not billed until it is settled
     is_late = False  # a refund or a settlement, which belongs to an earlier charge
@@ -49,17 +48,15 @@ class Check:
         self.limit, self.tag = limit, tag
         self.operation = limit.operation
         # Both name the caller's counter. For a quota, `store_key` also has the period.
-        self.key = self.store_key = counter_key(tag, limit.counter)
+        self.key = self.store_key = f"{{{tag}}}{limit.counter}"  # as counter_key(), which takes longer
         if limit.terms:
             assert occasion is not None
-            self.terms, self.decided_at = limit.terms, occasion.now
+            self.terms, self.occasion, self.decided_at = limit.terms, occasion, occasion.now
             self.store_key = counter_key(tag, limit.counter_in_store)
-            self.target, self.owner = occasion.target, _owner(rule.per.text, occasion)
-            self.payer = occasion.subject
-            self.unread_subject = occasion.subject if limit.stands_in_for else None
-            if self.owner and not rule.shadow:
-                twins_owners = [_owner(key, occasion) for key in (limit.stands_in_for or limit).longer_twins]
-                self.subject_id = "" if self.owner in twins_owners else self.owner.id
+            owner = self.owner = _owner(rule.per.text, occasion)
+            twins = (limit.stands_in_for or limit).longer_twins
+            if owner and not (rule.shadow or (twins and owner in [_owner(key, occasion) for key in twins])):
+                self.subject_id = owner.id
 
     @property
     def used(self) -> int:
@@ -131,7 +128,13 @@ class Check:
 
 
 def _owner(key_text: str, occasion: Occasion) -> Subject | None:
-    """Whose history a quota's usage is: the subject's, or a member's where it is the member's share."""
-    if occasion.subject is None or is_key_of(key_text, occasion.subject):
-        return occasion.subject
-    return next((member for member in occasion.members if is_key_of(key_text, member)), None)
+    """Whose history a quota's usage is: the subject's, or a member's where it is the member's share.
+
+    A key such as subject+post:model gives a customer several counters, which are all in their history. An
+    address is left out there, since such a key is often meant to keep no record of who has called.
+    """
+    subject = occasion.subject
+    if subject is None or key_text == "subject" or is_key_of(key_text, subject):
+        return subject
+    owners = () if subject.anonymous else (subject, *occasion.members)
+    return next((each for each in owners if any(is_key_of(part, each) for part in key_text.split("+"))), None)

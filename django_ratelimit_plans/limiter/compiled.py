@@ -1,9 +1,8 @@
 """Limits in the form that a request uses, with everything that does not vary worked out beforehand."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import groupby
 from urllib.parse import quote
 
 from django.utils import timezone
@@ -11,34 +10,41 @@ from django.utils.functional import cached_property
 
 from ..core.keys import CUSTOMER_KEYS
 from ..core.operations import CONCURRENCY, LEAKY_BUCKET, QUOTA, Operation, QuotaOptions, counter_in_period
-from ..core.periods import FIRST_OF_MONTH, BillingDay, period_at
+from ..core.periods import Period, period_at
 from ..core.rates import MONTH
-from ..core.terms import NO_GRANTS, NO_OWN_TERMS, GrantCount, OwnTerms, Terms
-from ..identity.keys import Key
+from ..core.terms import NO_GRANTS, NO_OWN_TERMS, CustomerTerms, GrantCount, OwnTerms, Terms
 from .rule import Rule
 
 MAX_VIEW_DELAY = 5000  # a leaky bucket refuses a request that it would have to delay for longer
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class CompiledLimit:
+    """It is never changed. It is compiled for a plan, and bind() gives a copy with a customer's own terms."""
+
     rule: Rule
     operation: Operation
     counter: str
-    advertised: bool  # in the RateLimit headers
-    window_seconds: int  # for a quota, the length of the current period
+    terms: Terms | None = None  # every quota has them, and no other limit
+    limit_key: str = ""  # under which its use, credits and caps are filed
     # These are of the callers for whom it was compiled.
     plan: str = ""
     plan_pk: int | None = None
     own: OwnTerms = NO_OWN_TERMS
-    terms: Terms | None = None  # every quota has them, and no other limit
-    longer_twins: tuple[str, ...] = ()  # the keys of the quotas of its name that have a longer window
+    longer_twins: tuple[str, ...] = ()  # the keys of the quotas of its name that record use in its place
     # While a customer's plan cannot be read, a limit that only counts stands in for their likely quota.
     stands_in_for: "CompiledLimit | None" = None
+    # These follow from the rest.
+    counter_in_store: str = field(init=False)
+    advertised: bool = field(init=False)  # in the RateLimit headers
+    window_seconds: int = field(init=False)  # for a quota, the length of the current period
 
-    @property
-    def counter_in_store(self) -> str:
-        return counter_in_period(self.counter, self.terms.period_start) if self.terms else self.counter
+    def __post_init__(self) -> None:
+        rule, terms = self.rule, self.terms
+        self.counter_in_store = counter_in_period(self.counter, terms.period_start) if terms else self.counter
+        self.advertised = rule.can_refuse and not (rule.per.shared or rule.sheds_load)
+        window = terms.period_end - terms.period_start if terms else self.operation.spec.window
+        self.window_seconds = window // 1000
 
 
 class LimitSet:
@@ -50,18 +56,12 @@ class LimitSet:
     def __init__(self, limits: Iterable[CompiledLimit], rules: Sequence[Rule] = ()) -> None:
         self.limits = tuple(limits)
         self.rules = rules  # the limits' rules, and those that are unlimited
-        self.quotas = [index for index, limit in enumerate(self.limits) if limit.terms]
+        self.has_quota = any(limit.terms for limit in self.limits)
         algorithms = {limit.operation.spec.algorithm for limit in self.limits}
         self.has_shared_counter = len({limit.counter for limit in self.limits}) < len(self.limits)
         self.has_shadow = any(limit.rule.shadow for limit in self.limits)
         self.may_delay = LEAKY_BUCKET in algorithms
         self.may_refund = CONCURRENCY in algorithms or any(limit.rule.refund_on for limit in self.limits)
-
-    @cached_property
-    def by_key(self) -> list[tuple[Key, list[tuple[str, Operation]]]]:
-        """Each run of limits that count by one key, as their counters and operations."""
-        runs = groupby(self.limits, lambda limit: limit.rule.per)
-        return [(key, [(each.counter_in_store, each.operation) for each in run]) for key, run in runs]
 
     @cached_property
     def advertised(self) -> dict[int, CompiledLimit]:
@@ -83,44 +83,84 @@ limit_set_of = lru_cache(maxsize=1024)(LimitSet)
 
 
 def compile_limit(
-    rule: Rule,
-    action: int,
-    cost: int,
-    now: int,
-    billing_day: BillingDay = FIRST_OF_MONTH,
-    grants: GrantCount = NO_GRANTS,
-    *,
-    preflight: bool = False,
-    max_delay: int = MAX_VIEW_DELAY,
+    rule: Rule, action: int, cost: int, now: int, *, preflight: bool = False, max_delay: int = MAX_VIEW_DELAY
 ) -> CompiledLimit:
     spec = rule.spec
     assert spec is not None, "An unlimited rule has no counter."
-    operation, window, terms = Operation(spec, action, cost), spec.window, None
+    operation, terms = Operation(spec, action, cost), None
     if spec.algorithm == QUOTA:
-        day = billing_day if rule.follows_billing_day else FIRST_OF_MONTH
-        start, end = period_at(now, spec.window, timezone.get_default_timezone(), day)
-        terms = Terms(
-            start,
-            end,
-            spec.amount,
-            rule.soft,
-            grants.made,
-            ended_grants=grants.ended,
-            max_overage=rule.max_overage,
-            is_monthly=spec.window == MONTH * 1000,
-            is_anchored=day.time is not None,
-        )
-        # Only a customer's named quota has credits or overage, and so a ceiling that is not its amount.
-        is_billed = (
-            rule.is_replaceable and rule.per.text in CUSTOMER_KEYS and not (rule.shadow or rule.is_meter)
-        )
-        options = QuotaOptions(start, end, terms.never_refuses or rule.is_meter, terms.id if is_billed else 0)
-        operation, window = operation._replace(quota=options), end - start
+        terms = _terms_of(rule, period_at(now, spec.window, timezone.get_default_timezone()))
+        operation = operation._replace(quota=_options_of(rule, terms))
     elif spec.algorithm == LEAKY_BUCKET:
         operation = operation._replace(max_delay=max_delay)
     counter = f"{rule.counter}p" if preflight else rule.counter  # preflights have counters of their own
-    is_callers_own = rule.can_refuse and not (rule.per.shared or rule.sheds_load)
-    return CompiledLimit(rule, operation, counter, is_callers_own, window // 1000, terms=terms)
+    return CompiledLimit(rule, operation, counter, terms, rule.counter_name or rule.name)
+
+
+def bind(limit: CompiledLimit, customer: CustomerTerms, now: int) -> CompiledLimit:
+    """The limit with the customer's own period, seats, credits and cap."""
+    rule, terms = limit.rule, limit.terms
+    if limit.stands_in_for or not (terms or rule.per_seat):
+        return limit
+    period, is_anchored = terms and Period(terms.period_start, terms.period_end), False
+    if terms and rule.follows_billing_day:
+        period = period_at(now, MONTH * 1000, timezone.get_default_timezone(), customer.billing_day)
+        is_anchored = customer.billing_day.time is not None
+    has_credits = not rule.shadow and rule.per.text in CUSTOMER_KEYS
+    grants = customer.grants.get(limit.limit_key, NO_GRANTS) if has_credits else NO_GRANTS
+    return _bound(limit, period, is_anchored, customer.seats, grants, customer.caps.get(limit.limit_key))
+
+
+@lru_cache(maxsize=1024)  # for the customers who call all the time
+def _bound(
+    limit: CompiledLimit,
+    period: Period | None,
+    is_anchored: bool,
+    seats: int,
+    grants: GrantCount,
+    cap: int | None,
+) -> CompiledLimit:
+    rule = own_rule(limit.rule, seats, cap)
+    assert rule.spec is not None
+    operation, terms = limit.operation._replace(spec=rule.spec), limit.terms
+    if terms and period:
+        terms = _terms_of(rule, period, is_anchored, grants, terms.is_lifted)
+        operation = operation._replace(quota=_options_of(rule, terms))
+    own = OwnTerms(seats, cap, limit.own.has_override, limit.own.raised_to)
+    return replace(limit, rule=rule, operation=operation, terms=terms, own=own)
+
+
+@lru_cache(maxsize=4096)  # so that a report finds the very rules that its checks have
+def own_rule(rule: Rule, seats: int, cap: int | None) -> Rule:
+    return rule.for_seats(seats).capped_at(cap)
+
+
+def _terms_of(
+    rule: Rule,
+    period: Period,
+    is_anchored: bool = False,
+    grants: GrantCount = NO_GRANTS,
+    is_lifted: bool = False,
+) -> Terms:
+    assert rule.spec is not None
+    return Terms(
+        *period,
+        rule.spec.amount,
+        rule.soft,
+        grants.made,
+        is_lifted,
+        grants.ended,
+        rule.max_overage,
+        is_monthly=rule.spec.window == MONTH * 1000,
+        is_anchored=is_anchored,
+    )
+
+
+def _options_of(rule: Rule, terms: Terms) -> QuotaOptions:
+    """Only a customer's named quota has credits or overage, and so a ceiling that is not its amount."""
+    is_billed = rule.is_replaceable and rule.per.text in CUSTOMER_KEYS and not (rule.shadow or rule.is_meter)
+    never_refuses = terms.never_refuses or rule.is_meter
+    return QuotaOptions(terms.period_start, terms.period_end, never_refuses, terms.id if is_billed else 0)
 
 
 def _draft_7_policy(limits: Sequence[CompiledLimit], described: CompiledLimit) -> str:

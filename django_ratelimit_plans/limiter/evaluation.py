@@ -4,7 +4,7 @@ A request, explain, usage(), the commands and the admin all ask here, so they ca
 this module charges a counter.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,10 +12,12 @@ from django.urls import ResolverMatch
 
 from ..core import clock
 from ..core.decision import Decision
+from ..core.terms import CustomerTerms
 from ..identity.caller import Caller
 from . import seams
 from .check import Check, Occasion
-from .compiled import NO_LIMITS, CompiledLimit, LimitSet
+from .compiled import NO_LIMITS, CompiledLimit, LimitSet, bind, own_rule
+from .rule import Rule
 from .stacking import one_per_counter
 from .target import BY_GROUP, BY_URL, EVERYWHERE, Target
 
@@ -47,6 +49,14 @@ class Barrier(NamedTuple):
     cause: Any  # the gate's own account of it, for reports
 
 
+class Past(NamedTuple):
+    """The rules and the customers' rows as they were at some time, for use that has been made already."""
+
+    at: int
+    book: Any
+    policy_of: Callable[[Any, str], Any]  # takes the book and a subject's id
+
+
 class Evaluation:
     """What evaluate() has found."""
 
@@ -57,9 +67,13 @@ class Evaluation:
     scope = EMPTY_SCOPE
     in_admin = False  # so no gate or stored limit applies
     barrier: Barrier | None = None
-    limit_set: LimitSet = NO_LIMITS
+    limit_set: LimitSet = NO_LIMITS  # of the plan. checks() and rules() bind the customer's own terms
+    past: Past | None = None
     # Choosing the limits also finds these.
     known_plan: PlanChoice | None = None
+    customer_terms: CustomerTerms | None = None  # None if they have none of their own
+    # Which edit of each subject's rows the limits go by, and under "" of the rules. None if no plan matters.
+    versions: Mapping[str, int] | None = None
     has_allow_rule = False  # which lifts the stored limits
     has_read_policy = True  # False while the customer's plan, overrides and grants cannot be read
 
@@ -68,19 +82,32 @@ class Evaluation:
 
     def checks(self, limits: Iterable[CompiledLimit] | None = None) -> list[Check]:
         """The caller's counter for each limit, or for each of the limits given."""
-        caller, limits = self.caller, self.limit_set.limits if limits is None else limits
-        occasion = (
-            Occasion(self.now, caller.subject, caller.members, self.target) if self.limit_set.quotas else None
-        )
-        checks = [Check(limit, limit.rule.per.tag(caller), occasion) for limit in limits]
-        return one_per_counter(checks) if self.limit_set.has_shared_counter else checks
+        caller, limit_set, own, occasion = self.caller, self.limit_set, self.customer_terms, None
+        if limit_set.has_quota:
+            occasion = Occasion(self.now, caller.subject, caller.members, self.target, self.versions)
+        checks, key, tag = [], None, ""
+        for limit in limit_set.limits if limits is None else limits:
+            if limit.rule.per is not key:
+                key = limit.rule.per
+                tag = key.hash(key.read(caller))
+            checks.append(Check(bind(limit, own, self.now) if own else limit, tag, occasion))
+        return one_per_counter(checks) if limit_set.has_shared_counter else checks
+
+    def rules(self, limit_set: LimitSet | None = None) -> list[Rule]:
+        """The rules that apply, unlimited ones included, with the customer's seats and caps."""
+        own, rules = self.customer_terms, (limit_set or self.limit_set).rules
+        if own is None:
+            return list(rules)
+        return [own_rule(rule, own.seats, own.caps.get(self.book.key_of(rule))) for rule in rules]
 
 
-def evaluate(caller: Caller, target: Target, at: int = 0) -> Evaluation:
-    """`at` is for use that is past: trials, overrides and periods are then taken as of that time."""
+def evaluate(caller: Caller, target: Target, past: Past | None = None) -> Evaluation:
     evaluation, now = Evaluation(), clock.now()
-    evaluation.caller, evaluation.target, evaluation.now = caller, target, at or now
-    book = evaluation.book = seams.stored_limits.warm_rulebook(now) or seams.stored_limits.rulebook(now)
+    evaluation.caller, evaluation.target, evaluation.now = caller, target, now
+    if past:
+        evaluation.past, evaluation.now = past, past.at
+    book = past.book if past else seams.stored_limits.warm_rulebook(now) or seams.stored_limits.rulebook(now)
+    evaluation.book = book
 
     request, reach = caller.request, target.reach
     if reach == EVERYWHERE:

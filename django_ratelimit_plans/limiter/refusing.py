@@ -51,7 +51,9 @@ def refuse_in_view(state: RequestState, error: LimitExceeded) -> Decision:
     state.give_back(state.checks)
     refusing = state.refused_by
     if refusing and not state.check_on(refusing.key):  # the headers describe it, so it must be among them
-        state.add(StoreCall.of([refusing]))
+        call = StoreCall([refusing])
+        call.latest = [refusing.result]
+        state.add(call)
     return error.decision
 
 

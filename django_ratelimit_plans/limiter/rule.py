@@ -40,7 +40,7 @@ class Rule:
     chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
     code_id: str = ""  # names the counters of a limit in code that has no `name=`
     former_code_ids: tuple[str, ...] = ()  # its ids in earlier releases, under which usage may be stored
-    counter_name: str = ""  # what a stored limit's counters are named after, if that is not its name
+    counter_name: str = ""  # the key of a stored limit, if that is not its name
     shadow_id: str = ""  # tells a shadow limit's refusals from those of another row, or of its earlier forms
     plan_pk: int | None = None
     endpoint_form: str = ""  # changes with the requests that its endpoint takes in, but not with its slug
@@ -115,7 +115,7 @@ class Rule:
         return replace(changed, max_overage=self.max_overage if soft else None, per_seat=False, seats=1)
 
     def for_seats(self, seats: int) -> "Rule":
-        if not (self.per_seat and self.spec):
+        if not (self.per_seat and self.spec and seats > self.seats):
             return self
         amount, capacity = (min(each * seats, MAX_AMOUNT) for each in (self.spec.amount, self.spec.capacity))
         capacity = self.spec.capacity if self.spec.algorithm == LEAKY_BUCKET else capacity  # its queue
@@ -129,7 +129,7 @@ class Rule:
     def as_meter(self, window: int) -> "Rule":
         """It has the counter of a quota of this name and window, so a change of plan keeps what was used."""
         spec = LimitSpec(QUOTA, MAX_VALUE, window, MAX_VALUE)
-        return replace(self, spec=spec, is_meter=True, soft=False, max_overage=None)
+        return replace(self, spec=spec, is_meter=True, soft=False, max_overage=None, per_seat=False)
 
 
 class CodeRule(NamedTuple):

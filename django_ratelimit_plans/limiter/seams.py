@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ..core.operations import Reply
     from .compiled import LimitSet
     from .evaluation import Barrier, Evaluation, PlanChoice, Scope
+    from .rule import Rule
     from .state import RequestState
     from .store_call import StoreCall
 
@@ -27,6 +28,9 @@ class Rulebook(Protocol):
         self, request: Any, match: "ResolverMatch | None", groups: tuple[str, ...], by_url: bool = True
     ) -> "Scope":
         """The endpoints that the request belongs to, and the names of the limits on them."""
+
+    def key_of(self, rule: "Rule") -> str:
+        """That under which the limit's use, credits and caps are filed."""
 
 
 class LimitSource(Protocol):

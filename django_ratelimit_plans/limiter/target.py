@@ -20,6 +20,7 @@ class Target(NamedTuple):
     cost: int = 0  # a decorator's cost, for the stored limits that count cost
     needs_policy: bool = False  # an override or a billing day could change one of the limits in code
     with_plans: bool = True  # False on a DRF view that has no throttles, where only limits for everyone apply
+    only: str = ""  # the name of the one stored limit that is wanted, if the others are not
 
     def after(self, earlier: "Target") -> "Target":
         """For a request's later step, which keeps what an earlier one has asked for."""

@@ -19,4 +19,31 @@ class Migration(migrations.Migration):
         migrations.RemoveField("creditgrant", "counter"),
         migrations.RemoveField("limit", "traffic_since"),
         *(migrations.RemoveField("limittraffic", name) for name in ("peaks", "refunds", "refused_costs")),
+        migrations.CreateModel(
+            "RenamedLimit",
+            fields=[
+                ("key", models.CharField(max_length=100, primary_key=True, serialize=False)),
+                ("name", models.CharField(max_length=100)),
+            ],
+            options={"default_permissions": ()},
+        ),
+        *(
+            migrations.RenameField(model, "name", "limit_key")
+            for model in ("usageaccount", "creditgrant", "overagecap", "quotanotice", "statement")
+        ),
+        *(
+            migrations.AlterField(model, "limit_key", models.CharField(max_length=100))
+            for model in ("creditgrant", "overagecap")
+        ),
+        # These may be NULL, so that adding them rewrites no table.
+        migrations.AddField("usageaccount", "total", models.CharField(max_length=200, null=True)),
+        migrations.AddField("usageaccount", "allowance", models.BigIntegerField(null=True)),
+        migrations.AddField("usageaccount", "share", models.FloatField(db_index=True, null=True)),
+        migrations.AddField("usageaccount", "share_until", models.BigIntegerField(null=True)),
+        migrations.AddField(
+            "chargereference", "pending_since", models.BigIntegerField(db_index=True, null=True)
+        ),
+        migrations.AddField("chargereference", "tag", models.CharField(max_length=16, null=True)),
+        migrations.AddField("chargereference", "lines", models.JSONField(null=True)),
+        migrations.AddField("termschange", "before", models.JSONField(null=True)),
     ]

@@ -6,7 +6,6 @@ from .billing import (
     FormerBillingDay,
     OverageCap,
     QuotaNotice,
-    QuotaShare,
     Receipt,
     Statement,
     StripeSubscriptions,
@@ -20,7 +19,7 @@ from .login import FailedLogin, LoginRule
 from .pages import Customer, Explain, Lockout, Overview
 from .rules.assignments import Assignment
 from .rules.endpoints import Endpoint
-from .rules.limits import Limit
+from .rules.limits import Limit, RenamedLimit
 from .rules.plans import Plan
 from .rules.revisions import Revision, RuleChange
 from .rules.subjects import AccessRule, Override
@@ -54,8 +53,8 @@ __all__ = [
     "Overview",
     "Plan",
     "QuotaNotice",
-    "QuotaShare",
     "Receipt",
+    "RenamedLimit",
     "Revision",
     "RuleChange",
     "Statement",

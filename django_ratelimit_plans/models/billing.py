@@ -1,4 +1,7 @@
-"""Usage lines, credits, caps, statements and notices. billing/ says how they are kept and billed."""
+"""Usage lines, credits, caps, statements and notices. billing/ says how they are kept and billed.
+
+Each holds the key of its limit, which a new name does not change. rules/keys.py translates between the two.
+"""
 
 from django.db import models
 
@@ -9,18 +12,25 @@ class UsageAccount(models.Model):
     """The usage lines that are billed together. Whoever changes them locks this row."""
 
     tag = models.CharField(max_length=16)  # the hash of whom it counts, as in its counters' keys
-    name = models.CharField(max_length=100, db_index=True)  # of the limit, or with no subject of the counter
+    # With no subject, it is the counter instead.
+    limit_key = models.CharField(max_length=100, db_index=True)
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
     # That of its latest line. It also stands for those of version 0.2.0, which have none.
     payer = models.CharField(max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
     stated_until = models.BigIntegerField(default=0, db_default=0)  # statements have all use from before this
+    # billing/totals.py's Total, as JSON. If it is None, the next write works it out from the lines.
+    total = models.CharField(max_length=200, null=True)  # noqa: DJ001
+    allowance = models.BigIntegerField(null=True)  # as Balance.allowance; None until bill() has said
+    # How much of that has been used, and until when. It only ranks customers.
+    share = models.FloatField(null=True, db_index=True)
+    share_until = models.BigIntegerField(null=True)
 
     class Meta:
         default_permissions = ()
-        unique_together = [("tag", "name")]
+        unique_together = [("tag", "limit_key")]
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.name}"
+        return f"{self.subject} {self.limit_key}"
 
 
 class UsageLine(models.Model):
@@ -117,7 +127,7 @@ class QuotaNotice(models.Model):
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     label = models.CharField(max_length=190, blank=True)
     plan = models.CharField(max_length=50, blank=True, default="", db_default="")  # as the resolver gave it
-    name = models.CharField(max_length=100)
+    limit_key = models.CharField(max_length=100)
     used = models.BigIntegerField(default=0, db_default=0)
     due_at = models.BigIntegerField(null=True, db_index=True)  # for its signal; None once that is delivered
     failures = models.IntegerField(default=0, db_default=0)
@@ -127,29 +137,14 @@ class QuotaNotice(models.Model):
         unique_together = [("key", "period_end", "percent", "amount")]
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.name}: {self.percent}%"
-
-
-class QuotaShare(models.Model):
-    """How much of a quota was used when its counter was last read. It only ranks customers."""
-
-    key = models.CharField(max_length=32, unique=True)
-    subject = models.CharField(max_length=MAX_ID_LENGTH, db_index=True)
-    share = models.FloatField(db_index=True)
-    period_end = models.BigIntegerField()
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.share:.0%}"
+        return f"{self.subject} {self.limit_key}: {self.percent}%"
 
 
 class CreditGrant(models.Model):
     """Credits that a subject was given on a quota."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH)
-    name = models.CharField(max_length=50)
+    limit_key = models.CharField(max_length=100)
     amount = models.BigIntegerField()
     reference = models.CharField(max_length=255, blank=True)
     # A hash of the reference, or a random text. MariaDB would ignore the case of the reference itself.
@@ -161,10 +156,10 @@ class CreditGrant(models.Model):
 
     class Meta:
         default_permissions = ()
-        unique_together = [("subject", "name", "once")]
+        unique_together = [("subject", "limit_key", "once")]
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.name}: {self.amount}"
+        return f"{self.subject} {self.limit_key}: {self.amount}"
 
     def has_ended(self, now: int) -> bool:
         return bool(self.revoked_at) or (self.expires_at is not None and self.expires_at <= now)
@@ -174,15 +169,15 @@ class OverageCap(models.Model):
     """The most overage in one period that a subject wants on a quota."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH)
-    name = models.CharField(max_length=50)
+    limit_key = models.CharField(max_length=100)
     amount = models.BigIntegerField()
 
     class Meta:
         default_permissions = ()
-        unique_together = [("subject", "name")]
+        unique_together = [("subject", "limit_key")]
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.name}: {self.amount}"
+        return f"{self.subject} {self.limit_key}: {self.amount}"
 
 
 class ChargeReference(models.Model):
@@ -190,6 +185,10 @@ class ChargeReference(models.Model):
 
     once = models.CharField(max_length=64, unique=True)  # a hash of the subject, the limit and the reference
     at = models.BigIntegerField(db_index=True)
+    # These are None once the charge is in the ledger. See billing/references.py.
+    pending_since = models.BigIntegerField(null=True, db_index=True)
+    tag = models.CharField(max_length=16, null=True)  # noqa: DJ001
+    lines = models.JSONField(null=True)  # as a journal would have them
 
     class Meta:
         default_permissions = ()
@@ -203,7 +202,7 @@ class Statement(models.Model):
 
     account_id = models.BigIntegerField()  # no foreign key, as a statement outlives its usage lines
     subject = models.CharField(max_length=MAX_ID_LENGTH, db_index=True)
-    name = models.CharField(max_length=100)
+    limit_key = models.CharField(max_length=100)
     start = models.BigIntegerField()
     end = models.BigIntegerField()
     plan = models.CharField(max_length=50, blank=True)
@@ -226,7 +225,7 @@ class Statement(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.name}: {self.overage}"
+        return f"{self.subject} {self.limit_key}: {self.overage}"
 
 
 class StripeSubscriptions(models.Model):
@@ -261,10 +260,11 @@ class FormerBillingDay(models.Model):
 
 
 class TermsChange(models.Model):
-    """That a subject's plan or overrides were edited, or with no subject the rules. See unread_terms.py."""
+    """That a subject's plan, overrides, credits or caps were edited. See billing/stale_terms.py."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     at = models.BigIntegerField()
+    before = models.JSONField(null=True)  # the subject's rows until then, each as a PolicyRow
 
     class Meta:
         default_permissions = ()

@@ -22,10 +22,10 @@ from ..core import clock, environment
 from ..core.bounded import BoundedDict
 from ..core.errors import StoreError
 from ..db.queries import CommitHook, SafeQuery, app_alias, current_transaction
+from .loading import load_rulebook, save_rules, saved_rules
 from .login_rules import default_login_rules
-from .rulebook import Rulebook, load_rulebook
-from .saved_rules import save_rules, saved_rules
-from .subjects import EMPTY_POLICY, SubjectPolicy, load_subject_policy
+from .policy import EMPTY_POLICY, SubjectPolicy, policy_from, read_policy_rows
+from .rulebook import Rulebook
 
 T = TypeVar("T")
 
@@ -136,12 +136,18 @@ class RuleCache:
             return entry.value
         if entry.generation != self._generation:  # a change may have been missed at any time
             entry.usable_until = 0
-        if self._refresh(entry, partial(load_subject_policy, subject_id), now):
+        if self._refresh(entry, lambda: policy_from(read_policy_rows(subject_id), book.plans, now), now):
             return entry.value
         if not entry.has_loaded:  # so this is the default plan, or one that has changed since
             return replace(entry.value, is_known=not environment.current.may_query())
         self._postpone(entry, now)
         return entry.value
+
+    def drop_if_older(self, topic: str, version: int) -> None:
+        """For a change that was found in the database, since its notice may never come."""
+        entry = self._rulebook if topic == RULES else self._subjects.get(topic)
+        if entry is None or entry.value.version < version:
+            self._invalidate(topic)
 
     def changed(self, topic: str, using: str) -> None:
         """Call it after each save. That transaction sees the change at once, and others once it commits."""

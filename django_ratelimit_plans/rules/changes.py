@@ -1,9 +1,11 @@
-"""Telling the cache about saved and deleted rows."""
+"""Telling the cache about saved and deleted rows, and keeping what a subject's rows were before each edit."""
 
+from collections.abc import Callable
 from typing import Any
 
-from django.db.models.signals import post_delete, post_migrate, post_save, pre_save
+from django.db.models.signals import post_delete, post_migrate, post_save, pre_delete, pre_save
 
+from ..core import clock
 from ..models import (
     AccessRule,
     Assignment,
@@ -15,19 +17,27 @@ from ..models import (
     OverageCap,
     Override,
     Plan,
+    TermsChange,
 )
 from ..models.base import primary
 from .cache import RULES, rule_cache
+from .policy import PolicyRow, read_policy_rows
+
+_OF_SUBJECTS = (Assignment, Override, CreditGrant, OverageCap)
+
+# Each is given an assignment's subject after an edit, and the subject's rows from before it.
+assignment_followers: list[Callable[[str, list[PolicyRow]], None]] = []
 
 
 def connect() -> None:
     for signal in (post_save, post_delete):
         for model in (Plan, Endpoint, Limit, LoginRule, AccessRule, BanRule):
             signal.connect(_rule_changed, model)
-        for subject_model in (Assignment, Override, CreditGrant, OverageCap):
+        for subject_model in _OF_SUBJECTS:
             signal.connect(_subject_changed, subject_model)
-    for subject_model in (Assignment, Override):
-        pre_save.connect(_note_former_subject, subject_model)
+    for subject_model in _OF_SUBJECTS:
+        pre_save.connect(_before_subject_changes, subject_model)
+        pre_delete.connect(_before_subject_changes, subject_model)
     post_migrate.connect(rule_cache.forget)  # `flush` sends it too, having emptied the tables
 
 
@@ -35,12 +45,19 @@ def _rule_changed(using: str, **kwargs: object) -> None:
     rule_cache.changed(RULES, using)
 
 
-def _note_former_subject(sender: Any, instance: Any, **kwargs: object) -> None:
-    """An edit may move the row to another subject, and then both have changed."""
-    stored = primary(sender).filter(pk=instance.pk).values_list("subject", flat=True)
-    instance._former_subject = stored.first() if instance.pk else None
+def _before_subject_changes(sender: Any, instance: Any, raw: bool = False, **kwargs: object) -> None:
+    """An edit may move the row to another subject, and then both change."""
+    stored = primary(sender).filter(pk=instance.pk).values_list("subject", flat=True) if instance.pk else ()
+    instance._rows_before = {
+        each: None if raw else read_policy_rows(each) for each in {instance.subject, *stored}
+    }
 
 
-def _subject_changed(instance: Any, using: str, **kwargs: object) -> None:
-    for subject_id in {instance.subject, getattr(instance, "_former_subject", None) or instance.subject}:
+def _subject_changed(sender: Any, instance: Any, using: str, **kwargs: object) -> None:
+    """The TermsChange comes last, so that a worker which has its version has the rest too."""
+    for subject_id, rows in instance._rows_before.items():
+        if rows is not None:
+            for follow in assignment_followers if sender is Assignment else ():
+                follow(subject_id, rows)
+            TermsChange.objects.using(using).create(subject=subject_id, at=clock.now(), before=rows)
         rule_cache.changed(subject_id, using)

@@ -2,36 +2,41 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from ..core.keys import CUSTOMER_KEYS
 from ..core.operations import CONSUME, CONSUME_SHADOW, PEEK, QUOTA, LedgerTotal
-from ..core.terms import NO_GRANTS, OwnTerms
+from ..core.terms import OwnTerms
 from ..limiter.compiled import CompiledLimit, LimitSet, compile_limit
 from ..limiter.rule import Rule
-from .precedence import LimitsByName, Selection
+from .precedence import Selection
+
+if TYPE_CHECKING:
+    from .rulebook import Rulebook
 
 
-def compile_limits(
-    stored: LimitsByName, plan_pks: dict[str | None, int], selection: Selection, now: int
-) -> LimitSet:
+def compile_limits(book: "Rulebook", selection: Selection, now: int) -> LimitSet:
     """The result holds the quota periods of `now`, so it is good until one of them ends."""
-    rules = stored.choose(selection)
+    rules = book.stored.choose(selection)
     limits = []
-    for rule in (*rules, *stored.meters(selection, rules)):
+    for rule in (*rules, *book.stored.meters(selection, rules)):
         if rule.spec is None or (selection.preflight and rule.spec.algorithm == QUOTA):
             continue
         cost = _cost_of(rule, selection)
         is_free = cost == 0 and rule.counts == "cost"  # such a request passes even when nothing is left
         action = PEEK if is_free else CONSUME_SHADOW if rule.shadow else CONSUME
-        grants = NO_GRANTS if rule.shadow else dict(selection.grants).get(rule.name, NO_GRANTS)
-        limit = compile_limit(
-            rule, action, cost, now, selection.billing_day, grants, preflight=selection.preflight
-        )
+        limit = compile_limit(rule, action, cost, now, preflight=selection.preflight)
         if limit.terms and rule.source == "code":
-            limit = replace(limit, longer_twins=_keys_of_longer_twins(rule, rule.spec.window, rules))
+            limit = replace(limit, longer_twins=_keys_of_longer_twins(rule, rules))
         if limit.terms and rule.is_meter and rule.name in selection.lifted_names:
             limit = replace(limit, terms=limit.terms._replace(is_lifted=True))
-        own = _own_terms(rule, selection)
-        limit = replace(limit, plan=selection.plan or "", plan_pk=plan_pks.get(selection.plan), own=own)
+        limit = replace(
+            limit,
+            limit_key=book.key_of(rule),
+            plan=selection.plan or "",
+            plan_pk=book.plan_pks.get(selection.plan),
+            own=_own_terms(rule, selection),
+        )
         is_apart = rule.source == "everyone" and rule.name in selection.counted_apart
         limit = counted_apart(limit) if is_apart else limit
         if (
@@ -61,19 +66,23 @@ def _own_terms(rule: Rule, selection: Selection) -> OwnTerms:
         (rate, raises) for name, rate, raises in (*selection.overrides, *of_member) if name == rule.name
     ]
     return OwnTerms(
-        selection.seats,
-        dict(selection.caps).get(rule.name),
         has_override=any(rate is None or not raises for rate, raises in overrides),
         raised_to=max((rate.amount for rate, raises in overrides if rate and raises), default=0),
     )
 
 
-def _keys_of_longer_twins(rule: Rule, window: int, rules: Iterable[Rule]) -> tuple[str, ...]:
-    """Decorators may stack a daily and a monthly quota under one name. History must have their use once."""
+def _keys_of_longer_twins(rule: Rule, rules: Iterable[Rule]) -> tuple[str, ...]:
+    """Decorators may stack several quotas under one name, and history must have their use once.
+
+    The longest records it, and one that counts by the customer alone goes before one with a joined key.
+    """
+
+    def rank(each: Rule) -> tuple[bool, int, str]:
+        is_simple = each.per.text in CUSTOMER_KEYS
+        return is_simple, each.spec.window if each.spec else 0, "" if is_simple else each.per.text
+
     quotas = [other for other in rules if other.name == rule.name and other.algorithm == "quota"]
-    return tuple(
-        each.per.text for each in quotas if each.spec and each.spec.window > window and not each.shadow
-    )
+    return tuple(each.per.text for each in quotas if rank(each) > rank(rule) and not each.shadow)
 
 
 def _without_terms(guess: CompiledLimit, now: int) -> CompiledLimit:

@@ -2,7 +2,7 @@
 
 from ..core.text import check_visible
 from ..identity.caller import Caller, NamedCaller
-from ..limiter.evaluation import Evaluation, evaluate
+from ..limiter.evaluation import Evaluation, Past, evaluate
 from ..limiter.registry import named_rules
 from ..limiter.rule import CodeRule
 from ..limiter.target import EVERYWHERE, Target
@@ -35,9 +35,13 @@ def check_name(name: str) -> None:
         raise ValueError(f"There is no limit named {name!r}. The names are: {', '.join(names) or 'none'}.")
 
 
-def evaluate_everywhere(caller: Caller, *, with_plans: bool = True, at: int = 0) -> Evaluation:
-    in_code = tuple(CodeRule(rule) for rule in named_rules())
-    return evaluate(caller, Target(EVERYWHERE, in_code=in_code, needs_policy=True, with_plans=with_plans), at)
+def evaluate_everywhere(
+    caller: Caller, only: str = "", *, with_plans: bool = True, past: Past | None = None
+) -> Evaluation:
+    """With `only`, it leaves out the limits of other names, of which there may be very many."""
+    in_code = tuple(CodeRule(rule) for rule in named_rules() if only in ("", rule.name))
+    target = Target(EVERYWHERE, in_code=in_code, needs_policy=True, with_plans=with_plans, only=only)
+    return evaluate(caller, target, past)
 
 
 def plan_is_unknown(caller: NamedCaller, evaluation: Evaluation) -> bool:

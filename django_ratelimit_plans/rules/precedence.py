@@ -7,16 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..core.periods import FIRST_OF_MONTH, BillingDay
 from ..core.rates import MONTH
 from ..limiter.rule import CodeRule, Rule
-from .subjects import Caps, Grants, Overrides
+from .policy import Overrides
 
 
 class Selection(NamedTuple):
-    """Everything that decides a request's limits. Requests with equal selections share one LimitSet.
+    """Everything that chooses a request's limits. Requests with equal selections share one LimitSet.
 
-    selection.choose_limits() gives the fields up to `grants` by position, so add a new one after those.
+    selection.choose_limits() gives the fields up to `anonymous` by position, so add a new one after those.
     """
 
     names: tuple[str, ...] = ()  # of the stored limits on the request's endpoints
@@ -26,10 +25,7 @@ class Selection(NamedTuple):
     identified: bool = True
     plan: str | None = None
     anonymous: bool = False
-    billing_day: BillingDay = FIRST_OF_MONTH
-    grants: Grants = ()
-    seats: int = 1
-    caps: Caps = ()
+    seats: int = 1  # given only with overrides, to tell whether one of those raises the limit
     overrides: Overrides = ()
     member_overrides: Overrides = ()  # those of the user, inside an organisation
     key_overrides: Overrides = ()  # those of the API key, likewise
@@ -60,24 +56,22 @@ class LimitsByName:
         """The rules that apply, unlimited ones included."""
         inherits = selection.anonymous and selection.with_plans
         rules = self.for_plan(selection.names, selection.plan, inherits)
-        rules = [rule.for_seats(selection.seats) if selection.seats > 1 else rule for rule in rules]
         if not selection.identified:
             rules = [rule for rule in rules if not rule.per.needs_identity]
         stored_names = {rule.name for rule in rules if not rule.shadow}
         rules += [
             rule for rule, _ in selection.in_code if not rule.is_replaceable or rule.name not in stored_names
         ]
-        rules = self._with_overrides(rules, selection.overrides, selection.names)
+        rules = self._with_overrides(rules, selection.overrides, selection.names, selection.seats)
         # A member's overrides replace the member's own share, and never the pool.
         for key, overrides in (("user", selection.member_overrides), ("api_key", selection.key_overrides)):
             if overrides:
                 own = [rule for rule in rules if rule.per.text == key]
                 names = [name for name in selection.names if self.by_name[name][0].per.text == key]
                 rules = [rule for rule in rules if rule not in own] + self._with_overrides(
-                    own, overrides, names
+                    own, overrides, names, selection.seats
                 )
-        caps = dict(selection.caps)
-        return [rule.capped_at(caps.get(rule.name)) for rule in rules]
+        return rules
 
     def meters(self, selection: Selection, chosen: Sequence[Rule]) -> list[Rule]:
         """A rule that only counts, for each quota that does not limit the caller, given choose()'s."""
@@ -117,13 +111,15 @@ class LimitsByName:
             rules += shadows
         return rules
 
-    def _with_overrides(self, rules: list[Rule], overrides: Overrides, names: Sequence[str]) -> list[Rule]:
+    def _with_overrides(
+        self, rules: list[Rule], overrides: Overrides, names: Sequence[str], seats: int
+    ) -> list[Rule]:
         for name, rate, only_raises in overrides:
             same_name = self.by_name.get(name, [])
             replaced = [
                 rule for rule in rules if rule.name == name and not rule.shadow and rule.is_replaceable
             ]
-            if only_raises and all(rule.allows_more_than(rate) for rule in replaced):
+            if only_raises and all(rule.for_seats(seats).allows_more_than(rate) for rule in replaced):
                 continue
             # If the subject's plan lacks the limit, another plan's supplies the key and the algorithm.
             borrowed = [replace(rule, soft=False, message="") for rule in same_name[:1] if name in names]

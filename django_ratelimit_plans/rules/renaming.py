@@ -1,4 +1,4 @@
-"""What follows from saving a limit: a new name takes its counters and overrides along."""
+"""What follows from saving a limit: a new name keeps its key, and takes its overrides along."""
 
 import secrets
 from collections.abc import Callable, Iterable
@@ -8,9 +8,11 @@ from typing import Any
 from django.db.models.signals import post_save, pre_save
 from django.utils import timezone
 
+from ..db.rows import replace_rows
 from ..limiter.registry import named_rules
-from ..models import Limit, Override
+from ..models import Limit, Override, RenamedLimit
 from ..models.base import primary
+from ..models.rules.limits import unused_keys
 
 # A change to any of these makes a shadow limit refuse other requests than it did.
 _RESETS_SHADOW_REPORT = (
@@ -93,10 +95,9 @@ def _name_counters(instance: Any, stored: Limit | None) -> None:
         )
         instance._renamed_from = stored.name
         instance.former_names = former_names_of(instance.name, stored.name, stored.former_names)
-    elif instance.others().filter(counter_name=instance.name).exists():  # a renamed limit has those counters
-        instance.counter_name, instance.former_names = _new_counter_name(instance), ""
-    else:
-        instance.counter_name = instance.former_names = ""
+    else:  # it carries on from a deleted limit of its name, unless the name is the key of a renamed one
+        key = min(unused_keys(instance.name), default=None) or _new_counter_name(instance)
+        instance.counter_name, instance.former_names = "" if key == instance.name else key, ""
 
 
 def _new_counter_name(limit: Limit) -> str:
@@ -112,6 +113,10 @@ def _after_save(instance: Any, **kwargs: object) -> None:
         moved = others.exclude(**{field: shared[field] for field in Limit.SHARED})
         moved.filter(mode="shadow").update(shadow_since=timezone.now())
         others.update(**shared)
+    if instance.counter_name:
+        replace_rows([RenamedLimit(key=instance.key, name=new)], ["key"], ["name"])
+    else:
+        primary(RenamedLimit).filter(key=new).delete()
     if old:
         follow_new_name(old, new)
 

@@ -4,37 +4,34 @@ What is worked out from the rules is cached on the rulebook, so loading a new on
 """
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from http import HTTPMethod
 from typing import Any, NamedTuple, TypeVar
 
 from django.core.exceptions import ValidationError
-from django.forms import model_to_dict
 from django.urls import ResolverMatch
 from django.utils.functional import cached_property
 
-from ..core import clock
 from ..core.subjects import Subject
 from ..core.text import printable
 from ..db.queries import SafeQuery
-from ..db.times import QUARTER_HOUR, local_day, start_of_day, to_datetime
-from ..db.unreadable import split_readable
+from ..db.times import QUARTER_HOUR, local_day, start_of_day
 from ..limiter import seams
 from ..limiter.compiled import LimitSet
 from ..limiter.evaluation import EMPTY_SCOPE, PlanChoice, Scope
+from ..limiter.rule import Rule
 from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan
-from ..models.base import primary
 from .access import AccessList
 from .ban_rules import parse_ban_rule
 from .compiling import compile_limits
 from .endpoints import Matcher
 from .limit_rows import stored_rule
 from .login_rules import parse_login_rule
+from .policy import SubjectPolicy
 from .precedence import LimitsByName, Selection
 from .renaming import present_names
 from .revisions.listing import has_been_a_limit
-from .subjects import SubjectPolicy, addresses_with_policies
 
 logger = logging.getLogger("django_ratelimit_plans")
 
@@ -61,6 +58,11 @@ class FaultyRow(NamedTuple):
 
 class Rulebook:
     may_be_outdated = False  # the rules could not be read after a change, or as the worker started
+    # loading.py sets these.
+    rows: object = None  # that it was made from
+    version = 0  # the number of the latest revision
+    keys: Mapping[str, str] = {}  # by name, of the limits whose key is another text
+    addresses_with_policies: Collection[str] = ()  # knowing these saves a query for each address in a flood
 
     def __init__(
         self,
@@ -70,21 +72,18 @@ class Rulebook:
         login_rules: Sequence[LoginRule] = (),
         access_rules: Sequence[AccessRule] = (),
         ban_rules: Sequence[BanRule] = (),
-        addresses_with_policies: Iterable[str] = (),
         previous: "Rulebook | None" = None,
     ) -> None:
         self.faulty_rows: list[FaultyRow] = []
         self._parsed: dict[tuple[type, int], Any] = {}
         self.plans = plans
-        self.tables = plans, endpoints, limits, login_rules, access_rules, ban_rules
-        self._plan_pks: dict[str | None, int] = {plan.slug: plan.pk for plan in plans}
+        self.plan_pks: dict[str | None, int] = {plan.slug: plan.pk for plan in plans}
         self._assigned = {plan.pk: PlanChoice(plan.slug, "assignment") for plan in plans}
         self._resolved = {plan.slug: PlanChoice(plan.slug, "resolver") for plan in plans}
         defaults = {plan.default_for: plan.slug for plan in plans}
         self._anonymous_plan = PlanChoice(defaults.get("anonymous"), "default")
         self._authenticated_plan = PlanChoice(defaults.get("authenticated"), "default")
         self._endpoints = {endpoint.slug: endpoint for endpoint in endpoints}
-        self.addresses_with_policies = set(addresses_with_policies)
         self.login_rows = login_rules
         self.logins = self._parse(login_rules, parse_login_rule, previous)
 
@@ -110,14 +109,14 @@ class Rulebook:
         )
 
         self._matcher = lru_cache(CACHE_SIZE)(partial(Matcher, endpoints))  # for each URLconf
-        # Compiled limits are good until the next time of day at which a period can begin.
+        # Compiled limits are good until midnight.
         self.limits = lru_cache(CACHE_SIZE)(self._compile)
         self.start_of_day = lru_cache(8)(lambda quarter: start_of_day(local_day(quarter * QUARTER_HOUR)))
         self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
         self._path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rulebook) and self._contents() == other._contents()
+        return isinstance(other, Rulebook) and self.rows == other.rows
 
     @cached_property
     def gates(self) -> list[seams.Gate]:
@@ -148,6 +147,10 @@ class Rulebook:
             self._past_names.add(name)
         return name in self._past_names
 
+    def key_of(self, rule: Rule) -> str:
+        """A limit in code shares the credits and the history of the stored limits of its name."""
+        return rule.counter_name or self.keys.get(rule.name, rule.name)
+
     def endpoint(self, slug: str) -> Endpoint | None:
         return self._endpoints.get(slug)
 
@@ -162,13 +165,9 @@ class Rulebook:
             _warn_of_plan(slug[:100])
         return self._anonymous_plan if subject.anonymous else self._authenticated_plan
 
-    def _compile(self, good_from: int, *fields: Any, **more_fields: Any) -> LimitSet:
+    def _compile(self, today: int, *fields: Any, **more_fields: Any) -> LimitSet:
         """It takes the fields of a Selection, so that a request which finds its limits cached builds none."""
-        return compile_limits(self.stored, self._plan_pks, Selection(*fields, **more_fields), good_from)
-
-    def _contents(self) -> object:
-        rows = [{row.pk: model_to_dict(row) for row in table} for table in self.tables]
-        return rows, self.addresses_with_policies
+        return compile_limits(self, Selection(*fields, **more_fields), today)
 
     def _find_route_scope(
         self, method: str, route: str | None, view_name: str, groups: tuple[str, ...], urlconf: Any
@@ -201,7 +200,7 @@ class Rulebook:
             try:
                 self._parsed[key] = parse(row)
             except Exception as error:  # noqa: BLE001 (no one row may stop the others)
-                self.faulty_rows.append(_faulty(type(row), row.pk, error))
+                self.faulty_rows.append(faulty_row(type(row), row.pk, error))
                 if not previous or key not in previous._parsed:
                     continue
                 self._parsed[key] = previous._parsed[key]
@@ -209,29 +208,7 @@ class Rulebook:
         return parsed
 
 
-def load_rulebook(previous: Rulebook) -> Rulebook:
-    unreadable: list[FaultyRow] = []
-    tables = [
-        primary(Plan),
-        primary(Endpoint),
-        primary(Limit).exclude(mode="off").select_related("plan", "endpoint"),
-        primary(LoginRule).exclude(mode="off"),
-        primary(AccessRule).exclude(expires_at__lte=to_datetime(clock.now())),
-        primary(BanRule).exclude(mode="off").select_related("endpoint"),
-    ]
-    plans, endpoints, limits, logins, access, bans = (_readable(rows, unreadable) for rows in tables)
-    book = Rulebook(plans, endpoints, limits, logins, access, bans, addresses_with_policies(), previous)
-    book.faulty_rows += unreadable
-    return book
-
-
-def _readable(rows: Any, unreadable: list[FaultyRow]) -> list[Any]:
-    found, errors = split_readable(rows)
-    unreadable += [_faulty(rows.model, pk, error) for pk, error in errors.items()]
-    return found
-
-
-def _faulty(model: Any, pk: int, error: Exception) -> FaultyRow:
+def faulty_row(model: Any, pk: int, error: Exception) -> FaultyRow:
     reason = printable(" ".join(error.messages) if isinstance(error, ValidationError) else error, 300)
     logger.error("The stored %s %s is not valid: %s", model._meta.model_name, pk, reason)
     return FaultyRow(model, pk, reason)

@@ -3,24 +3,28 @@
 from typing import Any
 
 from ..conf import conf
-from ..core.rates import DAY
 from ..db.times import QUARTER_HOUR
 from ..limiter.compiled import LimitSet
 from ..limiter.evaluation import Evaluation, PlanChoice
 from ..limiter.rule import Rule
 from ..limiter.target import EVERYWHERE
-from .cache import rule_cache
+from .cache import RULES, rule_cache
+from .policy import EMPTY_POLICY, Overrides, SubjectPolicy
 from .rulebook import Rulebook
-from .subjects import Overrides
 
 rulebook = rule_cache.rulebook
 warm_rulebook = rule_cache.warm_rulebook
 
 
+def policy_of(evaluation: Evaluation, subject_id: str) -> SubjectPolicy:
+    read = evaluation.past.policy_of if evaluation.past else rule_cache.subject_policy
+    return read(evaluation.book, subject_id)
+
+
 def choose_plan(evaluation: Evaluation) -> PlanChoice:
     book: Rulebook = evaluation.book
     subject = evaluation.caller.subject
-    plan = book.plan_of(subject, rule_cache.subject_policy(book, subject.id), evaluation.now)
+    plan = book.plan_of(subject, policy_of(evaluation, subject.id), evaluation.now)
     evaluation.known_plan = plan
     return plan
 
@@ -30,10 +34,12 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
     book: Rulebook = evaluation.book
     caller, now = evaluation.caller, evaluation.now
     today = book.start_of_day(now // QUARTER_HOUR)
-    reach, _, in_code, cost, needs_policy, with_plans = evaluation.target
+    reach, _, in_code, cost, needs_policy, with_plans, only = evaluation.target
     lifted: tuple[str, ...] = ()
     if names is None:
         names = evaluation.scope.limit_names
+        if only:
+            names = (only,) if only in names else ()
         if book.allows.until and names and book.allows.covers(caller, now):
             evaluation.has_allow_rule = True
             lifted = tuple(name for name in names if name in book.stored.quota_windows)
@@ -49,44 +55,40 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
         return book.limits(today, names, cost, in_code, preflight, caller.identified)
 
     subject = caller.subject
-    policy = rule_cache.subject_policy(book, subject.id)
+    policy = policy_of(evaluation, subject.id)
     plan = evaluation.known_plan = book.plan_of(subject, policy, now)
     unusual: dict[str, Any] = {}  # the fields of a Selection that most callers leave at their defaults
     if not policy.is_known or (book.may_be_outdated and not subject.anonymous):
         evaluation.has_read_policy = False
-    if policy.overrides:
-        unusual["overrides"] = policy.live_overrides(now)
-    if now < policy.seats_until:
-        unusual["seats"] = policy.seats
-    if policy.caps:
-        unusual["caps"] = policy.caps
+    versions = evaluation.versions = {RULES: book.version, subject.id: policy.version}
+    if policy is not EMPTY_POLICY:
+        evaluation.customer_terms = policy.terms_at(now)
+        if overrides := policy.live_overrides(now):
+            unusual["overrides"] = overrides
     if lifted:
         unusual["lifted_names"] = lifted
     if not with_plans:
         usual = book.stored.for_plan(names, plan.slug, subject.anonymous)
         unusual |= {"with_plans": False, "counted_apart": tuple(rule.name for rule in usual if rule.plan)}
     if conf().subject:
-        unusual |= _members_overrides(evaluation)
+        unusual |= _members_overrides(evaluation, versions)
+    if unusual and evaluation.customer_terms:
+        unusual["seats"] = evaluation.customer_terms.seats
     if not evaluation.has_read_policy:
         unusual["has_read_policy"] = False
-    grants = policy.grants_at(now) if policy.expiries and policy.expiries[0][0] <= now else policy.grants
-    # An anchor's periods begin at its time of day, and a shortened period at any time.
-    _, time_of_day, since = policy.billing_day
-    last_turn = today if time_of_day is None else now - (now - time_of_day) % (DAY * 1000)
-    good_from = max(today, last_turn, since if since <= now else 0)
-    customer = plan.slug if with_plans else None, subject.anonymous, policy.billing_day, grants
-    return book.limits(good_from, names, cost, in_code, preflight, True, *customer, **unusual)
+    customer = plan.slug if with_plans else None, subject.anonymous
+    return book.limits(today, names, cost, in_code, preflight, True, *customer, **unusual)
 
 
 def lifted_rules(evaluation: Evaluation) -> list[Rule]:
     """The stored limits that would apply but for an exempt endpoint or an allow rule."""
     scope = evaluation.scope
     names = scope.exempt_limit_names + (scope.limit_names if evaluation.has_allow_rule else ())
-    rules = choose_limits(evaluation, names).rules if names else ()
+    rules = evaluation.rules(choose_limits(evaluation, names)) if names else ()
     return [rule for rule in rules if rule.is_stored and rule.name in names]
 
 
-def _members_overrides(evaluation: Evaluation) -> dict[str, Overrides]:
+def _members_overrides(evaluation: Evaluation, versions: dict[str, int]) -> dict[str, Overrides]:
     """Those of the user and of the key, where they spend an organisation's allowance."""
     book: Rulebook = evaluation.book
     caller = evaluation.caller
@@ -95,7 +97,8 @@ def _members_overrides(evaluation: Evaluation) -> dict[str, Overrides]:
     def overrides_of(member_id: str | None) -> Overrides:
         if not member_id or member_id == caller.subject.id:
             return ()
-        policy = rule_cache.subject_policy(book, member_id)
+        policy = policy_of(evaluation, member_id)
+        versions[member_id] = policy.version
         evaluation.has_read_policy &= policy.is_known
         return policy.live_overrides(evaluation.now)
 

@@ -8,7 +8,7 @@ from django.test import Client
 
 from django_ratelimit_plans import Subject, block, charge, grant, set_override, set_plan, usage
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import AccessRule, BanRule, CreditGrant, LoginRule, QuotaShare
+from django_ratelimit_plans.models import AccessRule, BanRule, CreditGrant, LoginRule, UsageAccount
 from tests.shortcuts import ADMIN, attempt, edit, endpoint, fail, limit, logged_in, passed, plan, with_token
 
 from .helpers import Forms, confirm, customer_url, is_asking, press, submit, words
@@ -243,7 +243,7 @@ def test_customers_are_sorted_by_the_share_that_is_shown(admin_client):
     for used in (100, 121, 150, 89, 91):
         charge(Subject(f"org:{used}"), "tokens", used)
     writer.stop()
-    QuotaShare.objects.filter(subject="org:89").update(share=2)  # as before an upgrade
+    UsageAccount.objects.filter(subject="org:89").update(share=2)  # as before an upgrade
     rows = admin_client.get(f"{ADMIN}/customer/?order=quota").context["rows"]
     assert [row.percent for row, *_ in rows] == [150, 100, 91, 89, 60]
 

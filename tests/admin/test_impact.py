@@ -8,7 +8,7 @@ from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import User
 from django.core.management import call_command
 
-from django_ratelimit_plans import grant, set_override, set_plan, usage
+from django_ratelimit_plans import grant, history, set_override, set_plan, usage
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import (
     Assignment,
@@ -18,7 +18,6 @@ from django_ratelimit_plans.models import (
     LoginRule,
     Override,
     Plan,
-    UsageAccount,
     Violation,
 )
 from tests.shortcuts import ADMIN, edit, endpoint, limit, passed, plan, with_token
@@ -154,8 +153,9 @@ def test_a_new_name_carries_overrides_usage_and_history(store, admin_client, sam
     assert {item.name: (item.limit, item.used) for item in usage(sam)}["calls"] == (5, 5)
     writer.stop()
     assert Limit.objects.filter(name="calls").count() == 4
-    for model, field in [(Override, "name"), (UsageAccount, "name"), (Violation, "limit_name")]:
+    for model, field in [(Override, "name"), (Violation, "limit_name")]:
         assert set(model.objects.values_list(field, flat=True)) == {"calls"}
+    assert [(row.name, row.used) for row in history(sam)] == [("calls", 5)]
     limit("9/month", "monthly")
     assert {item.name: item.used for item in usage(sam)}["monthly"] == 0
 

@@ -236,7 +236,7 @@ def test_an_upgrade_reaches_a_worker_within_seconds_while_redis_is_down(calls, o
 
 
 @pytest.mark.parametrize("edited", ["their plan", "the limit", "another customer's plan"])
-def test_an_edit_before_the_write_makes_no_overage_of_earlier_use(calls, database_down, edited):
+def test_an_edit_before_the_write_changes_nothing_of_earlier_use(calls, database_down, edited):
     limit("10/month", of="free", mode="soft")
     row = limit("25/month", of="pro", mode="soft")
     set_plan("org:1", "pro")
@@ -248,7 +248,7 @@ def test_an_edit_before_the_write_makes_no_overage_of_earlier_use(calls, databas
     else:
         set_plan("org:1" if edited == "their plan" else "org:2", None)
     writer.stop()
-    assert bill() == [{**included(30), "overage": 5 if edited == "another customer's plan" else 0}]
+    assert bill() == [{**included(30), "overage": 5}]
 
 
 def test_use_stays_in_history_though_its_limit_has_become_a_rate(calls, database_down):

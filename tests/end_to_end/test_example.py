@@ -30,7 +30,7 @@ USAGE_PAGE = """
 from django.test import Client
 client = Client(SERVER_NAME="localhost")
 client.force_login(User.objects.get(username="pro"))
-closed = Statement.objects.get(name="tokens", invoice__startswith="sample")
+closed = Statement.objects.get(limit_key="tokens", invoice__startswith="sample")
 print(closed.overage > 0 and f"<td>{closed.overage:,}</td>" in client.get("/usage/").text)
 """
 

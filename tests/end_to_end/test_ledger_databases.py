@@ -138,8 +138,8 @@ from django.db import connection
 from django.db.models.signals import post_save
 from django_ratelimit_plans import history
 
-# The rename takes as long as it would on a site with many more grants.
-post_save.connect(lambda **_: time.sleep(0.01), CreditGrant, weak=False)
+# Its transaction stays open for long, as a large rules file's would.
+post_save.connect(lambda **_: time.sleep(3), Limit, weak=False)
 
 def rename():
     limit = Limit.objects.get(name="before")
@@ -154,7 +154,6 @@ def read_grants_late(execute, sql, *details):
     time.sleep(0.3 if "creditgrant" in sql else 0)
     return execute(sql, *details)
 
-# Each reading adds the workers' journals to the ledger, so accounts are opened all through the rename.
 with ThreadPoolExecutor(1) as pool, connection.execute_wrapper(read_grants_late):
     renaming, overage = pool.submit(rename), 0
     while not renaming.done():

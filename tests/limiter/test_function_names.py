@@ -40,7 +40,7 @@ def test_usage_that_version_0_2_0_stored_under_a_lambdas_bytecode_counts(db):
     counter = digest(f"'teams' {old_name!r} ()", QUOTA, MONTH * 1000, False, size=6)
     start = start_of_day(day)
     times = {"day": day, "at": start, "period_start": start, "period_end": start + 86_400_000}
-    account = UsageAccount.objects.create(tag=digest("=7"), name=counter)
+    account = UsageAccount.objects.create(tag=digest("=7"), limit_key=counter)
     account.usageline_set.create(counter=counter, used=3, paid_by="included", **times)
     view = ratelimit("5/month", key=by_team, group="teams")(ok)
     with testing.clock(to_datetime(start_of_day(day) + 3_600_000)):

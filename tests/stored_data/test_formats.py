@@ -18,15 +18,15 @@ from django.db.migrations.executor import MigrationExecutor
 from django_ratelimit_plans import charge, grant, history, migrations, stores, testing, usage
 from django_ratelimit_plans.core import clock
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import Plan, UsageLine
+from django_ratelimit_plans.models import Plan, UsageAccount, UsageLine
 from tests.shortcuts import command
 
 from . import billing, scenario, subscriptions
 
 APP = "django_ratelimit_plans"
 LAST_MIGRATION = {"v1": "0002_login_rules", "v2": "0011_first_traffic", "v3": "0014_update_rows"}
-# Nothing read these. The totals only repeated what the days add up to.
-DROPPED = {"quotatotal", "creditgrant.counter", "limit.traffic_since"} | {
+# Nothing read these columns. The totals repeated what the days add up to, and accounts hold the shares.
+DROPPED = {"quotatotal", "quotashare", "creditgrant.counter", "limit.traffic_since"} | {
     f"limittraffic.{name}" for name in ("peaks", "refunds", "refused_costs")
 }
 
@@ -94,6 +94,9 @@ def test_every_row_keeps_every_value(upgraded, folder):
         saved["fields"] = {
             name: each for name, each in saved["fields"].items() if f"{kind}.{name}" not in DROPPED
         }
+        if kind in ("usageaccount", "creditgrant", "overagecap", "quotanotice", "statement"):
+            name = saved["fields"].pop("name")
+            saved["fields"]["limit_key"] = {"wallet": "prepaid", "phrases": "words"}.get(name, name)
         row = apps.get_model(saved["model"]).objects.get(pk=saved["pk"])
         if (
             kind == "limittraffic" and folder.name == "v2"
@@ -106,6 +109,15 @@ def test_every_row_keeps_every_value(upgraded, folder):
         for line in UsageLine.objects.select_related("account"):
             days[line.account.tag, str(line.day)] -= line.used
         assert set(days.values()) == {0}
+
+
+@pytest.mark.parametrize("folder", ["v2", "v3"], indirect=True)
+def test_customers_keep_their_rank(upgraded, folder):
+    shares = [row["fields"] for row in saved_rows(folder) if row["model"].endswith(".quotashare")]
+    kept = UsageAccount.objects.exclude(share=None).values_list("subject", "share", "share_until")
+    assert (
+        sorted(kept) == sorted((each["subject"], each["share"], each["period_end"]) for each in shares) != []
+    )
 
 
 def test_the_rules_file_says_what_the_rows_say(upgraded, folder):

@@ -3,7 +3,7 @@
 Each returns a sentence that says what it did, or raises ValueError with one that says why it did nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from datetime import timedelta
 from secrets import token_hex
@@ -34,6 +34,7 @@ from ...models.rules.subjects import live
 from ...rules.access_rows import access_rules_on, naming
 from ...rules.cache import rule_cache
 from ...rules.everywhere import limit_names, plan_is_unknown
+from ...rules.keys import NamesByKey, key_of
 from ..base import CONFIRMED, has_perms, log_action, one_at_a_time, username_of
 
 KEEP_TRIAL = "trial"
@@ -45,10 +46,10 @@ class PlanForm(forms.Form):
     plan = forms.ChoiceField(required=False, label=_("Plan"))
     days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Trial days"))
 
-    def offer_plans(self, trial: Assignment | None) -> None:
+    def offer_plans(self, trial: Assignment | None, offered: Iterable[Plan]) -> None:
         """During a trial the form starts on a choice that changes nothing, since any other ends the trial."""
         keep = [(KEEP_TRIAL, gettext("%(plan)s, on trial") % {"plan": trial.plan})] if trial else []
-        plans = [(plan.pk, str(plan)) for plan in primary(Plan)]
+        plans = [(plan.pk, str(plan)) for plan in offered]
         self.fields["plan"].choices = [*keep, ("", gettext("The default")), *plans]  # type: ignore[attr-defined]
 
 
@@ -145,7 +146,7 @@ def _change_plan(request: Any, customer: NamedCaller) -> str:
     form, trial = PlanForm(request.POST), assignments.exclude(expires_at=None).first()
     if request.POST.get("plan") == KEEP_TRIAL and not trial:
         raise AlreadySo(gettext("The trial has ended."))
-    form.offer_plans(trial)
+    form.offer_plans(trial, primary(Plan))
     given = _cleaned(form)
     days, keeps_trial = given["days"], given["plan"] == KEEP_TRIAL
     plan = trial.plan if keeps_trial else primary(Plan).filter(pk=given["plan"] or 0).first()
@@ -229,7 +230,10 @@ def _take_back(request: Any, customer: NamedCaller) -> str:
     if row is None:
         raise AlreadySo(gettext("That override has been taken back."))
     row.delete()
-    return gettext("Took back the override of “%(name)s”, %(rate)s.") % {"name": row.name, "rate": row.rate}
+    return gettext("Took back the override of “%(name)s”, %(rate)s.") % {
+        "name": row.name,
+        "rate": row.rate,
+    }
 
 
 def _grant(request: Any, customer: NamedCaller) -> str:
@@ -244,7 +248,7 @@ def _grant(request: Any, customer: NamedCaller) -> str:
 
 def _ask_if_large(request: Any, customer: NamedCaller, name: str, amount: int) -> None:
     rules = rule_cache.rulebook().stored.by_name.get(name, ())
-    grants = primary(CreditGrant).filter(subject=customer.named.id, name=name, revoked_at=None)
+    grants = primary(CreditGrant).filter(subject=customer.named.id, limit_key=key_of(name), revoked_at=None)
     usual = max(
         [0, *(rule.spec.amount for rule in rules if rule.spec), *grants.values_list("amount", flat=True)]
     )
@@ -261,7 +265,7 @@ def _revoke(request: Any, customer: NamedCaller) -> str:
         raise AlreadySo(gettext("Nothing is left of that grant."))
     return gettext("Revoked %(amount)d unspent credits on “%(name)s”.") % {
         "amount": unspent,
-        "name": row.name,
+        "name": NamesByKey()[row.limit_key],
     }
 
 

@@ -3,9 +3,10 @@
 from datetime import date, timedelta
 from typing import Any
 
+from ...billing.accounts import Account
 from ...billing.credits import unspent_credits
-from ...billing.history import Query, bills, on_its_way
-from ...billing.period_bills import PeriodBill
+from ...billing.history import Query, current_accounts
+from ...billing.period_bills import PeriodBill, period_bills
 from ...billing.standing import Standing
 from ...billing.subscriptions import subscription_of
 from ...core import clock
@@ -18,8 +19,9 @@ from ...models import Assignment, CreditGrant, OverageCap, Plan, Statement
 from ...models.base import primary
 from ...models.rules.subjects import live
 from ...rules.cache import rule_cache
+from ...rules.keys import NamesByKey
 from ...rules.wording import describe_as_of, describe_plan_reason
-from .customer_actions import KEEP_TRIAL, CreditsForm, PlanForm, lasting_plan
+from .customer_actions import KEEP_TRIAL, CreditsForm, PlanForm
 
 MAX_GRANTS = 50  # that have ended; all the others are listed
 MAX_STATEMENTS = 60
@@ -27,7 +29,7 @@ MAX_STATEMENTS = 60
 
 def plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
     book, choice = standing.evaluation.book, standing.evaluation.plan()
-    plans = {plan.slug: plan for plan in primary(Plan)}
+    plans = {plan.slug: plan for plan in book.plans}
     policy = rule_cache.subject_policy(book, customer.subject.id)
     subscription = subscription_of(standing.evaluation)
 
@@ -37,11 +39,12 @@ def plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
         is_guess = customer.is_guess and later.reason in ("default", "resolver")
         return None if is_guess else plans.get(later.slug or "")
 
-    assignments = live(primary(Assignment))
     changes = sorted({each for each in (subscription.trial_ends_at, subscription.ends_at) if each})
-    trial = assignments.filter(subject=customer.subject.id).exclude(expires_at=None).first()
-    form = PlanForm(initial={"plan": KEEP_TRIAL if trial else getattr(lasting_plan(customer), "pk", "")})
-    form.offer_plans(trial)
+    rows = live(primary(Assignment)).filter(subject=customer.subject.id).select_related("plan", "then")
+    assigned = {bool(row.expires_at): row for row in rows}
+    trial, lasting = assigned.get(True), assigned[False].present_plan if False in assigned else None
+    form = PlanForm(initial={"plan": KEEP_TRIAL if trial else getattr(lasting, "pk", "")})
+    form.offer_plans(trial, book.plans)
     return {
         "plan": plans.get(choice.slug or ""),
         "why": describe_plan_reason(choice),
@@ -56,27 +59,39 @@ def plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
     }
 
 
-def billing_section(customer: NamedCaller, call: NextCall, chosen_start: str) -> dict[str, Any]:
+def read_ledger(subject_id: str) -> list[Account]:
+    """Once, for the charts, the periods and what is left of each grant."""
+    return current_accounts(Query(subject_id, start=_oldest_day()), with_unstated=True)
+
+
+def _oldest_day() -> date:
+    return local_day(clock.now()) - timedelta(days=USAGE_DAYS)
+
+
+def billing_section(
+    customer: NamedCaller, call: NextCall, accounts: list[Account], chosen_start: str
+) -> dict[str, Any]:
     """Looking closes no period, so it cannot change what goes on which invoice."""
     subject_id, stored = customer.named.id, call.standing.evaluation.book.stored
     names = [
         name for name in stored.quota_windows if is_key_of(stored.by_name[name][0].per.text, customer.named)
     ]
-    oldest_day = local_day(clock.now()) - timedelta(days=USAGE_DAYS)
-    periods = [
-        each
-        for each in bills(Query(subject_id, start=oldest_day), on_its_way(subject_id)[0])
-        if local_day(each.start) > oldest_day
-    ]
+    bills = [each for _, some in period_bills(accounts) for each in some] if accounts else []
+    periods = [each for each in bills if local_day(each.start) > _oldest_day()]
+    grants, caps, closed = _with_names(
+        primary(CreditGrant).filter(subject=subject_id).order_by("-pk"),
+        primary(OverageCap).filter(subject=subject_id),
+        primary(Statement).filter(subject=subject_id).order_by("-start")[:MAX_STATEMENTS],
+    )
     starts = sorted({each.start for each in periods if each.days})
     shown = [each for each in starts if str(each) == chosen_start] or starts[-1:]
     return {
         "grant_form": customer.subject.id == subject_id
         and names
         and CreditsForm(sorted(names), initial={"name": _most_used(call)}),
-        "grants": _grants(subject_id),
-        "caps": primary(OverageCap).filter(subject=subject_id).order_by("name"),
-        "statements": _statements(subject_id, periods),
+        "grants": _grants(grants, unspent_credits(accounts) if grants else {}),
+        "caps": sorted(caps, key=lambda cap: cap.name),
+        "statements": _statements(closed, periods),
         "periods": [_with_times(each) for each in periods if each.start in shown and each.days],
         "shows_latest_period": shown == starts[-1:],
     }
@@ -92,16 +107,23 @@ def _most_used(call: NextCall) -> str:
     return max(quotas, key=nearness).rule.name if quotas else ""
 
 
-def _grants(subject_id: str) -> list[dict[str, Any]]:
-    rows, now = list(primary(CreditGrant).filter(subject=subject_id).order_by("-pk")), clock.now()
-    unspent = unspent_credits(subject_id) if rows else {}
+def _with_names(*tables: Any) -> list[list[Any]]:
+    """Gives each row the `name` of its limit."""
+    found = [list(rows) for rows in tables]
+    names = NamesByKey() if any(found) else {}
+    for row in (row for rows in found for row in rows):
+        row.name = names[row.limit_key]
+    return found
+
+
+def _grants(rows: list[CreditGrant], unspent: dict[int, int]) -> list[dict[str, Any]]:
     listed = [
         {
             "row": row,
             "unspent": unspent.get(row.pk, row.amount),
             "expires_at": row.expires_at and to_datetime(row.expires_at),
             "revoked_at": row.revoked_at and to_datetime(row.revoked_at),
-            "has_ended": row.has_ended(now),
+            "has_ended": row.has_ended(clock.now()),
         }
         for row in rows
     ]
@@ -112,13 +134,10 @@ def _grants(subject_id: str) -> list[dict[str, Any]]:
     ]
 
 
-def _statements(subject_id: str, periods: list[PeriodBill]) -> list[dict[str, Any]]:
+def _statements(closed: list[Statement], periods: list[PeriodBill]) -> list[dict[str, Any]]:
     """The latest first. A period that has ended, but that nobody has closed, has its present figures."""
     with_days = {(each.name, each.start) for each in periods if each.days}
-    rows: list[dict[str, Any]] = [
-        {"of": row, "figures": row, "is_closed": True}
-        for row in primary(Statement).filter(subject=subject_id).order_by("-start")[:MAX_STATEMENTS]
-    ]
+    rows: list[dict[str, Any]] = [{"of": row, "figures": row, "is_closed": True} for row in closed]
     rows += [
         {"of": each, "figures": each.total}
         for each in periods

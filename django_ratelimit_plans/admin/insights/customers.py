@@ -53,7 +53,7 @@ from .customer_actions import (
     can_reset,
     perform,
 )
-from .customer_billing import billing_section, plan_section
+from .customer_billing import billing_section, plan_section, read_ledger
 from .customer_list import show_list
 from .explain import AddressForm
 
@@ -81,7 +81,8 @@ class CustomerAdmin(PageAdmin):
         standing, access_rules = call.standing, access_rules_on(call.caller)
         is_unknown = plan_is_unknown(customer, standing.evaluation)
         history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
-        days = list(ledger.by_day(ledger.Query(named.id, start=_days_shown()[0])))
+        accounts, first_day = read_ledger(named.id), _days_shown()[0]
+        days = [row for row in ledger.days_of(accounts) if row.day >= first_day]
         members = members_of(named.id, MAX_MEMBERS + 1)
         return self.page(
             request,
@@ -112,7 +113,7 @@ class CustomerAdmin(PageAdmin):
             ],
             has_more_members=len(members) > MAX_MEMBERS,
             quotas=_quota_charts(days),
-            **billing_section(customer, call, request.GET.get("period", "")),
+            **billing_section(customer, call, accounts, request.GET.get("period", "")),
             violations=[
                 (row, describe_logged_name(row.limit_name), self.customer_link(row.member, row.member_label))
                 for row in violations_of(named)

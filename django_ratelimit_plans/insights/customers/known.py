@@ -9,14 +9,24 @@ from ...core.subjects import Subject
 from ...core.text import printable
 from ...db.buffer import Buffer
 from ...db.forgotten import Forgotten
-from ...db.queries import write_transaction
-from ...db.rows import BATCH_SIZE, add_to_rows
+from ...db.rows import add_to_rows, in_batches, upsert
 from ...db.times import local_day
 from ...models import KnownSubject, MemberUsage
 from ...models.base import primary
 
 # Milliseconds after which a worker compares a subject with its row again. Another may have changed that.
 RECHECK_AFTER = 60_000
+
+
+class Known(NamedTuple):
+    """The columns of a KnownSubject."""
+
+    subject: str
+    label: str
+    resolver_plan: str
+    counted_as: str
+    seen_at: int
+    own_at: int
 
 
 class Sighting(NamedTuple):
@@ -54,29 +64,18 @@ class KnownSubjects(Buffer[str, Latest]):
             self._noted.put(subject.id, sighting)
 
     def write(self, items: dict[str, Latest]) -> dict[str, Latest]:
-        forgotten = Forgotten([*items, *(each.sighting.counted_as for each in items.values())])
-        rows = {
-            key: _row(each)
-            for key, each in items.items()
-            if not forgotten.since(each.sighting.at, key, each.sighting.counted_as)
-        }
-        ids = list(rows)
-        for start in range(0, len(ids), BATCH_SIZE):
-            for stored in primary(KnownSubject).filter(subject__in=ids[start : start + BATCH_SIZE]):
-                if row := rows.get(stored.subject):
-                    row.own_at = max(row.own_at, stored.own_at)
-                    row.label = row.label or stored.label  # a task may know only the id
-                    if _facts(stored) == _facts(row):
-                        del rows[stored.subject]
-
-        def update(stored: KnownSubject, key: Any) -> None:
-            if (row := rows[stored.subject]).seen_at >= stored.seen_at:
-                for field in _FIELDS:
-                    setattr(stored, field, getattr(row, field))
-
-        if rows:
-            with write_transaction():
-                add_to_rows([KnownSubject(subject=key) for key in rows], ["subject"], _FIELDS, update)
+        """A row is written only if it has changed, as it does on a customer's first request of a day."""
+        for ids in in_batches(sorted(items)):
+            stored = {
+                row[0]: Known._make(row)
+                for row in primary(KnownSubject).filter(subject__in=ids).values_list(*Known._fields)
+            }
+            new = [row for each in ids if (row := _newer(items[each], stored.get(each)))]
+            forgotten = Forgotten(each for row in new for each in (row.subject, row.counted_as))
+            kept = [
+                row._asdict() for row in new if not forgotten.since(row.seen_at, row.subject, row.counted_as)
+            ]
+            upsert(KnownSubject, kept, ["subject"], Known._fields[1:])
         return {}
 
 
@@ -95,22 +94,18 @@ def write_member_requests(counts: dict[tuple[str, str, int], int]) -> None:
 
 
 known_subjects = KnownSubjects()
-_FIELDS = ["label", "resolver_plan", "counted_as", "seen_at", "own_at"]
 
 
-def _row(latest: Latest) -> KnownSubject:
+def _newer(latest: Latest, stored: Known | None) -> Known | None:
+    """None if the stored row says as much."""
     subject, counted_as, at = latest.sighting
     label, plan = printable(subject.label or "", 190), printable(subject.plan or "", 50).lower()
-    return KnownSubject(
-        subject=subject.id,
-        label=label,
-        resolver_plan=plan,
-        counted_as=counted_as,
-        seen_at=at,
-        own_at=latest.own_at,
-    )
+    if stored is None:
+        return Known(subject.id, label, plan, counted_as, at, latest.own_at)
+    # A task may know only the id.
+    row = Known(subject.id, label or stored.label, plan, counted_as, at, max(latest.own_at, stored.own_at))
+    return row if at >= stored.seen_at and _facts(row) != _facts(stored) else None
 
 
-def _facts(row: KnownSubject) -> tuple[object, ...]:
-    """The row is written only if one of these has changed."""
-    return row.label, row.resolver_plan, row.counted_as, local_day(row.seen_at), local_day(row.own_at)
+def _facts(row: Known) -> tuple[object, ...]:
+    return row[:4], local_day(row.seen_at), local_day(row.own_at)

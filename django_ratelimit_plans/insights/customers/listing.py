@@ -18,7 +18,7 @@ from ...identity.caller import NamedCaller
 from ...identity.named_caller import remembered
 from ...identity.subjects import user_labels
 from ...limiter.check import Check
-from ...models import KnownSubject, MemberUsage, Plan, QuotaNotice, QuotaShare, Tally
+from ...models import KnownSubject, MemberUsage, Plan, QuotaNotice, Tally, UsageAccount
 from ...models.base import primary
 from ...rules.subjects import assignments_in_force, winning_assignments
 
@@ -161,7 +161,7 @@ def _on_plan(rows: Any, plan: Plan) -> list[Any]:
 
 
 def _shares() -> Any:
-    return primary(QuotaShare).filter(period_end__gt=clock.now())
+    return primary(UsageAccount).filter(share_until__gt=clock.now())
 
 
 def _refusals() -> Any:

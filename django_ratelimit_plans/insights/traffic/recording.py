@@ -72,6 +72,7 @@ class _Recorded(NamedTuple):
     id_of: Callable[[Caller], str]  # whose counter it is, or "" if it is no one caller's
 
 
+@lru_cache(maxsize=4096)
 def form_of(rule: Rule) -> str:
     """Tells a limit's traffic from that of its row's other forms. An edit that is put back finds it again."""
     return digest(rule.traffic_fingerprint, rule.plan_pk, size=6)
@@ -83,7 +84,7 @@ def note_positions(state: RequestState, caller: Caller, moment: int) -> None:
     if call is None or call.from_fallback:  # those counts are one worker's alone
         return
     for index, key, counter, asks_only, id_of in _recorded(call.limit_set):
-        result = call.results[index]
+        result = call.checks[index].result
         # A request that another limit refused has no position. A reservation is observed by itself.
         if (state.refusal is not None and not result.wait) or counter in state.reserved:
             continue
@@ -121,7 +122,7 @@ def key_of(row: LimitTraffic) -> TrafficKey:
     return TrafficKey(row.limit_id, row.plan, row.form, row.amount)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _recorded(limit_set: LimitSet) -> list[_Recorded]:
     """It leaves out callers who have an override, seats or credits. The row's amount is not theirs."""
     found = {}

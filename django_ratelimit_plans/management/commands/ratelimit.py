@@ -14,7 +14,7 @@ from django.db import DatabaseError
 from django.utils import timezone
 
 from ... import api, stores
-from ...billing.journals import recover_journals
+from ...billing.journals import recover_charges, recover_journals
 from ...billing.retention import prune_lines
 from ...billing.spreadsheets import usage_csv
 from ...billing.standing import Standing
@@ -248,6 +248,7 @@ class Command(BaseCommand):
             raise CommandError("--days must be from 1 to 36500.")
         counts = {**retention.prune(days), "lines of quota history": prune_lines()}
         deleted = [f"Deleted {count} {what}." for what, count in counts.items()]
+        recover_charges()
         try:
             recover_journals()  # on a site that has had no traffic since a worker died, nothing else would
         except StoreError as error:
@@ -255,7 +256,7 @@ class Command(BaseCommand):
                 f"Old rows are gone, but history may lack a killed worker's usage. The store said: {error}"
             ) from error
         for notice in take_due_notices():  # likewise
-            send_notice(notice)
+            send_notice(*notice)
         return deleted
 
 

@@ -168,7 +168,7 @@ class Limit(Validated):
         db_default=DEFAULT_PERCENTS,
         help_text=_("For a quota: the percentages used at which your site can warn the customer."),
     )
-    # What its counters are named after, if that is not its name. It outlives a new name, so usage does too.
+    # Its key, if that is not its name. Counters and billing go by the key, so they outlive a new name.
     counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
     shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
     # The names that it has had, the latest first, with spaces between. Code may go on using them.
@@ -195,6 +195,10 @@ class Limit(Validated):
         is_slots = self.algorithm == "concurrency"  # then "4/m" would be misread
         rate = describe_limit_rate(self.rate, self.algorithm) if is_slots else self.rate
         return f"{self.name} ({self.plan or gettext('everyone')}): {rate}"
+
+    @property
+    def key(self) -> str:
+        return self.counter_name or self.name
 
     @property
     def role(self) -> str:
@@ -224,9 +228,9 @@ class Limit(Validated):
             raise ValidationError({"name": message % {"name": self.name}})
         for other in same_name:
             self.check_against(other)
-        old_name = primary(Limit).filter(pk=self.pk).values_list("name", flat=True).first()
-        if old_name not in (None, self.name) and not same_name:
-            check_credits_can_follow(old_name, self.name)
+        stored = primary(Limit).filter(pk=self.pk).first()
+        if stored and stored.name != self.name and not same_name:
+            check_credits_can_follow(stored.key, self.name)
 
     def clean_alone(self) -> None:
         self.name, self.rate = self.name.lower(), " ".join(self.rate.split())
@@ -285,9 +289,29 @@ class Limit(Validated):
                 raise ValidationError({name: message % {"limit": other, "value": getattr(other, name)}})
 
 
-def check_credits_can_follow(old_name: str, new_name: str) -> None:
+class RenamedLimit(models.Model):
+    """The name of a limit whose key is another text. It outlives the limit, as that limit's history does."""
+
+    key = models.CharField(max_length=100, primary_key=True)
+    name = models.CharField(max_length=100)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.name}"
+
+
+def unused_keys(name: str) -> set[str]:
+    """The keys that go by this name and that no limit has, such as a deleted limit's."""
+    names = dict(primary(RenamedLimit).values_list("key", "name"))
+    in_use = {key or each for key, each in primary(Limit).values_list("counter_name", "name")}
+    return {key for key, each in ({name: name} | names).items() if each == name} - in_use
+
+
+def check_credits_can_follow(key: str, new_name: str) -> None:
     """A customer has one balance for each name, and two cannot be joined."""
-    holders = primary(CreditGrant).filter(name=old_name).values("subject")
-    if primary(CreditGrant).filter(name=new_name, subject__in=holders).exists():
+    holders = primary(CreditGrant).filter(limit_key=key).values("subject")
+    if primary(CreditGrant).filter(limit_key__in=unused_keys(new_name) - {key}, subject__in=holders).exists():
         message = gettext("Some customers have credits under both names, so choose another.")
         raise ValidationError({"name": message})

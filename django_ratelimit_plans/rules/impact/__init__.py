@@ -19,7 +19,7 @@ reporters: list[Callable[[Snapshot, Snapshot], Iterable[Change]]] = []
 
 def compare(before: Snapshot, after: Snapshot) -> list[Change]:
     """The changes that need confirming come first."""
-    if before.book == after.book:
+    if before.in_force() == after.in_force():
         return []
     changes = [
         *changes_for_callers(before, after),

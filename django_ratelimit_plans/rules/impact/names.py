@@ -49,8 +49,11 @@ def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:
 def _credits(before: Snapshot, after: Snapshot) -> Iterator[str]:
     renamed = before.new_names(after)
     for name in sorted(before.book.stored.quota_windows.keys() - after.book.stored.quota_windows.keys()):
-        name = renamed.get(name, name)
-        if name not in after.book.stored.quota_windows and primary(CreditGrant).filter(name=name).exists():
+        key, name = before.book.key_of(before.book.stored.by_name[name][0]), renamed.get(name, name)
+        if (
+            name not in after.book.stored.quota_windows
+            and primary(CreditGrant).filter(limit_key=key).exists()
+        ):
             text = gettext("Customers have credits on “%(name)s”. They can no longer be spent, or granted.")
             yield text % {"name": name}
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from django.forms import model_to_dict
 from django.utils.functional import cached_property
 
 from ...limiter.rule import Rule
@@ -36,7 +37,7 @@ class Snapshot:
         self.plans, self.endpoints, self.limits = plans, endpoints, limits
         self._protection = login_rules, ban_rules
         self.overridden: set[str] = set()  # the names that live overrides have
-        in_force = [limit for limit in limits if limit.mode != "off"]
+        in_force = self._limits_in_force = [limit for limit in limits if limit.mode != "off"]
         self.book = Rulebook(plans, endpoints, in_force, login_rules, ban_rules=ban_rules)
 
     @classmethod
@@ -50,6 +51,16 @@ class Snapshot:
         )
         found.overridden = set(live(primary(Override)).values_list("name", flat=True).distinct())
         return found
+
+    def in_force(self) -> object:
+        """The values of the rules that are not off."""
+        tables = (
+            self.plans,
+            self.endpoints,
+            [each for each in self.limits if each.mode != "off"],
+            *self._protection,
+        )
+        return [{row.pk: model_to_dict(row) for row in table} for table in tables]
 
     def without(self, rows: Collection[Any]) -> "Snapshot":
         """As it would be once the rows were deleted."""

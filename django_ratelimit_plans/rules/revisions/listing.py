@@ -36,9 +36,5 @@ def newest_revisions(count: int, before: int = 0, changes: Any = None, changes_e
     return found
 
 
-def edit_times(since: int) -> list[int]:
-    return list(primary(Revision).filter(at__gte=since).order_by("at").values_list("at", flat=True))
-
-
 def has_been_a_limit(name: str) -> bool:
     return bool(primary(RuleChange).filter(kind="limits", after__name=name).exists())

@@ -10,6 +10,7 @@ from django.db import IntegrityError
 from django.db.models import ProtectedError
 from django.utils.translation import gettext
 
+from ...models import Limit
 from ...models.base import primary
 from ...models.rules.limits import check_credits_can_follow
 from ..renaming import follow_new_name
@@ -79,7 +80,8 @@ def _follow(renames: dict[str, str]) -> None:
     """What goes by a name that another is about to take moves aside first, so two can exchange theirs."""
     aside = {old: f"renaming-{secrets.token_hex(8)}" for old in renames if old in renames.values()}
     for old, new in (*aside.items(), *((aside.get(old, old), new) for old, new in renames.items())):
-        check_credits_can_follow(old, new)
+        for limit in primary(Limit).filter(name=new)[:1]:
+            check_credits_can_follow(limit.key, new)
         follow_new_name(old, new)
 
 

@@ -10,9 +10,10 @@ algorithms[QUOTA] = function(op, state, need, change)
 
   local keeps_holds = state
   if has_ledger == 1 then
-    local ledger_used, ledger_refunded, ledger_counts_from
-    ledger_used, ledger_refunded, ledger_counts_from, ceiling = unpack_from('<dddd', arguments, ledger_options)
-    op.always_writes, terms_id = true, own_terms_id
+    local ledger_used, ledger_refunded, ledger_counts_from, ledger_ceiling =
+      unpack_from('<dddd', arguments, ledger_options)
+    op.always_writes = true
+    if ledger_ceiling >= 0 then terms_id, ceiling = own_terms_id, ledger_ceiling end
     if ledger_counts_from > counts_from then
       used, refunded, counts_from, keeps_holds = 0, 0, ledger_counts_from, false
     end

@@ -1,0 +1,59 @@
+"""Joining two limits' records, as when a limit takes the name of a deleted one. Only this moves rows."""
+
+from ..models import (
+    Checkpoint,
+    CreditGrant,
+    Limit,
+    OverageCap,
+    QuotaNotice,
+    RenamedLimit,
+    Statement,
+    UsageAccount,
+    UsageLine,
+)
+from ..models.base import primary
+from ..models.rules.limits import unused_keys
+from ..rules import renaming
+from .accounts import add_up
+from .ledger import bill_again_from, save_checkpoints
+
+
+def connect() -> None:
+    renaming.followers.append(_follow_new_name)
+
+
+def _follow_new_name(old: str, new: str) -> None:
+    """The old name has a key of its own only if a decorator has that name, and keeps its counters."""
+    for limit in primary(Limit).filter(name=new)[:1]:
+        for key in sorted(unused_keys(old) | unused_keys(new)):
+            _move(key, limit.key)
+
+
+def _move(old: str, new: str) -> None:
+    for grant in primary(CreditGrant).filter(
+        limit_key=old
+    ):  # saving each tells the workers that have it cached
+        grant.limit_key = new
+        grant.save()
+    for cap in primary(OverageCap).filter(limit_key=old):
+        if primary(OverageCap).filter(subject=cap.subject, limit_key=new).exists():
+            cap.delete()
+        else:
+            cap.limit_key = new
+            cap.save()
+    accounts = primary(UsageAccount).exclude(subject="")
+    for source in accounts.filter(limit_key=old, tag__in=accounts.filter(limit_key=new).values("tag")):
+        _merge(source, accounts.select_for_update().get(tag=source.tag, limit_key=new))
+    for rows in (accounts, primary(Statement), primary(QuotaNotice)):
+        rows.filter(limit_key=old).update(limit_key=new)
+    primary(RenamedLimit).filter(key=old).delete()
+
+
+def _merge(source: UsageAccount, target: UsageAccount) -> None:
+    primary(UsageLine).filter(account=source).update(account=target)
+    checkpoints = primary(Checkpoint).filter(account__in=[source, target])
+    pruned = add_up(checkpoints.filter(end=0).values_list("credits_spent", flat=True))
+    checkpoints.delete()
+    save_checkpoints([(target.pk, 0, pruned)])
+    bill_again_from(0, [target.pk])
+    source.delete()

@@ -1,0 +1,69 @@
+"""Files billing's rows under their limit's key, and moves the shares that rank customers to the accounts."""
+
+from typing import Any
+
+from django.db import migrations
+from django.db.models import OuterRef, Subquery, Value
+from django.db.models.functions import Concat, Substr
+
+APP = "django_ratelimit_plans"
+BY_KEY = ("UsageAccount", "CreditGrant", "OverageCap", "QuotaNotice", "Statement")
+
+
+def rows_of(apps: Any, schema_editor: Any, name: str) -> Any:
+    return apps.get_model(APP, name).objects.using(schema_editor.connection.alias)
+
+
+def keys_by_name(apps: Any, schema_editor: Any) -> dict[str, str]:
+    """Of the limits, and of deleted ones whose name and key no other has. An undo may bring those back."""
+    limits, changes = (rows_of(apps, schema_editor, name) for name in ("Limit", "RuleChange"))
+    deletions = changes.filter(kind="limits", after__isnull=True).order_by("-pk")
+    keys: dict[str, str] = {}
+    for row in (*limits.values("name", "counter_name"), *deletions.values_list("before", flat=True)):
+        if (key := row["counter_name"] or row["name"]) not in keys.values():
+            keys.setdefault(row["name"], key)
+    return keys
+
+
+def names_to_keys(apps: Any, schema_editor: Any) -> None:
+    renamed = rows_of(apps, schema_editor, "RenamedLimit")
+    if renamed.exists():  # this step has been done, and a later one was interrupted
+        return
+    tables = [rows_of(apps, schema_editor, name) for name in BY_KEY]
+    tables[0] = tables[0].exclude(subject="")  # those go by their counter
+    keys = {name: key for name, key in keys_by_name(apps, schema_editor).items() if name != key}
+    # Rows may have a name that is the key of another limit, and must not become that limit's.
+    for name in set(keys.values()) - keys.keys():
+        if any(rows.filter(limit_key=name).exists() for rows in tables):
+            keys[name] = f"{name} deleted"
+    for rows in tables:  # in two steps, as two limits may have exchanged their names
+        for name in keys:
+            rows.filter(limit_key=name).update(limit_key=f"~{name}")
+        for name, key in keys.items():
+            rows.filter(limit_key=f"~{name}").update(limit_key=key)
+    renamed.bulk_create(renamed.model(key=key, name=name) for name, key in keys.items())
+
+
+def move_shares(apps: Any, schema_editor: Any) -> None:
+    accounts, lines, shares = (
+        rows_of(apps, schema_editor, name) for name in ("UsageAccount", "UsageLine", "QuotaShare")
+    )
+    counter = lines.filter(account=OuterRef(OuterRef("pk"))).order_by("-at").values("counter")[:1]
+    own = shares.filter(key=Concat(Value("{"), OuterRef("tag"), Value("}"), Subquery(counter)))
+    accounts.filter(tag__in=shares.values(tag=Substr("key", 2, 16))).update(
+        share=Subquery(own.values("share")), share_until=Subquery(own.values("period_end"))
+    )
+
+
+class Migration(migrations.Migration):
+    atomic = False  # PostgreSQL may refuse to change rows and tables in one transaction
+    dependencies = [(APP, "0016_keys_and_totals")]
+    operations = [
+        *(
+            migrations.RunPython(
+                each, migrations.RunPython.noop, atomic=True, hints={"model_name": "usageline"}
+            )
+            for each in (names_to_keys, move_shares)
+        ),
+        migrations.DeleteModel("QuotaShare"),
+    ]

@@ -1,0 +1,124 @@
+"""Reading the rules as plain rows, and making a Rulebook of those.
+
+A copy of the rows is kept in Redis, for a worker that starts while the database is down.
+"""
+
+import json
+import logging
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from django.core.exceptions import ValidationError
+
+from .. import stores
+from ..core.errors import StoreError
+from ..db.prepared import PreparedQuery
+from ..db.queries import app_alias
+from ..db.unreadable import VALUE_ERRORS, split_readable
+from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan, RenamedLimit, Revision
+from ..models.base import primary
+from ..models.rules.subjects import live
+from .policy import TABLES
+from .rulebook import FaultyRow, Rulebook, faulty_row
+
+logger = logging.getLogger("django_ratelimit_plans")
+
+_MODELS: Any = (Plan, Endpoint, Limit, LoginRule, AccessRule, BanRule)  # as Rulebook takes them
+
+
+class RuleRows(NamedTuple):
+    version: int
+    tables: list[list[Any]]  # the rows of each of _MODELS, as the values of its _fields()
+    keys: dict[str, str]
+    addresses: list[str]
+
+
+def load_rulebook(previous: Rulebook) -> Rulebook:
+    """The version is read first, so that it never claims an edit that the rows lack.
+
+    Limits are read before their plans and endpoints, which can then be missing only if they were deleted.
+    """
+    (version,) = next(iter(_version.rows()), (0,))
+    unreadable: list[FaultyRow] = []
+    tables = [_read(model, unreadable) for model in reversed(_MODELS)][::-1]
+    addresses = sorted(address for (address,) in _addresses.rows())
+    book = _build(RuleRows(version, tables, dict(_keys.rows()), addresses), previous)
+    book.faulty_rows += unreadable
+    return book
+
+
+def save_rules(book: Rulebook) -> None:
+    with suppress(StoreError):  # the rules are saved again whenever they are loaded
+        if stores.store_kind() == "redis":
+            stores.redis_store().save_rules(json.dumps(book.rows, default=str))
+
+
+def saved_rules() -> Rulebook | None:
+    try:
+        text = stores.redis_store().saved_rules() if stores.store_kind() == "redis" else None
+        return _parse(text) if text else None
+    except (StoreError, ValidationError, TypeError, ValueError) as error:
+        logger.error("Cannot read the copy of the rules in Redis either: %s", error)
+        return None
+
+
+def _parse(text: str) -> Rulebook:
+    rows = RuleRows(*json.loads(text))
+    for model, table in zip(_MODELS, rows.tables, strict=True):
+        table[:] = [
+            [each.to_python(value) for each, value in zip(_fields(model), row, strict=True)] for row in table
+        ]
+    return _build(rows, None)
+
+
+def _read(model: Any, unreadable: list[FaultyRow]) -> list[Any]:
+    query = _queries[model]
+    try:
+        return list(query.build()) if model is AccessRule else query.rows()  # its filter has the time
+    except VALUE_ERRORS:
+        found, errors = split_readable(query.build())
+        unreadable += [faulty_row(model, pk, error) for pk, error in errors.items()]
+        return found
+
+
+def _build(rows: RuleRows, previous: Rulebook | None) -> Rulebook:
+    by_model: dict[Any, dict[int, Any]] = {}
+    for model, table in zip(_MODELS, rows.tables, strict=True):
+        fields, by_model[model] = _fields(model), {}
+        for values in table:
+            row = model(**{each.attname: value for each, value in zip(fields, values, strict=True)})
+            row._state.adding, row._state.db = False, app_alias()
+            with suppress(KeyError):  # the row has been deleted meanwhile, with its plan or its endpoint
+                for field in fields:  # so that following a foreign key needs no query
+                    if field.many_to_one and (pk := getattr(row, field.attname)):
+                        field.set_cached_value(row, by_model[field.related_model][pk])
+                by_model[model][row.pk] = row
+    book = Rulebook(*(list(table.values()) for table in by_model.values()), previous=previous)  # type: ignore[misc,arg-type]
+    book.rows, book.version, book.keys = rows, rows.version, rows.keys
+    book.addresses_with_policies = set(rows.addresses)
+    return book
+
+
+@cache
+def _fields(model: Any) -> list[Any]:
+    """An access rule's reason is for the staff alone, so it stays out of Redis."""
+    return [field for field in model._meta.fields if not field.generated and field.name != "reason"]
+
+
+def _in_force(model: Any) -> Any:
+    rows = primary(model).values_list(*(field.attname for field in _fields(model)))
+    return rows.exclude(mode="off") if hasattr(model, "mode") else live(rows) if model is AccessRule else rows
+
+
+def _addresses_with_policies() -> Any:
+    first, *others = (
+        primary(model).filter(subject__startswith="ip:").values_list("subject") for model in TABLES
+    )
+    return first.union(*others)
+
+
+_queries = {model: PreparedQuery(partial(_in_force, model)) for model in _MODELS}
+_version = PreparedQuery(lambda: primary(Revision).order_by("-pk").values_list("pk")[:1])
+_keys = PreparedQuery(lambda: primary(RenamedLimit).values_list("name", "key"))
+_addresses = PreparedQuery(_addresses_with_policies)
