@@ -4,6 +4,7 @@ It counts all the processor time of a worker, its writer's included. Each run is
 seen none of the customers.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -136,6 +137,7 @@ def processor_time(contender, kind, round_number, database):
     for request in calls[:WARM_UP]:
         handler(request)
     writer.stop()
+    gc.collect()  # after a fork, the first collection would also copy the parent's memory
     began, began_at = time.process_time(), time.monotonic()
     for number, request in enumerate(calls[WARM_UP:]):
         time.sleep(max(began_at + number / A_SECOND - time.monotonic(), 0))
@@ -201,5 +203,6 @@ def main(server):
     through_gunicorn(server)
 
 
-with PostgreSQL() as postgresql:
-    main(postgresql)
+if __name__ == "__main__":
+    with PostgreSQL() as postgresql:
+        main(postgresql)

@@ -16,7 +16,7 @@ from ..db.times import QUARTER_HOUR
 from ..db.writer import writer
 from ..limiter.check import Check
 from . import ledger
-from .entries import MAX_LINES, Amounts, Entry, Source, note_of
+from .entries import MAX_LINES, Amounts, Entry, Source, note_again, note_of, refund_note
 from .ledger import Written
 
 MAX_COUNTERS = 50_000  # in one batch
@@ -36,7 +36,9 @@ class OpenEntry(NamedTuple):
     """An entry that further use may continue."""
 
     identity: object  # what that use must have in common with it
-    entry: Entry
+    amount: int  # of its terms
+    at: int
+    until: int
     note: str
 
 
@@ -116,14 +118,13 @@ class Batches(Buffer[int, Batch]):
         self.leave(self.join())
 
     def open_entry(self, batch: Batch, check: Check) -> str:
-        """Gives the check the entry that its use continues, or a new one. Returns that entry's note."""
-        if check.is_late and check.entry:
-            check.entry = check.entry._replace(is_refund=check.operation.action == REFUND)
-            return note_of(check.entry)
+        """Returns the note of the entry that the check's use continues, or of a new one."""
+        if check.is_late and check.note:
+            return refund_note(check.note) if check.operation.action == REFUND else check.note
         limit, now = check.limit.stands_in_for or check.limit, check.decided_at
-        terms, own_entry = limit.terms, check.entry and check.entry.reference and check.entry
+        terms, own_note = limit.terms, check.note  # only a charge with a reference comes with a note
         assert terms is not None
-        identity = own_entry or (
+        identity = own_note or (
             check.limit.counter,
             terms,
             limit.plan,
@@ -136,23 +137,23 @@ class Batches(Buffer[int, Batch]):
         with self.lock:
             earlier = batch.entries.get(key) or []
             for found in earlier[-1:] if len(earlier) < MAX_LINES else reversed(earlier):
-                if found.identity == identity and found.entry.at <= now < found.entry.until:
-                    check.entry = found.entry
+                if found.at <= now < found.until and found.identity == identity:
                     return found.note
-                if found.entry.terms.amount < terms.amount:
+                if found.amount < terms.amount:
                     break
             batch.entry_count += 1
-            check.entry = own_entry or self.new_entry(
-                check, 1000 if batch.entry_count < MAX_SHORT_ENTRIES else QUARTER_HOUR
-            )
-            opened = OpenEntry(identity, check.entry, note_of(check.entry))
+            span = 1000 if batch.entry_count < MAX_SHORT_ENTRIES else QUARTER_HOUR
+            until = now - now % span + span
+            if earlier and earlier[-1].identity == identity:
+                note = note_again(earlier[-1].note, now, next(self._sequence), until)
+            else:
+                note = own_note or note_of(self.new_entry(check, until))
             if earlier or len(batch.entries) < MAX_COUNTERS:
-                batch.entries[key] = (
-                    [*earlier, opened] if earlier and now < earlier[0].entry.until else [opened]
-                )
-            return opened.note
+                running = earlier if earlier and now < earlier[0].until else ()
+                batch.entries[key] = [*running, OpenEntry(identity, terms.amount, now, until, note)]
+            return note
 
-    def new_entry(self, check: Check, span: int = 1) -> Entry:
+    def new_entry(self, check: Check, until: int = 0) -> Entry:
         limit, (now, payer, _, target, versions) = check.limit.stands_in_for or check.limit, check.occasion
         rule, source = limit.rule, None
         assert limit.terms is not None
@@ -168,9 +169,7 @@ class Batches(Buffer[int, Batch]):
             )
         payer_id = payer.id if payer and check.subject_id not in ("", payer.id) else ""
         filing = check.tag, limit.counter, check.subject_id, limit.limit_key, now, next(self._sequence)
-        return Entry(
-            *filing, limit.terms, source, False, "", limit.plan, payer_id, *limit.own, now - now % span + span
-        )
+        return Entry(*filing, limit.terms, source, False, "", limit.plan, payer_id, *limit.own, until)
 
     def unwritten(self, tags: Collection[str] | None = None) -> dict[str, Amounts]:
         """By journal id. A receipt says which of it the ledger has after all."""

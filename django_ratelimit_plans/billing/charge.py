@@ -57,8 +57,8 @@ def _charge_once(
     once, lines = hash_of(caller.subject.id, real.limit.limit_key, reference), {}
     charges = [check.with_action(FORCE, amount) for check in checks if amount]
     for check in (each for each in charges if each.terms):
-        check.entry = batches.new_entry(check)._replace(reference=once)
-        lines[journal_line(note_of(check.entry), 0)] = amount
+        check.note = note_of(batches.new_entry(check)._replace(reference=once))
+        lines[journal_line(check.note, 0)] = amount
     if is_first_charge(once, real.tag, lines):
         after_commit(partial(_record, charges, state))
         return True

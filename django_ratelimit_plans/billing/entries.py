@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from ..core.algorithms import MAX_VALUE
+from ..core.operations import journal_line
 from ..core.terms import Terms
 from ..core.text import printable
 from ..db.times import start_of_day
@@ -86,13 +87,28 @@ def account_id(tag: str, subject: str, limit_key: str, counter: str) -> tuple[st
 note_of = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode  # of an Entry
 
 
+def note_again(note: str, at: int, sequence: int, until: int) -> str:
+    """The note of an entry that differs only in its times. It takes a tenth of the time of note_of()."""
+    return f"{note[: note.rindex(']') + 1]}{at} {sequence} {until} "
+
+
+def refund_note(note: str) -> str:
+    """The note for a refund of that entry's use. It has the same time, so it comes off the same line."""
+    use = parse_line(journal_line(note, 0), 0)
+    assert use is not None
+    return note_of(use.entry._replace(is_refund=True))
+
+
 def parse_line(line: str, amount: int) -> Use | None:
     """None for a line that holds no use."""
     fields, end = _decode(line)
     if end == len(line):
         return _of_format_2(fields, amount)
     fields[6], fields[7] = Terms(*fields[6]), fields[7] and Source(*fields[7])
-    return Use(Entry(*fields), int(line[end:]), amount)
+    *times, counts_from = map(int, line[end:].split())
+    if times:  # from note_again()
+        fields[4], fields[5], fields[-2] = times
+    return Use(Entry(*fields), counts_from, amount)
 
 
 def _of_format_2(fields: list[str], amount: int) -> Use | None:

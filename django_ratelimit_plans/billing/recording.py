@@ -31,7 +31,7 @@ from ..limiter.store_call import StoreCall
 from .balances import read_books
 from .batches import MAX_COUNTERS, Batch, Noted, batches
 from .books import Books
-from .entries import note_of
+from .entries import refund_note
 from .ledger import parse_uses
 from .references import pending_charges
 from .thresholds import has_passed_threshold
@@ -47,22 +47,22 @@ def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
     try:
         quotas = [(index, check) for index, check in enumerate(call.checks) if check.terms]
         for _, check in quotas:
-            note = batches.open_entry(batch, check)
+            check.note = batches.open_entry(batch, check)
             if not check.is_hold:
-                notes[check.store_key] = note
+                notes[check.store_key] = check.note
         journal = Journal(batch.journal_id, notes)
         try:
             reply = run(call.operations, journal)
             if not reply.admitted:  # also when a counter must first be loaded from the database
                 reply = _again_with_ledger(call, reply, journal, run)
         except StoreError:
-            batch.saw_outage, noted = True, _uncounted_use(call, journal)
+            batch.saw_outage, noted = True, _uncounted_use(call)
             raise
         batch.saw_outage |= reply.from_fallback
         if not reply.admitted:
             _note_refusals(batch, quotas, reply)
         for index, check in quotas:
-            noted += _use_of(check, journal, reply.results[index], reply)
+            noted += _use_of(check, reply.results[index], reply)
         return reply
     finally:
         batches.leave(batch, noted)
@@ -121,7 +121,7 @@ def _without_ledger(check: Check, answer: CounterResult) -> Operation:
     return check.operation._replace(quota=options._replace(ledger=total))
 
 
-def _use_of(check: Check, journal: Journal, result: CounterResult, reply: Reply) -> list[Noted]:
+def _use_of(check: Check, result: CounterResult, reply: Reply) -> list[Noted]:
     """What the batch must have of one counter's answer."""
     _, action, cost, _, _, _, options, _ = check.operation
     if result.needs_ledger:
@@ -139,16 +139,15 @@ def _use_of(check: Check, journal: Journal, result: CounterResult, reply: Reply)
     is_near_end = rule.alert_at and result.used * 100 >= allowance * rule.alert_at[0]
     if action == CLEAR or (is_near_end and has_passed_threshold(rule, result, amount)):
         batches.write_soon()
-    note = journal.notes.get(check.store_key) or note_of(check.entry)
     if action == SETTLE and (reply.from_fallback or not result.at) and amount < options.held:
         # The store may still have the hold. Recorded as a whole charge and a refund, it leaves the counter
         # behind the ledger, and such a counter drops its holds.
-        refund = note_of(check.entry._replace(is_refund=True)), result.counts_from, amount - options.held
-        return [(check, *refund), (check, note, result.counts_from, options.held)]
-    return [(check, note, result.counts_from, amount)]
+        refund = refund_note(check.note), result.counts_from, amount - options.held
+        return [(check, *refund), (check, check.note, result.counts_from, options.held)]
+    return [(check, check.note, result.counts_from, amount)]
 
 
-def _uncounted_use(call: StoreCall, journal: Journal) -> list[Noted]:
+def _uncounted_use(call: StoreCall) -> list[Noted]:
     """The store has failed and there is no fallback. The ledger still gets whatever goes ahead regardless."""
     checks, noted = call.checks, []
     can_refuse = any(check.rule.can_refuse and check.operation.action in ASKING_ACTIONS for check in checks)
@@ -157,7 +156,7 @@ def _uncounted_use(call: StoreCall, journal: Journal) -> list[Noted]:
     for check in checks:
         if check.terms and (operation := check.operation).action not in (PEEK, CLEAR):
             result = CounterResult(0, 0, 0, counts_from=operation.quota.counts_from)
-            noted += _use_of(check, journal, result, Reply(True, ()))
+            noted += _use_of(check, result, Reply(True, ()))
             check.result, check.charged = result._replace(at=clock.now()), amount_charged(operation, result)
     return noted
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..core.clock import whole_seconds
 from ..core.decision import Decision, decision_from
@@ -37,7 +37,7 @@ class Check:
     owner: Subject | None = None  # whose history it is; None if it counts by something other than a subject
     subject_id = ""  # under which its use is filed; empty if it is nobody's, or a longer quota files it
     occasion: Occasion
-    entry: Any = None  # where billing/ has filed its use, and so will file its refund or settlement
+    note = ""  # where billing/ has filed its use, and so will file its refund or settlement
     is_hold = False  # a reservation, which is not billed until it is settled
     is_late = False  # a refund or a settlement, which belongs to an earlier charge
     balance: Balance | None = None  # only a report reads that
@@ -123,6 +123,7 @@ class Check:
         other = copy(self)
         other.operation, other.result, other.charged = operation, Check.result, 0
         other.is_late = operation.action in (REFUND, SETTLE)
+        other.note = self.note if other.is_late else ""
         other.is_hold = bool(operation.quota.lease) and not other.is_late
         return other
 

@@ -8,7 +8,7 @@ makes a query of its own.
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -24,7 +24,7 @@ from ..core.errors import StoreError
 from ..db.queries import CommitHook, SafeQuery, app_alias, current_transaction
 from .loading import load_rulebook, save_rules, saved_rules
 from .login_rules import default_login_rules
-from .policy import EMPTY_POLICY, SubjectPolicy, policy_from, read_policy_rows
+from .policy import EMPTY_POLICY, SubjectPolicy, policy_from, read_policy_rows, subjects_with_rows
 from .rulebook import Rulebook
 
 T = TypeVar("T")
@@ -39,6 +39,10 @@ MAX_AGE_IN_OUTAGE = 5000  # while the store cannot tell of changes, such as an u
 RETRY_AFTER = 2000  # after a failed query, the last good value serves for this long
 
 MAX_SUBJECTS = 50_000
+# Most customers have no rows of their own. A busy worker reads the list of those who have, once a minute, and
+# makes no query for the others. It does so only after this many such customers, and after one for every so
+# many on the list, since reading that many ids takes less time than one query.
+FEW_LOOKUPS, IDS_A_LOOKUP = 100, 200
 
 
 class CachedValue(Generic[T]):
@@ -83,6 +87,8 @@ class RuleCache:
         self._no_rules = Rulebook(login_rules=default_login_rules())
         self._rulebook = CachedValue(self._no_rules)
         self._subjects: BoundedDict[str, CachedValue[SubjectPolicy]] = BoundedDict(MAX_SUBJECTS)
+        self._with_rows: CachedValue[Collection[str]] = CachedValue(())
+        self._lookups = 0  # of customers who have no rows, since that list was read
         for forget in self.on_forget:
             forget()
         self._cursor = ""
@@ -125,6 +131,7 @@ class RuleCache:
 
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
         entry = self._subjects.get(subject_id)
+        may_have_none = entry is None or (entry.has_loaded and entry.value is EMPTY_POLICY)
         if self._uncommitted and (own := self._uncommitted_entry(subject_id)):
             entry = own
         elif entry is None:
@@ -136,7 +143,16 @@ class RuleCache:
             return entry.value
         if entry.generation != self._generation:  # a change may have been missed at any time
             entry.usable_until = 0
+        if may_have_none and not entry.is_uncommitted and (listed := self._list_without(subject_id, now)):
+            entry.has_loaded, entry.fresh_until, entry.generation = (
+                True,
+                listed.fresh_until,
+                listed.generation,
+            )
+            self._lookups += 1
+            return EMPTY_POLICY
         if self._refresh(entry, lambda: policy_from(read_policy_rows(subject_id), book.plans, now), now):
+            self._lookups += entry.value is EMPTY_POLICY
             return entry.value
         if not entry.has_loaded:  # so this is the default plan, or one that has changed since
             return replace(entry.value, is_known=not environment.current.may_query())
@@ -161,6 +177,19 @@ class RuleCache:
             # Django has no hook for a rollback, but it lets go of the callback then, as it does on commit.
             weakref.finalize(on_commit, self._drop_uncommitted, key, entry).atexit = False
         transaction.on_commit(on_commit, using)
+
+    def _list_without(self, subject_id: str, now: int) -> CachedValue[Collection[str]] | None:
+        """The list of the subjects that have rows, if it is fresh or worth reading, and lacks this one."""
+        listed, generation = self._with_rows, self._generation
+        if not (now < listed.fresh_until and listed.generation == generation):
+            if self._lookups < max(FEW_LOOKUPS, len(listed.value) // IDS_A_LOOKUP):
+                return None
+            self._lookups = 0
+            if (found := self._query.read(subjects_with_rows)) is None:
+                return None
+            listed = self._with_rows = CachedValue(found)
+            listed.fresh_until, listed.generation = now + MAX_AGE, generation
+        return None if subject_id in listed.value else listed
 
     def _uncommitted_entry(self, topic: str) -> CachedValue[Any] | None:
         connection = environment.current.connection_for_rules(connections[app_alias()])
@@ -188,10 +217,9 @@ class RuleCache:
         if topic == RULES:
             usable_until = min(self._rulebook.usable_until, self._known_as_of + MAX_DELAY)
             self._rulebook = CachedValue(self._rulebook.value, usable_until)
-        elif entry := self._subjects.get(topic):
-            self._subjects.put(topic, CachedValue(entry.value))
-        elif topic.startswith("ip:"):  # the rulebook does not yet list this address as having a policy
-            self._subjects.put(topic, CachedValue(EMPTY_POLICY))
+        else:  # an entry that has not loaded takes a query, even if no list has the subject yet
+            entry = self._subjects.get(topic)
+            self._subjects.put(topic, CachedValue(entry.value if entry else EMPTY_POLICY))
 
     def _poll(self, now: int) -> None:
         clock_went_back = now < self._last_poll - POLL_INTERVAL  # threads read it in any order

@@ -19,7 +19,7 @@ from ..db.unreadable import VALUE_ERRORS, split_readable
 from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan, RenamedLimit, Revision
 from ..models.base import primary
 from ..models.rules.subjects import live
-from .policy import TABLES
+from .policy import subjects_in_tables
 from .rulebook import FaultyRow, Rulebook, faulty_row
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -111,14 +111,7 @@ def _in_force(model: Any) -> Any:
     return rows.exclude(mode="off") if hasattr(model, "mode") else live(rows) if model is AccessRule else rows
 
 
-def _addresses_with_policies() -> Any:
-    first, *others = (
-        primary(model).filter(subject__startswith="ip:").values_list("subject") for model in TABLES
-    )
-    return first.union(*others)
-
-
 _queries = {model: PreparedQuery(partial(_in_force, model)) for model in _MODELS}
 _version = PreparedQuery(lambda: primary(Revision).order_by("-pk").values_list("pk")[:1])
 _keys = PreparedQuery(lambda: primary(RenamedLimit).values_list("name", "key"))
-_addresses = PreparedQuery(_addresses_with_policies)
+_addresses = PreparedQuery(partial(subjects_in_tables, subject__startswith="ip:"))

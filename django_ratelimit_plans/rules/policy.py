@@ -175,6 +175,15 @@ def read_policy_rows(subject_id: str) -> list[PolicyRow]:
     return [PolicyRow._make(map(_plain, row)) for row in found]
 
 
+def subjects_with_rows() -> set[str]:
+    return {subject_id for (subject_id,) in subjects_in_tables()}
+
+
+def subjects_in_tables(**conditions: str) -> Any:
+    first, *others = (primary(model).filter(**conditions).values_list("subject") for model in TABLES)
+    return first.union(*others)
+
+
 def _plain(value: Any) -> Any:
     """MariaDB's UNION makes a Decimal of a number."""
     if value is None or isinstance(value, int | str):

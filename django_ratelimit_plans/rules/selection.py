@@ -63,8 +63,8 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
     versions = evaluation.versions = {RULES: book.version, subject.id: policy.version}
     if policy is not EMPTY_POLICY:
         evaluation.customer_terms = policy.terms_at(now)
-        if overrides := policy.live_overrides(now):
-            unusual["overrides"] = overrides
+    if policy.overrides:
+        unusual["overrides"] = policy.live_overrides(now)
     if lifted:
         unusual["lifted_names"] = lifted
     if not with_plans:

@@ -54,12 +54,7 @@ class Snapshot:
 
     def in_force(self) -> object:
         """The values of the rules that are not off."""
-        tables = (
-            self.plans,
-            self.endpoints,
-            [each for each in self.limits if each.mode != "off"],
-            *self._protection,
-        )
+        tables = self.plans, self.endpoints, self._limits_in_force, *self._protection
         return [{row.pk: model_to_dict(row) for row in table} for table in tables]
 
     def without(self, rows: Collection[Any]) -> "Snapshot":
