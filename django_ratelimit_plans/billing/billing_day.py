@@ -6,7 +6,7 @@ from ..core import clock
 from ..core.periods import BillingDay, period_at
 from ..core.rates import MONTH
 from ..db.times import local_day, start_of_day
-from ..models import FormerBillingDay, KnownSubject
+from ..models import Assignment, FormerBillingDay, KnownSubject
 from ..models.base import primary
 from ..rules import changes
 from ..rules.policy import PolicyRow, policy_from, read_policy_rows
@@ -17,8 +17,11 @@ def connect() -> None:
     changes.assignment_followers.append(_follow_assignment)
 
 
-def _follow_assignment(subject_id: str, rows_before: list[PolicyRow]) -> None:
-    old, new = (policy_from(rows, (), 0).billing_day for rows in (rows_before, read_policy_rows(subject_id)))
+def _follow_assignment(row: Assignment, subject_id: str, rows_before: list[PolicyRow]) -> None:
+    old = policy_from(rows_before, (), 0).billing_day
+    if not (old.day or row.anchor or row.quota_day):
+        return
+    new = policy_from(read_policy_rows(subject_id), (), 0).billing_day
     if (old.day or 1, old.time) != (new.day or 1, new.time):
         moment = _start_of_new_periods(subject_id, old, new)
         until = local_day(moment)

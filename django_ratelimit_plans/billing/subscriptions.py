@@ -19,6 +19,7 @@ from ..limiter.evaluation import Evaluation
 from ..models import Assignment, Plan
 from ..models.base import primary
 from ..models.rules.assignments import MAX_SEATS
+from ..models.rules.subjects import SubjectRule
 from ..rules.cache import rule_cache
 from ..rules.subjects import find_plan
 from .payers import check_exists, check_is_no_member
@@ -105,8 +106,10 @@ def _restate(stated: Assignment) -> bool:
     row, trial = _rows_of(stated.subject)
     if stated.as_of and row.as_of and stated.as_of < row.as_of:
         return False
-    is_new_plan = stated.plan != row.present_plan and not stated.has_ended
-    changes = {name: getattr(stated, name) for name in ("plan", "anchor", "quantity", "ends_at", "then")}
+    is_new_plan = stated.plan_id != (row.then_id if row.has_ended else row.plan_id) and not stated.has_ended
+    changes = {
+        name: getattr(stated, name) for name in ("plan_id", "anchor", "quantity", "ends_at", "then_id")
+    }
     changes |= {"trial_ends_at": stated.trial_ends_at, "quota_day": None if stated.anchor else row.quota_day}
     # A call with no time of its own also undoes one that was wrongly given in the future.
     _save(row, changes, as_of=stated.as_of or (row.as_of and min(row.as_of, clock.now())))
@@ -122,12 +125,15 @@ def _assign(subject_id: str, plan: Plan | None, expires_at: datetime | None, quo
     row, trial = _rows_of(subject_id)
     day = {"quota_day": row.quota_day} if quota_day is None else {"quota_day": quota_day, "anchor": None}
     if expires_at:
-        _save(trial or Assignment(subject=subject_id), {"plan": plan, "expires_at": expires_at, **day})
+        _save(
+            trial or Assignment(subject=subject_id),
+            {"plan_id": plan and plan.pk, "expires_at": expires_at, **day},
+        )
         if row.pk:
             _save(row, day)
         return
     seats = row.seats_under(row.then) if row.has_ended else row.quantity
-    lasting = {"plan": plan, "ends_at": None, "then": None, "trial_ends_at": None}
+    lasting = {"plan_id": plan and plan.pk, "ends_at": None, "then_id": None, "trial_ends_at": None}
     _save(row, {**lasting, "quantity": min(seats, row.seats_under(plan)), **day})
     if trial and (plan is None or _outranks(plan, trial)):
         trial.delete()
@@ -157,6 +163,8 @@ def _save(row: Assignment, changes: dict[str, Any], as_of: int | None = None) ->
     if row.is_blank:
         primary(Assignment).filter(pk=row.pk).delete()
     elif has_changed or not row.pk:
-        row.save()
+        SubjectRule.clean(row)  # the other checks would read again what has been read and locked
+        row.keeps_subject = True
+        row.save_unchecked()
     elif as_of:
         primary(Assignment).filter(pk=row.pk).update(as_of=as_of)

@@ -25,8 +25,8 @@ from .policy import PolicyRow, read_policy_rows
 
 _OF_SUBJECTS = (Assignment, Override, CreditGrant, OverageCap)
 
-# Each is given an assignment's subject after an edit, and the subject's rows from before it.
-assignment_followers: list[Callable[[str, list[PolicyRow]], None]] = []
+# Each is given an assignment that was saved or deleted, a subject of it, and that subject's earlier rows.
+assignment_followers: list[Callable[[Assignment, str, list[PolicyRow]], None]] = []
 
 
 def connect() -> None:
@@ -47,7 +47,8 @@ def _rule_changed(using: str, **kwargs: object) -> None:
 
 def _before_subject_changes(sender: Any, instance: Any, raw: bool = False, **kwargs: object) -> None:
     """An edit may move the row to another subject, and then both change."""
-    stored = primary(sender).filter(pk=instance.pk).values_list("subject", flat=True) if instance.pk else ()
+    may_move = instance.pk and not getattr(instance, "keeps_subject", False)
+    stored = primary(sender).filter(pk=instance.pk).values_list("subject", flat=True) if may_move else ()
     instance._rows_before = {
         each: None if raw else read_policy_rows(each) for each in {instance.subject, *stored}
     }
@@ -58,6 +59,6 @@ def _subject_changed(sender: Any, instance: Any, using: str, **kwargs: object) -
     for subject_id, rows in instance._rows_before.items():
         if rows is not None:
             for follow in assignment_followers if sender is Assignment else ():
-                follow(subject_id, rows)
+                follow(instance, subject_id, rows)
             TermsChange.objects.using(using).create(subject=subject_id, at=clock.now(), before=rows)
         rule_cache.changed(subject_id, using)

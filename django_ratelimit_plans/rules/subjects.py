@@ -54,11 +54,11 @@ def assignments_that_need(plans: Iterable[Plan]) -> Any:
 
 
 def find_plan(plan: Plan | str | None) -> Plan | None:
-    if plan is None or (isinstance(plan, Plan) and plan.pk):
-        return plan
-    found: Plan | None = (
-        primary(Plan).filter(slug=printable(getattr(plan, "slug", plan), 100).strip().lower()).first()
-    )
+    if plan is None:
+        return None
+    slug = printable(getattr(plan, "slug", plan), 100).strip().lower()
+    wanted = Q(pk=plan.pk) if isinstance(plan, Plan) and plan.pk else Q(slug=slug)
+    found: Plan | None = primary(Plan).filter(wanted).first()
     if found is None:
         slugs = ", ".join(primary(Plan).values_list("slug", flat=True)) or "none"
         raise ValueError(f"There is no plan {plan!r}. The plans are: {slugs}.")

@@ -29,7 +29,7 @@ from django_ratelimit_plans import (
 from django_ratelimit_plans.billing import history as ledger
 from django_ratelimit_plans.contrib.api_key import verified_key
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import AccessRule, CreditGrant, Limit
+from django_ratelimit_plans.models import AccessRule, CreditGrant, KnownSubject, Limit
 from django_ratelimit_plans.signals import quota_threshold
 from tests.admin.helpers import Forms, customer_url, press, words
 from tests.servers import in_parallel
@@ -261,6 +261,18 @@ def test_a_task_bills_no_overage_on_a_guessed_plan(configure):
     writer.stop()
     charge("org:1", "tokens", 50)
     assert standing("org:1") == (100, 900, 0, 0)
+
+
+def test_a_task_bills_no_key_or_user_that_may_be_an_organisations(configure, sam):
+    configure(SUBJECT=lambda request: Subject(request.headers["X-Org"]))
+    limit("10/month", "tokens")
+    with pytest.raises(ValueError, match="whose allowance key:ab12 spends"):
+        charge("key:ab12", "tokens", 5)
+    assert charge(Subject("key:ab12", "free"), "tokens", 5)
+    KnownSubject.objects.create(subject="user:999", counted_as="org:1", seen_at=1)
+    with pytest.raises(ValueError, match=f"whose allowance user:{sam.pk} spends"):
+        charge(sam, "tokens", 5)
+    assert [(row.subject, row.used) for row in history()] == [("key:ab12", 5)]
 
 
 @pytest.mark.parametrize("on_free", [None, "10/month", "unlimited"])

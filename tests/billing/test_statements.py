@@ -14,6 +14,7 @@ from django_ratelimit_plans import (
     charge,
     forget,
     grant,
+    history,
     ratelimit,
     reserve,
     set_plan,
@@ -282,3 +283,22 @@ def test_a_limit_that_takes_a_deleted_ones_name_bills_neither_again(store, token
     edit(other, name="tokens")
     go_to(clock, "2027-06-01")
     assert billed() == [(3, 100, 0), (3, 20, 0)]
+
+
+def test_an_address_gets_a_statement_only_if_something_is_due(clock):
+    limit("5/month", "calls", mode="soft")
+    for address, amount in (("ip:192.0.2.1", 5), ("ip:192.0.2.2", 6), (ME, 5)):
+        charge(address, "calls", amount)
+    clock.advance(40 * 86_400)
+    assert {each.subject: each.overage for each in statements()} == {"ip:192.0.2.2": 1, ME: 0}
+
+
+def test_a_quota_with_a_joined_key_is_in_the_customers_history_and_statement(clock, sam, rf):
+    limit("1000/month", "by-model", per="subject+post:model", counts="charges")
+    for model, amount in (("large", 600), ("small", 300)):
+        request = rf.post("/api/plain/", {"model": model})
+        request.user = sam
+        charge(request, "by-model", amount)
+    assert [(row.name, row.used) for row in history(sam)] == [("by-model", 900)]
+    clock.advance(40 * 86_400)
+    assert [(each.name, each.used, each.included) for each in statements(sam)] == [("by-model", 900, 900)]

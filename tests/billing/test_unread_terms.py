@@ -298,3 +298,15 @@ def test_use_that_may_be_from_either_side_of_an_anchor_is_not_billed(calls, data
         clock.advance(200)
         calls(3)
     assert bill() == [included(6)]
+
+
+def test_use_before_a_period_that_ends_during_the_outage_is_billed(calls, database_down, clock):
+    limit("10/month", of="pro", mode="soft")
+    set_subscription("org:1", "pro", anchor=clock.now() - timedelta(days=28, seconds=-100))
+    meet_another_customer(calls)
+    with database_down():
+        for _ in range(50):
+            calls(1)
+            clock.advance(1)
+        clock.advance(100)
+    assert bill() == [{**included(50), "overage": 40}]

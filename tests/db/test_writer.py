@@ -1,3 +1,4 @@
+import math
 import os
 import threading
 import time
@@ -5,6 +6,7 @@ import traceback
 
 import pytest
 from django.db import connection, connections, transaction
+from django.db.backends.signals import connection_created
 
 from django_ratelimit_plans import Limiter, set_plan, signals
 from django_ratelimit_plans.billing import ledger, thresholds
@@ -184,3 +186,56 @@ def test_the_last_request_waits_for_a_write_that_is_under_way(db, client, monkey
     began.wait(10)
     client.get("/free/")
     assert steps == ["written"]
+
+
+@pytest.fixture
+def own_ticks(monkeypatch):
+    """The writer goes by its own ticks, as in production."""
+    monkeypatch.delattr(writer, "_host_freezes_threads")
+    monkeypatch.setattr(writer, "_frozen_until", 0)
+
+
+def test_no_request_waits_for_a_write_that_is_held_up(client, own_ticks, monkeypatch):
+    began, may_end, real_write = threading.Event(), threading.Event(), log.violation_log.write
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.TICK", 0.01)
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.FROZEN_AFTER", 60)  # the machine may be busy
+    monkeypatch.setattr(
+        log.violation_log, "write", lambda items: (began.set(), may_end.wait(), real_write(items))[2]
+    )
+    monkeypatch.setattr(
+        writer, "_is_worth_waiting_for", lambda: may_end.set() or pytest.fail("It would wait.")
+    )
+    limit("0/m")
+    client.get("/api/plain/")
+    assert began.wait(10)
+    assert statuses(client, "/api/plain/", 2) == [429, 429]
+    may_end.set()
+    until(lambda: sum(Violation.objects.values_list("count", flat=True)) == 3)
+
+
+def test_refusals_between_two_ticks_take_one_write(client, own_ticks):
+    opened = []
+
+    def note(**arguments):
+        opened.append(1)
+
+    limit("0/m")
+    client.get("/api/plain/")
+    connection_created.connect(note)
+    for number in range(30):
+        client.get("/api/plain/", REMOTE_ADDR=f"192.0.2.{number}")
+    assert not Violation.objects.exists()
+    writer._wait_for_write()  # as its own tick would
+    assert (Violation.objects.count(), len(opened)) == (31, 1)
+
+
+def test_after_a_missed_tick_requests_wait_for_their_writes_for_a_while(client, own_ticks, monkeypatch):
+    def recorded_after_a_refusal(seconds_later):
+        monkeypatch.setattr("django_ratelimit_plans.db.writer.time", lambda: time.time() + seconds_later)
+        client.get("/api/plain/")
+        until(lambda: 500 < writer._next_tick - time.time() - seconds_later < math.inf)  # it is asleep
+        return sum(Violation.objects.values_list("count", flat=True))
+
+    limit("0/m")
+    assert recorded_after_a_refusal(0) == 0
+    assert [recorded_after_a_refusal(seconds) for seconds in (700, 710, 1100)] == [2, 3, 3]

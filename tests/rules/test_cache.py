@@ -345,3 +345,23 @@ def test_after_an_idle_second_no_thread_gets_the_old_rules(store, clock, monkeyp
     with watching:
         assert amount() == 25
     assert meanwhile == [25]
+
+
+@pytest.mark.parametrize(("how", "seconds"), [("a save", 0.9), ("a bulk insert", 59)])
+def test_a_first_row_reaches_a_worker_that_goes_by_its_list(redis, clock, monkeypatch, how, seconds):
+    def plans_of(subject):
+        return len(worker.subject_policy(worker.rulebook(), subject).plans)
+
+    monkeypatch.setattr("django_ratelimit_plans.rules.cache.FEW_LOOKUPS", 0)
+    worker, pro = RuleCache(), plan("pro")
+    assert plans_of("org:0") == 0
+    clock.advance(50)
+    assert plans_of("org:1") == 0
+    for subject in ("org:1", "org:2"):
+        if how == "a save":
+            set_plan(subject, pro)
+        else:
+            Assignment.objects.bulk_create([Assignment(subject=subject, plan=pro)])
+    assert plans_of("org:2") == 0
+    clock.advance(seconds)
+    assert (plans_of("org:1"), plans_of("org:2"), plans_of("org:3")) == (1, 1, 0)

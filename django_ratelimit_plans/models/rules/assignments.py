@@ -64,6 +64,8 @@ class Assignment(SubjectRule):
     trial_ends_at = models.DateTimeField(null=True, editable=False)  # of the subscription's own plan
     slot = expiry_slot()
 
+    keeps_subject = False  # if set, saving does not ask which subject the stored row has
+
     class Meta:
         verbose_name = _("assignment")
         verbose_name_plural = _("assignments")
