@@ -7,18 +7,19 @@ every edit and what it replaced. So a notice that never reached a worker changes
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from django.utils import timezone
 
 from ..core.algorithms import MAX_VALUE
-from ..core.periods import period_at
+from ..core.periods import FIRST_OF_MONTH, period_at
 from ..core.rates import MONTH
 from ..core.subjects import Subject
 from ..core.terms import NO_GRANTS
 from ..db.rows import in_batches
 from ..identity.caller import NamedCaller
+from ..limiter.compiled import bind
 from ..limiter.evaluation import Past
 from ..models import Revision, RuleChange, TermsChange
 from ..models.base import primary
@@ -38,10 +39,10 @@ class Edits:
     def __init__(self, uses: Sequence[Use]) -> None:
         since = min(use.entry.at for use in uses) - LONGEST_DAY
         recent = primary(Revision).filter(at__gte=since).order_by("at", "pk")
-        revisions = list(recent.values_list("pk", "at", "corrects_usage"))
-        self._times = [0, *(at for _, at, _ in revisions), MAX_VALUE]
-        self._numbers = [0, *(number for number, _, _ in revisions)]
-        self._corrected_at = max((at for _, at, corrects in revisions if corrects), default=0)
+        self._revisions = list(recent.values_list("pk", "at", "source", "corrects_usage", named=True))
+        self._times = [0, *(each.at for each in self._revisions), MAX_VALUE]
+        self._numbers = [0, *(each.pk for each in self._revisions)]
+        self._corrected_at = max((each.at for each in self._revisions if each.corrects_usage), default=0)
         self._changes: dict[str, list[tuple[int, int]]] = {}  # by subject, each as its pk and its time
         for some in in_batches({each for use in uses for each in use.entry.versions()} - {RULES}):
             changes = primary(TermsChange).filter(subject__in=some, at__gte=since)
@@ -77,58 +78,66 @@ class Edits:
 
         Such an entry does not say which of its use came before that, and nobody is billed on a guess.
         """
-        found = self._as_of(entry.at, entry)
-        is_unsure = entry.until > entry.at + 1000 and found != self._as_of(entry.until - 1, entry)
-        if found and (is_unsure or entry.terms.is_lifted):
-            terms = found.terms._replace(amount=MAX_VALUE, is_soft=False, max_overage=None, is_lifted=True)
-            return found._replace(terms=terms)
-        return found
+        past = self._past_of(entry)
+        found = _as_of(past, entry)
+        is_long = entry.until > entry.at + 1000
+        is_unsure = is_long and found != _as_of(past._replace(at=entry.until - 1), entry)
+        return _lifted(found) if found and (is_unsure or entry.terms.is_lifted) else found
 
-    def _as_of(self, moment: int, entry: Entry) -> Entry | None:
-        source, versions = entry.source, entry.versions()
-        assert source is not None
-        # A request may have seen an edit that has a later time, since clocks differ.
-        number = max(self._numbers[bisect_right(self._times, entry.at) - 1], versions[RULES])
-        book, past_names = self._rules_before(
-            min((each for each in self._numbers if each > number), default=0)
-        )
+    def _past_of(self, entry: Entry) -> Past:
+        """It has every edit up to the entry's time, and any later one that its request saw: clocks differ."""
+        versions = entry.versions()
+        later = [each for each in self._revisions if each.at > entry.at and each.pk > versions[RULES]]
+        # An edit that was only found in the database was made at some earlier time, so it is not undone.
+        undone = [each.pk for each in later if each.source != Revision.Source.FOUND]
+        book, past_names = self._rules_before(min(undone, default=0))
 
         def policy_of(book: Rulebook, subject_id: str) -> SubjectPolicy:
             present, changes = self._rows_of(subject_id)
-            later = (rows for pk, at, rows in changes if at > entry.at and pk > versions.get(subject_id, 0))
-            policy = policy_from([PolicyRow(*row) for row in next(later, present)], book.plans, moment)
+            replaced = (
+                rows for pk, at, rows in changes if at > entry.at and pk > versions.get(subject_id, 0)
+            )
+            policy = policy_from([PolicyRow(*row) for row in next(replaced, present)], book.plans, entry.at)
             # A rename reaches overrides a moment before it reaches the record of the rules.
             overrides = [
                 each._replace(name=past_names.get(each.name, each.name)) for each in policy.overrides
             ]
             return replace(policy, overrides=tuple(overrides))
 
-        payer = Subject(source.subject, source.resolver_plan)
-        name = next((rule.name for rule in book.stored.rules if book.key_of(rule) == entry.limit_key), "")
-        caller, past = NamedCaller(Subject(entry.subject or payer.id), payer), Past(moment, book, policy_of)
-        evaluation = evaluate_everywhere(
-            caller, name or source.limit_name, with_plans=source.with_plans, past=past
-        )
-        entry, policy = entry._replace(plan=evaluation.plan().slug or ""), policy_of(book, payer.id)
-        wanted = [each for each in evaluation.limit_set.limits if each.terms and each.rule.is_replaceable]
-        quotas = [each.limit for each in evaluation.checks(wanted if source.limit_name else ())]
-        if quotas := sorted((each for each in quotas if not each.rule.shadow), key=partial(_differs, entry)):
-            return entry._replace(counter=quotas[0].counter, terms=quotas[0].terms, **quotas[0].own._asdict())  # type: ignore[arg-type]
-        if source.limit_name and (name or source.is_stored):
-            return None
-        # What is left is a limit in code that only a request can find. It keeps its amount.
-        terms, own = entry.terms, policy.terms_at(moment)
-        if source.follows_billing_day:
-            start, end = period_at(moment, MONTH * 1000, timezone.get_default_timezone(), policy.billing_day)
-            terms = terms._replace(
-                period_start=start, period_end=end, is_anchored=policy.billing_day.time is not None
-            )
-        made, ended = own.grants.get(entry.limit_key, NO_GRANTS) if own and entry.subject else NO_GRANTS
-        return entry._replace(terms=terms._replace(grants=made, ended_grants=ended))
+        return Past(entry.at, book, policy_of)
 
 
-def _differs(entry: Entry, limit: Any) -> bool:
-    return bool(limit.counter != entry.counter)
+def _as_of(past: Past, entry: Entry) -> Entry | None:
+    """The entry with the counter, the terms and the plan of that time."""
+    source, book = entry.source, past.book
+    assert source is not None
+    payer = Subject(source.subject, source.resolver_plan)
+    stored_name = next((rule.name for rule in book.stored.rules if book.key_of(rule) == entry.limit_key), "")
+    caller, name = NamedCaller(Subject(entry.subject or payer.id), payer), stored_name or source.limit_name
+    evaluation = evaluate_everywhere(caller, name, with_plans=source.with_plans, past=past)
+    entry, own = entry._replace(plan=evaluation.plan().slug or ""), evaluation.customer_terms
+    limits = evaluation.limit_set.limits if source.limit_name else ()
+    if quotas := [each for each in limits if each.terms and not each.rule.shadow]:
+        limit = next((each for each in quotas if each.counter == entry.counter), quotas[0])
+        limit = bind(limit, own, past.at) if own else limit
+        return entry._replace(counter=limit.counter, terms=limit.terms or entry.terms, **limit.own._asdict())
+    if source.limit_name and stored_name:
+        return None
+    if source.is_stored:  # it had been deleted or turned off
+        return _lifted(entry)
+    # What is left is a limit in code that only a request can find. It keeps its amount.
+    terms, day = entry.terms, own.billing_day if own else FIRST_OF_MONTH
+    if source.follows_billing_day:
+        start, end = period_at(past.at, MONTH * 1000, timezone.get_default_timezone(), day)
+        terms = terms._replace(period_start=start, period_end=end, is_anchored=day.time is not None)
+    made, ended = own.grants.get(entry.limit_key, NO_GRANTS) if own else NO_GRANTS
+    return entry._replace(terms=terms._replace(grants=made, ended_grants=ended))
+
+
+def _lifted(entry: Entry) -> Entry:
+    """Its use is in history, and costs nothing."""
+    terms = entry.terms._replace(amount=MAX_VALUE, is_soft=False, max_overage=None, is_lifted=True)
+    return entry._replace(terms=terms)
 
 
 def _rules_before(revision: int) -> tuple[Rulebook, dict[str, str]]:

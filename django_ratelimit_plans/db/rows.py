@@ -79,7 +79,9 @@ def upsert(
             connection.vendor == "postgresql"
         ):  # its drivers take far longer over each parameter than JSON does
             source = f"SELECT {', '.join(quoted)} FROM json_populate_recordset(NULL::{table}, %s)"
-            cursor.execute(f"{insert} {source} {conflict}", [json.dumps(rows, default=str)])
+            cursor.execute(
+                f"{insert} {source} {conflict}", [json.dumps(rows, ensure_ascii=False, default=str)]
+            )
         else:
             values = [
                 [str(each) if isinstance(each, date) else each for each in row.values()] for row in rows

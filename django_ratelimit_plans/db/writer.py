@@ -82,6 +82,7 @@ class Writer:
         if self.pid != os.getpid():
             self.notice_fork()
         self._requests += 1
+        self._has_served = True
 
     def write_due(self, signal: object = None, **signal_arguments: object) -> None:
         """Runs as each request finishes. Code that adds to a buffer outside a request calls it too."""
@@ -112,7 +113,11 @@ class Writer:
                 in_own_thread(self.stop)
             return
         written = None
-        for buffer in self._buffers if self._stopping or self._host_freezes_threads() else ():
+        # A process that is forked for one job, as RQ's are, ends without running exit handlers.
+        may_be_one_job = self._thread is None and not self._has_served
+        for buffer in (
+            self._buffers if self._stopping or may_be_one_job or self._host_freezes_threads() else ()
+        ):
             if buffer.pending and (self._stopping or (buffer.is_waited_for and buffer.is_due())):
                 written = threading.Event() if self._is_worth_waiting_for() else None
                 break
@@ -277,7 +282,7 @@ class Writer:
         self._busy_since = self._frozen_until = 0.0
         self._next_tick = math.inf
         self._requests = 0
-        self._stopping = False
+        self._stopping = self._has_served = False
 
 
 def _ignore_uwsgi_stop_signals() -> None:

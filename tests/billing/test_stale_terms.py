@@ -150,6 +150,24 @@ def test_an_override_holds_through_a_rename(calls, unheard):
     assert [(row.name, row.overage) for row in history(ME)] == [("calls", 7)]
 
 
+def test_a_quota_whose_key_needs_the_request_is_given_its_terms_too(calls, unheard):
+    limit("50/month", "by-team", per="subject+header:X-Team")
+    calls(1)
+    with unheard():
+        edit(Limit.objects.get(name="by-team"), rate="3/month")
+    calls(4)
+    writer.stop()
+    assert [(row.used, row.owed) for row in history(ME, "by-team")] == [(5, 2)]
+
+
+def test_use_of_a_limit_that_had_been_deleted_costs_nothing(calls, unheard):
+    calls(11)
+    with unheard():
+        Limit.objects.all().delete()
+    calls(5)
+    assert [(row.used, row.overage) for row in history(ME)] == [(16, 1)]
+
+
 def test_an_edit_whose_clock_is_ahead_is_not_taken_back(calls, clock):
     calls(10)
     with testing.clock(clock.now() + timedelta(seconds=30)):

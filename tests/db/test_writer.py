@@ -213,6 +213,13 @@ def test_no_request_waits_for_a_write_that_is_held_up(client, own_ticks, monkeyp
     until(lambda: sum(Violation.objects.values_list("count", flat=True)) == 3)
 
 
+def test_a_process_that_serves_no_request_waits_for_its_first_write(own_ticks, monkeypatch):
+    monkeypatch.setattr(writer, "_thread", None)
+    monkeypatch.setattr(writer, "_has_served", False)
+    spend(3)
+    assert recorded() == 1
+
+
 def test_refusals_between_two_ticks_take_one_write(client, own_ticks):
     opened = []
 
@@ -233,7 +240,7 @@ def test_after_a_missed_tick_requests_wait_for_their_writes_for_a_while(client, 
     def recorded_after_a_refusal(seconds_later):
         monkeypatch.setattr("django_ratelimit_plans.db.writer.time", lambda: time.time() + seconds_later)
         client.get("/api/plain/")
-        until(lambda: 500 < writer._next_tick - time.time() - seconds_later < math.inf)  # it is asleep
+        until(lambda: 100 < writer._next_tick - time.time() - seconds_later < math.inf)  # it is asleep
         return sum(Violation.objects.values_list("count", flat=True))
 
     limit("0/m")

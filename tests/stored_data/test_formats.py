@@ -113,8 +113,8 @@ def test_every_row_keeps_every_value(upgraded, folder):
 
 @pytest.mark.parametrize("folder", ["v2", "v3"], indirect=True)
 def test_customers_keep_their_rank(upgraded, folder):
-    shares = [row["fields"] for row in saved_rows(folder) if row["model"].endswith(".quotashare")]
-    kept = UsageAccount.objects.exclude(share=None).values_list("subject", "share", "share_until")
+    shares = [row["fields"] for row in saved_rows(folder) if row["fields"].get("share")]
+    kept = UsageAccount.objects.filter(share__gt=0).values_list("subject", "share", "share_until")
     assert (
         sorted(kept) == sorted((each["subject"], each["share"], each["period_end"]) for each in shares) != []
     )
