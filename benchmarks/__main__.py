@@ -18,6 +18,7 @@ PARTS = [
     "shedding",
     "database",
     "database_size",
+    "functions",
     "admin_pages",
     "export",
     "statements",

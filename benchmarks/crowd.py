@@ -89,8 +89,8 @@ def add_history():
                 writer.stop()
 
 
-def add_subscribers(total):
-    """Copies of one late subscriber's rows, for customers who do not call."""
+def add_copies(subject, total):
+    """Copies one subscriber's rows for customers who do not call, until there are so many subscribers."""
     from django_ratelimit_plans.models import Assignment, KnownSubject, UsageAccount, UsageLine
 
     def copy(model, condition, numbers, **own):
@@ -102,7 +102,7 @@ def add_subscribers(total):
             f"FROM (SELECT * FROM {table_name} WHERE {condition}) original, ({numbers}) numbers (n)"
         )
 
-    have, subject = Assignment.objects.count(), f"user:{first_of('day 28', 0) + 1}"
+    have = Assignment.objects.count()
     account, last = UsageAccount.objects.get(subject=subject), UsageAccount.objects.latest("pk")
     numbers = f"SELECT generate_series({have + 1}, {total})"
     for model in (Assignment, KnownSubject, UsageAccount):
@@ -174,13 +174,14 @@ def main(server):
     settings.DATABASES, os.environ["BENCH_DATABASE"] = {"default": database}, json.dumps(database)
     set_up()
     in_new_process(add_history)
-    add_subscribers(SMALL)
+    late_subscriber = f"user:{first_of('day 28', 0) + 1}"
+    add_copies(late_subscriber, SMALL)
     connection.cursor().execute("CREATE DATABASE large TEMPLATE postgres")
     for key in client.scan_iter():
         client.copy(key, key, destination_db=1)
     connection.close()
     connection.settings_dict["NAME"] = "large"
-    add_subscribers(LARGE)
+    add_copies(late_subscriber, LARGE)
 
     cases = {name: (name, "free", "postgres") for name in ("bare", "two counters", "by hand")}
     cases |= {kind: ("ours", kind, "postgres") for kind in KINDS} | {"large": ("ours", "day 28", "large")}

@@ -85,7 +85,7 @@ class Edits:
         return _lifted(found) if found and (is_unsure or entry.terms.is_lifted) else found
 
     def _past_of(self, entry: Entry) -> Past:
-        """It has every edit up to the entry's time, and any later one that its request saw: clocks differ."""
+        """It has every edit up to the entry's time, and any later one that its request saw."""
         versions = entry.versions()
         later = [each for each in self._revisions if each.at > entry.at and each.pk > versions[RULES]]
         # An edit that was only found in the database was made at some earlier time, so it is not undone.

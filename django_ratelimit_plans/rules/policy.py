@@ -245,8 +245,10 @@ def _select(rows: Any, **columns: Any) -> Any:
 
 
 class _Literal(RawSQL):
+    """A constant with no type, so that the ORM converts nothing that another selection has in its column."""
+
     def __init__(self, sql: str) -> None:
-        super().__init__(sql, (), IntegerField())
+        super().__init__(sql, ())
 
     def get_group_by_cols(self) -> list[Any]:
         return []

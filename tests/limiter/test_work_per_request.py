@@ -22,11 +22,11 @@ from rest_framework.decorators import api_view
 from rest_framework.response import Response
 
 import django_ratelimit_plans
-from django_ratelimit_plans import grant, history, ratelimit, set_subscription
+from django_ratelimit_plans import grant, history, ratelimit, set_overage_cap, set_override, set_subscription
 from django_ratelimit_plans.billing import streams
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.middleware import RateLimitMiddleware
-from django_ratelimit_plans.models import Assignment
+from django_ratelimit_plans.models import Assignment, Limit
 from django_ratelimit_plans.rules import cache
 from django_ratelimit_plans.rules.applying import add_starter_rules
 from tests.shortcuts import limit, logged_in, ok, plan, with_token
@@ -227,6 +227,18 @@ def test_a_customer_whom_the_worker_has_not_seen(redis, crowd, clock, is_subscri
     in_next_period = work_of(redis, lambda: crowd([1]))
     assert first == in_next_period == Work(statements=2, round_trips=2, connections=0)
     assert later == Work(statements=1, round_trips=1, connections=0)
+
+
+def test_every_kind_of_row_is_read_by_the_one_statement(redis, crowd):
+    set_subscription("org:1", "pro", anchor=timezone.now(), quantity=2)
+    set_override("org:1", "requests", "5/m", only_raises=True)
+    grant("org:1", "monthly", 5)
+    Limit.objects.filter(name="monthly", plan__slug="pro").update(mode="soft")
+    set_overage_cap("org:1", "monthly", 5)
+    become_a_new_worker(crowd)
+    crowd([1])
+    become_a_new_worker(crowd)
+    assert work_of(redis, lambda: crowd([1])) == Work(statements=1, round_trips=1, connections=0)
 
 
 def test_a_busy_worker_makes_no_query_for_a_customer_who_has_no_rows(redis, crowd, monkeypatch):
