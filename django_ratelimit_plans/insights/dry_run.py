@@ -41,7 +41,7 @@ class DryRun:
     def ban(self) -> ActiveBan | None:
         return cause_of(self.evaluations[-1]).ban if self.evaluations else None
 
-    def pass_through(self, step: Step) -> None:
+    def pass_through(self, step: Step, *, reads_counters: bool = True) -> None:
         if self.refusal is not None:
             return
         target = step.target(self.caller.request)
@@ -54,9 +54,8 @@ class DryRun:
             return
         checks, replaced = still_to_decide(evaluation.checks(), evaluation.limit_set.rules, self.checks)
         self.checks = [check for check in self.checks if check not in replaced] + checks
-        self._peek(checks)
-        if refusing := refusing_check(checks):
-            self.refusal = refusing.decision()
+        if reads_counters:
+            self._peek(checks)
 
     def _peek(self, checks: list[Check]) -> None:
         peeks = [check.with_action(PEEK, check.operation.cost) for check in checks]
@@ -66,13 +65,22 @@ class DryRun:
             self.store_is_down = True
         for check, peeked in zip(checks, peeks, strict=True):
             check.result, check.balance = peeked.result, peeked.balance
+        if refusing := refusing_check(checks):
+            self.refusal = refusing.decision()
 
 
-def dry_run(method: str, url: str, named: Subject, address: str = "") -> DryRun:
-    caller = named_caller(named, None, method.upper(), url, address)
+def dry_run(
+    method: str, url: str, named: Subject, address: str = "", user: Any = None, *, only_costs: bool = False
+) -> DryRun:
+    """`user` is the customer's user, if it is at hand.
+
+    `only_costs` is for finding what the request would be charged, and not whether it would pass. Then the
+    last step's counters are not read. Those of earlier steps are, since a refusal there ends the request.
+    """
+    caller = named_caller(named, user, method.upper(), url, address)
     run = DryRun(caller, _steps_of(caller.request))
     for step in run.steps if conf().enabled else ():
-        run.pass_through(_without_computed(step))
+        run.pass_through(_without_computed(step), reads_counters=not (only_costs and step is run.steps[-1]))
     return run
 
 

@@ -1,6 +1,7 @@
 """The billing on a customer's page: their subscription, grants, caps, statements and days."""
 
 from datetime import date, timedelta
+from itertools import chain
 from typing import Any
 
 from ...billing.accounts import Account
@@ -79,6 +80,7 @@ def billing_section(
     bills = [each for _, some in period_bills(accounts) for each in some] if accounts else []
     periods = [each for each in bills if local_day(each.start) > _oldest_day()]
     grants, caps, closed = _with_names(
+        accounts,
         primary(CreditGrant).filter(subject=subject_id).order_by("-pk"),
         primary(OverageCap).filter(subject=subject_id),
         primary(Statement).filter(subject=subject_id).order_by("-start")[:MAX_STATEMENTS],
@@ -107,11 +109,13 @@ def _most_used(call: NextCall) -> str:
     return max(quotas, key=nearness).rule.name if quotas else ""
 
 
-def _with_names(*tables: Any) -> list[list[Any]]:
-    """Gives each row the `name` of its limit."""
+def _with_names(accounts: list[Account], *tables: Any) -> list[list[Any]]:
+    """Gives each row the `name` of its limit. The accounts have those of the quotas that have been used."""
     found = [list(rows) for rows in tables]
-    names = NamesByKey() if any(found) else {}
-    for row in (row for rows in found for row in rows):
+    names = {account.limit_key: account.name for account in accounts}
+    if any(row.limit_key not in names for row in chain(*found)):
+        names = NamesByKey()
+    for row in chain(*found):
         row.name = names[row.limit_key]
     return found
 

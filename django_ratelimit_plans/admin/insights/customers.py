@@ -76,7 +76,9 @@ class CustomerAdmin(PageAdmin):
 
     def show(self, request: HttpRequest, object_id: str) -> HttpResponse:
         customer = _customer(object_id)
-        named, subject, events = customer.named, customer.subject, latest_events(customer)
+        named, subject = customer.named, customer.subject
+        violations = violations_of(named)
+        events = latest_events(customer, violations)
         call = NextCall(customer, events.refusal)
         standing, access_rules = call.standing, access_rules_on(call.caller)
         is_unknown = plan_is_unknown(customer, standing.evaluation)
@@ -103,7 +105,8 @@ class CustomerAdmin(PageAdmin):
                 self, live_bans().filter(subject__in=[named.id, subject.id, call.caller.client.id]), 20
             ),
             access_rules=access_rules,
-            has_own_block=bool(
+            has_own_block=any(rule.action == "block" for rule in access_rules)
+            and bool(
                 with_readable_expiry(live(primary(AccessRule)).filter(naming(named.id), action="block"))
             ),
             limits=[] if is_unknown else _limit_rows(customer, standing, call.checks or {}),
@@ -116,7 +119,7 @@ class CustomerAdmin(PageAdmin):
             **billing_section(customer, call, accounts, request.GET.get("period", "")),
             violations=[
                 (row, describe_logged_name(row.limit_name), self.customer_link(row.member, row.member_label))
-                for row in violations_of(named)
+                for row in violations
             ],
             history=history.select_related("user").order_by("-pk")[:10],
         )

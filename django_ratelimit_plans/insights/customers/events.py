@@ -45,16 +45,22 @@ class Events(NamedTuple):
     login: Event | None
 
 
-def violations_of(named: Subject, count: int = MAX_LISTED, *conditions: Q) -> list[Violation]:
+def violations_of(named: Subject, *conditions: Q) -> list[Violation]:
     """The latest first. Each query follows an index, which one with OR would not."""
     fields = {"subject": named.id, "address" if named.anonymous else "member": named.id.removeprefix("ip:")}
     newest = primary(Violation).filter(*conditions).order_by("-pk")
-    rows = {row for field, value in fields.items() for row in newest.filter(**{field: value})[:count]}
-    return sorted(rows, key=lambda row: (row.last_seen, row.pk), reverse=True)[:count]
+    rows = {row for field, value in fields.items() for row in newest.filter(**{field: value})[:MAX_LISTED]}
+    return sorted(rows, key=lambda row: (row.last_seen, row.pk), reverse=True)[:MAX_LISTED]
 
 
-def latest_events(customer: NamedCaller) -> Events:
-    logins = [_refused_login(row) for row in _own_rows(customer.named, _IS_LOGIN)[:1]]
+def latest_events(customer: NamedCaller, listed: list[Violation]) -> Events:
+    """`listed` is from violations_of(). If that is all of them, it shows whether to look for a login."""
+    may_have_login = len(listed) == MAX_LISTED or any(
+        row.limit_name.startswith(LOGIN_RULES) for row in listed
+    )
+    logins = (
+        [_refused_login(row) for row in _own_rows(customer.named, _IS_LOGIN)[:1]] if may_have_login else []
+    )
     if failure := failed_logins.latest(customer.named.id):
         text = gettext("A login failed on %(time)s, from %(address)s.")
         logins.append(Event(failure.at, text % _when_and_where(failure.at, failure.address), failure.address))
@@ -85,9 +91,7 @@ def describe_logged_name(name: str) -> str:
 
 def _own_rows(named: Subject, wanted: Q) -> list[Violation]:
     """An address's violations include what its users were refused, by limits that are not the address's."""
-    return violations_of(
-        named, MAX_LISTED, wanted, Q(shadow=False, **{"subject": named.id} if named.anonymous else {})
-    )
+    return violations_of(named, wanted, Q(shadow=False, **{"subject": named.id} if named.anonymous else {}))
 
 
 def _refusal(row: Violation, *, is_anothers: bool) -> Event:

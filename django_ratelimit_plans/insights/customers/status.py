@@ -57,7 +57,7 @@ class NextCall:
         """What that call would take of each limit today."""
         refusal, costs = self.refusal, {}
         if refusal and (path := path_on(refusal.route)):
-            run = dry_run(refusal.method, path, self.caller.named)
+            run = dry_run(refusal.method, path, self.caller.named, user=self.caller.user, only_costs=True)
             costs = {check.rule.name: check.operation.cost for check in run.checks}
         return costs | ({refusal.name: refusal.cost} if refusal and refusal.cost else {})
 
