@@ -29,6 +29,7 @@ class BanRuleAdmin(ShadowAdmin):
     search_fields = ["name"]
     list_select_related = ["endpoint"]
     fields = ["name", "endpoint", "on", "rate", "per", "duration", "mode", "shadow_report"]
+    twin_fields = ["name"]
 
     @admin.display(description=_("endpoint"), ordering="endpoint")
     def where(self, rule: BanRule) -> str:
@@ -55,9 +56,6 @@ class BanRuleAdmin(ShadowAdmin):
 
     def refusals(self, rule: BanRule) -> Any:
         return primary(Violation).filter(shadow_id=parse_ban_rule(rule).shadow_id)
-
-    def enforced_rule(self, rule: BanRule) -> Any:
-        return rule.others().filter(name=rule.name, mode="enforce").first()
 
 
 class BanAdmin(PageAdmin):

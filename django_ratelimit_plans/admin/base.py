@@ -1,7 +1,7 @@
 """What every page of ours shares: links, permissions, history and the outage notice."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,6 @@ from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
-from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
@@ -25,7 +24,7 @@ from ..db.queries import write_transaction
 from ..insights.customers import lookup
 from ..rules.cache import rule_cache
 from ..rules.revisions.recording import wait_for_other_edits
-from .links import remove_forbidden_links
+from .links import link, remove_forbidden_links
 from .menu import section_of
 
 if TYPE_CHECKING:
@@ -63,14 +62,26 @@ class BaseAdmin(ModelAdmin):
             )
         return self._finished(request, response)
 
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing = super().get_changelist_instance(request)
+        self.prepare_rows(listing.result_list)
+        return listing
+
+    def prepare_rows(self, rows: Any) -> None:
+        """Gives the rows of a list page what their columns need, and what is best found for all at once."""
+
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        with _transaction_for(request):
-            response = super().changeform_view(request, *args, **kwargs)
-        return self._finished(request, response)
+        return self._in_turn(super().changeform_view, request, *args, **kwargs)
 
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        with _transaction_for(request):
-            response = super().delete_view(request, *args, **kwargs)
+        return self._in_turn(super().delete_view, request, *args, **kwargs)
+
+    def _in_turn(
+        self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        """Django's own transaction in these views reads before it writes."""
+        with one_at_a_time() if request.method == "POST" else nullcontext():
+            response = view(request, *args, **kwargs)
         return self._finished(request, response)
 
     def page(self, request: HttpRequest, template: str, title: object, **context: Any) -> HttpResponse:
@@ -102,7 +113,8 @@ class BaseAdmin(ModelAdmin):
         def guarded(request: HttpRequest, **kwargs: Any) -> Any:
             if not is_allowed(request):
                 raise PermissionDenied
-            _catch_up()
+            with suppress(ImproperlyConfigured):  # the page says what is wrong with the store
+                rule_cache.catch_up()
             return view(request, **kwargs)
 
         vars(guarded).update(is_allowed=is_allowed, permissions=permissions, admin_site=self.admin_site)
@@ -119,12 +131,10 @@ class BaseAdmin(ModelAdmin):
             f"admin:{APP}_{name}", args=[quote(str(arg)) for arg in args], current_app=self.admin_site.name
         )
 
-    def customer_link(self, subject_id: str, label: str = "") -> str:
+    def customer_link(self, subject_id: str, label: str | None = None) -> str:
         if not subject_id:
             return "-"
-        return format_html(
-            '<a href="{}">{}</a>', self.url("customer_change", subject_id), label or subject_id
-        )
+        return link(self.url("customer_change", subject_id), label or subject_id)
 
     def _section(self, request: HttpRequest) -> list[tuple[object, str, bool]]:
         """Links to the pages that belong with this one."""
@@ -153,27 +163,15 @@ class BaseAdmin(ModelAdmin):
         return response
 
 
+def nobody_may(page: Any, request: HttpRequest, obj: Any = None) -> bool:
+    """For a has_..._permission() that not even a superuser has."""
+    return False
+
+
 class PageAdmin(BaseAdmin):
     """For a proxy model that stands for a page, and has no rows to edit."""
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-
-def _catch_up() -> None:
-    with suppress(ImproperlyConfigured):  # the page says what is wrong with the store
-        rule_cache.catch_up()
-
-
-def _transaction_for(request: HttpRequest) -> AbstractContextManager[None]:
-    """Django's own transaction in these views reads before it writes."""
-    return one_at_a_time() if request.method == "POST" else nullcontext()
+    has_add_permission = has_change_permission = has_delete_permission = nobody_may
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The review of a rule that runs in shadow, and the button that enforces it."""
 
-from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
@@ -8,13 +7,12 @@ from django.db.models import Max, Min, Sum
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
-from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..models.base import primary
 from .base import has_perms
-from .rules.confirming import with_impact
+from .links import link
 from .rules.editing import RulesAdmin
 
 MAX_SUBJECTS = 200
@@ -24,11 +22,12 @@ class ShadowAdmin(RulesAdmin):
     """For rules that have a mode."""
 
     readonly_fields = ["shadow_report"]
+    twin_fields: list[str]  # what a shadow rule has in common with the enforced one that it would replace
 
     def get_urls(self) -> list[URLPattern]:
         return [
             self.page_route("<int:pk>/shadow/", "shadow", self.review, "view_violation"),
-            self.button_route("<int:pk>/enforce/", "enforce", self.enforce, f"change_{self.opts.model_name}"),
+            self.edit_route("enforce", self.enforce, f"change_{self.opts.model_name}"),
             *super().get_urls(),
         ]
 
@@ -38,22 +37,22 @@ class ShadowAdmin(RulesAdmin):
 
     def enforced_rule(self, rule: Any) -> Any:
         """The rule that this shadow rule would replace, or None."""
-        raise NotImplementedError
+        shared = {name: getattr(rule, name) for name in self.twin_fields}
+        return rule.others().filter(**shared, mode__in=["enforce", "soft"]).first()
 
     @admin.display(description=_("shadow"))
     def shadow_report(self, rule: Any) -> str:
         if not rule.pk or rule.mode != "shadow":
             return "-"
-        link = self.url(f"{self.opts.model_name}_shadow", rule.pk)
-        return format_html('<a href="{}">{}</a>', link, gettext("Who would have been refused?"))
+        return link(
+            self.url(f"{self.opts.model_name}_shadow", rule.pk), gettext("Who would have been refused?")
+        )
 
     @admin.display(description=_("mode"), ordering="mode")
     def short_mode(self, rule: Any) -> str:
         if rule.mode != "shadow":
             return str(rule.get_mode_display())
-        return format_html(
-            '<a href="{}">{}</a>', self.url(f"{self.opts.model_name}_shadow", rule.pk), gettext("Shadow")
-        )
+        return link(self.url(f"{self.opts.model_name}_shadow", rule.pk), gettext("Shadow"))
 
     def review(self, request: HttpRequest, pk: int) -> HttpResponse:
         rule = get_object_or_404(primary(self.model), pk=pk, mode="shadow")
@@ -74,13 +73,10 @@ class ShadowAdmin(RulesAdmin):
             and self.url(f"{self.opts.model_name}_enforce", pk),
         )
 
-    def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
-        return with_impact(self, request, partial(self._enforce, request, pk))
-
     def take_over(self, rule: Any, enforced: Any) -> None:
         """Gives the shadow rule what it should keep of the one that it replaces."""
 
-    def _enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
+    def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
         rule = get_object_or_404(primary(self.model).exclude(mode="off"), pk=pk)
         done = gettext("%(rule)s is now enforced.") % {"rule": rule}
         if rule.mode == "shadow":  # after a double click, it no longer is

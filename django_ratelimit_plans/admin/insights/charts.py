@@ -14,14 +14,18 @@ def bar_chart(columns: Sequence[tuple[str, int, int]], unit: object) -> dict[str
     for index, (label, first, second) in enumerate(columns):
         # At least a sliver, so that one refusal shows beside a flood.
         low, high = (max(value * HEIGHT // top, 10) if value > 0 else 0 for value in (first, second))
-        place = {
-            "x": index * pitch,
-            "low": low,
-            "low_y": HEIGHT - low,
-            "high": high,
-            "high_y": HEIGHT - low - high,
-        }
-        bars.append({"label": label, "first": first, "second": second, **place})
+        bars.append(
+            {
+                "label": label,
+                "first": first,
+                "second": second,
+                "x": index * pitch,
+                "low": low,
+                "low_y": HEIGHT - low,
+                "high": high,
+                "high_y": HEIGHT - low - high,
+            }
+        )
     labels = [columns[min(len(columns) * step // 4, len(columns) - 1)][0] for step in range(5)]
     return {
         "bars": bars,

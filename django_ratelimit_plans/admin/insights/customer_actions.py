@@ -4,13 +4,11 @@ Each returns a sentence that says what it did, or raises ValueError with one tha
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from datetime import timedelta
 from secrets import token_hex
 from typing import Any, NamedTuple
 
 from django import forms
-from django.contrib import messages
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -27,7 +25,7 @@ from ...insights.customers.events import latest_refusal
 from ...insights.customers.status import NextCall
 from ...limiter.check import Check
 from ...limiter.rule import Rule
-from ...models import AccessRule, Assignment, CreditGrant, Customer, Override, Plan
+from ...models import AccessRule, Assignment, CreditGrant, Override, Plan
 from ...models.base import primary
 from ...models.describing import describe_number, describe_spec
 from ...models.rules.subjects import live
@@ -35,7 +33,7 @@ from ...rules.access_rows import access_rules_on, naming
 from ...rules.cache import rule_cache
 from ...rules.everywhere import limit_names, plan_is_unknown
 from ...rules.keys import NamesByKey, key_of
-from ..base import CONFIRMED, has_perms, log_action, one_at_a_time, username_of
+from ..base import CONFIRMED, has_perms, username_of
 
 KEEP_TRIAL = "trial"
 # A grant is asked about if it is over this, and also ten times any plan's amount and any earlier grant.
@@ -72,14 +70,6 @@ class CreditsForm(forms.Form):
         self.fields["name"].choices = [(name, name) for name in names]  # type: ignore[attr-defined]
 
 
-class RevokeForm(forms.Form):
-    grant = forms.IntegerField(min_value=1, max_value=2**62)
-
-
-class TakeBackForm(forms.Form):
-    override = forms.IntegerField(min_value=1, max_value=2**62)
-
-
 class BlockForm(forms.Form):
     reason = forms.CharField(required=False, max_length=500, label=_("Reason"))
 
@@ -111,17 +101,6 @@ class AskFirst(Exception):
     """Its text is the question. The form comes again with the digest() of that, if the answer is yes."""
 
 
-def perform(name: str, request: Any, customer: NamedCaller) -> None:
-    try:
-        with one_at_a_time() if ACTIONS[name].edits_rows else nullcontext():
-            done = ACTIONS[name].run(request, customer)
-            log_action(request, Customer, customer.named.id, customer.named.label or customer.named.id, done)
-    except AlreadySo as nothing:
-        messages.info(request, str(nothing))
-    except ValueError as error:
-        messages.error(request, str(error))
-
-
 def check_is_no_member(customer: NamedCaller) -> None:
     if customer.is_only_a_member:
         text = gettext(
@@ -132,12 +111,6 @@ def check_is_no_member(customer: NamedCaller) -> None:
             for each in (customer.named, customer.subject)
         ]
         raise ValueError(text % {"member": names[0], "organisation": names[1]})
-
-
-def lasting_plan(customer: NamedCaller) -> Plan | None:
-    """The one that is assigned to them under any trial."""
-    row: Assignment | None = primary(Assignment).filter(subject=customer.named.id, expires_at=None).first()
-    return None if row is None else row.present_plan
 
 
 def _change_plan(request: Any, customer: NamedCaller) -> str:
@@ -158,9 +131,11 @@ def _change_plan(request: Any, customer: NamedCaller) -> str:
             raise AlreadySo(gettext("That trial has been started."))
         api.set_plan(customer.named, plan, expires_at=until)
         return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
-    if keeps_trial or (lasting_plan(customer) == plan and not trial):
+    lasting = assignments.filter(expires_at=None).first()  # it lies under any trial
+    is_lasting_plan = plan == (lasting and lasting.present_plan)
+    if keeps_trial or (is_lasting_plan and not trial):
         raise AlreadySo(gettext("That is their plan already, so nothing was changed."))
-    if lasting_plan(customer) == plan:
+    if is_lasting_plan:
         return _end_trial(request, customer)
     if plan and (ending := assignments.filter(ends_at__gt=_in_days(0)).first()):
         ending.plan = plan  # set_plan() would undo their cancellation
@@ -225,8 +200,7 @@ def _room_under(amount: int, check: Check) -> int:
 
 
 def _take_back(request: Any, customer: NamedCaller) -> str:
-    chosen = _cleaned(TakeBackForm(request.POST))["override"]
-    row = primary(Override).filter(subject=customer.named.id, pk=chosen).first()
+    row = _chosen_row(request, customer, Override, "override")
     if row is None:
         raise AlreadySo(gettext("That override has been taken back."))
     row.delete()
@@ -259,8 +233,7 @@ def _ask_if_large(request: Any, customer: NamedCaller, name: str, amount: int) -
 
 
 def _revoke(request: Any, customer: NamedCaller) -> str:
-    chosen = _cleaned(RevokeForm(request.POST))["grant"]
-    row = primary(CreditGrant).filter(subject=customer.named.id, pk=chosen).first()
+    row = _chosen_row(request, customer, CreditGrant, "grant")
     if not (unspent := row and credits.revoke(row)):
         raise AlreadySo(gettext("Nothing is left of that grant."))
     return gettext("Revoked %(amount)d unspent credits on “%(name)s”.") % {
@@ -271,14 +244,15 @@ def _revoke(request: Any, customer: NamedCaller) -> str:
 
 def _reset(request: Any, customer: NamedCaller) -> str:
     name = request.POST.get("name", "")
-    if not any(can_reset(rule, customer) for rule in _rules_named(name, customer)):
+    rules = [rule for rule in Standing(customer).rules if rule.name == name]
+    if not any(can_reset(rule, customer) for rule in rules):
         raise ValueError(gettext("Nothing was reset."))
     try:
         api.reset(customer.named, name)
     except StoreError as error:
         raise ValueError(gettext("Nothing was reset.")) from error
     done = gettext("Reset “%(name)s”.") % {"name": name}
-    if any(rule.soft for rule in _rules_named(name, customer)):
+    if any(rule.soft for rule in rules):
         done += " " + gettext("The overage so far stays in history and in exports.")
     return done
 
@@ -302,8 +276,11 @@ def _unblock(request: Any, customer: NamedCaller) -> str:
     return done
 
 
-def _rules_named(name: str, customer: NamedCaller) -> list[Rule]:
-    return [rule for rule in Standing(customer).rules if rule.name == name]
+def _chosen_row(request: Any, customer: NamedCaller, model: Any, field: str) -> Any:
+    """The customer's row whose pk the button has sent in that field, or None."""
+    form = forms.Form(request.POST)
+    form.fields[field] = forms.IntegerField(min_value=1, max_value=2**62)
+    return primary(model).filter(subject=customer.named.id, pk=_cleaned(form)[field]).first()
 
 
 def _in_days(days: int) -> Any:

@@ -156,13 +156,12 @@ def _statements(closed: list[Statement], periods: list[PeriodBill]) -> list[dict
 
 
 def _with_times(bill: PeriodBill) -> dict[str, Any]:
-    days: list[tuple[date, Any]] = sorted(bill.days.items())
     closed = sum(each.overage for each in bill.statements)
     return {
         "bill": bill,
         "start": to_datetime(bill.start),
         "end": to_datetime(bill.end),
-        "days": days,
+        "days": sorted(bill.days.items()),
         "late_overage": bill.statements and bill.total.overage - closed,
     }
 

@@ -1,7 +1,5 @@
 """The list of customers: searching, filtering and sorting it."""
 
-from typing import Any
-
 from django import forms
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext
@@ -41,7 +39,8 @@ def show_list(admin: BaseAdmin, request: HttpRequest) -> HttpResponse:
     form = ListForm(request.GET)
     if not form.is_valid():
         return admin.page(request, "customers", gettext("Customers"), form=form)
-    given, filters = form.cleaned_data, _filters(form)
+    given = form.cleaned_data
+    filters = Filters(given["plan"], given["percent"] or 0, given["refused"])
     found = lookup.search(given["q"]) if given["q"] else None
     if found and len(found) == 1 and filters == Filters():
         return HttpResponseRedirect(admin.url("customer_change", found[0].id))
@@ -65,7 +64,7 @@ def show_list(admin: BaseAdmin, request: HttpRequest) -> HttpResponse:
         rows=[
             (
                 row,
-                admin.customer_link(row.subject.id, row.subject.label or ""),
+                admin.customer_link(row.subject.id, row.subject.label),
                 admin.customer_link(row.counted_as),
                 plans.get(row.plan),
             )
@@ -75,11 +74,6 @@ def show_list(admin: BaseAdmin, request: HttpRequest) -> HttpResponse:
         next_page=has_more and not is_last and page + 1,
         is_cut_short=(has_more and is_last) or len(found or ()) > lookup.MAX_RESULTS,
     )
-
-
-def _filters(form: ListForm) -> Filters:
-    given: dict[str, Any] = form.cleaned_data
-    return Filters(given["plan"], given["percent"] or 0, given["refused"])
 
 
 def _subjects(order: str, filters: Filters, found: list[Subject] | None, count: int) -> list[Subject]:

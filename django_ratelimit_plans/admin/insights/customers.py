@@ -1,10 +1,12 @@
 """One page per customer: the plan and why, live usage, history, violations and locks."""
 
+from contextlib import nullcontext
 from datetime import date, timedelta
 from functools import partial
 from itertools import groupby
 from typing import Any
 
+from django.contrib import messages
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.utils import unquote
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
@@ -41,17 +43,18 @@ from ...rules.access_rows import access_rules_on, naming, with_readable_expiry
 from ...rules.everywhere import plan_is_unknown
 from ...rules.wording import describe_override, describe_rule, describe_source
 from ..bans import ban_rows
-from ..base import PageAdmin, content_type_of
+from ..base import PageAdmin, content_type_of, log_action, one_at_a_time
 from ..billing import export_usage
 from ..login.lockouts import rows_of_locks
 from .charts import bar_chart
 from .customer_actions import (
     ACTIONS,
+    Action,
+    AlreadySo,
     AskFirst,
     belongs_to_organisation,
     can_raise,
     can_reset,
-    perform,
 )
 from .customer_billing import billing_section, plan_section, read_ledger
 from .customer_list import show_list
@@ -64,7 +67,9 @@ MAX_MEMBERS = 100
 class CustomerAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         buttons = [
-            self.button_route(f"<path:object_id>/{name}/", name, self._action_view(name), action.permission)
+            self.button_route(
+                f"<path:object_id>/{name}/", name, partial(self.press, action), action.permission
+            )
             for name, action in ACTIONS.items()
         ]
         return [
@@ -95,7 +100,7 @@ class CustomerAdmin(PageAdmin):
             own_status=customer.has_own_allowance
             and NextCall(NamedCaller(named, user=customer.user), None).status(),
             email=getattr(customer.user, "email", ""),
-            organisation=subject.id != named.id and self.customer_link(subject.id, subject.label or ""),
+            organisation=subject.id != named.id and self.customer_link(subject.id, subject.label),
             is_unknown=is_unknown,
             **plan_section(customer, standing),
             overrides=[
@@ -111,7 +116,7 @@ class CustomerAdmin(PageAdmin):
             ),
             limits=[] if is_unknown else _limit_rows(customer, standing, call.checks or {}),
             members=[
-                (self.customer_link(each.id, each.label or ""), each, total)
+                (self.customer_link(each.id, each.label), each, total)
                 for each, total in members[:MAX_MEMBERS]
             ],
             has_more_members=len(members) > MAX_MEMBERS,
@@ -136,7 +141,6 @@ class CustomerAdmin(PageAdmin):
         form = AddressForm(request.GET if "address" in request.GET else {"address": guess})
         address = form.cleaned_data["address"] if form.is_valid() else ""
         login = explain_login(request, customer, address, is_guess="address" not in request.GET)
-        shown["last_login"] = getattr(customer.user, "last_login", None)
         if login.causes and address and not customer.named.anonymous:
             shown["login_bans"] = ban_rows(self, live_bans().filter(subject=client_at(address).id), 20)
         try:
@@ -147,19 +151,30 @@ class CustomerAdmin(PageAdmin):
         is_first = "address" in request.GET or (
             not status.is_refused and bool(login.causes or (latest and latest is events.login))
         )
-        return shown | {"login": login, "login_is_first": is_first, "address_form": form, "locks": locks}
+        return shown | {
+            "last_login": getattr(customer.user, "last_login", None),
+            "login": login,
+            "login_is_first": is_first,
+            "address_form": form,
+            "locks": locks,
+        }
 
-    def _action_view(self, name: str) -> Any:
-        def view(request: HttpRequest, object_id: str) -> HttpResponse:
-            customer = _customer(object_id)
-            back = self.url("customer_change", customer.named.id)
-            try:
-                perform(name, request, customer)
-            except AskFirst as question:
-                return self.ask(request, [{"text": str(question), "is_risky": True}], digest(question), back)
-            return HttpResponseRedirect(back)
-
-        return view
+    def press(self, action: Action, request: HttpRequest, object_id: str) -> HttpResponse:
+        customer = _customer(object_id)
+        back = self.url("customer_change", customer.named.id)
+        try:
+            with one_at_a_time() if action.edits_rows else nullcontext():
+                done = action.run(request, customer)
+                log_action(
+                    request, Customer, customer.named.id, customer.named.label or customer.named.id, done
+                )
+        except AskFirst as question:
+            return self.ask(request, [{"text": str(question), "is_risky": True}], digest(question), back)
+        except AlreadySo as nothing:
+            messages.info(request, str(nothing))
+        except ValueError as error:
+            messages.error(request, str(error))
+        return HttpResponseRedirect(back)
 
 
 def _customer(object_id: str) -> NamedCaller:

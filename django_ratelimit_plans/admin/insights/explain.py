@@ -19,7 +19,7 @@ from ...insights.explain_login import explain_login
 from ..bans import ban_rows
 from ..base import PageAdmin
 from ..login.lockouts import rows_of_locks
-from ..rules.subjects import SubjectField
+from ..rules.subjects import SubjectField, found_subject
 
 
 class AddressForm(forms.Form):
@@ -63,14 +63,14 @@ class ExplainAdmin(PageAdmin):
         form = CallerForm(request.GET) if "subject" in request.GET else CallerForm()
         shown: dict[str, Any] = {}
         if form.is_valid():
-            subject = form.fields["subject"].found  # type: ignore[attr-defined]
+            subject = found_subject(form)
             customer = named_caller(subject, find_user(subject.id))
             login = explain_login(request, customer, form.cleaned_data["address"])
             shown = {
+                "subject": subject,
                 "login": login,
                 "locks": None if login.locks is None else rows_of_locks(self, login.locks),
             }
-            shown["subject"] = subject
         return self.page(request, "explain_login", gettext("Explain a login"), form=form, **shown)
 
     def show(self, request: HttpRequest) -> HttpResponse:
@@ -78,7 +78,7 @@ class ExplainAdmin(PageAdmin):
         form = ExplainForm(given) if "path" in given else ExplainForm(initial=given)
         shown: dict[str, Any] = {}
         if form.is_valid():
-            subject = form.fields["subject"].found  # type: ignore[attr-defined]
+            subject = found_subject(form)
             found = explain(
                 form.cleaned_data["method"], form.cleaned_data["path"], subject, form.cleaned_data["address"]
             )

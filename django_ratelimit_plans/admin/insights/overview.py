@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 from django.contrib import messages
@@ -90,7 +91,7 @@ class OverviewAdmin(PageAdmin):
             bans=ban_rows(self, live_bans(), TOP),
             has_ban_rules=bool(rule_cache.rulebook().enforced_ban_rules),
             near_quota=[
-                (self.customer_link(row.subject.id, row.subject.label or ""), row)
+                (self.customer_link(row.subject.id, row.subject.label), row)
                 for row in near_their_quota(TOP)[:TOP]
             ],
             faulty_rows=[
@@ -152,7 +153,6 @@ def _leading_subjects(span: str, starts: list[datetime]) -> list[str]:
     if connections[rows.db].features.supports_slicing_ordering_in_compound:
         leaders = [leaders[0].union(*leaders[1:], all=True)]
     counts: Counter[str] = Counter()
-    for found in leaders:
-        for subject, count in found:
-            counts[subject] += count
+    for subject, count in chain(*leaders):
+        counts[subject] += count
     return [subject for subject, _ in counts.most_common(3 * TOP)]

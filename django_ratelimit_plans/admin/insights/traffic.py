@@ -30,8 +30,11 @@ def traffic_section(admin: BaseAdmin, request: HttpRequest, limit: Limit) -> dic
     if has_perms(request, "view_customer"):
         section["nearest"] = _nearest(admin, report)
     if report.estimate(report.spec.amount).refused is not None:
-        section |= {"chart": _curve(report), "needs": _needs(report)}
-        section["is_upper_bound"] = report.spec.algorithm in SLIDING
+        section |= {
+            "chart": _curve(report),
+            "needs": _needs(report),
+            "is_upper_bound": report.spec.algorithm in SLIDING,
+        }
     return section
 
 
@@ -60,6 +63,6 @@ def _nearest(admin: BaseAdmin, report: TrafficReport) -> list[tuple[str, int, bo
     nearest = report.nearest()[:MAX_NEAREST]
     labels = labels_of([subject_id for subject_id, _ in nearest])
     return [
-        (admin.customer_link(subject_id, labels.get(subject_id, "")), used, used > report.spec.capacity)
+        (admin.customer_link(subject_id, labels.get(subject_id)), used, used > report.spec.capacity)
         for subject_id, used in nearest
     ]

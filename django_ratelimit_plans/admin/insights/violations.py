@@ -27,7 +27,8 @@ from ...insights.dry_run import path_on
 from ...models import Violation
 from ...rules.cache import rule_cache
 from ...rules.everywhere import limit_names
-from ..base import BaseAdmin, CappedPaginator, has_perms, log_action, search_subjects, username_of
+from ..base import BaseAdmin, CappedPaginator, has_perms, log_action, nobody_may, search_subjects, username_of
+from ..links import link
 
 BATCH_SIZE = 500
 _DETAIL_FIELDS = [
@@ -114,12 +115,7 @@ class ViolationAdmin(BaseAdmin):
             },
         ),
     ]
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    has_add_permission = has_delete_permission = nobody_may
 
     def has_export_permission(self, request: HttpRequest) -> bool:
         return has_perms(request, "export_violation")
@@ -141,11 +137,11 @@ class ViolationAdmin(BaseAdmin):
 
     @admin.display(description=_("customer"))
     def customer(self, row: Violation) -> str:
-        link = self.customer_link(row.subject, row.label)
+        subject = self.customer_link(row.subject, row.label)
         return (
-            format_html("{} ({})", link, self.customer_link(row.member, row.member_label))
+            format_html("{} ({})", subject, self.customer_link(row.member, row.member_label))
             if row.member
-            else link
+            else subject
         )
 
     @admin.display(description=_("request"))
@@ -165,17 +161,18 @@ class ViolationAdmin(BaseAdmin):
     @admin.display(description=_("why"))
     def why(self, row: Violation) -> str:
         if row.limit_name.startswith(LOGIN_RULES):
-            link = (
-                f"{self.url('explain_login')}?{urlencode({'subject': row.subject, 'address': row.address})}"
-            )
-            return format_html('<a href="{}">{}</a>', link, gettext("Explain a login"))
+            query = urlencode({"subject": row.subject, "address": row.address})
+            return link(f"{self.url('explain_login')}?{query}", gettext("Explain a login"))
         path = path_on(row.route)  # with none, the page asks for one
         query = urlencode(
             {"method": row.method, "subject": row.member or row.subject, "address": row.address}
             | ({"path": path} if path else {})
         )
-        link = f"{self.url('explain_changelist')}?{query}"
-        return format_html('<a href="{}">{}</a>', link, gettext("Explain a request")) if row.route else "-"
+        return (
+            link(f"{self.url('explain_changelist')}?{query}", gettext("Explain a request"))
+            if row.route
+            else "-"
+        )
 
     @admin.action(description=_("Mark as reviewed"), permissions=["change"])
     def mark_reviewed(self, request: HttpRequest, queryset: Any) -> None:
@@ -210,11 +207,11 @@ class ViolationAdmin(BaseAdmin):
 
 
 def _batches(queryset: Any) -> Iterator[list[Violation]]:
-    newest_first = queryset.order_by("-pk")
-    rows = list(newest_first[:BATCH_SIZE])
-    while rows:
+    """The newest first. Not every database can stream one long query."""
+    rest = queryset.order_by("-pk")
+    while rows := list(rest[:BATCH_SIZE]):
         yield rows
-        rows = list(newest_first.filter(pk__lt=rows[-1].pk)[:BATCH_SIZE])
+        rest = queryset.order_by("-pk").filter(pk__lt=rows[-1].pk)
 
 
 def _rows(queryset: Any) -> Iterator[list[object]]:

@@ -51,16 +51,15 @@ class LockoutAdmin(PageAdmin):
 def _report_lifted(request: HttpRequest, lock: Lock) -> None:
     subject = lock.account or lock.client or gettext("an unknown name")
     name = user_labels([subject]).get(subject, subject)
-    model = Customer if lock.account or lock.client else Lockout
+    done = gettext("Unlocked logins for %(name)s.") % {"name": name}
     with suppress(StoreError):
         if left := locks_in_the_way(lock.account or lock.tag, lock.client):
             remaining = "; ".join(
                 f"{_rule_of(each)} {each.client.removeprefix('ip:')}".strip() for each, _ in left
             )
             text = gettext("Lifted that lock on %(name)s. These remain: %(locks)s.")
-            log_action(request, model, subject, name, text % {"name": name, "locks": remaining})
-            return
-    log_action(request, model, subject, name, gettext("Unlocked logins for %(name)s.") % {"name": name})
+            done = text % {"name": name, "locks": remaining}
+    log_action(request, Customer if lock.account or lock.client else Lockout, subject, name, done)
 
 
 def _rule_of(lock: Lock) -> str:
@@ -68,10 +67,12 @@ def _rule_of(lock: Lock) -> str:
     return per if lock.action == "lock" else f"{per} (CAPTCHA)"
 
 
-def lock_rows(page: BaseAdmin, index: str = ALL_LOCKS, count: int = MAX_LOCKS) -> list[dict[str, Any]] | None:
+def lock_rows(page: BaseAdmin, count: int) -> list[dict[str, Any]] | None:
     """For locks.html. None while Redis is down."""
     try:
-        return rows_of_locks(page, current_locks(index, 2 * count)[:count])  # an account's are listed as one
+        return rows_of_locks(
+            page, current_locks(ALL_LOCKS, 2 * count)[:count]
+        )  # an account's are listed as one
     except StoreError:
         return None
 

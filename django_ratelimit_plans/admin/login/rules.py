@@ -16,6 +16,7 @@ from ..shadow import ShadowAdmin
 
 class LoginRuleAdmin(ShadowAdmin):
     list_display = ["__str__", "lock_length", "short_mode"]
+    twin_fields = ["per", "action"]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         """On a new rule, admin.css hides the lock's fields once a CAPTCHA is chosen."""
@@ -47,6 +48,3 @@ class LoginRuleAdmin(ShadowAdmin):
 
     def refusals(self, rule: LoginRule) -> Any:
         return primary(Violation).filter(shadow_id=parse_login_rule(rule).shadow_id)
-
-    def enforced_rule(self, rule: LoginRule) -> Any:
-        return rule.others().filter(per=rule.per, action=rule.action, mode="enforce").first()

@@ -23,9 +23,6 @@ MAX_CUSTOMERS = 20
 class _NotConfirmed(Exception):
     """It rolls the edit back."""
 
-    def __init__(self, changes: list[Change]) -> None:
-        self.changes = changes
-
 
 def with_impact(
     admin: BaseAdmin,
@@ -44,10 +41,10 @@ def with_impact(
             changes = compare(before, Snapshot.of_database())
             is_risky = any(change.is_risky for change in changes)
             if (reported or is_risky) and _token(changes, reported) not in confirmed:
-                raise _NotConfirmed([*reported, *changes])
+                raise _NotConfirmed
             draft.impact += [change.text for change in changes]
-    except _NotConfirmed as waiting:
-        return _ask(admin, request, waiting.changes, _token(changes, reported))
+    except _NotConfirmed:
+        return _ask(admin, request, [*reported, *changes], _token(changes, reported))
     _tell(request, changes)
     return response
 

@@ -8,6 +8,7 @@ from django.contrib.admin.models import LogEntry
 from django.core.exceptions import PermissionDenied
 from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse
+from django.urls import URLPattern
 from django.utils.translation import gettext
 
 from ...db.times import to_datetime
@@ -28,6 +29,15 @@ class _Overtaken(Exception):
 
 
 class RulesAdmin(BaseAdmin):
+    def edit_route(self, name: str, edit: Callable[..., HttpResponse], *permissions: str) -> URLPattern:
+        """The URL <pk>/<name>/, for a button that changes the rules. It asks first if that could hurt."""
+        return self.button_route(
+            f"<int:pk>/{name}/",
+            name,
+            lambda request, pk: with_impact(self, request, partial(edit, request, pk)),
+            *permissions,
+        )
+
     def changeform_view(
         self, request: HttpRequest, object_id: Any = None, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:

@@ -4,6 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.db.models import TextField
 from django.http import HttpRequest
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext
@@ -22,18 +23,12 @@ class EndpointAdmin(RulesAdmin):
     search_fields = ["slug", "paths", "views"]
     fields = ["slug", "paths", "views", "methods", "matches", "cost", "exempt"]
     readonly_fields = ["matches"]
+    formfield_overrides = {TextField: {"widget": forms.Textarea({"rows": 3, "class": "vLargeTextField"})}}
 
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        if db_field.name in ("paths", "views"):
-            kwargs["widget"] = forms.Textarea({"rows": 3, "class": "vLargeTextField"})
-        return super().formfield_for_dbfield(db_field, request, **kwargs)
-
-    def get_changelist_instance(self, request: HttpRequest) -> Any:
-        listing = super().get_changelist_instance(request)
-        unmatched = unmatched_lines(listing.result_list)
-        for row in listing.result_list:
+    def prepare_rows(self, rows: Any) -> None:
+        unmatched = unmatched_lines(rows)
+        for row in rows:
             row.unmatched = unmatched
-        return listing
 
     @admin.display(description=_("paths and views"))
     def lines(self, endpoint: Any) -> str:

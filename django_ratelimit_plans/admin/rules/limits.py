@@ -57,6 +57,7 @@ class LimitAdmin(ShadowAdmin):
     list_filter = ["plan", "endpoint", "mode"]
     list_select_related = ["plan", "endpoint"]
     search_fields = ["name"]
+    twin_fields = ["name", "plan"]
     fieldsets = [
         (None, {"fields": ["name", "plan", "rate", "mode", "shadow_report", "status", "message"]}),
         (_("What it counts"), {"fields": ["endpoint", "per", "counts", "update_same_name"]}),
@@ -80,12 +81,10 @@ class LimitAdmin(ShadowAdmin):
                 context["unreached"] = gettext("Its endpoint matches no URL.")
         return super().render_change_form(request, context, *args, **kwargs)
 
-    def get_changelist_instance(self, request: HttpRequest) -> Any:
-        listing = super().get_changelist_instance(request)
-        unreached = unreached_names(listing.result_list)
-        for row in listing.result_list:
+    def prepare_rows(self, rows: Any) -> None:
+        unreached = unreached_names(rows)
+        for row in rows:
             row.unreached = unreached
-        return listing
 
     @admin.display(description=_("plan"), ordering="plan")
     def plan_name(self, limit: Limit) -> str:
@@ -119,6 +118,3 @@ class LimitAdmin(ShadowAdmin):
                     rule.clean_alone()
                 except forms.ValidationError:  # such as a 402, where the shadow is no quota
                     setattr(rule, name, own)
-
-    def enforced_rule(self, rule: Limit) -> Any:
-        return rule.others().filter(name=rule.name, plan=rule.plan, mode__in=["enforce", "soft"]).first()

@@ -1,7 +1,6 @@
 """Plans: side by side, edited with their limits, and copied."""
 
 from datetime import timedelta
-from functools import partial
 from itertools import combinations, count
 from typing import Any
 
@@ -24,7 +23,7 @@ from ...rules.mistakes import unreached_names
 from ...rules.subjects import assignments_that_need, clear_ended_assignments
 from ...rules.wording import describe_rule, describe_source
 from ..base import content_type_of, has_perms
-from .confirming import show_impact_of_deleting, with_impact
+from .confirming import show_impact_of_deleting
 from .editing import RulesAdmin
 from .limits import InlineLimitForm
 
@@ -64,7 +63,7 @@ class PlanAdmin(RulesAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         return [
-            self.button_route("<int:pk>/copy/", "copy", self.copy, "add_plan", "add_limit"),
+            self.edit_route("copy", self.copy, "add_plan", "add_limit"),
             *super().get_urls(),
         ]
 
@@ -86,9 +85,6 @@ class PlanAdmin(RulesAdmin):
         return super().changelist_view(request, {"plans": plans, "table": table, **(extra_context or {})})
 
     def copy(self, request: HttpRequest, pk: int) -> HttpResponse:
-        return with_impact(self, request, partial(self._copy, request, pk))
-
-    def _copy(self, request: HttpRequest, pk: int) -> HttpResponse:
         original = get_object_or_404(primary(Plan), pk=pk)
         done = gettext("Copied from %(plan)s.") % {"plan": original}
         plan = _just_made(request, done)
@@ -115,7 +111,7 @@ class PlanAdmin(RulesAdmin):
                 [],
                 {},
                 set(),
-                [self.customer_link(each, labels.get(each, "")) for each in dict.fromkeys(ids)],
+                [self.customer_link(each, labels.get(each)) for each in dict.fromkeys(ids)],
             )
         show_impact_of_deleting(request, objs)
         listed, counts, missing, _ = admin.ModelAdmin.get_deleted_objects(self, objs, request)
@@ -142,8 +138,9 @@ def _copy_of(original: Plan) -> Plan:
     taken = set(primary(Plan).values_list("slug", flat=True))
     slugs = (f"{original.slug[:40]}-copy{n if n > 1 else ''}" for n in count(1))
     # It is not listed, so that a draft stays off the pricing page.
-    plan = Plan(slug=next(each for each in slugs if each not in taken), listed=False)
-    plan.description = original.description
+    plan = Plan(
+        slug=next(each for each in slugs if each not in taken), listed=False, description=original.description
+    )
     plan.save()
     for limit in primary(Limit).filter(plan=original):
         limit.pk, limit.plan, limit._state.adding = None, plan, True

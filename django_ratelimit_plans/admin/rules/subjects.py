@@ -1,6 +1,6 @@
 """Lists and forms for what is granted to one subject: assignments, overrides and access rules."""
 
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.contrib import admin, messages
@@ -57,7 +57,15 @@ class SubjectField(forms.CharField):
         return self.found.id
 
 
+def found_subject(form: Any) -> Subject:
+    """What the form's SubjectField has found, which has a label as well as an id."""
+    return cast(SubjectField, form.fields["subject"]).found
+
+
 class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
+    class Meta:
+        field_classes = {"subject": SubjectField}
+
     def clean_expires_at(self) -> Any:
         moment = self.cleaned_data["expires_at"]
         if moment and "expires_at" in self.changed_data and moment <= now():
@@ -66,9 +74,8 @@ class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def clean(self) -> dict[str, Any] | None:
         """What is granted to a member of an organisation counts only where the member has a share."""
-        field = self.fields.get("subject")
-        if self.cleaned_data.get("subject") and isinstance(field, SubjectField):
-            customer = named_caller(field.found)
+        if self.cleaned_data.get("subject"):
+            customer = named_caller(found_subject(self))
             try:
                 if self._needs_own_allowance(customer):
                     check_is_no_member(customer)
@@ -124,11 +131,6 @@ class GrantAdmin(BaseAdmin):
     search_fields = ["subject"]
     search_help_text = _("A username, an email address, an IP address, or an id such as org:7.")
 
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        if db_field.name == "subject":
-            kwargs["form_class"] = SubjectField
-        return super().formfield_for_dbfield(db_field, request, **kwargs)
-
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not search_term.strip():
             return queryset, False
@@ -169,12 +171,10 @@ class GrantAdmin(BaseAdmin):
         when = display_for_value(row.expires_at, "-")
         return marked(when, row.has_expired and gettext("expired"))
 
-    def get_changelist_instance(self, request: HttpRequest) -> Any:
-        listing = super().get_changelist_instance(request)
-        labels = labels_of([row.subject for row in listing.result_list])
-        for row in listing.result_list:
+    def prepare_rows(self, rows: Any) -> None:
+        labels = labels_of([row.subject for row in rows])
+        for row in rows:
             row.label = labels.get(row.subject, "")
-        return listing
 
     @admin.display(description=_("customer"))
     def customer(self, row: Any) -> str:
@@ -232,10 +232,9 @@ class AccessRuleAdmin(GrantAdmin):
         """Expiries get a query of their own, so that a row whose expiry is unreadable can be mended."""
         return super().get_queryset(request).defer("expires_at")
 
-    def get_changelist_instance(self, request: HttpRequest) -> Any:
-        listing = super().get_changelist_instance(request)
-        _read_expiries(listing.result_list)
-        return listing
+    def prepare_rows(self, rows: Any) -> None:
+        super().prepare_rows(rows)
+        _read_expiries(rows)
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
         if row := super().get_object(request, object_id, from_field):
