@@ -9,8 +9,6 @@ from django.urls import is_valid_path
 from ..adapters.project_settings import has_our_middleware
 from ..adapters.unreached import step_without_view
 from ..adapters.view_plan import view_plan
-from ..bans.active import ActiveBan
-from ..bans.gate import cause_of
 from ..billing.standing import peek
 from ..conf import conf
 from ..core.decision import Decision
@@ -36,10 +34,6 @@ class DryRun:
     checks: list[Check] = field(default_factory=list)
     refusal: Decision | None = None
     store_is_down: bool = False
-
-    @property
-    def ban(self) -> ActiveBan | None:
-        return cause_of(self.evaluations[-1]).ban if self.evaluations else None
 
     def pass_through(self, step: Step, *, reads_counters: bool = True) -> None:
         if self.refusal is not None:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from django.utils.translation import gettext
 
 from ..adapters.project_settings import has_our_middleware
 from ..adapters.view_plan import has_own_throttles
 from ..bans.active import ActiveBan
+from ..bans.gate import cause_of
 from ..billing.standing import Standing
 from ..conf import conf
 from ..core.decision import Decision
@@ -20,7 +20,6 @@ from ..limiter.check import Check
 from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.responses import message_of, status_of
 from ..limiter.rule import Rule
-from ..limiter.steps import Step
 from ..limiter.target import BY_GROUP, Target
 from ..models.describing import describe_key, describe_number
 from ..rules.cache import rule_cache
@@ -63,7 +62,7 @@ class Explanation:
 
 def explain(method: str, url: str, named: Subject, address: str = "") -> Explanation:
     run = dry_run(method, url, named, address)
-    caller, request, steps = run.caller, run.caller.request, run.steps
+    caller, request = run.caller, run.caller.request
     # Where nothing was decided, an evaluation of no endpoint still gives the plan.
     plan = evaluate(caller, Target(BY_GROUP)).plan()
     return Explanation(
@@ -72,14 +71,14 @@ def explain(method: str, url: str, named: Subject, address: str = "") -> Explana
         endpoints=sorted({slug for each in run.evaluations for slug in each.scope.endpoints}),
         applied=_applied(run),
         replaced=_replaced(run.evaluations),
-        notes=_notes(run, steps, plan.reason),
-        answer=_answer(run, steps, plan.reason),
+        notes=_notes(run, plan.reason),
+        answer=_answer(run, plan.reason),
         refusal=run.refusal,
-        ban=run.ban,
+        ban=cause_of(run.evaluations[-1]).ban if run.evaluations else None,
     )
 
 
-def _answer(run: DryRun, steps: list[Step], plan_reason: str) -> str:
+def _answer(run: DryRun, plan_reason: str) -> str:
     refusal = run.refusal
     if not conf().enabled:
         return gettext("Allowed: limits are turned off in the settings.")
@@ -102,7 +101,7 @@ def _answer(run: DryRun, steps: list[Step], plan_reason: str) -> str:
         )
         values = {"status": status_of(decision), "name": decision.name, "message": message_of(decision)}
         return text % {**values, "cost": describe_number(decision.cost)}
-    if unknowns := _unknowns(run, steps):
+    if unknowns := _unknowns(run):
         return gettext("It depends on what cannot be known here: %(what)s.") % {"what": "; ".join(unknowns)}
     return gettext("Allowed.")
 
@@ -113,13 +112,12 @@ def _refused_reservation(run: DryRun) -> Check | None:
     refusal = request.resolver_match and latest_refusal(
         run.caller, route=route_of(request), is_reservation=True
     )
-    if not refusal:
-        return None
-    checks: dict[Rule, Check] = {}
-    with suppress(StoreError):
-        checks = Standing(run.caller).next_request({refusal.name: refusal.cost})
-    full = [each for each in checks.values() if each.rule.name == refusal.name and each.result.wait]
-    return next((each for each in full if each.rule.can_refuse), None)
+    if refusal:
+        with suppress(StoreError):
+            checks = Standing(run.caller).next_request({refusal.name: refusal.cost}).values()
+            full = [each for each in checks if each.rule.name == refusal.name and each.result.wait]
+            return next((each for each in full if each.rule.can_refuse), None)
+    return None
 
 
 def _reservable(run: DryRun) -> list[str]:
@@ -134,14 +132,14 @@ def _reservable(run: DryRun) -> list[str]:
     ]
 
 
-def _unknowns(run: DryRun, steps: list[Step]) -> list[str]:
+def _unknowns(run: DryRun) -> list[str]:
     found = [
         gettext("“%(name)s”, which counts %(key)s")
         % {"name": check.rule.name, "key": describe_key(check.rule.per.text)}
         for check in run.checks
         if check.rule.can_refuse and not _is_known(check.rule, run.caller)
     ]
-    if any(each.limit.is_computed for step in steps for each in step.blocking):
+    if any(each.limit.is_computed for step in run.steps for each in step.blocking):
         found.append(gettext("a limit that the site's code works out"))
     found += [gettext("how much the call asks of “%(name)s”") % {"name": name} for name in _reservable(run)]
     if run.evaluations and run.caller.client.address is None and may_bar_an_address():
@@ -204,42 +202,40 @@ def _is_kept(rule: Rule, rules: Sequence[Rule]) -> bool:
     )
 
 
-def _has_own_throttles(request: Any) -> bool:
-    match = request.resolver_match
-    return bool(match) and has_our_middleware() and has_own_throttles(match.func)
-
-
-def _notes(run: DryRun, steps: list[Step], plan_reason: str) -> list[str]:
-    evaluations = run.evaluations
+def _notes(run: DryRun, plan_reason: str) -> list[str]:
+    match = run.caller.request.resolver_match
     notes = [
         (
-            any(each.limit.is_computed for step in steps for each in step.blocking),
+            any(each.limit.is_computed for step in run.steps for each in step.blocking),
             gettext("It also has a limit that the site's code works out for each request."),
         ),
         (
-            steps and not any(step.with_plans for step in steps),
+            run.steps and not any(step.with_plans for step in run.steps),
             gettext(
                 "Plans' limits do not apply here, only those for everyone (its throttle_classes is empty)."
             ),
         ),
         (
-            _has_own_throttles(run.caller.request),
+            match and has_our_middleware() and has_own_throttles(match.func),
             gettext(
                 "It also has limits of its own in the site's code (DRF throttles), which may refuse too."
             ),
         ),
         (
-            not steps and not has_our_middleware(),
+            not run.steps and not has_our_middleware(),
             gettext("RateLimitMiddleware is not installed, so nothing limits this view."),
         ),
-        (not run.caller.request.resolver_match, gettext("The site has no such page.")),
+        (not match, gettext("The site has no such page.")),
         (
-            any(each.scope.exempt for each in evaluations),
+            any(each.scope.exempt for each in run.evaluations),
             gettext("An exempt endpoint lifts the stored limits."),
         ),
-        (any(each.has_allow_rule for each in evaluations), gettext("An allow rule lifts the stored limits.")),
         (
-            any(each.in_admin for each in evaluations),
+            any(each.has_allow_rule for each in run.evaluations),
+            gettext("An allow rule lifts the stored limits."),
+        ),
+        (
+            any(each.in_admin for each in run.evaluations),
             gettext("The admin's login page, and its pages for staff, escape stored limits."),
         ),
         (

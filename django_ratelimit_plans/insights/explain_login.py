@@ -31,18 +31,16 @@ class LoginAnswer:
     sentence: str = ""  # the first cause, or that none was found
     notes: list[str] = field(default_factory=list)
     rules: list[tuple[LoginRule, str]] = field(default_factory=list)  # each with where it stands
-    locks: list[tuple[Lock, int]] | None = None  # None while the store is down
+    locks: list[tuple[Lock, int]] | None = field(default_factory=list)  # None while the store is down
 
 
 def explain_login(
     request: Any, customer: NamedCaller, address: str, *, is_guess: bool = False
 ) -> LoginAnswer:
     """`address` may be empty, or a guess from a failed login. `request` is the admin's own."""
-    named, user, answer = customer.named, customer.user, LoginAnswer(locks=[])
+    named, user, answer = customer.named, customer.user, LoginAnswer()
     if user is None and not named.anonymous:
-        return LoginAnswer(
-            sentence=gettext("An organisation or a key does not log in. Ask about a user."), locks=[]
-        )
+        return LoginAnswer(sentence=gettext("An organisation or a key does not log in. Ask about a user."))
     address = named.id.removeprefix("ip:") if named.anonymous else address
     client = address and client_at(address).id
     is_unsure = not named.anonymous and (is_guess or not address)

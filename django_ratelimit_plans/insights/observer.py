@@ -6,14 +6,13 @@ from .customers.known import known_subjects, write_member_requests
 from .statistics import statistics
 from .tallies import write_admitted
 from .traffic.recording import note_positions
-
-MINUTE = 60_000
+from .violations import MINUTE_MS
 
 
 def observe(state: RequestState) -> None:
     evaluation = state.evaluation
     assert evaluation is not None
-    caller, minute = evaluation.caller, evaluation.now - evaluation.now % MINUTE
+    caller, minute = evaluation.caller, evaluation.now - evaluation.now % MINUTE_MS
     quarter_hour = minute - minute % QUARTER_HOUR  # fine enough for what is kept by day
     is_admitted_request = state.steps and state.refusal is None
 

@@ -6,12 +6,10 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef
 
-from ..db.rows import BATCH_SIZE, add_to_rows
+from ..db.rows import add_to_rows, in_batches
 from ..db.times import SPANS, span_start, to_datetime
 from ..models import Tally, Violation
 from ..models.base import primary
-
-_UNIQUE = ["kind", "span", "start", "value", "shadow"]
 
 
 def write_admitted(by_minute: dict[tuple[int], int]) -> None:
@@ -44,10 +42,13 @@ def add_counts(counts: Mapping[tuple[Any, ...], int], labels: Mapping[tuple[str,
     def add(tally: Tally, key: Any) -> None:
         tally.count += counts[key]
 
-    blanks = [Tally(**dict(zip(_UNIQUE, key, strict=True))) for key in counts]
-    for blank in blanks:
-        blank.label = labels.get((blank.kind, blank.value), "")
-    add_to_rows(blanks, _UNIQUE, ["count"], add)
+    blanks = [
+        Tally(
+            kind=kind, span=span, start=start, value=value, shadow=shadow, label=labels.get((kind, value), "")
+        )
+        for kind, span, start, value, shadow in counts
+    ]
+    add_to_rows(blanks, ["kind", "span", "start", "value", "shadow"], ["count"], add)
 
 
 def rename_tallies(old: str, new: str) -> None:
@@ -57,5 +58,5 @@ def rename_tallies(old: str, new: str) -> None:
         value=new, span=OuterRef("span"), start=OuterRef("start"), shadow=OuterRef("shadow")
     )
     pks = list(tallies.filter(value=old).exclude(Exists(taken)).values_list("pk", flat=True))
-    for start in range(0, len(pks), BATCH_SIZE):
-        tallies.filter(pk__in=pks[start : start + BATCH_SIZE]).update(value=new)
+    for some in in_batches(pks):
+        tallies.filter(pk__in=some).update(value=new)

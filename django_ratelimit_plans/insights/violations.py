@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self
 
 from ..core import clock
@@ -92,10 +92,6 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
         row = row or _overflow_row(shadow, minute)
         self.add((minute, row.key_hash), Refusals(row, count, now, decision))
 
-    def record_lock(self, **signal_arguments: Any) -> None:
-        """A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows."""
-        self.record(**signal_arguments, count=0)
-
     def write(self, items: dict[MinuteKey, Refusals]) -> dict[MinuteKey, Refusals]:
         unlabelled = [each.row for each in items.values() if not each.row.label]
         labels = user_labels(row.subject for row in unlabelled)  # a refused login does not look its user up
@@ -139,8 +135,9 @@ shed_log = ShedLog()
 def connect() -> None:
     renaming.followers.append(_follow_new_name)
     limit_exceeded.connect(_record_refusal)
-    login_locked.connect(violation_log.record_lock, weak=False)
-    banned.connect(violation_log.record_lock, weak=False)
+    for signal in (login_locked, banned):
+        # A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows.
+        signal.connect(partial(violation_log.record, count=0), weak=False)
 
 
 def _blank_forgotten(rows: list[Violation]) -> None:

@@ -73,9 +73,8 @@ def latest_refusal(customer: NamedCaller, **conditions: object) -> Event | None:
     rows = _own_rows(named, wanted)
     if not rows and customer.subject.id != named.id:
         shared = [rule.name for rule in rule_cache.rulebook().stored.rules if rule.per.text == "subject"]
-        rows += _own_rows(customer.subject, wanted & Q(limit_name__in=set(shared)))
-    row = max(rows, key=lambda row: (row.last_seen, row.pk), default=None)
-    return _refusal(row, is_anothers=row.member not in ("", named.id)) if row else None
+        rows = _own_rows(customer.subject, wanted & Q(limit_name__in=set(shared)))
+    return _refusal(rows[0], is_anothers=rows[0].member not in ("", named.id)) if rows else None
 
 
 def describe_logged_name(name: str) -> str:

@@ -36,8 +36,8 @@ class Row(NamedTuple):
     subject: Subject
     counted_as: str
     plan: str | None  # None where it is not known, or is an organisation's
-    quota: str
     percent: int | None
+    quota: str
     refusals: int
     seen: Any
 
@@ -181,11 +181,11 @@ def _plan_and_quotas(row: KnownSubject) -> tuple[str | None, list[Check]]:
     return plan.slug, [check for check in quotas if not (check.rule.shadow or check.rule.is_meter)]
 
 
-def _largest_share(quotas: list[Check]) -> tuple[str, int | None]:
+def _largest_share(quotas: list[Check]) -> tuple[int | None, str]:
+    """The percent, and the quota's name."""
     shares = [
         (check.used * 100 // max(check.balance.allowance, 1), check.rule.name)
         for check in quotas
         if check.balance
     ]
-    percent, name = max(shares) if shares else (None, "")
-    return name, percent
+    return max(shares, default=(None, ""))

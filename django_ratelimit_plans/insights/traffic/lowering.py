@@ -61,7 +61,7 @@ def _over(report: TrafficReport, amount: int) -> tuple[str, Customers]:
     if not over or report.spec.algorithm not in PREDICTABLE:
         return "", ()
     text = ngettext("%(count)d customer went over that.", "%(count)d customers went over that.", len(over))
-    if not report.names_all_above(amount):
+    if amount < report.unnamed_up_to:
         text = gettext("At least %(count)d customers went over that.")
     labels = labels_of([caller for caller, _ in over[:MAX_NAMED]])
 

@@ -58,14 +58,14 @@ class TrafficReport:
         self.days = days or max(DAYS, ceil(self.spec.window / 1000 / DAY) + 1)
         self.since: date | None = None
         self._traffic, self._highest = Traffic(), self.spec.capacity
-        self._unnamed_up_to = 0  # a caller who came to no more than this may be missing from the nearest
+        self.unnamed_up_to = 0  # a caller who came to no more than this may be missing from the nearest
         today = local_day(clock.now())
         for key, day, traffic in self._rows(today - timedelta(days=self.days - 1), today):
             if traffic.positions:
                 self.since = min(self.since or day, day)
             self._traffic += traffic
             if len(traffic.nearest) >= NEAREST:
-                self._unnamed_up_to = max(self._unnamed_up_to, min(traffic.nearest.values()))
+                self.unnamed_up_to = max(self.unnamed_up_to, min(traffic.nearest.values()))
             self._highest = max(self._highest, key.amount)
         self.requests = sum(self._traffic.positions.values())
 
@@ -130,10 +130,6 @@ class TrafficReport:
     def nearest(self) -> list[tuple[str, int]]:
         """Subjects, each with the most that it came to. That is above the amount if it was refused."""
         return sorted(self._traffic.nearest.items(), key=lambda each: -each[1])
-
-    def names_all_above(self, amount: int) -> bool:
-        """Whether nearest() has every caller who came to more than the amount."""
-        return amount >= self._unnamed_up_to
 
     def _rows(self, first: date, last: date) -> Iterable[tuple[TrafficKey, date, Traffic]]:
         stored = primary(LimitTraffic).filter(limit_id=self.rule.pk, day__range=(first, last))
