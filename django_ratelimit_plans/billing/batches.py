@@ -1,14 +1,11 @@
 """The quota usage that this worker has yet to add to the ledger."""
 
-import os
 import secrets
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from itertools import count, islice
 from typing import NamedTuple
 
-from ..core import clock
 from ..core.bounded import BoundedDict
 from ..core.operations import REFUND, CounterResult, journal_line
 from ..db.buffer import Buffer
@@ -20,7 +17,6 @@ from .entries import MAX_LINES, Amounts, Entry, Source, note_again, note_of, ref
 from .ledger import Written
 
 MAX_COUNTERS = 50_000  # in one batch
-MAX_EARLY_WRITES = 20  # in one interval
 MAX_ANSWERS = 20_000
 # An entry lasts a second, so that an edit or a period's end falls between two. Past this many in a batch,
 # which takes an outage of the database, it lasts a quarter of an hour.
@@ -76,15 +72,13 @@ class Batches(Buffer[int, Batch]):
         self._numbers, self._sequence = count(1), count(1)
         self._open: Batch | None = None
         self._unwritten: list[Batch] = []
-        self._early_writes: deque[int] = deque(maxlen=MAX_EARLY_WRITES)
         # By a counter's key: the id of its terms, and what the store last answered under them.
         self.last_answers: dict[str, tuple[int, CounterResult]] = {}
         self.noticed: BoundedDict[tuple[object, ...], bool] = BoundedDict(50_000)  # thresholds that have rows
 
     def join(self) -> Batch:
         """The open batch, which is not written until leave() has been called."""
-        if writer.pid != os.getpid():
-            writer.notice_fork()
+        writer.notice_fork()
         with self.lock:
             if self._open is None:
                 self.worker, number = self.worker or secrets.token_hex(8), next(self._numbers)
@@ -176,13 +170,6 @@ class Batches(Buffer[int, Batch]):
         writer.notice_fork()
         with self.lock:
             return {batch.journal_id: lines for batch in self._unwritten if (lines := batch.lines(tags))}
-
-    def write_soon(self) -> None:
-        """For a reset or a threshold. A flood of them waits for the usual write."""
-        now, earlier = clock.now(), self._early_writes
-        if len(earlier) < MAX_EARLY_WRITES or not 0 <= now - earlier[0] < self.interval:
-            earlier.append(now)
-            self.hurry()
 
     def write(self, items: dict[int, Batch]) -> dict[int, Batch]:
         if (excess := len(self.last_answers) - MAX_ANSWERS) > 0:

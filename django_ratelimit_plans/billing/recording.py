@@ -77,7 +77,7 @@ def _note_refusals(batch: Batch, quotas: list[tuple[int, Check]], reply: Reply) 
             batch.refused.add(check.store_key)
             if (refusal := (check.store_key, result.ceiling)) not in batches.noticed:
                 batches.noticed.put(refusal, True)
-                batches.write_soon()
+                batches.hurry()
 
 
 def _again_with_ledger(call: StoreCall, reply: Reply, journal: Journal, run: stores.Run) -> Reply:
@@ -134,11 +134,8 @@ def _use_of(check: Check, result: CounterResult, reply: Reply) -> list[Noted]:
     has_line = amount or action not in ASKING_ACTIONS or (check.is_hold and not result.wait)
     if not (reply.admitted and has_line):
         return [(check, "", 0, 0)]  # a counter that is out of date may be refusing wrongly
-    rule = check.rule
-    allowance = result.ceiling - (rule.max_overage or 0)
-    is_near_end = rule.alert_at and result.used * 100 >= allowance * rule.alert_at[0]
-    if action == CLEAR or (is_near_end and has_passed_threshold(rule, result, amount)):
-        batches.write_soon()
+    if action == CLEAR or has_passed_threshold(check.rule, result, amount):
+        batches.hurry()
     if action == SETTLE and (reply.from_fallback or not result.at) and amount < options.held:
         # The store may still have the hold. Recorded as a whole charge and a refund, it leaves the counter
         # behind the ledger, and such a counter drops its holds.

@@ -36,7 +36,10 @@ _query = SafeQuery("Cannot note that quota_threshold has been sent, so it will b
 def has_passed_threshold(rule: Rule, result: CounterResult, amount: int) -> bool:
     """Whether a charge has just done so, by the counter. That only brings the next write forward."""
     used, allowance = result.used - result.held, result.ceiling - (rule.max_overage or 0)
-    return any((used - amount) * 100 < allowance * percent <= used * 100 for percent in rule.alert_at)
+    is_near_end = bool(rule.alert_at) and used * 100 >= allowance * rule.alert_at[0]
+    return is_near_end and any(
+        (used - amount) * 100 < allowance * each <= used * 100 for each in rule.alert_at
+    )
 
 
 def may_have_reached(check: Check, used: int, allowance: int) -> bool:

@@ -17,6 +17,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 from queue import Empty, Queue
 from time import monotonic, time
 from typing import Any
@@ -41,6 +42,8 @@ STOP_TIMEOUT = 5.0  # how long an exiting process waits for a write that is unde
 
 # What the thread is sent: an event to set once it has written what is due, or None to make it end.
 Inbox = Queue[threading.Event | None]
+
+_pending = attrgetter("pending")
 
 
 class Writer:
@@ -79,8 +82,7 @@ class Writer:
             self._writing.release()
 
     def begin_request(self, **signal_arguments: object) -> None:
-        if self.pid != os.getpid():
-            self.notice_fork()
+        self.notice_fork()
         self._requests += 1
         self._has_served = True
 
@@ -88,16 +90,15 @@ class Writer:
         """Runs as each request finishes. Code that adds to a buffer outside a request calls it too."""
         if signal:
             self._requests = self._requests - 1 if self._requests > 0 else 0
-        is_running = self._inbox is not None and not self._stopping
-        if is_running and not self._host_freezes_threads():
-            return
-        for buffer in self._buffers:
-            if buffer.pending and (not is_running or (buffer.is_waited_for and buffer.is_due())):
+        if self._inbox is None or self._stopping:
+            if any(map(_pending, self._buffers)):
                 environment.current.run_writer(self)
-                return
-        # After its last request the process may be frozen, and with it a write that holds locks.
-        if is_running and self._busy_since and signal and not self._requests and self._is_worth_waiting_for():
-            self._wait_for_write()
+        elif self._host_freezes_threads():
+            if self._is_write_due():
+                environment.current.run_writer(self)
+            # After its last request the process may be frozen, and with it a write that holds locks.
+            elif self._busy_since and signal and not self._requests and self._is_worth_waiting_for():
+                self._wait_for_write()
 
     def write_after_commit(self) -> None:
         """As write_due(), for a caller whose open transaction may hold a lock that the write needs."""
@@ -112,30 +113,24 @@ class Writer:
             if not in_transaction:
                 in_own_thread(self.stop)
             return
-        written = None
         # A process that is forked for one job, as RQ's are, ends without running exit handlers.
         may_be_one_job = self._thread is None and not self._has_served
-        for buffer in (
-            self._buffers if self._stopping or may_be_one_job or self._host_freezes_threads() else ()
-        ):
-            if buffer.pending and (self._stopping or (buffer.is_waited_for and buffer.is_due())):
-                written = threading.Event() if self._is_worth_waiting_for() else None
-                break
+        must_wait = self._stopping or (
+            (may_be_one_job or self._host_freezes_threads()) and self._is_write_due()
+        )
         with self._lock:
             is_new, inbox = self._inbox is None, self._inbox or Queue()
             self._inbox = inbox
-            if written:
-                inbox.put(written)
         # The lock is released first: under gevent, starting a thread while holding an unpatched lock hangs.
-        if (not is_new or self._start(inbox)) and written:
-            written.wait(STOP_TIMEOUT if self._stopping else MAX_WAIT)
+        if is_new:
+            self._start(inbox)
+        if must_wait and self._is_worth_waiting_for():
+            self._wait_for_write()
 
     def stop_batching(self) -> None:
         """For a process that may be killed at any moment from now on. Every write is then made at once."""
         self._stopping = True
-        if self._inbox:  # a write may be under way, so this waits for the thread even if nothing is pending
-            self._inbox.put(written := threading.Event())
-            written.wait(STOP_TIMEOUT)
+        self._wait_for_write()  # one may be under way, even if nothing is pending
         self.write_due()
 
     def write_here(self) -> None:
@@ -169,6 +164,10 @@ class Writer:
         for buffer in self._buffers:
             buffer.reset()
 
+    def _is_write_due(self) -> bool:
+        """Of something that a request waits for, where it must."""
+        return any(each.pending and each.is_waited_for and each.is_due() for each in self._buffers)
+
     def _host_freezes_threads(self) -> bool:
         """It goes by the wall clock, since a monotonic one may stand still while the process is frozen."""
         now = time()
@@ -188,7 +187,7 @@ class Writer:
     def _wait_for_write(self) -> None:
         if inbox := self._inbox:
             inbox.put(written := threading.Event())
-            written.wait(MAX_WAIT)
+            written.wait(STOP_TIMEOUT if self._stopping else MAX_WAIT)
 
     def _take_follow_ups(self) -> list[Callable[[], object]]:
         taken = []
@@ -214,18 +213,17 @@ class Writer:
         is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
         return not is_stuck and not current_transaction()
 
-    def _start(self, inbox: Inbox) -> bool:
+    def _start(self, inbox: Inbox) -> None:
         thread = threading.Thread(target=self._run, args=[inbox], name="ratelimit-writer", daemon=True)
         try:
             thread.start()
         except RuntimeError:
             logger.exception("Cannot start the thread that writes violations and usage.")
             self._inbox = None
-            return False
+            return
         self._thread = thread
         atexit.unregister(self._stop_at_exit)
         atexit.register(self._stop_at_exit)
-        return True
 
     def _stop_at_exit(self) -> None:
         _ignore_uwsgi_stop_signals()
@@ -238,7 +236,7 @@ class Writer:
                 if not (messages := self._sleep(inbox, KEEP_OPEN)):
                     self._close_connections()
                     messages = self._sleep(inbox, TICK)
-                if messages or any(buffer.pending for buffer in self._buffers):
+                if messages or any(map(_pending, self._buffers)):
                     last_needed = monotonic()
                 self._write(writes)
                 self._follow_up(list(filter(None, messages)))
@@ -268,7 +266,7 @@ class Writer:
     def _retire(self, inbox: Inbox) -> bool:
         """Under the lock, so that whoever adds an item afterwards starts a new thread."""
         with self._lock:
-            if not inbox.empty() or any(buffer.pending for buffer in self._buffers):
+            if not inbox.empty() or any(map(_pending, self._buffers)):
                 return False
             if self._inbox is inbox:
                 self._inbox = None

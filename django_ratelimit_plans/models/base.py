@@ -1,4 +1,4 @@
-"""What the rule models share: they validate on every save."""
+"""What the models share. Those of rules validate on every save."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -53,6 +53,14 @@ def all_errors() -> Iterator[Callable[[str], AbstractContextManager[None]]]:
     yield checking
     if errors:
         raise ValidationError(errors)
+
+
+class Record(models.Model):
+    """A table that only this app reads and writes. It has no page in the admin, and so no permissions."""
+
+    class Meta:
+        abstract = True
+        default_permissions = ()
 
 
 class Validated(models.Model):

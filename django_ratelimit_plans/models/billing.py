@@ -6,9 +6,10 @@ Each holds the key of its limit, which a new name does not change. rules/keys.py
 from django.db import models
 
 from ..core.subjects import MAX_ID_LENGTH
+from .base import Record
 
 
-class UsageAccount(models.Model):
+class UsageAccount(Record):
     """The usage lines that are billed together. Whoever changes them locks this row."""
 
     tag = models.CharField(max_length=16)  # the hash of whom it counts, as in its counters' keys
@@ -25,15 +26,11 @@ class UsageAccount(models.Model):
     share = models.FloatField(null=True, db_index=True)
     share_until = models.BigIntegerField(null=True)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         unique_together = [("tag", "limit_key")]
 
-    def __str__(self) -> str:
-        return f"{self.subject} {self.limit_key}"
 
-
-class UsageLine(models.Model):
+class UsageLine(Record):
     """billing/bill.py's Line, with its Terms. Times are in milliseconds."""
 
     account = models.ForeignKey(UsageAccount, models.CASCADE, db_index=False)
@@ -62,15 +59,11 @@ class UsageLine(models.Model):
     refunded = models.BigIntegerField(default=0)
     paid_by = models.CharField(max_length=10, blank=True)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         indexes = [models.Index(fields=["account", "at"], name="ratelimit_line_order")]
 
-    def __str__(self) -> str:
-        return f"{self.day}: {self.used}"
 
-
-class UsageCorrection(models.Model):
+class UsageCorrection(Record):
     """That one plan's use of one counter was recorded under a wrong quota. See billing/corrections.py."""
 
     counter = models.CharField(max_length=12)
@@ -80,29 +73,19 @@ class UsageCorrection(models.Model):
     wrong = models.JSONField()  # as a Quota, like `right`
     right = models.JSONField()
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return f"{self.counter} {self.plan}: {self.wrong} is {self.right}"
-
-
-class Checkpoint(models.Model):
+class Checkpoint(Record):
     """A time from which an account's bill can start. The one that ends at 0 stands for pruned lines."""
 
     account = models.ForeignKey(UsageAccount, models.CASCADE, db_index=False)
     end = models.BigIntegerField()
     credits_spent = models.JSONField(default=list)  # ever, up to then, as pairs of a grant's pk and an amount
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         unique_together = [("account", "end")]
 
-    def __str__(self) -> str:
-        return f"{self.end}: {self.credits_spent}"
 
-
-class Receipt(models.Model):
+class Receipt(Record):
     """Which of a worker's numbered batches of usage are in the ledger, so that none is added twice."""
 
     worker = models.CharField(max_length=32, unique=True)
@@ -110,14 +93,8 @@ class Receipt(models.Model):
     recovered = models.JSONField(default=dict)  # by number, what has been added from its later journals
     written_at = models.BigIntegerField(default=0)
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return f"{self.worker}: {self.last_batch}"
-
-
-class QuotaNotice(models.Model):
+class QuotaNotice(Record):
     """A threshold that has been passed. The row keeps that to once a period, whatever Redis loses."""
 
     key = models.CharField(max_length=32)
@@ -132,15 +109,11 @@ class QuotaNotice(models.Model):
     due_at = models.BigIntegerField(null=True, db_index=True)  # for its signal; None once that is delivered
     failures = models.IntegerField(default=0, db_default=0)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         unique_together = [("key", "period_end", "percent", "amount")]
 
-    def __str__(self) -> str:
-        return f"{self.subject} {self.limit_key}: {self.percent}%"
 
-
-class CreditGrant(models.Model):
+class CreditGrant(Record):
     """Credits that a subject was given on a quota."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH)
@@ -154,33 +127,25 @@ class CreditGrant(models.Model):
     expires_at = models.BigIntegerField(null=True)  # in milliseconds, as is `revoked_at`
     revoked_at = models.BigIntegerField(null=True)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         unique_together = [("subject", "limit_key", "once")]
-
-    def __str__(self) -> str:
-        return f"{self.subject} {self.limit_key}: {self.amount}"
 
     def has_ended(self, now: int) -> bool:
         return bool(self.revoked_at) or (self.expires_at is not None and self.expires_at <= now)
 
 
-class OverageCap(models.Model):
+class OverageCap(Record):
     """The most overage in one period that a subject wants on a quota."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH)
     limit_key = models.CharField(max_length=100)
     amount = models.BigIntegerField()
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         unique_together = [("subject", "limit_key")]
 
-    def __str__(self) -> str:
-        return f"{self.subject} {self.limit_key}: {self.amount}"
 
-
-class ChargeReference(models.Model):
+class ChargeReference(Record):
     """That a charge with some reference has been made."""
 
     once = models.CharField(max_length=64, unique=True)  # a hash of the subject, the limit and the reference
@@ -190,14 +155,8 @@ class ChargeReference(models.Model):
     tag = models.CharField(max_length=16, null=True)  # noqa: DJ001
     lines = models.JSONField(null=True)  # as a journal would have them
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return self.once
-
-
-class Statement(models.Model):
+class Statement(Record):
     """What one subject used of one quota in a billing period, as it stood at closing. Times are in ms."""
 
     account_id = models.BigIntegerField()  # no foreign key, as a statement outlives its usage lines
@@ -216,33 +175,23 @@ class Statement(models.Model):
     stated_by_plan = models.JSONField(default=dict)
     invoice = models.CharField(max_length=255, blank=True)  # its reference, once it has been invoiced
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         unique_together = [("account_id", "start")]
         indexes = [
             models.Index(fields=["start", "id"], name="ratelimit_statement_order"),
             models.Index(fields=["invoice", "start", "id"], name="ratelimit_statement_invoice"),
         ]
 
-    def __str__(self) -> str:
-        return f"{self.subject} {self.limit_key}: {self.overage}"
 
-
-class StripeSubscriptions(models.Model):
+class StripeSubscriptions(Record):
     """Which subscriptions a subject has had at Stripe. contrib/stripe.py chooses among them."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
     by_id = models.JSONField(default=dict)
     in_force = models.CharField(max_length=255, blank=True)  # the id of the last one that set the plan
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return self.subject
-
-
-class FormerBillingDay(models.Model):
+class FormerBillingDay(Record):
     """The billing day that a subject had before a change, so that past periods stay as they were invoiced."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, db_index=True)
@@ -252,23 +201,13 @@ class FormerBillingDay(models.Model):
     until = models.DateField()
     until_time = models.IntegerField(default=0, db_default=0)
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.quota_day}"
-
-
-class TermsChange(models.Model):
+class TermsChange(Record):
     """That a subject's plan, overrides, credits or caps were edited. See billing/stale_terms.py."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     at = models.BigIntegerField()
     before = models.JSONField(null=True)  # the subject's rows until then, each as a PolicyRow
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         indexes = [models.Index(fields=["subject", "at"], name="ratelimit_terms_change")]
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.at}"

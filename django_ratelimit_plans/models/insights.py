@@ -4,6 +4,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from ..core.subjects import MAX_ID_LENGTH
+from .base import Record
 
 
 class Violation(models.Model):
@@ -99,7 +100,7 @@ class Tally(models.Model):
         return f"{self.value}: {self.count}"
 
 
-class LimitTraffic(models.Model):
+class LimitTraffic(Record):
     """How near requests came to one limit, on one plan and day. insights/traffic/recording.py fills it."""
 
     limit_id = models.BigIntegerField()  # no foreign key, as workers may still write after a delete
@@ -114,15 +115,11 @@ class LimitTraffic(models.Model):
     positions = models.JSONField(default=list)  # a histogram of requests, by their position in their window
     nearest = models.JSONField(default=list)  # a few subjects, each with the most that it came to
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         unique_together = [("limit_id", "day", "plan", "form", "amount")]
 
-    def __str__(self) -> str:
-        return f"{self.limit_id} {self.plan} {self.day}"
 
-
-class KnownSubject(models.Model):
+class KnownSubject(Record):
     """A user, an organisation or a key, as its latest request showed it. Addresses are not kept."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
@@ -133,31 +130,21 @@ class KnownSubject(models.Model):
     seen_at = models.BigIntegerField(default=0)
     own_at = models.BigIntegerField(default=0)  # likewise, of a request that spent its own allowance
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         indexes = [
             models.Index(fields=["counted_as", name], name=f"ratelimit_k_{name}")
             for name in ("seen_at", "label")
         ]
 
-    def __str__(self) -> str:
-        return self.label or self.subject
 
-
-class ForgottenSubject(models.Model):
+class ForgottenSubject(Record):
     """When forget() was last called for a subject. See db/forgotten.py."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
     at = models.BigIntegerField()
 
-    class Meta:
-        default_permissions = ()
 
-    def __str__(self) -> str:
-        return self.subject
-
-
-class MemberUsage(models.Model):
+class MemberUsage(Record):
     """The admitted requests of one user or key, on one day, that spent an organisation's allowance."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH)
@@ -165,9 +152,5 @@ class MemberUsage(models.Model):
     member = models.CharField(max_length=MAX_ID_LENGTH)
     requests = models.BigIntegerField(default=0)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         unique_together = [("subject", "day", "member")]
-
-    def __str__(self) -> str:
-        return f"{self.subject} {self.member} {self.day}: {self.requests}"

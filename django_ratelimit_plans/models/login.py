@@ -7,7 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ..core.rates import parse_duration, parse_rate
 from ..core.subjects import MAX_ID_LENGTH
-from .base import Validated, as_field_error, null_if_off, shadow_slot
+from .base import Record, Validated, as_field_error, null_if_off, shadow_slot
 from .describing import describe_rate
 from .rules.limits import Mode
 
@@ -98,15 +98,9 @@ class LoginRule(Validated):
             raise ValidationError({"max_lockout": gettext("It cannot be shorter than the first lockout.")})
 
 
-class FailedLogin(models.Model):
+class FailedLogin(Record):
     """The latest login to an account that was not accepted, for support."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
     at = models.BigIntegerField()  # in milliseconds
     address = models.CharField(max_length=45, blank=True)
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return self.subject

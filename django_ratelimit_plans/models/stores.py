@@ -5,17 +5,15 @@ On SQLite they stay empty, as the store keeps the same tables in a file of its o
 
 from django.db import models
 
+from .base import Record
 
-class StoreRow(models.Model):
+
+class StoreRow(Record):
     id = models.CharField(primary_key=True, max_length=64)
     expires = models.BigIntegerField(db_index=True)  # in milliseconds; the store deletes the row after that
 
-    class Meta:
+    class Meta(Record.Meta):
         abstract = True
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return self.id
 
 
 class Counter(StoreRow):

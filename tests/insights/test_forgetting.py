@@ -67,7 +67,7 @@ def test_a_notice_that_a_worker_has_yet_to_write_gets_no_name():
     limit("10/month")
     for amount in (1, 1):
         charge(Subject(ORG, "free", "Acme Ltd"), "requests", amount)
-    with patch.object(batches, "write_soon"):
+    with patch.object(batches, "hurry"):
         charge(Subject(ORG, "free", "Acme Ltd"), "requests", 7)
     forget(ORG)
     writer.stop()

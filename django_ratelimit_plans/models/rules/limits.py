@@ -14,7 +14,7 @@ from ...core.percents import DEFAULT_PERCENTS, parse_percents
 from ...core.rates import MAX_AMOUNT, parse_rate
 from ...core.specs import build_spec
 from ...core.statuses import parse_statuses
-from ..base import Validated, all_errors, null_if_off, primary
+from ..base import Record, Validated, all_errors, null_if_off, primary
 from ..billing import CreditGrant
 from ..describing import describe_limit_rate
 from .endpoints import Endpoint
@@ -289,17 +289,11 @@ class Limit(Validated):
                 raise ValidationError({name: message % {"limit": other, "value": getattr(other, name)}})
 
 
-class RenamedLimit(models.Model):
+class RenamedLimit(Record):
     """The name of a limit whose key is another text. It outlives the limit, as that limit's history does."""
 
     key = models.CharField(max_length=100, primary_key=True)
     name = models.CharField(max_length=100)
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"{self.key}: {self.name}"
 
 
 def unused_keys(name: str) -> set[str]:

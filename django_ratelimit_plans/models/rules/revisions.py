@@ -3,6 +3,8 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from ..base import Record
+
 
 class Revision(models.Model):
     """One edit, file or transaction."""
@@ -41,7 +43,7 @@ class Revision(models.Model):
         return self.number == 1 and self.source == self.Source.FOUND
 
 
-class RuleChange(models.Model):
+class RuleChange(Record):
     """What a revision did to one row."""
 
     revision = models.ForeignKey(Revision, models.CASCADE, related_name="changes")
@@ -52,9 +54,5 @@ class RuleChange(models.Model):
     titles = models.JSONField(default=dict)  # what its plan and endpoint were called, by keys like "plan 3"
     is_current = models.BooleanField(default=False, db_index=True)  # `after` is the row as it was last seen
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         indexes = [models.Index(fields=["kind", "row_id", "id"], name="ratelimit_rule_history")]
-
-    def __str__(self) -> str:
-        return f"{self.revision_id}: {self.kind} {self.row_id}"
