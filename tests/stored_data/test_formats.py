@@ -14,6 +14,8 @@ from django.core.management import call_command
 from django.core.management.color import no_style
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
+from django.db.migrations.recorder import MigrationRecorder
 
 from django_ratelimit_plans import charge, grant, history, migrations, stores, testing, usage
 from django_ratelimit_plans.core import clock
@@ -43,7 +45,8 @@ def saved_rows(folder):
 def migrate_to(name=None):
     """Returns the models as they then are. With no name, it goes to the latest."""
     executor = MigrationExecutor(connection)
-    (target,) = [(APP, name)] if name else executor.loader.graph.leaf_nodes(APP)
+    executor.loader = MigrationLoader(connection, replace_migrations=False)
+    (target,) = [(APP, name)] if name else [max(executor.loader.graph.leaf_nodes(APP))]
     executor.migrate([target])
     return executor.loader.project_state(target).apps
 
@@ -231,6 +234,13 @@ def test_what_old_workers_wrote_after_the_move_is_taken_in(db):
         )
     migrate_to()
     assert [(row.name, row.used, row.overage) for row in history("org:1")] == [("monthly", 14, 4)]
+
+
+def test_migrate_takes_an_old_database_through_each_step(db):
+    migrate_to(LAST_MIGRATION["v3"])
+    MigrationRecorder(connection).migration_qs.filter(app=APP, name__contains="squashed").delete()
+    call_command("migrate", stdout=(out := StringIO()))
+    assert re.findall(rf"Applying {APP}.(\d+)", out.getvalue())[:3] == ["0015", "0016", "0017"]
 
 
 def test_no_migration_imports_the_package():
