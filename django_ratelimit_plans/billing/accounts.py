@@ -50,6 +50,10 @@ class Account:
     corrections: Sequence[UsageCorrection] = ()
 
     @property
+    def id(self) -> tuple[str, str]:
+        return self.tag, self.limit_key
+
+    @property
     def payer_id(self) -> str:
         return self.payer or self.subject
 
@@ -134,6 +138,9 @@ class Account:
             whole.credits,
         )
         return (end, spent) if is_same and not is_in_debt else None
+
+
+Accounts = dict[tuple[str, str], Account]  # by their `id`
 
 
 def add_up(parts: Iterable[Iterable[Sequence[int]]]) -> Spent:

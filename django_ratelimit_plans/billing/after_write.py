@@ -19,18 +19,18 @@ from ..core.operations import (
 )
 from ..db.rows import in_batches
 from ..limiter.check import Check
-from .accounts import Account
+from .accounts import Account, Accounts
 from .balances import account_id_of, read_books
 from .batches import MAX_COUNTERS, Batch, batches
 from .books import Books
 from .journals import recover_charges, recover_journals
-from .ledger import Written, update_accounts
+from .ledger import update_accounts
 from .thresholds import may_have_reached, note_thresholds, send_notice, take_due_notices
 
 COUNTERS_AT_ONCE = 200
 
 
-def after_write(batch: Batch, written: Written) -> None:
+def after_write(batch: Batch, written: Accounts) -> None:
     """Most counters agree with their account's total, and need nothing. bill() runs for the rest."""
     with suppress(StoreError):  # whoever finds the journal later sees from the receipt that it is done
         if batch.amounts or batch.saw_outage:
@@ -98,7 +98,7 @@ def _with_new_ceilings(checks: Sequence[Check], books: Sequence[Books]) -> dict[
     return operations
 
 
-def _report(checks: Sequence[Check], books: Sequence[Books], refused: set[str], written: Written) -> None:
+def _report(checks: Sequence[Check], books: Sequence[Books], refused: set[str], written: Accounts) -> None:
     """Finds thresholds, and notes each allowance, by which later writes tell when the next one is near."""
     balances, changes = [], {}
     for check, each in zip(checks, books, strict=True):

@@ -12,7 +12,7 @@ from .batches import batches
 from .bill import Line
 from .books import Books
 from .entries import Amounts, account_id, parse_line
-from .reading import Accounts, read_accounts
+from .reading import read_accounts
 from .totals import Total
 
 _accounts = PreparedQuery(lambda *tags: account_columns(primary(UsageAccount).filter(tag__in=tags)))
@@ -46,11 +46,10 @@ def read_books(checks: Sequence[Check], more: Mapping[str, Amounts] = {}) -> lis
 
 def _from_total(check: Check, of_tag: Sequence[Account], unwritten_until: int) -> Books | None:
     """Where the whole period has had the check's terms, one line can stand for all of its use."""
-    counter, terms, own_id = check.limit.counter, check.terms, account_id_of(check)
+    counter, terms, account = check.limit.counter, check.terms, _blank(check)
     assert terms is not None
-    account = Account(None, *own_id, check.subject_id, total=Total())
     for each in of_tag:
-        if (each.tag, each.limit_key) == own_id:
+        if each.id == account.id:
             account = each
         elif not each.total or (
             each.total.ends_at > terms.period_start
@@ -69,17 +68,16 @@ def _from_lines(checks: Sequence[Check], journals: Mapping[str, Amounts]) -> lis
     for check in checks:
         since[check.tag] = min(check.operation.quota.period_start, since.get(check.tag, check.decided_at))
 
-    def accounts_of_checks(found: Accounts) -> list[Account]:
-        return [found.find(account_id_of(each), each.subject_id) for each in checks]
-
-    rows = primary(UsageAccount).filter(tag__in=since)
-    found, accounts = read_accounts(rows, lambda account: since[account.tag], journals, accounts_of_checks)
+    rows, blanks = primary(UsageAccount).filter(tag__in=since), list(map(_blank, checks))
+    found = read_accounts(rows, lambda account: since[account.tag], journals, blanks)
     by_tag: dict[str, list[Account]] = {}
     for account in found.values():
         by_tag.setdefault(account.tag, []).append(account)
-    return [
-        _books(check, account, by_tag[check.tag]) for check, account in zip(checks, accounts, strict=True)
-    ]
+    return [_books(check, found[account_id_of(check)], by_tag[check.tag]) for check in checks]
+
+
+def _blank(check: Check) -> Account:
+    return Account(None, *account_id_of(check), check.subject_id, total=Total())
 
 
 def _books(check: Check, account: Account, of_tag: Sequence[Account]) -> Books:

@@ -13,8 +13,8 @@ from ..db.times import QUARTER_HOUR
 from ..db.writer import writer
 from ..limiter.check import Check
 from . import ledger
+from .accounts import Accounts
 from .entries import MAX_LINES, Amounts, Entry, Source, note_again, note_of, refund_note
-from .ledger import Written
 
 MAX_COUNTERS = 50_000  # in one batch
 MAX_ANSWERS = 20_000
@@ -64,7 +64,7 @@ class Batches(Buffer[int, Batch]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.after_write: Callable[[Batch, Written], None] = lambda *_: None  # setup.py sets it
+        self.after_write: Callable[[Batch, Accounts], None] = lambda *_: None  # setup.py sets it
 
     def reset(self) -> None:
         super().reset()

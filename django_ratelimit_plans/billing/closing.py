@@ -109,11 +109,7 @@ def _locked(due: Sequence[Account], now: int) -> list[Account]:
     """With their lines and grants. It locks as the ledger does, so nothing is added or closed meanwhile."""
     owners = {(each.subject, each.limit_key) for each in due}
     stored = accounts_of(primary(UsageAccount).filter(subject__in={subject for subject, _ in owners}))
-    wanted = {
-        (each.tag, each.limit_key): each.subject
-        for each in stored
-        if (each.subject, each.limit_key) in owners
-    }
+    wanted = {each.id: each.subject for each in stored if (each.subject, each.limit_key) in owners}
     accounts, unstated_from = list(lock_accounts(wanted).values()), dict.fromkeys(owners, now)
     for each in accounts:
         owner = each.subject, each.limit_key

@@ -19,7 +19,7 @@ from .batches import batches
 from .entries import Amounts, parse_line
 from .journals import read_journals
 from .period_bills import PeriodBill, Totals, period_bills, read_back_from
-from .reading import Accounts, read_accounts
+from .reading import read_accounts
 from .references import pending_charges
 
 logger = logging.getLogger("django_ratelimit_plans")
@@ -134,12 +134,10 @@ def _pieces(query: Query, unwritten: OnItsWay, *, with_unstated: bool = False) -
         has_unstated = with_unstated and 0 < account.stated_until < start
         return read_back_from(account.stated_until) if has_unstated else start
 
-    def named(found: Accounts) -> list[Account]:
-        return [each for each in found.values() if query.limit_key in (None, each.limit_key)]
-
     for subjects in [[query.subject]] if query.subject else _subjects(set(unwritten)):
         journals = journals_of(subjects, unwritten)
-        _, accounts = read_accounts(rows.filter(subject__in=subjects), since, journals, named)
+        found = read_accounts(rows.filter(subject__in=subjects), since, journals)
+        accounts = [each for each in found.values() if query.limit_key in (None, each.limit_key)]
         for account in accounts:
             account.name = names[account.limit_key]
         yield sorted(accounts, key=lambda account: (account.subject, account.name))

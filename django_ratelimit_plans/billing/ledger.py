@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from django.db import connections
 from django.db.models import Value
 from django.db.models.functions import Least
 
@@ -17,6 +18,7 @@ from ..models.base import primary
 from .accounts import (
     CHECKPOINTS_APART,
     Account,
+    Accounts,
     accounts_of,
     by_account,
     read_from_start,
@@ -31,8 +33,6 @@ from .references import PENDING, still_pending
 from .stale_terms import Edits
 from .totals import Total
 
-Written = dict[tuple[str, str], Account]  # the accounts that a write has added to, by tag and limit key
-
 ACCOUNT_ID = ("tag", "limit_key")
 _NO_USE = json.dumps(Total())
 
@@ -41,7 +41,7 @@ def journal_id(worker: str, batch: int) -> str:
     return f"{worker}-{batch}"
 
 
-def add_batch(worker: str, batch: int, amounts: Amounts) -> Written:
+def add_batch(worker: str, batch: int, amounts: Amounts) -> Accounts:
     """Adds a worker's own batch. Doing so twice adds it once, as a failed commit may have taken effect."""
 
     def take(receipt: Receipt) -> Amounts:
@@ -96,7 +96,7 @@ def bill_again_from(since: int, pks: Sequence[Any]) -> None:
     primary(UsageAccount).filter(pk__in=pks).update(stated_until=stated_until, total=None, allowance=None)
 
 
-def lock_accounts(subjects: Mapping[tuple[str, str], str]) -> dict[tuple[str, str], Account]:
+def lock_accounts(subjects: Mapping[tuple[str, str], str]) -> Accounts:
     """Takes each account's subject by its tag and limit key, and opens those that are missing.
 
     Everybody locks accounts here, in the same order.
@@ -107,11 +107,18 @@ def lock_accounts(subjects: Mapping[tuple[str, str], str]) -> dict[tuple[str, st
     ]
     upsert(UsageAccount, blanks, ACCOUNT_ID, ["tag"])
     rows = primary(UsageAccount).filter(tag__in={tag for tag, _ in subjects})
-    stored = {(account.tag, account.limit_key): account for account in accounts_of(rows)}
+    stored = {account.id: account for account in accounts_of(rows) if account.id in subjects}
+    if len(connections[rows.db].atomic_blocks) > 1:  # the caller's own transaction may see an old snapshot
+        latest = (
+            primary(UsageAccount)
+            .select_for_update()
+            .filter(pk__in=[account.pk for account in stored.values()])
+        )
+        stored = {account.id: account for account in accounts_of(latest)}
     for tag, key in subjects.keys() - stored.keys():
         # An old snapshot may lack the row, and MySQL takes keys that differ only in case for one.
         (account,) = accounts_of(primary(UsageAccount).select_for_update().filter(tag=tag, limit_key=key))
-        stored[tag, key] = stored.setdefault((account.tag, account.limit_key), account)
+        stored[tag, key] = stored.setdefault(account.id, account)
     return {each: stored[each] for each in sorted(subjects)}
 
 
@@ -119,7 +126,7 @@ def update_accounts(changes: Iterable[tuple[Account, Mapping[str, Any]]]) -> Non
     """Sets the same columns of several accounts, each to values of its own, in one statement."""
     rows = [
         {"tag": account.tag, "limit_key": account.limit_key, "subject": account.subject, **values}
-        for account, values in sorted(changes, key=lambda each: (each[0].tag, each[0].limit_key))
+        for account, values in sorted(changes, key=lambda each: each[0].id)
     ]
     upsert(UsageAccount, rows, ACCOUNT_ID, list(rows[0])[3:] if rows else ())
 
@@ -132,10 +139,10 @@ def save_checkpoints(checkpoints: Iterable[tuple[Any, int, Spent]]) -> None:
     replace_rows(rows, ["account_id", "end"], ["credits_spent"])
 
 
-def _add(worker: str, take: Callable[[Receipt], Amounts]) -> Written:
+def _add(worker: str, take: Callable[[Receipt], Amounts]) -> Accounts:
     """The receipt stays locked meanwhile, so a batch and its journal cannot both be added."""
     by_id: dict[tuple[str, str], list[Use]] = {}
-    written: Written = {}
+    written: Accounts = {}
     with write_transaction():
         replace_rows([Receipt(worker=worker, written_at=clock.now())], ["worker"], ["written_at"])
         receipt = primary(Receipt).select_for_update().get(worker=worker)
@@ -210,17 +217,8 @@ def _new_values(account: Account, since: int) -> dict[str, Any]:
     latest = account.lines[-1]
     allowance = account.allowance or latest.terms.amount
     if not account.total:
-        books = Books.of(account, latest)
-        # What is owed where the amount is 0 outlasts its period.
-        ends = [
-            each.terms.period_end if each.terms.amount or each.paid_by else MAX_VALUE
-            for each in account.lines
-        ]
-        counts = books.present.counts_from, books.used, books.refunded
-        account.total, account.allowance = (
-            Total(latest.counter, latest.terms.id, *counts, max(ends), latest.at),
-            None,
-        )
+        account.total = _total_of(account)
+        account.allowance = None
     return {
         "payer": account.payer,
         "stated_until": min(account.stated_until, since),
@@ -229,6 +227,16 @@ def _new_values(account: Account, since: int) -> dict[str, Any]:
         "share": account.total.used / max(allowance, 1),
         "share_until": latest.terms.period_end,
     }
+
+
+def _total_of(account: Account) -> Total:
+    lines, latest = account.lines, account.lines[-1]
+    books = Books.of(account, latest)
+    # Credits outlast a period, and so does what is owed where the amount is 0.
+    lasts = any(each.terms.grants or not (each.terms.amount or each.paid_by) for each in lines)
+    ends_at = MAX_VALUE if lasts or account.credits_spent else max(each.terms.period_end for each in lines)
+    counts = books.present.counts_from, books.used, books.refunded
+    return Total(latest.counter, latest.terms.id, *counts, ends_at, latest.at)
 
 
 def _checkpoints(accounts: Iterable[Account]) -> list[tuple[Any, int, Spent]]:

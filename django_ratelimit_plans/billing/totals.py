@@ -16,7 +16,7 @@ class Total(NamedTuple):
     counts_from: int = 0
     used: int = 0
     refunded: int = 0
-    ends_at: int = 0  # from then on, no line so far counts towards a quota or leaves a debt
+    ends_at: int = 0  # from then on, no line so far bears on the bill
     # The time of the latest line when the lines last had to be read, as after a new plan or a reset. It is 0
     # if the whole period has had the same terms, and no credits.
     changed_at: int = 0

@@ -100,8 +100,7 @@ def _effects(changed: list[UsageCorrection], corrections: list[UsageCorrection])
     stored = _lines_under(changed).values_list("account__subject", flat=True).distinct()
     for subjects in in_batches(sorted({*stored, *unwritten} - {""}), SUBJECTS_AT_ONCE):
         rows, journals = primary(UsageAccount).filter(subject__in=subjects), journals_of(subjects, unwritten)
-        _, accounts = read_accounts(rows, lambda _: since, journals, lambda found: [*found.values()])
-        for account in accounts:
+        for account in read_accounts(rows, lambda _: since, journals).values():
             before, account.corrections = _sums(account, since), corrections
             if (after := _sums(account, since)) != before:
                 yield account.subject, names[account.limit_key], before, after
