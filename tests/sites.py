@@ -8,6 +8,7 @@ import signal
 import sys
 from collections import Counter
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from subprocess import TimeoutExpired
 from urllib.parse import urlencode
@@ -145,8 +146,9 @@ class Site(Server):
             response.body = response.read()
         return response
 
-    def call(self, name, *arguments):
-        response = self.get(f"/call/{name}/", json.dumps(arguments))
+    def call(self, name, *arguments, **options):
+        query = urlencode({"options": json.dumps(options, default=datetime.isoformat)})
+        response = self.get(f"/call/{name}/?{query}", json.dumps(arguments))
         assert response.status == 200, self.log
         return json.loads(response.body)
 

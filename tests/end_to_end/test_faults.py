@@ -13,7 +13,8 @@ from itertools import accumulate
 
 import pytest
 
-from tests import faults
+from tests.faults.kinds import is_running
+from tests.faults.run import outcomes
 from tests.servers import PostgreSQL, Redis, in_parallel, until
 from tests.sites import rules_file
 
@@ -71,6 +72,8 @@ SHORT_RUN = {
     ("uwsgi", "database"): [("recycled worker", "kill -9"), ("database restarted", "recycled worker")],
     ("uvicorn", "redis"): [("Redis stopped", "graceful stop")],
 }
+CHANGES = {"plan during faults", "seats during faults", "cap during faults", "grant during faults"}
+DEADLINES = {"expiry during faults", "period turn during faults"}
 
 
 def bill_of(site, subject):
@@ -81,12 +84,23 @@ def bill_of(site, subject):
 @pytest.mark.live
 @pytest.mark.parametrize(("server", "store"), SHORT_RUN)
 def test_every_bill_is_a_replay_of_what_the_clients_saw(server, store):
-    *outcomes, last = faults.outcomes(server, store, seed=1, schedule=SHORT_RUN[server, store])
-    wrong = [str(outcome) for outcome in (*outcomes, last) if outcome.mistakes]
+    *each_fault, last = outcomes(server, store, seed=1, schedule=SHORT_RUN[server, store])
+    wrong = [str(outcome) for outcome in (*each_fault, last) if outcome.mistakes]
     assert not wrong, "\n".join(wrong)
-    assert all(outcome.billed["used"] for outcome in outcomes)
+    assert all(outcome.billed["used"] for outcome in each_fault)
     assert last.billed["credits"] > 0
     assert last.billed["overage"] > 0
+
+    wanted = {"anchors", "seats", "cap", "grant", "references", "renames"} | CHANGES
+    injected = {fault for faults in SHORT_RUN[server, store] for fault in faults}
+    wanted |= {"retries after a cut-off"} if "kill -9" in injected else set()
+    wanted |= {"changes while Redis was down"} if "Redis stopped" in injected else set()
+    assert not wanted - set(last.drawn), last
+    # The rest depends on when the calls happen to come, so only the longest run is sure to have it.
+    if (server, store) == ("gunicorn", "redis"):
+        assert not {"repeats", "retries after a failure"} - set(last.drawn), last
+        assert not (CHANGES - {"cap during faults"} | DEADLINES) - set(last.in_bills), last
+        assert last.in_bills["cap"] + last.in_bills["cap during faults"], last  # few customers reach theirs
 
 
 @pytest.mark.parametrize("options", [(), ("--max-requests", 10)], ids=["lasting", "recycled"])
@@ -108,7 +122,7 @@ def test_uwsgi_workers_record_every_request(start_site, redis, tmp_path, options
     assert bill_of(site, "org:1")["used"] == 120
     assert bill_of(site, "org:master")["used"] == used_by_master
     # uWSGI itself may hang if its signal reaches a worker that has only just begun to exit.
-    until(lambda: not any(faults.is_running(int(pid)) for pid in re.findall(RECYCLED, site.log)))
+    until(lambda: not any(is_running(int(pid)) for pid in re.findall(RECYCLED, site.log)))
     site.stop()  # every process now writes what it has left, which must add nothing twice
     assert site.history() == 120 + used_by_master
 
@@ -199,7 +213,7 @@ def test_what_a_killed_worker_admitted_reaches_the_ledger_though_nobody_reads_hi
     site = start_site("-w", 2, "--preload", rules=MONTHLY, CACHES=redis.caches(), RATELIMIT_PLANS=NAMED)
     responses = in_parallel(lambda _: site.get("/api/plain/?work=0.02", X_Subject="org:1"), 40, 4)
     os.kill(int(responses[-1].headers["X-Worker"]), signal.SIGKILL)
-    until(lambda: not faults.is_running(int(responses[-1].headers["X-Worker"])))
+    until(lambda: not is_running(int(responses[-1].headers["X-Worker"])))
     assert site.get("/api/plain/", X_Subject="org:1").status == 200
     time.sleep(10)  # a journal is taken for a dead worker's only then
     until(lambda: site.history() == 41, 30)

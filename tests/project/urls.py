@@ -4,6 +4,8 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import datetime
+from io import StringIO
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,6 +18,8 @@ from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.models import Group
 from django.contrib.auth.views import LoginView
 from django.contrib.staticfiles.views import serve
+from django.core.management import call_command
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse, StreamingHttpResponse
 from django.urls import include, path
 from rest_framework.authtoken.views import obtain_auth_token
@@ -97,6 +101,20 @@ def metered(request):
     return HttpResponse("ok", status=int(wanted.get("status", 200)))
 
 
+def referenced(request):
+    """Charges tokens under a reference, and says in a header whether that was new."""
+    wanted = request.GET
+    try:
+        is_new = charge(request, "tokens", int(wanted["amount"]), reference=wanted["reference"])
+        response = HttpResponse("ok", status=int(wanted.get("status", 200)), headers={"X-Charged": is_new})
+    except (InterfaceError, OperationalError):
+        response = HttpResponse(status=424)  # a 5xx would have the request itself refunded
+    if "announce" in wanted:
+        note("charging", os.getpid())
+    time.sleep(float(wanted.get("seconds", 0)))
+    return response
+
+
 def store_health(request):
     failure = stores.failure()
     return HttpResponse(failure, status=503 if failure else 200)
@@ -172,10 +190,21 @@ async def acheck_password(request):
 
 def call(request, name):
     """Lets a test use the public functions inside a running site."""
-    result = getattr(django_ratelimit_plans, name)(*json.loads(request.body))
+    options = json.loads(request.GET.get("options", "{}"))
+    times = {
+        key: datetime.fromisoformat(options[key]) for key in ("anchor", "expires_at") if options.get(key)
+    }
+    result = getattr(django_ratelimit_plans, name)(*json.loads(request.body), **options | times)
     if name == "history":
         result = [row._asdict() for row in result]
     return JsonResponse([asdict(item) for item in result] if name == "usage" else result, safe=False)
+
+
+def apply_rules(request):
+    """Applies the rules file in the body, without the second that a new process would take to start."""
+    Path("rules.toml").write_bytes(request.body)
+    call_command("ratelimit", "apply", "rules.toml", stdout=(output := StringIO()))
+    return HttpResponse(output.getvalue())
 
 
 support = admin.AdminSite(name="support")
@@ -185,6 +214,7 @@ urlpatterns = [
     path("api/plain/", work, name="plain"),
     path("api/reserving/", reserving),
     path("api/metered/", metered),
+    path("api/referenced/", referenced),
     path("api/async/", awork),
     path("api/decorated/", ratelimit(work)),
     path("api/all-three/", ratelimit(drf)),
@@ -198,6 +228,7 @@ urlpatterns = [
     path("ninja/", ninja_api.urls),
     path("free/", work),
     path("free/store/", store_health),
+    path("free/referenced/", referenced),
     path("free/async/", awork),
     path("decorated/", ratelimit(work)),
     path("throttled/", drf),
@@ -215,6 +246,7 @@ urlpatterns = [
     path("accounts/", include("allauth.urls")),
     path("_allauth/", include("allauth.headless.urls")),
     path("call/<name>/", call),
+    path("apply/", apply_rules),
     path("admin/", admin.site.urls),
     path("support/", support.urls),
     path("static/<path:path>", serve, {"insecure": True}),
