@@ -99,8 +99,9 @@ def test_every_bill_is_a_replay_of_what_the_clients_saw(server, store):
     # The rest depends on when the calls happen to come, so only the longest run is sure to have it.
     if (server, store) == ("gunicorn", "redis"):
         assert not {"repeats", "retries after a failure"} - set(last.drawn), last
-        assert not (CHANGES - {"cap during faults"} | DEADLINES) - set(last.in_bills), last
-        assert last.in_bills["cap"] + last.in_bills["cap during faults"], last  # few customers reach theirs
+        assert not DEADLINES - set(last.in_bills), last
+        assert len(CHANGES & set(last.in_bills)) >= 3, last  # few customers reach a new cap
+        assert not {"seats", "cap"} - set(last.in_bills), last
 
 
 @pytest.mark.parametrize("options", [(), ("--max-requests", 10)], ids=["lasting", "recycled"])

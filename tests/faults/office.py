@@ -20,21 +20,22 @@ CAPS = [0, 5, 25, 80]  # the last is above the team plan's own
 SEATS = [2, 3, 5, 8]
 
 
-def rules(names, former_names):
-    plans = "".join(
-        f"[plans.{slug}]\n" + 'default_for = "authenticated"\n' * (slug == "free") for slug in PLANS
-    )
-    limits = (
-        {"name": names[quota], "plan": slug, "rate": f"{getattr(plan, quota)}/month", "refund_on": "5xx"}
+def limit(quota, slug):
+    plan = PLANS[slug]
+    return (
+        {"name": quota, "plan": slug, "rate": f"{getattr(plan, quota)}/month", "refund_on": "5xx"}
         | ({"counts": "charges"} if quota == "tokens" else {})
         | ({"mode": "soft"} if plan.is_soft else {})
         | ({"per_seat": True} if plan.per_seat else {})
         | ({"max_overage": plan.cap * SCALE[quota]} if plan.cap else {})
-        | ({"renamed_from": former_names[quota]} if quota in former_names else {})
-        for slug, plan in PLANS.items()
-        for quota in SCALE
     )
-    return plans + rules_file(*limits)
+
+
+RULES = (
+    '[plans.free]\ndefault_for = "authenticated"\n'
+    + "".join(f"[plans.{slug}]\n" for slug in PLANS if slug != "free")
+    + rules_file(*(limit(quota, slug) for slug in PLANS for quota in SCALE))
+)
 
 
 class Office:
@@ -43,12 +44,11 @@ class Office:
         self.names, self.has_renamed = {quota: quota for quota in SCALE}, False
         self.drawn = Counter()  # what leaves no event; the run empties it after each fault
 
-    def new_customers(self):
-        """One on each plan. Two of them have an anchor, and one on a soft plan has a cap of their own."""
+    def new_customers(self, how_many):
+        """Each is on another plan. Two have an anchor, and one on a soft plan has a cap of their own."""
         customers = []
-        anchored = self.random.sample(list(PLANS), 2)
-        for plan in PLANS:
-            anchor = soon(-self.random.uniform(1, 27) * DAY) if plan in anchored else None
+        for number, plan in enumerate(self.random.sample(list(PLANS), how_many)):
+            anchor = soon(-self.random.uniform(1, 27) * DAY) if number < 2 else None
             customers.append(customer := self._new_customer(plan, anchor))
             if credits := self.random.choice([0, 4, 12, 40]):
                 self._grant(customer, credits, self.random.choice([None, soon(DAY)]))
@@ -153,7 +153,9 @@ class Office:
         """It changes no terms, so no call is held back for it."""
         former = self.names[quota]
         self.names[quota] = self._other_than(former, NAMES[quota])
-        response = self.site.get("/apply/", rules(self.names, {quota: former}))
+        # The other plans' limits of that name follow this one.
+        renamed = limit(quota, "pro") | {"name": self.names[quota], "renamed_from": former}
+        response = self.site.get("/apply/", rules_file(renamed))
         assert f"rename limit {former} -> {self.names[quota]}" in response.body.decode(), self.site.log
         self.drawn["renames"] += 1
         self.has_renamed = True

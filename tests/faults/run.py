@@ -11,8 +11,8 @@ from ..sites import Site
 from .audit import Witness, audit
 from .kinds import ENDING_A_WORKER, FAULTS, REDIS_IS_DOWN, STORE_TIMEOUT, is_the_exception
 from .load import Load
-from .office import Office, rules
-from .replay import Bill
+from .office import RULES, Office
+from .replay import PLANS, Bill
 
 # Each server's number of workers, and its options. A worker that is slow to stop must not be killed.
 SERVERS = {
@@ -22,6 +22,7 @@ SERVERS = {
 }
 OPEN_JOURNALS = "from django_ratelimit_plans import stores; print(len(stores.get_store().open_journals()))"
 DATABASE = "database restarted"
+BEFORE, AFTER = "before the database stops", "after the database is back"
 
 
 class Outcome(NamedTuple):
@@ -62,7 +63,7 @@ class Run:
         kept_open = {**self.database.settings, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
         self.office = Office(Site(database=kept_open, **settings), self.random)
         self.site.manage("migrate")
-        self.site.apply(rules(self.office.names, {}))
+        self.site.apply(RULES)
         running(self.site)
         running(self.office.site)
         self.load, self.audited = None, []
@@ -71,7 +72,9 @@ class Run:
     def inject(self, *faults):
         """Each fault begins before any has ended, and brings customers whom no worker has seen."""
         may_lose_usage = is_the_exception(faults, self.store)
-        regulars, *newcomers = (self.office.new_customers() for _ in range(len(faults) + 1))
+        regulars = self.office.new_customers(len(PLANS))
+        newcomers = [self.office.new_customers(3) for _ in faults]
+        changes_at = self._when_to_change(faults)
         workers = self._healthy_workers()
         regulars += self.office.new_customers_with_deadlines(1.5 + FAULTS[faults[0]].seconds_to_begin)
         # A refund whose note is lost leaves its charge standing, so the exception's pairs make none.
@@ -80,15 +83,14 @@ class Run:
             self.pause()
             if self.random.random() < 0.5:
                 self.office.site.call("history")  # this takes in journals that will grow further
-            # The office needs the database. An edit just before it stops is one that workers cannot read.
-            if faults[0] == DATABASE:
+            if changes_at == BEFORE:
                 self.office.make_changes(self.load)
             began_at = time.time()
-            self._begin(faults, newcomers)
+            self._begin(faults, newcomers, changes_at)
             # The faults go on, so that the customers who were held back call under their new terms in them.
             self.load.wait_for_every_event()
             self.pause()
-            self._end(faults)
+            self._end(faults, changes_at)
 
         witness = Witness(
             self.load.calls,
@@ -126,22 +128,30 @@ class Run:
         time.sleep(self.random.uniform(0.3, 0.8))
         until(lambda: len(self.load.calls) >= enough or self.site.process.poll() is not None, 60)
 
-    def _begin(self, faults, newcomers):
+    def _when_to_change(self, faults):
+        """The fault after whose beginning the office makes its changes, or else BEFORE or AFTER.
+
+        The office needs the database. An edit just before that stops is one that workers cannot read. One
+        just after its return replaces terms whose use they have yet to write.
+        """
+        possible = faults[: faults.index(DATABASE)] if DATABASE in faults else faults
+        without_notice = [fault for fault in possible if fault in REDIS_IS_DOWN]
+        return self.random.choice(without_notice or possible or [BEFORE, AFTER])
+
+    def _begin(self, faults, newcomers, changes_at):
         for count, (fault, customers) in enumerate(zip(faults, newcomers, strict=True), 1):
             if count > 1:
                 self.pause()
             FAULTS[fault].begin(self)
             self.load.customers = self.load.customers + customers
-            if DATABASE not in faults[:count]:
+            if fault == changes_at:
                 self._make_changes(faults[:count])
 
-    def _end(self, faults):
+    def _end(self, faults, changes_at):
         lasting = [fault for fault in self.random.sample(faults, len(faults)) if FAULTS[fault].end]
         for count, fault in enumerate(lasting, 1):
             FAULTS[fault].end(self)
-            if (
-                fault == DATABASE
-            ):  # workers have yet to write what was used under the terms that these replace
+            if (fault, changes_at) == (DATABASE, AFTER):
                 self._make_changes(lasting[count:])
             self.pause()
 
