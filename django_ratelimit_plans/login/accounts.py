@@ -68,6 +68,16 @@ def similar_users(name: str) -> list[Any]:
     return _query.run(lambda: users_named(name)) or []
 
 
+def may_miss_accounts() -> bool:
+    """Whether a guess may reach an account that accounts_for() does not give, or takes for another."""
+    return conf().login_account is not None or _has_unknown_backend(get_backends())
+
+
+def _has_unknown_backend(backends: list[Any]) -> bool:
+    modules = {str(getattr(each.authenticate, "__module__", "")) for each in backends}
+    return any(not module.startswith((_ALLAUTH, *_TAKE_NO_OTHER_NAMES)) for module in modules)
+
+
 def _named_by_project(request: Any, name: str) -> Account | None:
     resolver = conf().login_account
     text = resolver(request, name) if resolver else None
@@ -82,11 +92,10 @@ def _users_for(name: str) -> list[Any]:
         users.append(model._default_manager.get_by_natural_key(name))
     backends = get_backends()
     has_allauth = any(kind.__module__ == _ALLAUTH for each in backends for kind in type(each).__mro__)
-    modules = {str(getattr(each.authenticate, "__module__", "")) for each in backends}
     if has_allauth and name.isprintable():
         users += _allauth_users(name.strip()[:300])
     # A backend that we do not know is taken to accept email addresses and any letter case, as most do.
-    if any(not module.startswith((_ALLAUTH, *_TAKE_NO_OTHER_NAMES)) for module in modules):
+    if _has_unknown_backend(backends):
         users += users_named(name, MAX_ACCOUNTS)
     return list(dict.fromkeys(users))[:MAX_ACCOUNTS]
 

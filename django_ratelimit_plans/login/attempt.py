@@ -31,7 +31,7 @@ from ..core.operations import (
 )
 from ..limiter.state import RequestState, state_of
 from . import devices, reporting
-from .accounts import Account, similar_users
+from .accounts import Account, may_miss_accounts, similar_users
 from .counters import LoginCounter
 from .counting import LoginCounters
 from .names import Login, login_from, request_of_login
@@ -105,6 +105,7 @@ class Attempt:
         if not self._reserved:
             return
         failures = {counter.key: counter.follow_up(FAIL) for counter in self._reserved}
+        failures |= self._counters.tallies(FAIL)
         try:
             reply = self._counters.store.run(failures)
         except StoreError:
@@ -115,7 +116,7 @@ class Attempt:
                 reply, self._counters.store = stores.run_for_login(failures)
             except StoreError:
                 return
-        for counter, result in zip(self._reserved, reply.results, strict=True):
+        for counter, result in zip(self._reserved, reply.results, strict=False):  # the tallies come last
             counter.result = result
         reporting.failed(self.login, self._counters.accounts, self._reserved, self._counters.store)
 
@@ -130,7 +131,12 @@ class Attempt:
         own = [account for account in counters.accounts if account.user is None or account.user == user]
         # Failures are forgiven on the counters that this attempt has skipped, too.
         forgiven = [counter for counter in counters.of_accounts if counter.account in own]
-        for counter in forgiven + (counters.of_name if self._may_forgive_name(user) else []):
+        if not counters.name_has_failures():
+            forgiven += counters.of_name  # which also ends the doubling of its locks
+        elif self._may_forgive_name(user):
+            forgiven += counters.of_name
+            operations |= counters.tallies(FORGIVE)
+        for counter in forgiven:
             operations[counter.key] = counter.operation._replace(action=FORGIVE, charged_at=counters.read_at)
         if self.request is not None and self.login.name:
             self.state.device_tags = tuple(devices.device_tag(self.login, each) for each in (None, *own))
@@ -167,9 +173,14 @@ class Attempt:
         return Next.RETRY if time.monotonic() < self._deadline else self._refuse(of_name + of_accounts)
 
     def _may_forgive_name(self, user: Any) -> bool:
-        """Whoever owns "SAM" must not be able to wipe out their guesses at "sam" by logging in."""
-        if not any(counter.result.used for counter in self._counters.of_name):
-            return True
+        """Whoever owns "SAM" must not be able to wipe out their guesses at "sam" by logging in.
+
+        The counters of the account "sam" would outlast that, but the rules per address and the CAPTCHA rules
+        have only the name's. The search for similar users may scan their table, so it is the last resort.
+        """
+        accounts = self._counters.accounts
+        if accounts and not may_miss_accounts():
+            return all(each.user == user for each in accounts) and not self._counters.guessed_at_others()
         return bool(self.login.name) and all(each.pk == user.pk for each in similar_users(self.login.name))
 
     def _refuse(self, counters: list[LoginCounter]) -> Next:

@@ -5,7 +5,20 @@ from collections.abc import Sequence
 from django.utils.functional import cached_property
 
 from .. import stores
-from ..core.operations import CONSUME, CONSUME_SHADOW, FORCE, PEEK, Operations
+from ..core.errors import StoreError
+from ..core.operations import (
+    CONSUME,
+    CONSUME_SHADOW,
+    FORCE,
+    LOCKOUT,
+    PEEK,
+    CounterResult,
+    LimitSpec,
+    Operation,
+    Operations,
+    counter_key,
+)
+from ..core.text import digest
 from ..rules.cache import rule_cache
 from ..rules.login_rules import ParsedLoginRule
 from . import devices
@@ -26,6 +39,7 @@ class LoginCounters:
         self._trusts_devices = any(rule.per == "username+ip" and rule.enforces("lock") for rule in self.rules)
         self._cookie = devices.devices_in_cookie(login.request) if self._trusts_devices else {}
         self._known_addresses: set[str] = set()  # the keys of those flags that have been found set
+        self._results: dict[str, CounterResult] = {}  # of the last call, by key
 
     @cached_property
     def accounts(self) -> list[Account]:
@@ -60,7 +74,38 @@ class LoginCounters:
         ]
 
     def reserve(self, counters: list[LoginCounter]) -> bool:
-        return self._run(counters, {counter.key: counter.operation for counter in counters}, self.accounts)
+        operations = {counter.key: counter.operation for counter in counters}
+        if self.name_has_failures():  # so that a success need not make a call to read them
+            operations |= self.tallies(PEEK)
+        return self._run(counters, operations, self.accounts)
+
+    def name_has_failures(self) -> bool:
+        return any(counter.result.used for counter in self.of_name)
+
+    def tallies(self, action: int) -> Operations:
+        """Two counts of this address's failures under the name: at any account, and at this attempt's.
+
+        "SAM" and "sam" share the name's counters, but may be two accounts. If the counts are equal, none of
+        those failures was a guess at somebody else. They refuse nothing, and last as long as any failure.
+        """
+        if not self.accounts:
+            return {}
+        login, window = self._login, max(rule.spec.window for rule in self.rules)
+        operation = Operation(LimitSpec(LOCKOUT, 1, window, 1), action, 1, charged_at=self.read_at)
+        at_any = digest(login.host, size=6)
+        at_these = digest(login.host, *(account.tag for account in self.accounts), size=6)
+        owner = digest(login.tag, login.client)
+        return {counter_key(owner, f"tally{each}"): operation for each in (at_any, at_these)}
+
+    def guessed_at_others(self) -> bool:
+        """Whether this address has failed at another account, under some spelling of the name."""
+        tallies = self.tallies(PEEK)
+        already_read = [self._results[key] for key in tallies if key in self._results]
+        try:
+            at_any, at_these = already_read or self.store.run(tallies).results
+        except StoreError:
+            return True
+        return at_any.used != at_these.used
 
     def _run(
         self, counters: list[LoginCounter], operations: Operations, accounts: Sequence[Account | None]
@@ -69,7 +114,7 @@ class LoginCounters:
         tags = [devices.device_tag(self._login, account) for account in accounts]
         flags = devices.known_address_operations(PEEK, self._login, tags)
         reply, self.store = stores.run_for_login({**operations, **flags})
-        results = dict(zip([*operations, *flags], reply.results, strict=True))
+        results = self._results = dict(zip([*operations, *flags], reply.results, strict=True))
         for counter in counters:
             counter.result = results[counter.key]
         self._known_addresses.update(key for key in flags if results[key].used)
