@@ -23,7 +23,7 @@ from .config import (
     redis_store,
     store_kind,
 )
-from .database.connections import after_fork, before_fork
+from .database.connections import pause_all, resume_all
 from .memory import MemoryStore
 
 __all__ = [
@@ -100,7 +100,7 @@ def backup_for_logins() -> Store | None:
 
 def connect() -> None:
     store_recovered.connect(fallback.forget_quotas)
-    os.register_at_fork(before=before_fork, after_in_parent=after_fork)
+    os.register_at_fork(before=pause_all, after_in_parent=resume_all)
 
 
 def failure() -> str:

@@ -21,7 +21,7 @@ from django.core.exceptions import ImproperlyConfigured, SynchronousOnlyOperatio
 
 from ...conf import conf
 from ...core.errors import StoreError
-from .dialects import DIALECTS, SQLITE_SET_UP, is_deadlock
+from .dialects import DIALECTS, is_deadlock
 from .semaphore import FairSemaphore
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Transaction:
 
 
 class _OfProcess:
-    """uWSGI forks without running before_fork(). A child must not use or close its parent's connection."""
+    """uWSGI forks without running pause_all(). A child must not use or close its parent's connection."""
 
     def __init__(self) -> None:
         self.turn = FairSemaphore(1)
@@ -74,7 +74,8 @@ class Connections:
         self.dialect = DIALECTS[vendor]
         self._lock_wait = max(round(conf().store_timeout), LEAST_LOCK_WAIT)
         times = {"wait": self._lock_wait, "silence": max(2 * self._lock_wait, IDLE_TIME + 1)}
-        self._begin, self._set_up = self.dialect.begin.format(**times), self.dialect.set_up.format(**times)
+        self._begin = self.dialect.begin.format(**times)
+        self._set_up = [sql.format(**times) for sql in self.dialect.set_up]
         self._by_process: dict[int, _OfProcess] = {}
         self._paused = threading.local()
         _instances.add(self)
@@ -98,10 +99,6 @@ class Connections:
         finally:
             own.used_at = time.monotonic()
             own.turn.release()
-
-    def close(self) -> None:
-        self.pause()
-        self.resume()
 
     def pause(self) -> None:
         """Closes the connection once its transaction has ended, and starts no other until resume()."""
@@ -173,10 +170,7 @@ class Connections:
         connection.ensure_connection()
         own.connection = connection
         try:
-            _set_up(
-                connection,
-                SQLITE_SET_UP if theirs.vendor == "sqlite" else [self._set_up] * bool(self._set_up),
-            )
+            _set_up(connection, self._set_up)
         except BaseException:
             _close(own)
             raise
@@ -233,20 +227,20 @@ def _close(own: _OfProcess) -> None:
             connection.close()
 
 
-def close_all() -> None:
-    for each in list(_instances):
-        each.close()
-
-
-def before_fork() -> None:
-    """A child must not share a connection, nor inherit SQLite's memory of a lock that the parent holds."""
+def pause_all() -> None:
+    """Comes before a fork. A child must not share a connection, nor inherit SQLite's memory of a lock."""
     for each in list(_instances):
         each.pause()
 
 
-def after_fork() -> None:
+def resume_all() -> None:
     for each in list(_instances):
         each.resume()
+
+
+def close_all() -> None:
+    pause_all()
+    resume_all()
 
 
 _instances: WeakSet[Connections] = WeakSet()

@@ -10,7 +10,7 @@ COUNTERS, INDEXES, JOURNALS = (model._meta.db_table for model in (Counter, Index
 class Dialect(NamedTuple):
     # In these two, {wait} is the seconds to wait for a lock. After {silence}, the server ends a transaction
     # whose worker has frozen.
-    set_up: str  # for a new connection
+    set_up: list[str]  # for a new connection
     begin: str
     end_unwritten: str  # ends a transaction that has only locked rows
     now: str  # the server's time, in milliseconds
@@ -26,44 +26,13 @@ class Dialect(NamedTuple):
         return f"INSERT INTO {table} ({columns}) VALUES {rows} {self.on_conflict} {changes}"
 
 
-DIALECTS = {
-    "postgresql": Dialect(
-        set_up="",  # a pooler may give each transaction another session
-        begin="BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{wait}s'; "
-        "SET LOCAL idle_in_transaction_session_timeout = '{silence}s'",
-        end_unwritten="ROLLBACK",
-        now="FLOOR(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)",
-        on_conflict="ON CONFLICT (id) DO UPDATE SET",
-        inserted="excluded.{}",
-        skip_locked=" FOR UPDATE SKIP LOCKED",
-    ),
-    "mysql": Dialect(
-        set_up="SET SESSION innodb_lock_wait_timeout = {wait}, wait_timeout = {silence}",
-        begin="BEGIN",
-        end_unwritten="COMMIT",  # rolling back a new row would deadlock those who wait for it
-        now="TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
-        on_conflict="ON DUPLICATE KEY UPDATE",
-        inserted="VALUES({})",
-        skip_locked=" FOR UPDATE SKIP LOCKED",
-    ),
-    "sqlite": Dialect(
-        set_up="",
-        begin="BEGIN IMMEDIATE",
-        end_unwritten="ROLLBACK",
-        now="ROUND((julianday('now') - 2440587.5) * 86400000)",
-        on_conflict="ON CONFLICT (id) DO UPDATE SET",
-        inserted="excluded.{}",
-        skip_locked="",
-    ),
-}
-
 _SQLITE_TABLES = {
     COUNTERS: "state TEXT NOT NULL",
     INDEXES: "name TEXT NOT NULL, entry TEXT NOT NULL",
     JOURNALS: "journal TEXT NOT NULL, note TEXT NOT NULL, amount INTEGER NOT NULL",
 }
 # No migration reaches SQLite's own file, so each connection sets it up. These mirror models/stores.py.
-SQLITE_SET_UP = [
+_SQLITE_SET_UP = [
     "PRAGMA journal_mode = WAL",
     "PRAGMA synchronous = NORMAL",
     *(
@@ -79,6 +48,37 @@ SQLITE_SET_UP = [
         ]
     ),
 ]
+
+DIALECTS = {
+    "postgresql": Dialect(
+        set_up=[],  # a pooler may give each transaction another session
+        begin="BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{wait}s'; "
+        "SET LOCAL idle_in_transaction_session_timeout = '{silence}s'",
+        end_unwritten="ROLLBACK",
+        now="FLOOR(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)",
+        on_conflict="ON CONFLICT (id) DO UPDATE SET",
+        inserted="excluded.{}",
+        skip_locked=" FOR UPDATE SKIP LOCKED",
+    ),
+    "mysql": Dialect(
+        set_up=["SET SESSION innodb_lock_wait_timeout = {wait}, wait_timeout = {silence}"],
+        begin="BEGIN",
+        end_unwritten="COMMIT",  # rolling back a new row would deadlock those who wait for it
+        now="TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
+        on_conflict="ON DUPLICATE KEY UPDATE",
+        inserted="VALUES({})",
+        skip_locked=" FOR UPDATE SKIP LOCKED",
+    ),
+    "sqlite": Dialect(
+        set_up=_SQLITE_SET_UP,
+        begin="BEGIN IMMEDIATE",
+        end_unwritten="ROLLBACK",
+        now="ROUND((julianday('now') - 2440587.5) * 86400000)",
+        on_conflict="ON CONFLICT (id) DO UPDATE SET",
+        inserted="excluded.{}",
+        skip_locked="",
+    ),
+}
 
 
 def is_deadlock(error: Exception) -> bool:

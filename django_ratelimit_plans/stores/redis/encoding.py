@@ -30,7 +30,7 @@ from ...core.operations import (
     Reply,
 )
 
-_TIME = struct.Struct("<d")
+pack_time = struct.Struct("<d").pack  # makes the first argument of any script that begins with prelude.lua
 _RESULT = struct.Struct(f"<{len(CounterResult._fields)}q")
 _RESULT_SIZE = _RESULT.size
 _ADMITTED = ord("Y")
@@ -93,11 +93,6 @@ def counting_call(fake_time: int, has_journal: bool, *operations: Operation) -> 
     if has_journal:  # its two keys follow the counters', and its id and the notes follow the argument
         return script_call(script, len(operations) + 2, argument, more=1 + len(operations))
     return script_call(script, len(operations), argument)
-
-
-def pack_time(fake_time: int) -> bytes:
-    """The first argument of any script that begins with prelude.lua."""
-    return _TIME.pack(fake_time)
 
 
 _script = cache(Script)

@@ -80,10 +80,8 @@ class RedisStore(SharedStore):
         return self._call_on_key(INDEX, index, clock.frozen, count)
 
     def open_journals(self) -> list[OpenJournal]:
-        with self._guarded():
-            reply = self._send(script_call(OPEN_JOURNALS, 1, pack_time(clock.frozen)), [JOURNALS_KEY])
         with self._reading():
-            now, *found = reply
+            now, *found = self._send(script_call(OPEN_JOURNALS, 1, pack_time(clock.frozen)), [JOURNALS_KEY])
             opened = {name.decode(): int(float(at)) for name, at in zip(found[::2], found[1::2], strict=True)}
             return [OpenJournal(journal_id, at, now - at) for journal_id, at in opened.items()]
 
@@ -166,20 +164,15 @@ class RedisStore(SharedStore):
 
     def _call_on_key(self, script: Script, name: str, *arguments: object) -> list[str]:
         call = script_call(script, 1, *[str(each).encode() for each in arguments])
-        with self._guarded():
-            found = self._send(call, [counter_key(name, "")])
         with self._reading():
+            found = self._send(call, [counter_key(name, "")])
             return [item.decode() for item in found or ()]
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         """A reply that makes no sense is an outage like any other."""
-        try:
-            with as_outage("read Redis's reply"):
-                yield
-        except StoreError as error:
-            self._breaker.open(error)
-            raise
+        with self._guarded(), as_outage("read Redis's reply"):
+            yield
 
     def _send(self, call: ScriptCall, keys: Collection[str], more: Iterable[str | None] = ()) -> Any:
         """Under Cluster the keys must all have one tag, so any of them leads to the right node."""

@@ -26,7 +26,13 @@ class Topology:
         with as_outage("use the Redis client"):
             client = self._make_client()
             if hasattr(client, "nodes_manager"):
-                return self._cluster_of(client)
+                return Cluster(
+                    cluster_connector(client, self._timeout),
+                    library_of(node_pool(client)).crc.key_slot,
+                    self._timeout,
+                    [(node.host, node.port) for node in client.get_nodes()],
+                    remap=client.nodes_manager.address_remap,
+                )
             pool = getattr(client, "connection_pool", client)
             if hasattr(pool, "sentinel_manager"):
                 return Pool(sentinel_connector(pool, self._timeout))
@@ -43,15 +49,6 @@ class Topology:
                     pack_command(b"SCAN", cursor or b"0", b"MATCH", pattern, b"COUNT", b"1000")
                 )
                 yield from keys
-
-    def _cluster_of(self, client: Any) -> Cluster:
-        return Cluster(
-            cluster_connector(client, self._timeout),
-            library_of(node_pool(client)).crc.key_slot,
-            self._timeout,
-            [(node.host, node.port) for node in client.get_nodes()],
-            remap=client.nodes_manager.address_remap,
-        )
 
     def _server_behind(self, pool: Any) -> Pool | Cluster:
         """A plain client may lead to a cluster, which gives itself away by refusing keys of two slots.
