@@ -47,7 +47,7 @@ class LoginProtectionBackend:
             if step is Next.FAIL_UNCHECKED:
                 time.sleep(decoy.pretend_to_check(*_for_decoy(request, credentials)))
             else:
-                outcome = _if_admitted(attempt, _check(request, credentials))
+                outcome = attempt.if_admitted(_check(request, credentials))
         except BaseException as error:
             outcome = error
             raise
@@ -68,7 +68,7 @@ class LoginProtectionBackend:
                     await sync_to_async(decoy.pretend_to_check)(*_for_decoy(request, credentials))
                 )
             else:
-                outcome = _if_admitted(attempt, await _acheck(request, credentials))
+                outcome = attempt.if_admitted(await _acheck(request, credentials))
         except BaseException as error:
             outcome = error
             raise
@@ -161,10 +161,6 @@ async def _acheck(request: Any, credentials: dict[str, Any]) -> Any:
 
 def _for_decoy(request: Any, credentials: dict[str, Any]) -> tuple[list[Any], frozenset[str]]:
     return [backend for _, backend in _backends_accepting(request, credentials)], frozenset(credentials)
-
-
-def _if_admitted(attempt: Attempt, user: Any) -> Any:
-    return user if user is not None and attempt.admits(user) else None
 
 
 def _reserve(attempt: Attempt) -> Next:

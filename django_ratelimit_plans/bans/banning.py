@@ -27,6 +27,7 @@ from ..core.operations import (
 from ..core.subjects import Subject
 from ..core.text import digest, printable
 from ..db.queries import SafeQuery, after_commit
+from ..db.rows import in_batches
 from ..db.times import to_datetime, to_milliseconds
 from ..identity.caller import Caller
 from ..identity.requests import sends_credentials
@@ -153,23 +154,19 @@ def _start(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
     if rule.shadow:
         _report_shadow(request, rule, subject)
     else:
-        _send_signal(request, rule, subject, until)
+        decision = _decision(rule, until - clock.now())
+        banned.send_robust(
+            Ban,
+            request=request,
+            subject=subject,
+            rule=rule.name,
+            expires_at=to_datetime(until),
+            decision=decision,
+            endpoint=rule.endpoint,
+            key_hash=digest(decision.name, subject.id),
+        )
     if len(active_bans) > MAX_BANS:
         _query.run(_drop_oldest)
-
-
-def _send_signal(request: Any, rule: ParsedBanRule, subject: Subject, until: int) -> None:
-    decision = _decision(rule, until - clock.now())
-    banned.send_robust(
-        Ban,
-        request=request,
-        subject=subject,
-        rule=rule.name,
-        expires_at=to_datetime(until),
-        decision=decision,
-        endpoint=rule.endpoint,
-        key_hash=digest(decision.name, subject.id),
-    )
 
 
 def _drop_oldest() -> None:
@@ -189,10 +186,9 @@ def _end(bans: Collection[Ban]) -> None:
             active_bans.remove(ban.rule_id, ban.subject, int(to_milliseconds(ban.expires_at)))
         active_bans.announce()
 
-    pks = [ban.pk for ban in bans]
-    for start in range(0, len(pks), 900):  # SQLite limits the parameters of a query
-        primary(Ban).filter(pk__in=pks[start : start + 900]).update(lifted_at=to_datetime(clock.now()))
-    if pks:
+    for pks in in_batches(ban.pk for ban in bans):  # SQLite limits the parameters of a query
+        primary(Ban).filter(pk__in=pks).update(lifted_at=to_datetime(clock.now()))
+    if bans:
         after_commit(tell_workers)
 
 

@@ -88,9 +88,9 @@ class Attempt:
         all_are_locked = self._locked_accounts and self._locked_accounts == self._counters.accounts
         return Next.FAIL_UNCHECKED if all_are_locked else step
 
-    def admits(self, user: Any) -> bool:
+    def if_admitted(self, user: Any) -> Any:
         """Where a name leads to several accounts, the lock on one must neither open it nor bar the others."""
-        return all(account.user not in (None, user) for account in self._locked_accounts)
+        return None if any(account.user in (None, user) for account in self._locked_accounts) else user
 
     def needs_challenge(self) -> bool:
         if any(rule.enforces("challenge") for rule in self._counters.rules):

@@ -35,7 +35,13 @@ class LoginCounter:
 
 
 def login_counter(
-    rule: ParsedLoginRule, action: int, tag: str, client: str, host: str = "", device: str = ""
+    rule: ParsedLoginRule,
+    action: int,
+    tag: str,
+    client: str,
+    host: str = "",
+    device: str = "",
+    account: Account | None = None,
 ) -> LoginCounter:
     """`tag` is that of a name or an account, and `client` is the address as a subject id.
 
@@ -50,4 +56,4 @@ def login_counter(
         private=rule.per == "username+ip",
     )
     key = counter_key(digest(*owner), digest(rule.name, rule.shadow_id or False, size=6))
-    return LoginCounter(rule, key, Operation(rule.spec, action, 1, lockout=options))
+    return LoginCounter(rule, key, Operation(rule.spec, action, 1, lockout=options), account)

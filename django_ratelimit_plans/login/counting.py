@@ -133,6 +133,4 @@ class LoginCounters:
         if rule.action == "challenge" and self._challenge_solved:
             action = FORCE
         login, device = self._login, self._cookie.get(devices.device_tag(self._login, account), "")
-        counter = login_counter(rule, action, (account or login).tag, login.client, login.host, device)
-        counter.account = account
-        return counter
+        return login_counter(rule, action, (account or login).tag, login.client, login.host, device, account)

@@ -34,10 +34,9 @@ def devices_in_cookie(request: Any) -> dict[str, str]:
     """The id of this device, for each device_tag() that has logged in on it."""
     value = getattr(request, "COOKIES", {}).get(COOKIE, "")
     try:
-        devices: dict[str, str] = signing.loads(value, salt=COOKIE, max_age=COOKIE_AGE) if value else {}
+        return signing.loads(value, salt=COOKIE, max_age=COOKIE_AGE) if value else {}
     except signing.BadSignature:
         return {}
-    return devices
 
 
 def set_cookie(request: Any, response: HttpResponseBase, tags: tuple[str, ...]) -> None:

@@ -29,8 +29,7 @@ def _user_saved(instance: Any, created: bool, using: str, update_fields: Any, **
         update_fields or ["password"]
     )
     if is_new and not created and conf().enabled:
-        lift = partial(_lift, instance)
-        after_commit(lift, using)
+        after_commit(partial(_lift, instance), using)
 
 
 def _lift(user: Any) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..core.operations import LOCKOUT, LimitSpec
-from ..core.rates import Rate, parse_duration, parse_rate
+from ..core.rates import parse_duration, parse_rate
 from ..core.text import digest
 from ..models import LoginRule
 
@@ -31,6 +31,7 @@ def parse_login_rule(row: LoginRule) -> ParsedLoginRule:
     rate = parse_rate(row.rate)
     assert rate is not None
     locks = row.action == "lock"
+    form = digest(row.per, row.action, rate.amount, rate.seconds, row.lockout, row.max_lockout, size=6)
     return ParsedLoginRule(
         row.per,
         row.action,
@@ -38,13 +39,8 @@ def parse_login_rule(row: LoginRule) -> ParsedLoginRule:
         LimitSpec(LOCKOUT, rate.amount, rate.seconds * 1000, rate.amount),
         parse_duration(row.lockout) * 1000 if locks else 0,
         parse_duration(row.max_lockout) * 1000 if locks else 0,
-        _shadow_id(row, rate),
+        f"login {row.pk} {form}" if row.mode == "shadow" else "",
     )
-
-
-def _shadow_id(row: LoginRule, rate: Rate) -> str:
-    form = digest(row.per, row.action, rate.amount, rate.seconds, row.lockout, row.max_lockout, size=6)
-    return f"login {row.pk} {form}" if row.mode == "shadow" else ""
 
 
 def default_login_rules() -> list[LoginRule]:
