@@ -1,5 +1,7 @@
 """Plans, rate limits, quotas and login protection for Django."""
 
+# ruff: noqa: F405
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,44 +11,7 @@ from .core.subjects import Subject
 
 if TYPE_CHECKING:
     from . import testing
-    from .api import (
-        Limiter,
-        ablock,
-        acharge,
-        aforget,
-        agrant,
-        ahistory,
-        alist_plans,
-        areset,
-        arevoke,
-        aset_overage_cap,
-        aset_override,
-        aset_plan,
-        aset_subscription,
-        astatements,
-        asubscription,
-        aunblock,
-        aunlock,
-        ausage,
-        block,
-        charge,
-        forget,
-        grant,
-        history,
-        list_plans,
-        reserve,
-        reset,
-        revoke,
-        set_overage_cap,
-        set_override,
-        set_plan,
-        set_subscription,
-        statements,
-        subscription,
-        unblock,
-        unlock,
-        usage,
-    )
+    from .api import *  # noqa: F403 (api.__all__ has the names)
     from .decorators import ratelimit
     from .insights.traffic.estimates import aestimate, estimate
 

@@ -108,7 +108,8 @@ def declared_step(view: Any, method: str) -> Step:
 def may_run_plan_throttle(view: Any) -> bool:
     throttles = _option(view, "throttle_classes")
     # A property can be read only on a request, so it is taken to keep the default.
-    return _has_plan_throttle(throttles if isinstance(throttles, list | tuple) else default_throttles())
+    listed = throttles if isinstance(throttles, list | tuple) else default_throttles()
+    return any(isinstance(each, type) and issubclass(each, PlanThrottle) for each in listed)
 
 
 def always_runs_plan_throttle(view: Any) -> bool:
@@ -134,10 +135,6 @@ def function_of(handler: Any) -> Any:
     if getattr(handler, "__module__", "") != "rest_framework.decorators":
         return None
     return inspect.getclosurevars(inspect.unwrap(handler)).nonlocals.get("func")
-
-
-def _has_plan_throttle(throttles: Any) -> bool:
-    return any(isinstance(each, type) and issubclass(each, PlanThrottle) for each in throttles)
 
 
 def _option(view: Any, name: str) -> Any:

@@ -68,7 +68,12 @@ def check_middleware(**kwargs: Any) -> list[CheckMessage]:
         if (position_of(path, settings.MIDDLEWARE) or 0) > ours
     ]
     if apps.is_installed("rest_framework"):
-        found += _check_drf()
+        from ..adapters import drf  # DRF is optional
+
+        if not drf.default_throttles():
+            message = "DEFAULT_THROTTLE_CLASSES is empty, which lifts plans' limits from every DRF view."
+            hint = f"Add {_THROTTLE!r} to REST_FRAMEWORK['DEFAULT_THROTTLE_CLASSES']."
+            found.append(Error(message, hint=hint, id=f"{ID}E004"))
     return found
 
 
@@ -134,13 +139,3 @@ def check_tenants(**kwargs: Any) -> list[CheckMessage]:
         return []
     message = "django_ratelimit_plans is a tenant app, but its rules and counters are site-wide."
     return [Error(message, hint="List it in SHARED_APPS only.", id=f"{ID}E011")]
-
-
-def _check_drf() -> list[CheckMessage]:
-    from ..adapters import drf  # DRF is optional
-
-    if drf.default_throttles():
-        return []
-    message = "DEFAULT_THROTTLE_CLASSES is empty, which lifts plans' limits from every DRF view."
-    hint = f"Add {_THROTTLE!r} to REST_FRAMEWORK['DEFAULT_THROTTLE_CLASSES']."
-    return [Error(message, hint=hint, id=f"{ID}E004")]

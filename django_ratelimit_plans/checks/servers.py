@@ -23,13 +23,14 @@ _UNSET = "RATELIMIT_PLANS['TRUSTED_PROXIES'] is not set"
 
 def check_known_proxy(**kwargs: Any) -> list[CheckMessage]:
     is_test = hasattr(mail, "outbox")  # setup_test_environment() turns DEBUG off, and leaves this
-    if settings.DEBUG or is_test or not (sign := _sign_of_proxy()) or not _trusts_nobody_by_default():
+    signs = [name for name in _PROXY_SETTINGS if getattr(settings, name)]
+    if settings.DEBUG or is_test or not signs or not _trusts_nobody_by_default():
         return []
     hint = (
         'If one proxy is in front and adds to X-Forwarded-For, put "TRUSTED_PROXIES": 1 in RATELIMIT_PLANS. '
         "docs/security.md has the line for other set-ups."
     )
-    message = f"{sign} shows a proxy, but {_UNSET}, so all its clients share one counter."
+    message = f"{signs[0]} shows a proxy, but {_UNSET}, so all its clients share one counter."
     return [Error(message, hint=hint, id=f"{ID}E012")]
 
 
@@ -67,10 +68,6 @@ def check_store(**kwargs: Any) -> list[CheckMessage]:
         hint = "docs/redis.md lists the permissions that its user needs."
         return [Warning(f"Redis cannot count: {failure}", hint=hint, id=f"{ID}W013")]
     return [Warning(f"The database cannot count: {failure}", hint="Has `migrate` been run?", id=f"{ID}W013")]
-
-
-def _sign_of_proxy() -> str:
-    return next((name for name in _PROXY_SETTINGS if getattr(settings, name)), "")
 
 
 def _trusts_nobody_by_default() -> bool:

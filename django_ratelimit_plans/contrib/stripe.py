@@ -49,7 +49,7 @@ def sync(subject: Any, subscription: Any, *, client: stripe.StripeClient | None 
     # They may still have an older one, as after a checkout that was made twice.
     for stripe_id in () if found["status"] in _WITH_ACCESS else others:
         other = _fetched(stripe_id, client)
-        if _subject_in(other) == _subject_in(found):  # or else it has been moved to another subject
+        if _metadata(other, "subject") == _metadata(found, "subject"):  # or else it has moved to another
             has_say |= _apply(customer, other, fetched_at)[0]
     return has_say
 
@@ -91,8 +91,8 @@ def _fetched(subscription: Any, client: stripe.StripeClient | None) -> dict[str,
     return found
 
 
-def _subject_in(subscription: dict[str, Any]) -> Any:
-    return (subscription.get("metadata") or {}).get("subject")
+def _metadata(stripe_object: dict[str, Any], key: str) -> Any:
+    return (stripe_object.get("metadata") or {}).get(key)
 
 
 def _apply(customer: NamedCaller, subscription: dict[str, Any], fetched_at: float) -> tuple[bool, list[str]]:
@@ -159,7 +159,7 @@ def _send_invoice(
     # The hash keeps apart the statements of two databases that bill through one Stripe account.
     mark = f"{statement.id}-{digest(statement.subject, statement.start.timestamp(), customer)}"
     earlier = api.invoices.list({"customer": customer, "limit": 100}).auto_paging_iter()
-    found = next((each for each in earlier if _mark_of(each) == mark), None)
+    found = next((each for each in earlier if _metadata(each.to_dict(), _METADATA_KEY) == mark), None)
     if found is None:
         metadata = {**extra.get("metadata", {}), _METADATA_KEY: mark}
         draft = {**extra, "customer": customer, "currency": item["currency"], "metadata": metadata}
@@ -173,10 +173,6 @@ def _send_invoice(
         options = {"idempotency_key": f"{found.id} finalize"}
         api.invoices.finalize_invoice(found.id, {"auto_advance": True}, options)
     return str(found.id)
-
-
-def _mark_of(invoice: Any) -> Any:
-    return (invoice.to_dict().get("metadata") or {}).get(_METADATA_KEY)
 
 
 def _api(client: stripe.StripeClient | None) -> Any:

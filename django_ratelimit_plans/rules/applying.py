@@ -75,12 +75,11 @@ class _Application:
         self.rules = rules
         self.changes: list[str] = []
         self.places: dict[tuple[str, Any], str] = {}  # where in the file each row is, for error messages
-        self.rows: dict[str, dict[Any, Any]] = {}
+        self.rows: dict[str, dict[Any, Any]] = {kind: {} for kind in MODELS}
         for kind, model in MODELS.items():
             stored = (
                 primary(model).select_related("plan", "endpoint") if model is Limit else primary(model).all()
             )
-            self.rows[kind] = {}
             for row in stored:
                 self.rows[kind][_identity(kind, row, self.rows[kind])] = row
 

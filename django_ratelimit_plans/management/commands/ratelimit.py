@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
@@ -120,7 +120,7 @@ class Command(BaseCommand):
         if hasattr(self.stdout, "reconfigure"):  # our files are UTF-8, whatever the terminal is
             self.stdout.reconfigure(encoding="utf-8")
         try:
-            lines = getattr(self, f"_{action.replace('-', '_')}")(**options)
+            lines = list(getattr(self, f"_{action.replace('-', '_')}")(**options))
         except ValueError as error:
             raise CommandError(str(error)) from error
         except StoreError as error:
@@ -166,16 +166,14 @@ class Command(BaseCommand):
             self.stdout.write(chunk, ending="")
         return []
 
-    def _usage(self, subject: str, **options: Any) -> list[str]:
+    def _usage(self, subject: str, **options: Any) -> Iterator[str]:
         found = find_one(subject)
         standing = Standing(caller := named_caller(found))
-        lines = [f"{_whose(found.id, standing)}: plan {describe_plan(standing.evaluation.plan())}"]
+        yield f"{_whose(found.id, standing)}: plan {describe_plan(standing.evaluation.plan())}"
         if plan_is_unknown(caller, standing.evaluation):
-            lines.append(
-                "No request has shown this customer's plan yet, so these are the default plan's limits."
-            )
+            yield "No request has shown this customer's plan yet, so these are the default plan's limits."
         elif caller.as_of:
-            lines.append(describe_as_of(caller.as_of))
+            yield describe_as_of(caller.as_of)
         for item in standing.usage():
             figures = [f"{item.used} of {item.limit} used, {item.remaining} left"]
             if item.limit is None:
@@ -186,16 +184,14 @@ class Command(BaseCommand):
                 if count
             ]
             figures += [f"resets in {rough_duration(item.reset)}"] * bool(item.used)
-            lines.append(f"{item.name}: {', '.join(figures)}")
-        return lines
+            yield f"{item.name}: {', '.join(figures)}"
 
-    def _reset(self, subject: str, name: str | None, **options: Any) -> list[str]:
+    def _reset(self, subject: str, name: str | None, **options: Any) -> Iterator[str]:
         found = find_one(subject)
         api.reset(found, name)
-        lines = [f"Reset {name or 'every counter'} for {found.id}."]
+        yield f"Reset {name or 'every counter'} for {found.id}."
         if (pool := named_caller(found).subject.id) != found.id:
-            lines.append(f"Their requests also count under {pool}, which was not reset.")
-        return lines
+            yield f"Their requests also count under {pool}, which was not reset."
 
     def _set_plan(self, subject: str, plan: str | None, default: bool, **options: Any) -> list[str]:
         if bool(plan) == default:
@@ -216,12 +212,11 @@ class Command(BaseCommand):
         api.block(target, expires_at=expires_at, reason=reason)
         return [f"Blocked {getattr(target, 'id', target)}."]
 
-    def _unblock(self, subject: str, **options: Any) -> list[str]:
+    def _unblock(self, subject: str, **options: Any) -> Iterator[str]:
         target = _subject_or_network(subject)
-        lines = [f"Blocks and bans lifted: {api.unblock(target)}."]
+        yield f"Blocks and bans lifted: {api.unblock(target)}."
         if isinstance(target, Subject) and Standing(named_caller(target)).evaluation.barrier:
-            lines.append(f"{target.id} is still blocked, as part of a network or an organisation.")
-        return lines
+            yield f"{target.id} is still blocked, as part of a network or an organisation."
 
     def _explain(self, method: str, path: str, subject: str, address: str, **options: Any) -> list[str]:
         found = explain(method, path, find_one(subject), address)
@@ -243,11 +238,11 @@ class Command(BaseCommand):
     def _suggest(self, name: str | None, plan: str | None, days: int | None, **options: Any) -> list[str]:
         return suggestions(name, plan, days) or ["No stored limit with an amount matches."]
 
-    def _prune(self, days: int | None, **options: Any) -> list[str]:
+    def _prune(self, days: int | None, **options: Any) -> Iterator[str]:
         if days is not None and not 1 <= days <= 36_500:
             raise CommandError("--days must be from 1 to 36500.")
         counts = {**retention.prune(days), "lines of quota history": prune_lines()}
-        deleted = [f"Deleted {count} {what}." for what, count in counts.items()]
+        yield from (f"Deleted {count} {what}." for what, count in counts.items())
         recover_charges()
         try:
             recover_journals()  # on a site that has had no traffic since a worker died, nothing else would
@@ -257,7 +252,6 @@ class Command(BaseCommand):
             ) from error
         for notice in take_due_notices():  # likewise
             send_notice(*notice)
-        return deleted
 
 
 def _subject_or_network(text: str) -> Subject | str:
