@@ -59,10 +59,12 @@ def _step_after_view(request: Any, state: RequestState, status: int) -> Step | N
     if not state.is_postponed:
         return None
     # A cache or an error has answered before the throttles, and perhaps before authentication.
-    identified = "auth" in vars(request) or (
-        not sends_credentials(request) and Caller(request, state).user is not None
-    )
+    identified = "auth" in vars(request) or _has_session_user(request, state)
     return step_for((), method, groups, BY_URL, identified, with_plans)
+
+
+def _has_session_user(request: Any, state: RequestState) -> bool:
+    return not sends_credentials(request) and Caller(request, state).user is not None
 
 
 def _will_be_redirected(request: HttpRequest) -> bool:

@@ -87,14 +87,6 @@ def _view(caller: Caller, _: str) -> str:
     return f"view:{match.view_name if match else ''}"
 
 
-def _method(caller: Caller, _: str) -> str:
-    return as_method(caller.request.method)
-
-
-def _header(caller: Caller, name: str) -> str | None:
-    return _from_client(caller.request.META.get(meta_name(name), "").strip())
-
-
 def _query_parameter(caller: Caller, name: str) -> str | None:
     try:
         return _from_client(caller.request.GET.get(name, "").strip())
@@ -125,8 +117,8 @@ _READERS: dict[str, Reader] = {
     "ip": lambda caller, _: caller.client.id,
     "global": lambda caller, _: "global",
     "view": _view,
-    "method": _method,
-    "header": _header,
+    "method": lambda caller, _: as_method(caller.request.method),
+    "header": lambda caller, name: _from_client(caller.request.META.get(meta_name(name), "").strip()),
     "get": _query_parameter,
     "post": _posted_field,
     "url": _url_argument,

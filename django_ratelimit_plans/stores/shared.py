@@ -1,5 +1,6 @@
 """What the stores that several workers share have in common: a circuit breaker, and cached refusals."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +11,7 @@ from .breaker import Breaker
 from .refusals import RefusalCache
 
 
-class SharedStore:
+class SharedStore(ABC):
     def __init__(self, name: str) -> None:
         """`name` begins a sentence in the log."""
         self._refusals = RefusalCache()
@@ -35,12 +36,13 @@ class SharedStore:
     def check(self) -> None:
         self.run({counter_key("probe", ""): PROBE})
 
+    @abstractmethod
     def _decide(self, operations: Operations, journal: Journal | None) -> Reply:
-        raise NotImplementedError
+        """As run(), without the breaker and the cached refusals."""
 
     def _probe(self) -> None:
         """Raises StoreError unless the store is working again."""
-        raise NotImplementedError
+        self._decide({counter_key("probe", ""): PROBE}, None)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

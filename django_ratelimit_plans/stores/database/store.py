@@ -10,7 +10,7 @@ from ...core import clock
 from ...core.batch import decide
 from ...core.operations import Journal, OpenJournal, Operations, Reply, counter_key, journal_amounts
 from ...core.text import digest
-from ..base import JOURNAL_TTL, PROBE, topics_since
+from ..base import JOURNAL_TTL, topics_since
 from ..refusals import RefusalCache
 from ..shared import SharedStore
 from .connections import Connections, Transaction
@@ -106,9 +106,6 @@ class DatabaseStore(SharedStore):
             if self._connections.transaction(self._sweep):
                 self._swept_at = 0
         return self._connections.transaction(run)
-
-    def _probe(self) -> None:
-        self._decide({counter_key("probe", ""): PROBE}, None)
 
     def _lock(self, transaction: Transaction, keys: Iterable[str]) -> tuple[dict[str, Any], int]:
         """The counters' states, and the time once they are locked. Locking in order prevents deadlocks."""
