@@ -4,18 +4,16 @@ Ours is the innermost, so that it knows the user. One further out may still repl
 ConditionalGetMiddleware does with a 304. Refunds and status counters must follow the status that was sent.
 """
 
-import logging
 from functools import cache, wraps
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.base import BaseHandler
 
+from ..core.log import logger
 from ..limiter import seams
 from ..limiter.finishing import finish_again
 from ..limiter.state import STATE, RequestState
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 
 @cache  # each handler makes a middleware of its own

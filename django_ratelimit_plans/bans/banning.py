@@ -1,6 +1,5 @@
 """Counting responses under the ban rules, and starting and lifting bans."""
 
-import logging
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -14,6 +13,7 @@ from ..core import clock
 from ..core.addresses import UNKNOWN_CLIENT
 from ..core.decision import Decision
 from ..core.errors import StoreError
+from ..core.log import logger
 from ..core.operations import (
     CLEAR,
     CONSUME,
@@ -40,8 +40,6 @@ from ..rules.ban_rules import ParsedBanRule
 from ..rules.cache import rule_cache
 from ..signals import banned, limit_exceeded
 from .active import active_bans
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 MAX_BANS = 100_000  # each worker holds them all in memory
 TIME_TO_SAVE = 5000  # milliseconds in which a new ban's row is sure to be there

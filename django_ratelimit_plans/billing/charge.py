@@ -1,10 +1,10 @@
 """charge(): recording a cost that is known only after the work."""
 
-import logging
 from contextlib import suppress
 from functools import lru_cache, partial
 
 from ..core.errors import StoreError
+from ..core.log import logger
 from ..core.operations import CONCURRENCY, FORCE, journal_line
 from ..core.rates import MAX_AMOUNT
 from ..db.queries import SafeQuery, after_commit
@@ -24,7 +24,6 @@ from .batches import batches
 from .entries import note_of
 from .references import hash_of, is_first_charge
 
-logger = logging.getLogger("django_ratelimit_plans")
 _query = SafeQuery("Cannot tell what the resolver has said of others, so the default plan applies.")
 
 

@@ -4,7 +4,6 @@ Each account notes up to when its use is in statements, and the ledger moves tha
 So only the accounts that have something to state are read.
 """
 
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,6 +12,7 @@ from django.db import OperationalError
 
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
+from ..core.log import logger
 from ..db.queries import current_transaction, write_transaction
 from ..db.rows import BATCH_SIZE, in_batches
 from ..models import Statement, UsageAccount
@@ -23,8 +23,6 @@ from .history import SUBJECTS_AT_ONCE, OnItsWay, journals_of, on_its_way
 from .ledger import add_journal, lock_accounts, update_accounts
 from .period_bills import PeriodBill, period_bills, read_back_from
 from .schedule import Schedule, schedules_of
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 MAX_DEADLOCKS = 5
 

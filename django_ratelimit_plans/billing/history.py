@@ -1,7 +1,6 @@
 """What each subject has used of each quota, by day or by billing period. It reads the ledger in pieces."""
 
 import json
-import logging
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from itertools import groupby
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from ..core import clock
 from ..core.errors import StoreError
+from ..core.log import logger
 from ..db.retention import USAGE_DAYS
 from ..db.times import local_day, start_of_day
 from ..models import UsageAccount
@@ -21,8 +21,6 @@ from .journals import read_journals
 from .period_bills import PeriodBill, Totals, period_bills, read_back_from
 from .reading import read_accounts
 from .references import pending_charges
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 SUBJECTS_AT_ONCE = 100
 EPOCH = date(1970, 1, 2)  # so that its midnight is after 0 in any zone

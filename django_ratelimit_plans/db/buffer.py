@@ -1,15 +1,13 @@
 """Buffer: items of one kind that wait in memory for the writer."""
 
-import logging
 import operator
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from ..core import clock
+from ..core.log import logger
 from .queries import SafeQuery
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -4,7 +4,6 @@ They run in the calling thread and on its connection, so they see its transactio
 """
 
 import asyncio
-import logging
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,9 +16,8 @@ from django.core.exceptions import SynchronousOnlyOperation, ValidationError
 from django.db import Error, IntegrityError, connections, router, transaction
 
 from ..core import environment
+from ..core.log import logger
 from ..models import Plan
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 T = TypeVar("T")
 

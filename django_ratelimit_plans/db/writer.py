@@ -9,7 +9,6 @@ does a request that ends while a write is due wait for it briefly.
 """
 
 import atexit
-import logging
 import math
 import os
 import signal
@@ -25,11 +24,10 @@ from typing import Any
 from django.db import connections
 
 from ..core import environment
+from ..core.log import logger
 from .background import BackgroundWrites
 from .buffer import Buffer
 from .queries import after_commit, app_alias, current_transaction, in_own_thread
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 # In seconds:
 MAX_WAIT = 1.0  # how long a finished request waits for a write, on a host that freezes threads

@@ -1,6 +1,5 @@
 """The client's address, behind proxies."""
 
-import logging
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from itertools import takewhile
@@ -8,8 +7,7 @@ from typing import Any, NamedTuple
 
 from ..conf import Conf, Proxies, conf
 from ..core.addresses import Address, address_in, client_id, is_internal, parse_address
-
-logger = logging.getLogger("django_ratelimit_plans")
+from ..core.log import logger
 
 _PROXY_HEADERS = ("X-Forwarded-For", "X-Real-IP", "Forwarded", "X-Forwarded-Proto", "X-Forwarded-Host")
 MAX_HOPS = 32

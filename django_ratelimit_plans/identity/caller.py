@@ -1,6 +1,5 @@
 """Who sent a request. Each fact is worked out only when a limit needs it."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +10,10 @@ from django.utils.functional import cached_property
 from ..conf import conf
 from ..core.addresses import UNKNOWN_CLIENT, address_in
 from ..core.keys import CUSTOMER_KEYS
+from ..core.log import logger
 from ..core.subjects import Subject, is_user_id
 from .address import Client, client_of
 from .subjects import cached_subject, id_of_user, in_tenant, user_subject
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 
 class Credentials:

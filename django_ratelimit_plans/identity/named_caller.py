@@ -1,6 +1,5 @@
 """A stand-in for a customer's request, for the functions, commands and pages that have only their name."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from io import BytesIO
@@ -15,6 +14,7 @@ from django.utils.encoding import iri_to_uri
 
 from ..conf import conf
 from ..core.addresses import address_in
+from ..core.log import logger
 from ..core.rates import DAY
 from ..core.subjects import MEMBER_DAYS, Subject, split_user_id
 from ..models import KnownSubject
@@ -23,8 +23,6 @@ from .address import client_of
 from .caller import NamedCaller
 from .subjects import find_user, in_tenant, user_subject
 from .tenants import reading_users_of
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 
 def named_caller(

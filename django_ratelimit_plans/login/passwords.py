@@ -1,6 +1,5 @@
 """Noticing that a user has a new password, however it was set."""
 
-import logging
 from functools import partial
 from typing import Any
 
@@ -10,10 +9,9 @@ from django.db.models.signals import post_save
 
 from ..conf import conf
 from ..core.errors import StoreError
+from ..core.log import logger
 from ..db.queries import after_commit
 from .locks import lift_for_new_password
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 
 def connect() -> None:

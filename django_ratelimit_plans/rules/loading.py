@@ -4,7 +4,6 @@ A copy of the rows is kept in Redis, for a worker that starts while the database
 """
 
 import json
-import logging
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from django.core.exceptions import ValidationError
 
 from .. import stores
 from ..core.errors import StoreError
+from ..core.log import logger
 from ..db.prepared import PreparedQuery
 from ..db.queries import app_alias
 from ..db.unreadable import VALUE_ERRORS, split_readable
@@ -21,8 +21,6 @@ from ..models.base import primary
 from ..models.rules.subjects import live
 from .policy import subjects_in_tables
 from .rulebook import FaultyRow, Rulebook, faulty_row
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 _MODELS: Any = (Plan, Endpoint, Limit, LoginRule, AccessRule, BanRule)  # as Rulebook takes them
 

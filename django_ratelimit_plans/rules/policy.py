@@ -1,6 +1,5 @@
 """SubjectPolicy: one subject's assignments, overrides, credits and caps."""
 
-import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast
 
 from ..core.errors import RuleError
+from ..core.log import logger
 from ..core.periods import FIRST_OF_MONTH, BillingDay
 from ..core.rates import Rate, parse_rate
 from ..core.terms import NO_GRANTS, CustomerTerms, GrantCount
@@ -21,8 +21,6 @@ from ..db.times import start_of_day, to_milliseconds
 from ..db.unreadable import VALUE_ERRORS, split_readable
 from ..models import Assignment, CreditGrant, FormerBillingDay, OverageCap, Override, Plan, TermsChange
 from ..models.base import primary
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 # A PolicyRow's kind is the place of its table here.
 TABLES = (Assignment, Override, CreditGrant, OverageCap, FormerBillingDay, TermsChange)

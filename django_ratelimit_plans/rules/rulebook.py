@@ -3,7 +3,6 @@
 What is worked out from the rules is cached on the rulebook, so loading a new one drops it all.
 """
 
-import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from http import HTTPMethod
@@ -13,6 +12,7 @@ from django.core.exceptions import ValidationError
 from django.urls import ResolverMatch
 from django.utils.functional import cached_property
 
+from ..core.log import logger
 from ..core.subjects import Subject
 from ..core.text import printable
 from ..db.queries import SafeQuery
@@ -32,8 +32,6 @@ from .policy import SubjectPolicy
 from .precedence import LimitsByName, Selection
 from .renaming import present_names
 from .revisions.listing import has_been_a_limit
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 T = TypeVar("T")
 

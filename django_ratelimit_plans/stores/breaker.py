@@ -1,14 +1,12 @@
 """The circuit breaker: while a store is failing, requests do not wait for it."""
 
-import logging
 import threading
 from collections.abc import Callable
 from time import monotonic, perf_counter
 
 from ..core.errors import StoreError
+from ..core.log import logger
 from ..signals import store_failed, store_recovered
-
-logger = logging.getLogger("django_ratelimit_plans")
 
 # Seconds between probes. The first pause is short, so that one slow reply costs little exactness.
 FIRST_PAUSE = 0.1

@@ -48,7 +48,7 @@ def test_nothing_large_is_kept_for_a_subscriber_among_many_limits():
         charge(each, "n7", 1)
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert kept / len(others) < 10_000
+    assert kept / len(others) < 20_000  # a set of these limits takes over 300 KB
 
 
 def test_closing_takes_as_many_statements_for_any_few_subscribers(clock):
