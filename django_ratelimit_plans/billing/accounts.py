@@ -13,6 +13,7 @@ from django.db.models import Q
 from ..core.algorithms import MAX_VALUE
 from ..core.rates import DAY
 from ..core.terms import Balance, OwnTerms, Terms
+from ..db.rows import group_by
 from ..db.times import local_day, to_milliseconds
 from ..identity.keys import subject_tag
 from ..models import Checkpoint, CreditGrant, UsageCorrection, UsageLine
@@ -200,10 +201,7 @@ def read_from_start(accounts: Sequence[Account], *, lock: bool = False, until: i
 
 def by_account(times: Mapping[Any, int], lookup: str) -> Q:
     """For one statement that compares each account's rows with a time of its own, as by "at__gte"."""
-    by_time: dict[int, list[int]] = {}
-    for pk, moment in times.items():
-        by_time.setdefault(moment, []).append(pk)
-    parts = (Q(account__in=pks, **{lookup: moment}) for moment, pks in by_time.items())
+    parts = (Q(account__in=pks, **{lookup: moment}) for moment, pks in group_by(times, times.get).items())
     return Q(Q(pk__in=[]), *parts, _connector=Q.OR)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..db.prepared import PreparedQuery
+from ..db.rows import group_by
 from ..limiter.check import Check
 from ..models import UsageAccount
 from ..models.base import primary
@@ -70,9 +71,7 @@ def _from_lines(checks: Sequence[Check], journals: Mapping[str, Amounts]) -> lis
 
     rows, blanks = primary(UsageAccount).filter(tag__in=since), list(map(_blank, checks))
     found = read_accounts(rows, lambda account: since[account.tag], journals, blanks)
-    by_tag: dict[str, list[Account]] = {}
-    for account in found.values():
-        by_tag.setdefault(account.tag, []).append(account)
+    by_tag = group_by(found.values(), lambda account: account.tag)
     return [_books(check, found[account_id_of(check)], by_tag[check.tag]) for check in checks]
 
 

@@ -40,7 +40,7 @@ class OpenEntry(NamedTuple):
 
 class Batch:
     def __init__(self, worker: str, number: int) -> None:
-        self.worker, self.number, self.journal_id = worker, number, ledger.journal_id(worker, number)
+        self.worker, self.number, self.journal_id = worker, number, f"{worker}-{number}"
         self.amounts: dict[str, dict[tuple[str, int], int]] = {}  # by tag, and then by note and counts_from
         self.checks: dict[str, Check] = {}  # the latest on each counter, which catches up after the write
         self.entries: dict[tuple[str, str], list[OpenEntry]] = {}  # the latest, in order, by tag and quota

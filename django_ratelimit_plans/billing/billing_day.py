@@ -8,16 +8,11 @@ from ..core.rates import MONTH
 from ..db.times import local_day, start_of_day
 from ..models import Assignment, FormerBillingDay, KnownSubject
 from ..models.base import primary
-from ..rules import changes
 from ..rules.policy import PolicyRow, policy_from, read_policy_rows
 from .history import Query, current_accounts
 
 
-def connect() -> None:
-    changes.assignment_followers.append(_follow_assignment)
-
-
-def _follow_assignment(row: Assignment, subject_id: str, rows_before: list[PolicyRow]) -> None:
+def follow_assignment(row: Assignment, subject_id: str, rows_before: list[PolicyRow]) -> None:
     old = policy_from(rows_before, (), 0).billing_day
     if not (old.day or row.anchor or row.quota_day):
         return

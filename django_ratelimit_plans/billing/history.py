@@ -18,7 +18,7 @@ from .accounts import Account
 from .batches import batches
 from .entries import Amounts, parse_line
 from .journals import read_journals
-from .period_bills import PeriodBill, Totals, period_bills, read_back_from
+from .period_bills import Totals, period_bills, read_back_from
 from .reading import read_accounts
 from .references import pending_charges
 
@@ -68,7 +68,8 @@ def by_period(query: Query) -> Iterator[Period]:
     now, (unwritten, is_current) = clock.now(), on_its_way(query.subject)
     start, end = query.start or date.min, query.end or date.max
     oldest_day = local_day(now) - timedelta(days=USAGE_DAYS)
-    for bill in bills(query, unwritten):
+    pieces = _pieces(query, unwritten, with_unstated=True)  # a period from before `start` may not be whole
+    for bill in (each for accounts in pieces for _, bills in period_bills(accounts) for each in bills):
         first, last = local_day(bill.start), local_day(bill.end - 1)
         is_inside, total = start <= first and last <= end, Totals()
         for day, totals in bill.days.items():
@@ -82,12 +83,6 @@ def by_period(query: Query) -> Iterator[Period]:
             figures = used, overage, credits, True
         if any(figures[:3]):
             yield Period(bill.subject, bill.name, first, last, *figures)
-
-
-def bills(query: Query, unwritten: OnItsWay) -> Iterator[PeriodBill]:
-    """By subject, name and period. A period that begins before the query's first day may not be whole."""
-    for accounts in _pieces(query, unwritten, with_unstated=True):
-        yield from (bill for _, some in period_bills(accounts) for bill in some)
 
 
 def current_accounts(query: Query, *, with_unstated: bool = False) -> list[Account]:

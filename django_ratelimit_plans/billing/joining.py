@@ -13,16 +13,11 @@ from ..models import (
 )
 from ..models.base import primary
 from ..models.rules.limits import unused_keys
-from ..rules import renaming
 from .accounts import add_up
 from .ledger import bill_again_from, save_checkpoints
 
 
-def connect() -> None:
-    renaming.followers.append(_follow_new_name)
-
-
-def _follow_new_name(old: str, new: str) -> None:
+def follow_new_name(old: str, new: str) -> None:
     """The old name has a key of its own only if a decorator has that name, and keeps its counters."""
     for limit in primary(Limit).filter(name=new)[:1]:
         for key in sorted(unused_keys(old) | unused_keys(new)):
@@ -30,9 +25,8 @@ def _follow_new_name(old: str, new: str) -> None:
 
 
 def _move(old: str, new: str) -> None:
-    for grant in primary(CreditGrant).filter(
-        limit_key=old
-    ):  # saving each tells the workers that have it cached
+    # Saving each row tells the workers that have it cached.
+    for grant in primary(CreditGrant).filter(limit_key=old):
         grant.limit_key = new
         grant.save()
     for cap in primary(OverageCap).filter(limit_key=old):

@@ -11,7 +11,7 @@ from django.db.models.functions import Least
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..db.queries import write_transaction
-from ..db.rows import in_batches, replace_rows, upsert
+from ..db.rows import group_by, in_batches, replace_rows, upsert
 from ..db.times import local_day, start_of_day
 from ..models import Checkpoint, Receipt, UsageAccount, UsageLine
 from ..models.base import primary
@@ -35,10 +35,6 @@ from .totals import Total
 
 ACCOUNT_ID = ("tag", "limit_key")
 _NO_USE = json.dumps(Total())
-
-
-def journal_id(worker: str, batch: int) -> str:
-    return f"{worker}-{batch}"
 
 
 def add_batch(worker: str, batch: int, amounts: Amounts) -> Accounts:
@@ -109,11 +105,7 @@ def lock_accounts(subjects: Mapping[tuple[str, str], str]) -> Accounts:
     rows = primary(UsageAccount).filter(tag__in={tag for tag, _ in subjects})
     stored = {account.id: account for account in accounts_of(rows) if account.id in subjects}
     if len(connections[rows.db].atomic_blocks) > 1:  # the caller's own transaction may see an old snapshot
-        latest = (
-            primary(UsageAccount)
-            .select_for_update()
-            .filter(pk__in=[account.pk for account in stored.values()])
-        )
+        latest = rows.select_for_update().filter(pk__in=[account.pk for account in stored.values()])
         stored = {account.id: account for account in accounts_of(latest)}
     for tag, key in subjects.keys() - stored.keys():
         # An old snapshot may lack the row, and MySQL takes keys that differ only in case for one.
@@ -141,15 +133,13 @@ def save_checkpoints(checkpoints: Iterable[tuple[Any, int, Spent]]) -> None:
 
 def _add(worker: str, take: Callable[[Receipt], Amounts]) -> Accounts:
     """The receipt stays locked meanwhile, so a batch and its journal cannot both be added."""
-    by_id: dict[tuple[str, str], list[Use]] = {}
     written: Accounts = {}
     with write_transaction():
         replace_rows([Receipt(worker=worker, written_at=clock.now())], ["worker"], ["written_at"])
         receipt = primary(Receipt).select_for_update().get(worker=worker)
         uses = still_pending(parse_uses(take(receipt).items()), take=True)
         receipt.save(update_fields=["last_batch", "recovered"])
-        for use in with_true_terms(uses):
-            by_id.setdefault(use.entry.account_id, []).append(use)
+        by_id = group_by(with_true_terms(uses), lambda use: use.entry.account_id)
         for ids in in_batches(sorted(by_id)):
             accounts = lock_accounts({each: by_id[each][0].entry.subject for each in ids})
             uses_by_pk: dict[int | None, list[Use]] = {}
@@ -191,8 +181,7 @@ def _add_to_accounts(accounts: Sequence[Account], uses: Mapping[int | None, list
         primary(Checkpoint).filter(
             by_account({each.pk: since[each.pk] for each in changed}, "end__gt")
         ).delete()
-    checkpoints += _checkpoints(changed)
-    save_checkpoints(checkpoints)
+    save_checkpoints(checkpoints + _checkpoints(changed))
     update_accounts((account, _new_values(account, since[account.pk])) for account in accounts)
 
 
@@ -217,8 +206,7 @@ def _new_values(account: Account, since: int) -> dict[str, Any]:
     latest = account.lines[-1]
     allowance = account.allowance or latest.terms.amount
     if not account.total:
-        account.total = _total_of(account)
-        account.allowance = None
+        account.total, account.allowance = _total_of(account), None
     return {
         "payer": account.payer,
         "stated_until": min(account.stated_until, since),

@@ -2,20 +2,24 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
+from operator import attrgetter
 
 from ..core import clock
 from ..core.periods import Period
 from ..core.rates import DAY, MONTH
 from ..db.retention import USAGE_DAYS
+from ..db.rows import group_by
 from ..models import Statement
 from ..models.base import primary
 from .accounts import Account
 from .bill import Split
 from .schedule import Schedule, schedules_of
+
+_owner = attrgetter("subject", "limit_key")  # of an account or a statement
 
 
 @dataclass(slots=True)
@@ -77,14 +81,6 @@ def read_back_from(unstated_from: int) -> int:
     return max(unstated_from - 2 * (MONTH + 2 * DAY) * 1000, 0)
 
 
-def _by_owner(accounts: Iterable[Account]) -> dict[tuple[str, str], list[Account]]:
-    """By subject and limit key. A `per` that is joined, or has been edited, makes several accounts."""
-    found: dict[tuple[str, str], list[Account]] = {}
-    for account in sorted(accounts, key=lambda each: (each.subject, each.name, each.pk or 0)):
-        found.setdefault((account.subject, account.limit_key), []).append(account)
-    return found
-
-
 def period_bills(
     accounts: Sequence[Account], *, lock: bool = False
 ) -> Iterator[tuple[list[Account], list[PeriodBill]]]:
@@ -102,11 +98,12 @@ def period_bills(
     rows = (
         primary(Statement).filter(subject__in={each.subject for each in accounts}, end__gt=since).order_by()
     )
-    closed: dict[tuple[str, str], list[Statement]] = {}
-    for row in sorted(rows.select_for_update() if lock else rows, key=lambda row: (row.start, row.pk)):
-        closed.setdefault((row.subject, row.limit_key), []).append(row)
-    for owner, group in _by_owner(accounts).items():
-        yield group, _bills_of(group, schedules, closed.get(owner, ()))
+    in_order = sorted(rows.select_for_update() if lock else rows, key=attrgetter("start", "pk"))
+    closed = group_by(in_order, _owner)
+    # A `per` that is joined, or has been edited, gives an owner several accounts.
+    by_name = sorted(accounts, key=lambda each: (each.subject, each.name, each.pk or 0))
+    for owner, group in group_by(by_name, _owner).items():
+        yield group, _bills_of(group, schedules, closed[owner])
 
 
 def _bills_of(

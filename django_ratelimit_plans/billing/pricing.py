@@ -38,8 +38,8 @@ def list_plans() -> list[ListedPlan]:
     listed = []
     for plan in (each for each in book.plans if each.listed):
         rules = book.stored.for_plan(book.everywhere.limit_names, plan.slug, plan.default_for == "anonymous")
-        own = [rule for rule in rules if not (rule.shadow or rule.per.shared or rule.sheds_load)]
-        listed.append(ListedPlan(plan.slug, str(plan), plan.description, [_listed(each) for each in own]))
+        own = [_listed(rule) for rule in rules if not (rule.shadow or rule.per.shared or rule.sheds_load)]
+        listed.append(ListedPlan(plan.slug, str(plan), plan.description, own))
     return listed
 
 

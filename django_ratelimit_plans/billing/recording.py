@@ -1,7 +1,7 @@
 """Making a call to the store that has a quota in it, and noting what it has used."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from .. import stores
@@ -158,8 +158,10 @@ def _uncounted_use(call: StoreCall) -> list[Noted]:
     return noted
 
 
-def read_balances(checks: Sequence[Check]) -> None:
-    """Fills in the results of peeks, and quotas' balances. A report gives no figure rather than a guess."""
+def peek(checks: list[Check]) -> list[Check]:
+    """Fills in their results, and the balances of those on quotas. Raises StoreError rather than guess."""
+    if not checks:
+        return checks
     call, quotas, pending = StoreCall(checks), [check for check in checks if check.terms], Counter[str]()
 
     def read() -> list[Books]:
@@ -189,3 +191,4 @@ def read_balances(checks: Sequence[Check]) -> None:
         uncounted = min(max(each.used - check.used + check.result.held, 0), pending[check.store_key])
         check.result = check.result._replace(used=check.used + uncounted)
         check.balance = each.balance(check.result)
+    return checks

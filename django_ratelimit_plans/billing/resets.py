@@ -23,10 +23,7 @@ from ..rules.selection import lifted_rules
 def reset(customer: NamedCaller, name: str | None) -> None:
     """Clears the customer's own counters. Credits that have been spent stay spent."""
     checks = [check for check in _own_counters(customer) if name in (None, check.rule.name)]
-    on_each_counter: dict[str, Check] = {}
-    for check in checks:
-        on_each_counter.setdefault(check.store_key, check)
-    if checks:
+    if on_each_counter := {check.store_key: check for check in reversed(checks)}:  # the first on each stays
         run_checks(list(on_each_counter.values()), stores.run_without_fallback)
         writer.write_after_commit()  # so that the reset stands even if the store loses it
 

@@ -2,6 +2,7 @@
 
 from ..db.writer import writer
 from ..limiter import seams
+from ..rules import changes, renaming
 from . import billing_day, corrections, joining
 from .after_write import after_write
 from .batches import batches
@@ -12,6 +13,6 @@ def connect() -> None:
     seams.run_with_quotas = run_with_quotas
     batches.after_write = after_write
     writer.add(batches)
-    billing_day.connect()
+    changes.assignment_followers.append(billing_day.follow_assignment)
     corrections.connect()
-    joining.connect()
+    renaming.followers.append(joining.follow_new_name)

@@ -11,7 +11,7 @@ from ..limiter.check import Check
 from ..limiter.rule import Rule
 from ..rules.everywhere import evaluate_everywhere
 from ..rules.selection import lifted_rules
-from .recording import read_balances
+from .recording import peek
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,10 +93,3 @@ def _usage(name: str, check: Check | None) -> Usage:
     start, end = map(to_aware, check.terms[:2])
     figures = (check.used, remaining, decision.reset, check.credits_left, *owing)
     return Usage(name, limit, *figures, check.terms.is_soft, start, end, check.terms.max_overage)
-
-
-def peek(checks: list[Check]) -> list[Check]:
-    """Fills in their results, and the balances of those on quotas. Raises StoreError if it cannot."""
-    if checks:
-        read_balances(checks)
-    return checks

@@ -70,8 +70,7 @@ def _correct_usage(draft: Revision, changes: list[RuleChange]) -> list[Change]:
         primary(UsageCorrection).bulk_create(found.corrections, BATCH_SIZE)
         _reopen(changed)
         # A period may be closed, or a checkpoint made, by somebody who has yet to see this commit.
-        again = partial(_reopen, changed)
-        after_commit(again)
+        after_commit(partial(_reopen, changed))
     return [*_report(effects), *(Change(note, is_risky=True) for note in found.notes)]
 
 

@@ -1,6 +1,7 @@
 """Adding to rows that other workers may be adding to at the same moment."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from itertools import islice
@@ -21,6 +22,14 @@ def in_batches(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
     rest = iter(items)
     while some := list(islice(rest, size)):
         yield some
+
+
+def group_by(items: Iterable[T], key: Callable[[T], Any]) -> defaultdict[Any, list[T]]:
+    """Unlike itertools.groupby(), it takes the items in any order. Each group keeps that order."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
 def add_to_rows(

@@ -9,7 +9,7 @@ from django.urls import is_valid_path
 from ..adapters.project_settings import has_our_middleware
 from ..adapters.unreached import step_without_view
 from ..adapters.view_plan import view_plan
-from ..billing.standing import peek
+from ..billing.recording import peek
 from ..conf import conf
 from ..core.decision import Decision
 from ..core.errors import StoreError

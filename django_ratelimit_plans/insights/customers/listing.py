@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef, Sum
 
-from ...billing.standing import Standing, peek
+from ...billing.recording import peek
+from ...billing.standing import Standing
 from ...conf import conf
 from ...core import clock
 from ...core.errors import StoreError
