@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import lru_cache, partial
 
+from ..core import clock
 from ..core.errors import StoreError
 from ..core.log import logger
 from ..core.operations import CONCURRENCY, FORCE, journal_line
@@ -21,10 +22,13 @@ from ..models import KnownSubject
 from ..models.base import primary
 from ..rules.everywhere import check_name, evaluate_everywhere, plan_is_unknown
 from .batches import batches
-from .entries import note_of
-from .references import hash_of, is_first_charge
+from .entries import Amounts, note_of
+from .journals import ABANDONED_AFTER
+from .ledger import add_journal
+from .references import PENDING, hash_of, is_first_charge
 
 _query = SafeQuery("Cannot tell what the resolver has said of others, so the default plan applies.")
+_ledger = SafeQuery("Cannot add a charge to the ledger now, so a later write will.")
 
 
 def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, reference: str | None) -> bool:
@@ -59,11 +63,22 @@ def _charge_once(
         check.note = note_of(batches.new_entry(check)._replace(reference=once))
         lines[journal_line(check.note, 0)] = amount
     if is_first_charge(once, real.tag, lines):
-        after_commit(partial(_record, charges, state))
+        after_commit(partial(_count_committed, charges, lines, clock.now(), state))
         return True
     batches.come_back()  # the process that made the first charge may have died, and left it in its row
     write_if_outside_request(state)
     return False
+
+
+def _count_committed(charges: list[Check], lines: Amounts, charged_at: int, state: RequestState) -> None:
+    """After a long transaction, another worker may have taken the row for a dead process's, and counted it.
+
+    So then the ledger gets the charge first, and the quotas' counters only catch up with it.
+    """
+    if lines and clock.now() - charged_at > ABANDONED_AFTER // 2:
+        _ledger.run(partial(add_journal, PENDING, lines))
+        charges = [check.with_action(FORCE, 0) if check.terms else check for check in charges]
+    _record(charges, state)
 
 
 def _as_of_now(check: Check, caller: Caller) -> Check:

@@ -10,6 +10,7 @@ from ..core.operations import journal_line
 from ..core.terms import Terms
 from ..core.text import printable
 from ..db.times import start_of_day
+from ..rules.keys import key_of
 
 # What a batch or a journal holds: for each line, charges as a positive amount or refunds as a negative one.
 # A line is an entry's note, and then the counter's `counts_from`, or 0 if the store did not say.
@@ -117,7 +118,13 @@ def _of_format_2(fields: list[str], amount: int) -> Use | None:
     tag, _, counter = key[1 : -1 if part in ("credits", "overage") else None].partition("}")
     start, end = (start_of_day(date.fromisoformat(day) + timedelta(days)) for days in (0, 1))
     entry = Entry(
-        tag, counter, "" if part == "shadow" else subject, name, start, 0, Terms(start, end, 0, False, 0)
+        tag,
+        counter,
+        "" if part == "shadow" else subject,
+        key_of(name),
+        start,
+        0,
+        Terms(start, end, 0, False, 0),
     )
     paid_by = part if part in ("credits", "overage") else "included"
     return None if part == "none" else Use(entry._replace(paid_by=paid_by), 0, amount)

@@ -20,7 +20,7 @@ from .ledger import bill_again_from, save_checkpoints
 def follow_new_name(old: str, new: str) -> None:
     """The old name has a key of its own only if a decorator has that name, and keeps its counters."""
     for limit in primary(Limit).filter(name=new)[:1]:
-        for key in sorted(unused_keys(old) | unused_keys(new)):
+        for key in (*unused_keys(old), *unused_keys(new)):
             _move(key, limit.key)
 
 

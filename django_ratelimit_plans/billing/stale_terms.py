@@ -54,13 +54,14 @@ class Edits:
         """The use under the terms of its time. None if its limit was no quota then."""
         entry, counts_from, amount = use[:3]
         place, is_unread = bisect_right(self._times, entry.at), entry.source and not entry.source.versions
-        is_stale = bool(is_unread or list(self._missed_by(entry)))
+        is_stale = is_unread or list(self._missed_by(entry))
         if is_stale and not (entry := self._with_true_terms(entry)):  # type: ignore[assignment]
             return None
         if is_unread or (entry.counter, entry.terms[:2]) != (use.entry.counter, use.entry.terms[:2]):
             counts_from = 0  # the store's answer was about another counter
+        has_changed = bool(is_unread) or entry != use.entry
         between_edits = range(self._times[place - 1], self._times[place])
-        return Use(entry, counts_from, amount, between_edits, is_stale, entry.at <= self._corrected_at)
+        return Use(entry, counts_from, amount, between_edits, has_changed, entry.at <= self._corrected_at)
 
     def _missed_by(self, entry: Entry) -> Iterator[str]:
         """The subjects, or the rules, that had been edited since its request read them. Their copies go."""
@@ -147,7 +148,9 @@ def _rules_before(revision: int) -> tuple[Rulebook, dict[str, str]]:
     for change in primary(RuleChange).filter(revision__gte=revision or MAX_VALUE).order_by("-pk"):
         put(state, (change.kind, change.row_id), change.before)
     names = {present[key]["name"]: state[key]["name"] for key in present.keys() & state if key[0] == "limits"}
-    return snapshot_of(state).book, names
+    snapshot = snapshot_of(state)
+    snapshot.book.keys = {limit.name: limit.key for limit in snapshot.limits}
+    return snapshot.book, names
 
 
 def _rows_of(subject_id: str) -> tuple[list[Any], list[Any]]:

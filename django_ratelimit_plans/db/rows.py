@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from django.db import connections, models
@@ -84,15 +84,15 @@ def upsert(
         [], OnConflict.UPDATE if unique else None, changing, unique
     )
     with connection.cursor() as cursor:
-        if (
-            connection.vendor == "postgresql"
-        ):  # its drivers take far longer over each parameter than JSON does
+        if connection.vendor == "postgresql":
+            # Its drivers take far longer over each parameter than JSON does.
             source = f"SELECT {', '.join(quoted)} FROM json_populate_recordset(NULL::{table}, %s)"
             cursor.execute(
                 f"{insert} {source} {conflict}", [json.dumps(rows, ensure_ascii=False, default=str)]
             )
-        else:
-            values = [
-                [str(each) if isinstance(each, date) else each for each in row.values()] for row in rows
-            ]
-            cursor.executemany(f"{insert} VALUES ({', '.join(['%s'] * len(columns))}) {conflict}", values)
+            return
+        values = [[str(each) if isinstance(each, date) else each for each in row.values()] for row in rows]
+        places = f"({', '.join(['%s'] * len(columns))})"
+        if connection.vendor == "mysql":  # its driver would send this form of the statement once for each row
+            values, places = [[*chain(*values)]], ", ".join([places] * len(rows))
+        cursor.executemany(f"{insert} VALUES {places} {conflict}", values)

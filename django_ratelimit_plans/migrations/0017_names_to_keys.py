@@ -25,22 +25,36 @@ def keys_by_name(apps: Any, schema_editor: Any) -> dict[str, str]:
     return keys
 
 
+def filed_rows(apps: Any, schema_editor: Any) -> list[Any]:
+    accounts, *others = (rows_of(apps, schema_editor, name) for name in BY_KEY)
+    return [accounts.exclude(subject=""), *others]  # the accounts that are nobody's go by their counter
+
+
+def refile(tables: list[Any], changes: dict[str, str]) -> None:
+    for rows in tables:  # in two steps, as two limits may have exchanged their names
+        for old in changes:
+            rows.filter(limit_key=old).update(limit_key=f"~{old}")
+        for old, new in changes.items():
+            rows.filter(limit_key=f"~{old}").update(limit_key=new)
+
+
+def keys_to_names(apps: Any, schema_editor: Any) -> None:
+    renamed = rows_of(apps, schema_editor, "RenamedLimit")
+    refile(filed_rows(apps, schema_editor), dict(renamed.values_list("key", "name")))
+    renamed.all().delete()
+
+
 def names_to_keys(apps: Any, schema_editor: Any) -> None:
     renamed = rows_of(apps, schema_editor, "RenamedLimit")
     if renamed.exists():  # this step has been done, and a later one was interrupted
         return
-    tables = [rows_of(apps, schema_editor, name) for name in BY_KEY]
-    tables[0] = tables[0].exclude(subject="")  # those go by their counter
+    tables = filed_rows(apps, schema_editor)
     keys = {name: key for name, key in keys_by_name(apps, schema_editor).items() if name != key}
     # Rows may have a name that is the key of another limit, and must not become that limit's.
     for name in set(keys.values()) - keys.keys():
         if any(rows.filter(limit_key=name).exists() for rows in tables):
             keys[name] = f"{name} deleted"
-    for rows in tables:  # in two steps, as two limits may have exchanged their names
-        for name in keys:
-            rows.filter(limit_key=name).update(limit_key=f"~{name}")
-        for name, key in keys.items():
-            rows.filter(limit_key=f"~{name}").update(limit_key=key)
+    refile(tables, keys)
     renamed.bulk_create(renamed.model(key=key, name=name) for name, key in keys.items())
 
 
@@ -60,10 +74,11 @@ class Migration(migrations.Migration):
     dependencies = [(APP, "0016_keys_and_totals")]
     operations = [
         *(
-            migrations.RunPython(
-                each, migrations.RunPython.noop, atomic=True, hints={"model_name": "usageline"}
+            migrations.RunPython(forwards, backwards, atomic=True, hints={"model_name": "usageline"})
+            for forwards, backwards in (
+                (names_to_keys, keys_to_names),
+                (move_shares, migrations.RunPython.noop),
             )
-            for each in (names_to_keys, move_shares)
         ),
         migrations.DeleteModel("QuotaShare"),
     ]

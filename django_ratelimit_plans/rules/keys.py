@@ -5,6 +5,7 @@ Billing's rows hold the key, so a rename changes none of them, and use that is o
 
 from ..models import RenamedLimit
 from ..models.base import primary
+from ..models.rules.limits import keys_by_name
 from .cache import rule_cache
 
 
@@ -15,7 +16,7 @@ class NamesByKey(dict[str, str]):
         super().__init__(primary(RenamedLimit).values_list("key", "name"))
 
     def __missing__(self, key: str) -> str:
-        return key
+        return key.rstrip(" +")  # as spare_key() has made it
 
 
 def key_of(name: str) -> str:
@@ -23,4 +24,4 @@ def key_of(name: str) -> str:
     book = rule_cache.rulebook()
     if name in book.stored.by_name:
         return book.key_of(book.stored.by_name[name][0])
-    return primary(RenamedLimit).filter(name=name).values_list("key", flat=True).first() or name
+    return keys_by_name(NamesByKey()).get(name, name)

@@ -18,6 +18,7 @@ from ..db.queries import app_alias
 from ..db.unreadable import VALUE_ERRORS, split_readable
 from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan, RenamedLimit, Revision
 from ..models.base import primary
+from ..models.rules.limits import keys_by_name
 from ..models.rules.subjects import live
 from .policy import subjects_in_tables
 from .rulebook import FaultyRow, Rulebook, faulty_row
@@ -41,7 +42,7 @@ def load_rulebook(previous: Rulebook) -> Rulebook:
     unreadable: list[FaultyRow] = []
     tables = [_read(model, unreadable) for model in reversed(_MODELS)][::-1]
     addresses = sorted(address for (address,) in _addresses.rows())
-    book = _build(RuleRows(version, tables, dict(_keys.rows()), addresses), previous)
+    book = _build(RuleRows(version, tables, keys_by_name(dict(_names.rows())), addresses), previous)
     book.faulty_rows += unreadable
     return book
 
@@ -111,5 +112,5 @@ def _in_force(model: Any) -> Any:
 
 _queries = {model: PreparedQuery(partial(_in_force, model)) for model in _MODELS}
 _version = PreparedQuery(lambda: primary(Revision).order_by("-pk").values_list("pk")[:1])
-_keys = PreparedQuery(lambda: primary(RenamedLimit).values_list("name", "key"))
+_names = PreparedQuery(lambda: primary(RenamedLimit).values_list("key", "name"))
 _addresses = PreparedQuery(partial(subjects_in_tables, subject__startswith="ip:"))

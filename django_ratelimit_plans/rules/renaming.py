@@ -96,7 +96,7 @@ def _name_counters(instance: Any, stored: Limit | None) -> None:
         instance._renamed_from = stored.name
         instance.former_names = former_names_of(instance.name, stored.name, stored.former_names)
     else:  # it carries on from a deleted limit of its name, unless the name is the key of a renamed one
-        key = min(unused_keys(instance.name), default=None) or _new_counter_name(instance)
+        key = next(iter(unused_keys(instance.name)), None) or _new_counter_name(instance)
         instance.counter_name, instance.former_names = "" if key == instance.name else key, ""
 
 

@@ -6,6 +6,7 @@ import pytest
 from django.db import transaction
 
 from django_ratelimit_plans import charge, statements, testing
+from django_ratelimit_plans.billing.journals import recover_charges
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import ChargeReference, UsageLine
 from tests.shortcuts import command, limit
@@ -73,3 +74,15 @@ def test_reading_before_the_commit_does_not_count_it_twice():
         charge(ME, "tokens", 200, reference="a")
         quota()
     assert quota().used == 200
+
+
+@pytest.mark.parametrize("another_worker_writes", [False, True])
+def test_a_charge_in_a_long_transaction_is_counted_once(clock, another_worker_writes):
+    with transaction.atomic():
+        transaction.on_commit(lambda: another_worker_writes and recover_charges())
+        charge(ME, "tokens", 500, reference="a")
+        clock.advance(11)
+    writer.stop()
+    assert (written(), quota().used) == (500, 500)
+    assert refusal(100) is None
+    assert refusal(1) is not None

@@ -1,10 +1,13 @@
 """Billing goes by a limit's key, so a new name changes none of its rows."""
 
+import json
+
 import pytest
 
 from django_ratelimit_plans import charge, grant, history, ratelimit, set_overage_cap, statements, testing
+from django_ratelimit_plans.billing.ledger import add_journal
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import CreditGrant, OverageCap, Statement, UsageAccount
+from django_ratelimit_plans.models import CreditGrant, OverageCap, Statement, UsageAccount, UsageLine
 from tests.shortcuts import command, edit, last_revision, limit
 
 from .helpers import ME, at, go_to, quota
@@ -42,13 +45,34 @@ def test_a_rename_writes_no_row_of_billing_and_all_of_them_follow(clock):
     assert [each.name for each in statements()] == [row.name for row in history(ME, "words")] == ["words"]
 
 
-def test_a_new_limit_carries_on_from_a_deleted_one_of_its_name():
+@pytest.mark.parametrize("name", ["calls", "words"])
+def test_a_new_limit_carries_on_from_a_deleted_one_of_its_name(name):
     row = sold("tokens")
-    edit(row, name="words")
+    edit(row, name=name)
     row.delete()
-    assert days() == [("words", 130, 30)]
-    sold("words")
-    assert days() == [("words", 260, 160)]
+    assert days() == [(name, 130, 30)]
+    sold(name)
+    assert days() == [(name, 260, 160)]
+
+
+def test_a_decorator_that_takes_a_former_name_has_its_own_history_and_credits():
+    edit(sold("tokens"), name="words")
+    ratelimit("1000/day", name="tokens", key="subject", algorithm="quota")
+    charge(ME, "tokens", 7)
+    grant(ME, "tokens", 5)
+    assert days() == [("tokens", 7, 0), ("words", 130, 30)]
+    assert (quota().credits, quota(name="words").credits) == (5, 0)
+    limit("1000/day", "tokens", algorithm="quota", counts="charges")
+    assert (quota().credits, days()[0]) == (5, ("tokens", 7, 0))
+
+
+def test_a_journal_of_format_2_joins_the_account_of_a_renamed_limit(clock):
+    edit(sold("tokens"), name="words")
+    line = UsageLine.objects.get()
+    key = f"{{{line.account.tag}}}{line.counter}o"
+    add_journal("old-1", {json.dumps([key, str(line.day), 0, 0, ME, "words", 0, "overage"]): 5})
+    clock.advance(40 * 86_400)
+    assert [(each.name, each.overage) for each in statements()] == [("words", 35)]
 
 
 def test_a_limit_that_takes_the_name_of_a_deleted_one_joins_its_history():

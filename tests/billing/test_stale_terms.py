@@ -7,6 +7,7 @@ import pytest
 from django.test import Client
 
 from django_ratelimit_plans import (
+    charge,
     grant,
     history,
     revoke,
@@ -18,7 +19,7 @@ from django_ratelimit_plans import (
     testing,
 )
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import Limit
+from django_ratelimit_plans.models import Limit, QuotaNotice
 from django_ratelimit_plans.rules.cache import RuleCache, rule_cache
 from tests.shortcuts import edit, limit, passed
 
@@ -197,3 +198,12 @@ def test_a_grant_under_a_name_that_has_just_changed_is_not_lost(calls, unheard):
     assert grant(ME, "calls", 2)
     calls(9)
     assert [(row.name, row.credits, row.overage) for row in history(ME)] == [("calls", 7, 2)]
+
+
+def test_an_edit_that_changes_no_terms_holds_up_no_threshold(calls, unheard):
+    calls(1)
+    with unheard():
+        limit("5/m", "unrelated", of="pro")
+    charge(ME, "monthly", 30)
+    writer.stop()
+    assert QuotaNotice.objects.filter(percent=100).count() == 1

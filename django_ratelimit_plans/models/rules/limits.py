@@ -1,5 +1,6 @@
 """Limits, each of which joins a plan to an endpoint."""
 
+from collections.abc import Container, Mapping
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -296,16 +297,32 @@ class RenamedLimit(Record):
     name = models.CharField(max_length=100)
 
 
-def unused_keys(name: str) -> set[str]:
-    """The keys that go by this name and that no limit has, such as a deleted limit's."""
+def spare_key(name: str, taken: Container[str]) -> str:
+    """The key for a name that is not on record. It is the name itself, unless a renamed limit has that."""
+    return spare_key(f"{name} +", taken) if name in taken else name
+
+
+def keys_by_name(names_by_key: Mapping[str, str]) -> dict[str, str]:
+    """From the rows of RenamedLimit. Any other name is its own key."""
+    spare = {name: spare_key(name, names_by_key) for name in names_by_key}
+    return spare | {name: key for key, name in names_by_key.items()}
+
+
+def unused_keys(name: str) -> list[str]:
+    """The keys that go by this name and that no limit has. A deleted limit's comes first."""
     names = dict(primary(RenamedLimit).values_list("key", "name"))
     in_use = {key or each for key, each in primary(Limit).values_list("counter_name", "name")}
-    return {key for key, each in ({name: name} | names).items() if each == name} - in_use
+    names[spare_key(name, names)] = name
+    return [key for key, each in names.items() if each == name and key not in in_use]
 
 
 def check_credits_can_follow(key: str, new_name: str) -> None:
     """A customer has one balance for each name, and two cannot be joined."""
     holders = primary(CreditGrant).filter(limit_key=key).values("subject")
-    if primary(CreditGrant).filter(limit_key__in=unused_keys(new_name) - {key}, subject__in=holders).exists():
+    if (
+        primary(CreditGrant)
+        .filter(limit_key__in={*unused_keys(new_name)} - {key}, subject__in=holders)
+        .exists()
+    ):
         message = gettext("Some customers have credits under both names, so choose another.")
         raise ValidationError({"name": message})
