@@ -5,10 +5,10 @@ from django.db import models
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core.rates import parse_duration, parse_rate
+from ..core.rates import parse_duration
 from ..core.statuses import parse_statuses
 from ..core.subjects import MAX_ID_LENGTH
-from .base import Validated, as_field_error, null_if_off, shadow_slot
+from .base import Validated, as_field_error, check_fixed_rate, null_if_off, shadow_slot
 from .rules.endpoints import Endpoint
 from .rules.limits import Mode
 
@@ -86,13 +86,11 @@ class BanRule(Validated):
             raise ValidationError({"on": gettext("Give at least one status, such as 401.")})
         with as_field_error("duration"):
             parse_duration(self.duration)
-        with as_field_error("rate"):
-            rate = parse_rate(self.rate)
-        if rate is None or rate.monthly or not 1 <= rate.amount <= MAX_RESPONSES:
-            message = gettext(
-                "Give from 1 to 10,000 responses in a fixed time, such as 20/m. Or turn the mode off."
-            )
-            raise ValidationError({"rate": message})
+        check_fixed_rate(
+            self.rate,
+            MAX_RESPONSES,
+            _("Give from 1 to 10,000 responses in a fixed time, such as 20/m. Or turn the mode off."),
+        )
 
 
 class Ban(models.Model):

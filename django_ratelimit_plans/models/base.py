@@ -1,14 +1,15 @@
 """What the models share. Those of rules validate on every save."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Self
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, Self, cast
 
 from django.core.exceptions import ValidationError
 from django.db import models, router
 from django.utils.translation import gettext
 
 from ..core.errors import RuleError
+from ..core.rates import parse_rate
 
 
 def primary(model: type[models.Model]) -> Any:
@@ -25,34 +26,41 @@ def as_field_error(field: str = "") -> Iterator[None]:
         raise ValidationError({field or error.field: gettext(error.template) % error.values}) from error
 
 
+def generated_integer(expression: models.Case) -> Any:
+    return models.GeneratedField(expression=expression, output_field=models.IntegerField(), db_persist=True)
+
+
 def shadow_slot() -> Any:
     """1 in shadow, else 0. With null_if_off(), it stands in for a conditional unique constraint."""
-    in_shadow = models.Case(models.When(mode="shadow", then=1), default=0)
-    return models.GeneratedField(expression=in_shadow, output_field=models.IntegerField(), db_persist=True)
+    return generated_integer(models.Case(models.When(mode="shadow", then=1), default=0))
 
 
 def null_if_off() -> Any:
     """NULLs never clash in a unique constraint. MariaDB has none with a condition."""
-    is_on = models.Case(models.When(mode="off", then=None), default=1, output_field=models.IntegerField())
-    return models.GeneratedField(expression=is_on, output_field=models.IntegerField(), db_persist=True)
+    return generated_integer(
+        models.Case(models.When(mode="off", then=None), default=1, output_field=models.IntegerField())
+    )
+
+
+def check_fixed_rate(text: str, most: int, message: Any) -> None:
+    """Raises the message unless the rate is from 1 to `most` in a fixed time.
+
+    The message is a lazy translation, since rules may be parsed before translations can be loaded.
+    """
+    with as_field_error("rate"):
+        rate = parse_rate(text)
+    if rate is None or rate.monthly or not 1 <= rate.amount <= most:
+        raise ValidationError({"rate": message})
 
 
 @contextmanager
-def all_errors() -> Iterator[Callable[[str], AbstractContextManager[None]]]:
-    """Yields a stand-in for as_field_error() that holds each error back, so that all are raised together."""
-    errors: dict[str, list[ValidationError]] = {}
-
-    @contextmanager
-    def checking(field: str) -> Iterator[None]:
-        try:
-            with as_field_error(field):
-                yield
-        except ValidationError as error:
-            error.update_error_dict(errors)
-
-    yield checking
-    if errors:
-        raise ValidationError(errors)
+def collected_in(errors: dict[str, list[ValidationError]], field: str = "") -> Iterator[None]:
+    """As as_field_error(), but it holds the error back, so that several can be raised together."""
+    try:
+        with as_field_error(field):
+            yield
+    except ValidationError as error:
+        error.update_error_dict(errors)
 
 
 class Record(models.Model):
@@ -81,5 +89,4 @@ class Validated(models.Model):
         """Skipped, as clean() checks the same things in plainer words. The constraints still catch races."""
 
     def others(self) -> models.QuerySet[Self]:
-        rows: models.QuerySet[Self] = primary(type(self)).exclude(pk=self.pk)
-        return rows
+        return cast("models.QuerySet[Self]", primary(type(self)).exclude(pk=self.pk))

@@ -1,5 +1,6 @@
 """Rates and lengths of time in plain words, for the titles of rules and for reports."""
 
+from contextlib import suppress
 from datetime import datetime
 
 from django.utils import timezone
@@ -14,13 +15,11 @@ from ..core.specs import build_spec
 
 def describe_rate(text: str) -> str:
     """For a rule that counts in a fixed time. Text that is no such rate is left as it is."""
-    try:
+    with suppress(RuleError):
         rate = parse_rate(text)
-    except RuleError:
-        return text
-    if rate is None or rate.monthly:
-        return text
-    return describe_spec(LimitSpec(FIXED_WINDOW, rate.amount, rate.seconds * 1000, rate.amount))
+        if rate is not None and not rate.monthly:
+            return describe_spec(LimitSpec(FIXED_WINDOW, rate.amount, rate.seconds * 1000, rate.amount))
+    return text
 
 
 def describe_limit_rate(text: str, algorithm: str, burst: int | None = None) -> str:

@@ -79,7 +79,7 @@ class Violation(models.Model):
         return f"{self.limit_name}: {self.subject}"  # the admin's history keeps this, so it has no name
 
 
-class Tally(models.Model):
+class Tally(Record):
     """Refusals of one limit, endpoint or subject in one minute, hour, day or month."""
 
     # limit, endpoint or subject, and `value` says which one. The kind "admitted" counts what passed instead.
@@ -91,8 +91,7 @@ class Tally(models.Model):
     label = models.CharField(max_length=190, blank=True)
     count = models.PositiveBigIntegerField(default=0)
 
-    class Meta:
-        default_permissions = ()
+    class Meta(Record.Meta):
         unique_together = [("kind", "span", "value", "start", "shadow")]
         indexes = [models.Index(fields=["kind", "span", "start", "-count"], name="ratelimit_t_top")]
 

@@ -5,9 +5,9 @@ from django.db import models
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..core.rates import parse_duration, parse_rate
+from ..core.rates import parse_duration
 from ..core.subjects import MAX_ID_LENGTH
-from .base import Record, Validated, as_field_error, null_if_off, shadow_slot
+from .base import Record, Validated, as_field_error, check_fixed_rate, null_if_off, shadow_slot
 from .describing import describe_rate
 from .rules.limits import Mode
 
@@ -76,20 +76,17 @@ class LoginRule(Validated):
 
     def clean(self) -> None:
         self.clean_alone()
-        for other in self.others().filter(per=self.per, action=self.action):
-            if other.mode == self.mode != "off":
-                raise ValidationError(
-                    {"per": gettext("There is already the rule %(rule)s.") % {"rule": other}}
-                )
+        if self.mode != "off" and (
+            other := self.others().filter(per=self.per, action=self.action, mode=self.mode).first()
+        ):
+            raise ValidationError({"per": gettext("There is already the rule %(rule)s.") % {"rule": other}})
 
     def clean_alone(self) -> None:
-        with as_field_error("rate"):
-            rate = parse_rate(self.rate)
-        if rate is None or rate.monthly or not 1 <= rate.amount <= MAX_FAILURES:
-            message = gettext(
-                "Allow from 1 to 1,000 failures in a fixed time, such as 5/m. Or turn the mode off."
-            )
-            raise ValidationError({"rate": message})
+        check_fixed_rate(
+            self.rate,
+            MAX_FAILURES,
+            _("Allow from 1 to 1,000 failures in a fixed time, such as 5/m. Or turn the mode off."),
+        )
         with as_field_error("lockout"):
             first = parse_duration(self.lockout)
         with as_field_error("max_lockout"):

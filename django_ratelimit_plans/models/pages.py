@@ -8,19 +8,20 @@ from django.utils.translation import gettext_lazy as _
 from .insights import Tally
 
 
+class PageMeta:
+    proxy = True
+    default_permissions = ("view",)
+
+
 class Overview(Tally):
-    class Meta:
-        proxy = True
+    class Meta(PageMeta):
         verbose_name = verbose_name_plural = _("overview")
-        default_permissions = ("view",)
 
 
 class Customer(Tally):
-    class Meta:
-        proxy = True
+    class Meta(PageMeta):
         verbose_name = _("customer")
         verbose_name_plural = _("customers")
-        default_permissions = ("view",)
         permissions = [
             ("reset_counter", "Can reset a customer's counter"),
             ("grant_credits", "Can grant credits"),
@@ -29,16 +30,12 @@ class Customer(Tally):
 
 
 class Explain(Tally):
-    class Meta:
-        proxy = True
+    class Meta(PageMeta):
         verbose_name = verbose_name_plural = _("explain a request")
-        default_permissions = ("view",)
 
 
 class Lockout(Tally):
-    class Meta:
-        proxy = True
+    class Meta(PageMeta):
         verbose_name = _("lockout")
         verbose_name_plural = _("lockouts")
-        default_permissions = ("view",)
         permissions = [("unlock_login", "Can unlock a login")]

@@ -56,9 +56,6 @@ class Endpoint(Validated):
     def method_list(self) -> list[str]:
         return self.methods.upper().replace(",", " ").split()
 
-    def clean(self) -> None:
-        self.clean_alone()
-
     def clean_alone(self) -> None:
         self.slug = self.slug.lower()
         self.paths, self.views = "\n".join(self.path_list), "\n".join(self.view_list)
@@ -83,3 +80,5 @@ class Endpoint(Validated):
                 raise ValidationError(
                     {"methods": gettext("“%(text)s” is not an HTTP method.") % {"text": method}}
                 )
+
+    clean = clean_alone  # no check needs another row

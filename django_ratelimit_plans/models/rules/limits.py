@@ -15,7 +15,7 @@ from ...core.percents import DEFAULT_PERCENTS, parse_percents
 from ...core.rates import MAX_AMOUNT, parse_rate
 from ...core.specs import build_spec
 from ...core.statuses import parse_statuses
-from ..base import Record, Validated, all_errors, null_if_off, primary
+from ..base import Record, Validated, collected_in, null_if_off, primary
 from ..billing import CreditGrant
 from ..describing import describe_limit_rate
 from .endpoints import Endpoint
@@ -235,21 +235,24 @@ class Limit(Validated):
 
     def clean_alone(self) -> None:
         self.name, self.rate = self.name.lower(), " ".join(self.rate.split())
-        with all_errors() as checking:
-            with checking(""):
-                if self.rate:  # an empty field has its own error
-                    build_spec(parse_rate(self.rate), self.algorithm, self.burst)
-            with checking("per"):
-                self.per = self.per and normalise_key(self.per)
-            with checking("refund_on"):
-                parse_statuses(self.refund_on)
-            with checking("alert_at"):
-                self.alert_at = ", ".join(map(str, parse_percents(self.alert_at)))
+        errors: dict[str, list[ValidationError]] = {}
+        with collected_in(errors):
+            if self.rate:  # an empty field has its own error
+                build_spec(parse_rate(self.rate), self.algorithm, self.burst)
+        with collected_in(errors, "per"):
+            self.per = self.per and normalise_key(self.per)
+        with collected_in(errors, "refund_on"):
+            parse_statuses(self.refund_on)
+        with collected_in(errors, "alert_at"):
+            self.alert_at = ", ".join(map(str, parse_percents(self.alert_at)))
+        if errors:
+            raise ValidationError(errors)
         if self.rate:
             self._check_billing_fields()
         if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
-            message = gettext("A concurrency limit counts requests, and always gives them back.")
-            raise ValidationError({"algorithm": message})
+            raise ValidationError(
+                {"algorithm": gettext("A concurrency limit counts requests, and always gives them back.")}
+            )
 
     def _check_billing_fields(self) -> None:
         if self.mode == "soft" and not self.is_quota:

@@ -81,12 +81,11 @@ class Plan(Validated):
             self.position = (self.others().aggregate(last=models.Max("position"))["last"] or 0) + 10
         super().save_base(*args, **options)
 
-    def clean(self) -> None:
-        self.clean_alone()
-
     def clean_alone(self) -> None:
         self.slug = self.slug.lower()
         self.name = self.name or self.slug.replace("-", " ").replace("_", " ").capitalize()
+
+    clean = clean_alone  # no check needs another row, as save() takes a default from the plan that had it
 
     def check_against(self, other: "Plan") -> None:
         if other.default_for == self.default_for != "nobody":

@@ -15,7 +15,7 @@ from ...core import clock
 from ...core.addresses import parse_network, resembles_address
 from ...core.rates import parse_rate
 from ...core.subjects import MAX_ID_LENGTH, parse_subject
-from ..base import Validated, as_field_error
+from ..base import Validated, as_field_error, generated_integer
 
 _SUBJECT_HELP = _("An id such as user:42, org:7 or ip:203.0.113.7.")
 
@@ -42,8 +42,7 @@ def is_out_of_range(value: object) -> bool:
 
 def expiry_slot() -> Any:
     """0 for a row that lasts and 1 for one that expires. A subject may hold one of each."""
-    expiring = models.Case(models.When(expires_at__isnull=True, then=0), default=1)
-    return models.GeneratedField(expression=expiring, output_field=models.IntegerField(), db_persist=True)
+    return generated_integer(models.Case(models.When(expires_at__isnull=True, then=0), default=1))
 
 
 class SubjectRule(Validated):
