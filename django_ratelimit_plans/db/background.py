@@ -50,9 +50,8 @@ class BackgroundWrites:
     """For one thread's connection."""
 
     def __init__(self, *, at_exit: bool = False) -> None:
-        connection: Any = connections[app_alias()]
-        self._connection = connection
-        self._is_file = is_sqlite_file(connection)
+        self._connection: Any = connections[app_alias()]
+        self._is_file = is_sqlite_file(self._connection)
         self._at_exit = at_exit
         self._kept_out_since = 0.0
         self._open_since_then: set[object] = set()  # the transactions of this process that kept us out

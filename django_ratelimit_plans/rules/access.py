@@ -37,8 +37,11 @@ class AccessList:
         address, client_id = caller.client
         candidates: list[str | Network | None] = [client_id]
         if address:
-            sizes = [bits for version, bits in self._sizes if version == address.version]
-            candidates += [Network(address.version, bits, int(address) >> bits) for bits in sizes]
+            candidates += [
+                Network(version, bits, int(address) >> bits)
+                for version, bits in self._sizes
+                if version == address.version
+            ]
         # Blocks are checked on every page, so the session is loaded only if some rule could name its user.
         if by_subject and self._names_subjects:
             candidates += [caller.subject.id, caller.user_id]

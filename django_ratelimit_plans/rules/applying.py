@@ -13,7 +13,7 @@ from ..db.queries import write_transaction
 from ..models import Limit
 from ..models.base import primary
 from .renaming import present_names
-from .rules_file import FIELDS, MODELS, FileRow, Rules, RulesFileError, read
+from .rules_file import BY_SLUG, FIELDS, MODELS, FileRow, Rules, RulesFileError, read, stored_rows
 from .subjects import clear_ended_assignments
 
 
@@ -76,11 +76,8 @@ class _Application:
         self.changes: list[str] = []
         self.places: dict[tuple[str, Any], str] = {}  # where in the file each row is, for error messages
         self.rows: dict[str, dict[Any, Any]] = {kind: {} for kind in MODELS}
-        for kind, model in MODELS.items():
-            stored = (
-                primary(model).select_related("plan", "endpoint") if model is Limit else primary(model).all()
-            )
-            for row in stored:
+        for kind in MODELS:
+            for row in stored_rows(kind):
                 self.rows[kind][_identity(kind, row, self.rows[kind])] = row
 
     def run(self, prune: bool) -> list[str]:
@@ -89,8 +86,8 @@ class _Application:
             for identity, row in wanted.items():
                 stored = self.rows[kind].get(identity) or self._in_other_mode(kind, identity, wanted)
                 self._store(kind, identity, row, stored)
-        for kind in reversed(MODELS) if prune else ():
-            if kind in self.rules:
+        for kind in reversed(MODELS):
+            if prune and kind in self.rules:
                 self._prune(kind)
         self._hand_over_defaults()
         self._check_together()
@@ -222,7 +219,7 @@ def _identity(kind: str, row: Any, taken: Container[Any]) -> Any:
 
     Several rules that are otherwise the same may be off, so those are numbered.
     """
-    if kind in ("plans", "endpoints"):
+    if kind in BY_SLUG:
         return row.slug
     if kind == "limits":
         same: tuple[Any, ...] = (row.name, row.plan and row.plan.slug)

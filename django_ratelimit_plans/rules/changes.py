@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.db.models.signals import post_delete, post_migrate, post_save, pre_delete, pre_save
+from django.dispatch import receiver
 
 from ..core import clock
 from ..models import (
@@ -23,21 +24,16 @@ from ..models.base import primary
 from .cache import RULES, rule_cache
 from .policy import PolicyRow, read_policy_rows
 
-_OF_SUBJECTS = (Assignment, Override, CreditGrant, OverageCap)
-
 # Each is given an assignment that was saved or deleted, a subject of it, and that subject's earlier rows.
 assignment_followers: list[Callable[[Assignment, str, list[PolicyRow]], None]] = []
 
 
 def connect() -> None:
-    for signal in (post_save, post_delete):
-        for model in (Plan, Endpoint, Limit, LoginRule, AccessRule, BanRule):
-            signal.connect(_rule_changed, model)
-        for subject_model in _OF_SUBJECTS:
-            signal.connect(_subject_changed, subject_model)
-    for subject_model in _OF_SUBJECTS:
-        pre_save.connect(_before_subject_changes, subject_model)
-        pre_delete.connect(_before_subject_changes, subject_model)
+    for model in (Plan, Endpoint, Limit, LoginRule, AccessRule, BanRule):
+        receiver([post_save, post_delete], sender=model)(_rule_changed)
+    for subject_model in (Assignment, Override, CreditGrant, OverageCap):
+        receiver([pre_save, pre_delete], sender=subject_model)(_before_subject_changes)
+        receiver([post_save, post_delete], sender=subject_model)(_subject_changed)
     post_migrate.connect(rule_cache.forget)  # `flush` sends it too, having emptied the tables
 
 

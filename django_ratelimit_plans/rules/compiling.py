@@ -89,8 +89,7 @@ def _without_terms(guess: CompiledLimit, now: int) -> CompiledLimit:
     """It refuses nobody, and keeps off the real counter. The ledger fills in the terms as it writes."""
     _, _, window, _ = guess.operation.spec
     meter = compile_limit(guess.rule.as_meter(window), guess.operation.action, guess.operation.cost, now)
-    options = meter.operation.quota._replace(ledger=LedgerTotal())
-    operation = meter.operation._replace(quota=options)
+    operation = meter.operation._replace(quota=meter.operation.quota._replace(ledger=LedgerTotal()))
     return replace(meter, operation=operation, counter=f"{guess.counter}?", stands_in_for=guess)
 
 

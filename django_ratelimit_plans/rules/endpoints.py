@@ -82,8 +82,11 @@ class Matcher:
     def _for_method(self, slugs: Iterable[str], method: str) -> frozenset[str]:
         """Also drops the groups that name no endpoint."""
         method = as_method(method)
-        known = [slug for slug in slugs if slug in self._methods]
-        return frozenset(slug for slug in known if not self._methods[slug] or method in self._methods[slug])
+        return frozenset(
+            slug
+            for slug in slugs
+            if slug in self._methods and (not self._methods[slug] or method in self._methods[slug])
+        )
 
     def _add_glob(self, glob: str, slug: str) -> None:
         self._globs.append((glob, slug))

@@ -11,12 +11,13 @@ from ..models import Limit
 
 
 def stored_rule(row: Limit) -> Rule:
+    endpoint = row.endpoint
     return Rule(
         name=row.name,
         spec=build_spec(parse_rate(row.rate), row.algorithm, row.burst),
         per=parse_key(row.per),
         source="plan" if row.plan else "everyone",
-        endpoint=row.endpoint.slug,
+        endpoint=endpoint.slug,
         plan=row.plan.slug if row.plan else None,
         counts=row.counts,
         refund_on=parse_statuses(row.refund_on),
@@ -33,14 +34,14 @@ def stored_rule(row: Limit) -> Rule:
         counter_name=row.counter_name,
         shadow_id=shadow_id_of(row),
         plan_pk=row.plan.pk if row.plan else None,
-        endpoint_form=_endpoint_form(row),
-    )
-
-
-def _endpoint_form(row: Limit) -> str:
-    each = row.endpoint
-    return digest(
-        each.pk, each.paths, each.views, each.methods, each.exempt, row.counts == "cost" and each.cost
+        endpoint_form=digest(
+            endpoint.pk,
+            endpoint.paths,
+            endpoint.views,
+            endpoint.methods,
+            endpoint.exempt,
+            row.counts == "cost" and endpoint.cost,
+        ),
     )
 
 

@@ -45,5 +45,8 @@ def parse_login_rule(row: LoginRule) -> ParsedLoginRule:
 
 def default_login_rules() -> list[LoginRule]:
     """These protect logins until the table has been read. Migration 0002 stores the same ones."""
-    rates = {"username+ip": "5/m", "ip": "20/m", "username": "50/h"}
-    return [LoginRule(per=per, rate=rate) for per, rate in rates.items()]
+    return [
+        LoginRule(per="username+ip", rate="5/m"),
+        LoginRule(per="ip", rate="20/m"),
+        LoginRule(per="username", rate="50/h"),
+    ]

@@ -46,8 +46,7 @@ def key_mistakes(limit: Limit) -> list[str]:
     for part in parts:
         if part.kind == "header" and part.argument.startswith("http_"):
             name = part.argument.removeprefix("http_").replace("_", "-")
-            text = gettext("Name a header as it is sent: header:%(name)s.")
-            found.append(text % {"name": name})
+            found.append(gettext("Name a header as it is sent: header:%(name)s.") % {"name": name})
         elif part.kind == "url" and not _has_argument(limit.endpoint, part.argument):
             text = gettext("No URL of the endpoint “%(endpoint)s” has an argument “%(name)s”.")
             found.append(text % {"endpoint": limit.endpoint.slug, "name": part.argument})

@@ -39,7 +39,12 @@ def connect() -> None:
 
 
 def follow_new_name(old: str, new: str) -> None:
-    _move_overrides(old, new)
+    # Each override is saved by itself, which tells the workers that have it cached.
+    for override in primary(Override).filter(name=old):
+        # One may be left over from an earlier limit that had the new name.
+        override.others().filter(subject=override.subject, name=new, slot=override.slot).delete()
+        override.name = new
+        override.save_unchecked()
     for follow in followers:
         follow(old, new)
 
@@ -107,24 +112,15 @@ def _new_counter_name(limit: Limit) -> str:
 def _after_save(instance: Any, **kwargs: object) -> None:
     old, new = instance._renamed_from, instance.name
     if instance.update_same_name:
-        fields = (*Limit.SHARED, "name", "counter_name", "former_names")
-        shared = {field: getattr(instance, field) for field in fields}
+        shared = {field: getattr(instance, field) for field in Limit.SHARED}
         others = instance.others().filter(name=old or new)
-        moved = others.exclude(**{field: shared[field] for field in Limit.SHARED})
-        moved.filter(mode="shadow").update(shadow_since=timezone.now())
-        others.update(**shared)
+        others.filter(mode="shadow").exclude(**shared).update(shadow_since=timezone.now())
+        others.update(
+            name=new, counter_name=instance.counter_name, former_names=instance.former_names, **shared
+        )
     if instance.counter_name:
         replace_rows([RenamedLimit(key=instance.key, name=new)], ["key"], ["name"])
     else:
         primary(RenamedLimit).filter(key=new).delete()
     if old:
         follow_new_name(old, new)
-
-
-def _move_overrides(old: str, new: str) -> None:
-    # Each override is saved by itself, which tells the workers that have it cached.
-    for override in primary(Override).filter(name=old):
-        left_over = override.others().filter(subject=override.subject, name=new, slot=override.slot)
-        left_over.delete()  # of an earlier limit that had the new name
-        override.name = new
-        override.save_unchecked()

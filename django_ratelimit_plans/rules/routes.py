@@ -40,11 +40,13 @@ def reached_by(glob: str) -> list[Route]:
 
 def groups_named_by(view: Any) -> tuple[str, ...]:
     """The endpoints that a view's code puts it in, under any method."""
-    plans = [
-        view_plan(view, method, has_middleware=has_our_middleware())
-        for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
-    ]
-    return groups_of([step for plan in plans for step in plan.steps()])
+    return groups_of(
+        [
+            step
+            for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
+            for step in view_plan(view, method, has_middleware=has_our_middleware()).steps()
+        ]
+    )
 
 
 def _walk(patterns: Sequence[Any], prefix: str, namespace: str) -> Iterator[Route]:

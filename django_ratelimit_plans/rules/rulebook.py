@@ -111,7 +111,7 @@ class Rulebook:
         self.limits = lru_cache(CACHE_SIZE)(self._compile)
         self.start_of_day = lru_cache(8)(lambda quarter: start_of_day(local_day(quarter * QUARTER_HOUR)))
         self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
-        self._path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
+        self.path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Rulebook) and self.rows == other.rows
@@ -126,7 +126,7 @@ class Rulebook:
         """Without `by_url`, it has only the endpoints that `groups` names."""
         method = request.method if request.method in _METHODS else ""  # a made-up one would fill the caches
         if not by_url:
-            return self._path_scope(method, "", "", groups, "", None)
+            return self.path_scope(method, "", "", groups, "", None)
         path, urlconf = request.path_info, getattr(request, "urlconf", None)  # as of the request's host
         if match is None:
             view_name = suffix = ""
@@ -136,7 +136,7 @@ class Rulebook:
             if by_route and by_route.applies_to(path):
                 return by_route.scope
             suffix = f"{match.kwargs['format']}" if "format" in match.kwargs else ""
-        find = self._path_scope if len(path) < MAX_CACHED_LENGTH else self._find_path_scope
+        find = self.path_scope if len(path) < MAX_CACHED_LENGTH else self._find_path_scope
         return find(method, path, view_name, groups, suffix, urlconf)
 
     def has_had_limit(self, name: str) -> bool:

@@ -58,7 +58,7 @@ FIELDS: dict[str, dict[str, type]] = {
     },
 }
 _INSTRUCTIONS: dict[str, dict[str, type]] = {"limits": {"renamed_from": str}}  # keys that are not stored
-_BY_SLUG = ("plans", "endpoints")
+BY_SLUG = ("plans", "endpoints")
 _OF_NUMBERS = ("refund_on", "on", "alert_at")
 _ANY_CASE = {"default_for", "plan", "endpoint", "algorithm", "counts", "mode", "action", "renamed_from"}
 _TYPE_NAMES = {str: "text in quotes", int: "a whole number", bool: "true or false", list: "a list of texts"}
@@ -88,13 +88,12 @@ def read(file: IO[bytes]) -> Rules:
         raise RulesFileError(f"line {line} is not UTF-8. Save the file with the UTF-8 encoding.") from error
     except (ValueError, RecursionError) as error:
         raise RulesFileError(f"it is not valid TOML: {error}.") from error
-    rules = {
+    if not document:
+        raise RulesFileError("it holds no rules.")
+    return {
         kind: list(_entries(kind, found))
         for kind, found in _with_known_keys(document, FIELDS, "the top level").items()
     }
-    if not rules:
-        raise RulesFileError("it holds no rules.")
-    return rules
 
 
 def _checked_lines(text: str) -> str:
@@ -108,14 +107,18 @@ def _checked_lines(text: str) -> str:
     return text
 
 
+def stored_rows(kind: str) -> Any:
+    rows = primary(MODELS[kind])
+    return rows.select_related("plan", "endpoint") if kind == "limits" else rows.all()
+
+
 def export() -> str:
-    blocks = []
-    for kind, model in MODELS.items():
-        rows = primary(model).select_related("plan", "endpoint") if model is Limit else primary(model).all()
-        for row in rows:
-            heading = f"[{kind}.{row.slug}]" if kind in _BY_SLUG else f"[[{kind}]]"
-            blocks.append(f"{heading}\n{tomli_w.dumps(dict(_exported(kind, row)))}")
-    return "\n".join(blocks)
+    return "\n".join(
+        (f"[{kind}.{row.slug}]\n" if kind in BY_SLUG else f"[[{kind}]]\n")
+        + tomli_w.dumps(dict(_exported(kind, row)))
+        for kind in MODELS
+        for row in stored_rows(kind)
+    )
 
 
 def _exported(kind: str, row: Any) -> Iterator[tuple[str, Any]]:
@@ -128,18 +131,18 @@ def _exported(kind: str, row: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _entries(kind: str, found: object) -> Iterator[FileRow]:
-    if kind in _BY_SLUG and isinstance(found, dict):
+    if kind in BY_SLUG and isinstance(found, dict):
         for slug, table in found.items():
             place = f"[{kind}.{printable(slug, 60)}]"
             yield FileRow(place, {"slug": slug.strip().lower(), **_values(kind, table, place)})
-    elif kind not in _BY_SLUG and isinstance(found, list):
+    elif kind not in BY_SLUG and isinstance(found, list):
         for number, table in enumerate(found, 1):
             place = f"[[{kind}]] number {number}"
             values = _values(kind, table, place)
             known_as = values.get("name") or values.get("per")
             yield FileRow(f"{place} ({printable(known_as, 60)})" if known_as else place, values)
     else:
-        form = f"[{kind}.its-slug]" if kind in _BY_SLUG else f"[[{kind}]]"
+        form = f"[{kind}.its-slug]" if kind in BY_SLUG else f"[[{kind}]]"
         raise RulesFileError(f"each of the {kind} starts with a line like {form}.")
 
 
@@ -151,13 +154,12 @@ def _values(kind: str, table: object, place: str) -> dict[str, Any]:
         wanted = types[name]
         if wanted is list:
             items = value if isinstance(value, list) else [value]
-            if all(type(item) is str or (name in _OF_NUMBERS and type(item) is int) for item in items):
-                value, wanted = ("\n" if name in ("paths", "views") else ", ").join(map(str, items)), str
-            else:
+            if not all(type(item) is str or (name in _OF_NUMBERS and type(item) is int) for item in items):
                 kind_of_list = (
                     "a list of whole numbers or texts" if name in _OF_NUMBERS else _TYPE_NAMES[list]
                 )
                 raise RulesFileError(f"{place}, {name}: it must be {kind_of_list}.")
+            value, wanted = ("\n" if name in ("paths", "views") else ", ").join(map(str, items)), str
         if type(value) is not wanted:
             raise RulesFileError(
                 f"{place}, {name}: it must be {_TYPE_NAMES[wanted]}, not {printable(value, 60)!r}."

@@ -24,9 +24,8 @@ def policy_of(evaluation: Evaluation, subject_id: str) -> SubjectPolicy:
 def choose_plan(evaluation: Evaluation) -> PlanChoice:
     book: Rulebook = evaluation.book
     subject = evaluation.caller.subject
-    plan = book.plan_of(subject, policy_of(evaluation, subject.id), evaluation.now)
-    evaluation.known_plan = plan
-    return plan
+    evaluation.known_plan = book.plan_of(subject, policy_of(evaluation, subject.id), evaluation.now)
+    return evaluation.known_plan
 
 
 def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) -> LimitSet:

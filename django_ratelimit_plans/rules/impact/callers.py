@@ -58,8 +58,11 @@ def _allowances(
     snapshot: Snapshot, plan: Plan | None, anonymous: bool, costs: dict[str, int]
 ) -> dict[str, Allowance]:
     return {
-        name: Allowance(rule, costs.get(name, 1) if rule.counts == "cost" else int(rule.counts == "requests"))
+        name: Allowance(
+            rule, rule.spec, costs.get(name, 1) if rule.counts == "cost" else int(rule.counts == "requests")
+        )
         for name, rule in snapshot.enforced(plan, anonymous).items()
+        if rule.spec
     }
 
 
@@ -112,7 +115,6 @@ def _details(allowance: Allowance) -> list[str]:
 def _danger(was: Allowance | None, now: Allowance, may_be_spent: bool) -> str:
     """`may_be_spent` is whether anyone in the group may have used a quota of this name already."""
     old, new = was and was.rule, now.rule
-    assert new.spec is not None
     if now.locks_out and not (was and was.locks_out):
         text = (
             gettext("Requests that cost %(cost)d can never pass.")
@@ -129,8 +131,7 @@ def _danger(was: Allowance | None, now: Allowance, may_be_spent: bool) -> str:
         return gettext("All callers now share one counter.")
     if old and old.algorithm == "quota" and (old.counter, old.per.text) != (new.counter, new.per.text):
         return gettext("What has been used of the quota starts again from 0.")
-    is_lower = not old or not old.spec or new.spec.amount < old.spec.amount
-    is_lower = is_lower or bool(old and old.per_seat and not new.per_seat)
+    is_lower = not was or now.spec.amount < was.spec.amount or (was.rule.per_seat and not new.per_seat)
     if may_be_spent and old and new.soft and old.capped_at(new.max_overage) is not old:
         return gettext("Whoever has that much overage is refused until the quota renews.")
     if may_be_spent and is_lower and new.soft:

@@ -1,6 +1,7 @@
 """Groups: the callers who are on one plan before a change, and on one after it."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from django.db.models import Count, Exists, OuterRef
@@ -24,12 +25,12 @@ class Move(NamedTuple):
     anonymous: bool = False
 
 
+@dataclass
 class Members:
     """The customers in one group. Those who have no assignment and have sent nothing are not known."""
 
-    def __init__(self) -> None:
-        self.count = 0
-        self._parts: list[Any] = []
+    count: int = 0
+    _parts: list[Any] = field(default_factory=list)
 
     def add(self, rows: Any, count: int) -> None:
         self.count += count

@@ -15,9 +15,12 @@ from ..subjects import assignments_that_need
 from .snapshot import Change, Snapshot
 
 
-def stranded_names(before: Snapshot, after: Snapshot) -> Iterator[Change]:
-    for find in (_limits, _credits, _plans, _endpoints):
-        yield from (Change(text, is_risky=True) for text in find(before, after))
+def stranded_names(before: Snapshot, after: Snapshot) -> list[Change]:
+    return [
+        Change(text, is_risky=True)
+        for find in (_limits, _credits, _plans, _endpoints)
+        for text in find(before, after)
+    ]
 
 
 def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:

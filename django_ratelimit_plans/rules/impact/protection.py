@@ -13,10 +13,11 @@ from ..rulebook import Rulebook
 from .snapshot import Change, Snapshot
 
 
-def changes_for_protection(before: Snapshot, after: Snapshot) -> Iterator[Change]:
+def changes_for_protection(before: Snapshot, after: Snapshot) -> list[Change]:
     """A rule that is enforced just as it ran in shadow is not asked about, since its report has said."""
-    for text in (*_logins(before.book, after.book), *_bans(before.book, after.book)):
-        yield Change(text, is_risky=True)
+    return [
+        Change(text, is_risky=True) for find in (_logins, _bans) for text in find(before.book, after.book)
+    ]
 
 
 def _logins(before: Rulebook, after: Rulebook) -> Iterator[str]:
@@ -36,8 +37,7 @@ def _bans(before: Rulebook, after: Rulebook) -> Iterator[str]:
         if all(
             _bans_more(new, old) or _watched(before, old) not in (None, _watched(after, new)) for old in same
         ):
-            text = gettext("“%(name)s” bans for %(time)s anyone who gets its statuses %(rate)s.")
-            text %= {
+            text = gettext("“%(name)s” bans for %(time)s anyone who gets its statuses %(rate)s.") % {
                 "name": new.name,
                 "time": duration(new.duration // 1000),
                 "rate": describe_spec(new.spec),

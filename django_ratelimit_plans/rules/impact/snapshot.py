@@ -1,16 +1,14 @@
 """The rules at one moment, and Change, which tells of a difference between two."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from django.forms import model_to_dict
-from django.utils.functional import cached_property
 
 from ...limiter.rule import Rule
 from ...models import BanRule, Endpoint, Limit, LoginRule, Override, Plan
 from ...models.base import primary
 from ...models.rules.subjects import live
-from ..endpoints import Matcher
 from ..routes import Route
 from ..rulebook import Rulebook
 
@@ -33,24 +31,24 @@ class Snapshot:
         limits: list[Limit],
         login_rules: Sequence[LoginRule] = (),
         ban_rules: Sequence[BanRule] = (),
+        overridden: Iterable[str] = (),
     ) -> None:
         self.plans, self.endpoints, self.limits = plans, endpoints, limits
         self._protection = login_rules, ban_rules
-        self.overridden: set[str] = set()  # the names that live overrides have
+        self.overridden = set(overridden)  # the names that live overrides have
         in_force = self._limits_in_force = [limit for limit in limits if limit.mode != "off"]
         self.book = Rulebook(plans, endpoints, in_force, login_rules, ban_rules=ban_rules)
 
     @classmethod
     def of_database(cls) -> "Snapshot":
-        found = cls(
+        return cls(
             list(primary(Plan)),
             list(primary(Endpoint)),
             list(primary(Limit).select_related("plan", "endpoint")),
             list(primary(LoginRule).exclude(mode="off")),
             list(primary(BanRule).exclude(mode="off").select_related("endpoint")),
+            live(primary(Override)).values_list("name", flat=True).distinct(),
         )
-        found.overridden = set(live(primary(Override)).values_list("name", flat=True).distinct())
-        return found
 
     def in_force(self) -> object:
         """The values of the rules that are not off."""
@@ -87,9 +85,5 @@ class Snapshot:
 
     def limits_on(self, route: Route, method: str, groups: tuple[str, ...]) -> tuple[set[str], int]:
         """The names of the limits on a request, and what it costs."""
-        scope = self.book.scope_of(self._matcher.match(method, route.path, route.name, groups))
+        scope = self.book.path_scope(method, route.path, route.name, groups, suffix="", urlconf=None)
         return set(scope.limit_names), scope.cost
-
-    @cached_property
-    def _matcher(self) -> Matcher:
-        return Matcher(self.endpoints)

@@ -19,22 +19,20 @@ def changes_for_urls(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     kept &= {*after.book.everywhere.limit_names} & {
         limit.name for limit in after.limits if limit.role == "enforce"
     }
-    lost: dict[str, dict[str, None]] = {}
-    gained: dict[str, dict[str, None]] = {}
+    # By whether the limit now applies to them, and by its name.
+    moved: dict[tuple[bool, str], list[str]] = {}
     for route, method, groups in _requests(before, after):
         was = {renamed.get(name, name) for name in before.limits_on(route, method, groups)[0]}
         now = after.limits_on(route, method, groups)[0]
         for name in (was ^ now) & kept:
-            (lost if name in was else gained).setdefault(name, {}).setdefault(route.path)
-    for name, paths in sorted(lost.items()):
-        text = gettext("“%(name)s” no longer applies to some or all requests to %(paths)s")
-        yield Change(text % {"name": name, "paths": _listed(list(paths))}, is_risky=True)
-    for name, paths in sorted(gained.items()):
-        yield Change(
+            moved.setdefault((name in now, name), []).append(route.path)
+    for (applies, name), paths in sorted(moved.items()):
+        text = (
             gettext("“%(name)s” now also applies to %(paths)s")
-            % {"name": name, "paths": _listed(list(paths))},
-            is_risky=True,
+            if applies
+            else gettext("“%(name)s” no longer applies to some or all requests to %(paths)s")
         )
+        yield Change(text % {"name": name, "paths": _listed(list(dict.fromkeys(paths)))}, is_risky=True)
 
 
 def highest_costs(snapshot: Snapshot) -> dict[str, int]:

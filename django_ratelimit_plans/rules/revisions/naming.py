@@ -44,5 +44,8 @@ def _naming(name: str, counter: str, present: Values | None, wanted: State) -> V
     if present and (present["name"], _counter(present)) == (name, counter):
         return {field: present[field] for field in ("name", "counter_name", "former_names")}
     row = present or next(row for row in wanted.values() if _counter(row) == counter)
-    former = former_names_of(name, row["name"], row["former_names"])
-    return {"name": name, "counter_name": "" if counter == name else counter, "former_names": former}
+    return {
+        "name": name,
+        "counter_name": "" if counter == name else counter,
+        "former_names": former_names_of(name, row["name"], row["former_names"]),
+    }

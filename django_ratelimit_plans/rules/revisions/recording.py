@@ -7,11 +7,12 @@ from itertools import groupby
 
 from django.db import IntegrityError, connections
 from django.db.models.signals import post_delete, post_save, pre_delete, pre_save
+from django.dispatch import receiver
 
 from ...core import clock
 from ...core.text import printable
 from ...db.queries import SafeQuery, after_commit, app_alias, write_transaction
-from ...db.rows import BATCH_SIZE
+from ...db.rows import BATCH_SIZE, in_batches
 from ...limiter.state import current_request
 from ...models import Plan, Revision, RuleChange
 from ...models.base import primary
@@ -24,10 +25,8 @@ _query = SafeQuery("Cannot record a change to the rules. It will be part of the 
 
 def connect() -> None:
     for model in MODELS.values():
-        for signal in (pre_save, pre_delete):
-            signal.connect(_before_change, model)
-        for signal in (post_save, post_delete):
-            signal.connect(_after_change, model)
+        receiver([pre_save, pre_delete], sender=model)(_before_change)
+        receiver([post_save, post_delete], sender=model)(_after_change)
 
 
 @contextmanager
@@ -78,10 +77,8 @@ def _record(revision: Revision) -> None:
     for change in changes:
         change.revision = revision
     for kind, some in groupby(changes, lambda change: change.kind):
-        pks = [change.row_id for change in some]
-        for start in range(0, len(pks), BATCH_SIZE):
-            earlier = primary(RuleChange).filter(kind=kind, row_id__in=pks[start : start + BATCH_SIZE])
-            earlier.filter(is_current=True).update(is_current=False)
+        for pks in in_batches([change.row_id for change in some]):
+            primary(RuleChange).filter(kind=kind, row_id__in=pks, is_current=True).update(is_current=False)
     primary(RuleChange).bulk_create(changes, BATCH_SIZE)
 
 

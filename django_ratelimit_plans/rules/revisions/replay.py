@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ...models import Revision, RuleChange
 from ...models.base import primary
-from .states import RowKey, State, differing_fields, put, recorded_state
+from .states import RowKey, State, defaults_of, differing_fields, put, recorded_state
 
 _WHOLE_ROW = ""  # in the place of a field's name, for a row that was added or deleted
 
@@ -97,9 +97,8 @@ def _follow(differences: Differences, change: RuleChange, until: int | None, ear
 def _right(actual: State, differences: Differences) -> State:
     """Rows that were deleted by mistake come first, so that one which has taken their place wins."""
     rows = {key: each.value for (key, name), each in differences.items() if name == _WHOLE_ROW}
-    state: State = {}
-    for key, values in (rows | {key: each for key, each in actual.items() if key not in rows}).items():
-        put(state, key, values)
+    rows |= {key: values for key, values in actual.items() if key not in rows}
+    state = {key: defaults_of(key[0]) | values for key, values in rows.items() if values is not None}
     for (key, name), each in differences.items():
         if name != _WHOLE_ROW and key in state:
             state[key][name] = each.value

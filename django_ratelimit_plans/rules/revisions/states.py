@@ -53,9 +53,8 @@ def put(state: State, key: RowKey, values: Values | None) -> None:
 
 def differing_rows(before: State, after: State) -> list[RowKey]:
     """In the order of a rules file."""
-    kinds = list(MODELS)
     keys = [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
-    return sorted(keys, key=lambda key: (kinds.index(key[0]), key[1]))
+    return sorted(keys, key=lambda key: (list(MODELS).index(key[0]), key[1]))
 
 
 def differing_fields(before: Values, after: Values) -> list[str]:

@@ -14,13 +14,15 @@ def describe_origin(revision: Revision) -> str:
     """Who made it and how, and what it took back."""
     if revision.is_baseline:
         return gettext("The rules as they were when this record began")
-    parts = [revision.author, str(revision.get_source_display())]
-    if revision.undoes:
-        parts.append(gettext("undoing change %(number)d") % {"number": revision.undoes})
-    if revision.restores:
-        parts.append(gettext("going back to change %(number)d") % {"number": revision.restores})
-    if revision.corrects_usage:
-        parts.append(gettext("with a correction of the bill"))
+    parts = [
+        revision.author,
+        str(revision.get_source_display()),
+        gettext("undoing change %(number)d") % {"number": revision.undoes} if revision.undoes else "",
+        gettext("going back to change %(number)d") % {"number": revision.restores}
+        if revision.restores
+        else "",
+        gettext("with a correction of the bill") if revision.corrects_usage else "",
+    ]
     return ", ".join(filter(None, parts))
 
 

@@ -14,12 +14,11 @@ from ...models import Limit
 from ...models.base import primary
 from ...models.rules.limits import check_credits_can_follow
 from ..renaming import follow_new_name
-from ..rules_file import MODELS
+from ..rules_file import BY_SLUG, MODELS
 from ..subjects import clear_ended_assignments
 from .naming import settle_names
 from .states import CannotPutBack, RowKey, State, Values, as_attributes, differing_rows, references_of
 
-_BY_SLUG = ("plans", "endpoints")
 # Of rules that are not off, no two may agree in all of these.
 _PLACE = {
     "limits": ("name", "plan", "mode"),
@@ -34,13 +33,13 @@ def write_state(present: State, wanted: State) -> None:
     renames, wanted = settle_names(present, wanted)
     keys = differing_rows(present, wanted)
     going, staying = [key for key in keys if key not in wanted], [key for key in keys if key in wanted]
-    _delete([key for key in going if key[0] not in _BY_SLUG], present)
+    _delete([key for key in going if key[0] not in BY_SLUG], present)
     for key in keys:
         if key in present:
             _step_aside(key, present[key], wanted.get(key))
     for key in staying:
         _save(key, wanted[key])
-    _delete([key for key in reversed(going) if key[0] in _BY_SLUG], present)
+    _delete([key for key in reversed(going) if key[0] in BY_SLUG], present)
     with _failing_as(", ".join(renames)):
         _follow(renames)
     for key in staying:
@@ -52,16 +51,18 @@ def _check_references(present: State, wanted: State) -> None:
     for key, values in wanted.items():
         for _, other in references_of(values):
             if other not in wanted:
-                text = gettext("%(rule)s needs a %(kind)s that would not be there. Undo that change first.")
-                if other in present:
-                    text = gettext("%(rule)s has been put on this %(kind)s since. Delete it first.")
+                text = (
+                    gettext("%(rule)s has been put on this %(kind)s since. Delete it first.")
+                    if other in present
+                    else gettext("%(rule)s needs a %(kind)s that would not be there. Undo that change first.")
+                )
                 kind = MODELS[other[0]]._meta.verbose_name
                 raise CannotPutBack(text % {"rule": _title(key, values), "kind": kind})
 
 
 def _step_aside(key: RowKey, old: Values, new: Values | None) -> None:
     """Frees a slug or a place that another row may take before this one is saved."""
-    if key[0] in _BY_SLUG:
+    if key[0] in BY_SLUG:
         if new is None or old["slug"] != new["slug"]:
             _rows(key).update(slug=f"~{key[1]}")
     elif new and any(old.get(name) != new.get(name) for name in _PLACE[key[0]]):
