@@ -157,10 +157,9 @@ def usage(subject: Any) -> list[Usage]:
 
 def reset(subject: Any, name: str | None = None) -> None:
     """Clears the subject's own counters, under whichever plan they were counted."""
-    found, name = _named(subject), None if name is None else _name(name)
     if name is not None:
-        check_name(name)
-    resets.reset(found, name)
+        check_name(name := _name(name))
+    resets.reset(_named(subject), name)
 
 
 def charge(request: Any, name: str, amount: int, *, reference: str | None = None) -> bool:

@@ -94,9 +94,8 @@ def connect() -> None:
 
 
 def _hide_if_listed(setting: str = "AUTHENTICATION_BACKENDS", **kwargs: object) -> None:
-    if setting != "AUTHENTICATION_BACKENDS" or not apps.is_installed("django.contrib.auth"):
-        return
-    if any(map(_is_ours, settings.AUTHENTICATION_BACKENDS)):
+    is_relevant = setting == "AUTHENTICATION_BACKENDS" and apps.is_installed("django.contrib.auth")
+    if is_relevant and any(map(_is_ours, settings.AUTHENTICATION_BACKENDS)):
         hide_extra_backend(_real_path, _only_other_path)
 
 

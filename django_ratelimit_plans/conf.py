@@ -24,9 +24,6 @@ class Proxies:
     is_set: bool = True
 
 
-UNSET_PROXIES = Proxies(is_set=False)  # nobody is trusted
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class Conf:
     enabled: bool = True
@@ -34,7 +31,7 @@ class Conf:
     single_process: bool = False
     subject: Callable[..., Any] | None = None
     login_account: Callable[..., Any] | None = None
-    trusted_proxies: Proxies = UNSET_PROXIES
+    trusted_proxies: Proxies = Proxies(is_set=False)  # nobody is trusted
     client_ip_header: str = "X-Forwarded-For"
     ipv6_prefix: int = 64
     headers: tuple[str, ...] = ("draft-7",)

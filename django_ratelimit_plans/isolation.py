@@ -56,7 +56,7 @@ class TestEnvironment(environment.Environment):
 
     @contextmanager
     def around_queries(self) -> Iterator[None]:
-        with self._lock, self._in_own_transaction(), _unrecorded():
+        with self._lock, self._unrecorded_in_transaction():
             yield
 
     def after_commit(self, job: Callable[[], None], on_commit: Callable[[Callable[[], None]], None]) -> None:
@@ -65,16 +65,26 @@ class TestEnvironment(environment.Environment):
 
     def run_writer(self, writer: environment.Writer) -> None:
         """Rows go into the test's own transaction, where it can see them and they are rolled back."""
-        with self._in_own_transaction(), _unrecorded():
+        with self._unrecorded_in_transaction():
             if self.may_query():
                 writer.write_here()
 
     @contextmanager
-    def _in_own_transaction(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for connection in self._connections:
-                if connection.in_atomic_block:
-                    stack.enter_context(_borrowed(connection))
+    def _unrecorded_in_transaction(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            # Lend the test's connections to this thread. AsyncClient ends a request in a thread of its own.
+            for lent in self._connections:
+                if lent.in_atomic_block:
+                    undo.callback(connections.__setitem__, lent.alias, connections[lent.alias])
+                    connections[lent.alias] = lent
+                    lent.inc_thread_sharing()
+                    undo.callback(lent.dec_thread_sharing)
+            # Keep our queries out of assertNumQueries(). In production they are cached or in another thread.
+            for alias in {DEFAULT_DB_ALIAS, app_alias()}:
+                own: Any = connections[alias]
+                undo.callback(setattr, own, "queries_log", own.queries_log)
+                undo.callback(setattr, own, "execute_wrappers", own.execute_wrappers)
+                own.queries_log, own.execute_wrappers = deque(maxlen=own.queries_limit), []
             yield
 
 
@@ -122,29 +132,3 @@ def _beginning_test(method: Callable[..., Any]) -> Callable[..., Any]:
 def _django_runner_is_active() -> bool:
     """setup_test_environment() leaves this trace. Without it, a live site might be running a self-test."""
     return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
-
-
-@contextmanager
-def _unrecorded() -> Iterator[None]:
-    """Keeps our queries out of assertNumQueries(). In production they are cached or in another thread."""
-    own: list[Any] = [connections[alias] for alias in {DEFAULT_DB_ALIAS, app_alias()}]
-    kept = [(each.queries_log, each.execute_wrappers) for each in own]
-    for each in own:
-        each.queries_log, each.execute_wrappers = deque(maxlen=each.queries_limit), []
-    try:
-        yield
-    finally:
-        for each, (log, wrappers) in zip(own, kept, strict=True):
-            each.queries_log, each.execute_wrappers = log, wrappers
-
-
-@contextmanager
-def _borrowed(connection: Any) -> Iterator[None]:
-    """Lends the test's connection to this thread. AsyncClient ends a request in a thread of its own."""
-    own, connections[connection.alias] = connections[connection.alias], connection
-    connection.inc_thread_sharing()
-    try:
-        yield
-    finally:
-        connection.dec_thread_sharing()
-        connections[connection.alias] = own

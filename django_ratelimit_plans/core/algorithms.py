@@ -52,9 +52,8 @@ def sliding_window(state: State, operation: Operation, now: int, need: int, chan
     elif operation.charged_at >= end - 2 * window:
         previous = _clamp(previous + change)
     used = previous * left // window + current
-    if not (previous or current):
-        return CounterResult(0, wait, 0), None
-    return CounterResult(used, wait, end - now if used else 0), (end + window, previous, current)
+    state = (end + window, previous, current) if previous or current else None
+    return CounterResult(used, wait, end - now if used else 0), state
 
 
 def sliding_log(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:

@@ -37,8 +37,15 @@ def decision_from(name: str, operation: Operation, result: CounterResult, can_fi
     """`can_fit` is whether the cost will have room once the counter is empty."""
     algorithm, _, _, capacity = operation.spec
     remaining = max((result.ceiling if algorithm == QUOTA else capacity) - result.used, 0)
-    decision = Decision(not result.wait, name, capacity, remaining, whole_seconds(result.reset))
-    decision.limit_kind, decision.cost = _KINDS.get(algorithm, "rate"), operation.cost
+    decision = Decision(
+        not result.wait,
+        name,
+        capacity,
+        remaining,
+        whole_seconds(result.reset),
+        limit_kind=_KINDS.get(algorithm, "rate"),
+        cost=operation.cost,
+    )
     if not result.wait:
         decision.delay = result.delay / 1000
     elif can_fit:

@@ -157,22 +157,18 @@ def amount_charged(operation: Operation, result: CounterResult) -> int:
     return operation.cost if operation.action in CHARGING_ACTIONS and not result.wait else 0
 
 
-def net_amount(operation: Operation, result: CounterResult) -> int:
-    """The same, but with a refund as a negative amount."""
-    return 0 if result.wait else operation.cost * SIGNS.get(operation.action, 0)
-
-
 def journal_line(note: str, counts_from: int) -> str:
     """Only the store knows whether a charge came before a reset or after it, so it adds that to the note."""
     return f"{note}{counts_from}"
 
 
 def journal_amounts(journal: Journal, operations: Operations, reply: Reply) -> dict[str, int]:
-    """What a call adds to the journal, by line."""
+    """What a call adds to the journal, by line. A refund is a negative amount."""
     return {
         journal_line(journal.notes[key], result.counts_from): amount
         for (key, operation), result in zip(operations.items(), reply.results, strict=True)
-        if reply.admitted and key in journal.notes and (amount := net_amount(operation, result))
+        if reply.admitted and key in journal.notes and not result.wait
+        if (amount := operation.cost * SIGNS.get(operation.action, 0))
     }
 
 

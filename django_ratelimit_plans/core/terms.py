@@ -25,18 +25,14 @@ class Terms(NamedTuple):
     is_anchored: bool = False  # the period follows a subscription's anchor
 
     @property
+    @lru_cache(maxsize=1024)  # noqa: B019 (it keeps only so many tuples of numbers alive)
     def id(self) -> int:
         """Tells a counter whether its ceiling was worked out for these terms. It is never 0."""
-        return _id_of(self)
+        return int.from_bytes(blake2b(repr(tuple(self)).encode(), digest_size=5).digest()) + 1
 
     @property
     def never_refuses(self) -> bool:
         return self.is_soft and self.max_overage is None
-
-
-@lru_cache(maxsize=1024)
-def _id_of(terms: Terms) -> int:
-    return int.from_bytes(blake2b(repr(tuple(terms)).encode(), digest_size=5).digest()) + 1
 
 
 class OwnTerms(NamedTuple):

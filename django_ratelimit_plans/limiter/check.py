@@ -112,9 +112,7 @@ class Check:
 
     def refund(self, amount: int) -> "Check":
         """A hold is given back whole."""
-        if self.is_hold:
-            return self.settlement(0)
-        return self._with(self.operation.refund(self.result)._replace(cost=amount))
+        return self.settlement(0 if self.is_hold else amount)
 
     def settlement(self, cost: int) -> "Check":
         return self._with(self.operation.refund(self.result)._replace(cost=cost))

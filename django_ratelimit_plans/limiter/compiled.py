@@ -78,7 +78,6 @@ class LimitSet:
         return ", ".join(dict.fromkeys(map(_draft_10_policy, self.advertised.values())))
 
 
-NO_LIMITS = LimitSet(())
 limit_set_of = lru_cache(maxsize=1024)(LimitSet)
 
 

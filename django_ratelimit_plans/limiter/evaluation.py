@@ -16,7 +16,7 @@ from ..core.terms import CustomerTerms
 from ..identity.caller import Caller
 from . import seams
 from .check import Check, Occasion
-from .compiled import NO_LIMITS, CompiledLimit, LimitSet, bind, own_rule
+from .compiled import CompiledLimit, LimitSet, bind, own_rule
 from .rule import Rule
 from .stacking import one_per_counter
 from .target import BY_GROUP, BY_URL, EVERYWHERE, Target
@@ -67,7 +67,7 @@ class Evaluation:
     scope = EMPTY_SCOPE
     in_admin = False  # so no gate or stored limit applies
     barrier: Barrier | None = None
-    limit_set: LimitSet = NO_LIMITS  # of the plan. checks() and rules() bind the customer's own terms
+    limit_set = LimitSet(())  # of the plan. checks() and rules() bind the customer's own terms
     past: Past | None = None
     # Choosing the limits also finds these.
     known_plan: PlanChoice | None = None
@@ -102,10 +102,8 @@ class Evaluation:
 
 
 def evaluate(caller: Caller, target: Target, past: Past | None = None) -> Evaluation:
-    evaluation, now = Evaluation(), clock.now()
-    evaluation.caller, evaluation.target, evaluation.now = caller, target, now
-    if past:
-        evaluation.past, evaluation.now = past, past.at
+    evaluation, now = Evaluation(), past.at if past else clock.now()
+    evaluation.caller, evaluation.target, evaluation.now, evaluation.past = caller, target, now, past
     book = past.book if past else seams.stored_limits.warm_rulebook(now) or seams.stored_limits.rulebook(now)
     evaluation.book = book
 

@@ -12,7 +12,6 @@ from .headers import add_headers
 from .slots import held_slots, hold_slots_while_streaming
 from .state import RequestState, is_streaming
 
-NO_STATUS = 0
 _STATUSES = {Http404: 404, PermissionDenied: 403, BadRequest: 400, SuspiciousOperation: 400}
 
 
@@ -83,4 +82,4 @@ def _status_of(outcome: object) -> int:
     if isinstance(outcome, Exception):
         return next((status for kind, status in _STATUSES.items() if isinstance(outcome, kind)), 500)
     # A client that hangs up earns no refund. That arrives as a cancellation, which is not an Exception.
-    return getattr(outcome, "status_code", NO_STATUS)
+    return getattr(outcome, "status_code", 0)

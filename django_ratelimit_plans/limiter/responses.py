@@ -20,7 +20,6 @@ from ..models.describing import describe_moment, rough_duration
 
 LONG_WAIT = 86_400  # seconds, past which a message gives a date
 _STATUSES = {"blocked": 403, "unavailable": 503, "overloaded": 503}
-_ERRORS = {"never_fits": "rate_limited"}
 
 
 def status_of(refusal: Decision) -> int:
@@ -29,16 +28,13 @@ def status_of(refusal: Decision) -> int:
 
 def body_of(refusal: Decision) -> dict[str, Any]:
     body: dict[str, Any] = {
-        "error": _ERRORS.get(refusal.reason, refusal.reason),
+        "error": "rate_limited" if refusal.reason == "never_fits" else refusal.reason,
         "message": message_of(refusal),
     }
     if refusal.reason != "blocked":
         body.update(limit_name=refusal.name)
-    if refusal.limit_kind:
-        body.update(limit_kind=refusal.limit_kind)
-    if refusal.retry_after:
-        body.update(retry_after=refusal.retry_after)
-    return body
+    optional = {"limit_kind": refusal.limit_kind, "retry_after": refusal.retry_after}
+    return body | {name: value for name, value in optional.items() if value}
 
 
 def message_of(refusal: Decision) -> str:
@@ -75,16 +71,13 @@ def message_of(refusal: Decision) -> str:
 
 def _when_to_retry(seconds: int) -> str:
     if seconds > LONG_WAIT:
-        return gettext("Retry on %(date)s.") % {"date": describe_moment(_end_of(seconds))}
+        # `seconds` was rounded up, so the time is rounded down, to meet a period's end exactly.
+        end = (clock.now() // 1000 + seconds) * 1000
+        return gettext("Retry on %(date)s.") % {"date": describe_moment(end)}
     wait = (
         rough_duration(seconds) if seconds > 120 else ngettext("%d second", "%d seconds", seconds) % seconds
     )
     return gettext("Retry in %(time)s.") % {"time": wait}
-
-
-def _end_of(seconds: int) -> int:
-    """`seconds` was rounded up, so this rounds down to meet a period's end exactly."""
-    return (clock.now() // 1000 + seconds) * 1000
 
 
 def refusal_response(request: Any, refusal: Decision) -> HttpResponse:
@@ -113,7 +106,13 @@ def _default_response(request: Any, refusal: Decision) -> HttpResponse:
     accept, status = request.META.get("HTTP_ACCEPT", ""), status_of(refusal)
     if "text/html" in accept and "json" not in accept:
         with suppress(TemplateDoesNotExist):  # a project that serves only an API may load no templates
-            context = {**body_of(refusal), "decision": refusal, "status": status, **_links(request)}
+            context = {
+                **body_of(refusal),
+                "decision": refusal,
+                "status": status,
+                "again_url": escape_leading_slashes(request.get_full_path()),
+                "home_url": get_script_prefix(),
+            }
             page = loader.render_to_string("django_ratelimit_plans/429.html", context, request)
             return HttpResponse(page, status=status)
     # Most refusals read the same for anyone who has as long to wait, and a flood repeats them.
@@ -125,10 +124,6 @@ def _default_response(request: Any, refusal: Decision) -> HttpResponse:
     else:
         body = json.dumps(body_of(refusal)).encode()
     return HttpResponse(body, content_type="application/json", status=status)
-
-
-def _links(request: Any) -> dict[str, str]:
-    return {"again_url": escape_leading_slashes(request.get_full_path()), "home_url": get_script_prefix()}
 
 
 @lru_cache(maxsize=1024)

@@ -47,12 +47,9 @@ class Rule:
     counter: str = field(init=False)  # the part of a counter's key that names the limit
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "counter", self.counter_for(self._counted_as))
-
-    @property
-    def _counted_as(self) -> str:
         # Several shadow limits of one name may watch one caller, so each has counters of its own.
-        return f"{self.pk} shadow" if self.shadow_id else self.code_id or self.counter_name or self.name
+        counted_as = f"{self.pk} shadow" if self.shadow_id else self.code_id or self.counter_name or self.name
+        object.__setattr__(self, "counter", self.counter_for(counted_as))
 
     def counter_for(self, text: str) -> str:
         """Neither the amount nor the plan is in it, so changing those keeps what has been used.
@@ -111,8 +108,17 @@ class Rule:
         except RuleError:  # the burst is out of range at this rate
             spec = build_spec(rate, algorithm)
         soft = self.soft and spec is not None and spec.algorithm == QUOTA
-        changed = replace(self, spec=spec, source="override", shadow=False, shadow_id="", soft=soft)
-        return replace(changed, max_overage=self.max_overage if soft else None, per_seat=False, seats=1)
+        return replace(
+            self,
+            spec=spec,
+            source="override",
+            shadow=False,
+            shadow_id="",
+            soft=soft,
+            max_overage=self.max_overage if soft else None,
+            per_seat=False,
+            seats=1,
+        )
 
     def for_seats(self, seats: int) -> "Rule":
         if not (self.per_seat and self.spec and seats > self.seats):

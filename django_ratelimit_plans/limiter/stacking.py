@@ -35,14 +35,16 @@ def still_to_decide(
         for each in earlier
         if each.rule.is_stored and _role(each.rule) in stored and each.key not in keys
     ]
-    by_key, fresh = {each.key: each for each in earlier}, []
-    for check in checks:
-        same = by_key.get(check.key)
+    by_key = {each.key: each for each in earlier}
+    fresh = [
+        check
+        for check in checks
+        if not (same := by_key.get(check.key))
+        or _asks_more(check, same)
         # The subject differs where a longer quota of the same name has taken over the history.
-        if not same or _asks_more(check, same) or check.subject_id != same.subject_id:
-            fresh.append(check)
-            replaced += [same] if same else []
-    return fresh, replaced
+        or check.subject_id != same.subject_id
+    ]
+    return fresh, replaced + [by_key[check.key] for check in fresh if check.key in by_key]
 
 
 def _asks_more(check: Check, other: Check) -> bool:
