@@ -1,10 +1,9 @@
 """StoreCall: one call to the store, and its answer."""
 
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 
 from .. import stores
-from ..core.operations import CHARGING_ACTIONS, CONSUME, CounterResult
+from ..core.operations import CHARGING_ACTIONS, CONSUME, CounterResult, Operation
 from . import seams
 from .check import Check
 from .compiled import limit_set_of
@@ -15,9 +14,12 @@ class StoreCall:
     latest: Sequence[CounterResult] = ()  # the checks' results after any later charge() or refund
 
     def __init__(self, checks: Sequence[Check]) -> None:
-        self.checks = checks
-        self.operations = {check.store_key: check.operation for check in checks}
-        self.limit_set = limit_set_of(tuple([check.limit for check in checks]))
+        self.checks, limits = checks, []
+        self.operations: dict[str, Operation] = {}  # by the counter's key
+        for check in checks:
+            self.operations[check.store_key] = check.operation
+            limits.append(check.limit)
+        self.limit_set = limit_set_of(tuple(limits))
 
     def send(self, run: stores.Run = stores.run) -> bool:
         """Fills in the results, and returns whether all have room. Raises StoreError if `run` does."""
@@ -52,6 +54,9 @@ def run_checks(checks: Sequence[Check], run: stores.Run = stores.run) -> bool:
 
 def refusing_check(checks: Iterable[Check]) -> Check | None:
     """Of the enforced limits that have no room, the one that the caller is told of."""
-    refusing = [check for check in checks if check.result.wait and check.operation.action == CONSUME]
-    # Most refusals come from one limit, and then a flood need not pay for ranking it.
-    return refusing[0] if len(refusing) == 1 else max(refusing, key=attrgetter("refusal_rank"), default=None)
+    worst = None
+    for check in checks:
+        is_refusing = check.result.wait and check.operation.action == CONSUME
+        if is_refusing and (worst is None or check.refusal_rank > worst.refusal_rank):
+            worst = check
+    return worst
