@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from django.conf import settings
 from django.utils.module_loading import import_string
 
+OUR_BACKEND = "django_ratelimit_plans.backends.LoginProtectionBackend"
 OUR_MIDDLEWARE = "django_ratelimit_plans.middleware.RateLimitMiddleware"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
@@ -27,11 +27,6 @@ from ..rules.revisions.recording import wait_for_other_edits
 from .links import link, remove_forbidden_links
 from .menu import section_of
 
-if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[Any]
-else:
-    ModelAdmin = admin.ModelAdmin
-
 APP = "django_ratelimit_plans"
 MAX_LISTED = 2000
 CONFIRMED = "_confirmed_impact"  # the field by which a form says that its question has been answered
@@ -46,7 +41,7 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
         return int(rows.values("pk")[:MAX_LISTED].count())
 
 
-class BaseAdmin(ModelAdmin):
+class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     show_facets = admin.ShowFacets.NEVER
     show_add_link = True  # Unfold has no Add button without it
 

@@ -21,8 +21,8 @@ from ..db.times import to_datetime, to_milliseconds
 from ..models import Ban
 from ..models.base import primary
 from ..rules.ban_rules import ParsedBanRule
+from ..rules.cache import MAX_AGE
 
-MAX_AGE = 55_000  # milliseconds, so that a ban which nobody announced arrives within a minute
 # Rows may commit out of order, and machines' clocks differ. So each read goes back a little.
 OVERLAP_ROWS = 100
 OVERLAP_TIME = 60_000

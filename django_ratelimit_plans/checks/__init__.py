@@ -9,7 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
 from .. import stores
-from ..adapters.project_settings import OUR_MIDDLEWARE, has_our_middleware, position_of
+from ..adapters.project_settings import OUR_BACKEND, OUR_MIDDLEWARE, has_our_middleware, position_of
 from ..conf import conf, read_settings
 from ..identity.tenants import is_in_tenant_schemas
 from ..limiter.registry import dotted_paths, import_views
@@ -18,7 +18,6 @@ from .legacy_settings import DRF_REPLACEMENTS, REPLACEMENTS
 from .servers import ID
 
 _THROTTLE = "django_ratelimit_plans.throttling.PlanThrottle"
-_BACKEND = "django_ratelimit_plans.backends.LoginProtectionBackend"
 _MUST_COME_FIRST = {
     "django.contrib.auth.middleware.AuthenticationMiddleware": "every caller would look anonymous",
     "corsheaders.middleware.CorsMiddleware": "some refusals would lose their CORS headers",
@@ -90,12 +89,12 @@ def check_dotted_paths(**kwargs: Any) -> list[CheckMessage]:
 
 
 def check_login_protection(**kwargs: Any) -> list[CheckMessage]:
-    position = position_of(_BACKEND, settings.AUTHENTICATION_BACKENDS)
+    position = position_of(OUR_BACKEND, settings.AUTHENTICATION_BACKENDS)
     found: list[CheckMessage] = []
     if position:
         message = "LoginProtectionBackend is not first, so the backends before it check passwords unguarded."
         found.append(
-            Error(message, hint=f"Put {_BACKEND!r} first in AUTHENTICATION_BACKENDS.", id=f"{ID}E007")
+            Error(message, hint=f"Put {OUR_BACKEND!r} first in AUTHENTICATION_BACKENDS.", id=f"{ID}E007")
         )
     if position is not None and len(settings.AUTHENTICATION_BACKENDS) == 1:
         message = "LoginProtectionBackend checks no password itself, so nobody could log in."

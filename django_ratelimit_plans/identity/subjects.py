@@ -27,6 +27,13 @@ def is_user(value: Any) -> bool:
     return bool(getattr(value, "is_authenticated", False)) and value.pk is not None
 
 
+def user_models() -> list[Any]:
+    """The user model and its proxies, each of which sends signals as itself."""
+    if not apps.is_installed("django.contrib.auth"):
+        return []
+    return [model for model in apps.get_models() if issubclass(model, get_user_model())]
+
+
 def id_of_user(user: Any, request: Any = None) -> str:
     # users_by_subject() may have fetched the user from a tenant that is not the current one.
     return getattr(user, "__dict__", {}).get(_FETCHED_AS) or user_id(user.pk, users_schema(request))

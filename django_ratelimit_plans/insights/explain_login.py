@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.utils.translation import gettext
 
-from ..adapters.project_settings import has_our_middleware, position_of
+from ..adapters.project_settings import OUR_BACKEND, has_our_middleware, position_of
 from ..conf import conf
 from ..core.errors import StoreError
 from ..core.subjects import Subject
@@ -21,8 +21,6 @@ from ..rules.everywhere import evaluate_everywhere
 from ..rules.login_rules import parse_login_rule
 from .barriers import describe_barrier, may_bar_an_address
 from .customers.status import NextCall
-
-_BACKEND = "django_ratelimit_plans.backends.LoginProtectionBackend"
 
 
 @dataclass
@@ -48,7 +46,7 @@ def explain_login(
     if address and is_guarded:
         _add_refusals_of_visitor(answer, address)
     unchecked = [gettext("a block or a ban")] if is_guarded and may_bar_an_address() else []
-    if conf().enabled and position_of(_BACKEND, settings.AUTHENTICATION_BACKENDS) is not None:
+    if conf().enabled and position_of(OUR_BACKEND, settings.AUTHENTICATION_BACKENDS) is not None:
         try:
             _add_locks(answer, login_standing(request, user, client), client, has_name=bool(user))
             if is_unsure and any(not lock.tag for lock, _ in current_locks()):

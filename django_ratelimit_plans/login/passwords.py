@@ -3,22 +3,19 @@
 from functools import partial
 from typing import Any
 
-from django.apps import apps
-from django.conf import settings
 from django.db.models.signals import post_save
 
 from ..conf import conf
 from ..core.errors import StoreError
 from ..core.log import logger
 from ..db.queries import after_commit
+from ..identity.subjects import user_models
 from .locks import lift_for_new_password
 
 
 def connect() -> None:
-    if apps.is_installed("django.contrib.auth"):
-        for model in apps.get_models():
-            if issubclass(model, apps.get_model(settings.AUTH_USER_MODEL)):  # a proxy signals as itself
-                post_save.connect(_user_saved, model)
+    for model in user_models():
+        post_save.connect(_user_saved, model)
 
 
 def _user_saved(instance: Any, created: bool, using: str, update_fields: Any, **kwargs: object) -> None:

@@ -5,13 +5,12 @@ from functools import partial
 from typing import Any
 
 from django.apps import apps
-from django.conf import settings
 from django.db.models.signals import post_save, pre_delete
 
 from ...core import clock
 from ...db.queries import SafeQuery, write_transaction
 from ...db.rows import replace_rows
-from ...identity.subjects import id_of_user, user_labels
+from ...identity.subjects import id_of_user, user_labels, user_models
 from ...models import (
     AccessRule,
     Assignment,
@@ -35,10 +34,8 @@ _query = SafeQuery("Cannot remove a deleted user's name from the rate limit tabl
 def connect() -> None:
     for model_with_subject in (Assignment, CreditGrant):
         post_save.connect(_list_assigned, model_with_subject)
-    if apps.is_installed("django.contrib.auth"):
-        for model in apps.get_models():
-            if issubclass(model, apps.get_model(settings.AUTH_USER_MODEL)):  # a proxy signals as itself
-                pre_delete.connect(_user_deleted, model)
+    for model in user_models():
+        pre_delete.connect(_user_deleted, model)
 
 
 def _list_assigned(instance: Any, created: bool, raw: bool, **kwargs: object) -> None:

@@ -1,8 +1,7 @@
 """Remembering what requests show of each customer, and what each member of an organisation sends."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from ...core.bounded import BoundedDict
 from ...core.subjects import Subject
@@ -33,23 +32,15 @@ class Sighting(NamedTuple):
     subject: Subject
     counted_as: str
     at: int
+    own_at: int  # when it last spent its own allowance, or 0
 
 
-@dataclass(slots=True)
-class Latest:
-    sighting: Sighting
-    own_at: int
-
-    def __iadd__(self, newer: "Latest") -> Self:
-        self.sighting, self.own_at = newer.sighting, max(self.own_at, newer.own_at)
-        return self
-
-
-class KnownSubjects(Buffer[str, Latest]):
+class KnownSubjects(Buffer[str, Sighting]):
     name = "customers"
     interval = 1000
     burst = 50
     max_size = 20_000
+    merge = staticmethod(lambda older, newer: newer._replace(own_at=max(older.own_at, newer.own_at)))
 
     def reset(self) -> None:
         super().reset()
@@ -59,11 +50,11 @@ class KnownSubjects(Buffer[str, Latest]):
         last = self._noted.get(subject.id)
         if last and 0 <= now - last.at < RECHECK_AFTER and last[:2] == (subject, counted_as):
             return
-        sighting = Sighting(subject, counted_as, now)
-        if self.add(subject.id, Latest(sighting, 0 if counted_as else now)):
+        sighting = Sighting(subject, counted_as, now, 0 if counted_as else now)
+        if self.add(subject.id, sighting):
             self._noted.put(subject.id, sighting)
 
-    def write(self, items: dict[str, Latest]) -> dict[str, Latest]:
+    def write(self, items: dict[str, Sighting]) -> dict[str, Sighting]:
         """A row is written only if it has changed, as it does on a customer's first request of a day."""
         for ids in in_batches(sorted(items)):
             stored = {
@@ -96,14 +87,14 @@ def write_member_requests(counts: dict[tuple[str, str, int], int]) -> None:
 known_subjects = KnownSubjects()
 
 
-def _newer(latest: Latest, stored: Known | None) -> Known | None:
+def _newer(latest: Sighting, stored: Known | None) -> Known | None:
     """None if the stored row says as much."""
-    subject, counted_as, at = latest.sighting
+    subject, counted_as, at, own_at = latest
     label, plan = printable(subject.label or "", 190), printable(subject.plan or "", 50).lower()
     if stored is None:
-        return Known(subject.id, label, plan, counted_as, at, latest.own_at)
+        return Known(subject.id, label, plan, counted_as, at, own_at)
     # A task may know only the id.
-    row = Known(subject.id, label or stored.label, plan, counted_as, at, max(latest.own_at, stored.own_at))
+    row = Known(subject.id, label or stored.label, plan, counted_as, at, max(own_at, stored.own_at))
     return row if at >= stored.seen_at and _facts(row) != _facts(stored) else None
 
 
