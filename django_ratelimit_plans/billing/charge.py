@@ -63,19 +63,19 @@ def _charge_once(
         check.note = note_of(batches.new_entry(check)._replace(reference=once))
         lines[journal_line(check.note, 0)] = amount
     if is_first_charge(once, real.tag, lines):
-        after_commit(partial(_count_committed, charges, lines, clock.now(), state))
+        after_commit(partial(_count_committed, charges, lines, state))
         return True
     batches.come_back()  # the process that made the first charge may have died, and left it in its row
     write_if_outside_request(state)
     return False
 
 
-def _count_committed(charges: list[Check], lines: Amounts, charged_at: int, state: RequestState) -> None:
+def _count_committed(charges: list[Check], lines: Amounts, state: RequestState) -> None:
     """After a long transaction, another worker may have taken the row for a dead process's, and counted it.
 
     So then the ledger gets the charge first, and the quotas' counters only catch up with it.
     """
-    if lines and clock.now() - charged_at > ABANDONED_AFTER // 2:
+    if lines and clock.now() - max(check.decided_at for check in charges) > ABANDONED_AFTER // 2:
         _ledger.run(partial(add_journal, PENDING, lines))
         charges = [check.with_action(FORCE, 0) if check.terms else check for check in charges]
     _record(charges, state)

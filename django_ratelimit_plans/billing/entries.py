@@ -10,6 +10,7 @@ from ..core.operations import journal_line
 from ..core.terms import Terms
 from ..core.text import printable
 from ..db.times import start_of_day
+from ..rules.everywhere import present_name
 from ..rules.keys import key_of
 
 # What a batch or a journal holds: for each line, charges as a positive amount or refunds as a negative one.
@@ -121,7 +122,7 @@ def _of_format_2(fields: list[str], amount: int) -> Use | None:
         tag,
         counter,
         "" if part == "shadow" else subject,
-        key_of(name),
+        key_of(present_name(name)),
         start,
         0,
         Terms(start, end, 0, False, 0),

@@ -12,7 +12,8 @@ from ..models import (
     UsageLine,
 )
 from ..models.base import primary
-from ..models.rules.limits import unused_keys
+from ..models.rules.limits import spare_key, unused_keys
+from ..rules.keys import NamesByKey
 from .accounts import add_up
 from .ledger import bill_again_from, save_checkpoints
 
@@ -40,7 +41,9 @@ def _move(old: str, new: str) -> None:
         _merge(source, accounts.select_for_update().get(tag=source.tag, limit_key=new))
     for rows in (accounts, primary(Statement), primary(QuotaNotice)):
         rows.filter(limit_key=old).update(limit_key=new)
-    primary(RenamedLimit).filter(key=old).delete()
+    spare = spare_key(old, NamesByKey())
+    if primary(RenamedLimit).filter(key=old).delete()[0]:  # a decorator of that name now has the name as key
+        _move(spare, old)
 
 
 def _merge(source: UsageAccount, target: UsageAccount) -> None:

@@ -23,8 +23,10 @@ from ..limiter.compiled import bind
 from ..limiter.evaluation import Past
 from ..models import Revision, RuleChange, TermsChange
 from ..models.base import primary
+from ..models.rules.limits import keys_by_name
 from ..rules.cache import RULES, rule_cache
 from ..rules.everywhere import evaluate_everywhere
+from ..rules.keys import NamesByKey
 from ..rules.policy import PolicyRow, SubjectPolicy, policy_from, read_policy_rows
 from ..rules.revisions.states import put, stored_state
 from ..rules.rulebook import Rulebook
@@ -149,7 +151,7 @@ def _rules_before(revision: int) -> tuple[Rulebook, dict[str, str]]:
         put(state, (change.kind, change.row_id), change.before)
     names = {present[key]["name"]: state[key]["name"] for key in present.keys() & state if key[0] == "limits"}
     snapshot = snapshot_of(state)
-    snapshot.book.keys = {limit.name: limit.key for limit in snapshot.limits}
+    snapshot.book.keys = keys_by_name(NamesByKey()) | {limit.name: limit.key for limit in snapshot.limits}
     return snapshot.book, names
 
 

@@ -40,7 +40,9 @@ def refile(tables: list[Any], changes: dict[str, str]) -> None:
 
 def keys_to_names(apps: Any, schema_editor: Any) -> None:
     renamed = rows_of(apps, schema_editor, "RenamedLimit")
-    refile(filed_rows(apps, schema_editor), dict(renamed.values_list("key", "name")))
+    names = dict(renamed.values_list("key", "name"))
+    spare = {f"{key} +": key.rstrip(" +") for key in names}  # a decorator's, if it has taken a former name
+    refile(filed_rows(apps, schema_editor), spare | names)
     renamed.all().delete()
 
 

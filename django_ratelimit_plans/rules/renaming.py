@@ -120,7 +120,7 @@ def _after_save(instance: Any, **kwargs: object) -> None:
         )
     if instance.counter_name:
         replace_rows([RenamedLimit(key=instance.key, name=new)], ["key"], ["name"])
-    else:
-        primary(RenamedLimit).filter(key=new).delete()
+    else:  # the row stays, since a decorator's spare key depends on it
+        primary(RenamedLimit).filter(key=new).update(name=new)
     if old:
         follow_new_name(old, new)

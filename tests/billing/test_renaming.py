@@ -95,3 +95,17 @@ def test_credits_leave_with_a_limit_whose_name_a_decorator_keeps_and_come_back()
     assert (days(), quota(name="words").credits) == ([("words", 130, 30)], 7)
     command("undo", last_revision())
     assert (days(), quota().credits) == ([("tokens", 130, 30)], 7)
+
+
+@pytest.mark.parametrize("way", ["undoing the rename", "joining the renamed limit to another"])
+def test_a_decorators_credits_outlast_the_limit_that_had_its_name(way):
+    edit(row := sold("tokens"), name="words")
+    rename = last_revision()
+    ratelimit("1000/day", name="tokens", key="subject", algorithm="quota")
+    grant(ME, "tokens", 5)
+    if way == "undoing the rename":
+        command("undo", rename)
+    else:
+        row.delete()
+        edit(sold("calls"), name="words")
+    assert quota().credits == 5
