@@ -71,7 +71,7 @@ def test_it_is_sent_again_with_growing_pauses_until_no_receiver_fails(clock):
 def test_one_that_a_dead_worker_has_taken_is_sent_by_prune(thresholds, clock, monkeypatch):
     limit("100/month", "tokens")
     with monkeypatch.context() as patch:
-        patch.setattr(after_write, "send_notice", lambda notice: None)
+        patch.setattr(after_write, "send_notice", lambda notice, name: None)
         charge(ME, "tokens", 80)
     for pause, expected in ((299, []), (1, [(80, 80)]), (3600, [(80, 80)])):
         clock.advance(pause)
