@@ -5,7 +5,8 @@ something is pending, as one started with the app would not survive gunicorn's -
 once a second.
 
 A serverless host freezes threads between requests, which shows as a tick that comes far too late. Only there
-does a request that ends while a write is due wait for it briefly.
+does a request that ends while a write is due wait for it briefly. So does one on SQLite after views have kept
+the writer out, since it would hardly ever find a gap between them by itself.
 """
 
 import atexit
@@ -91,7 +92,7 @@ class Writer:
         if self._inbox is None or self._stopping:
             if any(map(_pending, self._buffers)):
                 environment.current.run_writer(self)
-        elif self._host_freezes_threads():
+        elif self._is_kept_out or self._host_freezes_threads():
             if self._is_write_due():
                 environment.current.run_writer(self)
             # After its last request the process may be frozen, and with it a write that holds locks.
@@ -114,7 +115,7 @@ class Writer:
         # A process that is forked for one job, as RQ's are, ends without running exit handlers.
         may_be_one_job = self._thread is None and not self._has_served
         must_wait = self._stopping or (
-            (may_be_one_job or self._host_freezes_threads()) and self._is_write_due()
+            (may_be_one_job or self._is_kept_out or self._host_freezes_threads()) and self._is_write_due()
         )
         with self._lock:
             is_new, inbox = self._inbox is None, self._inbox or Queue()
@@ -249,7 +250,8 @@ class Writer:
 
         with self._writing:
             self._busy_since = monotonic()
-            if any(due()) and (self._stopping or writes.may_begin()):
+            self._is_kept_out = (is_due := any(due())) and not (self._stopping or writes.may_begin())
+            if is_due and not self._is_kept_out:
                 with writes.watching():
                     _flush(due())
                 writes.end_writing()
@@ -278,7 +280,7 @@ class Writer:
         self._busy_since = self._frozen_until = 0.0
         self._next_tick = math.inf
         self._requests = 0
-        self._stopping = self._has_served = False
+        self._stopping = self._has_served = self._is_kept_out = False
 
 
 def _ignore_uwsgi_stop_signals() -> None:

@@ -6,7 +6,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from tests.servers import PostgreSQL
+from tests.servers import PostgreSQL, until
 
 pytestmark = pytest.mark.slow
 SET_UP = """
@@ -149,8 +149,7 @@ def test_a_wrong_edit_is_explained_and_undone_on_several_workers(start_site, run
     assert [reserve(150).status for _ in range(4)] == [200, 200, 200, 429]
     for _ in range(6):
         site.get("/password/", {"username": "sam", "password": "wrong"})
-    page.goto(f"{pages}/customer/?q=sam")
-    expect(page.locator(".rl-answer")).to_contain_text("The call asked for 150")
+    until(lambda: page.goto(f"{pages}/customer/?q=sam") and "The call asked for 150" in page.content())
     expect(page.locator(".rl-answer")).to_contain_text("Refused now")
     expect(page.get_by_text("Logins from 127.0.0.1 are refused now by a lock")).to_be_visible()
     customer = page.url

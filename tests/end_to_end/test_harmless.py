@@ -38,7 +38,7 @@ from django_ratelimit_plans.billing import ledger
 def freeze(*arguments):
     open("frozen", "w").write(str(os.getpid()))
     os.kill(os.getpid(), signal.SIGSTOP)
-ledger._add_checkpoints = freeze
+ledger.save_checkpoints = freeze
 charge("org:1", "monthly", 1)
 time.sleep(60)
 """
