@@ -57,7 +57,9 @@ def test_support_finds_a_refused_customer_and_helps(start_site, redis, page):
     expect(page.locator(".rl-limit", has_text="120 a minute")).to_contain_text("from an override")
     assert call().status == 200
 
-    page.locator("section", has_text="Recent violations").get_by_role("link").first.click()
+    violations = page.locator("section", has_text="Recent violations").get_by_role("link")
+    until(lambda: page.reload() and violations.count())
+    violations.first.click()
     page.get_by_label("State").select_option("reviewed")
     page.get_by_label("Note").fill("Raised for a day.")
     click("Save")
