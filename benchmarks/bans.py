@@ -8,7 +8,7 @@ set_up()
 
 from django.utils import timezone
 
-from django_ratelimit_plans.bans import active as bans
+from django_ratelimit_plans.bans import gate as bans
 from django_ratelimit_plans.models import Ban, BanRule
 
 from .contenders import our_middleware, store_plan

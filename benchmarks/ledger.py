@@ -10,7 +10,7 @@ SELECT n + 1, n, 'monthly', 'user:' || n FROM numbers
 LINES = """
 WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < {days} - 1),
 days (day) AS (SELECT date('2030-01-01', '+' || n || ' days') FROM numbers)
-INSERT INTO django_ratelimit_plans_usageline (account_id, counter, day, at, sequence, counts_from,
+INSERT INTO django_ratelimit_plans_usageline (account_id, counter, day, at, sequence, last_reset_at,
   period_start, period_end, amount, is_soft, grants, is_lifted, used, refunded, paid_by)
 SELECT id, 'monthly', day, strftime('%s', day) * 1000, 0, 0, strftime('%s', day, 'start of month') * 1000,
   strftime('%s', day, 'start of month', '+1 month') * 1000, 100, 1, 0, 0, {used}, 0, ''

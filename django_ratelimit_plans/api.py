@@ -9,15 +9,9 @@ from typing import Any, TypeVar
 from asgiref.sync import sync_to_async
 
 from .bans import banning as bans
-from .bans.active import live_bans
-from .billing import credits, resets, subscriptions
-from .billing.caps import set_cap
-from .billing.charge import charge_caller, check_amount
-from .billing.history import Day, Query, by_day
-from .billing.pricing import list_plans
-from .billing.references import clean_reference
-from .billing.reservations import Reservation
-from .billing.standing import Standing, Usage
+from .bans.gate import live_bans
+from .billing import credits
+from .billing.credits import set_cap
 from .billing.statements import Statement
 from .billing.statements import statements as closed_statements
 from .conf import conf
@@ -27,18 +21,25 @@ from .db.queries import write_despite_race, write_transaction
 from .db.times import check_moment, storable_moment, to_milliseconds
 from .identity.caller import Caller, NamedCaller
 from .identity.named_caller import named_caller
-from .identity.subjects import as_subject, find_user, is_user
-from .insights.customers.forgetting import forget_customer
+from .identity.users import as_subject, find_user, is_user
+from .insights.customers.known import forget_customer
 from .insights.customers.lookup import check_is_no_host
 from .limiter.standalone import Limiter
 from .limiter.state import RequestState, state_of
 from .login.locks import unlock
 from .models import AccessRule, Override, Plan, UsageAccount
 from .models.base import primary
-from .rules.access_rows import naming, with_readable_expiry
-from .rules.everywhere import check_name, clean_name, evaluate_everywhere, present_name
-from .rules.keys import key_of
-from .rules.subjects import find_plan
+from .models.customers import find_plan
+from .quotas import customer_limits
+from .quotas.charge import charge_caller, check_amount
+from .quotas.customer_limits import CustomerLimits, Usage
+from .quotas.history import Day, HistoryQuery, by_day
+from .quotas.ledger.references import clean_reference
+from .quotas.reservations import Reservation
+from .rules.access import naming
+from .rules.names import check_name, clean_name, evaluate_everywhere, key_of, present_name
+from .subscriptions import assigning
+from .subscriptions.pricing import list_plans
 
 __all__ = [
     "Limiter",
@@ -91,7 +92,7 @@ def set_plan(
         raise ValueError(f"`quota_day` is a whole number from 1 to 31, not {quota_day!r}.")
     if plan is None and expires_at:
         raise ValueError("Only a plan can expire; set_plan(subject, None) takes no expires_at.")
-    subscriptions.set_plan(_named(subject), find_plan(plan), expires_at, quota_day)
+    assigning.set_plan(_named(subject), find_plan(plan), expires_at, quota_day)
 
 
 def set_subscription(
@@ -105,14 +106,14 @@ def set_subscription(
     as_of: datetime | None = None,
 ) -> bool:
     """States the whole subscription, in place of the last. With an older `as_of`, it only returns False."""
-    return subscriptions.set_subscription(
+    return assigning.set_subscription(
         payer_of(subject), plan, anchor=anchor, quantity=quantity, ends_at=ends_at, then=then, as_of=as_of
     )
 
 
-def subscription(subject: Any) -> subscriptions.Subscription:
+def subscription(subject: Any) -> assigning.Subscription:
     """The plan and the period that the subject's requests meet. A member has its organisation's."""
-    return subscriptions.subscription_of(evaluate_everywhere(payer_of(subject)))
+    return assigning.subscription_of(evaluate_everywhere(payer_of(subject)))
 
 
 def set_override(
@@ -152,14 +153,14 @@ def set_override(
 
 def usage(subject: Any) -> list[Usage]:
     """The limits on the subject's requests. For a member of an organisation, they include its pool."""
-    return Standing(_named(subject)).usage()
+    return CustomerLimits(_named(subject)).usage()
 
 
 def reset(subject: Any, name: str | None = None) -> None:
     """Clears the subject's own counters, under whichever plan they were counted."""
     if name is not None:
         check_name(name := _name(name))
-    resets.reset(_named(subject), name)
+    customer_limits.reset(_named(subject), name)
 
 
 def charge(request: Any, name: str, amount: int, *, reference: str | None = None) -> bool:
@@ -234,7 +235,7 @@ async def _in_pieces(start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
             yield row
 
 
-def history_query(subject: Any, name: str | None, start: date | None, end: date | None) -> Query:
+def history_query(subject: Any, name: str | None, start: date | None, end: date | None) -> HistoryQuery:
     for day in (start, end):
         if day is not None and (not isinstance(day, date) or isinstance(day, datetime)):
             raise ValueError(f"History is kept by day, so give a date, not {day!r}.")
@@ -245,7 +246,7 @@ def history_query(subject: Any, name: str | None, start: date | None, end: date 
         name and not primary(UsageAccount).filter(limit_key=key).exists()
     ):  # its limit may have been deleted since
         check_name(name)
-    return Query(None if subject is None else as_subject(subject).id, key, start, end)
+    return HistoryQuery(None if subject is None else as_subject(subject).id, key, start, end)
 
 
 def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "") -> None:
@@ -257,8 +258,7 @@ def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "")
 
     def write() -> None:
         rows = primary(AccessRule).filter(action="block", expires_at__isnull=not expires_at, **target)
-        found = with_readable_expiry(rows.select_for_update().order_by("pk"))
-        row = found[0] if found else AccessRule(action="block", **target)
+        row = rows.select_for_update().order_by("pk").first() or AccessRule(action="block", **target)
         row.expires_at = max(row.expires_at or expires_at, expires_at, key=to_milliseconds)
         row.reason = reason or row.reason
         row.save()
@@ -269,7 +269,7 @@ def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "")
 def unblock(subject: Any) -> int:
     """Removes the blocks and lifts the bans on this, or on anything inside a network. Returns how many."""
     target = block_target(subject)
-    blocks = primary(AccessRule).filter(action="block").defer("expires_at")  # which may be unreadable
+    blocks = primary(AccessRule).filter(action="block")
     if subject_id := target.get("subject"):
         rows, banned = list(blocks.filter(naming(subject_id))), live_bans().filter(subject=subject_id)
     else:

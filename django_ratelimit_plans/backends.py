@@ -17,15 +17,14 @@ from django.core.exceptions import PermissionDenied
 from django.core.signals import setting_changed
 from django.views.decorators.debug import sensitive_variables
 
-from .adapters.frameworks import is_in_drf_view
-from .adapters.project_settings import position_of
+from .adapters.frameworks import is_in_drf_view, position_of
 from .conf import conf
 from .db.writer import writer
 from .limiter.state import MIDDLEWARE
-from .login import decoy
+from .login import other_backends
+from .login.accounts import names_in
 from .login.attempt import Attempt, LoginRefused, Next
-from .login.extra_backend import hide_extra_backend
-from .login.names import names_in
+from .login.other_backends import hide_extra_backend
 
 # From Python 3.14 signature() evaluates annotations, and fails on a name imported only for type checking.
 _UNEVALUATED: dict[str, Any] = {}
@@ -45,7 +44,7 @@ class LoginProtectionBackend:
         outcome = None
         try:
             if step is Next.FAIL_UNCHECKED:
-                time.sleep(decoy.pretend_to_check(*_for_decoy(request, credentials)))
+                time.sleep(other_backends.pretend_to_check(*_for_decoy(request, credentials)))
             else:
                 outcome = attempt.if_admitted(_check(request, credentials))
         except BaseException as error:
@@ -65,7 +64,7 @@ class LoginProtectionBackend:
         try:
             if step is Next.FAIL_UNCHECKED:
                 await asyncio.sleep(
-                    await sync_to_async(decoy.pretend_to_check)(*_for_decoy(request, credentials))
+                    await sync_to_async(other_backends.pretend_to_check)(*_for_decoy(request, credentials))
                 )
             else:
                 outcome = attempt.if_admitted(await _acheck(request, credentials))
@@ -142,7 +141,7 @@ def _check(request: Any, credentials: dict[str, Any]) -> Any:
         if (user := backend.authenticate(request, **credentials)) is not None:
             user._ratelimit_backend = path
             return user
-    decoy.note_failure(credentials, began)
+    other_backends.note_failure(credentials, began)
     return None
 
 
@@ -154,7 +153,7 @@ async def _acheck(request: Any, credentials: dict[str, Any]) -> Any:
         if (user := await check(request, **credentials)) is not None:
             user._ratelimit_backend = path
             return user
-    decoy.note_failure(credentials, began)
+    other_backends.note_failure(credentials, began)
     return None
 
 

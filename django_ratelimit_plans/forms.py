@@ -7,8 +7,8 @@ from django.utils.translation import gettext
 
 from .conf import conf
 from .limiter.state import RequestState, state_of
+from .login.accounts import request_of_login
 from .login.attempt import Attempt
-from .login.names import request_of_login
 
 if TYPE_CHECKING:
     _Form = forms.Form

@@ -19,7 +19,7 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.db.models.signals import post_migrate
 
 from . import stores
-from .adapters.view_plan import view_plan
+from .adapters.decision_point import decision_point
 from .core import clock, environment
 from .db.queries import app_alias
 from .db.writer import writer
@@ -90,11 +90,11 @@ class TestEnvironment(environment.Environment):
 
 def begin_test() -> None:
     environment.current = TestEnvironment()
-    stores.forget_environment()
+    stores.clear_chosen_store()
     stores.clear_memory()
     writer.discard()
-    rule_cache.forget()
-    view_plan.cache_clear()  # a test may patch a view's throttles
+    rule_cache.clear()
+    decision_point.cache_clear()  # a test may patch a view's throttles
     _wrap_test_cases()
 
 

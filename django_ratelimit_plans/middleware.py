@@ -7,17 +7,17 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_asy
 from django.http import HttpRequest, HttpResponse
 
 from . import stores
-from .adapters.final_response import patch_django_handler
-from .adapters.unreached import TURNED_AWAY, charge_unreached, has_unreached_limits
-from .adapters.view_plan import view_plan
+from .adapters.after_view import TURNED_AWAY, charge_unreached, has_unreached_limits, patch_django_handler
+from .adapters.decision_point import Place, decision_point
 from .conf import conf
 from .core.errors import LimitExceeded
-from .db.shutdown import watch_uvicorn
+from .db.lifecycle import watch_uvicorn
 from .limiter.admission import aadmit, admit, may_bar_address, nothing_applies, refuse_barred_address
 from .limiter.finishing import afinish, finish
 from .limiter.refusing import refuse_in_view
 from .limiter.responses import refusal_response
 from .limiter.state import MIDDLEWARE, STATE, RequestState, begin, current_request, state_of
+from .limiter.steps import Step
 from .login.attempt import LoginRefused
 from .login.devices import set_cookie
 
@@ -65,22 +65,16 @@ class RateLimitMiddleware:
             await afinish(state, response)
 
     def process_view(self, request: Any, view: Any, args: Any, kwargs: Any) -> HttpResponse | None:
-        state = request.__dict__.get(STATE) or state_of(request)
-        this_view = view_plan(view, request.method, has_middleware=True)
-        state.is_postponed = this_view.is_postponed
-        if this_view.middleware_step:
-            return admit(request, state, this_view.middleware_step)
+        state, step = _step_before_view(request, view)
+        if step:
+            return admit(request, state, step)
         return refuse_barred_address(request, state) if may_bar_address(request) else None
 
     @markcoroutinefunction  # sentry-sdk before 2.65 wraps it in a sync function, which inherits this mark
     async def _aprocess_view(self, request: Any, view: Any, args: Any, kwargs: Any) -> HttpResponse | None:
-        state = request.__dict__.get(STATE) or state_of(request)
-        this_view = view_plan(view, request.method, has_middleware=True)
-        state.is_postponed = this_view.is_postponed
-        if this_view.middleware_step:
-            return (
-                None if nothing_applies(request) else await aadmit(request, state, this_view.middleware_step)
-            )
+        state, step = _step_before_view(request, view)
+        if step:
+            return None if nothing_applies(request) else await aadmit(request, state, step)
         return (
             await sync_to_async(refuse_barred_address)(request, state) if may_bar_address(request) else None
         )
@@ -92,6 +86,18 @@ class RateLimitMiddleware:
             state_of(request).login_refusal = None
             return refusal_response(request, exception.refusal)
         return None
+
+
+def _step_before_view(request: Any, view: Any) -> tuple[RequestState, Step | None]:
+    """Returns the request's state, and the limits to decide now, or None if they are all decided later."""
+    state = request.__dict__.get(STATE) or state_of(request)
+    point = decision_point(view, request.method, has_middleware=True)
+    state.is_postponed = point.is_postponed
+    if point.is_postponed and point.place is Place.DRF:
+        from .adapters.drf import decide_after_throttles  # DRF is optional
+
+        decide_after_throttles(view.cls)
+    return state, point.middleware_step
 
 
 def _needs_after_view(state: RequestState, status: int) -> bool:

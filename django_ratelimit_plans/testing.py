@@ -9,12 +9,12 @@ from django.conf import settings
 from django.test.utils import TestContextDecorator, override_settings
 
 from . import stores
-from .billing.batches import batches
-from .billing.resets import reset_every_quota
 from .core import clock as limiter_clock
 from .db.queries import SafeQuery
 from .db.times import storable_moment, to_datetime, to_milliseconds
 from .db.writer import writer
+from .quotas.batches import batches
+from .quotas.customer_limits import reset_every_quota
 from .rules.cache import rule_cache
 
 __all__ = ["clock", "disabled", "reset"]
@@ -36,7 +36,7 @@ class reset(TestContextDecorator):
         stores.get_store().clear()
         stores.clear_memory()
         writer.discard()
-        rule_cache.forget()
+        rule_cache.clear()
         _query.run(reset_every_quota)
 
     def disable(self) -> None:

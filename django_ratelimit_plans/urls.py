@@ -3,12 +3,12 @@
 from django.apps import apps
 from django.urls import path
 
-from .billing.usage_view import usage_view
+from .views import usage_view
 
 app_name = "django_ratelimit_plans"
 
 if apps.is_installed("rest_framework"):
-    from .billing.usage_view_drf import UsageView
+    from .quotas.drf_view import UsageView
 
     urlpatterns = [path("usage/", UsageView.as_view(), name="usage")]
 else:

@@ -1,5 +1,22 @@
-"""The usage endpoint as a plain view. billing/usage_view.py has how it works."""
+"""The usage endpoint, at which callers read their own plan and allowances."""
 
-from .billing.usage_view import usage_view
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
 
-__all__ = ["usage_view"]
+from .core.decision import unavailable
+from .core.errors import StoreError
+from .limiter.responses import refusal_response
+from .quotas.customer_limits import usage_report
+
+
+@never_cache
+@require_safe
+def usage_view(request: HttpRequest) -> HttpResponse:
+    try:
+        return JsonResponse(usage_report(request))
+    except StoreError:
+        return refusal_response(request, unavailable("usage"))
+
+
+usage_view.ratelimit_free = True  # type: ignore[attr-defined]

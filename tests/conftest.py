@@ -17,7 +17,8 @@ from django_ratelimit_plans.limiter.state import is_streaming
 from django_ratelimit_plans.models import LoginRule
 from django_ratelimit_plans.rules.applying import add_starter_rules
 from django_ratelimit_plans.rules.cache import rule_cache
-from django_ratelimit_plans.rules.login_rules import default_login_rules
+from django_ratelimit_plans.rules.parsing import default_login_rules
+from django_ratelimit_plans.signals import quota_threshold
 from django_ratelimit_plans.stores.database.connections import close_all
 from django_ratelimit_plans.stores.database.store import DatabaseStore
 
@@ -30,6 +31,8 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
+LEDGER_FOLDERS = ("quotas", "subscriptions", "billing")
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -38,7 +41,7 @@ def pytest_collection_modifyitems(items):
         if "start_site" in item.fixturenames:
             item.add_marker("live")
         # The database store makes every query that the others do, except where the ledger works with Redis.
-        has_own_queries = store in (None, "database") or (store, folder) == ("redis", "billing")
+        has_own_queries = store in (None, "database") or (store == "redis" and folder in LEDGER_FOLDERS)
         if "db" in item.fixturenames and has_own_queries and not item.get_closest_marker("repeat"):
             item.add_marker("each_database")
         # tests/stores/ holds the stores to the same answers, so elsewhere the quick run needs only Redis.
@@ -94,9 +97,9 @@ def empty_tables(alias):
 @pytest.fixture(autouse=True)
 def _new_worker(monkeypatch):
     """Each test meets the app as a new process would."""
-    stores.forget_settings()
+    stores.clear_cached_stores()
     stores.clear_memory()
-    rule_cache.forget()
+    rule_cache.clear()
     writer.discard()
     translation.deactivate()  # a request leaves its language active
     is_streaming.set(False)
@@ -122,7 +125,7 @@ def redis(shared_redis, settings):
 @pytest.fixture
 def own_redis(settings, monkeypatch):
     """One that the test may stop or spoil. The breaker's pauses then follow the fake clock."""
-    monkeypatch.setattr("django_ratelimit_plans.stores.breaker.monotonic", lambda: limiter_clock.now() / 1000)
+    monkeypatch.setattr("django_ratelimit_plans.stores.shared.monotonic", lambda: limiter_clock.now() / 1000)
     with Redis() as server:
         settings.CACHES = server.caches()
         yield server
@@ -177,6 +180,19 @@ def path(request, settings):
 @pytest.fixture
 def sam(db, django_user_model):
     return django_user_model.objects.create_user("sam", "sam@example.com", "right")
+
+
+@pytest.fixture
+def thresholds():
+    """The percent and the use of each quota_threshold that is sent."""
+    heard = []
+
+    def listen(percent, used, **kwargs):
+        heard.append((percent, used))
+
+    quota_threshold.connect(listen)
+    yield heard
+    quota_threshold.disconnect(listen)
 
 
 @pytest.fixture

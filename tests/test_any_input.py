@@ -19,9 +19,9 @@ from hypothesis import strategies as st
 
 import django_ratelimit_plans as package
 from django_ratelimit_plans import Limiter, LimitExceeded, StoreError, Subject, api, ratelimit, testing
-from django_ratelimit_plans.billing.reservations import Reservation
-from django_ratelimit_plans.limiter import registry
+from django_ratelimit_plans.limiter import rule
 from django_ratelimit_plans.management.commands.ratelimit import Command
+from django_ratelimit_plans.quotas.reservations import Reservation
 from tests.shortcuts import limit
 
 OURS = (ValueError, TypeError, LimitExceeded, StoreError, CommandError, ImproperlyConfigured)
@@ -141,8 +141,8 @@ def test_limiters_methods(method):
 
 
 def test_decorator(monkeypatch):
-    registry.import_views()  # their limits must outlast this test
-    monkeypatch.setattr(registry, "_named_rules", {})
+    rule.import_views()  # their limits must outlast this test
+    monkeypatch.setattr(rule, "_named_rules", {})
     monkeypatch.setattr("django_ratelimit_plans.limiter.code_limits.dotted_paths", set())
 
     def check(name, value):

@@ -18,10 +18,10 @@ from ..limiter.refusing import refuse_in_view
 from ..limiter.responses import refusal_response
 from ..limiter.state import MIDDLEWARE, VIEW, RequestState, begin
 from ..limiter.steps import Step
+from .after_view import charge_unreached
+from .decision_point import decision_point
 from .frameworks import is_drf_class
 from .stacks import Stack, outermost_stack, stacks_on
-from .unreached import charge_unreached
-from .view_plan import view_plan
 
 
 def decorate(view: Any, limit: CodeLimit) -> Any:
@@ -129,8 +129,8 @@ def _arrive(stack: Stack, instance: Any, request: Any) -> tuple[RequestState, bo
         return state, must_finish, None, refusal_response
     if state.view is None:  # a test that calls the view itself gives its request no resolver_match
         state.view = request.resolver_match.func if request.resolver_match else stack.wrapper
-    plan = view_plan(state.view, request.method, has_middleware=state.finisher == MIDDLEWARE)
-    return state, must_finish, plan.at_decorator(limits, state.steps), refusal_response
+    point = decision_point(state.view, request.method, has_middleware=state.finisher == MIDDLEWARE)
+    return state, must_finish, point.at_decorator(limits, state.steps), refusal_response
 
 
 def _refusal_in_view(request: Any, state: RequestState, error: LimitExceeded) -> Any:

@@ -1,11 +1,8 @@
 """DRF. It authenticates inside the view, so limits on its views are decided at its throttling step."""
 
-import inspect
-from functools import lru_cache
 from typing import Any, NoReturn
 
 from rest_framework.exceptions import APIException, ErrorDetail, Throttled
-from rest_framework.settings import api_settings
 from rest_framework.throttling import BaseThrottle
 
 from ..core.decision import Decision
@@ -16,10 +13,10 @@ from ..limiter.finishing import finish
 from ..limiter.refusing import refuse_in_view
 from ..limiter.responses import body_of, complete_refusal, custom_response, status_of
 from ..limiter.state import MIDDLEWARE, VIEW, RequestState, begin, state_of
-from ..limiter.steps import Step, has_stored_limits, step_for
-from ..limiter.target import BY_URL
-from .stacks import Limits, outermost_stack
-from .view_plan import view_plan
+from ..limiter.steps import Step, has_stored_limits
+from .decision_point import decision_point
+from .frameworks import throttle_step
+from .stacks import Limits, limits_of_handler
 
 _patches: set[Any] = set()  # the functions that decide_after_throttles() has put on view classes
 
@@ -27,8 +24,10 @@ _patches: set[Any] = set()  # the functions that decide_after_throttles() has pu
 class PlanThrottle(BaseThrottle):
     """Applies the caller's plan, once DRF has authenticated the request."""
 
+    applies_plans = True  # frameworks.py knows the class by this, since it may not import DRF
+
     def allow_request(self, request: Any, view: Any) -> bool:
-        _decide(request, view, _stored_step(request.method, getattr(view, "throttle_scope", None)))
+        _decide(request, view, throttle_step(request.method, getattr(view, "throttle_scope", None)))
         return True
 
 
@@ -62,8 +61,8 @@ def arrive(request: Any, limits: Limits, view: Any = None) -> tuple[RequestState
     state = _follow_response(request, view or request.parser_context.get("view"))
     vars(django_request(request)).setdefault("limited", False)
     match = request.resolver_match
-    plan = view_plan(match and match.func, request.method, has_middleware=state.finisher == MIDDLEWARE)
-    step, state.waiting = plan.at_decorator(state.waiting + limits, state.steps), ()
+    point = decision_point(match and match.func, request.method, has_middleware=state.finisher == MIDDLEWARE)
+    step, state.waiting = point.at_decorator(state.waiting + limits, state.steps), ()
     return state, step
 
 
@@ -91,61 +90,12 @@ def decide_after_throttles(view_class: Any) -> None:
             return  # a subclass is patched too, and decides once all of its throttles have run
         if is_postponed and not has_stored_limits(state.steps[steps_before:]):
             scope, has_throttles = getattr(view, "throttle_scope", None), bool(view.get_throttles())
-            _decide(request, view, _stored_step(request.method, scope, False, has_throttles))
+            _decide(request, view, throttle_step(request.method, scope, False, has_throttles))
         elif state.waiting and (step := arrive(request, (), view)[1]):
             admit(request, state, step, raise_refusal)
 
     _patches.add(check_throttles)
     view_class.check_throttles = check_throttles
-
-
-def declared_step(view: Any, method: str) -> Step:
-    """The stored limits of an as_view() function, by its throttle_classes and its throttle_scope."""
-    scope, throttles = _option(view, "throttle_scope"), _option(view, "throttle_classes")
-    return _stored_step(method, scope, may_run_plan_throttle(view), bool(throttles))
-
-
-def may_run_plan_throttle(view: Any) -> bool:
-    throttles = _option(view, "throttle_classes")
-    # A property can be read only on a request, so it is taken to keep the default.
-    listed = throttles if isinstance(throttles, list | tuple) else default_throttles()
-    return any(isinstance(each, type) and issubclass(each, PlanThrottle) for each in listed)
-
-
-def always_runs_plan_throttle(view: Any) -> bool:
-    is_listed = isinstance(_option(view, "throttle_classes"), list | tuple) and may_run_plan_throttle(view)
-    definers = [kind for kind in view.cls.__mro__ if vars(kind).keys() & {"get_throttles", "check_throttles"}]
-    return is_listed and len(definers) == 1  # which is APIView
-
-
-def default_throttles() -> Any:
-    return api_settings.DEFAULT_THROTTLE_CLASSES
-
-
-@lru_cache(maxsize=4096)
-def limits_of_handler(handler: Any, owner: type) -> Limits:
-    """Those of the @ratelimit on its very outside, which go in one call with the stored limits."""
-    if stack := outermost_stack(handler):
-        return stack.limits_for[owner]
-    return stack.limits_for[None] if (stack := outermost_stack(function_of(handler))) else ()
-
-
-def function_of(handler: Any) -> Any:
-    """The function that @api_view made this handler from, or None."""
-    if getattr(handler, "__module__", "") != "rest_framework.decorators":
-        return None
-    return inspect.getclosurevars(inspect.unwrap(handler)).nonlocals.get("func")
-
-
-def _option(view: Any, name: str) -> Any:
-    return getattr(view, "initkwargs", {}).get(name, getattr(view.cls, name, None))
-
-
-def _stored_step(method: str, scope: object, in_default: bool = True, with_plans: bool = True) -> Step:
-    groups: tuple[str, ...] = ("default",) if in_default else ()
-    if isinstance(scope, str):
-        groups += (scope.lower(),)
-    return step_for((), method, groups, BY_URL, True, with_plans)
 
 
 def _decide(request: Any, view: Any, stored: Step) -> None:

@@ -1,12 +1,13 @@
 """Stack: the @ratelimit decorators on a view, as its plan finds them."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from inspect import unwrap
 from itertools import count
 from typing import Any
 
 from ..limiter.code_limits import BoundLimit, CodeLimit, ViewName
-from .frameworks import class_of, is_ninja_view
+from .frameworks import class_of, function_of, is_ninja_view
 
 # wraps() and method_decorator() copy a function's attributes to what they put around it. So each stack gets
 # an attribute of its own, which lets the stacks inside be found from outside.
@@ -77,3 +78,11 @@ def stacks_on(view: Any) -> list[Stack]:
 def limits_on(function: Any, owner: type | None = None) -> list[Limits]:
     """Those of each stack. `owner` is the class, if the function is a method."""
     return [stack.bind(owner, getattr(function, "__name__", "")) for stack in stacks_on(function)]
+
+
+@lru_cache(maxsize=4096)
+def limits_of_handler(handler: Any, owner: type) -> Limits:
+    """Those of the @ratelimit on its very outside, which go in one call with the stored limits."""
+    if stack := outermost_stack(handler):
+        return stack.limits_for[owner]
+    return stack.limits_for[None] if (stack := outermost_stack(function_of(handler))) else ()

@@ -6,19 +6,16 @@ from django.contrib import admin
 
 from .. import models
 from .bans import BanAdmin, BanRuleAdmin
-from .base import APP
+from .base import APP, starting_pages
 from .insights.customers import CustomerAdmin
 from .insights.explain import ExplainAdmin
 from .insights.overview import OverviewAdmin
 from .insights.violations import ViolationAdmin
-from .login.lockouts import LockoutAdmin
-from .login.rules import LoginRuleAdmin
-from .menu import starting_pages
-from .rules.endpoints import EndpointAdmin
-from .rules.limits import LimitAdmin
+from .login import LockoutAdmin, LoginRuleAdmin
+from .rules.customer_rules import AccessRuleAdmin, AssignmentAdmin, OverrideAdmin
+from .rules.limits import EndpointAdmin, LimitAdmin
 from .rules.plans import PlanAdmin
 from .rules.revisions import RevisionAdmin
-from .rules.subjects import AccessRuleAdmin, AssignmentAdmin, OverrideAdmin
 
 PAGES = {
     models.Overview: OverviewAdmin,

@@ -9,15 +9,15 @@ from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..adapters.project_settings import has_our_middleware
+from ..adapters.frameworks import has_our_middleware
 from ..bans import banning as bans
-from ..bans.active import live_bans
+from ..bans.gate import live_bans
 from ..core.text import printable
-from ..identity.address import comes_through_untrusted_proxy
+from ..identity.requests import comes_through_untrusted_proxy
 from ..models import BanRule, Customer, Violation
 from ..models.base import primary
 from ..models.describing import describe_duration, describe_rate
-from ..rules.ban_rules import parse_ban_rule
+from ..rules.parsing import parse_ban_rule
 from .base import BaseAdmin, PageAdmin, log_action, search_subjects
 from .shadow import ShadowAdmin
 

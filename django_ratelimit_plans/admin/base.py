@@ -1,9 +1,19 @@
-"""What every page of ours shares: links, permissions, history and the outage notice."""
+"""What every page of ours shares: links, permissions, history and the outage notice.
 
+Links to pages that the person may not open become plain text. Every page of ours goes through here.
+
+The index lists the pages that people start from. Each of those links to the ones that belong with it.
+
+Marking a value in a list that is not what it seems.
+"""
+
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from html import unescape
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
@@ -15,17 +25,69 @@ from django.db import router, transaction
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, get_script_prefix, is_valid_path, path, reverse
+from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
-from .. import stores
+from .. import models, stores
 from ..db.queries import write_transaction
 from ..insights.customers import lookup
 from ..rules.cache import rule_cache
-from ..rules.revisions.recording import wait_for_other_edits
-from .links import link, remove_forbidden_links
-from .menu import section_of
+from ..rules.revisions.tracking import wait_for_other_edits
+
+# Text from users is escaped, so this matches only links that a template or format_html() has made.
+_LINK = re.compile(r'<a href="(/[^"]*/django_ratelimit_plans/[^"]+)">(.*?)</a>', re.DOTALL)
+
+
+def link(url: str, text: object) -> str:
+    return format_html('<a href="{}">{}</a>', url, text)
+
+
+def remove_forbidden_links(request: Any, response: Any) -> None:
+    @cache
+    def may_open(view: Any) -> bool:
+        if hasattr(view, "is_allowed"):  # from BaseAdmin.page_route()
+            return bool(view.is_allowed(request))
+        return not hasattr(view, "model_admin") or bool(view.model_admin.has_view_permission(request))
+
+    def replace(found: re.Match[str]) -> str:
+        path = "/" + unquote(urlsplit(unescape(found[1])).path).removeprefix(get_script_prefix())
+        match = is_valid_path(path)
+        return found[0] if not match or may_open(match.func) else found[2]
+
+    response.content = _LINK.sub(replace, response.content.decode(response.charset))
+
+
+# In the order of the index: what support looks at, and then the rules.
+SECTIONS: list[tuple[type[Model], ...]] = [
+    (models.Overview,),
+    (models.Customer, models.Explain, models.Assignment, models.Override, models.AccessRule),
+    (models.Violation,),
+    (models.Plan, models.Limit, models.Endpoint),
+    (models.LoginRule, models.Lockout),
+    (models.BanRule, models.Ban),
+    (models.Revision,),
+]
+
+
+def starting_pages(pages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Of each section, the first page that this person may open. A project's own pages come last."""
+    by_model = {page.get("model"): page for page in pages}
+    firsts = [next((by_model[each] for each in section if each in by_model), None) for section in SECTIONS]
+    ours = {model for section in SECTIONS for model in section}
+    return [*filter(None, firsts), *(page for page in pages if page.get("model") not in ours)]
+
+
+def section_of(model: type[Model]) -> tuple[type[Model], ...]:
+    return next((section for section in SECTIONS if model in section), ())
+
+
+def marked(value: object, problem: object) -> str:
+    if not problem:
+        return format_html("{}", value)
+    return format_html('{} <span class="rl-bad">({})</span>', value, problem)
+
 
 APP = "django_ratelimit_plans"
 MAX_LISTED = 2000
@@ -109,7 +171,7 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             if not is_allowed(request):
                 raise PermissionDenied
             with suppress(ImproperlyConfigured):  # the page says what is wrong with the store
-                rule_cache.catch_up()
+                rule_cache.poll_now()
             return view(request, **kwargs)
 
         vars(guarded).update(is_allowed=is_allowed, permissions=permissions, admin_site=self.admin_site)

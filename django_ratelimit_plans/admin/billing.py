@@ -10,18 +10,18 @@ from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..billing.history import Query
-from ..billing.spreadsheets import csv_response, usage_csv
-from ..billing.subscriptions import subscription_of
+from ..billing.export import csv_response, usage_csv
 from ..core import clock
 from ..core.subjects import Subject
 from ..db.times import local_day
 from ..identity.named_caller import named_caller
 from ..insights.customers import lookup
 from ..models import Customer
-from ..rules.everywhere import evaluate_everywhere
+from ..quotas.history import HistoryQuery
+from ..rules.names import evaluate_everywhere
+from ..subscriptions.assigning import subscription_of
 from .base import BaseAdmin, add_to_history
-from .rules.subjects import SubjectField
+from .rules.customer_rules import SubjectField
 
 
 class ExportForm(forms.Form):
@@ -43,7 +43,7 @@ def export_usage(admin: BaseAdmin, request: HttpRequest) -> HttpResponseBase:
     form = ExportForm(request.POST or None, initial={} if request.POST else _first_values(request))
     if form.is_valid():
         given = form.cleaned_data
-        query = Query(given["subject"] or None, None, given["start"], given["end"])
+        query = HistoryQuery(given["subject"] or None, None, given["start"], given["end"])
         chunks = usage_csv(query, given["by"])
         if len(first := list(islice(chunks, 2))) > 1:  # the heading comes by itself
             add_to_history(

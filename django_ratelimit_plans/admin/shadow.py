@@ -11,8 +11,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..models.base import primary
-from .base import has_perms
-from .links import link
+from .base import has_perms, link
 from .rules.editing import RulesAdmin
 
 MAX_SUBJECTS = 200

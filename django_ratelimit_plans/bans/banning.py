@@ -12,8 +12,7 @@ from ..conf import conf
 from ..core import clock
 from ..core.addresses import UNKNOWN_CLIENT
 from ..core.decision import Decision
-from ..core.errors import StoreError
-from ..core.log import logger
+from ..core.errors import StoreError, logger
 from ..core.operations import (
     CLEAR,
     CONSUME,
@@ -36,10 +35,10 @@ from ..limiter.state import RequestState
 from ..limiter.steps import groups_of
 from ..models import Ban, BanRule
 from ..models.base import primary
-from ..rules.ban_rules import ParsedBanRule
 from ..rules.cache import rule_cache
+from ..rules.parsing import ParsedBanRule
 from ..signals import banned, limit_exceeded
-from .active import active_bans
+from .gate import active_bans
 
 MAX_BANS = 100_000  # each worker holds them all in memory
 TIME_TO_SAVE = 5000  # milliseconds in which a new ban's row is sure to be there
@@ -80,9 +79,9 @@ def count_response(request: Any, state: RequestState, status: int) -> None:
     for rule in book.shadow_ban_rules:
         if active_bans.find([rule], caller.client.id if rule.per == "ip" else caller.subject.id, clock.now()):
             _report_shadow(request, rule, caller.subject)
-    scope = book.scope(request, match, groups_of(state.steps))
+    matched = book.match(request, match, groups_of(state.steps))
     for rule in rules:
-        if not rule.endpoint or rule.endpoint in scope.endpoints:
+        if not rule.endpoint or rule.endpoint in matched.endpoints:
             subject = Subject(caller.client.id) if rule.per == "ip" else caller.subject
             if subject.id != UNKNOWN_CLIENT:  # that would be everyone behind a socket
                 with suppress(StoreError):  # its breaker has logged it
@@ -105,7 +104,7 @@ def _count(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
     reply = stores.run(_operations(rule, subject.id, FORCE, CONSUME, flag_cost=0))
     if not reply.admitted:  # a ban is running
         if not active_bans.find([rule], subject.id, clock.now()):
-            _catch_up(rule, subject, rule.duration - reply.results[1].reset)
+            _clear_stale_flag(rule, subject, rule.duration - reply.results[1].reset)
         return
     is_over = reply.results[0].used >= rule.spec.amount
     # Of the responses that are over at once, only one can raise the flag.
@@ -113,7 +112,7 @@ def _count(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
         _start(request, rule, subject)
 
 
-def _catch_up(rule: ParsedBanRule, subject: Subject, age: int) -> None:
+def _clear_stale_flag(rule: ParsedBanRule, subject: Subject, age: int) -> None:
     """Either another worker has just started the ban, or it has been ended and its flag was left up."""
     if active_bans.read() and age > TIME_TO_SAVE and not active_bans.find([rule], subject.id, clock.now()):
         stores.run(_operations(rule, subject.id, CLEAR, CLEAR))

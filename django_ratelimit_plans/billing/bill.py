@@ -1,22 +1,95 @@
-"""bill(): who pays for what has been used. It is pure, and nothing else decides that."""
+"""bill(): who pays for what has been used. It is pure, and nothing else decides that.
 
-from collections.abc import Iterable, Sequence
+CreditPool: what is left of each grant, as bill() goes through the lines.
+"""
+
+from bisect import insort
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
 
-from ..core.terms import Balance, Terms
-from .credit_pool import ANY_GRANT, CreditPool, Grant, Spent
+from ..core.algorithms import MAX_VALUE
+from ..core.terms import NO_OWN_TERMS, OwnTerms, QuotaBalance, Terms
+
+# Credits spent, by the grant's pk.
+Spent = Mapping[int, int]
+ANY_GRANT = 0  # in place of a pk, since version 0.2.0 did not say which grant it spent
+
+
+class Grant(NamedTuple):
+    pk: int
+    at: int
+    amount: int
+    expires_at: int | None = None
+    revoked_at: int | None = None
+
+    @property
+    def ends_at(self) -> int | None:
+        """Only a grant that has not expired can be revoked."""
+        return self.revoked_at or self.expires_at
+
+    def has_ended(self, now: int) -> bool:
+        return bool(self.revoked_at) or (self.expires_at is not None and self.expires_at <= now)
+
+
+class CreditPool:
+    def __init__(self, spent_before: Spent) -> None:
+        self._spent_before = spent_before
+        self._order: list[tuple[int, int]] = []  # the expiry and pk of each that can be spent, soonest first
+        self._shortfall = 0
+        self.unspent: dict[int, int] = {}  # by pk, of grants that have ended too
+        self.left = 0
+        self.take_from_any(spent_before.get(ANY_GRANT, 0))
+
+    def add(self, grant: Grant) -> None:
+        self._add(grant.pk, grant.amount - self._spent_before.get(grant.pk, 0), grant.expires_at)
+
+    def end(self, grant: Grant) -> None:
+        if (entry := (grant.expires_at or MAX_VALUE, grant.pk)) in self._order:
+            self._order.remove(entry)
+            self.left -= self.unspent[grant.pk]
+
+    def take(self, wanted: int) -> dict[int, int]:
+        """As much of it as there is, from the grants that expire soonest."""
+        taken = {}
+        while wanted and self._order:
+            _, pk = self._order[0]
+            taken[pk] = amount = min(wanted, self.unspent[pk])
+            self.unspent[pk] -= amount
+            self.left, wanted = self.left - amount, wanted - amount
+            if not self.unspent[pk]:
+                del self._order[0]
+        return taken
+
+    def take_from_any(self, amount: int) -> None:
+        """For what version 0.2.0 has billed. It could overspend, and the next grant makes up for that."""
+        owing, self._shortfall = self._shortfall + amount, 0
+        if owing < 0:  # a refund
+            self._add(ANY_GRANT, -owing, None)
+        elif owing:
+            self._shortfall = owing - sum(self.take(owing).values())
+
+    def _add(self, pk: int, amount: int, expires_at: int | None) -> None:
+        if amount > 0 and not self.unspent.get(pk):
+            insort(self._order, (expires_at or MAX_VALUE, pk))
+        self.unspent[pk] = self.unspent.get(pk, 0) + max(amount, 0)
+        self.left += max(amount, 0)
+        if self._shortfall:
+            self.take_from_any(0)
+
 
 LONGEST_DAY = 25 * 3_600_000
 
 
-class Line(NamedTuple):
+class UsageLine(NamedTuple):
     """Consecutive use of one counter on one day, under one set of terms."""
 
     at: int
     sequence: int  # orders the lines that one worker began in one millisecond
-    counts_from: int  # the counter's last reset before it; an earlier time than the period's start means none
+    last_reset_at: (
+        int  # the counter's last reset before it; an earlier time than the period's start means none
+    )
     counter: str
     terms: Terms
     used: int = 0  # less refunds; it is below 0 while a refund waits for its charge to be written
@@ -26,11 +99,7 @@ class Line(NamedTuple):
     pk: int | None = None
     plan: str = ""  # the customer's, by which a statement's overage is priced
     payer: str = ""  # whose billing periods it follows, if not its subject's: a member has the organisation's
-    # As OwnTerms. Only a correction reads them.
-    seats: int = 1
-    own_cap: int | None = None
-    has_override: bool = False
-    raised_to: int = 0
+    own: OwnTerms = NO_OWN_TERMS  # only a correction reads these
 
     @property
     def position(self) -> tuple[int, int]:
@@ -39,13 +108,13 @@ class Line(NamedTuple):
     @property
     def order(self) -> tuple[int, int, int]:
         """One entry may have use from before a reset and from after it."""
-        return self.at, self.sequence, self.counts_from
+        return self.at, self.sequence, self.last_reset_at
 
     @property
     def cycle(self) -> tuple[str, int, int, int]:
         """Lines of one cycle draw on one amount. A new period or a reset begins a new cycle."""
         start, end = self.terms.period_start, self.terms.period_end
-        return self.counter, start, end, max(self.counts_from, start)
+        return self.counter, start, end, max(self.last_reset_at, start)
 
     def is_within(self, terms: Terms) -> bool:
         """After a change of the billing day, a line from the old period may lie inside the new one."""
@@ -56,10 +125,10 @@ class Line(NamedTuple):
         """It began in the very millisecond of a new anchor, but before that was set."""
         return self.at == anchor > self.terms.period_start
 
-    def counts_towards(self, other: "Line") -> bool:
+    def counts_towards(self, other: "UsageLine") -> bool:
         """Whether it draws on the amount of the other's cycle."""
         start = other.terms.period_start
-        is_same_count = max(self.counts_from, start) == max(other.counts_from, start)
+        is_same_count = max(self.last_reset_at, start) == max(other.last_reset_at, start)
         return self.counter == other.counter and is_same_count and self.is_within(other.terms)
 
 
@@ -67,7 +136,7 @@ class Line(NamedTuple):
 class Split:
     """Who pays for a line. The four parts add up to what it used."""
 
-    line: Line
+    line: UsageLine
     included: int = 0
     credits: int = 0
     overage: int = 0
@@ -90,7 +159,7 @@ class Bill(NamedTuple):
     unspent: dict[int, int]  # of each grant, by its pk, whether or not it has ended
 
 
-def bill(lines: Iterable[Line], grants: Sequence[Grant], spent_before: Spent) -> Bill:
+def bill(lines: Iterable[UsageLine], grants: Sequence[Grant], spent_before: Spent) -> Bill:
     """Each line takes from the amount, then from credits, then is overage up to the cap. The rest is owed.
 
     Lines and grants come in order. `spent_before` is what was spent before the first line.
@@ -119,8 +188,8 @@ def bill(lines: Iterable[Line], grants: Sequence[Grant], spent_before: Spent) ->
             cycle, earlier = line.cycle, _in_period(splits, line.terms)
             drawn = sum(each.drawn for each in earlier if each.line.counts_towards(line))
             overage = sum(each.overage for each in earlier)  # a reset does not renew the cap
-            if line.counts_from > line.terms.period_start:
-                last_reset = max(last_reset, line.counts_from)
+            if line.last_reset_at > line.terms.period_start:
+                last_reset = max(last_reset, line.last_reset_at)
         split = Split(line)
         splits.append(split)
         if line.paid_by:
@@ -145,7 +214,9 @@ def bill(lines: Iterable[Line], grants: Sequence[Grant], spent_before: Spent) ->
     return Bill(splits, credits.left, sum(debt.owed for debt in debts), credits.unspent)
 
 
-def balance(lines: Sequence[Line], grants: Sequence[Grant], spent_before: Spent, present: Line) -> Balance:
+def balance(
+    lines: Sequence[UsageLine], grants: Sequence[Grant], spent_before: Spent, present: UsageLine
+) -> QuotaBalance:
     """`present` has the terms of this moment, and any use that the lines lack."""
     seen, present = present.terms, with_every_grant(present, grants)
     splits, credits, owed, _ = bill([*lines, present], grants, spent_before)
@@ -153,7 +224,7 @@ def balance(lines: Sequence[Line], grants: Sequence[Grant], spent_before: Spent,
     own = [each for each in of_period if each.line.counts_towards(present)]
     # A higher cap pays no debt, so only a debt under these very terms keeps room from the counter.
     overdrawn = sum(each.owed for each in own if each.line.terms == seen or each.line is present)
-    return Balance(
+    return QuotaBalance(
         amount=present.terms.amount,
         used=sum(each.line.used for each in own),
         drawn=sum(each.drawn for each in own),
@@ -166,7 +237,7 @@ def balance(lines: Sequence[Line], grants: Sequence[Grant], spent_before: Spent,
     )
 
 
-def with_every_grant(present: Line, grants: Sequence[Grant]) -> Line:
+def with_every_grant(present: UsageLine, grants: Sequence[Grant]) -> UsageLine:
     """As if its request had seen all that has been granted and revoked."""
     ended = sum(grant.has_ended(present.at) for grant in grants)
     return present._replace(terms=present.terms._replace(grants=len(grants), ended_grants=ended))
@@ -178,7 +249,7 @@ def _in_order_of_ending(grants: Sequence[Grant]) -> list[tuple[int, Grant]]:
     return sorted(ending, key=lambda each: (each[0], bool(each[1].revoked_at)))
 
 
-def _came_before(moment: int, line: Line, is_counted: bool) -> bool:
+def _came_before(moment: int, line: UsageLine, is_counted: bool) -> bool:
     """For the making or the end of a grant. The line's count of those settles it where clocks cannot.
 
     That count may include one that was rolled back, so it does not reach one from a later day.
@@ -196,18 +267,18 @@ def _in_period(splits: Sequence[Split], terms: Terms) -> list[Split]:
     return found
 
 
-def _under_cap(line: Line, overage_so_far: int) -> int:
+def _under_cap(line: UsageLine, overage_so_far: int) -> int:
     return max((line.terms.max_overage or 0) - overage_so_far, 0)
 
 
-def _is_due(debt: Line, moment: int) -> bool:
+def _is_due(debt: UsageLine, moment: int) -> bool:
     """A new period forgives a debt, unless the amount was 0, since a prepaid plan sells nothing by period."""
     return moment < debt.terms.period_end or not debt.terms.amount
 
 
-def _outlasts(debt: Line, line: Line, last_reset: int) -> bool:
+def _outlasts(debt: UsageLine, line: UsageLine, last_reset: int) -> bool:
     """Whether a debt still stands when a later line is billed. A reset forgives any."""
-    if max(debt.counts_from, debt.terms.period_start) < last_reset and debt.at <= last_reset:
+    if max(debt.last_reset_at, debt.terms.period_start) < last_reset and debt.at <= last_reset:
         return False
     is_cut_short = debt.counter == line.counter and not debt.is_within(line.terms)  # by a new billing day
     return _is_due(debt, debt.terms.period_end if is_cut_short else line.at)
@@ -220,3 +291,21 @@ def _pay_from_amount(debts: Iterable[Split], left: int) -> int:
         amount = min(debt.owed, left - paid)
         debt.included, debt.owed, paid = debt.included + amount, debt.owed - amount, paid + amount
     return paid
+
+
+@dataclass(slots=True)
+class Totals:
+    included: int = 0
+    credits: int = 0
+    overage: int = 0
+    owed: int = 0
+
+    @property
+    def used(self) -> int:
+        return self.included + self.credits + self.overage + self.owed
+
+    def add(self, other: "Totals | Split") -> None:
+        self.included += other.included
+        self.credits += other.credits
+        self.overage += other.overage
+        self.owed += other.owed

@@ -15,7 +15,7 @@ from ..core.rates import MAX_AMOUNT
 from ..core.terms import Terms
 from ..models import Limit, Plan, UsageCorrection
 from ..models.base import primary
-from .bill import Line
+from .bill import UsageLine
 
 
 class Quota(NamedTuple):
@@ -26,11 +26,11 @@ class Quota(NamedTuple):
     is_soft: bool = False
     max_overage: int | None = None
 
-    def terms_for(self, line: Line) -> Terms:
+    def terms_for(self, line: UsageLine) -> Terms:
         """With the seats, the override and the cap that the customer had at that time."""
-        amount = min(self.amount * line.seats, MAX_AMOUNT) if self.per_seat else self.amount
-        amount = line.terms.amount if line.has_override else max(amount, line.raised_to)
-        caps = [cap for cap in (self.max_overage, line.own_cap) if cap is not None and self.is_soft]
+        amount = min(self.amount * line.own.seats, MAX_AMOUNT) if self.per_seat else self.amount
+        amount = line.terms.amount if line.own.has_override else max(amount, line.own.raised_to)
+        caps = [cap for cap in (self.max_overage, line.own.own_cap) if cap is not None and self.is_soft]
         return line.terms._replace(amount=amount, is_soft=self.is_soft, max_overage=min(caps, default=None))
 
 
@@ -50,17 +50,17 @@ def corrections_from(moment: int) -> list[UsageCorrection]:
     return list(primary(UsageCorrection).filter(until__gte=moment).order_by("pk"))
 
 
-def corrected(lines: Collection[Line], corrections: Sequence[UsageCorrection]) -> list[Line]:
+def corrected(lines: Collection[UsageLine], corrections: Sequence[UsageCorrection]) -> list[UsageLine]:
     """Of the corrections that fit a line, the latest holds."""
     return [_corrected(line, corrections) for line in lines] if corrections else list(lines)
 
 
-def _corrected(line: Line, corrections: Sequence[UsageCorrection]) -> Line:
+def _corrected(line: UsageLine, corrections: Sequence[UsageCorrection]) -> UsageLine:
     for each in () if line.paid_by or line.terms.is_lifted else reversed(corrections):
         is_same_quota = (line.counter, line.plan) == (each.counter, each.plan)
         is_covered = is_same_quota and each.since <= line.at <= each.until
         if is_covered and line.terms == Quota(*each.wrong).terms_for(line):
             right = Quota(*each.right)  # with no quota to replace, an override has no effect
-            own = line._replace(has_override=line.has_override and right != Quota())
-            return line._replace(terms=right.terms_for(own))
+            own = line.own._replace(has_override=line.own.has_override and right != Quota())
+            return line._replace(terms=right.terms_for(line._replace(own=own)))
     return line

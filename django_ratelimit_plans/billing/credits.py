@@ -1,4 +1,7 @@
-"""Granting and revoking prepaid credits. bill.py says how they are spent."""
+"""Granting and revoking prepaid credits. bill.py says how they are spent.
+
+A customer's own cap on overage. bill.py applies it.
+"""
 
 import secrets
 from collections.abc import Iterable
@@ -11,20 +14,20 @@ from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import StoreError
 from ..core.operations import FORCE
-from ..db.queries import write_transaction
+from ..db.queries import write_despite_race, write_transaction
 from ..db.times import local_day, to_aware, to_datetime
 from ..db.writer import writer
-from ..identity.caller import NamedCaller
+from ..identity.caller import NamedCaller, is_key_of
+from ..identity.named_caller import check_exists, check_is_no_member
 from ..limiter.evaluation import Evaluation
 from ..limiter.store_call import run_checks
-from ..models import CreditGrant
+from ..models import CreditGrant, Limit, OverageCap
 from ..models.base import primary
-from ..rules.everywhere import check_name, evaluate_everywhere, plan_is_unknown
-from ..rules.keys import key_of
-from .accounts import Account
-from .history import Query, current_accounts
-from .payers import check_has_quota
-from .references import hash_of
+from ..quotas.customer_limits import CustomerLimits
+from ..quotas.history import HistoryQuery, current_ledgers
+from ..quotas.ledger.ledgers import UsageLedger
+from ..quotas.ledger.references import hash_of
+from ..rules.names import check_name, evaluate_everywhere, key_of, plan_is_unknown
 
 MAX_GRANTED = MAX_VALUE // 2  # to one subject on one quota, ever
 
@@ -82,8 +85,8 @@ def find_grant(subject_id: str, name: str, reference: str) -> CreditGrant:
 
 def revoke(row: CreditGrant) -> int:
     """Returns what was unspent. That is 0 if the grant had ended."""
-    accounts = current_accounts(Query(row.subject, row.limit_key, start=local_day(clock.now())))
-    unspent = unspent_credits(accounts).get(row.pk, row.amount)
+    ledgers = current_ledgers(HistoryQuery(row.subject, row.limit_key, start=local_day(clock.now())))
+    unspent = unspent_credits(ledgers).get(row.pk, row.amount)
     grants = primary(CreditGrant).filter(subject=row.subject, limit_key=row.limit_key)
     with write_transaction():
         row, now = grants.select_for_update().get(pk=row.pk), clock.now()
@@ -95,9 +98,9 @@ def revoke(row: CreditGrant) -> int:
     return unspent
 
 
-def unspent_credits(accounts: Iterable[Account]) -> dict[int, int]:
+def unspent_credits(ledgers: Iterable[UsageLedger]) -> dict[int, int]:
     """By the grant's pk, whether or not it has ended. It leaves out those on a quota that has had no use."""
-    return {pk: left for account in accounts for pk, left in account.bill().unspent.items()}
+    return {pk: left for ledger in ledgers for pk, left in ledger.bill().unspent.items()}
 
 
 def _note_terms(evaluation: Evaluation) -> None:
@@ -106,3 +109,41 @@ def _note_terms(evaluation: Evaluation) -> None:
     with suppress(StoreError):  # they are recorded all the same
         if checks:
             run_checks(checks)
+
+
+def check_has_quota(customer: NamedCaller, name: str, what: str) -> None:
+    """`what` is that which only a quota has, such as "credits"."""
+    check_name(name)
+    check_exists(customer)
+    customer_limits, subject = CustomerLimits(customer, name), customer.named
+    stored = customer_limits.evaluation.book.stored
+    own = [rule for rule in customer_limits.rules if rule.name == name and rule.spec and not rule.shadow]
+    rule = next(iter(own or stored.by_name.get(name, [])), None)
+    if rule is None or not (rule.algorithm == "quota" if own else name in stored.quota_windows):
+        raise ValueError(f"The limit {name!r} is not a quota for {subject.id}, and only a quota has {what}.")
+    check_is_no_member(customer, f"Only that can have {what}.")
+    if not is_key_of(rule.per.text, subject):
+        raise ValueError(
+            f"The quota {name!r} counts per {rule.per.text}, so {subject.id} has no counter on it."
+        )
+
+
+def set_cap(customer: NamedCaller, name: str, amount: int | None) -> None:
+    """It is kept across plans, so one whose quota is hard for now can have a cap too."""
+    key = key_of(name)
+    rows = primary(OverageCap).filter(subject=customer.named.id, limit_key=key)
+    if amount is None:
+        if not rows.delete()[0]:  # its limit may have been deleted
+            check_name(name)
+        return
+    check_has_quota(customer, name, "overage")
+    if not primary(Limit).filter(name=name, mode="soft").exists():
+        raise ValueError(f"The quota {name!r} is soft on no plan, so it has no overage to cap.")
+
+    def write() -> None:
+        row = rows.first() or OverageCap(subject=customer.named.id, limit_key=key)
+        if row.amount != amount:
+            row.amount = amount
+            row.save()
+
+    write_despite_race(write)

@@ -12,10 +12,10 @@ from ..models import (
     UsageLine,
 )
 from ..models.base import primary
-from ..models.rules.limits import spare_key, unused_keys
-from ..rules.keys import NamesByKey
-from .accounts import add_up
-from .ledger import bill_again_from, save_checkpoints
+from ..models.limits import spare_key, unused_keys
+from ..quotas.ledger.ledgers import add_up
+from ..quotas.ledger.writing import bill_again_from, save_checkpoints
+from ..rules.names import NamesByKey
 
 
 def follow_new_name(old: str, new: str) -> None:

@@ -10,34 +10,16 @@ from operator import attrgetter
 
 from ..core import clock
 from ..core.periods import Period
-from ..core.rates import DAY, MONTH
+from ..core.rates import DAY
 from ..db.retention import USAGE_DAYS
 from ..db.rows import group_by
 from ..models import Statement
 from ..models.base import primary
-from .accounts import Account
-from .bill import Split
-from .schedule import Schedule, schedules_of
+from ..quotas.ledger.ledgers import UsageLedger
+from ..subscriptions.schedule import Schedule, schedules_of
+from .bill import Split, Totals
 
 _owner = attrgetter("subject", "limit_key")  # of an account or a statement
-
-
-@dataclass(slots=True)
-class Totals:
-    included: int = 0
-    credits: int = 0
-    overage: int = 0
-    owed: int = 0
-
-    @property
-    def used(self) -> int:
-        return self.included + self.credits + self.overage + self.owed
-
-    def add(self, other: "Totals | Split") -> None:
-        self.included += other.included
-        self.credits += other.credits
-        self.overage += other.overage
-        self.owed += other.owed
 
 
 @dataclass(slots=True)
@@ -76,38 +58,31 @@ class PeriodBill:
         self.total.add(split)
 
 
-def read_back_from(unstated_from: int) -> int:
-    """Far enough for that period to be whole, and the one before: a grant may commit just after a closing."""
-    return max(unstated_from - 2 * (MONTH + 2 * DAY) * 1000, 0)
-
-
 def period_bills(
-    accounts: Sequence[Account], *, lock: bool = False
-) -> Iterator[tuple[list[Account], list[PeriodBill]]]:
+    ledgers: Sequence[UsageLedger], *, lock: bool = False
+) -> Iterator[tuple[list[UsageLedger], list[PeriodBill]]]:
     """For each subject and name in order: its accounts, and its periods in order.
 
     The accounts have their lines and grants. A period that begins before those were read from is not whole.
     """
     payers = {
         payer
-        for each in accounts
+        for each in ledgers
         for payer in (each.subject, each.payer, *(line.payer for line in each.lines))
     }
     schedules = schedules_of(payers - {""})
-    since = min((account.read_from for account in accounts), default=0)
-    rows = (
-        primary(Statement).filter(subject__in={each.subject for each in accounts}, end__gt=since).order_by()
-    )
+    since = min((ledger.read_from for ledger in ledgers), default=0)
+    rows = primary(Statement).filter(subject__in={each.subject for each in ledgers}, end__gt=since).order_by()
     in_order = sorted(rows.select_for_update() if lock else rows, key=attrgetter("start", "pk"))
     closed = group_by(in_order, _owner)
     # A `per` that is joined, or has been edited, gives an owner several accounts.
-    by_name = sorted(accounts, key=lambda each: (each.subject, each.name, each.pk or 0))
+    by_name = sorted(ledgers, key=lambda each: (each.subject, each.name, each.pk or 0))
     for owner, group in group_by(by_name, _owner).items():
         yield group, _bills_of(group, schedules, closed[owner])
 
 
 def _bills_of(
-    accounts: Sequence[Account], schedules: dict[str, Schedule], closed: Sequence[Statement]
+    ledgers: Sequence[UsageLedger], schedules: dict[str, Schedule], closed: Sequence[Statement]
 ) -> list[PeriodBill]:
     """A closed period keeps its bounds, whatever has become of the schedule, and later ones fit around it."""
     bills: list[PeriodBill] = []
@@ -119,24 +94,24 @@ def _bills_of(
             return before[0]
         start, end = period()
         start, end = max([start, *(each.end for each in before)]), min([end, *(each.start for each in after)])
-        bills.insert(index, PeriodBill(accounts[0].subject, accounts[0].name, start, end))
+        bills.insert(index, PeriodBill(ledgers[0].subject, ledgers[0].name, start, end))
         return bills[index]
 
     for row in closed:
         bill_at(row.start, partial(Period, row.start, row.end)).statements.append(row)
-    for account in accounts:
-        for split in account.bill().splits:
+    for ledger in ledgers:
+        for split in ledger.bill().splits:
             if split.included or split.credits or split.overage or split.owed:
                 line = split.line
-                schedule = schedules[(account.payer if line.paid_by else line.payer) or account.subject]
+                schedule = schedules[(ledger.payer if line.paid_by else line.payer) or ledger.subject]
                 moment = schedule.moment_of(line)
                 bill_at(moment, partial(schedule.period_at, moment)).add(split)
 
     # Older lines may have been pruned, so those periods are final.
-    whole_from = max(clock.now() - USAGE_DAYS * DAY * 1000, *(account.read_from for account in accounts))
+    whole_from = max(clock.now() - USAGE_DAYS * DAY * 1000, *(ledger.read_from for ledger in ledgers))
     if changed := [
         each for each in bills if each.statements and each.start >= whole_from and each.unstated()
     ]:
         last_end = max(each.end for each in bills if each.statements)
-        bill_at(last_end, partial(schedules[accounts[-1].payer_id].period_at, last_end)).adjusts = changed
+        bill_at(last_end, partial(schedules[ledgers[-1].payer_id].period_at, last_end)).adjusts = changed
     return bills

@@ -1,20 +1,155 @@
-"""Reading statements, and marking them as invoiced. closing.py makes them."""
+"""Reading statements, and marking them as invoiced. closing.py makes them.
 
-from collections.abc import Iterator
+Closing billing periods that have ended, into statements.
+
+Each account notes up to when its use is in statements, and the ledger moves that back if use comes late.
+So only the accounts that have something to state are read.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.db import OperationalError
 
 from .. import models
-from ..db.queries import write_transaction
+from ..core import clock
+from ..core.algorithms import MAX_VALUE
+from ..core.errors import logger
+from ..db.queries import current_transaction, write_transaction
+from ..db.rows import BATCH_SIZE, in_batches
 from ..db.times import to_aware
+from ..models import UsageAccount
 from ..models.base import primary
-from ..rules.keys import NamesByKey
-from .closing import close_periods
-from .references import clean_reference
+from ..quotas.history import SUBJECTS_AT_ONCE, UnwrittenUsage, journals_of, read_back_from, unwritten_usage
+from ..quotas.ledger.ledgers import UsageLedger, ledgers_of, read_grants, read_lines
+from ..quotas.ledger.pending import parse_lines
+from ..quotas.ledger.references import clean_reference
+from ..quotas.ledger.writing import add_journal, lock_accounts, update_accounts
+from ..rules.names import NamesByKey
+from ..subscriptions.schedule import Schedule, schedules_of
+from .period_bills import PeriodBill, period_bills
+
+MAX_DEADLOCKS = 5
+
+
+def close_periods(subject_id: str | None) -> None:
+    """For one subject, or for all. It takes the same memory however many there are."""
+    now = clock.now()
+    unwritten, is_current = unwritten_usage(subject_id)
+    if not is_current:
+        logger.warning("No period is closed until the store can be reached.")
+        return
+    _despite_deadlock(partial(_write, unwritten, _with_use_in_ended_periods(unwritten, now)))
+    for ledgers in _unstated_accounts(subject_id, now):
+        schedules = schedules_of({each.payer_id for each in ledgers})
+        if due := [each for each in ledgers if _is_due(each, schedules[each.payer_id], now)]:
+            _despite_deadlock(partial(_write, unwritten, {each.subject for each in due}))
+            _despite_deadlock(partial(_close, due, now))
+
+
+def _despite_deadlock(job: Callable[[], None]) -> None:
+    """MySQL also locks the gaps between rows, so it can deadlock with a worker in any order of locking."""
+    for _ in range(0 if current_transaction() else MAX_DEADLOCKS):
+        with suppress(OperationalError):
+            return job()
+    return job()
+
+
+def _is_due(ledger: UsageLedger, schedule: Schedule, now: int) -> bool:
+    return not ledger.stated_until or schedule.period_at(ledger.stated_until).end <= now
+
+
+def _with_use_in_ended_periods(unwritten: UnwrittenUsage, now: int) -> set[str]:
+    earliest: dict[tuple[str, str], int] = {}  # by subject and payer
+    for journals in unwritten.values():
+        for use in parse_lines(*journals.values()):
+            key = use.subject, use.payer or use.subject
+            earliest[key] = min(use.at, earliest.get(key, MAX_VALUE))
+    found = set()
+    for some in in_batches(earliest, SUBJECTS_AT_ONCE):
+        schedules = schedules_of({payer for _, payer in some})
+        found |= {key[0] for key in some if earliest[key] <= schedules[key[1]].period_at(now).start}
+    return found
+
+
+def _write(unwritten: UnwrittenUsage, subject_ids: Iterable[str]) -> None:
+    """Workers would write these subjects' use within seconds. Receipts keep them from adding it again."""
+    for journal, amounts in journals_of(subject_ids, unwritten).items():
+        add_journal(journal, amounts)
+
+
+def _unstated_accounts(subject_id: str | None, now: int) -> Iterator[list[UsageLedger]]:
+    rows = primary(UsageAccount).filter(stated_until__lt=now).exclude(subject="").order_by("pk")
+    rows, last = rows.filter(subject=subject_id) if subject_id else rows, 0
+    while some := ledgers_of(rows.filter(pk__gt=last)[:SUBJECTS_AT_ONCE]):
+        yield some
+        last = some[-1].pk or 0
+
+
+def _close(due: Sequence[UsageLedger], now: int) -> None:
+    new: list[models.Statement] = []
+    progress, adjusted = [], []
+    with write_transaction():
+        for ledgers, bills in period_bills(_locked(due, now), lock=True):
+            read_from = max(each.read_from for each in ledgers)
+            unclosed = [each for each in bills if not each.statements and each.start >= read_from]
+            for each in unclosed:
+                # A statement is kept for ever, so an address gets one only if something is due.
+                is_worth_stating = each.total.overage if each.subject.startswith("ip:") else each.total.used
+                if each.end <= now and (is_worth_stating or each.adjusts):
+                    new.append(_statement(ledgers[0], each))
+                    adjusted += [earlier.statements[-1] for earlier in each.adjusts]
+            waiting = [each for bill in unclosed if bill.end > now for each in (bill, *bill.adjusts)]
+            stated_until = min((each.start for each in waiting), default=MAX_VALUE)
+            progress += [(each, {"stated_until": stated_until}) for each in ledgers]
+        primary(models.Statement).bulk_create(new, BATCH_SIZE)
+        primary(models.Statement).bulk_update(adjusted, ["stated_by_plan"], BATCH_SIZE)
+        update_accounts(progress)
+
+
+def _locked(due: Sequence[UsageLedger], now: int) -> list[UsageLedger]:
+    """With their lines and grants. It locks as the ledger does, so nothing is added or closed meanwhile."""
+    owners = {(each.subject, each.limit_key) for each in due}
+    stored = ledgers_of(primary(UsageAccount).filter(subject__in={subject for subject, _ in owners}))
+    wanted = {each.id: each.subject for each in stored if (each.subject, each.limit_key) in owners}
+    ledgers, unstated_from = list(lock_accounts(wanted).values()), dict.fromkeys(owners, now)
+    for each in ledgers:
+        owner = each.subject, each.limit_key
+        unstated_from[owner] = min(each.stated_until, unstated_from[owner])
+    since = {each.pk: read_back_from(unstated_from[each.subject, each.limit_key]) for each in ledgers}
+    read_lines(ledgers, since, lock=True)
+    read_grants(ledgers)
+    return ledgers
+
+
+def _statement(ledger: UsageLedger, bill: PeriodBill) -> models.Statement:
+    """It also notes on earlier statements that their changes are now stated."""
+    adjustment, due = bill.adjustment, bill.overage_by_plan.copy()
+    for earlier in bill.adjusts:
+        changes, row = earlier.unstated(), earlier.statements[-1]
+        due.update(changes)
+        row.stated_by_plan |= {plan: row.stated_by_plan.get(plan, 0) + each for plan, each in changes.items()}
+    return models.Statement(
+        account_id=ledger.pk or 0,
+        subject=bill.subject,
+        limit_key=ledger.limit_key,
+        start=bill.start,
+        end=bill.end,
+        plan=bill.plan or next(reversed(due), ""),
+        used=bill.total.used,
+        included=bill.total.included,
+        credits=bill.total.credits,
+        overage=bill.total.overage,
+        adjustment=adjustment,
+        due_by_plan={plan: amount for plan, amount in due.items() if amount},
+        stated_by_plan=dict(bill.overage_by_plan),
+    )
+
 
 ROWS_AT_ONCE = 500
 

@@ -11,21 +11,21 @@ from django.utils.translation import gettext, ngettext
 from ..core import clock
 from ..db.queries import after_commit
 from ..db.rows import BATCH_SIZE, in_batches
-from ..identity.subjects import labels_of
+from ..identity.users import labels_of
 from ..models import Revision, RuleChange, UsageAccount, UsageCorrection, UsageLine
 from ..models.base import primary
 from ..models.describing import describe_number
+from ..quotas.history import SUBJECTS_AT_ONCE, journals_of, unwritten_usage
+from ..quotas.ledger.ledgers import UsageLedger
+from ..quotas.ledger.reading import read_ledgers
+from ..quotas.ledger.writing import bill_again_from
 from ..rules.impact import Change
-from ..rules.keys import NamesByKey
-from ..rules.revisions.recording import current_draft, latest_number
-from ..rules.revisions.reversal import restore, undo
+from ..rules.names import NamesByKey
+from ..rules.revisions.putting_back import restore, undo
 from ..rules.revisions.states import CannotPutBack, changes_between, stored_state
+from ..rules.revisions.tracking import current_draft, latest_number
 from ..rules.revisions.wording import describe_change
-from .accounts import Account
 from .corrections import corrections_from
-from .history import SUBJECTS_AT_ONCE, journals_of, on_its_way
-from .ledger import bill_again_from
-from .reading import read_accounts
 from .wrong_quotas import WrongQuotas
 
 _PARTS = ("overage", "credits", "owed")
@@ -94,20 +94,20 @@ def _reopen(corrections: list[UsageCorrection]) -> None:
 
 def _effects(changed: list[UsageCorrection], corrections: list[UsageCorrection]) -> Iterator[Effect]:
     """Of putting those corrections in the place of the present ones."""
-    unwritten, since = on_its_way(None)[0], min(each.since for each in changed)
+    unwritten, since = unwritten_usage(None)[0], min(each.since for each in changed)
     names = NamesByKey()
     stored = _lines_under(changed).values_list("account__subject", flat=True).distinct()
     for subjects in in_batches(sorted({*stored, *unwritten} - {""}), SUBJECTS_AT_ONCE):
         rows, journals = primary(UsageAccount).filter(subject__in=subjects), journals_of(subjects, unwritten)
-        for account in read_accounts(rows, lambda _: since, journals).values():
-            before, account.corrections = _sums(account, since), corrections
-            if (after := _sums(account, since)) != before:
-                yield account.subject, names[account.limit_key], before, after
+        for ledger in read_ledgers(rows, lambda _: since, journals).values():
+            before, ledger.corrections = _sums(ledger, since), corrections
+            if (after := _sums(ledger, since)) != before:
+                yield ledger.subject, names[ledger.limit_key], before, after
 
 
-def _sums(account: Account, since: int) -> Counter[str]:
+def _sums(ledger: UsageLedger, since: int) -> Counter[str]:
     """Over the periods that a correction can reach."""
-    splits = [split for split in account.bill().splits if split.line.terms.period_end > since]
+    splits = [split for split in ledger.bill().splits if split.line.terms.period_end > since]
     return Counter({part: sum(getattr(split, part) for split in splits) for part in _PARTS})
 
 

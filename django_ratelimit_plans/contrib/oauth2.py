@@ -8,7 +8,7 @@ from oauth2_provider.settings import oauth2_settings
 from oauthlib.common import Request
 
 from ..core.subjects import Subject
-from ..identity.subjects import user_subject
+from ..identity.users import user_subject
 from ..limiter.state import state_of
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from opentelemetry import metrics as otel
 
 from .. import signals
-from ..core import metrics
+from ..core import environment
 from ..core.decision import Decision
-from ..limiter import seams
+from ..limiter import hooks
 from ..limiter.state import RequestState
 
 _BUCKETS = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0]
@@ -24,14 +24,14 @@ def instrument(meter_provider: otel.MeterProvider | None = None) -> Callable[[],
     }
 
     def stop() -> None:
-        metrics.recorder = None
-        seams.observers[:] = [each for each in seams.observers if not isinstance(each, _Recorder)]
+        environment.recorder = None
+        hooks.observers[:] = [each for each in hooks.observers if not isinstance(each, _Recorder)]
         for signal in receivers:
             signal.disconnect(dispatch_uid=__name__)
 
     stop()  # a second call replaces the first
-    metrics.recorder = recorder
-    seams.observers.append(recorder)
+    environment.recorder = recorder
+    hooks.observers.append(recorder)
     for signal, receiver in receivers.items():
         signal.connect(receiver, weak=False, dispatch_uid=__name__)
     return stop

@@ -9,7 +9,6 @@ import stripe
 
 from ..api import payer_of
 from ..billing.statements import Statement, invoice_of
-from ..billing.subscriptions import set_subscription
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.text import digest
@@ -18,6 +17,7 @@ from ..db.rows import replace_rows
 from ..identity.caller import NamedCaller
 from ..models import Plan, StripeSubscriptions
 from ..models.base import primary
+from ..subscriptions.assigning import set_subscription
 
 __all__ = ["invoice", "sync"]
 

@@ -1,6 +1,8 @@
 """The one seam at which a host project's tests are isolated from each other.
 
 `current` is the production environment until isolation.py replaces it as a test begins.
+
+Where the time of each call to the store is reported. contrib/otel.py sets `recorder`.
 """
 
 from collections.abc import Callable
@@ -41,3 +43,10 @@ class Environment:
 
 
 current = Environment()
+
+
+class Recorder(Protocol):
+    def store_called(self, seconds: float) -> None: ...
+
+
+recorder: Recorder | None = None

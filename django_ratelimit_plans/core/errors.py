@@ -1,4 +1,9 @@
-"""The errors that every layer may raise or catch."""
+"""The errors that every layer may raise or catch.
+
+The app's one logger. Projects configure it by its name.
+"""
+
+import logging
 
 from .decision import Decision
 
@@ -33,3 +38,6 @@ class LimitExceeded(Exception):
         decision = self.decision
         advice = f"Retry in {decision.retry_after} s." if decision.retry_after else "Waiting will not help."
         return f"Refused by {decision.name!r} ({decision.reason}). {advice}"
+
+
+logger = logging.getLogger("django_ratelimit_plans")

@@ -55,7 +55,7 @@ class LedgerTotal(NamedTuple):
 
     used: int = 0
     refunded: int = 0
-    counts_from: int = 0
+    last_reset_at: int = 0
     ceiling: int = 0  # with SAME_CEILING, the counter keeps the one that it has
 
 
@@ -69,7 +69,7 @@ class QuotaOptions(NamedTuple):
     terms_id: int = 0  # of the terms whose ceiling applies; with 0, the ceiling is the amount
     lease: int = 0  # with one, a charge is a hold, which lapses after so long
     held: int = 0  # SETTLE: the amount of the hold
-    counts_from: int = 0  # SETTLE and REFUND: as the counter answered the charge
+    last_reset_at: int = 0  # SETTLE and REFUND: as the counter answered the charge
     is_undo: bool = False  # REFUND: the ledger hears of neither it nor its charge
     ledger: LedgerTotal | None = None  # the counter first catches up with it, even if the call is refused
 
@@ -95,7 +95,7 @@ class Operation(NamedTuple):
 
     def refund(self, result: "CounterResult") -> "Operation":
         """The operation that undoes this one, given what this one answered."""
-        quota = self.quota._replace(counts_from=result.counts_from, ledger=None)
+        quota = self.quota._replace(last_reset_at=result.last_reset_at, ledger=None)
         refund = self._replace(action=REFUND, charged_at=result.at, full_at=result.at + result.reset)
         if quota.lease and self.action != SETTLE:
             return refund._replace(action=SETTLE, cost=0, quota=quota._replace(held=self.cost))
@@ -112,7 +112,7 @@ class CounterResult(NamedTuple):
     lock_status: int = 0  # failed logins: lockout.BUSY or lockout.JUST_LOCKED
     at: int = 0  # the store's time
     # A quota has these.
-    counts_from: int = 0  # the start of its period, or its last reset
+    last_reset_at: int = 0  # the start of its period, or its last reset
     ceiling: int = 0
     held: int = 0  # of `used`, what is in holds
     needs_ledger: bool = False  # it is new, or its ceiling is for other terms, so the call was not run
@@ -157,15 +157,15 @@ def amount_charged(operation: Operation, result: CounterResult) -> int:
     return operation.cost if operation.action in CHARGING_ACTIONS and not result.wait else 0
 
 
-def journal_line(note: str, counts_from: int) -> str:
+def journal_line(note: str, last_reset_at: int) -> str:
     """Only the store knows whether a charge came before a reset or after it, so it adds that to the note."""
-    return f"{note}{counts_from}"
+    return f"{note}{last_reset_at}"
 
 
 def journal_amounts(journal: Journal, operations: Operations, reply: Reply) -> dict[str, int]:
     """What a call adds to the journal, by line. A refund is a negative amount."""
     return {
-        journal_line(journal.notes[key], result.counts_from): amount
+        journal_line(journal.notes[key], result.last_reset_at): amount
         for (key, operation), result in zip(operations.items(), reply.results, strict=True)
         if reply.admitted and key in journal.notes and not result.wait
         if (amount := operation.cost * SIGNS.get(operation.action, 0))

@@ -1,4 +1,11 @@
-"""From a rate, an algorithm's name and a burst to a LimitSpec."""
+"""From a rate, an algorithm's name and a burst to a LimitSpec.
+
+Lists of the percentages at which a quota alerts, such as "80, 100".
+
+Lists of response statuses, such as "404, 5xx".
+"""
+
+import re
 
 from . import operations
 from .errors import RuleError, gettext_noop
@@ -61,3 +68,28 @@ def _check_burst(burst: object, algorithm: str | None) -> None:
     if not isinstance(burst, int) or not least <= burst <= MAX_AMOUNT:
         message = gettext_noop("The burst is a whole number from %(least)s up, not “%(text)s”.")
         raise RuleError(message, "burst", least=least, text=burst)
+
+
+DEFAULT_PERCENTS = "80, 100"
+MAX_PERCENT = 1000
+
+
+def parse_percents(text: str) -> tuple[int, ...]:
+    """In rising order."""
+    percents = set()
+    for item in text.replace(",", " ").replace("%", " ").split():
+        if not re.fullmatch(r"[0-9]{1,4}", item) or not 1 <= int(item) <= MAX_PERCENT:
+            message = gettext_noop("“%(text)s” is not a percentage from 1 to 1000. Write them as 80, 100.")
+            raise RuleError(message, "alert_at", text=item)
+        percents.add(int(item))
+    return tuple(sorted(percents))
+
+
+def parse_statuses(text: str) -> frozenset[int]:
+    statuses: set[int] = set()
+    for item in text.lower().replace(",", " ").split():
+        if not re.fullmatch(r"[1-5](xx|[0-9][0-9])", item):
+            message = gettext_noop("“%(text)s” is not a status. Write a list like 5xx or 404, 5xx.")
+            raise RuleError(message, "refund_on", text=item)
+        statuses.update(range(int(item.replace("x", "0")), int(item.replace("x", "9")) + 1))
+    return frozenset(statuses)

@@ -64,7 +64,7 @@ NO_GRANTS = GrantCount()
 NO_OWN_TERMS = OwnTerms()
 
 
-class Balance(NamedTuple):
+class QuotaBalance(NamedTuple):
     """Where a counter stands in its present cycle."""
 
     amount: int

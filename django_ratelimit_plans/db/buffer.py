@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from ..core import clock
-from ..core.log import logger
+from ..core.errors import logger
 from .queries import SafeQuery
 
 K = TypeVar("K")

@@ -1,6 +1,8 @@
 """Queries whose failure must not fail a request.
 
 They run in the calling thread and on its connection, so they see its transaction and wait in no queue.
+
+PreparedQuery: a query whose SQL is built once, which takes ten times as long as running it.
 """
 
 import asyncio
@@ -9,14 +11,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.core.exceptions import SynchronousOnlyOperation, ValidationError
 from django.db import Error, IntegrityError, connections, router, transaction
 
 from ..core import environment
-from ..core.log import logger
+from ..core.errors import logger
 from ..models import Plan
 
 T = TypeVar("T")
@@ -173,3 +176,30 @@ def _second_connection(first: Any) -> Iterator[None]:
     finally:
         connections[first.alias] = first
         second.close()
+
+
+class PreparedQuery:
+    def __init__(self, build: Callable[..., Any]) -> None:
+        """`build` takes texts to filter by, and returns a values_list() or a union of them."""
+        self._build = build
+        self._compiled = lru_cache(maxsize=128)(self._compile)
+
+    def rows(self, *texts: str) -> list[Any]:
+        connection = connections[app_alias()]
+        sql, parameters, converters = self._compiled(connection.alias, len(texts), settings.USE_TZ)
+        with connection.cursor() as cursor:
+            cursor.execute(sql, [each if place is None else texts[place] for place, each in parameters])
+            rows = [list(row) for row in cursor.fetchall()]
+        for place, convert, column in converters:
+            for row in rows:
+                row[place] = convert(row[place], column, connection)
+        return rows
+
+    def _compile(self, alias: str, count: int, use_tz: bool) -> tuple[Any, ...]:
+        """It builds the query for stand-ins, and notes where each of them is among the parameters."""
+        places = {f"stand-in {place}": place for place in range(count)}
+        compiler = self._build(*places).query.get_compiler(alias)
+        sql, parameters = compiler.as_sql()
+        by_place = compiler.get_converters([column for column, *_ in compiler.select])
+        converters = [(place, each, column) for place, (some, column) in by_place.items() for each in some]
+        return sql, [(places.get(each), each) for each in parameters], converters

@@ -1,5 +1,9 @@
-"""Deleting old records, in batches that hold no lock for long."""
+"""Deleting old records, in batches that hold no lock for long.
 
+Customers who have been forgotten. What any worker noted of them before that must not be written.
+"""
+
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -29,6 +33,7 @@ from ..models import (
     Violation,
 )
 from ..models.base import primary
+from .rows import in_batches
 from .times import local_day, to_datetime
 
 BATCH_SIZE = 900
@@ -68,8 +73,7 @@ def prune(days: int | None = None) -> dict[str, int]:
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),
         "ended bans": primary(Ban).filter(expires_at__lt=to_datetime(now - DAY * 1000)),
-        # Deleting reads these rows, and an expiry such as -infinity would fail that.
-        "expired access rules": primary(AccessRule).filter(expires_at__lt=cutoff).defer("expires_at"),
+        "expired access rules": primary(AccessRule).filter(expires_at__lt=cutoff),
     }
     return {what: _delete(rows) for what, rows in old.items()}
 
@@ -79,3 +83,15 @@ def _delete(rows: Any) -> int:
     while pks := list(rows.filter(pk__gt=last).order_by("pk").values_list("pk", flat=True)[:BATCH_SIZE]):
         deleted, last = deleted + rows.filter(pk__in=pks).delete()[0], pks[-1]
     return deleted
+
+
+class Forgotten:
+    """Those of some subjects who have been."""
+
+    def __init__(self, subject_ids: Iterable[str]) -> None:
+        self._at: dict[str, int] = {}
+        for some in in_batches(set(subject_ids) - {""}):
+            self._at.update(primary(ForgottenSubject).filter(subject__in=some).values_list("subject", "at"))
+
+    def since(self, noted_at: float, *subject_ids: str) -> bool:
+        return any(self._at.get(each, -1) >= noted_at for each in subject_ids)

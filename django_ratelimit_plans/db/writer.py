@@ -25,7 +25,7 @@ from typing import Any
 from django.db import connections
 
 from ..core import environment
-from ..core.log import logger
+from ..core.errors import logger
 from .background import BackgroundWrites
 from .buffer import Buffer
 from .queries import after_commit, app_alias, current_transaction, in_own_thread
@@ -55,7 +55,7 @@ class Writer:
     def __init__(self) -> None:
         self._buffers: list[Buffer[Any, Any]] = []
         self.pid, self._noticing_fork = os.getpid(), threading.Lock()
-        self._forget_thread()
+        self._clear_thread()
 
     def add(self, *buffers: Buffer[Any, Any]) -> None:
         self._buffers += buffers
@@ -69,7 +69,7 @@ class Writer:
             with self._noticing_fork:
                 if self.pid != os.getpid():
                     self.discard()
-                    self._forget_thread()
+                    self._clear_thread()
                     self.pid = os.getpid()
 
     def before_fork(self) -> None:
@@ -272,7 +272,7 @@ class Writer:
                 self._inbox = None
             return True
 
-    def _forget_thread(self) -> None:
+    def _clear_thread(self) -> None:
         self._lock = threading.Lock()
         self._writing = threading.RLock()  # this kind can be released only by the thread that holds it
         self._inbox = self._thread = None

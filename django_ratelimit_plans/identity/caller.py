@@ -9,11 +9,11 @@ from django.utils.functional import cached_property
 
 from ..conf import conf
 from ..core.addresses import UNKNOWN_CLIENT, address_in
+from ..core.errors import logger
 from ..core.keys import CUSTOMER_KEYS
-from ..core.log import logger
 from ..core.subjects import Subject, is_user_id
-from .address import Client, client_of
-from .subjects import cached_subject, id_of_user, in_tenant, user_subject
+from .requests import Client, client_of
+from .users import cached_subject, id_of_user, in_tenant, user_subject
 
 
 class Credentials:

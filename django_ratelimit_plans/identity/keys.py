@@ -11,10 +11,8 @@ from django.db.models import Model
 
 from ..core.keys import KINDS, parse_key_parts
 from ..core.text import digest, fold
-from .address import meta_name
 from .caller import Caller
-from .requests import as_method, posted_field
-from .tenants import users_schema
+from .requests import as_method, meta_name, posted_field, users_schema
 
 # Takes the caller and the key's argument. It returns None if the value is missing, and the address is used.
 # A value that the client chooses must go through _from_client().

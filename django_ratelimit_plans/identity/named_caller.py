@@ -1,4 +1,7 @@
-"""A stand-in for a customer's request, for the functions, commands and pages that have only their name."""
+"""A stand-in for a customer's request, for the functions, commands and pages that have only their name.
+
+Whether a plan, credits or a cap would have any effect on a customer. What would have none is refused.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -14,15 +17,14 @@ from django.utils.encoding import iri_to_uri
 
 from ..conf import conf
 from ..core.addresses import address_in
-from ..core.log import logger
+from ..core.errors import logger
 from ..core.rates import DAY
-from ..core.subjects import MEMBER_DAYS, Subject, split_user_id
+from ..core.subjects import MEMBER_DAYS, Subject, is_user_id, split_user_id
 from ..models import KnownSubject
 from ..models.base import primary
-from .address import client_of
 from .caller import NamedCaller
-from .subjects import find_user, in_tenant, user_subject
-from .tenants import reading_users_of
+from .requests import client_of, reading_users_of
+from .users import find_user, in_tenant, user_subject
 
 
 def named_caller(
@@ -103,3 +105,13 @@ def _synthetic_request(method: str, url: str, client: str, user: Any) -> Any:
         with suppress(Resolver404), translation.override(language):
             request.resolver_match = resolve(path)
     return request
+
+
+def check_is_no_member(customer: NamedCaller, advice: str) -> None:
+    if customer.is_only_a_member:
+        raise ValueError(f"{customer.named.id} spends the allowance of {customer.subject.id}. {advice}")
+
+
+def check_exists(customer: NamedCaller) -> None:
+    if is_user_id(customer.named.id) and not (customer.user or find_user(customer.named.id)):
+        raise ValueError(f"There is no {customer.named.id}.")

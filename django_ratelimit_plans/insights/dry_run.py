@@ -1,15 +1,20 @@
-"""A dry run: a request's own evaluation, step by step, which charges nothing."""
+"""A dry run: a request's own evaluation, step by step, which charges nothing.
 
+Blocks and bans, in words. Every page that tells of one asks here.
+"""
+
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.urls import is_valid_path
+from django.utils.translation import gettext
 
-from ..adapters.project_settings import has_our_middleware
-from ..adapters.unreached import step_without_view
-from ..adapters.view_plan import view_plan
-from ..billing.recording import peek
+from ..adapters.after_view import step_without_view
+from ..adapters.decision_point import decision_point
+from ..adapters.frameworks import has_our_middleware
+from ..bans.gate import cause_of, live_bans
 from ..conf import conf
 from ..core.decision import Decision
 from ..core.errors import StoreError
@@ -17,11 +22,15 @@ from ..core.operations import PEEK
 from ..core.subjects import Subject
 from ..identity.caller import NamedCaller
 from ..identity.named_caller import named_caller
-from ..limiter.check import Check
+from ..identity.users import labels_of
+from ..limiter.check import Check, still_to_decide
 from ..limiter.evaluation import Evaluation, evaluate
-from ..limiter.stacking import still_to_decide
 from ..limiter.steps import Step
 from ..limiter.store_call import refusing_check
+from ..models.describing import describe_moment
+from ..quotas.metering import peek
+from ..rules.access import access_rules_on
+from ..rules.cache import rule_cache
 
 
 @dataclass
@@ -38,10 +47,10 @@ class DryRun:
     def pass_through(self, step: Step, *, reads_counters: bool = True) -> None:
         if self.refusal is not None:
             return
-        target = step.target(self.caller.request)
+        query = step.query(self.caller.request)
         for earlier in self.evaluations:
-            target = target.after(earlier.target)
-        evaluation = evaluate(self.caller, target)
+            query = query.after(earlier.query)
+        evaluation = evaluate(self.caller, query)
         self.evaluations.append(evaluation)
         if evaluation.barrier:
             self.refusal = evaluation.barrier.decision
@@ -86,10 +95,42 @@ def path_on(route: str) -> str:
 
 def _steps_of(request: Any) -> list[Step]:
     if match := request.resolver_match:
-        return list(view_plan(match.func, request.method, has_middleware=has_our_middleware()).steps())
+        return list(decision_point(match.func, request.method, has_middleware=has_our_middleware()).steps())
     return [step] if has_our_middleware() and (step := step_without_view(request)) else []
 
 
 def _without_computed(step: Step) -> Step:
     """A project's functions expect a real request, so the limits that have any are left out."""
     return step.with_limits(tuple(each for each in step.limits if not each.limit.is_computed))
+
+
+def describe_barrier(evaluation: Evaluation) -> str:
+    """Empty if the caller is neither blocked nor banned."""
+    ban, blocked_until = cause_of(evaluation)
+    if blocked_until:
+        assert isinstance(evaluation.caller, NamedCaller)
+        blocks = [rule for rule in access_rules_on(evaluation.caller) if rule.action == "block"]
+        values = {"rules": ", ".join(rule.network or _name_of(rule.subject) for rule in blocks)}
+        if blocked_until == math.inf:
+            return gettext("Refused now by a block on %(rules)s, until it is removed.") % values
+        values["end"] = describe_moment(int(blocked_until))
+        return gettext("Refused now by a block on %(rules)s, until %(end)s.") % values
+    if ban:
+        values = {
+            "rule": ban.rule.name,
+            "subject": _name_of(ban.subject),
+            "end": describe_moment(ban.until),
+        }
+        return gettext("Refused now: “%(rule)s” has banned %(subject)s until %(end)s.") % values
+    return ""
+
+
+def _name_of(subject_id: str) -> str:
+    return labels_of([subject_id]).get(subject_id) or subject_id.removeprefix("ip:")
+
+
+def may_bar_an_address() -> bool:
+    """Whether any address is blocked or banned, so that an answer depends on the caller's."""
+    book = rule_cache.rulebook()
+    has_bans = book.enforced_ban_rules and live_bans().filter(subject__startswith="ip:").exists()
+    return book.blocks.names_addresses or bool(has_bans)

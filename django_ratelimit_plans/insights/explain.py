@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 from django.utils.translation import gettext
 
-from ..adapters.project_settings import has_our_middleware
-from ..adapters.view_plan import has_own_throttles
-from ..bans.active import ActiveBan
-from ..bans.gate import cause_of
-from ..billing.standing import Standing
+from ..adapters.decision_point import has_own_throttles
+from ..adapters.frameworks import has_our_middleware
+from ..bans.gate import ActiveBan, cause_of
 from ..conf import conf
 from ..core.decision import Decision
 from ..core.errors import StoreError
@@ -18,23 +16,23 @@ from ..core.subjects import Subject
 from ..identity.caller import NamedCaller
 from ..limiter.check import Check
 from ..limiter.evaluation import Evaluation, evaluate
+from ..limiter.query import BY_GROUP, LimitQuery
 from ..limiter.responses import message_of, status_of
 from ..limiter.rule import Rule
-from ..limiter.target import BY_GROUP, Target
 from ..models.describing import describe_key, describe_number
+from ..quotas.customer_limits import CustomerLimits
 from ..rules.cache import rule_cache
-from ..rules.everywhere import evaluate_everywhere
+from ..rules.names import evaluate_everywhere
 from ..rules.wording import describe_as_of, describe_plan, describe_rule, describe_source
-from .barriers import describe_barrier, may_bar_an_address
 from .customers.events import latest_refusal
-from .dry_run import DryRun, dry_run
+from .dry_run import DryRun, describe_barrier, dry_run, may_bar_an_address
 from .violations import route_of
 
 _FROM_URL = ("global", "view", "method", "url")  # the kinds of key whose value needs no real request
 
 
 @dataclass
-class Line:
+class ExplainedLimit:
     rule: Rule
     state: str = ""
 
@@ -52,8 +50,8 @@ class Explanation:
     view: str
     plan: str
     endpoints: list[str]
-    applied: list[Line]
-    replaced: list[Line]
+    applied: list[ExplainedLimit]
+    replaced: list[ExplainedLimit]
     notes: list[str]
     answer: str
     refusal: Decision | None
@@ -64,11 +62,11 @@ def explain(method: str, url: str, named: Subject, address: str = "") -> Explana
     run = dry_run(method, url, named, address)
     caller, request = run.caller, run.caller.request
     # Where nothing was decided, an evaluation of no endpoint still gives the plan.
-    plan = evaluate(caller, Target(BY_GROUP)).plan()
+    plan = evaluate(caller, LimitQuery(BY_GROUP)).plan()
     return Explanation(
         view=request.resolver_match.view_name if request.resolver_match else "",
         plan=describe_plan(plan),
-        endpoints=sorted({slug for each in run.evaluations for slug in each.scope.endpoints}),
+        endpoints=sorted({slug for each in run.evaluations for slug in each.matched.endpoints}),
         applied=_applied(run),
         replaced=_replaced(run.evaluations),
         notes=_notes(run, plan.reason),
@@ -114,7 +112,7 @@ def _refused_reservation(run: DryRun) -> Check | None:
     )
     if refusal:
         with suppress(StoreError):
-            checks = Standing(run.caller).next_request({refusal.name: refusal.cost}).values()
+            checks = CustomerLimits(run.caller).next_request({refusal.name: refusal.cost}).values()
             full = [each for each in checks if each.rule.name == refusal.name and each.result.wait]
             return next((each for each in full if each.rule.can_refuse), None)
     return None
@@ -153,12 +151,14 @@ def _is_known(rule: Rule, caller: NamedCaller) -> bool:
     return all(kind in _FROM_URL or caller.owns(kind) for kind in kinds)
 
 
-def _applied(run: DryRun) -> list[Line]:
+def _applied(run: DryRun) -> list[ExplainedLimit]:
     checks = [check for check in run.checks if not check.rule.is_meter]
-    counted = [Line(check.rule, "" if run.store_is_down else _usage(check, run.caller)) for check in checks]
+    counted = [
+        ExplainedLimit(check.rule, "" if run.store_is_down else _usage(check, run.caller)) for check in checks
+    ]
     passed = [each for each in run.evaluations if not each.barrier]
     unlimited = {rule.name: rule for each in passed for rule in each.limit_set.rules if rule.spec is None}
-    return counted + [Line(rule) for rule in unlimited.values()]
+    return counted + [ExplainedLimit(rule) for rule in unlimited.values()]
 
 
 def _usage(check: Check, caller: NamedCaller) -> str:
@@ -173,23 +173,23 @@ def _usage(check: Check, caller: NamedCaller) -> str:
     return text
 
 
-def _replaced(evaluations: list[Evaluation]) -> list[Line]:
+def _replaced(evaluations: list[Evaluation]) -> list[ExplainedLimit]:
     """The limits that lost to another of their name."""
     lines = {}
     for each in evaluations:
         if each.barrier:
             continue
-        rules, plans = each.rules(), (each.plan().slug if each.target.with_plans else None, None)
+        rules, plans = each.rules(), (each.plan().slug if each.query.with_plans else None, None)
         winners = {(rule.name, rule.shadow): rule for rule in rules}
         stored = [
             rule
-            for name in each.scope.limit_names
+            for name in each.matched.limit_names
             for rule in each.book.stored.by_name[name]
             if rule.plan in plans
         ]
-        for rule in (*stored, *(rule for rule, _ in each.target.in_code)):
+        for rule in (*stored, *(rule for rule, _ in each.query.in_code)):
             if (winner := winners.get((rule.name, rule.shadow))) and not _is_kept(rule, rules):
-                lines[rule] = Line(
+                lines[rule] = ExplainedLimit(
                     rule, gettext("replaced by %(source)s") % {"source": describe_source(winner)}
                 )
     return list(lines.values())
@@ -227,7 +227,7 @@ def _notes(run: DryRun, plan_reason: str) -> list[str]:
         ),
         (not match, gettext("The site has no such page.")),
         (
-            any(each.scope.exempt for each in run.evaluations),
+            any(each.matched.exempt for each in run.evaluations),
             gettext("An exempt endpoint lifts the stored limits."),
         ),
         (

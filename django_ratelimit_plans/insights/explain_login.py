@@ -6,21 +6,21 @@ from typing import Any
 from django.conf import settings
 from django.utils.translation import gettext
 
-from ..adapters.project_settings import OUR_BACKEND, has_our_middleware, position_of
+from ..adapters.frameworks import OUR_BACKEND, has_our_middleware, position_of
 from ..conf import conf
 from ..core.errors import StoreError
 from ..core.subjects import Subject
-from ..identity.address import client_at
 from ..identity.caller import NamedCaller
+from ..identity.requests import client_at
 from ..login.locks import Lock, current_locks
-from ..login.standing import LoginStanding, login_standing
+from ..login.status import LoginStatus, login_status
 from ..models import LoginRule
 from ..models.describing import rough_duration
 from ..rules.cache import rule_cache
-from ..rules.everywhere import evaluate_everywhere
-from ..rules.login_rules import parse_login_rule
-from .barriers import describe_barrier, may_bar_an_address
+from ..rules.names import evaluate_everywhere
+from ..rules.parsing import parse_login_rule
 from .customers.status import NextCall
+from .dry_run import describe_barrier, may_bar_an_address
 
 
 @dataclass
@@ -48,7 +48,7 @@ def explain_login(
     unchecked = [gettext("a block or a ban")] if is_guarded and may_bar_an_address() else []
     if conf().enabled and position_of(OUR_BACKEND, settings.AUTHENTICATION_BACKENDS) is not None:
         try:
-            _add_locks(answer, login_standing(request, user, client), client, has_name=bool(user))
+            _add_locks(answer, login_status(request, user, client), client, has_name=bool(user))
             if is_unsure and any(not lock.tag for lock, _ in current_locks()):
                 unchecked.insert(0, gettext("a lock"))
         except StoreError:
@@ -80,7 +80,7 @@ def _add_refusals_of_visitor(answer: LoginAnswer, address: str) -> None:
     visitor = NamedCaller(Subject(client_at(address).id))
     visitor.client = client_at(address)
     call = NextCall(visitor, None)
-    if barrier := describe_barrier(call.standing.evaluation):
+    if barrier := describe_barrier(call.customer_limits.evaluation):
         answer.causes.append(barrier)
     elif check := call.refusing():
         text = gettext(
@@ -101,14 +101,14 @@ def _account_causes(customer: NamedCaller) -> list[str]:
     return causes
 
 
-def _add_locks(answer: LoginAnswer, standing: LoginStanding, client: str, *, has_name: bool) -> None:
+def _add_locks(answer: LoginAnswer, status: LoginStatus, client: str, *, has_name: bool) -> None:
     answer.locks = sorted(
-        standing.locks, key=lambda each: (each[0].is_on_device, each[0].action != "lock", -each[1])
+        status.locks, key=lambda each: (each[0].is_on_device, each[0].action != "lock", -each[1])
     )
     answer.causes += dict.fromkeys(describe_lock(*each) for each in answer.locks[:5])
     book = rule_cache.rulebook()
     spares_devices = any(rule.per == "username+ip" and rule.enforces("lock") for rule in book.logins)
-    if standing.skipped:
+    if status.skipped:
         text = gettext(
             "They have logged in from this address before, so only their own failures there count."
         )
@@ -121,7 +121,7 @@ def _add_locks(answer: LoginAnswer, standing: LoginStanding, client: str, *, has
         answer.notes.append(
             gettext("If your login page cannot show a CAPTCHA, they cannot log in until then.")
         )
-    answer.rules = [(row, _state_of(row, standing, bool(client), has_name)) for row in book.login_rows]
+    answer.rules = [(row, _state_of(row, status, bool(client), has_name)) for row in book.login_rows]
 
 
 def describe_lock(lock: Lock, seconds: int) -> str:
@@ -134,15 +134,15 @@ def describe_lock(lock: Lock, seconds: int) -> str:
     return text % {"address": place, "time": rough_duration(seconds)}
 
 
-def _state_of(row: LoginRule, standing: LoginStanding, has_address: bool, has_name: bool) -> str:
+def _state_of(row: LoginRule, status: LoginStatus, has_address: bool, has_name: bool) -> str:
     rule = parse_login_rule(row)
-    counters = [each for each in standing.counters if each.rule == rule]
-    locks = [each for each in standing.locks if (each[0].per, each[0].action) == (rule.per, rule.action)]
+    counters = [each for each in status.counters if each.rule == rule]
+    locks = [each for each in status.locks if (each[0].per, each[0].action) == (rule.per, rule.action)]
     if rule.per != "username" and not has_address:
         state = gettext("It depends on the address.")
     elif rule.per != "ip" and not has_name:
         state = gettext("It depends on the name.")
-    elif all(each in standing.skipped for each in counters):
+    elif all(each in status.skipped for each in counters):
         state = gettext("It is skipped at this address.")
     else:
         values = {"used": max(each.result.used for each in counters), "limit": rule.spec.amount}

@@ -1,10 +1,12 @@
-"""Noting what a finished decision shows: its customer, its admission, and how near each limit it came."""
+"""Plugging insights into the limiter, the writer, the report on an edit, and signals.
+
+Noting what a finished decision shows: its customer, its admission, and how near each limit it came.
+"""
 
 from ..db.times import QUARTER_HOUR
 from ..limiter.state import RequestState
 from .customers.known import known_subjects, write_member_requests
-from .statistics import statistics
-from .tallies import write_admitted
+from .statistics import statistics, write_admitted
 from .traffic.recording import note_positions
 from .violations import MINUTE_MS
 
@@ -24,7 +26,7 @@ def observe(state: RequestState) -> None:
             if is_admitted_request:
                 statistics.add((write_member_requests, subject.id, member.id, quarter_hour), 1)
 
-    has_stored_limits = evaluation.scope.limit_names
+    has_stored_limits = evaluation.matched.limit_names
     with statistics.lock:
         if is_admitted_request and (state.call or state.unanswered or has_stored_limits):
             admitted = write_admitted, minute

@@ -1,10 +1,20 @@
-"""The one buffer for all that is counted for the admin's figures."""
+"""The one buffer for all that is counted for the admin's figures.
 
-from collections.abc import Callable
+Running totals of admitted and refused requests, so that the overview never adds up the log itself.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+from django.db.models import Exists, OuterRef
 
 from ..db.buffer import Buffer
 from ..db.queries import write_transaction
+from ..db.rows import add_to_rows, in_batches
+from ..db.times import SPANS, span_start, to_datetime
+from ..models import Tally, Violation
+from ..models.base import primary
 
 # The function that writes items of this kind, and then what tells them apart. It gets them by those values.
 Key = tuple[Callable[[dict[Any, Any]], None], *tuple[Any, ...]]
@@ -29,3 +39,53 @@ class Statistics(Buffer[Key, Any]):
 
 
 statistics = Statistics()
+
+
+def write_admitted(by_minute: dict[tuple[int], int]) -> None:
+    counts: Counter[tuple[Any, ...]] = Counter()
+    for (minute,), requests in by_minute.items():
+        for span in SPANS:
+            counts["admitted", span, span_start(to_datetime(minute), span), "", False] += requests
+    add_counts(counts, labels={})
+
+
+def add_to_tallies(refusals: Iterable[tuple[Violation, int]]) -> None:
+    counts: Counter[tuple[Any, ...]] = Counter()
+    labels = {}
+    for row, count in refusals:
+        labels["subject", row.subject] = row.label
+        values = {"limit": row.limit_name, "endpoint": row.endpoint, "subject": row.subject}
+        for span in SPANS:
+            start = span_start(row.minute, span)
+            for kind, value in values.items():
+                if value and count:
+                    counts[kind, span, start, value, row.shadow] += count
+        if row.subject and count:  # the list of customers is sorted by this
+            counts["subject", "month", span_start(row.minute, "month"), row.subject, row.shadow] += count
+    add_counts(counts, labels)
+
+
+def add_counts(counts: Mapping[tuple[Any, ...], int], labels: Mapping[tuple[str, str], str]) -> None:
+    """Counts are by kind, span, start, value and shadow, and labels by kind and value."""
+
+    def add(tally: Tally, key: Any) -> None:
+        tally.count += counts[key]
+
+    blanks = [
+        Tally(
+            kind=kind, span=span, start=start, value=value, shadow=shadow, label=labels.get((kind, value), "")
+        )
+        for kind, span, start, value, shadow in counts
+    ]
+    add_to_rows(blanks, ["kind", "span", "start", "value", "shadow"], ["count"], add)
+
+
+def rename_tallies(old: str, new: str) -> None:
+    """Where the new name has a total already, the old one stays. MySQL allows no subquery in this update."""
+    tallies = primary(Tally).filter(kind="limit")
+    taken = tallies.filter(
+        value=new, span=OuterRef("span"), start=OuterRef("start"), shadow=OuterRef("shadow")
+    )
+    pks = list(tallies.filter(value=old).exclude(Exists(taken)).values_list("pk", flat=True))
+    for some in in_batches(pks):
+        tallies.filter(pk__in=some).update(value=new)

@@ -10,17 +10,17 @@ from ..core.decision import Decision
 from ..core.subjects import Subject
 from ..core.text import digest, printable
 from ..db.buffer import Buffer
-from ..db.forgotten import Forgotten
 from ..db.queries import after_commit, write_transaction
+from ..db.retention import Forgotten
 from ..db.rows import add_to_rows
 from ..db.times import to_datetime, to_milliseconds
-from ..identity.address import client_of
-from ..identity.subjects import user_labels
+from ..identity.requests import client_of
+from ..identity.users import user_labels
 from ..models import Violation
 from ..models.base import primary
-from ..rules import renaming
+from ..rules import saving
 from ..signals import banned, limit_exceeded, login_locked
-from .tallies import add_to_tallies, rename_tallies
+from .statistics import add_to_tallies, rename_tallies
 
 MINUTE_MS = 60_000
 ROWS_A_MINUTE = 998  # with the two overflow rows, one enforced and one shadow, that makes 1,000
@@ -133,7 +133,7 @@ shed_log = ShedLog()
 
 
 def connect() -> None:
-    renaming.followers.append(_follow_new_name)
+    saving.followers.append(_follow_new_name)
     limit_exceeded.connect(_record_refusal)
     for signal in (login_locked, banned):
         # A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows.

@@ -14,16 +14,15 @@ from ..core.decision import Decision
 from ..core.errors import StoreError
 from ..identity.caller import Caller
 from ..identity.requests import django_request, sends_credentials
-from . import seams
-from .check import Check
+from . import hooks
+from .check import Check, still_to_decide
 from .evaluation import Evaluation, evaluate
+from .query import BY_GROUP, LimitQuery
 from .refusing import refusal_in_outage, refuse, refuse_at_gate, refuse_over_limit, report_shadows
 from .responses import refusal_response
-from .stacking import still_to_decide
 from .state import RequestState
-from .steps import Step, step_for, target_of
+from .steps import Step, query_of, step_for
 from .store_call import StoreCall
-from .target import BY_GROUP, Target
 
 # Turns a refusal into a response, or raises the framework's own exception.
 Respond = Callable[[Any, Decision], HttpResponse]
@@ -35,12 +34,12 @@ def admit(
     """Returns the response that refuses the request, or else None, after any leaky bucket's delay."""
     if not conf().enabled:
         return None
-    caller, target = Caller(request, state, step.identified), step.fixed_target or step.target(request)
+    caller, query = Caller(request, state, step.identified), step.fixed_query or step.query(request)
     if state.evaluation:
-        target = _later_target(state.evaluation, caller, target)
-    evaluation = evaluate(caller, target)
+        query = _later_query(state.evaluation, caller, query)
+    evaluation = evaluate(caller, query)
     state.steps += (step,)
-    if target.reach != BY_GROUP or state.evaluation is None:
+    if query.reach != BY_GROUP or state.evaluation is None:
         state.evaluation = evaluation
 
     if evaluation.barrier:
@@ -88,33 +87,33 @@ def charge_or_refuse(evaluation: Evaluation, state: RequestState, call: StoreCal
 
 def nothing_applies(request: Any, groups: tuple[str, ...] = ()) -> bool:
     """True if no gate or stored limit can apply, and no I/O is needed to tell. It saves a thread."""
-    book = seams.stored_limits.warm_rulebook(clock.now())
+    book = hooks.stored_limits.warm_rulebook(clock.now())
     if book is None or any(gate.may_bar(request) for gate in book.gates):
         return False
-    return not book.scope(request, request.resolver_match, groups).limit_names
+    return not book.match(request, request.resolver_match, groups).limit_names
 
 
 def may_bar_address(request: Any) -> bool:
     """False if refuse_barred_address() is sure to refuse nothing, and no I/O is needed to tell."""
-    book = seams.stored_limits.warm_rulebook(clock.now())
+    book = hooks.stored_limits.warm_rulebook(clock.now())
     return book is None or (bool(book.gates) and any(gate.bars_address(request) for gate in book.gates))
 
 
 def refuse_barred_address(request: Any, state: RequestState) -> HttpResponse | None:
     """For a request whose limits are decided after authentication, which a barred address must not reach."""
-    gates = seams.stored_limits.rulebook(clock.now()).gates if conf().enabled else ()
+    gates = hooks.stored_limits.rulebook(clock.now()).gates if conf().enabled else ()
     if not any(gate.bars_address(request) for gate in gates):
         return None
     # An allow rule may name the session's user. A token's user is never looked up.
     return admit(request, state, step_for((), request.method, (), BY_GROUP, not sends_credentials(request)))
 
 
-def _later_target(earlier: Evaluation, caller: Caller, target: Target) -> Target:
+def _later_query(earlier: Evaluation, caller: Caller, query: LimitQuery) -> LimitQuery:
     """A step that has lost sight of the customer leaves alone the stored limits that they have paid."""
-    if earlier.target.reach == BY_GROUP or not caller.knows_less_than(earlier.caller):
-        return target.after(earlier.target)
-    groups = tuple(name for name in target.groups if name not in earlier.scope.endpoints)
-    return target._replace(reach=BY_GROUP, groups=groups)
+    if earlier.query.reach == BY_GROUP or not caller.knows_less_than(earlier.caller):
+        return query.after(earlier.query)
+    groups = tuple(name for name in query.groups if name not in earlier.matched.endpoints)
+    return query._replace(reach=BY_GROUP, groups=groups)
 
 
 def _what_is_left(evaluation: Evaluation, state: RequestState) -> list[Check]:
@@ -128,7 +127,7 @@ def _what_is_left(evaluation: Evaluation, state: RequestState) -> list[Check]:
 def _charge_non_blocking(caller: Caller, state: RequestState, step: Step) -> None:
     """For block=False. Each such limit gets a call of its own, so that being over it spares no other."""
     for each in step.non_blocking:
-        evaluation = evaluate(caller, target_of([each], caller.request, BY_GROUP, each.limit.endpoints))
+        evaluation = evaluate(caller, query_of([each], caller.request, BY_GROUP, each.limit.endpoints))
         checks, charged = still_to_decide(evaluation.checks(), (), [*state.checks, *state.unanswered])
         # Where a blocking limit has charged the same counter, its charge stays.
         by_key = {check.key: check for check in charged}

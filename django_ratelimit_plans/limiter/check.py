@@ -1,26 +1,39 @@
-"""Check: one limit on one caller's counter."""
+"""Check: one limit on one caller's counter.
 
-from collections.abc import Mapping, Sequence
+Limits that come to one counter in one request. The counter is charged once, and each limit still holds.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import NamedTuple
 
 from ..core.clock import whole_seconds
 from ..core.decision import Decision, decision_from
-from ..core.operations import REFUND, SETTLE, CounterResult, Operation, counter_key
+from ..core.operations import (
+    LEAKY_BUCKET,
+    REFUND,
+    SETTLE,
+    TOKEN_BUCKET,
+    CounterResult,
+    Operation,
+    counter_key,
+)
 from ..core.subjects import Subject
-from ..core.terms import Balance, Terms
+from ..core.terms import QuotaBalance, Terms
+from ..core.text import digest
 from ..identity.caller import is_key_of
 from .compiled import CompiledLimit
-from .target import Target
+from .query import LimitQuery
+from .rule import Rule
 
 
-class Occasion(NamedTuple):
+class QuotaContext(NamedTuple):
     """When a quota is used, by whom and for what. Unlike a Caller, it does not keep the request alive."""
 
     now: int
     subject: Subject | None = None
     members: Sequence[Subject] = ()
-    target: Target = Target()
+    query: LimitQuery = LimitQuery()
     versions: Mapping[str, int] | None = None  # as Evaluation.versions
 
 
@@ -36,13 +49,13 @@ class Check:
     decided_at = 0
     owner: Subject | None = None  # whose history it is; None if it counts by something other than a subject
     subject_id = ""  # under which its use is filed; empty if it is nobody's, or a longer quota files it
-    occasion: Occasion
+    context: QuotaContext
     note = ""  # where billing/ has filed its use, and so will file its refund or settlement
     is_hold = False  # a reservation, which is not billed until it is settled
     is_late = False  # a refund or a settlement, which belongs to an earlier charge
-    balance: Balance | None = None  # only a report reads that
+    balance: QuotaBalance | None = None  # only a report reads that
 
-    def __init__(self, limit: CompiledLimit, tag: str, occasion: Occasion | None = None) -> None:
+    def __init__(self, limit: CompiledLimit, tag: str, context: QuotaContext | None = None) -> None:
         """`tag` is the hash of the key's value. Only a quota needs the occasion."""
         rule = self.rule = limit.rule
         self.limit, self.tag = limit, tag
@@ -50,12 +63,12 @@ class Check:
         # Both name the caller's counter. For a quota, `store_key` also has the period.
         self.key = self.store_key = f"{{{tag}}}{limit.counter}"  # as counter_key(), which takes longer
         if limit.terms:
-            assert occasion is not None
-            self.terms, self.occasion, self.decided_at = limit.terms, occasion, occasion.now
+            assert context is not None
+            self.terms, self.context, self.decided_at = limit.terms, context, context.now
             self.store_key = counter_key(tag, limit.counter_in_store)
-            owner = self.owner = _owner(rule.per.text, occasion)
+            owner = self.owner = _owner(rule.per.text, context)
             twins = (limit.stands_in_for or limit).longer_twins
-            if owner and not (rule.shadow or (twins and owner in [_owner(key, occasion) for key in twins])):
+            if owner and not (rule.shadow or (twins and owner in [_owner(key, context) for key in twins])):
                 self.subject_id = owner.id
 
     @property
@@ -126,14 +139,80 @@ class Check:
         return other
 
 
-def _owner(key_text: str, occasion: Occasion) -> Subject | None:
+def _owner(key_text: str, context: QuotaContext) -> Subject | None:
     """Whose history a quota's usage is: the subject's, or a member's where it is the member's share.
 
     A key such as subject+post:model gives a customer several counters, which are all in their history. An
     address is left out there, since such a key is often meant to keep no record of who has called.
     """
-    subject = occasion.subject
+    subject = context.subject
     if subject is None or key_text == "subject" or is_key_of(key_text, subject):
         return subject
-    owners = () if subject.anonymous else (subject, *occasion.members)
+    owners = () if subject.anonymous else (subject, *context.members)
     return next((each for each in owners if any(is_key_of(part, each) for part in key_text.split("+"))), None)
+
+
+def one_per_counter(checks: Iterable[Check]) -> list[Check]:
+    """For limits that are decided together. The strictest on each counter is kept."""
+    kept: dict[str, Check] = {}
+    for check in checks:
+        _separate_buckets(check, kept.values())
+        if check.key not in kept or _asks_more(check, kept[check.key]):
+            kept[check.key] = check
+    return list(kept.values())
+
+
+def still_to_decide(
+    checks: Sequence[Check], rules: Iterable[Rule], earlier: Sequence[Check]
+) -> tuple[list[Check], list[Check]]:
+    """For a request's later step. Returns the checks to charge, and the earlier ones that those replace.
+
+    An earlier charge stands, unless this step has found another caller, a higher cost or a stricter amount.
+    `rules` are those of the step's LimitSet, which has the unlimited ones too.
+    """
+    for check in checks:
+        _separate_buckets(check, earlier)
+    keys = {check.key for check in checks}
+    stored = {_role(rule) for rule in rules if rule.is_stored}
+    replaced = [
+        each
+        for each in earlier
+        if each.rule.is_stored and _role(each.rule) in stored and each.key not in keys
+    ]
+    by_key = {each.key: each for each in earlier}
+    fresh = [
+        check
+        for check in checks
+        if not (same := by_key.get(check.key))
+        or _asks_more(check, same)
+        # The subject differs where a longer quota of the same name has taken over the history.
+        or check.subject_id != same.subject_id
+    ]
+    return fresh, replaced + [by_key[check.key] for check in fresh if check.key in by_key]
+
+
+def _asks_more(check: Check, other: Check) -> bool:
+    """Of two checks on one counter: whether it is stricter, or as strict and costs more."""
+    spec, others = check.operation.spec, other.operation.spec
+    is_costlier = check.operation.cost > other.operation.cost
+    return spec.is_stricter_than(others) or (is_costlier and not others.is_stricter_than(spec))
+
+
+def _role(rule: Rule) -> tuple[str, bool]:
+    """What a stored limit has in common with the one that applies in its place under another plan."""
+    return rule.name, rule.shadow
+
+
+def _separate_buckets(check: Check, earlier: Iterable[Check]) -> None:
+    """Moves a bucket in code to a counter of its own, if it would share one with a different bucket.
+
+    Windows can share a count. Buckets cannot: each refills at its own rate, and neither need be the stricter.
+    """
+    spec = check.operation.spec
+    if spec.algorithm not in (TOKEN_BUCKET, LEAKY_BUCKET) or check.rule.is_stored:
+        return
+    if any(
+        other.key == check.key and other.operation.spec != spec and not other.rule.is_stored
+        for other in earlier
+    ):
+        check.key = check.store_key = check.key + digest(spec.amount, spec.capacity, size=3)

@@ -5,48 +5,18 @@ this module charges a counter.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django.urls import ResolverMatch
 
 from ..core import clock
-from ..core.decision import Decision
 from ..core.terms import CustomerTerms
 from ..identity.caller import Caller
-from . import seams
-from .check import Check, Occasion
+from . import hooks
+from .check import Check, QuotaContext, one_per_counter
 from .compiled import CompiledLimit, LimitSet, bind, own_rule
+from .query import BY_GROUP, BY_URL, EVERYWHERE, NO_ENDPOINTS, Barrier, LimitQuery, PlanChoice
 from .rule import Rule
-from .stacking import one_per_counter
-from .target import BY_GROUP, BY_URL, EVERYWHERE, Target
-
-
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """What a request's endpoints add up to."""
-
-    endpoints: frozenset[str] = frozenset()
-    limit_names: tuple[str, ...] = ()  # of the stored limits that apply
-    exempt_limit_names: tuple[str, ...] = ()  # of those that an exempt endpoint lifts
-    cost: int = 1
-    exempt: bool = False
-
-
-EMPTY_SCOPE = Scope()
-
-
-class PlanChoice(NamedTuple):
-    slug: str | None
-    reason: str  # "trial", "assignment", "resolver" or "default"
-
-
-class Barrier(NamedTuple):
-    """A gate's refusal."""
-
-    decision: Decision
-    is_by_address: bool  # then it is logged under the address, so that nobody's credentials are looked up
-    cause: Any  # the gate's own account of it, for reports
 
 
 class Past(NamedTuple):
@@ -61,10 +31,10 @@ class Evaluation:
     """What evaluate() has found."""
 
     caller: Caller
-    target: Target
+    query: LimitQuery
     now: int
-    book: Any  # the rulebook, of which the limiter uses only what seams.Rulebook has
-    scope = EMPTY_SCOPE
+    book: Any  # the rulebook, of which the limiter uses only what hooks.Rulebook has
+    matched = NO_ENDPOINTS
     in_admin = False  # so no gate or stored limit applies
     barrier: Barrier | None = None
     limit_set = LimitSet(())  # of the plan. checks() and rules() bind the customer's own terms
@@ -78,19 +48,19 @@ class Evaluation:
     has_read_policy = True  # False while the customer's plan, overrides and grants cannot be read
 
     def plan(self) -> PlanChoice:
-        return self.known_plan or seams.stored_limits.choose_plan(self)
+        return self.known_plan or hooks.stored_limits.choose_plan(self)
 
     def checks(self, limits: Iterable[CompiledLimit] | None = None) -> list[Check]:
         """The caller's counter for each limit, or for each of the limits given."""
-        caller, limit_set, own, occasion = self.caller, self.limit_set, self.customer_terms, None
+        caller, limit_set, own, context = self.caller, self.limit_set, self.customer_terms, None
         if limit_set.has_quota:
-            occasion = Occasion(self.now, caller.subject, caller.members, self.target, self.versions)
+            context = QuotaContext(self.now, caller.subject, caller.members, self.query, self.versions)
         checks, key, tag = [], None, ""
         for limit in limit_set.limits if limits is None else limits:
             if limit.rule.per is not key:
                 key = limit.rule.per
                 tag = key.hash(key.read(caller))
-            checks.append(Check(bind(limit, own, self.now) if own else limit, tag, occasion))
+            checks.append(Check(bind(limit, own, self.now) if own else limit, tag, context))
         return one_per_counter(checks) if limit_set.has_shared_counter else checks
 
     def rules(self, limit_set: LimitSet | None = None) -> list[Rule]:
@@ -101,28 +71,28 @@ class Evaluation:
         return [own_rule(rule, own.seats, own.caps.get(self.book.key_of(rule))) for rule in rules]
 
 
-def evaluate(caller: Caller, target: Target, past: Past | None = None) -> Evaluation:
+def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None) -> Evaluation:
     evaluation, now = Evaluation(), past.at if past else clock.now()
-    evaluation.caller, evaluation.target, evaluation.now, evaluation.past = caller, target, now, past
-    book = past.book if past else seams.stored_limits.warm_rulebook(now) or seams.stored_limits.rulebook(now)
+    evaluation.caller, evaluation.query, evaluation.now, evaluation.past = caller, query, now, past
+    book = past.book if past else hooks.stored_limits.warm_rulebook(now) or hooks.stored_limits.rulebook(now)
     evaluation.book = book
 
-    request, reach = caller.request, target.reach
+    request, reach = caller.request, query.reach
     if reach == EVERYWHERE:
-        evaluation.scope = book.everywhere
+        evaluation.matched = book.everywhere
     elif (match := request.resolver_match) and match.app_names and is_in_admin(caller, match):
         evaluation.in_admin = True
-    # billing/usage_view.py marks the usage endpoint as free, and it keeps the empty scope.
+    # views.py marks the usage endpoint as free, and it keeps the empty scope.
     elif reach != BY_URL or not (match and hasattr(match.func, "ratelimit_free")):
-        evaluation.scope = book.scope(request, match, target.groups, reach != BY_GROUP)
+        evaluation.matched = book.match(request, match, query.groups, reach != BY_GROUP)
 
     for gate in () if evaluation.in_admin else book.gates:
         evaluation.barrier = evaluation.barrier or gate.barrier(evaluation)
     if evaluation.barrier and reach != EVERYWHERE:
         return evaluation  # finding the plan might look up the very token that is being guessed
 
-    if evaluation.scope.limit_names or target.in_code or target.needs_policy:
-        evaluation.limit_set = seams.stored_limits.choose_limits(evaluation)
+    if evaluation.matched.limit_names or query.in_code or query.needs_policy:
+        evaluation.limit_set = hooks.stored_limits.choose_limits(evaluation)
     return evaluation
 
 

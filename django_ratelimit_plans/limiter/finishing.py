@@ -1,16 +1,88 @@
-"""What is done once the response is known: refunds, concurrency slots, observers and headers."""
+"""What is done once the response is known: refunds, concurrency slots, observers and headers.
 
+Holding a request's concurrency slots for as long as its response is streaming.
+"""
+
+import _thread
 import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.http import Http404, HttpResponseBase
 
-from . import seams
-from .headers import add_headers
-from .slots import held_slots, hold_slots_while_streaming
+from ..core import clock
+from ..core.errors import StoreError
+from ..core.operations import FORCE
+from . import hooks
+from .check import Check
+from .responses import add_headers
 from .state import RequestState, is_streaming
+from .store_call import refund, run_checks
+
+
+def hold_slots_while_streaming(response: Any, state: RequestState) -> None:
+    stream = _AsyncStream if response.is_async else _SyncStream
+    response.streaming_content = stream(response.streaming_content, state)
+
+
+def held_slots(state: RequestState) -> list[Check]:
+    """The concurrency slots that the request holds."""
+    return [check for check in state.slots if check.charged]
+
+
+class _Stream:
+    """A response's content, which holds the request's slots until it ends, fails or is abandoned."""
+
+    def __init__(self, chunks: Any, state: RequestState) -> None:
+        self._chunks, self._state = chunks, state
+
+    def close(self) -> None:
+        refund(held_slots(self._state))
+
+    def __del__(self) -> None:
+        # Under ASGI, Django never closes a response whose client left before the first chunk.
+        if held_slots(self._state):
+            _thread.start_new_thread(self.close, ())
+
+    def _renewal_is_due(self) -> bool:
+        age = clock.now() - self._state.slots_taken_at
+        return any(age > slot.operation.spec.window // 2 for slot in held_slots(self._state))
+
+    def _renew(self) -> None:
+        """Takes new leases before giving up the old ones, so that nobody can take a slot in between."""
+        state, old = self._state, held_slots(self._state)
+        state.slots_taken_at = clock.now()
+        new = [slot.with_action(FORCE, slot.operation.cost) for slot in old]
+        with suppress(StoreError):
+            run_checks(new)
+            state.slots = new
+            refund(old)
+
+
+class _SyncStream(_Stream):
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self._chunks:
+                yield chunk
+                if self._renewal_is_due():
+                    self._renew()
+        finally:
+            self.close()
+
+
+class _AsyncStream(_Stream):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._chunks:
+                yield chunk
+                if self._renewal_is_due():
+                    await sync_to_async(self._renew, thread_sensitive=False)()
+        finally:
+            await sync_to_async(self.close, thread_sensitive=False)()
+
 
 _STATUSES = {Http404: 404, PermissionDenied: 403, BadRequest: 400, SuspiciousOperation: 400}
 
@@ -22,7 +94,7 @@ def finish(state: RequestState, outcome: object) -> None:
     if state.refundable or state.slots:
         _refund(state, response, _status_of(outcome))
     if state.evaluation:
-        for observer in seams.observers:
+        for observer in hooks.observers:
             observer(state)
         # The evaluation refers to the request, which only the garbage collector could then free.
         state.rulebook, state.evaluation = state.evaluation.book, None
@@ -64,7 +136,7 @@ def finish_again(state: RequestState, response: HttpResponseBase, had_view: bool
 
 def tell_observers(state: RequestState) -> None:
     """For a reservation or a charge(), which no response finishes."""
-    for observer in seams.observers:
+    for observer in hooks.observers:
         observer(state)
 
 

@@ -1,14 +1,19 @@
-"""Rule: one limit, parsed and checked, whether it came from a row or from code."""
+"""Rule: one limit, parsed and checked, whether it came from a row or from code.
+
+What the project's @ratelimit decorators have declared, for code that has no request to find them by.
+"""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.urls import get_resolver
 
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import RuleError
 from ..core.operations import LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
-from ..core.percents import DEFAULT_PERCENTS, parse_percents
 from ..core.rates import MAX_AMOUNT, MONTH, Rate
-from ..core.specs import ALGORITHMS, build_spec, fits_calendar
+from ..core.specs import ALGORITHMS, DEFAULT_PERCENTS, build_spec, fits_calendar, parse_percents
 from ..core.text import digest
 from ..identity.keys import Key
 
@@ -152,3 +157,22 @@ def _scaled_burst(spec: LimitSpec, rate: Rate) -> int | None:
     if spec.algorithm == TOKEN_BUCKET:
         return max(spec.capacity * rate.amount // spec.amount, 1)
     return spec.capacity - 1 if spec.algorithm == LEAKY_BUCKET else None
+
+
+_named_rules: dict[object, Rule] = {}
+dotted_paths: set[str] = set()  # a system check imports these, which requests do only when they need them
+
+
+def register_named_rule(rule: Rule) -> None:
+    _named_rules[rule.name, rule.spec, rule.per.text] = rule
+
+
+def named_rules() -> list[Rule]:
+    """The limits in code that have a name and a fixed rate. Only these can be found without a request."""
+    import_views()
+    return list(_named_rules.values())
+
+
+def import_views() -> list[Any]:
+    """Returns the root URL patterns. Importing the views is what declares their limits."""
+    return list(get_resolver().url_patterns) if getattr(settings, "ROOT_URLCONF", None) else []

@@ -21,8 +21,8 @@ from ..core.subjects import Subject
 from ..core.text import check_visible, digest
 from ..db.writer import writer
 from ..identity.keys import parse_key
-from ..identity.subjects import as_subject
-from .check import Check, Occasion
+from ..identity.users import as_subject
+from .check import Check, QuotaContext
 from .compiled import compile_limit
 from .rule import Rule
 from .store_call import run_checks
@@ -118,7 +118,7 @@ class Limiter:
     def _run(self, key: Any, action: int, cost: int, max_delay: int, run: stores.Run) -> Check:
         is_subject = isinstance(key, Subject) or hasattr(key, "is_authenticated")
         limit = compile_limit(self._rule, action, cost, now := clock.now(), max_delay=max_delay)
-        check = Check(limit, digest(as_subject(key).id if is_subject else key), Occasion(now))
+        check = Check(limit, digest(as_subject(key).id if is_subject else key), QuotaContext(now))
         try:
             run_checks([check], run)
         finally:

@@ -13,9 +13,8 @@ from ..identity.requests import django_request
 from .check import Check
 from .code_limits import BoundLimit
 from .evaluation import Evaluation
-from .refunds import refund
 from .steps import Step
-from .store_call import StoreCall
+from .store_call import StoreCall, refund
 
 STATE: Final = "_ratelimit"  # the request's attribute
 
@@ -36,8 +35,8 @@ class RequestState(Credentials):
     finished = False
     status = 0  # of the response with which it was finished, if it had met a limit
 
-    # What is still to be decided. adapters/view_plan.py says where that will be.
-    view: Any = None  # what the decorators pass to view_plan()
+    # What is still to be decided. adapters/decision_point.py says where that will be.
+    view: Any = None  # what the decorators pass to decision_point()
     is_postponed = False  # the middleware has left the stored limits to a later step
     waiting: tuple[BoundLimit, ...] = ()  # of the decorators around a DRF view, which go in its step
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from .code_limits import BoundLimit
-from .target import BY_GROUP, BY_URL, Target
+from .query import BY_GROUP, BY_URL, LimitQuery
 
 
 class Step:
@@ -29,10 +29,10 @@ class Step:
         # A bare decorator, or one that names an endpoint, asks for plans' limits whatever the throttles are.
         self.with_plans = with_plans or bool(named)
         varies = any(callable(each.limit.rate) or callable(each.limit.cost) for each in self.blocking)
-        self.fixed_target = None if varies else self.target(None)
+        self.fixed_query = None if varies else self.query(None)
 
-    def target(self, request: Any) -> Target:
-        return target_of(self.blocking, request, self.reach, self.groups, self.with_plans)
+    def query(self, request: Any) -> LimitQuery:
+        return query_of(self.blocking, request, self.reach, self.groups, self.with_plans)
 
     def with_limits(self, limits: tuple[BoundLimit, ...]) -> "Step":
         return step_for(limits, self.method, self.groups, self.reach, self.identified, self.with_plans)
@@ -41,9 +41,9 @@ class Step:
 step_for = lru_cache(maxsize=4096)(Step)
 
 
-def target_of(
+def query_of(
     limits: Sequence[BoundLimit], request: Any, reach: str, groups: tuple[str, ...], with_plans: bool = True
-) -> Target:
+) -> LimitQuery:
     """Calls the limits' rate and cost functions, if they have any."""
     in_code, stored_cost = [], 0
     for each in limits:
@@ -54,7 +54,7 @@ def target_of(
         if code_rule := each.code_rule(request, cost):
             in_code.append(code_rule)
     needs_policy = any(rule.is_replaceable or rule.algorithm == "quota" for rule, _ in in_code)
-    return Target(reach, groups, tuple(in_code), stored_cost, needs_policy, with_plans)
+    return LimitQuery(reach, groups, tuple(in_code), stored_cost, needs_policy, with_plans)
 
 
 def groups_of(steps: Sequence[Step]) -> tuple[str, ...]:

@@ -1,10 +1,15 @@
-"""StoreCall: one call to the store, and its answer."""
+"""StoreCall: one call to the store, and its answer.
+
+Giving back what checks took.
+"""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from .. import stores
+from ..core.errors import StoreError
 from ..core.operations import CHARGING_ACTIONS, CONSUME, CounterResult, Operation
-from . import seams
+from . import hooks
 from .check import Check
 from .compiled import limit_set_of
 
@@ -23,7 +28,7 @@ class StoreCall:
 
     def send(self, run: stores.Run = stores.run) -> bool:
         """Fills in the results, and returns whether all have room. Raises StoreError if `run` does."""
-        reply = seams.run_with_quotas(self, run) if self.limit_set.has_quota else run(self.operations, None)
+        reply = hooks.run_with_quotas(self, run) if self.limit_set.has_quota else run(self.operations, None)
         self.admitted, self.latest, self.from_fallback = reply
         for check, result in zip(self.checks, self.latest, strict=False):
             check.result, check.from_fallback = result, self.from_fallback
@@ -60,3 +65,28 @@ def refusing_check(checks: Iterable[Check]) -> Check | None:
         if is_refusing and (worst is None or check.refusal_rank > worst.refusal_rank):
             worst = check
     return worst
+
+
+def refund(checks: Sequence[Check], keep: int = 0) -> list[Check]:
+    """Gives back what each check took, but for `keep`. Returns the refunds that were made.
+
+    If the store has failed since a charge, that charge stays until it expires, unless it is a quota's.
+    """
+    owed, made = [], []
+    for check in checks:
+        if (amount := check.charged - keep) > 0:
+            check.charged = keep
+            owed.append(check.refund(amount))
+    while owed:
+        # One call goes to one store, and can name each counter only once.
+        run = store_of(owed[0])
+        batch = list({each.key: each for each in owed if store_of(each) is run}.values())
+        owed = [each for each in owed if each not in batch]
+        with suppress(StoreError):
+            run_checks(batch, run)
+            made += batch
+    return made
+
+
+def store_of(check: Check) -> stores.Run:
+    return stores.run_on_fallback if check.from_fallback else stores.run_without_fallback

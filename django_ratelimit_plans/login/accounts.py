@@ -1,20 +1,90 @@
-"""Which accounts a name leads to. One account may have a username, email addresses and a phone number."""
+"""Which accounts a name leads to. One account may have a username, email addresses and a phone number.
 
-from collections.abc import Iterable, Iterator
+Usernames as they are typed. One may be a password typed in the wrong box, so only hashes are stored.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from django.contrib.auth import get_backends, get_user_model
-from django.core.exceptions import MultipleObjectsReturned, ObjectDoesNotExist, ValidationError
+from django.core.exceptions import (
+    DisallowedHost,
+    MultipleObjectsReturned,
+    ObjectDoesNotExist,
+    ValidationError,
+)
 from django.db import DataError
 from django.db.models import Q
+from django.http.request import split_domain_port
+from django.utils.crypto import salted_hmac
 
 from ..conf import conf
 from ..core.text import fold
 from ..db.queries import SafeQuery
-from ..identity.subjects import id_of_user
-from .names import secret_tag
+from ..identity.requests import client_of, django_request, users_schema
+from ..identity.users import id_of_user
+from ..limiter.state import current_request, state_of
+
+_SECRET = re.compile("pass|token|key|secret|signature|otp|code|pin", re.IGNORECASE)
+
+
+class Login(NamedTuple):
+    """Who is trying to log in, and from where. What is not known is empty."""
+
+    request: Any  # None outside a request
+    name: str
+    tag: str  # name_tag(name)
+    client: str  # the address as a subject id
+    host: str
+
+
+def login_from(request: Any, name: str) -> Login:
+    client = host = ""
+    if request is not None:
+        address, client_id = client_of(request.META)
+        client = client_id if address else ""
+        with suppress(DisallowedHost, KeyError):  # a bare request has no SERVER_NAME
+            host = split_domain_port(str(request.get_host()))[0]
+    return Login(request, name, name_tag(name), client, host)
+
+
+def request_of_login(given: Any) -> Any:
+    """The request that authenticate() was given, or the middleware's where it was given none or a new one."""
+    given, current = given if hasattr(given, "META") else None, current_request.get()
+    if current is None or state_of(current).finished or (given and django_request(given) is current):
+        return given
+    address = given and given.META.get("REMOTE_ADDR")
+    return given if address and address != current.META.get("REMOTE_ADDR") else current
+
+
+def names_in(credentials: Mapping[str, Any]) -> tuple[str, ...]:
+    """There may be several, as a backend can try a username and then an email address."""
+    fields = ("username", get_user_model().USERNAME_FIELD, "email", "phone")
+    names = [str(credentials[field]) for field in fields if credentials.get(field)]
+    if not names and "password" in credentials:
+        # A backend of the project's own may have any word for the name.
+        others = (value for field, value in credentials.items() if not _SECRET.search(field))
+        names = [str(value) for value in others if isinstance(value, str | int)][:1]
+    return tuple(name for name in dict.fromkeys(names) if name.strip())
+
+
+def name_tag(name: str) -> str:
+    """A hash that is the same for every spelling of a name."""
+    return secret_tag(fold(name))
+
+
+def secret_tag(text: str) -> str:
+    """A hash that cannot be checked against guesses without SECRET_KEY. Each tenant has its own."""
+    keyed = salted_hmac(
+        f"django_ratelimit_plans.login{users_schema()}",
+        text.encode(errors="surrogatepass"),
+        algorithm="sha256",
+    )
+    return keyed.hexdigest()[:24]
+
 
 MAX_ACCOUNTS = 5  # for one name, such as an email address that several share
 # The modules that define a backend's authenticate().
@@ -30,14 +100,14 @@ _TAKE_NO_OTHER_NAMES = (
 _query = SafeQuery("Cannot look up the account of a login, so its guesses count only under its name.")
 
 
-class Account(NamedTuple):
+class LoginAccount(NamedTuple):
     tag: str  # what its counters go by
     user: Any = None  # None if LOGIN_ACCOUNT has named it
 
 
-def accounts_for(request: Any, names: Iterable[str]) -> list[Account]:
+def accounts_for(request: Any, names: Iterable[str]) -> list[LoginAccount]:
     """The accounts whose password a backend might check under one of these names."""
-    found: list[Account] = []
+    found: list[LoginAccount] = []
     for name in names:
         if named := _named_by_project(request, name):
             found.append(named)
@@ -46,9 +116,9 @@ def accounts_for(request: Any, names: Iterable[str]) -> list[Account]:
     return list({account.tag: account for account in found}.values())
 
 
-def account_of(request: Any, user: Any) -> Account:
+def account_of(request: Any, user: Any) -> LoginAccount:
     named = _named_by_project(request, user.get_username())
-    return Account(named.tag if named else secret_tag(f"account {id_of_user(user, request)}"), user)
+    return LoginAccount(named.tag if named else secret_tag(f"account {id_of_user(user, request)}"), user)
 
 
 def users_named(name: str, count: int = 2) -> list[Any]:
@@ -78,10 +148,10 @@ def _has_unknown_backend(backends: list[Any]) -> bool:
     return any(not module.startswith((_ALLAUTH, *_TAKE_NO_OTHER_NAMES)) for module in modules)
 
 
-def _named_by_project(request: Any, name: str) -> Account | None:
+def _named_by_project(request: Any, name: str) -> LoginAccount | None:
     resolver = conf().login_account
     text = resolver(request, name) if resolver else None
-    return None if text is None or text == "" else Account(secret_tag(f"named account {text}"))
+    return None if text is None or text == "" else LoginAccount(secret_tag(f"named account {text}"))
 
 
 def _users_for(name: str) -> list[Any]:

@@ -7,6 +7,10 @@ The reservation is what keeps parallel guesses from outrunning the count. Each g
   answer is that it was wrong. A 429 would tell a stranger that two names belong together.
 
 A successful login makes three calls to the store: read the name's counters, reserve, and forgive.
+
+Ending login attempts that the store was not there to hear the end of.
+
+Until that is done their reservations stand, and other logins to the account would wait for the leases.
 """
 
 import time
@@ -21,21 +25,34 @@ from .. import stores
 from ..conf import conf
 from ..core.decision import Decision, unavailable
 from ..core.errors import StoreError
-from ..core.operations import (
-    CONSUME,
-    FAIL,
-    FORGIVE,
-    REFUND,
-    RESTART,
-    Operations,
-)
+from ..core.operations import CONSUME, FAIL, FORGIVE, REFUND, RESTART, Operations
+from ..db.buffer import Buffer
 from ..limiter.state import RequestState, state_of
+from ..stores import Store
 from . import devices, reporting
-from .accounts import Account, may_miss_accounts, similar_users
-from .counters import LoginCounter
-from .counting import LoginCounters
-from .names import Login, login_from, request_of_login
-from .unfinished import unfinished
+from .accounts import Login, LoginAccount, login_from, may_miss_accounts, request_of_login, similar_users
+from .counters import LoginCounter, LoginCounters
+
+Ending = tuple[Store, Operations]
+
+
+class Unfinished(Buffer[object, Ending]):
+    name = "ends of login attempts"
+    interval = retry_after = 100
+    max_size = 1000
+
+    def write(self, items: dict[object, Ending]) -> dict[object, Ending]:
+        for key, (store, operations) in list(items.items()):
+            try:
+                store.run(operations)
+            except StoreError:
+                break
+            del items[key]
+        return items
+
+
+unfinished = Unfinished()
+
 
 MAX_WAIT = 30.0  # seconds to wait for the attempts ahead of this one to end
 
@@ -64,7 +81,7 @@ class Attempt:
         self.state = RequestState() if self.request is None else state_of(self.request)
         self.refusal: Decision | None = None
         self._deadline = time.monotonic() + MAX_WAIT
-        self._locked_accounts: list[Account] = []
+        self._locked_accounts: list[LoginAccount] = []
         self._reserved: list[LoginCounter] = []
         self._is_counted = False  # it stays so if there are no rules, or no store answers
 

@@ -15,9 +15,8 @@ from ..adapters.frameworks import is_drf_view
 from ..core.operations import FIXED_WINDOW, LimitSpec, Operation, Operations, counter_key
 from ..core.rates import DAY
 from ..core.text import digest
-from ..identity.address import client_of, comes_through_untrusted_proxy
-from .accounts import Account
-from .names import Login, secret_tag
+from ..identity.requests import client_of, comes_through_untrusted_proxy
+from .accounts import Login, LoginAccount, secret_tag
 
 COOKIE = "ratelimit_device"
 COOKIE_AGE = 365 * DAY
@@ -25,7 +24,7 @@ MAX_TAGS = 10  # a login leaves two
 ADDRESS_AGE = 30 * DAY
 
 
-def device_tag(login: Login, account: Account | None = None) -> str:
+def device_tag(login: Login, account: LoginAccount | None = None) -> str:
     """What a device is known for: the login's name, or else the account."""
     return secret_tag(f"{login.host} {account.tag if account else login.name}")[:16]
 

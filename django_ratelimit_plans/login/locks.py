@@ -8,19 +8,17 @@ from typing import Any, NamedTuple
 from .. import stores
 from ..conf import conf
 from ..core.addresses import address_in, client_id
-from ..core.algorithms import MAX_VALUE
+from ..core.algorithms import BUSY, MAX_VALUE
 from ..core.clock import whole_seconds
 from ..core.errors import StoreError
-from ..core.lockout import BUSY
 from ..core.operations import CLEAR, FORGIVE, LOCKOUT, PEEK, LimitSpec, Operation, counter_key
 from ..core.text import digest
-from ..identity.subjects import user_subject
+from ..identity.users import user_subject
 from ..limiter.state import current_request
 from ..rules.cache import rule_cache
 from ..stores.base import INDEX_SIZE
-from .accounts import account_of, accounts_for, users_named
+from .accounts import account_of, accounts_for, name_tag, users_named
 from .counters import login_counter
-from .names import name_tag
 
 ALL_LOCKS = "locks"
 _ANY_SPEC = LimitSpec(LOCKOUT, 1, 1, 1)  # clearing a lock does not depend on its rule

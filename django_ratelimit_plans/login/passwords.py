@@ -1,4 +1,7 @@
-"""Noticing that a user has a new password, however it was set."""
+"""Plugging login protection into the writer and the user model's signals. backends.py is its way in.
+
+Noticing that a user has a new password, however it was set.
+"""
 
 from functools import partial
 from typing import Any
@@ -6,10 +9,9 @@ from typing import Any
 from django.db.models.signals import post_save
 
 from ..conf import conf
-from ..core.errors import StoreError
-from ..core.log import logger
+from ..core.errors import StoreError, logger
 from ..db.queries import after_commit
-from ..identity.subjects import user_models
+from ..identity.users import user_models
 from .locks import lift_for_new_password
 
 

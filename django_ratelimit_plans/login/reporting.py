@@ -1,27 +1,61 @@
-"""Telling the index of locks and the project about failed and refused logins. The log hears the signals."""
+"""Telling the index of locks and the project about failed and refused logins. The log hears the signals.
+
+Keeping each account's latest failed login, so that support can see when it was, and from where.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from ..core import clock
 from ..core.addresses import UNKNOWN_CLIENT
+from ..core.algorithms import JUST_LOCKED
 from ..core.clock import whole_seconds
 from ..core.decision import Decision
 from ..core.errors import StoreError
-from ..core.lockout import JUST_LOCKED
 from ..core.subjects import Subject
-from ..identity.subjects import user_subject
-from ..rules.login_rules import ParsedLoginRule
+from ..db.buffer import Buffer
+from ..db.retention import Forgotten
+from ..db.rows import replace_rows
+from ..identity.requests import client_of
+from ..identity.users import id_of_user, user_subject
+from ..models import FailedLogin
+from ..models.base import primary
+from ..rules.parsing import ParsedLoginRule
 from ..signals import limit_exceeded, login_locked
 from ..stores import Store
-from .accounts import Account, similar_users
+from .accounts import Login, LoginAccount, similar_users
 from .counters import LoginCounter
-from .failures import failed_logins
 from .locks import Lock, add_to_index
-from .names import Login
 
 
-def failed(login: Login, accounts: list[Account], counters: list[LoginCounter], store: Store) -> None:
+class FailedLogins(Buffer[str, FailedLogin]):
+    name = "failed logins"
+    interval = 1000
+    burst = 10
+    max_size = 5000
+    is_waited_for = False  # or a login would take longer where its account exists
+    merge = staticmethod(lambda older, newer: newer)
+
+    def note(self, login: Login, accounts: list[LoginAccount]) -> None:
+        for subject_id in (id_of_user(each.user, login.request) for each in accounts if each.user):
+            address = str(client_of(login.request.META).address) if login.client else ""
+            self.add(subject_id, FailedLogin(subject=subject_id, at=clock.now(), address=address))
+
+    def latest(self, subject_id: str) -> FailedLogin | None:
+        return self.pending.get(subject_id) or primary(FailedLogin).filter(subject=subject_id).first()
+
+    def write(self, items: dict[str, FailedLogin]) -> dict[str, FailedLogin]:
+        forgotten = Forgotten(items)
+        rows = [row for row in items.values() if not forgotten.since(row.at, row.subject)]
+        replace_rows(rows, ["subject"], ["at", "address"])
+        return {}
+
+
+failed_logins = FailedLogins()
+
+
+def failed(login: Login, accounts: list[LoginAccount], counters: list[LoginCounter], store: Store) -> None:
     failed_logins.note(login, accounts)
     full = [each for each in counters if each.result.used >= each.rule.spec.amount]
     by_name = [each for each in full if each.rule.per != "ip"]
@@ -67,13 +101,13 @@ def refused(login: Login, counter: LoginCounter, wait: int, store: Store) -> Dec
     return replace(decision, name="login", limit=None, remaining=None)
 
 
-def _user_of_name(login: Login, accounts: list[Account]) -> Any:
+def _user_of_name(login: Login, accounts: list[LoginAccount]) -> Any:
     """Whom support would look for. That may be a user who cannot log in by this name."""
     users = [account.user for account in accounts if account.user] or similar_users(login.name)
     return next(iter(users), None)
 
 
-def lock_of(login: Login, counter: LoginCounter, user: Any, accounts: list[Account]) -> Lock:
+def lock_of(login: Login, counter: LoginCounter, user: Any, accounts: list[LoginAccount]) -> Lock:
     per, account = counter.rule.per, counter.account or next(iter(accounts), None)
     return Lock(
         counter.key,

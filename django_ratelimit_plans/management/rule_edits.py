@@ -11,9 +11,8 @@ from ..db.queries import app_alias, write_transaction
 from ..db.times import to_aware
 from ..models import Revision
 from ..rules.impact import Change, Snapshot, compare
-from ..rules.mistakes import endpoint_mistakes, key_mistakes, unmatched_lines
-from ..rules.revisions.listing import newest_revisions
-from ..rules.revisions.recording import catch_up, revising
+from ..rules.lint import endpoint_mistakes, key_mistakes, unmatched_lines
+from ..rules.revisions.tracking import newest_revisions, record_untracked_edits, revising
 from ..rules.revisions.wording import describe_change, describe_origin
 
 REVISIONS_AT_ONCE = 500
@@ -44,13 +43,13 @@ def take_back(number: int, *, is_undo: bool, corrects_usage: bool, dry_run: bool
         changes = put_back(number, is_undo=is_undo, corrects_usage=corrects_usage)
         return [line for change in changes for line in _lines(change)]
 
-    catch_up()  # so that the numbers are the same with and without a dry run
+    record_untracked_edits()  # so that the numbers are the same with and without a dry run
     return run(edit, dry_run=dry_run)
 
 
 def list_revisions(count: int) -> list[str]:
     """One line for each, which begins with its number."""
-    catch_up()
+    record_untracked_edits()
     lines: list[str] = []
     before = 0
     while len(lines) < count and (

@@ -35,6 +35,7 @@ class Migration(migrations.Migration):
             migrations.AlterField(model, "limit_key", models.CharField(max_length=100))
             for model in ("creditgrant", "overagecap")
         ),
+        migrations.RenameField("usageline", "counts_from", "last_reset_at"),
         # These may be NULL, so that adding them rewrites no table.
         migrations.AddField("usageaccount", "total", models.CharField(max_length=200, null=True)),
         migrations.AddField("usageaccount", "allowance", models.BigIntegerField(null=True)),

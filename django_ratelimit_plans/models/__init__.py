@@ -14,15 +14,23 @@ from .billing import (
     UsageCorrection,
     UsageLine,
 )
-from .insights import ForgottenSubject, KnownSubject, LimitTraffic, MemberUsage, Tally, Violation
+from .customers import AccessRule, Assignment, Override
+from .insights import (
+    Customer,
+    Explain,
+    ForgottenSubject,
+    KnownSubject,
+    LimitTraffic,
+    Lockout,
+    MemberUsage,
+    Overview,
+    Tally,
+    Violation,
+)
+from .limits import Limit, RenamedLimit
 from .login import FailedLogin, LoginRule
-from .pages import Customer, Explain, Lockout, Overview
-from .rules.assignments import Assignment
-from .rules.endpoints import Endpoint
-from .rules.limits import Limit, RenamedLimit
-from .rules.plans import Plan
-from .rules.revisions import Revision, RuleChange
-from .rules.subjects import AccessRule, Override
+from .plans import Endpoint, Plan
+from .revisions import Revision, RuleChange
 from .stores import Counter, IndexEntry, JournalLine
 
 __all__ = [

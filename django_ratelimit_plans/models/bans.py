@@ -6,11 +6,11 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..core.rates import parse_duration
-from ..core.statuses import parse_statuses
+from ..core.specs import parse_statuses
 from ..core.subjects import MAX_ID_LENGTH
 from .base import Validated, as_field_error, check_fixed_rate, null_if_off, shadow_slot
-from .rules.endpoints import Endpoint
-from .rules.limits import Mode
+from .limits import Mode
+from .plans import Endpoint
 
 MAX_RESPONSES = 10_000  # a ban's counter keeps each response, so that it is exact
 

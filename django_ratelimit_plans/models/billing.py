@@ -1,6 +1,6 @@
 """Usage lines, credits, caps, statements and notices. billing/ says how they are kept and billed.
 
-Each holds the key of its limit, which a new name does not change. rules/keys.py translates between the two.
+Each holds the key of its limit, which a new name does not change. rules/names.py translates between the two.
 """
 
 from django.db import models
@@ -19,9 +19,9 @@ class UsageAccount(Record):
     # That of its latest line. It also stands for those of version 0.2.0, which have none.
     payer = models.CharField(max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
     stated_until = models.BigIntegerField(default=0, db_default=0)  # statements have all use from before this
-    # billing/totals.py's Total, as JSON. If it is None, the next write works it out from the lines.
+    # quotas/ledger/ledgers.py's Total, as JSON. If it is None, the next write works it out from the lines.
     total = models.CharField(max_length=200, null=True)  # noqa: DJ001
-    allowance = models.BigIntegerField(null=True)  # as Balance.allowance; None until bill() has said
+    allowance = models.BigIntegerField(null=True)  # as QuotaBalance.allowance; None until bill() has said
     # How much of that has been used, and until when. It only ranks customers.
     share = models.FloatField(null=True, db_index=True)
     share_until = models.BigIntegerField(null=True)
@@ -31,14 +31,14 @@ class UsageAccount(Record):
 
 
 class UsageLine(Record):
-    """billing/bill.py's Line, with its Terms. Times are in milliseconds."""
+    """billing/bill.py's UsageLine, with its Terms. Times are in milliseconds."""
 
     account = models.ForeignKey(UsageAccount, models.CASCADE, db_index=False)
     counter = models.CharField(max_length=12)
     day = models.DateField()
     at = models.BigIntegerField()
     sequence = models.BigIntegerField(default=0)
-    counts_from = models.BigIntegerField(default=0)
+    last_reset_at = models.BigIntegerField(default=0)
     period_start = models.BigIntegerField()
     period_end = models.BigIntegerField()
     amount = models.BigIntegerField(default=0)
@@ -150,7 +150,7 @@ class ChargeReference(Record):
 
     once = models.CharField(max_length=64, unique=True)  # a hash of the subject, the limit and the reference
     at = models.BigIntegerField(db_index=True)
-    # These are None once the charge is in the ledger. See billing/references.py.
+    # These are None once the charge is in the ledger. See quotas/ledger/references.py.
     pending_since = models.BigIntegerField(null=True, db_index=True)
     tag = models.CharField(max_length=16, null=True)  # noqa: DJ001
     lines = models.JSONField(null=True)  # as a journal would have them
@@ -203,7 +203,7 @@ class FormerBillingDay(Record):
 
 
 class TermsChange(Record):
-    """That a subject's plan, overrides, credits or caps were edited. See billing/stale_terms.py."""
+    """That a subject's plan, overrides, credits or caps were edited. See quotas/ledger/stale_terms.py."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     at = models.BigIntegerField()

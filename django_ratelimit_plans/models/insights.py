@@ -1,4 +1,9 @@
-"""The violation log, the overview's running totals, each limit's traffic, and what is known of customers."""
+"""The violation log, the overview's running totals, each limit's traffic, and what is known of customers.
+
+Proxy models that give admin pages a place in the index, permissions and history.
+
+The pages never read their rows, so the choice of Tally as the base means nothing.
+"""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -137,7 +142,7 @@ class KnownSubject(Record):
 
 
 class ForgottenSubject(Record):
-    """When forget() was last called for a subject. See db/forgotten.py."""
+    """When forget() was last called for a subject. See db/retention.py."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
     at = models.BigIntegerField()
@@ -153,3 +158,36 @@ class MemberUsage(Record):
 
     class Meta(Record.Meta):
         unique_together = [("subject", "day", "member")]
+
+
+class PageMeta:
+    proxy = True
+    default_permissions = ("view",)
+
+
+class Overview(Tally):
+    class Meta(PageMeta):
+        verbose_name = verbose_name_plural = _("overview")
+
+
+class Customer(Tally):
+    class Meta(PageMeta):
+        verbose_name = _("customer")
+        verbose_name_plural = _("customers")
+        permissions = [
+            ("reset_counter", "Can reset a customer's counter"),
+            ("grant_credits", "Can grant credits"),
+            ("export_usage", "Can export usage"),
+        ]
+
+
+class Explain(Tally):
+    class Meta(PageMeta):
+        verbose_name = verbose_name_plural = _("explain a request")
+
+
+class Lockout(Tally):
+    class Meta(PageMeta):
+        verbose_name = _("lockout")
+        verbose_name_plural = _("lockouts")
+        permissions = [("unlock_login", "Can unlock a login")]

@@ -1,12 +1,20 @@
-"""Allow and block rules."""
+"""Allow and block rules.
+
+The rows of the access rules that cover a customer.
+"""
 
 from collections.abc import Iterable
 from ipaddress import ip_network
 from typing import NamedTuple
 
+from django.db.models import Q
+
+from ..core.addresses import address_in, is_inside
 from ..db.times import to_milliseconds
-from ..identity.caller import Caller
+from ..identity.caller import Caller, NamedCaller
 from ..models import AccessRule
+from ..models.base import primary
+from ..models.customers import live
 
 
 class Network(NamedTuple):
@@ -52,3 +60,31 @@ def _network(text: str) -> Network:
     network = ip_network(text, strict=False)
     host_bits = network.max_prefixlen - network.prefixlen
     return Network(network.version, host_bits, int(network.network_address) >> host_bits)
+
+
+def access_rules_on(customer: NamedCaller) -> list[AccessRule]:
+    wanted = naming(customer.named.id) | covering(customer.named.id) | Q(subject=customer.subject.id)
+    if address := customer.client.address:
+        wanted |= Q(subject=customer.client.id) | covering(f"ip:{address}")
+    return list(live(primary(AccessRule)).filter(wanted))
+
+
+def naming(subject_id: str) -> Q:
+    """The rules that name just this subject. An address, or a part of an IPv6 one, may be a network."""
+    if not subject_id.startswith("ip:") or not address_in(subject_id):
+        return Q(subject=subject_id)
+    own = ip_network(subject_id.removeprefix("ip:"))
+    inside = [str(own)]
+    if own.num_addresses > 1:
+        listed = primary(AccessRule).filter(network__contains=":").values_list("network", flat=True)
+        inside += [each for each in listed if is_inside(each, own)]
+    return Q(subject=subject_id) | Q(network__in=inside)
+
+
+def covering(subject_id: str) -> Q:
+    """The rules that name the subject, or a network that it is in."""
+    if not subject_id.startswith("ip:") or not address_in(subject_id):
+        return Q(subject=subject_id)
+    network = ip_network(subject_id.removeprefix("ip:"))
+    wider = [str(network.supernet(bits)) for bits in range(network.prefixlen + 1)]
+    return Q(subject=subject_id) | Q(network__in=wider)

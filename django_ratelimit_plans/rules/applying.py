@@ -12,9 +12,9 @@ from ..core.text import printable
 from ..db.queries import write_transaction
 from ..models import Limit
 from ..models.base import primary
-from .renaming import present_names
+from ..models.customers import clear_ended_assignments
+from .parsing import present_names
 from .rules_file import BY_SLUG, FIELDS, MODELS, FileRow, Rules, RulesFileError, read, stored_rows
-from .subjects import clear_ended_assignments
 
 
 def apply(rules: Rules, *, prune: bool = False) -> list[str]:

@@ -23,7 +23,7 @@ from ..core.bounded import BoundedDict
 from ..core.errors import StoreError
 from ..db.queries import CommitHook, SafeQuery, app_alias, current_transaction
 from .loading import load_rulebook, save_rules, saved_rules
-from .login_rules import default_login_rules
+from .parsing import default_login_rules
 from .policy import EMPTY_POLICY, SubjectPolicy, policy_from, read_policy_rows, subjects_with_rows
 from .rulebook import Rulebook
 
@@ -79,18 +79,18 @@ class RuleCache:
         self._query = SafeQuery(
             "Cannot read the rate limit tables, so the last good rules apply. Has `migrate` been run?"
         )
-        self.on_forget: list[Callable[[], None]] = []  # for what features keep beside the rules
-        self.forget()
+        self.on_clear: list[Callable[[], None]] = []  # for what features keep beside the rules
+        self.clear()
 
-    def forget(self, **signal_arguments: object) -> None:
+    def clear(self, **signal_arguments: object) -> None:
         self._generation += 1
         self._no_rules = Rulebook(login_rules=default_login_rules())
         self._rulebook = CachedValue(self._no_rules)
         self._subjects: BoundedDict[str, CachedValue[SubjectPolicy]] = BoundedDict(MAX_SUBJECTS)
         self._with_rows: CachedValue[Collection[str]] = CachedValue(())
         self._lookups = 0  # of customers who have no rows, since that list was read
-        for forget in self.on_forget:
-            forget()
+        for clear in self.on_clear:
+            clear()
         self._cursor = ""
         self._last_poll = self._next_poll = self._last_news = 0
         self._known_as_of = 0  # when the latest poll that has ended began
@@ -122,7 +122,7 @@ class RuleCache:
         entry.no_io_until = min(fresh_until, self._next_poll, self._known_as_of + MAX_DELAY)
         return entry.value
 
-    def catch_up(self) -> None:
+    def poll_now(self) -> None:
         """Polls now. The page after a button in the admin may come from another worker than the button's."""
         self._next_poll = self._rulebook.no_io_until = 0
         if not self._rulebook.has_loaded:  # do not wait out the pause after a failure

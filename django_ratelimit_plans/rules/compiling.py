@@ -1,25 +1,160 @@
-"""From a Selection to its LimitSet. It is done once for all the callers who have the same selection."""
+"""From a Selection to its LimitSet. It is done once for all the callers who have the same selection.
 
-from collections.abc import Iterable
+Among the limits of one name, which one applies.
+
+The subject's override wins, then the plan's limit, then the one for everyone, then the one in code.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from ..core.keys import CUSTOMER_KEYS
 from ..core.operations import CONSUME, CONSUME_SHADOW, PEEK, QUOTA, LedgerTotal
+from ..core.rates import MONTH
 from ..core.terms import OwnTerms
 from ..limiter.compiled import CompiledLimit, LimitSet, compile_limit
-from ..limiter.rule import Rule
-from .precedence import Selection
-
-if TYPE_CHECKING:
-    from .rulebook import Rulebook
+from ..limiter.rule import CodeRule, Rule
+from .policy import Overrides
 
 
-def compile_limits(book: "Rulebook", selection: Selection, now: int) -> LimitSet:
+class Selection(NamedTuple):
+    """Everything that chooses a request's limits. Requests with equal selections share one LimitSet.
+
+    selection.choose_limits() gives the fields up to `anonymous` by position, so add a new one after those.
+    """
+
+    names: tuple[str, ...] = ()  # of the stored limits on the request's endpoints
+    cost: int = 1  # for the stored limits that count cost
+    in_code: tuple[CodeRule, ...] = ()
+    preflight: bool = False
+    identified: bool = True
+    plan: str | None = None
+    anonymous: bool = False
+    seats: int = 1  # given only with overrides, to tell whether one of those raises the limit
+    overrides: Overrides = ()
+    member_overrides: Overrides = ()  # those of the user, inside an organisation
+    key_overrides: Overrides = ()  # those of the API key, likewise
+    lifted_names: tuple[str, ...] = ()  # of the quotas that an allow rule lifts, which are still metered
+    with_plans: bool = True  # False on a DRF view that has no throttles, where only limits for everyone apply
+    has_read_policy: bool = True  # False while the customer's plan, overrides and grants cannot be read
+    counted_apart: tuple[str, ...] = ()  # the names of the limits that need compiling.counted_apart()
+
+
+class LimitsByName:
+    """The stored limits that are not off, by name."""
+
+    def __init__(self, rules: Iterable[Rule], authenticated_default: str | None) -> None:
+        self._authenticated_default = authenticated_default
+        self.by_name: dict[str, list[Rule]] = {}
+        self._by_plan: dict[tuple[str, str | None, bool], Rule] = {}
+        for rule in rules:
+            self.by_name.setdefault(rule.name, []).append(rule)
+            self._by_plan[rule.name, rule.plan, rule.shadow] = rule
+        self.rules = [rule for same_name in self.by_name.values() for rule in same_name]
+        self.keys = {same_name[0].per.text for same_name in self.by_name.values()}
+        # For each name that is a quota, the window in which those who have no such quota are metered.
+        self.quota_windows = {
+            name: window for name, same_name in self.by_name.items() if (window := _quota_window(same_name))
+        }
+
+    def choose(self, selection: Selection) -> list[Rule]:
+        """The rules that apply, unlimited ones included."""
+        inherits = selection.anonymous and selection.with_plans
+        rules = self.for_plan(selection.names, selection.plan, inherits)
+        if not selection.identified:
+            rules = [rule for rule in rules if not rule.per.needs_identity]
+        stored_names = {rule.name for rule in rules if not rule.shadow}
+        rules += [
+            rule for rule, _ in selection.in_code if not rule.is_replaceable or rule.name not in stored_names
+        ]
+        rules = self._with_overrides(rules, selection.overrides, selection.names, selection.seats)
+        # A member's overrides replace the member's own share, and never the pool.
+        for key, overrides in (("user", selection.member_overrides), ("api_key", selection.key_overrides)):
+            if overrides:
+                own = [rule for rule in rules if rule.per.text == key]
+                names = [name for name in selection.names if self.by_name[name][0].per.text == key]
+                rules = [rule for rule in rules if rule not in own] + self._with_overrides(
+                    own, overrides, names, selection.seats
+                )
+        return rules
+
+    def meters(self, selection: Selection, chosen: Sequence[Rule]) -> list[Rule]:
+        """A rule that only counts, for each quota that does not limit the caller, given choose()'s."""
+        lifted = self.choose(selection._replace(names=selection.lifted_names, in_code=()))
+        meters = []
+        for name in (*selection.names, *selection.lifted_names) if selection.identified else ():
+            own = next((rule for rule in (*chosen, *lifted) if rule.name == name and not rule.shadow), None)
+            if own and own.spec and own.algorithm == "quota":
+                window = 0 if own in chosen else own.spec.window
+            else:  # there are too many addresses to keep a history of those that have no quota
+                window = 0 if selection.anonymous else self.quota_windows.get(name, 0)
+                if not (window or selection.has_read_policy):  # an override may have made a quota of it
+                    window = MONTH * 1000
+            rule = own or replace(self.by_name[name][0], shadow=False, shadow_id="")
+            if window and rule.per.needs_identity:  # a counter that others share is theirs to fill
+                meters.append(rule.as_meter(window))
+        return meters
+
+    def for_everyone(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Those of the names that have a limit with no plan."""
+        return tuple(name for name in names if any(rule.plan is None for rule in self.by_name[name]))
+
+    def for_plan(self, names: Iterable[str], plan: str | None, anonymous: bool) -> list[Rule]:
+        """For each name, the limit that wins on this plan, and the shadow limits that would if enforced."""
+        rules = []
+        for name in names:
+            ranking: list[str | None] = [plan, None] if plan else [None]
+            if anonymous and self._authenticated_default:  # or a customer could escape a limit by logging out
+                ranking.insert(-1, self._authenticated_default)
+            shadows = []
+            for each in ranking:
+                if shadow := self._by_plan.get((name, each, True)):
+                    shadows.append(shadow)
+                if winner := self._by_plan.get((name, each, False)):
+                    rules.append(winner)
+                    break
+            rules += shadows
+        return rules
+
+    def _with_overrides(
+        self, rules: list[Rule], overrides: Overrides, names: Sequence[str], seats: int
+    ) -> list[Rule]:
+        for name, rate, only_raises in overrides:
+            same_name = self.by_name.get(name, [])
+            replaced = [
+                rule for rule in rules if rule.name == name and not rule.shadow and rule.is_replaceable
+            ]
+            if only_raises and all(rule.for_seats(seats).allows_more_than(rate) for rule in replaced):
+                continue
+            # If the subject's plan lacks the limit, another plan's supplies the key and the algorithm.
+            borrowed = [replace(rule, soft=False, message="") for rule in same_name[:1] if name in names]
+            templates = replaced or borrowed
+            default_algorithm = next((rule.algorithm for rule in same_name if rule.spec), "")
+            # Its shadow limits go too, since enforcing them would not touch this subject.
+            rules = [
+                rule for rule in rules if rule not in replaced and not (rule.shadow and rule.name == name)
+            ]
+            rules += [rule.overridden(rate, default_algorithm) for rule in templates]
+        return rules
+
+
+def _quota_window(same_name: Sequence[Rule]) -> int:
+    """The longest among the quotas of one name. It is 0 if none is a quota."""
+    rules = [rule for rule in same_name if not rule.shadow]
+    windows = [rule.spec.window for rule in rules if rule.spec and rule.algorithm == "quota"]
+    return max(
+        windows, default=MONTH * 1000 if any(rule.chosen_algorithm == "quota" for rule in rules) else 0
+    )
+
+
+def compile_limits(
+    stored: LimitsByName, selection: Selection, now: int, key_of: Callable[[Rule], str], plan_pk: int | None
+) -> LimitSet:
     """The result holds the quota periods of `now`, so it is good until one of them ends."""
-    rules = book.stored.choose(selection)
+    rules = stored.choose(selection)
     limits = []
-    for rule in (*rules, *book.stored.meters(selection, rules)):
+    for rule in (*rules, *stored.meters(selection, rules)):
         if rule.spec is None or (selection.preflight and rule.spec.algorithm == QUOTA):
             continue
         cost = _cost_of(rule, selection)
@@ -32,9 +167,9 @@ def compile_limits(book: "Rulebook", selection: Selection, now: int) -> LimitSet
             limit = replace(limit, terms=limit.terms._replace(is_lifted=True))
         limit = replace(
             limit,
-            limit_key=book.key_of(rule),
+            limit_key=key_of(rule),
             plan=selection.plan or "",
-            plan_pk=book.plan_pks.get(selection.plan),
+            plan_pk=plan_pk,
             own=_own_terms(rule, selection),
         )
         is_apart = rule.source == "everyone" and rule.name in selection.counted_apart

@@ -11,17 +11,14 @@ from typing import Any, NamedTuple
 from django.core.exceptions import ValidationError
 
 from .. import stores
-from ..core.errors import StoreError
-from ..core.log import logger
-from ..db.prepared import PreparedQuery
-from ..db.queries import app_alias
-from ..db.unreadable import VALUE_ERRORS, split_readable
+from ..core.errors import StoreError, logger
+from ..db.queries import PreparedQuery, app_alias
 from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan, RenamedLimit, Revision
 from ..models.base import primary
-from ..models.rules.limits import keys_by_name
-from ..models.rules.subjects import live
+from ..models.customers import live
+from ..models.limits import keys_by_name
 from .policy import subjects_in_tables
-from .rulebook import FaultyRow, Rulebook, faulty_row
+from .rulebook import Rulebook
 
 _MODELS: Any = (Plan, Endpoint, Limit, LoginRule, AccessRule, BanRule)  # as Rulebook takes them
 
@@ -39,12 +36,9 @@ def load_rulebook(previous: Rulebook) -> Rulebook:
     Limits are read before their plans and endpoints, which can then be missing only if they were deleted.
     """
     (version,) = next(iter(_version.rows()), (0,))
-    unreadable: list[FaultyRow] = []
-    tables = [_read(model, unreadable) for model in reversed(_MODELS)][::-1]
+    tables = [_read(model) for model in reversed(_MODELS)][::-1]
     addresses = sorted(address for (address,) in _addresses.rows())
-    book = _build(RuleRows(version, tables, keys_by_name(dict(_names.rows())), addresses), previous)
-    book.faulty_rows += unreadable
-    return book
+    return _build(RuleRows(version, tables, keys_by_name(dict(_names.rows())), addresses), previous)
 
 
 def save_rules(book: Rulebook) -> None:
@@ -71,14 +65,9 @@ def _parse(text: str) -> Rulebook:
     return _build(rows, None)
 
 
-def _read(model: Any, unreadable: list[FaultyRow]) -> list[Any]:
-    query = _queries[model]
-    try:
-        return list(query.build()) if model is AccessRule else query.rows()  # its filter has the time
-    except VALUE_ERRORS:
-        found, errors = split_readable(query.build())
-        unreadable += [faulty_row(model, pk, error) for pk, error in errors.items()]
-        return found
+def _read(model: Any) -> list[Any]:
+    """The query for access rules has the present time in its filter, so its SQL cannot be built just once."""
+    return list(_in_force(model)) if model is AccessRule else _queries[model].rows()
 
 
 def _build(rows: RuleRows, previous: Rulebook | None) -> Rulebook:

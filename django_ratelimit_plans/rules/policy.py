@@ -10,15 +10,12 @@ from django.db.models import BigIntegerField, Case, Count, DateField, IntegerFie
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast
 
-from ..core.errors import RuleError
-from ..core.log import logger
+from ..core.errors import RuleError, logger
 from ..core.periods import FIRST_OF_MONTH, BillingDay
 from ..core.rates import Rate, parse_rate
 from ..core.terms import NO_GRANTS, CustomerTerms, GrantCount
-from ..core.text import printable
-from ..db.prepared import PreparedQuery
+from ..db.queries import PreparedQuery
 from ..db.times import start_of_day, to_milliseconds
-from ..db.unreadable import VALUE_ERRORS, split_readable
 from ..models import Assignment, CreditGrant, FormerBillingDay, OverageCap, Override, Plan, TermsChange
 from ..models.base import primary
 
@@ -165,12 +162,8 @@ def _grants(
 
 
 def read_policy_rows(subject_id: str) -> list[PolicyRow]:
-    """Takes one statement, unless a row cannot be read."""
-    try:
-        found = _all_tables.rows(subject_id)
-    except VALUE_ERRORS:  # to fail would be an outage without end, which holds up everybody's usage
-        found = [row for rows in _selections(subject_id) for row in _readable(subject_id, rows)]
-    return [PolicyRow._make(map(_plain, row)) for row in found]
+    """Reads all of TABLES in one statement."""
+    return [PolicyRow._make(map(_plain, row)) for row in _all_tables.rows(subject_id)]
 
 
 def subjects_with_rows() -> set[str]:
@@ -189,14 +182,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return round(to_milliseconds(value))
     return start_of_day(value) if isinstance(value, date) else int(value)
-
-
-def _readable(subject_id: str, rows: Any) -> list[Any]:
-    found, errors = split_readable(rows)
-    for pk, error in errors.items():
-        kind = rows.model._meta.model_name
-        logger.error("Ignoring the %s %s of %r: %s", kind, pk, subject_id, printable(error, 300))
-    return found
 
 
 def _selections(subject_id: str) -> list[Any]:

@@ -8,30 +8,25 @@ from functools import lru_cache, partial
 from http import HTTPMethod
 from typing import Any, NamedTuple, TypeVar
 
-from django.core.exceptions import ValidationError
 from django.urls import ResolverMatch
 from django.utils.functional import cached_property
 
-from ..core.log import logger
+from ..core.errors import logger
 from ..core.subjects import Subject
 from ..core.text import printable
 from ..db.queries import SafeQuery
 from ..db.times import QUARTER_HOUR, local_day, start_of_day
-from ..limiter import seams
+from ..limiter import hooks
 from ..limiter.compiled import LimitSet
-from ..limiter.evaluation import EMPTY_SCOPE, PlanChoice, Scope
+from ..limiter.query import NO_ENDPOINTS, MatchedEndpoints, PlanChoice
 from ..limiter.rule import Rule
 from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan
 from .access import AccessList
-from .ban_rules import parse_ban_rule
-from .compiling import compile_limits
+from .compiling import LimitsByName, Selection, compile_limits
 from .endpoints import Matcher
-from .limit_rows import stored_rule
-from .login_rules import parse_login_rule
+from .parsing import parse_ban_rule, parse_login_rule, present_names, stored_rule
 from .policy import SubjectPolicy
-from .precedence import LimitsByName, Selection
-from .renaming import present_names
-from .revisions.listing import has_been_a_limit
+from .revisions.tracking import has_been_a_limit
 
 T = TypeVar("T")
 
@@ -41,10 +36,10 @@ _query = SafeQuery("Cannot read the record of changes, so an unknown name is tak
 _METHODS = frozenset(HTTPMethod.__members__)
 
 
-class RouteScope(NamedTuple):
+class RouteEndpoints(NamedTuple):
     """The scope of a route, for those of its paths that `applies_to` accepts."""
 
-    scope: Scope
+    matched: MatchedEndpoints
     applies_to: Callable[[str], object]
 
 
@@ -102,7 +97,7 @@ class Rulebook:
         for rule in rules:
             self._names_on.setdefault(rule.endpoint, set()).add(rule.name)
         exempt = [endpoint.slug for endpoint in endpoints if endpoint.exempt]
-        self.everywhere = Scope(
+        self.everywhere = MatchedEndpoints(
             frozenset(self._endpoints), self._names(self._endpoints.keys() - exempt), self._names(exempt)
         )
 
@@ -110,33 +105,33 @@ class Rulebook:
         # Compiled limits are good until midnight.
         self.limits = lru_cache(CACHE_SIZE)(self._compile)
         self.start_of_day = lru_cache(8)(lambda quarter: start_of_day(local_day(quarter * QUARTER_HOUR)))
-        self._route_scope = lru_cache(CACHE_SIZE)(self._find_route_scope)
-        self.path_scope = lru_cache(CACHE_SIZE)(self._find_path_scope)
+        self._match_route = lru_cache(CACHE_SIZE)(self._find_route_match)
+        self.match_path = lru_cache(CACHE_SIZE)(self._match_path)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Rulebook) and self.rows == other.rows
 
     @cached_property
-    def gates(self) -> list[seams.Gate]:
-        return [gate for make in seams.gate_makers if (gate := make(self))]
+    def gates(self) -> list[hooks.Gate]:
+        return [gate for make in hooks.gate_makers if (gate := make(self))]
 
-    def scope(
+    def match(
         self, request: Any, match: ResolverMatch | None, groups: tuple[str, ...], by_url: bool = True
-    ) -> Scope:
+    ) -> MatchedEndpoints:
         """Without `by_url`, it has only the endpoints that `groups` names."""
         method = request.method if request.method in _METHODS else ""  # a made-up one would fill the caches
         if not by_url:
-            return self.path_scope(method, "", "", groups, "", None)
+            return self.match_path(method, "", "", groups, "", None)
         path, urlconf = request.path_info, getattr(request, "urlconf", None)  # as of the request's host
         if match is None:
             view_name = suffix = ""
         else:
             view_name = match.view_name
-            by_route = self._route_scope(method, match.route, view_name, groups, urlconf)
+            by_route = self._match_route(method, match.route, view_name, groups, urlconf)
             if by_route and by_route.applies_to(path):
-                return by_route.scope
+                return by_route.matched
             suffix = f"{match.kwargs['format']}" if "format" in match.kwargs else ""
-        find = self.path_scope if len(path) < MAX_CACHED_LENGTH else self._find_path_scope
+        find = self.match_path if len(path) < MAX_CACHED_LENGTH else self._match_path
         return find(method, path, view_name, groups, suffix, urlconf)
 
     def has_had_limit(self, name: str) -> bool:
@@ -165,27 +160,28 @@ class Rulebook:
 
     def _compile(self, today: int, *fields: Any, **more_fields: Any) -> LimitSet:
         """It takes the fields of a Selection, so that a request which finds its limits cached builds none."""
-        return compile_limits(self, Selection(*fields, **more_fields), today)
+        selection = Selection(*fields, **more_fields)
+        return compile_limits(self.stored, selection, today, self.key_of, self.plan_pks.get(selection.plan))
 
-    def _find_route_scope(
+    def _find_route_match(
         self, method: str, route: str | None, view_name: str, groups: tuple[str, ...], urlconf: Any
-    ) -> RouteScope | None:
+    ) -> RouteEndpoints | None:
         found = self._matcher(urlconf).match_route(method, route or "", view_name, groups)
-        return RouteScope(self.scope_of(found.slugs), found.applies_to.match) if found else None
+        return RouteEndpoints(self.matched_from(found.slugs), found.applies_to.match) if found else None
 
-    def _find_path_scope(
+    def _match_path(
         self, method: str, path: str, view_name: str, groups: tuple[str, ...], suffix: str, urlconf: Any
-    ) -> Scope:
-        return self.scope_of(self._matcher(urlconf).match(method, path, view_name, groups, suffix))
+    ) -> MatchedEndpoints:
+        return self.matched_from(self._matcher(urlconf).match(method, path, view_name, groups, suffix))
 
-    def scope_of(self, slugs: frozenset[str]) -> Scope:
+    def matched_from(self, slugs: frozenset[str]) -> MatchedEndpoints:
         if not slugs:
-            return EMPTY_SCOPE
+            return NO_ENDPOINTS
         endpoints = [self._endpoints[slug] for slug in slugs]
         names, cost = self._names(slugs), max(endpoint.cost for endpoint in endpoints)
         if any(endpoint.exempt for endpoint in endpoints):
-            return Scope(slugs, (), names, cost, exempt=True)
-        return Scope(slugs, names, (), cost)
+            return MatchedEndpoints(slugs, (), names, cost, exempt=True)
+        return MatchedEndpoints(slugs, names, (), cost)
 
     def _names(self, slugs: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted({name for slug in slugs for name in self._names_on.get(slug, ())}))
@@ -198,18 +194,14 @@ class Rulebook:
             try:
                 self._parsed[key] = parse(row)
             except Exception as error:  # noqa: BLE001 (no one row may stop the others)
-                self.faulty_rows.append(faulty_row(type(row), row.pk, error))
+                reason = printable(" ".join(getattr(error, "messages", [str(error)])), 300)
+                logger.error("The stored %s %s is not valid: %s", row._meta.model_name, row.pk, reason)
+                self.faulty_rows.append(FaultyRow(type(row), row.pk, reason))
                 if not previous or key not in previous._parsed:
                     continue
                 self._parsed[key] = previous._parsed[key]
             parsed.append(self._parsed[key])
         return parsed
-
-
-def faulty_row(model: Any, pk: int, error: Exception) -> FaultyRow:
-    reason = printable(" ".join(error.messages) if isinstance(error, ValidationError) else error, 300)
-    logger.error("The stored %s %s is not valid: %s", model._meta.model_name, pk, reason)
-    return FaultyRow(model, pk, reason)
 
 
 def _validated(row: AccessRule) -> AccessRule:

@@ -5,9 +5,9 @@ from typing import Any
 from ..conf import conf
 from ..db.times import QUARTER_HOUR
 from ..limiter.compiled import LimitSet
-from ..limiter.evaluation import Evaluation, PlanChoice
+from ..limiter.evaluation import Evaluation
+from ..limiter.query import EVERYWHERE, PlanChoice
 from ..limiter.rule import Rule
-from ..limiter.target import EVERYWHERE
 from .cache import RULES, rule_cache
 from .policy import EMPTY_POLICY, Overrides, SubjectPolicy
 from .rulebook import Rulebook
@@ -33,10 +33,10 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
     book: Rulebook = evaluation.book
     caller, now = evaluation.caller, evaluation.now
     today = book.start_of_day(now // QUARTER_HOUR)
-    reach, _, in_code, cost, needs_policy, with_plans, only = evaluation.target
+    reach, _, in_code, cost, needs_policy, with_plans, only = evaluation.query
     lifted: tuple[str, ...] = ()
     if names is None:
-        names = evaluation.scope.limit_names
+        names = evaluation.matched.limit_names
         if only:
             names = (only,) if only in names else ()
         if book.allows.until and names and book.allows.covers(caller, now):
@@ -45,7 +45,7 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
             names = ()
     if not with_plans:
         names, lifted = book.stored.for_everyone(names), book.stored.for_everyone(lifted)
-    cost = max(cost, evaluation.scope.cost)
+    cost = max(cost, evaluation.matched.cost)
     is_options = reach != EVERYWHERE and caller.request.method == "OPTIONS"
     preflight = is_options and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in caller.request.META
     # book.limits() takes the fields of a Selection, and caches compile_limits().
@@ -81,8 +81,8 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
 
 def lifted_rules(evaluation: Evaluation) -> list[Rule]:
     """The stored limits that would apply but for an exempt endpoint or an allow rule."""
-    scope = evaluation.scope
-    names = scope.exempt_limit_names + (scope.limit_names if evaluation.has_allow_rule else ())
+    matched = evaluation.matched
+    names = matched.exempt_limit_names + (matched.limit_names if evaluation.has_allow_rule else ())
     rules = evaluation.rules(choose_limits(evaluation, names)) if names else ()
     return [rule for rule in rules if rule.is_stored and rule.name in names]
 
@@ -91,7 +91,7 @@ def _members_overrides(evaluation: Evaluation, versions: dict[str, int]) -> dict
     """Those of the user and of the key, where they spend an organisation's allowance."""
     book: Rulebook = evaluation.book
     caller = evaluation.caller
-    keys = book.stored.keys | {rule.per.text for rule, _ in evaluation.target.in_code}
+    keys = book.stored.keys | {rule.per.text for rule, _ in evaluation.query.in_code}
 
     def overrides_of(member_id: str | None) -> Overrides:
         if not member_id or member_id == caller.subject.id:

@@ -2,9 +2,8 @@
 
 from django.utils.translation import gettext
 
-from ..limiter.evaluation import PlanChoice
-from ..limiter.registry import named_rules
-from ..limiter.rule import Rule
+from ..limiter.query import PlanChoice
+from ..limiter.rule import Rule, named_rules
 from ..models import Override
 from ..models.describing import describe_limit_rate, describe_moment, describe_number, describe_spec
 from .cache import rule_cache

@@ -8,16 +8,16 @@ from time import perf_counter
 from django.core.exceptions import ImproperlyConfigured
 
 from ..conf import conf
-from ..core import metrics
+from ..core import environment
 from ..core.errors import StoreError
 from ..core.operations import Journal, Operations, Reply
 from ..signals import store_recovered
 from .base import Store
 from .config import (
     can_count_in_database,
+    clear_cached_stores,
+    clear_chosen_store,
     database_store,
-    forget_environment,
-    forget_settings,
     get_store,
     memory_store,
     redis_store,
@@ -30,12 +30,12 @@ __all__ = [
     "Run",
     "Store",
     "backup_for_logins",
+    "clear_cached_stores",
+    "clear_chosen_store",
     "clear_memory",
     "connect",
     "failure",
     "fallback",
-    "forget_environment",
-    "forget_settings",
     "get_store",
     "redis_store",
     "run",
@@ -52,7 +52,7 @@ fallback = MemoryStore()  # where this worker counts while the store is down
 
 def run(operations: Operations, journal: Journal | None = None) -> Reply:
     """Raises StoreError only if the store fails and ON_STORE_FAILURE is not "local"."""
-    recorder = metrics.recorder
+    recorder = environment.recorder
     began = perf_counter() if recorder else 0.0
     try:
         return get_store().run(operations, journal)
@@ -99,7 +99,7 @@ def backup_for_logins() -> Store | None:
 
 
 def connect() -> None:
-    store_recovered.connect(fallback.forget_quotas)
+    store_recovered.connect(fallback.clear_quotas)
     os.register_at_fork(before=pause_all, after_in_parent=resume_all)
 
 

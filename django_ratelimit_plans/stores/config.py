@@ -19,9 +19,8 @@ from .base import Store
 from .database.connections import close_all
 from .database.store import DatabaseStore
 from .memory import MemoryStore
-from .redis.clients import LIBRARIES
 from .redis.store import RedisStore
-from .redis.topology import Topology
+from .redis.topology import LIBRARIES, Topology
 
 _LOCMEM = "django.core.cache.backends.locmem.LocMemCache"
 _DJANGO_REDIS = "django_redis.cache.RedisCache"
@@ -68,14 +67,14 @@ def database_store() -> DatabaseStore:
     return DatabaseStore(router.db_for_write(Counter))
 
 
-def forget_environment() -> None:
+def clear_chosen_store() -> None:
     get_store.cache_clear()
     redis_store.cache_clear()
     store_kind.cache_clear()
 
 
-def forget_settings() -> None:
-    forget_environment()
+def clear_cached_stores() -> None:
+    clear_chosen_store()
     close_all()
     database_store.cache_clear()
     _topology.cache_clear()

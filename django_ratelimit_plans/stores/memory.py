@@ -4,10 +4,8 @@ import threading
 from heapq import nlargest
 
 from ..core import clock
-from ..core.algorithms import State, is_live
-from ..core.batch import decide
+from ..core.algorithms import State, decide, is_live, is_locked
 from ..core.bounded import BoundedDict
-from ..core.lockout import is_locked
 from ..core.operations import LOCKOUT, QUOTA, Journal, OpenJournal, Operation, Operations, Reply
 from .base import INDEX_SIZE
 
@@ -70,7 +68,7 @@ class MemoryStore:
     def delete_journal(self, journal_id: str) -> None:
         """There is none to delete."""
 
-    def forget_quotas(self, **signal_arguments: object) -> None:
+    def clear_quotas(self, **signal_arguments: object) -> None:
         """For the fallback when an outage ends, so that the next one starts them from the ledger."""
         with self._lock:
             self._quotas.clear()

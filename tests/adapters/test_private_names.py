@@ -15,7 +15,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from django_ratelimit_plans import isolation
-from django_ratelimit_plans.adapters import drf, frameworks, ninja
+from django_ratelimit_plans.adapters import frameworks, ninja
 from django_ratelimit_plans.identity.requests import django_request
 from tests.project import ninja_api
 from tests.shortcuts import ok
@@ -31,12 +31,12 @@ def test_drfs_request_knows_its_view(rf):
 
 
 def test_as_view_keeps_its_class_and_arguments():
-    assert drf.always_runs_plan_throttle(APIView.as_view())
-    assert not drf.always_runs_plan_throttle(APIView.as_view(throttle_classes=[]))
+    assert frameworks.always_runs_plan_throttle(APIView.as_view())
+    assert not frameworks.always_runs_plan_throttle(APIView.as_view(throttle_classes=[]))
 
 
 def test_api_view_keeps_its_function():
-    assert drf.function_of(api_view()(ok).cls.get) is ok
+    assert frameworks.function_of(api_view()(ok).cls.get) is ok
 
 
 @pytest.mark.parametrize("name", ["check_throttles", "finalize_response", "raise_uncaught_exception"])

@@ -15,7 +15,7 @@ from django_ratelimit_plans import (
     testing,
 )
 from django_ratelimit_plans.models import Assignment, CreditGrant, Plan, Statement
-from tests.billing.helpers import ME, at, go_to, quota
+from tests.quotas.helpers import ME, at, go_to, quota
 from tests.shortcuts import ADMIN, edit, limit, plan
 
 from .helpers import customer_url, is_asking, press, submit, words

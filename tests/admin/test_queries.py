@@ -14,7 +14,7 @@ from django_ratelimit_plans import (
     testing,
 )
 from django_ratelimit_plans.db.writer import writer
-from tests.billing.helpers import at, go_to
+from tests.quotas.helpers import at, go_to
 from tests.shortcuts import limit, passed, plan, with_token
 
 from .helpers import customer_url, words

@@ -11,7 +11,7 @@ from django.utils.formats import date_format
 
 from django_ratelimit_plans import block, stores, unblock
 from django_ratelimit_plans.bans import banning as bans
-from django_ratelimit_plans.bans.active import ActiveBans, live_bans
+from django_ratelimit_plans.bans.gate import ActiveBans, live_bans
 from django_ratelimit_plans.core.subjects import Subject
 from django_ratelimit_plans.insights.explain import explain
 from django_ratelimit_plans.models import AccessRule, Ban, BanRule, Violation

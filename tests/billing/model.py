@@ -49,7 +49,7 @@ class Debt:
 
 
 @dataclass
-class Books:
+class RecordedUsage:
     plan: str = "free"
     seats: int = 1
     ends_at: datetime = NEVER
@@ -184,14 +184,14 @@ class Model:
         self.holds.pop(event, None)
 
     def books(self, *more):
-        books = Books()
+        books = RecordedUsage()
         for event in (*self.events, *more):
             books.play(event)
         return books
 
     def terms(self):
         """The books without any use, which are quicker to get."""
-        books = Books()
+        books = RecordedUsage()
         for event in self.events:
             if event.kind not in ("use", "grant"):
                 books.play(event)

@@ -26,10 +26,11 @@ from django_ratelimit_plans import (
     testing,
     usage,
 )
-from django_ratelimit_plans.billing import history as ledger
+from django_ratelimit_plans.billing.export import by_period
 from django_ratelimit_plans.contrib.api_key import verified_key
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import AccessRule, CreditGrant, KnownSubject, Limit
+from django_ratelimit_plans.quotas.history import HistoryQuery
 from django_ratelimit_plans.signals import quota_threshold
 from tests.admin.helpers import Forms, customer_url, press, words
 from tests.servers import in_parallel
@@ -346,7 +347,7 @@ def test_a_new_billing_day_puts_no_day_in_two_periods(clock, changed_after, peri
             set_plan("org:1", None, quota_day=20)
         clock.advance(DAY)
     writer.stop()
-    rows = ledger.by_period(ledger.Query())
+    rows = by_period(HistoryQuery())
     assert [(f"{r.first_day:%m-%d}", f"{r.last_day:%m-%d}", r.used, r.complete) for r in rows] == periods
 
 
@@ -355,7 +356,7 @@ def test_a_period_that_may_have_been_pruned_in_part_is_not_complete(clock):
     charge("org:1", "requests", 1)
     writer.stop()
     clock.advance(395 * DAY)
-    assert [row.complete for row in ledger.by_period(ledger.Query())] == [False]
+    assert [row.complete for row in by_period(HistoryQuery())] == [False]
 
 
 def test_thresholds_are_sent_again_for_each_new_amount(sam, calls):
@@ -440,7 +441,7 @@ def test_credits_that_could_never_be_spent_are_refused(sam, configure):
 
 @pytest.fixture
 def two_customers(clock, monkeypatch):
-    monkeypatch.setattr(ledger, "SUBJECTS_AT_ONCE", 1)
+    monkeypatch.setattr("django_ratelimit_plans.quotas.history.SUBJECTS_AT_ONCE", 1)
     limit("5/month", mode="soft")
     set_plan("org:1", None, quota_day=17)
     for _ in range(3):

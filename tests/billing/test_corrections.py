@@ -20,7 +20,7 @@ from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Limit
 from tests.shortcuts import command, edit, last_revision, limit, seeds
 
-from .helpers import ME, at, go_to, quota, refusal, total
+from ..quotas.helpers import ME, at, go_to, quota, refusal, total
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from django_ratelimit_plans.rules import applying, rules_file
 from tests.servers import in_parallel
 from tests.shortcuts import edit, limit, logged_in, send, statuses
 
-from .helpers import ME, at, go_to, quota, refusal, total
+from ..quotas.helpers import ME, at, go_to, quota, refusal, total
 
 START, DAY = at("2027-03-15 12:00"), timedelta(days=1)
 

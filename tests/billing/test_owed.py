@@ -131,7 +131,7 @@ def test_credits_can_be_spent_in_the_transaction_that_grants_them_and_after_it(c
     ],
 )
 def test_a_charge_reaches_each_quota_of_its_name(rf, sam, other, monkeypatch):
-    monkeypatch.setattr("django_ratelimit_plans.limiter.registry._named_rules", {})
+    monkeypatch.setattr("django_ratelimit_plans.limiter.rule._named_rules", {})
 
     @ratelimit(**other, name="stacked")
     @ratelimit("4/month", name="stacked")

@@ -5,17 +5,17 @@ import json
 import pytest
 
 from django_ratelimit_plans import charge, grant, history, ratelimit, set_overage_cap, statements, testing
-from django_ratelimit_plans.billing.ledger import add_journal
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import CreditGrant, OverageCap, Statement, UsageAccount, UsageLine
+from django_ratelimit_plans.quotas.ledger.writing import add_journal
 from tests.shortcuts import command, edit, last_revision, limit
 
-from .helpers import ME, at, go_to, quota
+from ..quotas.helpers import ME, at, go_to, quota
 
 
 @pytest.fixture(autouse=True)
 def clock(store, monkeypatch):
-    monkeypatch.setattr("django_ratelimit_plans.limiter.registry._named_rules", {})
+    monkeypatch.setattr("django_ratelimit_plans.limiter.rule._named_rules", {})
     with testing.clock(at("2027-03-15 12:00")) as frozen:
         yield frozen
 

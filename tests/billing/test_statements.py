@@ -26,7 +26,7 @@ from django_ratelimit_plans.db.writer import writer
 from tests.servers import in_parallel
 from tests.shortcuts import edit, limit, send
 
-from .helpers import ME, at, go_to, quota, total
+from ..quotas.helpers import ME, at, go_to, quota, total
 
 LONG = 200 * 86_400
 
@@ -213,7 +213,7 @@ def test_many_at_once_make_one_statement_and_one_mark(store, tokens, clock):
 
 def test_each_comes_once_and_in_order_while_they_are_being_marked(tokens, clock, monkeypatch):
     monkeypatch.setattr("django_ratelimit_plans.billing.statements.ROWS_AT_ONCE", 2)
-    monkeypatch.setattr("django_ratelimit_plans.billing.closing.SUBJECTS_AT_ONCE", 2)
+    monkeypatch.setattr("django_ratelimit_plans.billing.statements.SUBJECTS_AT_ONCE", 2)
     for month in ("04", "05"):
         for number in range(5):
             charge(f"org:{number}", "tokens", 1)

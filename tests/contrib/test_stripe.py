@@ -21,8 +21,8 @@ from django_ratelimit_plans import (
 )
 from django_ratelimit_plans.contrib.stripe import invoice, sync
 from django_ratelimit_plans.models import Assignment, StripeSubscriptions
-from tests.billing.helpers import ME, at, go_to, quota
 from tests.manual import sample
+from tests.quotas.helpers import ME, at, go_to, quota
 from tests.servers import in_parallel
 from tests.shortcuts import limit
 

@@ -7,13 +7,13 @@ from django.core.exceptions import ValidationError
 from hypothesis import given
 from hypothesis import strategies as st
 
+from django_ratelimit_plans.admin.insights.overview import address_report
 from django_ratelimit_plans.core.addresses import parse_address
 from django_ratelimit_plans.core.errors import RuleError
 from django_ratelimit_plans.core.keys import KINDS, normalise_key
-from django_ratelimit_plans.core.statuses import parse_statuses
-from django_ratelimit_plans.identity.address import client_of
+from django_ratelimit_plans.core.specs import parse_statuses
 from django_ratelimit_plans.identity.keys import parse_key
-from django_ratelimit_plans.insights.address import address_report
+from django_ratelimit_plans.identity.requests import client_of
 from django_ratelimit_plans.models import Endpoint
 from django_ratelimit_plans.rules.endpoints import Matcher
 

@@ -1,10 +1,8 @@
 """What must hold on every database, though each has ways of its own."""
 
-from datetime import UTC, datetime
-
 import pytest
 from django.apps import apps
-from django.db import OperationalError, connection, transaction
+from django.db import DatabaseError, OperationalError, connection, transaction
 
 from django_ratelimit_plans import (
     Subject,
@@ -30,11 +28,11 @@ from django_ratelimit_plans.models import (
     Override,
     Tally,
     UsageAccount,
-    UsageLine,
     Violation,
 )
 from django_ratelimit_plans.rules.cache import rule_cache
-from tests.shortcuts import ADMIN, command, edit, limit, passed, statuses
+from tests.shortcuts import ADMIN, edit, limit, passed, statuses
+from tests.stored_data.test_formats import migrate_to
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 ALIKE = ["org:Acme", "org:acme", "org:acmé"]
@@ -76,93 +74,62 @@ def test_a_limit_that_has_refused_can_be_renamed(client):
     assert Violation.objects.get().limit_name == "calls"
 
 
-def block_until_unreadable_date(address, kind="impossible"):
-    block(address, expires_at=datetime(2999, 1, 1, tzinfo=UTC))
-    return spoil_latest_expiry(AccessRule, kind)
-
-
-def spoil_latest_expiry(model, kind="impossible"):
-    days = {
-        "impossible": "10000-01-01" if connection.vendor == "postgresql" else "2999-13-45",
-        "impossible and past": "4000-01-01 BC" if connection.vendor == "postgresql" else "0000-00-00",
-        "last": "9999-12-31",  # which is in the year 10000 east of UTC
-    }
-    if connection.vendor == "mysql" and kind != "last":
-        pytest.skip("It stores no such date.")
-    pk = model.objects.latest("pk").pk
+def set_time(model, field, text):
     with connection.cursor() as cursor:
-        table = model._meta.db_table
-        cursor.execute(f"UPDATE {table} SET expires_at = '{days[kind]} 23:59:59' WHERE id = {pk}")
-    return pk
+        cursor.execute(f"UPDATE {model._meta.db_table} SET {field} = '{text}'")
 
 
-@pytest.mark.parametrize("fault", ["a date", "a rate"])
-def test_one_row_that_cannot_be_read_stops_no_other_and_is_shown(client, admin_client, caplog, fault):
+def unreadable_times():
+    """The last day of the year 9999 is in the year 10000 east of UTC. MySQL itself refuses the others."""
+    odd = {"postgresql": ["infinity", "10000-01-01", "4000-01-01 BC"], "sqlite": ["2999-13-45", "soon"]}
+    return ["9999-12-31 23:59:59", *odd.get(connection.vendor, [])]
+
+
+def test_one_rule_that_cannot_be_read_stops_no_other_and_is_shown(client, admin_client, caplog):
     limit("1/m")
     block("192.0.2.1")
-    if fault == "a rate":
-        Limit.objects.filter(pk=limit("5/m", "spoilt").pk).update(rate="lots")
-    else:
-        block_until_unreadable_date("192.0.2.2")
-    rule_cache.forget()
+    Limit.objects.filter(pk=limit("5/m", "spoilt").pk).update(rate="lots")
+    rule_cache.clear()
     assert statuses(client, "/api/plain/", 2) == [200, 429]
     assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.1") == [403]
     assert "is not valid" in caplog.text
     assert "This rule cannot be read" in admin_client.get(f"{ADMIN}/overview/").text
-    assert unblock("192.0.2.0/28") == (2 if fault == "a date" else 1)
 
 
-@pytest.mark.parametrize("remedy", ["edit", "delete", "delete selected", "block again"])
-@pytest.mark.parametrize("kind", ["impossible", "last"])
-def test_a_rule_whose_expiry_cannot_be_read_is_listed_and_can_be_mended(
-    client, admin_client, settings, kind, remedy
-):
-    settings.TIME_ZONE = "Asia/Seoul"
-    later = datetime(2888, 1, 1, 12, tzinfo=UTC)
-    block("192.0.2.1", expires_at=later)
-    pk, rules = block_until_unreadable_date("192.0.2.2", kind), f"{ADMIN}/accessrule/"
-    listing = admin_client.get(rules).text
-    assert (listing.count("(cannot be read)"), listing.count(", 2888, ")) == (1, 1)
-    assert "Its expiry cannot be read" in admin_client.get(f"{rules}{pk}/change/").text
-    assert not admin_client.get(f"{ADMIN}/customer/?q=192.0.2.2", follow=True).context["has_own_block"]
-
-    if remedy == "edit":
-        admin_client.post(f"{rules}{pk}/change/", {"action": "block", "subject": "ip:192.0.2.2"})
-        assert "Changed Expires at" in admin_client.get(f"{rules}{pk}/history/").text
-    elif remedy == "delete":
-        admin_client.post(f"{rules}{pk}/delete/", {"post": "yes"})
-    elif remedy == "delete selected":
-        admin_client.post(rules, {"action": "delete_selected", "_selected_action": pk, "post": "yes"})
-    else:
-        block("192.0.2.2", expires_at=later)
-    assert ("(cannot be read)" in admin_client.get(rules).text) == (remedy == "block again")
-    assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.2") == [200 if "delete" in remedy else 403]
-
-
-@pytest.mark.parametrize("model", [Assignment, Override])
-def test_one_customers_unreadable_row_stops_neither_their_others_nor_the_ledger(client, caplog, model):
-    limit("1/month")
-    limit("3/month", of="pro")
-    limit("9/month", of="enterprise")
+@pytest.mark.parametrize(
+    ("model", "field"),
+    [
+        (AccessRule, "expires_at"),
+        (Override, "expires_at"),
+        *((Assignment, field) for field in ("expires_at", "anchor", "ends_at", "trial_ends_at")),
+    ],
+)
+def test_the_database_refuses_a_time_that_cannot_be_read(model, field):
+    limit("1/month", of="pro")
+    block("192.0.2.2")
+    set_override("192.0.2.2", "requests", "9/month")
     set_plan("192.0.2.2", "pro")
-    end = datetime(2999, 1, 1, tzinfo=UTC)
-    if model is Override:
-        set_override("192.0.2.2", "requests", "9/month", expires_at=end)
-    else:
-        set_plan("192.0.2.2", "enterprise", expires_at=end)
-    pk = spoil_latest_expiry(model)
-    rule_cache.forget()
-    assert statuses(client, "/api/plain/", 4, REMOTE_ADDR="192.0.2.2") == [200, 200, 200, 429]
-    assert statuses(client, "/api/plain/", 2, REMOTE_ADDR="192.0.2.3") == [200, 429]
-    writer.stop()
-    assert sum(line.used for line in UsageLine.objects.all()) == 4
-    assert f"Ignoring the {model._meta.model_name} {pk} of 'ip:192.0.2.2'" in caplog.text
+    for text in unreadable_times():
+        with pytest.raises(DatabaseError, match=f"ratelimit_{model._meta.model_name}_{field}"):
+            set_time(model, field, text)
+    set_time(model, field, "8999-12-31 23:59:59")
+    assert getattr(model.objects.get(), field).year in (8999, 9000)
 
 
-def test_prune_removes_a_rule_whose_expiry_is_past_and_cannot_be_read():
-    block_until_unreadable_date("192.0.2.2", "impossible and past")
-    command("prune")
-    assert not AccessRule.objects.exists()
+def test_migrating_mends_the_times_that_cannot_be_read(client):
+    migrate_to("0017_names_to_keys")
+    try:
+        for number, text in enumerate(unreadable_times()):
+            row = AccessRule.objects.create(action="block", network=f"192.0.2.{number}")
+            with connection.cursor() as cursor:
+                table = AccessRule._meta.db_table
+                cursor.execute(f"UPDATE {table} SET expires_at = '{text}' WHERE id = {row.pk}")
+    finally:
+        migrate_to()
+    years = {"postgresql": [9000, 9000, 9000, 1970], "sqlite": [9000, 1970, 1970], "mysql": [9000]}
+    assert [row.expires_at.year for row in AccessRule.objects.order_by("pk")] == years[connection.vendor]
+    rule_cache.clear()
+    assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.0") == [403]
 
 
 def test_a_network_that_cannot_be_read_breaks_nothing_for_other_addresses():

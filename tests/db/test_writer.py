@@ -9,11 +9,12 @@ from django.db import connection, connections, transaction
 from django.db.backends.signals import connection_created
 
 from django_ratelimit_plans import Limiter, set_plan, signals
-from django_ratelimit_plans.billing import ledger, thresholds
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.insights import violations as log
-from django_ratelimit_plans.login.failures import failed_logins
+from django_ratelimit_plans.login.reporting import failed_logins
 from django_ratelimit_plans.models import Limit, LoginRule, Plan, UsageLine, Violation
+from django_ratelimit_plans.quotas import thresholds
+from django_ratelimit_plans.quotas.ledger import writing
 from tests.servers import until
 from tests.shortcuts import limit, passed, statuses, with_token
 
@@ -136,8 +137,8 @@ def test_a_threshold_is_signalled_even_if_the_request_has_stopped_waiting(monkey
 
 
 def test_a_full_buffer_says_once_that_it_drops_new_items(monkeypatch, caplog):
-    monkeypatch.setattr("django_ratelimit_plans.billing.batches.MAX_COUNTERS", 2)
-    monkeypatch.setattr(ledger, "add_batch", lambda *batch: 1 / 0)
+    monkeypatch.setattr("django_ratelimit_plans.quotas.batches.MAX_COUNTERS", 2)
+    monkeypatch.setattr(writing, "add_batch", lambda *batch: 1 / 0)
     for key in range(6):
         Limiter("x", "9/month").hit(key)
     assert caplog.text.count("is full") == 1

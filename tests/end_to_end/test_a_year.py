@@ -9,8 +9,8 @@ from django.core.management import call_command
 
 from django_ratelimit_plans import charge, history, reserve, statements, subscription, testing
 from django_ratelimit_plans.rules import applying, rules_file
-from tests.billing.helpers import at
 from tests.manual import sample
+from tests.quotas.helpers import at
 
 ANCHOR = at("2090-01-05 14:37")  # two recipes read the real clock, so this is ahead of it
 USED_ON_THE_10TH = {

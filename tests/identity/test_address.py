@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from django_ratelimit_plans.identity import address
+from django_ratelimit_plans.identity import requests
 from tests.shortcuts import limit, passed
 
 PROXY = ["10.0.0.0/8"]
 
 
 def client_of(peer, forwarded="", **meta):
-    return address.client_of({"REMOTE_ADDR": peer, "HTTP_X_FORWARDED_FOR": forwarded, **meta}).id
+    return requests.client_of({"REMOTE_ADDR": peer, "HTTP_X_FORWARDED_FOR": forwarded, **meta}).id
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_the_prefix_is_a_setting(configure):
 
 
 def test_an_unconfigured_proxy_is_logged_once_with_the_fix(caplog):
-    address._warn_of_proxy.cache_clear()
+    requests._warn_of_proxy.cache_clear()
     for _ in range(3):
         client_of("10.0.0.1", "203.0.113.7")
     assert ["TRUSTED_PROXIES" in message for message in caplog.messages] == [True]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from django_ratelimit_plans.insights.address import address_report
+from django_ratelimit_plans.admin.insights.overview import address_report
 from tests.shortcuts import ADMIN
 
 

@@ -13,7 +13,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.test import Client
 
 from django_ratelimit_plans import set_override, set_plan, usage
-from django_ratelimit_plans.identity.subjects import as_subject
+from django_ratelimit_plans.identity.users import as_subject
 from django_ratelimit_plans.insights.explain import explain
 from django_ratelimit_plans.models import AccessRule
 from tests.shortcuts import ADMIN, endpoint, limit, logged_in, plan, seeds

@@ -24,10 +24,10 @@ from django_ratelimit_plans import (
     testing,
 )
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.insights.traffic.histogram import bin_of, count_above
+from django_ratelimit_plans.insights.traffic.recording import bin_of, count_above
 from django_ratelimit_plans.insights.traffic.report import TrafficReport
 from django_ratelimit_plans.models import LimitTraffic
-from django_ratelimit_plans.rules.limit_rows import stored_rule
+from django_ratelimit_plans.rules.parsing import stored_rule
 from tests.admin.helpers import confirm, is_asking, submit, words
 from tests.shortcuts import ADMIN, edit, endpoint, limit, logged_in, passed, plan, send
 

@@ -1,6 +1,6 @@
 import pytest
 
-from django_ratelimit_plans.identity.subjects import as_subject
+from django_ratelimit_plans.identity.users import as_subject
 from django_ratelimit_plans.insights.explain import explain
 from tests.shortcuts import ADMIN, endpoint, limit, logged_in, passed
 

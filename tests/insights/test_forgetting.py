@@ -7,9 +7,9 @@ from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import User
 
 from django_ratelimit_plans import Subject, charge, forget, history, set_override, statements
-from django_ratelimit_plans.billing.batches import batches
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import MemberUsage, QuotaNotice, Violation
+from django_ratelimit_plans.quotas.batches import batches
 from tests.admin.helpers import press
 from tests.shortcuts import limit, logged_in, passed
 

@@ -9,7 +9,7 @@ from django_ratelimit_plans.core.operations import QUOTA
 from django_ratelimit_plans.core.rates import MONTH
 from django_ratelimit_plans.core.text import digest
 from django_ratelimit_plans.db.times import start_of_day, to_datetime
-from django_ratelimit_plans.limiter.function_names import name_of
+from django_ratelimit_plans.limiter.code_limits import name_of
 from django_ratelimit_plans.models import UsageAccount
 from tests.shortcuts import ok, passes
 

@@ -23,10 +23,10 @@ from rest_framework.response import Response
 
 import django_ratelimit_plans
 from django_ratelimit_plans import grant, history, ratelimit, set_overage_cap, set_override, set_subscription
-from django_ratelimit_plans.billing import streams
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.middleware import RateLimitMiddleware
 from django_ratelimit_plans.models import Assignment, Limit
+from django_ratelimit_plans.quotas import streams
 from django_ratelimit_plans.rules import cache
 from django_ratelimit_plans.rules.applying import add_starter_rules
 from tests.shortcuts import limit, logged_in, ok, plan, with_token
@@ -211,7 +211,7 @@ def subscribe(numbers):
 def become_a_new_worker(crowd):
     writer.stop()
     writer.discard()
-    cache.rule_cache.forget()
+    cache.rule_cache.clear()
     crowd([0])
 
 

@@ -15,7 +15,7 @@ from django.test import Client
 from django.urls import path
 
 from django_ratelimit_plans import unlock
-from django_ratelimit_plans.login import decoy
+from django_ratelimit_plans.login import other_backends
 from django_ratelimit_plans.login.locks import current_locks
 from django_ratelimit_plans.models import LoginRule, Violation
 from tests.manual import sample
@@ -72,7 +72,7 @@ def test_no_answer_links_two_names(clock):
 def test_an_unchecked_password_takes_as_long_as_a_wrong_one(monkeypatch):
     fail(5)
     waits = []
-    monkeypatch.setitem(decoy._seconds, frozenset({"username", "password"}), 100)
+    monkeypatch.setitem(other_backends._seconds, frozenset({"username", "password"}), 100)
     monkeypatch.setattr("django_ratelimit_plans.backends.time", SimpleNamespace(sleep=waits.append))
     assert attempt("right", EMAIL).status_code == 401
     assert [round(wait, -1) for wait in waits] == [100]

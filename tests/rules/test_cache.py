@@ -9,10 +9,10 @@ from django_ratelimit_plans import (
     Subject,
     set_plan,
 )
-from django_ratelimit_plans.billing.standing import Standing
 from django_ratelimit_plans.identity.caller import NamedCaller
-from django_ratelimit_plans.identity.subjects import as_subject
+from django_ratelimit_plans.identity.users import as_subject
 from django_ratelimit_plans.models import Assignment, Limit
+from django_ratelimit_plans.quotas.customer_limits import CustomerLimits
 from django_ratelimit_plans.rules.cache import RuleCache, rule_cache
 from tests.shortcuts import edit, limit, passed, plan
 
@@ -27,12 +27,12 @@ def test_among_100_000_assignments_changing_one_reloads_no_other(
     Assignment.objects.bulk_create(Assignment(subject=f"org:{n}", plan=pro) for n in range(100_000))
     for user in (sam, admin_user):
         set_plan(user, "pro")
-        Standing(NamedCaller(as_subject(user)))
+        CustomerLimits(NamedCaller(as_subject(user)))
     set_plan(sam, None)
     with django_assert_num_queries(0):
         assert limit_of(as_subject(admin_user).id) == 9
     with django_assert_num_queries(1):
-        assert not any(rule.is_stored for rule in Standing(NamedCaller(as_subject(sam))).rules)
+        assert not any(rule.is_stored for rule in CustomerLimits(NamedCaller(as_subject(sam))).rules)
 
 
 def test_another_worker_follows_an_edit_within_a_second_and_reloads_only_that_subject(
@@ -81,7 +81,7 @@ def test_a_row_spoiled_by_raw_sql_keeps_its_last_meaning(store, client, clock, c
 
 def limit_of(subject):
     """As a request finds it. usage() would read the ledger too."""
-    return Standing(NamedCaller(Subject(subject))).rules[0].spec.amount
+    return CustomerLimits(NamedCaller(Subject(subject))).rules[0].spec.amount
 
 
 def in_another_thread(job):

@@ -100,6 +100,8 @@ def test_every_row_keeps_every_value(upgraded, folder):
         if kind in ("usageaccount", "creditgrant", "overagecap", "quotanotice", "statement"):
             name = saved["fields"].pop("name")
             saved["fields"]["limit_key"] = {"wallet": "prepaid", "phrases": "words"}.get(name, name)
+        if kind == "usageline":
+            saved["fields"]["last_reset_at"] = saved["fields"].pop("counts_from")
         row = apps.get_model(saved["model"]).objects.get(pk=saved["pk"])
         if (
             kind == "limittraffic" and folder.name == "v2"

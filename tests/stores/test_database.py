@@ -43,7 +43,7 @@ def test_a_rollback_gives_nothing_back():
 
 def test_a_router_chooses_the_database(other_db, settings, configure):
     settings.DATABASE_ROUTERS = ["tests.project.hooks.ToOther"]
-    stores.forget_settings()
+    stores.clear_cached_stores()
     assert [bool(Limiter("x", "1/h").hit("a")) for _ in range(2)] == [True, False]
     assert rows("other") == 1
     stores.database_store().clear()

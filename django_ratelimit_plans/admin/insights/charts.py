@@ -1,8 +1,23 @@
-"""Bar charts, as the numbers that chart.html draws in SVG."""
+"""Bar charts, as the numbers that chart.html draws in SVG.
+
+The section of a limit's page that shows its traffic.
+"""
 
 from collections.abc import Sequence
 from itertools import count
 from typing import Any
+
+from django.http import HttpRequest
+from django.utils.formats import number_format
+from django.utils.translation import gettext
+
+from ...identity.users import labels_of
+from ...insights.traffic.estimates import describe_need, describe_share, describe_suggestion, why_unrecorded
+from ...insights.traffic.report import PERCENTS, SLIDING, TrafficReport
+from ...models import Limit
+from ...models.describing import describe_number
+from ...rules.cache import rule_cache
+from ..base import BaseAdmin, has_perms
 
 WIDTH, HEIGHT = 6000, 1000
 
@@ -41,3 +56,56 @@ def _round_up(value: int) -> int:
     return next(
         top for power in count() for step in (2, 4, 6, 8, 10) if (top := int(step * 10**power)) >= value
     )
+
+
+BARS = 25
+MAX_NEAREST = 5
+
+
+def traffic_section(admin: BaseAdmin, request: HttpRequest, limit: Limit) -> dict[str, Any]:
+    """It describes the limit in force, whatever has been typed into the form."""
+    rules = rule_cache.rulebook().stored.rules
+    rule = next((rule for rule in rules if rule.pk == limit.pk and rule.spec), None)
+    if rule is None:
+        return {"suggestion": why_unrecorded()}
+    report = TrafficReport(rule)
+    section: dict[str, Any] = {"report": report, "suggestion": describe_suggestion(report)}
+    if has_perms(request, "view_customer"):
+        section["nearest"] = _nearest(admin, report)
+    if report.estimate(report.spec.amount).refused is not None:
+        section |= {
+            "chart": _curve(report),
+            "needs": _needs(report),
+            "is_upper_bound": report.spec.algorithm in SLIDING,
+        }
+    return section
+
+
+def _curve(report: TrafficReport) -> dict[str, Any]:
+    """It ends where the traffic does, which under a generous limit is far below the amount."""
+    highest = report.highest_position()
+    amounts = sorted({-(-highest * step // BARS) for step in range(1, BARS + 1)})
+    columns = [(describe_number(amount), report.refused(amount), 0) for amount in amounts]
+    if report.rule.soft:
+        return bar_chart(columns, gettext("Requests past each amount (estimated)"))
+    return bar_chart(columns, gettext("Requests refused under each amount (estimated)"))
+
+
+def _needs(report: TrafficReport) -> list[tuple[str, str, str]]:
+    return [
+        (
+            number_format(need.percent),
+            describe_need(need),
+            "" if need.amount is None else describe_share(report.refused(need.amount), report.requests),
+        )
+        for need in map(report.need, PERCENTS)
+    ]
+
+
+def _nearest(admin: BaseAdmin, report: TrafficReport) -> list[tuple[str, int, bool]]:
+    nearest = report.nearest()[:MAX_NEAREST]
+    labels = labels_of([subject_id for subject_id, _ in nearest])
+    return [
+        (admin.customer_link(subject_id, labels.get(subject_id)), used, used > report.spec.capacity)
+        for subject_id, used in nearest
+    ]

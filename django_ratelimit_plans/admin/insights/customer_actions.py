@@ -14,7 +14,6 @@ from django.utils.translation import gettext_lazy as _
 
 from ... import api
 from ...billing import credits
-from ...billing.standing import Standing
 from ...core import clock
 from ...core.errors import StoreError
 from ...core.rates import DAY, MAX_AMOUNT, parse_rate, write_rate
@@ -27,12 +26,12 @@ from ...limiter.check import Check
 from ...limiter.rule import Rule
 from ...models import AccessRule, Assignment, CreditGrant, Override, Plan
 from ...models.base import primary
+from ...models.customers import live
 from ...models.describing import describe_number, describe_spec
-from ...models.rules.subjects import live
-from ...rules.access_rows import access_rules_on, naming
+from ...quotas.customer_limits import CustomerLimits
+from ...rules.access import access_rules_on, naming
 from ...rules.cache import rule_cache
-from ...rules.everywhere import limit_names, plan_is_unknown
-from ...rules.keys import NamesByKey, key_of
+from ...rules.names import NamesByKey, key_of, limit_names, plan_is_unknown
 from ..base import CONFIRMED, has_perms, username_of
 
 KEEP_TRIAL = "trial"
@@ -158,10 +157,12 @@ def _end_trial(request: Any, customer: NamedCaller) -> str:
 def _raise(request: Any, customer: NamedCaller) -> str:
     given, until = _cleaned(RaiseForm(request.POST)), _in_days(1)
     call = NextCall(customer, latest_refusal(customer))
-    name, amount, standing = given["name"], given["amount"], call.standing
-    if plan_is_unknown(customer, standing.evaluation):
+    name, amount, customer_limits = given["name"], given["amount"], call.customer_limits
+    if plan_is_unknown(customer, customer_limits.evaluation):
         raise ValueError(gettext("Unknown: no request has shown this customer's plan yet."))
-    rule = next((rule for rule in standing.rules if rule.name == name and can_raise(rule, customer)), None)
+    rule = next(
+        (rule for rule in customer_limits.rules if rule.name == name and can_raise(rule, customer)), None
+    )
     if rule is None or rule.spec is None:
         raise ValueError(gettext("That limit no longer applies to this customer."))
     rate = write_rate(amount, rule.spec)
@@ -244,7 +245,7 @@ def _revoke(request: Any, customer: NamedCaller) -> str:
 
 def _reset(request: Any, customer: NamedCaller) -> str:
     name = request.POST.get("name", "")
-    rules = [rule for rule in Standing(customer).rules if rule.name == name]
+    rules = [rule for rule in CustomerLimits(customer).rules if rule.name == name]
     if not any(can_reset(rule, customer) for rule in rules):
         raise ValueError(gettext("Nothing was reset."))
     try:

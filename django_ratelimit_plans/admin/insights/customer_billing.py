@@ -4,12 +4,8 @@ from datetime import date, timedelta
 from itertools import chain
 from typing import Any
 
-from ...billing.accounts import Account
 from ...billing.credits import unspent_credits
-from ...billing.history import Query, current_accounts
 from ...billing.period_bills import PeriodBill, period_bills
-from ...billing.standing import Standing
-from ...billing.subscriptions import subscription_of
 from ...core import clock
 from ...db.retention import USAGE_DAYS
 from ...db.times import local_day, to_datetime
@@ -18,21 +14,25 @@ from ...insights.customers.status import NextCall
 from ...limiter.check import Check
 from ...models import Assignment, CreditGrant, OverageCap, Plan, Statement
 from ...models.base import primary
-from ...models.rules.subjects import live
+from ...models.customers import live
+from ...quotas.customer_limits import CustomerLimits
+from ...quotas.history import HistoryQuery, current_ledgers
+from ...quotas.ledger.ledgers import UsageLedger
 from ...rules.cache import rule_cache
-from ...rules.keys import NamesByKey
+from ...rules.names import NamesByKey
 from ...rules.wording import describe_as_of, describe_plan_reason
+from ...subscriptions.assigning import subscription_of
 from .customer_actions import KEEP_TRIAL, CreditsForm, PlanForm
 
 MAX_GRANTS = 50  # that have ended; all the others are listed
 MAX_STATEMENTS = 60
 
 
-def plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
-    book, choice = standing.evaluation.book, standing.evaluation.plan()
+def plan_section(customer: NamedCaller, customer_limits: CustomerLimits) -> dict[str, Any]:
+    book, choice = customer_limits.evaluation.book, customer_limits.evaluation.plan()
     plans = {plan.slug: plan for plan in book.plans}
     policy = rule_cache.subject_policy(book, customer.subject.id)
-    subscription = subscription_of(standing.evaluation)
+    subscription = subscription_of(customer_limits.evaluation)
 
     def plan_from(moment: Any) -> Plan | None:
         """None where only the resolver could say."""
@@ -60,9 +60,9 @@ def plan_section(customer: NamedCaller, standing: Standing) -> dict[str, Any]:
     }
 
 
-def read_ledger(subject_id: str) -> list[Account]:
+def read_ledger(subject_id: str) -> list[UsageLedger]:
     """Once, for the charts, the periods and what is left of each grant."""
-    return current_accounts(Query(subject_id, start=_oldest_day()), with_unstated=True)
+    return current_ledgers(HistoryQuery(subject_id, start=_oldest_day()), with_unstated=True)
 
 
 def _oldest_day() -> date:
@@ -70,17 +70,17 @@ def _oldest_day() -> date:
 
 
 def billing_section(
-    customer: NamedCaller, call: NextCall, accounts: list[Account], chosen_start: str
+    customer: NamedCaller, call: NextCall, ledgers: list[UsageLedger], chosen_start: str
 ) -> dict[str, Any]:
     """Looking closes no period, so it cannot change what goes on which invoice."""
-    subject_id, stored = customer.named.id, call.standing.evaluation.book.stored
+    subject_id, stored = customer.named.id, call.customer_limits.evaluation.book.stored
     names = [
         name for name in stored.quota_windows if is_key_of(stored.by_name[name][0].per.text, customer.named)
     ]
-    bills = [each for _, some in period_bills(accounts) for each in some] if accounts else []
+    bills = [each for _, some in period_bills(ledgers) for each in some] if ledgers else []
     periods = [each for each in bills if local_day(each.start) > _oldest_day()]
     grants, caps, closed = _with_names(
-        accounts,
+        ledgers,
         primary(CreditGrant).filter(subject=subject_id).order_by("-pk"),
         primary(OverageCap).filter(subject=subject_id),
         primary(Statement).filter(subject=subject_id).order_by("-start")[:MAX_STATEMENTS],
@@ -91,7 +91,7 @@ def billing_section(
         "grant_form": customer.subject.id == subject_id
         and names
         and CreditsForm(sorted(names), initial={"name": _most_used(call)}),
-        "grants": _grants(grants, unspent_credits(accounts) if grants else {}),
+        "grants": _grants(grants, unspent_credits(ledgers) if grants else {}),
         "caps": sorted(caps, key=lambda cap: cap.name),
         "statements": _statements(closed, periods),
         "periods": [_with_times(each) for each in periods if each.start in shown and each.days],
@@ -109,10 +109,10 @@ def _most_used(call: NextCall) -> str:
     return max(quotas, key=nearness).rule.name if quotas else ""
 
 
-def _with_names(accounts: list[Account], *tables: Any) -> list[list[Any]]:
+def _with_names(ledgers: list[UsageLedger], *tables: Any) -> list[list[Any]]:
     """Gives each row the `name` of its limit. The accounts have those of the quotas that have been used."""
     found = [list(rows) for rows in tables]
-    names = {account.limit_key: account.name for account in accounts}
+    names = {ledger.limit_key: ledger.name for ledger in ledgers}
     if any(row.limit_key not in names for row in chain(*found)):
         names = NamesByKey()
     for row in chain(*found):

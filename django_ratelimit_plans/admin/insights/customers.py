@@ -1,4 +1,7 @@
-"""One page per customer: the plan and why, live usage, history, violations and locks."""
+"""One page per customer: the plan and why, live usage, history, violations and locks.
+
+The list of customers: searching, filtering and sorting it.
+"""
 
 from contextlib import nullcontext
 from datetime import date, timedelta
@@ -6,6 +9,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+from django import forms
 from django.contrib import messages
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.utils import unquote
@@ -13,39 +17,40 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.formats import date_format
 from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
-from ...bans.active import live_bans
-from ...billing import history as ledger
-from ...billing.standing import Standing
+from ...bans.gate import live_bans
 from ...core import clock
 from ...core.addresses import UNKNOWN_CLIENT, address_in
 from ...core.errors import StoreError
-from ...core.subjects import is_user_id
+from ...core.subjects import Subject, is_user_id
 from ...core.text import digest
 from ...db.times import local_day
-from ...identity.address import client_at
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import named_caller, with_known_label
-from ...identity.subjects import as_subject, find_user, user_subject
+from ...identity.requests import client_at
+from ...identity.users import as_subject, find_user, user_subject
 from ...insights.customers import lookup
 from ...insights.customers.events import Events, describe_logged_name, latest_events, violations_of
-from ...insights.customers.listing import members_of
+from ...insights.customers.listing import Filters, customer_ids, customer_rows, members_of
 from ...insights.customers.status import NextCall, Status, describe_wait, smaller_call_fits
 from ...insights.explain_login import explain_login
 from ...limiter.check import Check
 from ...limiter.rule import Rule
 from ...login.locks import current_locks, index_of
-from ...models import AccessRule, Customer, Override
+from ...models import AccessRule, Customer, Override, Plan
 from ...models.base import primary
+from ...models.customers import live
 from ...models.describing import describe_key, describe_number, rough_duration
-from ...models.rules.subjects import live
-from ...rules.access_rows import access_rules_on, naming, with_readable_expiry
-from ...rules.everywhere import plan_is_unknown
+from ...quotas import history as ledger
+from ...quotas.customer_limits import CustomerLimits
+from ...rules.access import access_rules_on, naming
+from ...rules.names import plan_is_unknown
 from ...rules.wording import describe_override, describe_rule, describe_source
 from ..bans import ban_rows
-from ..base import PageAdmin, content_type_of, log_action, one_at_a_time
+from ..base import MAX_LISTED, BaseAdmin, PageAdmin, content_type_of, log_action, one_at_a_time
 from ..billing import export_usage
-from ..login.lockouts import rows_of_locks
+from ..login import rows_of_locks
 from .charts import bar_chart
 from .customer_actions import (
     ACTIONS,
@@ -57,8 +62,87 @@ from .customer_actions import (
     can_reset,
 )
 from .customer_billing import billing_section, plan_section, read_ledger
-from .customer_list import show_list
 from .explain import AddressForm
+
+PAGE_SIZE = 25
+COLUMNS = {
+    "name": _("Customer"),
+    "plan": _("Plan"),
+    "quota": _("Quota used"),
+    "refusals": _("Refusals this month"),
+    "seen": _("Last seen"),
+}
+_REVERSED = ("-name", "-plan")
+
+
+class ListForm(forms.Form):
+    q = forms.CharField(required=False, max_length=300)
+    plan = forms.ModelChoiceField(
+        Plan.objects.all(), required=False, to_field_name="slug", label=_("Plan"), empty_label=_("Any")
+    )
+    percent = forms.IntegerField(
+        required=False, min_value=1, max_value=10**6, label=_("Percent of a quota, at least")
+    )
+    refused = forms.BooleanField(required=False, label=_("Refused this month"))
+    order = forms.ChoiceField(required=False, choices=[(name, name) for name in (*COLUMNS, *_REVERSED)])
+    page = forms.IntegerField(required=False, min_value=1, max_value=MAX_LISTED // PAGE_SIZE)
+
+
+def show_list(admin: BaseAdmin, request: HttpRequest) -> HttpResponse:
+    form = ListForm(request.GET)
+    if not form.is_valid():
+        return admin.page(request, "customers", gettext("Customers"), form=form)
+    given = form.cleaned_data
+    filters = Filters(given["plan"], given["percent"] or 0, given["refused"])
+    found = lookup.search(given["q"]) if given["q"] else None
+    if found and len(found) == 1 and filters == Filters():
+        return HttpResponseRedirect(admin.url("customer_change", found[0].id))
+
+    order, page = given["order"] or ("name" if given["q"] else "seen"), given["page"] or 1
+    subjects = _subjects(order, filters, found, page * PAGE_SIZE + 1)
+    rows = customer_rows(subjects[(page - 1) * PAGE_SIZE : page * PAGE_SIZE])
+    if filters.percent:  # a share on record may be from before an upgrade
+        rows = [row for row in rows if row.percent is None or row.percent >= filters.percent]
+    if order == "quota":  # the shares on record chose the page, and may be a few seconds or an upgrade old
+        rows.sort(key=lambda row: -1 if row.percent is None else row.percent, reverse=True)
+    plans = {plan.slug: plan for plan in form.fields["plan"].queryset}  # type: ignore[attr-defined]
+    has_more, is_last = len(subjects) > page * PAGE_SIZE, page * PAGE_SIZE >= MAX_LISTED
+    return admin.page(
+        request,
+        "customers",
+        gettext("Customers"),
+        form=form,
+        text=given["q"],
+        columns=[(title, _next_order(name, order), order.endswith(name)) for name, title in COLUMNS.items()],
+        rows=[
+            (
+                row,
+                admin.customer_link(row.subject.id, row.subject.label),
+                admin.customer_link(row.counted_as),
+                plans.get(row.plan),
+            )
+            for row in rows
+        ],
+        previous_page=page - 1,
+        next_page=has_more and not is_last and page + 1,
+        is_cut_short=(has_more and is_last) or len(found or ()) > lookup.MAX_RESULTS,
+    )
+
+
+def _subjects(order: str, filters: Filters, found: list[Subject] | None, count: int) -> list[Subject]:
+    if found is None:
+        return [Subject(each) for each in customer_ids(order, filters, count)]
+    by_id = {subject.id: subject for subject in found}
+    if filters == Filters() and order.endswith("name"):
+        return sorted(found, key=lambda each: (each.label or each.id).casefold(), reverse=order == "-name")
+    ordered = customer_ids(order, filters._replace(ids=list(by_id)), len(by_id))
+    # A user who has sent no request is found by a search, but passes no filter.
+    return [by_id[each] for each in dict.fromkeys([*ordered, *(by_id if filters == Filters() else ())])]
+
+
+def _next_order(column: str, order: str) -> str:
+    return f"-{column}" if order == column and f"-{column}" in _REVERSED else column
+
 
 HISTORY_DAYS = 60
 MAX_MEMBERS = 100
@@ -85,8 +169,8 @@ class CustomerAdmin(PageAdmin):
         violations = violations_of(named)
         events = latest_events(customer, violations)
         call = NextCall(customer, events.refusal)
-        standing, access_rules = call.standing, access_rules_on(call.caller)
-        is_unknown = plan_is_unknown(customer, standing.evaluation)
+        customer_limits, access_rules = call.customer_limits, access_rules_on(call.caller)
+        is_unknown = plan_is_unknown(customer, customer_limits.evaluation)
         history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
         accounts, first_day = read_ledger(named.id), _days_shown()[0]
         days = [row for row in ledger.days_of(accounts) if row.day >= first_day]
@@ -102,7 +186,7 @@ class CustomerAdmin(PageAdmin):
             email=getattr(customer.user, "email", ""),
             organisation=subject.id != named.id and self.customer_link(subject.id, subject.label),
             is_unknown=is_unknown,
-            **plan_section(customer, standing),
+            **plan_section(customer, customer_limits),
             overrides=[
                 (row, describe_override(row)) for row in live(primary(Override)).filter(subject=named.id)
             ],
@@ -111,10 +195,8 @@ class CustomerAdmin(PageAdmin):
             ),
             access_rules=access_rules,
             has_own_block=any(rule.action == "block" for rule in access_rules)
-            and bool(
-                with_readable_expiry(live(primary(AccessRule)).filter(naming(named.id), action="block"))
-            ),
-            limits=[] if is_unknown else _limit_rows(customer, standing, call.checks or {}),
+            and bool(live(primary(AccessRule)).filter(naming(named.id), action="block")),
+            limits=[] if is_unknown else _limit_rows(customer, customer_limits, call.checks or {}),
             members=[
                 (self.customer_link(each.id, each.label), each, total)
                 for each, total in members[:MAX_MEMBERS]
@@ -191,21 +273,23 @@ def _customer(object_id: str) -> NamedCaller:
     return named_caller(user_subject(user) if user else with_known_label(named), user)
 
 
-def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Check]) -> list[dict[str, Any]]:
+def _limit_rows(
+    customer: NamedCaller, customer_limits: CustomerLimits, checks: dict[Rule, Check]
+) -> list[dict[str, Any]]:
     meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
     rows = []
-    named = {rule.name for rule in standing.rules if not rule.shadow}
+    named = {rule.name for rule in customer_limits.rules if not rule.shadow}
     # A plan that has no limit of a quota's name is metered all the same.
     unnamed = [
         each.rule for name, each in meters.items() if name not in named and (each.used or each.credits_left)
     ]
-    for rule in (*standing.rules, *unnamed):
+    for rule in (*customer_limits.rules, *unnamed):
         row: dict[str, Any] = {
             "rule": rule,
             "words": describe_rule(rule),
             "source": describe_source(rule),
             "key": describe_key(rule.per.text),
-            "lifted": rule in standing.lifted,
+            "lifted": rule in customer_limits.lifted,
             "own": customer.owns(rule.per.text),
             "pooled": rule.per.text == "subject" and belongs_to_organisation(rule, customer),
             "resettable": can_reset(rule, customer),
@@ -215,7 +299,7 @@ def _limit_rows(customer: NamedCaller, standing: Standing, checks: dict[Rule, Ch
                 used=check.used,
                 address=rule.per.text == "ip"
                 and not customer.named.anonymous
-                and standing.caller.client.address,
+                and customer_limits.caller.client.address,
                 held=check.result.held,
                 balance=check.balance,
                 has_credits=check.has_credits,

@@ -10,16 +10,16 @@ from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...bans.active import live_bans
+from ...bans.gate import live_bans
 from ...core.addresses import address_in
 from ...identity.named_caller import named_caller
-from ...identity.subjects import find_user
+from ...identity.users import find_user
 from ...insights.explain import explain
 from ...insights.explain_login import explain_login
 from ..bans import ban_rows
 from ..base import PageAdmin
-from ..login.lockouts import rows_of_locks
-from ..rules.subjects import SubjectField, found_subject
+from ..login import rows_of_locks
+from ..rules.customer_rules import SubjectField, found_subject
 
 
 class AddressForm(forms.Form):

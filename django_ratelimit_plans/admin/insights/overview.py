@@ -1,8 +1,13 @@
-"""The overview: admitted and refused requests over time, who is refused, and what needs attention."""
+"""The overview: admitted and refused requests over time, who is refused, and what needs attention.
 
+How a request's address was read, in words, so that a developer can check the proxy settings.
+"""
+
+import json
 from collections import Counter
+from collections.abc import Mapping
 from datetime import datetime
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from django.contrib import messages
@@ -17,21 +22,72 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ... import stores
-from ...bans.active import live_bans
+from ...bans.gate import live_bans
+from ...conf import Proxies, conf
 from ...core import clock
+from ...core.addresses import Address, is_internal
 from ...db.times import span_start, to_datetime, to_milliseconds
-from ...insights.address import address_report
+from ...identity.requests import client_of, comes_through_untrusted_proxy, count_trusted, hops_of
 from ...insights.customers.events import describe_logged_name
 from ...insights.customers.listing import near_their_quota
 from ...models import Limit, Overview, Plan, Revision, Tally
 from ...models.base import primary
 from ...rules.applying import add_starter_rules
 from ...rules.cache import rule_cache
-from ...rules.revisions.recording import revising
+from ...rules.revisions.tracking import revising
 from ..bans import ban_rows
 from ..base import PageAdmin, has_perms, log_action, username_of
-from ..login.lockouts import lock_rows
+from ..login import lock_rows
 from .charts import bar_chart
+
+
+class AddressReport(NamedTuple):
+    client: str
+    source: str
+    problem: str = ""
+    line_to_paste: str = ""  # an entry of RATELIMIT_PLANS
+
+
+def address_report(meta: Mapping[str, Any]) -> AddressReport:
+    hops, proxies, header = hops_of(meta), conf().trusted_proxies, conf().client_ip_header
+    trusted = count_trusted(hops, proxies)
+    client = client_of(meta).id.removeprefix("ip:")
+    values = {"header": header, "peer": _name(hops[trusted])}
+    if trusted:
+        source = gettext("It was read from %(header)s, through %(proxies)s, which you have set as trusted.")
+        values["proxies"] = ", ".join(map(_name, hops[:trusted]))
+    else:
+        source = gettext("It is the address of the connection.")
+
+    if not comes_through_untrusted_proxy(meta):
+        return AddressReport(client, source % values)
+    if trusted < len(hops) - 1:
+        problem = gettext(
+            "%(peer)s says that it forwards for %(further)s, but is not trusted. If it is your proxy, "
+            "all its clients share one counter until you put this in RATELIMIT_PLANS:"
+        )
+        # A chain of internal proxies is named in one go. Past a public address, a client could be writing.
+        untrusted = list(takewhile(is_internal, hops[trusted:-1])) or [hops[trusted]]
+        values["further"] = _name(hops[trusted + len(untrusted)])
+        line = _setting_that_trusts(hops[: trusted + len(untrusted)], proxies)
+        return AddressReport(client, source % values, problem % values, line)
+    problem = gettext(
+        "%(peer)s looks like a proxy, but sends no address in %(header)s, so all its clients share one "
+        "counter. Have it send that header, or name the one that it sends in CLIENT_IP_HEADER."
+    )
+    return AddressReport(client, source % values, problem % values)
+
+
+def _setting_that_trusts(hops: list[Address | None], now: Proxies) -> str:
+    if now.count:
+        return f'"TRUSTED_PROXIES": {len(hops)},'
+    kept = [*["unix"] * now.unix, *map(str, now.networks)]
+    added = [_name(hop) for hop in hops if hop is None or not any(hop in each for each in now.networks)]
+    return f'"TRUSTED_PROXIES": {json.dumps(list(dict.fromkeys(kept + added)))},'
+
+
+def _name(hop: Address | None) -> str:
+    return "unix" if hop is None else str(hop)
 
 
 class Range(NamedTuple):

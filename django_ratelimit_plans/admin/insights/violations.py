@@ -18,7 +18,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ...bans.gate import BLOCKED
-from ...billing.spreadsheets import csv_chunks, csv_response
+from ...billing.export import csv_chunks, csv_response
 from ...core import clock
 from ...core.text import printable
 from ...db.times import to_datetime
@@ -26,9 +26,17 @@ from ...insights.customers.events import LOGIN_RULES, describe_logged_name
 from ...insights.dry_run import path_on
 from ...models import Violation
 from ...rules.cache import rule_cache
-from ...rules.everywhere import limit_names
-from ..base import BaseAdmin, CappedPaginator, has_perms, log_action, nobody_may, search_subjects, username_of
-from ..links import link
+from ...rules.names import limit_names
+from ..base import (
+    BaseAdmin,
+    CappedPaginator,
+    has_perms,
+    link,
+    log_action,
+    nobody_may,
+    search_subjects,
+    username_of,
+)
 
 BATCH_SIZE = 500
 _DETAIL_FIELDS = [

@@ -13,10 +13,12 @@ from django.utils.translation import gettext
 from ...core.text import digest
 from ...models import Revision
 from ...rules.impact import Change, Snapshot, compare
-from ...rules.revisions.recording import revising
+from ...rules.revisions.tracking import revising
 from ..base import CONFIRMED, BaseAdmin, has_perms, one_at_a_time, username_of
 
 MAX_MESSAGES = 20
+
+
 MAX_CUSTOMERS = 20
 
 

@@ -1,4 +1,10 @@
-"""RulesAdmin: what the pages of plans, endpoints, limits, login rules and ban rules share."""
+"""RulesAdmin: what the pages of plans, endpoints, limits, login rules and ban rules share.
+
+Showing what an edit of the rules will do, asking first if it could hurt, and keeping it as a revision.
+
+The edit is made in a transaction, whichever form or button it comes from. The rules before and after it are
+compared, and if that needs confirming, the transaction is rolled back and the same form is offered again.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +20,8 @@ from django.utils.translation import gettext
 from ...db.times import to_datetime
 from ...models import Revision, RuleChange
 from ...models.base import primary
-from ...rules.revisions.listing import changes_to, newest_revisions
-from ...rules.revisions.recording import catch_up, latest_number
 from ...rules.revisions.states import stored_state
+from ...rules.revisions.tracking import changes_to, latest_number, newest_revisions, record_untracked_edits
 from ..base import BaseAdmin, content_type_of, whole_number
 from .confirming import show_impact_of_deleting, with_impact
 from .revisions import revision_rows, show_revisions
@@ -63,7 +68,7 @@ class RulesAdmin(BaseAdmin):
     def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
         if not self.has_view_or_change_permission(request):
             raise PermissionDenied
-        catch_up()
+        record_untracked_edits()
         row, changes = self.get_object(request, object_id), changes_to(self.model, whole_number(object_id))
         if row is None and not changes.exists():
             raise Http404
@@ -81,7 +86,7 @@ class RulesAdmin(BaseAdmin):
     ) -> HttpResponse:
         """`on_show` has the changes to what the form shows."""
         if request.method != "POST":
-            catch_up()
+            record_untracked_edits()
             return view({"opened_on": latest_number(), **(context or {})})
         opened_on = request.POST.get(OPENED_ON)
         edit = partial(view, {"opened_on": opened_on, **(context or {})})
@@ -91,7 +96,7 @@ class RulesAdmin(BaseAdmin):
         try:
             return with_impact(self, request, partial(_unless_overtaken, edit, missed))
         except _Overtaken:
-            catch_up()
+            record_untracked_edits()
             rows = revision_rows(self, newest_revisions(20, changes=missed))
             return self.unsaved_page(request, "overtaken", gettext("Nothing has been saved"), revisions=rows)
 

@@ -1,22 +1,29 @@
-"""Limits."""
+"""Limits.
+
+Endpoints, each with the URLs that it matches.
+"""
 
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.exceptions import NON_FIELD_ERRORS
+from django.db.models import TextField
 from django.http import HttpRequest, HttpResponse
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ...models import Limit, Violation
+from ...adapters.decision_point import has_own_throttles, lifts_plans
+from ...models import Endpoint, Limit, Violation
 from ...models.base import primary
 from ...models.describing import describe_key, describe_limit_rate
-from ...rules.limit_rows import shadow_id_of
-from ...rules.mistakes import key_mistakes, unreached_names
-from ..insights.traffic import traffic_section
-from ..marks import marked
+from ...rules.lint import endpoint_mistakes, key_mistakes, routes_of, unmatched_lines, unreached_names
+from ...rules.parsing import shadow_id_of
+from ..base import marked
+from ..insights.charts import traffic_section
 from ..shadow import ShadowAdmin
+from .editing import RulesAdmin
 
 
 class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
@@ -118,3 +125,57 @@ class LimitAdmin(ShadowAdmin):
                     rule.clean_alone()
                 except forms.ValidationError:  # such as a 402, where the shadow is no quota
                     setattr(rule, name, own)
+
+
+class EndpointAdmin(RulesAdmin):
+    list_display = ["slug", "lines", "methods", "cost", "exempt"]
+    search_fields = ["slug", "paths", "views"]
+    fields = ["slug", "paths", "views", "methods", "matches", "cost", "exempt"]
+    readonly_fields = ["matches"]
+    formfield_overrides = {TextField: {"widget": forms.Textarea({"rows": 3, "class": "vLargeTextField"})}}
+
+    def prepare_rows(self, rows: Any) -> None:
+        unmatched = unmatched_lines(rows)
+        for row in rows:
+            row.unmatched = unmatched
+
+    @admin.display(description=_("paths and views"))
+    def lines(self, endpoint: Any) -> str:
+        lines = [
+            (marked(line, line in endpoint.unmatched and gettext("matches nothing")),)
+            for line in (*endpoint.path_list, *endpoint.view_list)
+        ]
+        return format_html_join("", "<div>{}</div>", lines) or "-"
+
+    @admin.display(description=_("URLs that it matches"))
+    def matches(self, endpoint: Endpoint) -> str:
+        if not endpoint.pk:
+            return gettext("Save to see them.")
+        if not (routes := routes_of(endpoint)):
+            return format_html('<strong class="rl-bad">{}</strong>', _no_match(endpoint))
+        return format_html(
+            '<ul class="rl-routes">{}</ul>',
+            format_html_join(
+                "",
+                '<li><code>{}</code> {} <span class="rl-quiet">{}</span></li>',
+                [(route.path, route.name, _throttle_note(route.view)) for route in routes],
+            ),
+        )
+
+    def save_model(self, request: HttpRequest, obj: Endpoint, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        if not routes_of(obj):
+            messages.warning(request, _no_match(obj))
+        for text in endpoint_mistakes(obj, unmatched_lines([obj])):
+            messages.warning(request, text)
+
+
+def _throttle_note(view: Any) -> str:
+    if lifts_plans(view):
+        return gettext("(plans' limits do not apply here, only those for everyone)")
+    return gettext("(it has limits of its own too)") if has_own_throttles(view) else ""
+
+
+def _no_match(endpoint: Endpoint) -> str:
+    text = gettext("No URL of this project matches. It applies only where the site's code names “%(slug)s”.")
+    return text % {"slug": endpoint.slug}

@@ -13,14 +13,14 @@ from django.urls import URLPattern
 from django.utils import timezone
 from django.utils.translation import gettext
 
-from ...identity.subjects import labels_of
+from ...identity.users import labels_of
 from ...limiter.rule import Rule
 from ...models import Limit, Plan
 from ...models.base import primary
+from ...models.customers import assignments_that_need, clear_ended_assignments
 from ...models.describing import describe_key
 from ...rules.impact import Snapshot
-from ...rules.mistakes import unreached_names
-from ...rules.subjects import assignments_that_need, clear_ended_assignments
+from ...rules.lint import unreached_names
 from ...rules.wording import describe_rule, describe_source
 from ..base import content_type_of, has_perms
 from .confirming import show_impact_of_deleting

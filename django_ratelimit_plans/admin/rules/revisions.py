@@ -13,9 +13,8 @@ from ...billing.undoing import put_back
 from ...db.times import to_datetime
 from ...models import Revision
 from ...rules.impact import Change
-from ...rules.revisions.listing import newest_revisions
-from ...rules.revisions.recording import catch_up
 from ...rules.revisions.states import CannotPutBack
+from ...rules.revisions.tracking import newest_revisions, record_untracked_edits
 from ...rules.revisions.wording import describe_change, describe_origin
 from ..base import BaseAdmin, PageAdmin, has_perms, log_action, whole_number
 from .confirming import with_impact
@@ -38,7 +37,7 @@ class RevisionAdmin(PageAdmin):
         ]
 
     def show_list(self, request: HttpRequest) -> HttpResponse:
-        catch_up()
+        record_untracked_edits()
         return show_revisions(self, request, gettext("Changes to the rules"))
 
     def show(self, request: HttpRequest, number: int) -> HttpResponse:

@@ -11,7 +11,7 @@ from ...core.rates import DAY
 from ...core.subjects import Subject
 from ...db.times import to_milliseconds
 from ...identity.caller import NamedCaller
-from ...login.failures import failed_logins
+from ...login.reporting import failed_logins
 from ...models import LoginRule, Violation
 from ...models.base import primary
 from ...models.describing import describe_moment, describe_number

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef, Sum
 
-from ...billing.recording import peek
-from ...billing.standing import Standing
 from ...conf import conf
 from ...core import clock
 from ...core.errors import StoreError
@@ -17,11 +15,13 @@ from ...core.subjects import MEMBER_DAYS, Subject
 from ...db.times import local_day, span_start, to_datetime
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import remembered
-from ...identity.subjects import user_labels
+from ...identity.users import user_labels
 from ...limiter.check import Check
 from ...models import KnownSubject, MemberUsage, Plan, QuotaNotice, Tally, UsageAccount
 from ...models.base import primary
-from ...rules.subjects import assignments_in_force, winning_assignments
+from ...models.customers import assignments_in_force, winning_assignments
+from ...quotas.customer_limits import CustomerLimits
+from ...quotas.metering import peek
 
 NEAR = 80  # percent
 
@@ -174,11 +174,11 @@ def _plan_and_quotas(row: KnownSubject) -> tuple[str | None, list[Check]]:
     if row.counted_as:
         return None, []
     subject = remembered(row)
-    standing = Standing(NamedCaller(subject))
-    plan = standing.evaluation.plan()
+    customer_limits = CustomerLimits(NamedCaller(subject))
+    plan = customer_limits.evaluation.plan()
     if conf().subject and not row.seen_at and not subject.anonymous and plan.reason == "default":
         return None, []
-    quotas = [check for check in standing.own_checks() if check.terms]
+    quotas = [check for check in customer_limits.own_checks() if check.terms]
     return plan.slug, [check for check in quotas if not (check.rule.shadow or check.rule.is_meter)]
 
 

@@ -15,8 +15,8 @@ from django.utils.translation import gettext
 from ...core.addresses import UNKNOWN_CLIENT, Network, address_in, resembles_address
 from ...core.subjects import Subject, is_user_id
 from ...core.text import printable
-from ...identity.address import client_at
-from ...identity.subjects import as_subject, user_subject, users_by_subject
+from ...identity.requests import client_at
+from ...identity.users import as_subject, user_subject, users_by_subject
 from ...login.accounts import users_named
 from ...models import (
     AccessRule,

@@ -12,25 +12,24 @@ from typing import NamedTuple
 from django.utils.translation import gettext
 
 from ...bans.gate import BLOCKED
-from ...billing.standing import Standing
 from ...conf import conf
 from ...core import clock
 from ...core.errors import StoreError
 from ...core.operations import CONCURRENCY
 from ...core.rates import DAY
 from ...db.times import to_milliseconds
-from ...identity.address import client_at
 from ...identity.caller import NamedCaller
+from ...identity.requests import client_at
 from ...limiter.check import Check
 from ...limiter.responses import LONG_WAIT
 from ...limiter.rule import Rule
 from ...models import Violation
 from ...models.base import primary
 from ...models.describing import describe_moment, describe_number, rough_duration
-from ...rules.everywhere import plan_is_unknown
+from ...quotas.customer_limits import CustomerLimits
+from ...rules.names import plan_is_unknown
 from ...rules.wording import describe_rule
-from ..barriers import describe_barrier, may_bar_an_address
-from ..dry_run import dry_run, path_on
+from ..dry_run import describe_barrier, dry_run, may_bar_an_address, path_on
 from .events import Event
 
 
@@ -48,10 +47,10 @@ class NextCall:
         if refusal and refusal.recent_address and not customer.named.anonymous:
             self.caller = copy(customer)
             self.caller.client = client_at(refusal.recent_address)
-        self.standing = Standing(self.caller)
+        self.customer_limits = CustomerLimits(self.caller)
         self.checks: dict[Rule, Check] | None = None  # None while the store is down
         with suppress(StoreError):
-            self.checks = self.standing.next_request(self._costs())
+            self.checks = self.customer_limits.next_request(self._costs())
 
     def _costs(self) -> dict[str, int]:
         """What that call would take of each limit today."""
@@ -67,7 +66,7 @@ class NextCall:
         return max(full, key=lambda check: check.refusal_rank, default=None)
 
     def status(self) -> Status:
-        evaluation = self.standing.evaluation
+        evaluation = self.customer_limits.evaluation
         if not conf().enabled:
             return Status(False, gettext("Not refused: limits are turned off in the settings."))
         if barrier := describe_barrier(evaluation):
@@ -87,7 +86,7 @@ class NextCall:
                 yield text % {"address": address}
             else:
                 yield gettext("Not checked: a block or a ban on the address that they call from.")
-        shedding = [rule.name for rule in self.standing.rules if rule.sheds_load]
+        shedding = [rule.name for rule in self.customer_limits.rules if rule.sheds_load]
         latest = (
             shedding
             and primary(Violation).filter(subject="", limit_name__in=shedding).order_by("-pk").first()
@@ -147,18 +146,22 @@ class NextCall:
         """Whether what refused them then has been asked again."""
         if refusal.name == BLOCKED or refusal.name.startswith("ban:"):
             return not refusal.member and (self.caller.client.address is not None or not may_bar_an_address())
-        rules = [rule for rule in self.standing.rules if rule.name == refusal.name and not rule.shadow]
+        rules = [rule for rule in self.customer_limits.rules if rule.name == refusal.name and not rule.shadow]
         unasked = [
             each
             for each in rules
-            if each.can_refuse and each not in (*self.standing.lifted, *(self.checks or ()))
+            if each.can_refuse and each not in (*self.customer_limits.lifted, *(self.checks or ()))
         ]
-        return not unasked and (bool(rules) or self.standing.evaluation.book.has_had_limit(refusal.name))
+        return not unasked and (
+            bool(rules) or self.customer_limits.evaluation.book.has_had_limit(refusal.name)
+        )
 
     def _depending_on_cost(self) -> Iterator[str]:
         """For each limit that they have drawn on, and that a dearer call might not fit."""
-        evaluation = self.standing.evaluation
-        costs = [each.cost for slug in evaluation.scope.endpoints if (each := evaluation.book.endpoint(slug))]
+        evaluation = self.customer_limits.evaluation
+        costs = [
+            each.cost for slug in evaluation.matched.endpoints if (each := evaluation.book.endpoint(slug))
+        ]
         for rule, check in (self.checks or {}).items():
             is_tight = rule.counts == "cost" and (check.decision().remaining or 0) < max(costs, default=1)
             if rule.is_stored and rule.can_refuse and check.used and (is_tight or rule.counts == "charges"):

@@ -17,9 +17,19 @@ from ...models import LimitTraffic, Plan
 from ...models.base import primary
 from ...models.describing import describe_spec
 from ...rules.cache import rule_cache
-from ...rules.impact.allowances import PREDICTABLE
-from .histogram import bin_of, count_above, highest_but
-from .recording import NEAREST, REFUSED, Traffic, TrafficKey, form_of, key_of, unwritten_traffic
+from ...rules.impact.callers import PREDICTABLE
+from .recording import (
+    NEAREST,
+    REFUSED,
+    Traffic,
+    TrafficKey,
+    bin_of,
+    count_above,
+    form_of,
+    highest_but,
+    key_of,
+    unwritten_traffic,
+)
 
 # Under a lower amount these would have held fewer earlier requests, so their estimate is an upper bound.
 SLIDING = frozenset({SLIDING_WINDOW, SLIDING_LOG})

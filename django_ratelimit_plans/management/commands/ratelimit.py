@@ -14,11 +14,7 @@ from django.db import DatabaseError
 from django.utils import timezone
 
 from ... import api, stores
-from ...billing.journals import recover_charges, recover_journals
-from ...billing.retention import prune_lines
-from ...billing.spreadsheets import usage_csv
-from ...billing.standing import Standing
-from ...billing.thresholds import send_notice, take_due_notices
+from ...billing.export import usage_csv
 from ...core import clock
 from ...core.addresses import address_in, resembles_address
 from ...core.errors import StoreError
@@ -32,9 +28,13 @@ from ...insights.explain import explain
 from ...insights.traffic.estimates import suggestions
 from ...models import Revision
 from ...models.describing import rough_duration
+from ...quotas.customer_limits import CustomerLimits
+from ...quotas.ledger.reading import recover_charges, recover_journals
+from ...quotas.ledger.writing import prune_lines
+from ...quotas.thresholds import send_notice, take_due_notices
 from ...rules import applying, rules_file
-from ...rules.everywhere import plan_is_unknown
-from ...rules.revisions.recording import revising
+from ...rules.names import plan_is_unknown
+from ...rules.revisions.tracking import revising
 from ...rules.wording import describe_as_of, describe_plan
 from .. import rule_edits
 
@@ -168,13 +168,13 @@ class Command(BaseCommand):
 
     def _usage(self, subject: str, **options: Any) -> Iterator[str]:
         found = find_one(subject)
-        standing = Standing(caller := named_caller(found))
-        yield f"{_whose(found.id, standing)}: plan {describe_plan(standing.evaluation.plan())}"
-        if plan_is_unknown(caller, standing.evaluation):
+        limits = CustomerLimits(caller := named_caller(found))
+        yield f"{_whose(found.id, limits)}: plan {describe_plan(limits.evaluation.plan())}"
+        if plan_is_unknown(caller, limits.evaluation):
             yield "No request has shown this customer's plan yet, so these are the default plan's limits."
         elif caller.as_of:
             yield describe_as_of(caller.as_of)
-        for item in standing.usage():
+        for item in limits.usage():
             figures = [f"{item.used} of {item.limit} used, {item.remaining} left"]
             if item.limit is None:
                 figures = ["unlimited", *[f"{item.used} used"] * bool(item.used)]
@@ -198,8 +198,8 @@ class Command(BaseCommand):
             raise CommandError("Give a plan, or --default.")
         found = find_one(subject)
         api.set_plan(found, plan, expires_at=options["expires_at"], quota_day=options["quota_day"])
-        standing = Standing(named_caller(found))
-        return [f"{_whose(found.id, standing)} is on the plan {describe_plan(standing.evaluation.plan())}."]
+        limits = CustomerLimits(named_caller(found))
+        return [f"{_whose(found.id, limits)} is on the plan {describe_plan(limits.evaluation.plan())}."]
 
     def _unlock(self, username: str | None, ip: str | None, **options: Any) -> list[str]:
         return [f"Locks lifted: {api.unlock(username, ip)}."]
@@ -215,7 +215,7 @@ class Command(BaseCommand):
     def _unblock(self, subject: str, **options: Any) -> Iterator[str]:
         target = _subject_or_network(subject)
         yield f"Blocks and bans lifted: {api.unblock(target)}."
-        if isinstance(target, Subject) and Standing(named_caller(target)).evaluation.barrier:
+        if isinstance(target, Subject) and CustomerLimits(named_caller(target)).evaluation.barrier:
             yield f"{target.id} is still blocked, as part of a network or an organisation."
 
     def _explain(self, method: str, path: str, subject: str, address: str, **options: Any) -> list[str]:
@@ -264,8 +264,8 @@ def _subject_or_network(text: str) -> Subject | str:
     return target.get("network") or Subject(target["subject"])
 
 
-def _whose(subject_id: str, standing: Standing) -> str:
-    counted_as = standing.caller.subject.id
+def _whose(subject_id: str, limits: CustomerLimits) -> str:
+    counted_as = limits.caller.subject.id
     return subject_id if counted_as == subject_id else f"{subject_id} (counted as {counted_as})"
 
 

@@ -6,8 +6,7 @@ The admin and `ratelimit apply` take a Snapshot before and after any change, and
 from collections.abc import Callable, Iterable
 
 from .callers import changes_for_callers
-from .names import stranded_names
-from .protection import changes_for_protection
+from .side_effects import changes_for_protection, stranded_names
 from .snapshot import Change, Snapshot
 from .urls import changes_for_urls
 

@@ -1,17 +1,139 @@
-"""How a change alters the limits of each group of callers."""
+"""How a change alters the limits of each group of callers.
 
+Comparing what two limits let a caller do, whichever of their fields differ.
+
+Groups: the callers who are on one plan before a change, and on one after it.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, NamedTuple
 
-from django.utils.translation import gettext
+from django.db.models import Count, Exists, OuterRef
+from django.utils.functional import cached_property
+from django.utils.translation import gettext, ngettext
 
+from ...conf import conf
+from ...core.operations import CONCURRENCY, FIXED_WINDOW, QUOTA, SLIDING_LOG, SLIDING_WINDOW, LimitSpec
+from ...identity.users import labels_of
 from ...limiter.rule import Rule
-from ...models import Limit, Plan
-from ...models.describing import describe_key
+from ...models import KnownSubject, Limit, Plan
+from ...models.base import primary
+from ...models.customers import assignments_in_force, winning_assignments
+from ...models.describing import describe_key, describe_number
 from ..wording import describe_rule
-from .allowances import Allowance, has_same_traffic
-from .groups import Move, groups, title_of
-from .snapshot import Change, Snapshot
+from .snapshot import Change, Customers, Snapshot
 from .urls import highest_costs
+
+# Recorded traffic can tell what a lower amount would do under these. A bucket's level and the slots in use
+# depend too much on what was admitted before.
+PREDICTABLE = frozenset({SLIDING_WINDOW, SLIDING_LOG, FIXED_WINDOW, QUOTA})
+
+
+class Allowance(NamedTuple):
+    rule: Rule
+    spec: LimitSpec  # the rule's own; an unlimited rule has no Allowance
+    cost: int  # of its dearest request; 0 if a request takes nothing by itself
+
+    @property
+    def counts_successes(self) -> bool:
+        return bool(self.cost) and 200 not in self.rule.refund_on
+
+    @property
+    def at_once(self) -> int:
+        return self.spec.capacity + (self.rule.max_overage or 0)
+
+    @property
+    def locks_out(self) -> bool:
+        rule, cost = self.rule, max(self.cost, 1)
+        return rule.can_refuse and (self.at_once < cost if rule.soft else not self.spec.can_fit(cost))
+
+    def may_refuse_more_than(self, other: "Allowance") -> bool:
+        """False only if all the traffic that the other one passes would pass this too."""
+        new, old = self.rule, other.rule
+        if not (new.can_refuse and old.can_refuse):
+            return new.can_refuse
+        is_counted_alike = (
+            (new.per.text == old.per.text or old.per.text == "global")
+            and new.refund_on >= old.refund_on
+            and new.per_seat >= old.per_seat
+            and (self.spec.algorithm == CONCURRENCY) == (other.spec.algorithm == CONCURRENCY)
+            and bool(self.cost) <= bool(other.cost)
+        )
+        return not is_counted_alike or any(a < b for a, b in zip(self._pace(), other._pace(), strict=True))
+
+    def _pace(self) -> tuple[Fraction, Fraction]:
+        """How many of its dearest requests may come at once, and how many in a millisecond over time."""
+        spec, cost = self.spec, max(self.cost, 1)
+        window = 1 if spec.algorithm == CONCURRENCY else spec.window
+        return Fraction(self.at_once, cost), Fraction(
+            spec.amount + (self.rule.max_overage or 0), cost * window
+        )
+
+
+def has_same_traffic(old: Rule, new: Rule) -> bool:
+    """Whether the traffic that is on record for the one says what the other would refuse."""
+    is_alike = old.traffic_fingerprint == new.traffic_fingerprint and old.soft == new.soft
+    is_predictable = old.spec is not None and old.spec.algorithm in PREDICTABLE
+    return is_alike and is_predictable and not old.per_seat and old.max_overage == new.max_overage
+
+
+MAX_NAMED = 5
+
+
+class Move(NamedTuple):
+    before: Plan | None
+    after: Plan | None
+    anonymous: bool = False
+
+
+@dataclass
+class Members:
+    """The customers in one group. Those who have no assignment and have sent nothing are not known."""
+
+    count: int = 0
+    _parts: list[Any] = field(default_factory=list)
+
+    def add(self, rows: Any, count: int) -> None:
+        self.count += count
+        self._parts += [rows] if count else []
+
+    @cached_property
+    def some(self) -> Customers:
+        ids = [each for rows in self._parts for each in rows.values_list("subject", flat=True)[:MAX_NAMED]]
+        labels = labels_of(ids[:MAX_NAMED])
+        return tuple((each, labels.get(each, ""), "") for each in ids[:MAX_NAMED])
+
+
+def groups(before: Snapshot, after: Snapshot) -> dict[Move, Members]:
+    def unassigned(slug: str) -> Move:
+        named = [each.plan("slug", slug) if conf().subject else None for each in (before, after)]
+        return Move(
+            named[0] or before.plan("default_for", "authenticated"),
+            named[1] or after.plan("default_for", "authenticated"),
+        )
+
+    anonymous = Move(before.plan("default_for", "anonymous"), after.plan("default_for", "anonymous"), True)
+    found = defaultdict(Members, {anonymous: Members(), unassigned(""): Members()})
+    by_plan = dict(winning_assignments().values_list("plan_now").annotate(Count("pk")).order_by())
+    for plan in before.plans:
+        if (kept := after.plan("pk", plan.pk)) and (plan.default_for == "nobody" or plan.pk in by_plan):
+            found[Move(plan, kept)].add(winning_assignments(plan).order_by("-pk"), by_plan.get(plan.pk, 0))
+    is_assigned = Exists(assignments_in_force().filter(subject=OuterRef("subject")))
+    others = primary(KnownSubject).filter(counted_as="").exclude(is_assigned)
+    for slug, count in others.values_list("resolver_plan").annotate(Count("pk")).order_by():
+        found[unassigned(slug)].add(others.filter(resolver_plan=slug).order_by("-seen_at"), count)
+    return found
+
+
+def title_of(move: Move, count: int) -> str:
+    if move.anonymous:
+        return gettext("Anonymous callers")
+    customers = ngettext("%s customer", "%s customers", count) % describe_number(count)
+    return f"{move.before or gettext('Customers with no plan')} ({customers})"
+
 
 # Each says whether it has the traffic of a limit on a plan. Its feature then reports on a lower amount.
 traffic_records: list[Callable[[Rule, Plan | None], bool]] = []

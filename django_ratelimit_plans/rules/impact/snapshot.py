@@ -8,8 +8,9 @@ from django.forms import model_to_dict
 from ...limiter.rule import Rule
 from ...models import BanRule, Endpoint, Limit, LoginRule, Override, Plan
 from ...models.base import primary
-from ...models.rules.subjects import live
-from ..routes import Route
+from ...models.customers import live
+from ..lint import Route
+from ..revisions.states import State, as_attributes
 from ..rulebook import Rulebook
 
 # Each as an id, a name and what happens to them. They stay out of the text, which is kept with the revision.
@@ -85,5 +86,17 @@ class Snapshot:
 
     def limits_on(self, route: Route, method: str, groups: tuple[str, ...]) -> tuple[set[str], int]:
         """The names of the limits on a request, and what it costs."""
-        scope = self.book.path_scope(method, route.path, route.name, groups, suffix="", urlconf=None)
-        return set(scope.limit_names), scope.cost
+        matched = self.book.match_path(method, route.path, route.name, groups, suffix="", urlconf=None)
+        return set(matched.limit_names), matched.cost
+
+
+def snapshot_of(state: State) -> Snapshot:
+    def rows(kind: str, model: Any) -> dict[int | None, Any]:
+        return {pk: model(pk=pk, **as_attributes(each)) for (of, pk), each in state.items() if of == kind}
+
+    plans, endpoints, limits = rows("plans", Plan), rows("endpoints", Endpoint), []
+    for limit in rows("limits", Limit).values():
+        if limit.endpoint_id in endpoints and limit.plan_id in (None, *plans):
+            limit.endpoint, limit.plan = endpoints[limit.endpoint_id], plans.get(limit.plan_id)
+            limits.append(limit)
+    return Snapshot([*plans.values()], [*endpoints.values()], limits)

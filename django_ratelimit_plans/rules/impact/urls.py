@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from django.utils.translation import gettext
 
-from ..routes import Route, groups_named_by, project_routes, reached_by
+from ..lint import Route, groups_named_by, project_routes, reached_by
 from .snapshot import Change, Snapshot
 
 MAX_NAMED = 3

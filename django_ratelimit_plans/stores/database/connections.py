@@ -3,12 +3,15 @@
 A worker has one, and only while it is in use. It is not taken from Django's connection pool: views that each
 held one and waited for a second would empty it. On SQLite it leads to a file of its own, so that counting
 never takes the project's write lock.
+
+A semaphore that serves threads in order. With Python's own, a busy thread can starve the others.
 """
 
 import os
 import random
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,7 +25,42 @@ from django.core.exceptions import ImproperlyConfigured, SynchronousOnlyOperatio
 from ...conf import conf
 from ...core.errors import StoreError
 from .dialects import DIALECTS, is_deadlock
-from .semaphore import FairSemaphore
+
+
+class FairSemaphore:
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._waiting: deque[threading.Event] = deque()
+        self._lock = threading.Lock()
+
+    def acquire(self, timeout: float) -> bool:
+        with self._lock:
+            if self._count:
+                self._count -= 1
+                return True
+            self._waiting.append(turn := threading.Event())
+        try:
+            turn.wait(timeout)
+        except BaseException:  # such as gevent's timeout
+            if self._stop_waiting(turn):
+                self.release()
+            raise
+        return self._stop_waiting(turn)
+
+    def release(self) -> None:
+        with self._lock:
+            if self._waiting:
+                self._waiting.popleft().set()
+            else:
+                self._count += 1
+
+    def _stop_waiting(self, turn: threading.Event) -> bool:
+        """Returns whether the turn had come."""
+        with self._lock:
+            if not turn.is_set():
+                self._waiting.remove(turn)
+            return turn.is_set()
+
 
 T = TypeVar("T")
 

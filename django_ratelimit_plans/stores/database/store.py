@@ -7,12 +7,11 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from ...core import clock
-from ...core.batch import decide
+from ...core.algorithms import decide
 from ...core.operations import Journal, OpenJournal, Operations, Reply, counter_key, journal_amounts
 from ...core.text import digest
 from ..base import JOURNAL_TTL, topics_since
-from ..refusals import RefusalCache
-from ..shared import SharedStore
+from ..shared import RefusalCache, SharedStore
 from .connections import Connections, Transaction
 from .dialects import COUNTERS, INDEXES, JOURNALS, placeholders
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from ...core.errors import StoreError
 from .encoding import pack_command
-from .errors import Redirect, TryAgain, as_outage
-from .pool import Pool
+from .pool import Pool, Redirect, TryAgain, as_outage
 
 Address = tuple[str, int]
 LAST_SLOT = 16383

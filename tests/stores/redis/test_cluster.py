@@ -18,7 +18,7 @@ from django_ratelimit_plans.core.operations import (
     Operation,
     QuotaOptions,
 )
-from django_ratelimit_plans.stores import breaker
+from django_ratelimit_plans.stores import shared
 from django_ratelimit_plans.stores.redis import cluster as cluster_module
 from tests.servers import Redis, until
 from tests.shortcuts import limit, passed
@@ -68,7 +68,7 @@ def _no_outage(request, caplog):
 
 @pytest.fixture
 def expected_outage(clock, monkeypatch):
-    monkeypatch.setattr(breaker, "monotonic", lambda: clock.now().timestamp())
+    monkeypatch.setattr(shared, "monotonic", lambda: clock.now().timestamp())
 
 
 class Migration:
@@ -127,7 +127,7 @@ def test_a_new_process_resets_every_node(nodes, settings):
     for number in range(30):
         Limiter("x", "1/h").hit(number)
     assert all(node.client.dbsize() for node in nodes)
-    stores.forget_settings()
+    stores.clear_cached_stores()
     testing.reset()
     assert not any(node.client.dbsize() for node in nodes)
 

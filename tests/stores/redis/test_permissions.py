@@ -31,7 +31,7 @@ def server(request, running, settings):
 
 def set_user(server, *changes):
     server.client.execute_command(*LINE[:3], "reset", *LINE[3:], *changes)
-    stores.forget_settings()
+    stores.clear_cached_stores()
 
 
 def url_of(server, options="0"):
@@ -84,7 +84,7 @@ def test_the_line_has_every_command_in_the_source():
 def test_each_missing_command_is_named(server):
     for command in COMMANDS - ONLY_ON_CLUSTER:
         server.client.execute_command(*LINE[:3], "reset", *[w for w in LINE[3:] if w != f"+{command}"])
-        stores.forget_settings()
+        stores.clear_cached_stores()
         assert re.search(rf"(\+|run the '){command.partition('|')[0]}\b", stores.failure()), command
 
 

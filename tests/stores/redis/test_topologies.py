@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from django_ratelimit_plans import Limiter, stores
-from django_ratelimit_plans.stores import breaker
+from django_ratelimit_plans.stores import shared
 from tests.servers import Redis, free_port, in_parallel, until
 from tests.shortcuts import limit, passed, statuses
 
@@ -60,7 +60,7 @@ def test_ways_to_connect(db, client, settings, running, tmp_path, backend, way):
 
 
 def test_a_cluster_of_three(db, client, settings, configure, running, caplog, clock, monkeypatch):
-    monkeypatch.setattr(breaker, "monotonic", lambda: clock.now().timestamp())
+    monkeypatch.setattr(shared, "monotonic", lambda: clock.now().timestamp())
     nodes = start_cluster(running, 3)
     settings.CLUSTER_PORT = nodes[0].port
     configure(REDIS_CLIENT="tests.project.hooks.cluster", STORE_TIMEOUT=5)

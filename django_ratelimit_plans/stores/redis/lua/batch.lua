@@ -1,4 +1,4 @@
--- core/batch.py explains this, and ../encoding.py has the layout of the arguments and of the reply.
+-- core/algorithms.py explains this, and ../encoding.py has the layout of the arguments and of the reply.
 
 local OPTIONS_SIZE, QUOTA_OPTIONS_SIZE = 32, 104
 
@@ -16,7 +16,7 @@ local function apply(op, state, change)
   if action > PEEK then wait = 0 elseif not fits then wait = op.window end
   op.wait, op.expires, op.new_state = wait, expires, new_state or false
   return pack('<i8i8i8i8i8i8i8i8i8i8', used, wait, reset, op.delay or 0, op.lock_status or 0, now,
-    op.counts_from or 0, op.ceiling or 0, op.held or 0, op.needs_ledger or 0)
+    op.last_reset_at or 0, op.ceiling or 0, op.held or 0, op.needs_ledger or 0)
 end
 
 -- MGET answers nothing for a sliding log, which is a list and reads itself.
@@ -43,7 +43,7 @@ for index = 1, #keys do
   local acts = admitted and (op.action > PEEK or (op.action ~= PEEK and op.cost > 0 and op.wait == 0))
   if acts then
     if add_to_journal and op.change ~= 0 and ARGV[2 + index] ~= '' then
-      add_to_journal(string.format('%s%.0f', ARGV[2 + index], op.counts_from), op.change)
+      add_to_journal(string.format('%s%.0f', ARGV[2 + index], op.last_reset_at), op.change)
     end
   elseif op.action ~= PEEK then -- nothing is charged, so report the counter as it stands
     op.action = PEEK

@@ -1,4 +1,4 @@
--- core/lockout.py explains this. The entries follow the state's four numbers in the same string.
+-- core/algorithms.py explains this. The entries follow the state's four numbers in the same string.
 
 algorithms[LOCKOUT] = function(op, state, _, change)
   local LEASE, MAX_DOUBLINGS, BUSY, JUST_LOCKED, ENTRY = 60000, 40, 1, 2, '<I6I6B'

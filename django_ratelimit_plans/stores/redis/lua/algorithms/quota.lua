@@ -1,12 +1,12 @@
--- core/quota.py explains this. The holds follow the rest of the state, as when each lapses and its amount.
+-- core/algorithms.py explains this. The holds follow the rest of the state, as when each lapses and its amount.
 
 algorithms[QUOTA] = function(op, state, need, change)
   local GRACE, COUNTER, HOLD = 7200000, '<I6I6I6I6I6I6', '<I6I6'
   local start, ends, never_refuses, own_terms_id, lease, own_held, own_counts_from, is_undo, has_ledger,
     ledger_options = unpack_from('<ddddddddd', arguments, op.options)
-  local _, used, refunded, counts_from, terms_id, ceiling, offset = 0, 0, 0, 0, 0, 0, 1
-  if state then _, used, refunded, counts_from, terms_id, ceiling, offset = unpack_from(COUNTER, state) end
-  counts_from = max(counts_from, start)
+  local _, used, refunded, last_reset_at, terms_id, ceiling, offset = 0, 0, 0, 0, 0, 0, 1
+  if state then _, used, refunded, last_reset_at, terms_id, ceiling, offset = unpack_from(COUNTER, state) end
+  last_reset_at = max(last_reset_at, start)
 
   local keeps_holds = state
   if has_ledger == 1 then
@@ -14,10 +14,10 @@ algorithms[QUOTA] = function(op, state, need, change)
       unpack_from('<dddd', arguments, ledger_options)
     op.always_writes = true
     if ledger_ceiling >= 0 then terms_id, ceiling = own_terms_id, ledger_ceiling end
-    if ledger_counts_from > counts_from then
-      used, refunded, counts_from, keeps_holds = 0, 0, ledger_counts_from, false
+    if ledger_counts_from > last_reset_at then
+      used, refunded, last_reset_at, keeps_holds = 0, 0, ledger_counts_from, false
     end
-    if max(ledger_counts_from, start) == counts_from then
+    if max(ledger_counts_from, start) == last_reset_at then
       local charged = used + refunded
       if ledger_used + ledger_refunded > charged then
         charged, keeps_holds = ledger_used + ledger_refunded, false
@@ -28,7 +28,7 @@ algorithms[QUOTA] = function(op, state, need, change)
   end
 
   local is_late = op.action == REFUND or op.action == SETTLE
-  local applies = not is_late or own_counts_from == counts_from
+  local applies = not is_late or own_counts_from == last_reset_at
   local holds, held, settled = {}, 0, is_late and applies and op.charged_at + lease
   while keeps_holds and op.action ~= CLEAR and offset <= #state do
     local lapses_at, amount
@@ -47,7 +47,7 @@ algorithms[QUOTA] = function(op, state, need, change)
   local wait = used + held + need > limit and has_ceiling and never_refuses == 0 and until_end or 0
 
   if op.action == CLEAR then
-    used, refunded, counts_from, terms_id = 0, 0, max(now, counts_from + 1), 0
+    used, refunded, last_reset_at, terms_id = 0, 0, max(now, last_reset_at + 1), 0
   elseif not is_late and lease > 0 then
     if change > 0 then holds[#holds + 1], held = pack(HOLD, now + lease, change), held + change end
   elseif applies then
@@ -58,9 +58,9 @@ algorithms[QUOTA] = function(op, state, need, change)
     terms_id = 0
   end
 
-  op.counts_from, op.ceiling, op.held = is_late and own_counts_from or counts_from, limit, clamp(held)
+  op.last_reset_at, op.ceiling, op.held = is_late and own_counts_from or last_reset_at, limit, clamp(held)
   op.needs_ledger = not (has_ceiling or is_late) and 1 or nil
   local expires = max(ends, now) + GRACE
-  local new_state = pack(COUNTER, expires, used, refunded, counts_from, terms_id, ceiling)
+  local new_state = pack(COUNTER, expires, used, refunded, last_reset_at, terms_id, ceiling)
   return used + op.held, wait, until_end, expires, is_seeded and new_state .. table.concat(holds)
 end

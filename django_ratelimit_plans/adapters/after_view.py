@@ -1,0 +1,134 @@
+"""Seeing the response that the client gets. No middleware can, unless it is the outermost.
+
+Ours is the innermost, so that it knows the user. One further out may still replace the response, as
+ConditionalGetMiddleware does with a 304. Refunds and status counters must follow the status that was sent.
+
+Charging a request that was answered before it had reached its limits, as a 401 or a 404 may be.
+"""
+
+from functools import cache, wraps
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.conf.urls.i18n import is_language_prefix_patterns_used
+from django.core.handlers.base import BaseHandler
+from django.http import HttpRequest, HttpResponse
+from django.urls import is_valid_path
+from django.utils.translation import get_language
+
+from ..core.errors import logger
+from ..identity.caller import Caller
+from ..identity.requests import sends_credentials
+from ..limiter import hooks
+from ..limiter.admission import admit
+from ..limiter.finishing import finish_again
+from ..limiter.query import BY_URL, FAILED_AUTHENTICATION
+from ..limiter.state import MIDDLEWARE, STATE, RequestState
+from ..limiter.steps import Step, has_stored_limits, step_for
+from .decision_point import Place, decision_point
+
+TURNED_AWAY = (401, 403, 404)
+
+
+def has_unreached_limits(state: RequestState, status: int) -> bool:
+    """A 429 from somebody else's limiter, such as a view's own throttle, costs nothing."""
+    if state.refusal is not None or status == 429:
+        return False
+    is_due = state.is_postponed or status in TURNED_AWAY
+    return bool(state.waiting) or (is_due and not has_stored_limits(state.steps))
+
+
+def charge_unreached(request: Any, state: RequestState, response: HttpResponse) -> HttpResponse:
+    """Returns the response, or the refusal that takes its place."""
+    status = response.status_code
+    step = _step_after_view(request, state, status) if has_unreached_limits(state, status) else None
+    refusal = admit(request, state, step, may_sleep=False) if step else None
+    if refusal is None:
+        return response
+    state.turned_away_with = status
+    return refusal
+
+
+def step_without_view(request: Any, status: int = 404) -> Step | None:
+    """For a path that has no view."""
+    if status == 404 and _will_be_redirected(request):
+        return None
+    return step_for((), request.method, identified=not sends_credentials(request))
+
+
+def _step_after_view(request: Any, state: RequestState, status: int) -> Step | None:
+    match, method = request.resolver_match, request.method
+    if match is None and not state.waiting:
+        return step_without_view(request, status)
+    point = decision_point(
+        match.func if match else state.view, method, has_middleware=state.finisher == MIDDLEWARE
+    )
+    groups, with_plans = point.stored.groups, point.stored.with_plans
+    if status in (401, 403):
+        # A failed login to the usage endpoint is charged too, or it would be a free way to test tokens.
+        return step_for(state.waiting, method, groups, FAILED_AUTHENTICATION, True, with_plans)
+    if point.place is Place.DECORATOR:
+        return point.stored
+    if not state.is_postponed:
+        return None
+    # A cache or an error has answered before the throttles, and perhaps before authentication.
+    identified = "auth" in vars(request) or _has_session_user(request, state)
+    return step_for((), method, groups, BY_URL, identified, with_plans)
+
+
+def _has_session_user(request: Any, state: RequestState) -> bool:
+    return not sends_credentials(request) and Caller(request, state).user is not None
+
+
+def _will_be_redirected(request: HttpRequest) -> bool:
+    """Such a request comes back with a slash or a language, and is counted then, for the right caller."""
+    urlconf = getattr(request, "urlconf", None) or settings.ROOT_URLCONF
+    prefixes = ["", f"/{get_language()}"] if all(is_language_prefix_patterns_used(urlconf)) else [""]
+    endings = ["", "/"] if settings.APPEND_SLASH else [""]
+    paths = {f"{prefix}{request.path_info}{ending}" for prefix in prefixes for ending in endings}
+    return any(is_valid_path(path, urlconf) for path in paths - {request.path_info})
+
+
+@cache  # each handler makes a middleware of its own
+def patch_django_handler() -> None:
+    """WSGI, ASGI and the test client all extend this class."""
+    handler: Any = BaseHandler
+    get_response, get_response_async = handler.get_response, handler.get_response_async
+
+    @wraps(get_response)
+    def get_final_response(self: Any, request: Any) -> Any:
+        response = get_response(self, request)
+        if state := _state_with_work(request, response.status_code):
+            _after_response(request, state, response)
+        return response
+
+    @wraps(get_response_async)
+    async def get_final_response_async(self: Any, request: Any) -> Any:
+        response = await get_response_async(self, request)
+        if state := _state_with_work(request, response.status_code):
+            await sync_to_async(_after_response)(request, state, response)
+        return response
+
+    handler.get_response, handler.get_response_async = get_final_response, get_final_response_async
+
+
+def _state_with_work(request: Any, status: int) -> RequestState | None:
+    """None if _after_response() would do nothing. Under ASGI, asking that takes a thread."""
+    state: RequestState | None = request.__dict__.get(STATE)
+    if state is None or not state.finished:
+        return None
+    for counter in hooks.status_counters:
+        if counter.may_count(state, status):
+            return state
+    return None if state.status in (0, status) else state
+
+
+def _after_response(request: Any, state: RequestState, response: Any) -> None:
+    if state.status not in (0, response.status_code):
+        finish_again(state, response, had_view=request.resolver_match is not None)
+    try:
+        for counter in hooks.status_counters:
+            counter.count_response(request, state, response.status_code)
+    except Exception:  # as from the SUBJECT resolver; out here Django would not even make a 500 of it
+        logger.exception("Cannot count a response by its status.")

@@ -1,0 +1,138 @@
+"""Current login locks, each with a button that lifts it.
+
+Login rules.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..core.errors import StoreError
+from ..identity.users import user_labels
+from ..login.locks import ALL_LOCKS, Lock, current_locks, index_of, indexed_locks, lift
+from ..login.status import locks_in_the_way
+from ..models import Customer, Lockout, LoginRule, Violation
+from ..models.base import primary
+from ..models.describing import describe_duration, rough_duration
+from ..rules.parsing import parse_login_rule
+from .base import BaseAdmin, PageAdmin, log_action
+from .shadow import ShadowAdmin
+
+
+class LoginRuleAdmin(ShadowAdmin):
+    list_display = ["__str__", "lock_length", "short_mode"]
+    twin_fields = ["per", "action"]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        """On a new rule, admin.css hides the lock's fields once a CAPTCHA is chosen."""
+        lengths = [] if obj and obj.action == "challenge" else ["lockout", "max_lockout"]
+        about = gettext(
+            "Known devices skip the rules per address and per username, CAPTCHAs included. Those are the "
+            "browsers and addresses from which that user has logged in before."
+        )
+        return [
+            (
+                None,
+                {
+                    "description": about,
+                    "fields": ["per", "rate", "action", *lengths, "mode", "shadow_report"],
+                },
+            )
+        ]
+
+    @admin.display(description=_("lockout"))
+    def lock_length(self, rule: LoginRule) -> str:
+        if rule.action != "lock":
+            return "-"
+        if rule.lockout == rule.max_lockout:
+            return describe_duration(rule.lockout)
+        return gettext("%(first)s, doubling up to %(longest)s") % {
+            "first": describe_duration(rule.lockout),
+            "longest": describe_duration(rule.max_lockout),
+        }
+
+    def refusals(self, rule: LoginRule) -> Any:
+        return primary(Violation).filter(shadow_id=parse_login_rule(rule).shadow_id)
+
+
+MAX_LOCKS = 200
+
+
+class LockoutAdmin(PageAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.page_route("", "changelist", self.show),
+            self.button_route("unlock/", "unlock", self.unlock, "unlock_login"),
+        ]
+
+    def show(self, request: HttpRequest) -> HttpResponse:
+        locks = lock_rows(self, count=MAX_LOCKS)
+        return self.page(
+            request, "lockouts", gettext("Current lockouts"), locks=locks, full=len(locks or ()) == MAX_LOCKS
+        )
+
+    def unlock(self, request: HttpRequest) -> HttpResponse:
+        customer = request.POST.get("customer", "")
+        try:
+            listed = indexed_locks(index_of(customer) if customer else ALL_LOCKS)
+            if lock := next((each for each in listed if each.key == request.POST.get("key")), None):
+                lift(lock)
+                _report_lifted(request, lock)
+            else:
+                messages.info(request, gettext("That lock has already ended."))
+        except StoreError:
+            messages.error(request, gettext("Nothing was unlocked."))
+        return HttpResponseRedirect(
+            self.url("customer_change", customer) if customer else self.url("lockout_changelist")
+        )
+
+
+def _report_lifted(request: HttpRequest, lock: Lock) -> None:
+    subject = lock.account or lock.client or gettext("an unknown name")
+    name = user_labels([subject]).get(subject, subject)
+    done = gettext("Unlocked logins for %(name)s.") % {"name": name}
+    with suppress(StoreError):
+        if left := locks_in_the_way(lock.account or lock.tag, lock.client):
+            remaining = "; ".join(
+                f"{_rule_of(each)} {each.client.removeprefix('ip:')}".strip() for each, _ in left
+            )
+            text = gettext("Lifted that lock on %(name)s. These remain: %(locks)s.")
+            done = text % {"name": name, "locks": remaining}
+    log_action(request, Customer if lock.account or lock.client else Lockout, subject, name, done)
+
+
+def _rule_of(lock: Lock) -> str:
+    per = str(LoginRule.Per(lock.per).label)
+    return per if lock.action == "lock" else f"{per} (CAPTCHA)"
+
+
+def lock_rows(page: BaseAdmin, count: int) -> list[dict[str, Any]] | None:
+    """For locks.html. None while Redis is down."""
+    try:
+        return rows_of_locks(
+            page, current_locks(ALL_LOCKS, 2 * count)[:count]
+        )  # an account's are listed as one
+    except StoreError:
+        return None
+
+
+def rows_of_locks(page: BaseAdmin, locks: list[tuple[Lock, int]]) -> list[dict[str, Any]]:
+    names = user_labels(lock.account for lock, _ in locks)
+    unknown = gettext("an unknown name")
+    return [
+        {
+            "key": lock.key,
+            "account": page.customer_link(lock.account, names.get(lock.account, ""))
+            if lock.account or not lock.tag
+            else unknown,
+            "address": page.customer_link(lock.client, lock.client.removeprefix("ip:")),
+            "per": _rule_of(lock),
+            "left": rough_duration(seconds),
+        }
+        for lock, seconds in locks
+    ]

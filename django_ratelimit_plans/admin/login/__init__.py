@@ -1,1 +1,0 @@
-"""Login rules and locks."""

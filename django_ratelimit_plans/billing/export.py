@@ -1,0 +1,101 @@
+"""CSV that streams, and that a spreadsheet reads as it was meant."""
+
+import csv
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from datetime import date, datetime, timedelta
+from io import StringIO
+from itertools import chain
+from typing import NamedTuple
+
+from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpRequest, StreamingHttpResponse
+from django.utils import timezone
+
+from ..core import clock
+from ..db.retention import USAGE_DAYS
+from ..db.rows import in_batches
+from ..db.times import local_day
+from ..identity.users import labels_of
+from ..quotas.history import Day, HistoryQuery, by_day, ledgers_in_pieces, unwritten_usage
+from .bill import Totals
+from .period_bills import period_bills
+
+ROWS_A_CHUNK = 500
+_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+class Period(NamedTuple):
+    subject: str
+    name: str
+    first_day: date
+    last_day: date
+    used: int
+    overage: int  # if it is complete, what its statement asks for or would: the adjustment is included
+    credits: int
+    complete: bool  # it has ended, it lies inside the dates asked for, and the journals could be read
+
+
+def by_period(query: HistoryQuery) -> Iterator[Period]:
+    """A closed period that lies inside the dates has its statement's figures. Others have their days'."""
+    now, (unwritten, is_current) = clock.now(), unwritten_usage(query.subject)
+    start, end = query.start or date.min, query.end or date.max
+    oldest_day = local_day(now) - timedelta(days=USAGE_DAYS)
+    pieces = ledgers_in_pieces(
+        query, unwritten, with_unstated=True
+    )  # a period from before `start` may not be whole
+    for bill in (each for ledgers in pieces for _, bills in period_bills(ledgers) for each in bills):
+        first, last = local_day(bill.start), local_day(bill.end - 1)
+        is_inside, total = start <= first and last <= end, Totals()
+        for day, totals in bill.days.items():
+            if start <= day <= end:
+                total.add(totals)
+        is_complete = is_current and is_inside and oldest_day <= first and bill.end <= now
+        figures = total.used, total.overage + bill.adjustment * is_complete, total.credits, is_complete
+        if is_inside and bill.statements:
+            stated = [(each.used, each.overage + each.adjustment, each.credits) for each in bill.statements]
+            used, overage, credits = map(sum, zip(*stated, strict=True))
+            figures = used, overage, credits, True
+        if any(figures[:3]):
+            yield Period(bill.subject, bill.name, first, last, *figures)
+
+
+def csv_chunks(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    yield ",".join(columns) + "\r\n"
+    for some in in_batches(rows, ROWS_A_CHUNK):
+        text = StringIO()
+        csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in some)
+        yield text.getvalue()
+
+
+def usage_csv(query: HistoryQuery, by: str) -> Iterator[str]:
+    """`by` is "day" or "period"."""
+    columns, rows = (Day._fields, by_day(query)) if by == "day" else (Period._fields, by_period(query))
+    return csv_chunks([*columns, "customer"], _with_names(rows))
+
+
+def _with_names(rows: Iterator[Day | Period]) -> Iterator[Sequence[object]]:
+    for some in in_batches(rows, ROWS_A_CHUNK):
+        labels = labels_of(list({row.subject for row in some}))
+        yield from ((*row, labels.get(row.subject, "")) for row in some)
+
+
+def csv_response(request: HttpRequest, filename: str, chunks: Iterator[str]) -> StreamingHttpResponse:
+    chunks = chain(["\ufeff"], chunks)  # the byte order mark tells Excel that it is UTF-8
+    # Under ASGI, Django would gather a plain iterator's whole output before sending any.
+    content = _as_async(chunks) if isinstance(request, ASGIRequest) else chunks
+    headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
+    return StreamingHttpResponse(content, content_type="text/csv; charset=utf-8", headers=headers)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, datetime):  # with an offset or microseconds, a spreadsheet would take it for text
+        return f"{timezone.localtime(value) if timezone.is_aware(value) else value:%Y-%m-%d %H:%M:%S}"
+    # A leading apostrophe keeps a spreadsheet from running the text as a formula.
+    is_risky = isinstance(value, str) and (value[:1].isspace() or value.startswith(_FORMULA_SIGNS))
+    return f"'{value}" if is_risky else value
+
+
+async def _as_async(chunks: Iterator[str]) -> AsyncIterator[str]:
+    while chunk := await sync_to_async(lambda: next(chunks, ""))():
+        yield chunk

@@ -1,0 +1,367 @@
+"""Finding assignments and plans in the database. policy.py says how they apply to a request.
+
+Rules about one subject or network: overrides, and allow and block rules.
+
+Assignments. A subject has at most two: a lasting one, which is its subscription, and a trial.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models, router, transaction
+from django.db.models import Case, Exists, F, OuterRef, Q, Value, When
+from django.db.models.functions import Cast
+from django.db.models.lookups import IsNull
+from django.utils import timezone
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..conf import conf
+from ..core import clock
+from ..core.addresses import parse_network, resembles_address
+from ..core.rates import parse_rate
+from ..core.subjects import MAX_ID_LENGTH, parse_subject
+from ..core.text import printable
+from .base import Validated, as_field_error, generated_integer, primary
+from .plans import Plan
+
+_SUBJECT_HELP = _("An id such as user:42, org:7 or ip:203.0.113.7.")
+
+
+def now() -> datetime:
+    """By the limiter's clock, in the form that `expires_at` has."""
+    moment = datetime.fromtimestamp(clock.now() / 1000, UTC)
+    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+def live(rows: Any) -> Any:
+    """Those of the rows that have not expired."""
+    return rows.exclude(expires_at__lte=now())
+
+
+def _is_out_of_range(value: object) -> bool:
+    """Whether it is a time that a rule may not have."""
+    if not isinstance(value, datetime):
+        return False
+    # Without USE_TZ, a migration stores the latest time as if it were local.
+    zones = [value.tzinfo] if value.tzinfo else [UTC, timezone.get_default_timezone()]
+    return not any(clock.EARLIEST <= value.replace(tzinfo=zone) <= clock.LATEST for zone in zones)
+
+
+def readable_time(field: str) -> models.CheckConstraint:
+    """Keeps raw SQL from storing a time that Python cannot read, such as PostgreSQL's 'infinity'.
+
+    One such value would fail the query for all the rules. The bounds are a day wider than those of clean(),
+    to allow for any time zone. The cast is for SQLite, which would store any text.
+    """
+    is_date = IsNull(Cast(field, models.DateField()), False)
+    is_in_range = Q(is_date, **{f"{field}__range": (Value("1969-12-31"), Value("9000-01-03"))})
+    return models.CheckConstraint(
+        condition=Q(**{field: None}) | is_in_range, name=f"ratelimit_%(class)s_{field}"
+    )
+
+
+def expiry_slot() -> Any:
+    """0 for a row that lasts and 1 for one that expires. A subject may hold one of each."""
+    return generated_integer(models.Case(models.When(expires_at__isnull=True, then=0), default=1))
+
+
+class SubjectRule(Validated):
+    subject = models.CharField(_("customer"), max_length=MAX_ID_LENGTH, help_text=_SUBJECT_HELP)
+    expires_at = models.DateTimeField(
+        _("expires at"), null=True, blank=True, help_text=_("It ends by itself then. Leave empty to keep it.")
+    )
+
+    class Meta:
+        abstract = True
+
+    @property
+    def has_expired(self) -> bool:
+        return bool(self.expires_at and self.expires_at <= now())
+
+    def clean(self) -> None:
+        with as_field_error("subject"):
+            self.subject = parse_subject(self.subject, conf().ipv6_prefix).id if self.subject.strip() else ""
+        for field in self._meta.fields:
+            if field.editable and _is_out_of_range(getattr(self, field.attname, None)):
+                message = gettext("Give a time from 1970-01-01 to 9000-01-01 (UTC), or leave it empty.")
+                raise ValidationError({field.name: message})
+
+
+class Override(SubjectRule):
+    name = models.SlugField(
+        _("limit name"), help_text=_("The limit that it replaces, for this customer alone.")
+    )
+    rate = models.CharField(
+        _("rate"),
+        max_length=60,
+        help_text=_("Keep the limit's period, such as a month, or they start from 0."),
+    )
+    reason = models.CharField(_("reason"), max_length=500, blank=True, help_text=_("For your colleagues."))
+    only_raises = models.BooleanField(
+        _("only raises"),
+        default=False,
+        db_default=False,
+        help_text=_("It then has no effect while the customer's plan allows more."),
+    )
+    author = models.CharField(_("author"), max_length=150, blank=True, editable=False)
+    slot = expiry_slot()
+
+    class Meta:
+        verbose_name = _("override")
+        verbose_name_plural = _("overrides")
+        constraints = [
+            models.UniqueConstraint(fields=["subject", "name", "slot"], name="ratelimit_one_override"),
+            readable_time("expires_at"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.name} {self.rate}"
+
+    def save_base(self, *args: Any, **options: Any) -> None:
+        if self.expires_at:  # it takes the place of one that has ended
+            self.others().filter(subject=self.subject, name=self.name, expires_at__lte=now()).delete()
+        super().save_base(*args, **options)
+
+    def clean(self) -> None:
+        super().clean()
+        self.name = self.name.lower()
+        if self.rate:
+            with as_field_error("rate"):
+                parse_rate(self.rate)
+        if (
+            live(self.others())
+            .filter(subject=self.subject, name=self.name, expires_at__isnull=self.expires_at is None)
+            .exists()
+        ):
+            message = gettext(
+                "A customer has one lasting override of a limit and one that expires. Edit the existing one."
+            )
+            raise ValidationError({"name": message})
+
+
+class AccessRule(SubjectRule):
+    class Action(models.TextChoices):
+        ALLOW = "allow", _("Allow: no limit that is set here applies")
+        BLOCK = "block", _("Block: refuse everything")
+
+    action = models.CharField(
+        _("action"), max_length=10, choices=Action, help_text=_("A block beats an allow.")
+    )
+    subject = models.CharField(
+        _("customer"), max_length=MAX_ID_LENGTH, blank=True, db_index=True, help_text=_SUBJECT_HELP
+    )
+    network = models.CharField(
+        _("network"),
+        max_length=50,
+        blank=True,
+        help_text=_("Or an address or network, such as 203.0.113.0/24."),
+    )
+    reason = models.CharField(_("reason"), max_length=500, blank=True, help_text=_("For your colleagues."))
+
+    class Meta:
+        verbose_name = _("access rule")
+        verbose_name_plural = _("access rules")
+        constraints = [readable_time("expires_at")]
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.subject or self.network}"
+
+    def clean(self) -> None:
+        with as_field_error("subject"):
+            if resembles_address(self.subject.strip()):
+                self.subject = str(parse_network(self.subject))
+        super().clean()
+        if bool(self.subject) == bool(self.network):
+            raise ValidationError(gettext("Give a customer or a network, but not both."))
+        if self.network:
+            with as_field_error("network"):
+                self.network = str(parse_network(self.network))
+
+
+MAX_SEATS = 1_000_000
+
+
+class Assignment(SubjectRule):
+    plan = models.ForeignKey(
+        Plan,
+        models.PROTECT,
+        related_name="assignments",
+        null=True,
+        blank=True,
+        verbose_name=_("plan"),
+        help_text=_(
+            "Leave empty to set only the billing day. One that expires (a trial) wins while it lasts."
+        ),
+    )
+    quota_day = models.PositiveSmallIntegerField(
+        _("billing day"),
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(31)],
+        help_text=_("The day of the month on which monthly quotas start again. Leave empty for the first."),
+    )
+    anchor = models.DateTimeField(
+        _("billing anchor"),
+        null=True,
+        blank=True,
+        help_text=_("In place of a billing day: monthly quotas start again at this day and time."),
+    )
+    quantity = models.PositiveIntegerField(
+        _("seats"),
+        default=1,
+        db_default=1,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(MAX_SEATS)],
+        help_text=_("Limits that are per seat are multiplied by this."),
+    )
+    ends_at = models.DateTimeField(
+        _("subscription ends at"), null=True, blank=True, help_text=_("Leave empty if it goes on.")
+    )
+    then = models.ForeignKey(
+        Plan,
+        models.PROTECT,
+        related_name="later_assignments",
+        null=True,
+        blank=True,
+        verbose_name=_("plan after that"),
+        help_text=_("Leave empty for the default plan."),
+    )
+    # Only set_subscription() gives these.
+    as_of = models.BigIntegerField(null=True, editable=False)  # of its latest call, in milliseconds
+    trial_ends_at = models.DateTimeField(null=True, editable=False)  # of the subscription's own plan
+    slot = expiry_slot()
+
+    keeps_subject = False  # if set, saving does not ask which subject the stored row has
+
+    class Meta:
+        verbose_name = _("assignment")
+        verbose_name_plural = _("assignments")
+        constraints = [
+            models.UniqueConstraint(fields=["subject", "slot"], name="ratelimit_one_assignment"),
+            *map(readable_time, ("expires_at", "anchor", "ends_at", "trial_ends_at")),
+        ]
+
+    def __str__(self) -> str:
+        then = f" → {self.then}" if self.then_id else ""
+        return f"{self.subject}: {self.plan or gettext('the default plan')}{then}"
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.ends_at and self.ends_at <= now())
+
+    @property
+    def present_plan(self) -> Plan | None:
+        return self.then if self.has_ended else self.plan
+
+    def seats_under(self, plan: Plan | None) -> int:
+        """Seats go on under a later plan, unless that is a default one."""
+        return self.quantity if plan and plan.default_for == "nobody" else 1
+
+    def apply_ending(self) -> None:
+        """Makes the row say outright what holds after `ends_at`. It does not save it."""
+        self.plan, self.quantity = self.then, self.seats_under(self.then)
+        self.ends_at = self.then = self.trial_ends_at = None
+
+    @property
+    def is_blank(self) -> bool:
+        """Having no row would mean the same."""
+        return not (self.plan_id or self.quota_day or self.anchor or self.as_of)
+
+    def save(self, **options: Any) -> None:
+        with transaction.atomic(router.db_for_write(Assignment)):  # subscriptions/schedule.py may add a row
+            super().save(**options)
+
+    def save_base(self, *args: Any, **options: Any) -> None:
+        """A trial takes the place of one that has ended, and its billing day."""
+        ended = (
+            self.others().filter(subject=self.subject, expires_at__lte=now()).first()
+            if self.expires_at
+            else None
+        )
+        if ended:
+            self.quota_day = self.quota_day or ended.quota_day
+            ended.delete()
+        super().save_base(*args, **options)
+
+    def clean(self) -> None:
+        super().clean()
+        self.quantity = self.quantity or 1
+        needs_plan = self.is_blank or self.expires_at or self.ends_at or self.quantity > 1
+        if self.plan_id is None and needs_plan:
+            raise ValidationError({"plan": gettext("Choose a plan.")})
+        if self.expires_at and (self.anchor or self.ends_at or self.then_id or self.quantity > 1):
+            message = gettext("Only a trial expires. A subscription's seats, anchor and end need this empty.")
+            raise ValidationError({"expires_at": message})
+        if self.anchor and self.quota_day:
+            raise ValidationError({"quota_day": gettext("Give a billing day or an anchor, but not both.")})
+        if self.then_id and not self.ends_at:
+            raise ValidationError(
+                {"ends_at": gettext("Say when the subscription ends, for another to follow.")}
+            )
+        if self.anchor and self.ends_at and self.ends_at < self.anchor:
+            raise ValidationError({"ends_at": gettext("The subscription ends before its anchor.")})
+        if (
+            live(self.others())
+            .filter(subject=self.subject, expires_at__isnull=self.expires_at is None)
+            .exists()
+        ):
+            message = gettext(
+                "A customer has one lasting assignment and one that expires. Edit the existing one."
+            )
+            raise ValidationError({"subject": message})
+
+
+def clear_ended_assignments(plans: Iterable[Plan]) -> None:
+    """They would keep a plan from being deleted. A billing day that only a trial held is kept."""
+    rows = primary(Assignment).filter(plan__in=list(plans))
+    for ended in rows.filter(ends_at__lte=now()):
+        ended.apply_ending()
+        if ended.is_blank:
+            ended.delete()
+        else:
+            ended.save()
+    for trial in rows.filter(expires_at__lte=now()):
+        has_lasting = trial.others().filter(subject=trial.subject).exists()
+        if trial.quota_day and not has_lasting:
+            trial.plan = trial.expires_at = None
+            trial.save()
+        else:
+            trial.delete()
+
+
+def assignments_in_force(plan: Plan | None = None) -> Any:
+    """Those that give that plan now, or any plan. Its pk is their `plan_now`."""
+    has_ended = Q(ends_at__lte=now())
+    # A filter on `plan_now` would follow no index.
+    own, later = (Q(**{name: plan} if plan else {f"{name}__isnull": False}) for name in ("plan", "then"))
+    rows = live(primary(Assignment)).filter((own & ~has_ended) | (later & has_ended))
+    return rows.annotate(plan_now=Case(When(has_ended, then=F("then")), default=F("plan")))
+
+
+def winning_assignments(plan: Plan | None = None) -> Any:
+    """Of those, the ones that apply: a subject's trial, or else the lasting one."""
+    trials = live(primary(Assignment)).filter(subject=OuterRef("subject"), slot__gt=OuterRef("slot"))
+    return assignments_in_force(plan).filter(~Exists(trials))
+
+
+def assignments_that_need(plans: Iterable[Plan]) -> Any:
+    """Those that give one of the plans now, or will."""
+    pks = [plan.pk for plan in plans]
+    return live(primary(Assignment)).filter((Q(plan__in=pks) & ~Q(ends_at__lte=now())) | Q(then__in=pks))
+
+
+def find_plan(plan: Plan | str | None) -> Plan | None:
+    if plan is None:
+        return None
+    slug = printable(getattr(plan, "slug", plan), 100).strip().lower()
+    wanted = Q(pk=plan.pk) if isinstance(plan, Plan) and plan.pk else Q(slug=slug)
+    found: Plan | None = primary(Plan).filter(wanted).first()
+    if found is None:
+        slugs = ", ".join(primary(Plan).values_list("slug", flat=True)) or "none"
+        raise ValueError(f"There is no plan {plan!r}. The plans are: {slugs}.")
+    return found

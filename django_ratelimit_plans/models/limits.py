@@ -1,0 +1,328 @@
+"""Limits, each of which joins a plan to an endpoint."""
+
+from collections.abc import Container, Mapping
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, ProhibitNullCharactersValidator
+from django.db import models, router, transaction
+from django.db.models.functions import Coalesce
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ..core.keys import KINDS, normalise_key, parse_key_parts
+from ..core.rates import MAX_AMOUNT, parse_rate
+from ..core.specs import DEFAULT_PERCENTS, build_spec, parse_percents, parse_statuses
+from .base import Record, Validated, collected_in, null_if_off, primary
+from .billing import CreditGrant
+from .describing import describe_limit_rate
+from .plans import Endpoint, Plan
+
+
+class Mode(models.TextChoices):
+    ENFORCE = "enforce", _("Enforce")
+    SHADOW = "shadow", _("Shadow: log, but never refuse")
+    OFF = "off", _("Off")
+
+
+# A new field needs a migration, and a place in Rule (copied in rules/parsing.py), rules/rules_file.py and
+# admin/rules/limits.py. If it changes what is counted, add it to SHARED below, Rule.traffic_fingerprint and
+# the list in rules/saving.py. If it changes what callers may do, see rules/impact/callers.py.
+class Limit(Validated):
+    class Algorithm(models.TextChoices):
+        SLIDING_WINDOW = "sliding_window", _("Sliding window")
+        FIXED_WINDOW = "fixed_window", _("Fixed window")
+        SLIDING_LOG = "sliding_log", _("Sliding log")
+        TOKEN_BUCKET = "token_bucket", _("Token bucket")
+        LEAKY_BUCKET = "leaky_bucket", _("Leaky bucket")
+        QUOTA = "quota", _("Calendar quota")
+        CONCURRENCY = "concurrency", _("Concurrency: how many at once")
+
+    class Counts(models.TextChoices):
+        REQUESTS = "requests", _("Requests")
+        COST = "cost", _("The endpoint's cost")
+        CHARGES = "charges", _("What the site reports, such as tokens")
+
+    class Mode(models.TextChoices):
+        ENFORCE = "enforce", _("Enforce")
+        SOFT = "soft", _("Soft: count overage, up to any cap")
+        SHADOW = "shadow", _("Shadow: log, but never refuse")
+        OFF = "off", _("Off")
+
+    class Status(models.IntegerChoices):
+        TOO_MANY_REQUESTS = 429, _("429: the caller has sent too much")
+        PAYMENT_REQUIRED = 402, _("402: the quota is spent, and more must be bought")
+        UNAVAILABLE = 503, _("503: the site is too busy")
+
+    SHARED = ("endpoint", "per", "counts")  # all limits of one name must agree on these
+
+    name = models.SlugField(
+        _("name"),
+        help_text=_("Clients see it. A plan's limit replaces the one of the same name for everyone."),
+    )
+    plan = models.ForeignKey(
+        Plan,
+        models.CASCADE,
+        related_name="limits",
+        null=True,
+        blank=True,
+        verbose_name=_("plan"),
+        help_text=_("Leave empty for everyone."),
+    )
+    endpoint = models.ForeignKey(
+        Endpoint,
+        models.PROTECT,
+        related_name="limits",
+        verbose_name=_("endpoint"),
+        help_text=_("The requests that it applies to."),
+    )
+    rate = models.CharField(
+        _("rate"),
+        max_length=60,
+        help_text=_(
+            "Such as 60/m (60 a minute), 10/5m, 10k/day, 10000/month or unlimited. A new amount keeps what "
+            "customers have used. A new period or algorithm starts everyone from 0."
+        ),
+    )
+    algorithm = models.CharField(
+        _("algorithm"),
+        max_length=20,
+        choices=Algorithm,
+        blank=True,
+        help_text=_(
+            "Usually empty, which counts the past minute or hour, or the billing month. A calendar quota "
+            "renews on a date, a token bucket allows bursts, and a leaky bucket makes requests wait in line."
+        ),
+    )
+    burst = models.PositiveIntegerField(
+        _("burst"),
+        null=True,
+        blank=True,
+        help_text=_(
+            "Usually empty. How many may come at once to a token bucket, or wait in line at a leaky one."
+        ),
+    )
+    per = models.CharField(
+        _("per"),
+        max_length=200,
+        default="subject",
+        help_text=_(
+            "subject counts each customer, user each person, ip each address, and global everyone together. "
+            "Developers can also use api_key, view, method, header:X, get:X, post:X and url:X, joined with +."
+        ),
+    )
+    counts = models.CharField(
+        _("counts"), max_length=20, choices=Counts, default=Counts.REQUESTS, help_text=_("What uses it up.")
+    )
+    refund_on = models.CharField(
+        _("refund on"),
+        max_length=100,
+        blank=True,
+        help_text=_("Requests that end in these statuses do not count. 5xx means the site's own failures."),
+    )
+    mode = models.CharField(
+        _("mode"),
+        max_length=10,
+        choices=Mode,
+        default=Mode.ENFORCE,
+        help_text=_("A shadow limit runs beside the enforced one, to show whom it would refuse."),
+    )
+    message = models.CharField(
+        _("message"),
+        max_length=300,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[ProhibitNullCharactersValidator()],
+        help_text=_(
+            "Plain text for a refused client, such as where to upgrade. Leave empty for the usual one."
+        ),
+    )
+    status = models.PositiveSmallIntegerField(
+        _("status"),
+        choices=Status,
+        default=Status.TOO_MANY_REQUESTS.value,
+        db_default=Status.TOO_MANY_REQUESTS.value,
+        help_text=_("What a refused request gets. A 503 counts against no customer, and towards no ban."),
+    )
+    per_seat = models.BooleanField(
+        _("per seat"),
+        default=False,
+        db_default=False,
+        help_text=_("The amount is multiplied by the number of seats in the customer's subscription."),
+    )
+    max_overage = models.PositiveBigIntegerField(
+        _("cap on overage"),
+        null=True,
+        blank=True,
+        validators=[MaxValueValidator(MAX_AMOUNT)],
+        help_text=_("For a soft quota: a customer is refused after this much overage in one period."),
+    )
+    alert_at = models.CharField(
+        _("alert at"),
+        max_length=100,
+        blank=True,
+        default=DEFAULT_PERCENTS,
+        db_default=DEFAULT_PERCENTS,
+        help_text=_("For a quota: the percentages used at which your site can warn the customer."),
+    )
+    # Its key, if that is not its name. Counters and billing go by the key, so they outlive a new name.
+    counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
+    shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
+    # The names that it has had, the latest first, with spaces between. Code may go on using them.
+    former_names = models.CharField(max_length=1000, blank=True, editable=False, db_default="", default="")
+    # One number for each plan and for shadow or not. It stands in for a conditional unique constraint.
+    slot = models.GeneratedField(
+        expression=Coalesce("plan", 0, output_field=models.BigIntegerField()) * 2
+        + models.Case(models.When(mode="shadow", then=1), default=0),
+        output_field=models.BigIntegerField(),
+        db_persist=True,
+    )
+    is_on = null_if_off()
+
+    update_same_name = False  # if set, save() copies the name and the shared fields to the rest of its name
+    is_named_already = False  # if set, save() keeps `counter_name` as it is, and nothing follows a new name
+
+    class Meta:
+        verbose_name = _("limit")
+        verbose_name_plural = _("limits")
+        ordering = ["name", "pk"]
+        constraints = [models.UniqueConstraint(fields=["name", "slot", "is_on"], name="ratelimit_one_limit")]
+
+    def __str__(self) -> str:
+        is_slots = self.algorithm == "concurrency"  # then "4/m" would be misread
+        rate = describe_limit_rate(self.rate, self.algorithm) if is_slots else self.rate
+        return f"{self.name} ({self.plan or gettext('everyone')}): {rate}"
+
+    @property
+    def key(self) -> str:
+        return self.counter_name or self.name
+
+    @property
+    def role(self) -> str:
+        """A soft limit takes the place of an enforced one, so a plan has one or the other."""
+        return "enforce" if self.mode == "soft" else self.mode
+
+    @property
+    def is_quota(self) -> bool:
+        rate = parse_rate(self.rate)
+        return rate is not None and (rate.monthly or self.algorithm == "quota")
+
+    def save(self, **options: Any) -> None:
+        with transaction.atomic(router.db_for_write(Limit)):  # rules/saving.py may change other rows
+            super().save(**options)
+
+    def clean(self) -> None:
+        self.clean_alone()
+        same_name = list(self.others().filter(name=self.name).select_related("endpoint", "plan"))
+        if (
+            self.update_same_name
+            and same_name
+            and not primary(Limit).filter(pk=self.pk, name=self.name).exists()
+        ):
+            message = gettext(
+                "Other limits are called “%(name)s” already, so these cannot all take that name."
+            )
+            raise ValidationError({"name": message % {"name": self.name}})
+        for other in same_name:
+            self.check_against(other)
+        stored = primary(Limit).filter(pk=self.pk).first()
+        if stored and stored.name != self.name and not same_name:
+            check_credits_can_follow(stored.key, self.name)
+
+    def clean_alone(self) -> None:
+        self.name, self.rate = self.name.lower(), " ".join(self.rate.split())
+        errors: dict[str, list[ValidationError]] = {}
+        with collected_in(errors):
+            if self.rate:  # an empty field has its own error
+                build_spec(parse_rate(self.rate), self.algorithm, self.burst)
+        with collected_in(errors, "per"):
+            self.per = self.per and normalise_key(self.per)
+        with collected_in(errors, "refund_on"):
+            parse_statuses(self.refund_on)
+        with collected_in(errors, "alert_at"):
+            self.alert_at = ", ".join(map(str, parse_percents(self.alert_at)))
+        if errors:
+            raise ValidationError(errors)
+        if self.rate:
+            self._check_billing_fields()
+        if self.algorithm == "concurrency" and (self.counts != "requests" or self.refund_on):
+            raise ValidationError(
+                {"algorithm": gettext("A concurrency limit counts requests, and always gives them back.")}
+            )
+
+    def _check_billing_fields(self) -> None:
+        if self.mode == "soft" and not self.is_quota:
+            message = gettext("Only a quota can be soft. Give a monthly rate, or choose the calendar quota.")
+            raise ValidationError({"mode": message})
+        if self.mode == "soft" and self.per not in ("", "subject", "user", "api_key"):
+            message = gettext(
+                "Overage is billed to a customer, so a soft quota is per subject, user or api_key."
+            )
+            raise ValidationError({"per": message})
+        if self.mode == "soft" and self.status == 503:
+            raise ValidationError(
+                {"mode": gettext("A soft quota is one customer's, so it cannot shed load.")}
+            )
+        never_refuses = self.mode == "soft" and self.max_overage is None
+        if self.status == 402 and (never_refuses or not self.is_quota):
+            raise ValidationError({"status": gettext("Only a quota that refuses can answer 402.")})
+        may_be_soft = self.mode in ("soft", "off")
+        if self.max_overage is not None and not may_be_soft:
+            raise ValidationError({"max_overage": gettext("Only a soft quota has overage to cap.")})
+        if self.alert_at not in ("", DEFAULT_PERCENTS) and not (self.is_quota or self.algorithm == "quota"):
+            raise ValidationError({"alert_at": gettext("Only a quota sends alerts.")})
+        if max(parse_percents(self.alert_at), default=0) > 100 and not may_be_soft:
+            raise ValidationError({"alert_at": gettext("Only a soft quota can be used past 100 percent.")})
+        kinds = [KINDS[part.kind] for part in parse_key_parts(self.per or "subject")]
+        if self.per_seat and not any(kind.needs_identity for kind in kinds):
+            message = gettext("Seats are a customer's, so a limit per seat is per subject, user or api_key.")
+            raise ValidationError({"per_seat": message})
+
+    def check_against(self, other: "Limit") -> None:
+        if other.plan == self.plan and other.role == self.role != "off":
+            raise ValidationError(
+                {"name": gettext("There is already the limit %(limit)s.") % {"limit": other}}
+            )
+        for name in () if self.update_same_name else self.SHARED:
+            if getattr(self, name, None) not in (None, "", getattr(other, name)):
+                message = gettext("Limits of one name must agree here, and %(limit)s has “%(value)s”.")
+                raise ValidationError({name: message % {"limit": other, "value": getattr(other, name)}})
+
+
+class RenamedLimit(Record):
+    """The name of a limit whose key is another text. It outlives the limit, as that limit's history does."""
+
+    key = models.CharField(max_length=100, primary_key=True)
+    name = models.CharField(max_length=100)
+
+
+def spare_key(name: str, taken: Container[str]) -> str:
+    """The key for a name that is not on record. It is the name itself, unless a renamed limit has that."""
+    return spare_key(f"{name} +", taken) if name in taken else name
+
+
+def keys_by_name(names_by_key: Mapping[str, str]) -> dict[str, str]:
+    """From the rows of RenamedLimit. Any other name is its own key."""
+    spare = {name: spare_key(name, names_by_key) for name in names_by_key}
+    return spare | {name: key for key, name in names_by_key.items()}
+
+
+def unused_keys(name: str) -> list[str]:
+    """The keys that go by this name and that no limit has. A deleted limit's comes first."""
+    names = dict(primary(RenamedLimit).values_list("key", "name"))
+    in_use = {key or each for key, each in primary(Limit).values_list("counter_name", "name")}
+    names[spare_key(name, names)] = name
+    return [key for key, each in names.items() if each == name and key not in in_use]
+
+
+def check_credits_can_follow(key: str, new_name: str) -> None:
+    """A customer has one balance for each name, and two cannot be joined."""
+    holders = primary(CreditGrant).filter(limit_key=key).values("subject")
+    if (
+        primary(CreditGrant)
+        .filter(limit_key__in={*unused_keys(new_name)} - {key}, subject__in=holders)
+        .exists()
+    ):
+        message = gettext("Some customers have credits under both names, so choose another.")
+        raise ValidationError({"name": message})

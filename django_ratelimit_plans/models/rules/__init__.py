@@ -1,1 +1,0 @@
-"""Plans, endpoints and limits, and the rules about one subject."""

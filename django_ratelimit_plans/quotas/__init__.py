@@ -1,0 +1,1 @@
+"""Recording what is used of quotas."""

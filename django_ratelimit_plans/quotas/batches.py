@@ -1,0 +1,199 @@
+"""The quota usage that this worker has yet to add to the ledger."""
+
+import secrets
+import time
+from collections.abc import Callable, Collection, Iterable
+from itertools import count, islice
+from typing import NamedTuple
+
+from ..core.bounded import BoundedDict
+from ..core.operations import REFUND, CounterResult, journal_line
+from ..db.buffer import Buffer
+from ..db.times import QUARTER_HOUR
+from ..db.writer import writer
+from ..limiter.check import Check
+from .ledger import writing
+from .ledger.ledgers import Ledgers
+from .ledger.pending import MAX_LINES, Amounts, PendingUsage, TermsSource, note_again, note_of, refund_note
+
+MAX_COUNTERS = 50_000  # in one batch
+MAX_ANSWERS = 20_000
+# An entry lasts a second, so that an edit or a period's end falls between two. Past this many in a batch,
+# which takes an outage of the database, it lasts a quarter of an hour.
+MAX_SHORT_ENTRIES = 50_000
+
+
+# A check, the note of its entry, the counter's `last_reset_at`, and the amount.
+# With no note, the counter only catches up with the ledger after the next write.
+Noted = tuple[Check, str, int, int]
+
+
+class OpenEntry(NamedTuple):
+    """An entry that further use may continue."""
+
+    identity: object  # what that use must have in common with it
+    amount: int  # of its terms
+    at: int
+    until: int
+    note: str
+
+
+class Batch:
+    def __init__(self, worker: str, number: int) -> None:
+        self.worker, self.number, self.journal_id = worker, number, f"{worker}-{number}"
+        self.amounts: dict[str, dict[tuple[str, int], int]] = {}  # by tag, and then by note and last_reset_at
+        self.checks: dict[str, Check] = {}  # the latest on each counter, which catches up after the write
+        self.entries: dict[tuple[str, str], list[OpenEntry]] = {}  # the latest, in order, by tag and quota
+        self.entry_count = 0
+        self.refused: set[str] = set()  # the keys of the counters that have run out for a caller
+        self.calls_in_flight = 0  # to the store, which may yet write to its journal
+        self.saw_outage = False  # then its journal may have calls that were given up on
+
+    def lines(self, tags: Collection[str] | None = None) -> Amounts:
+        """As its journal has them."""
+        wanted = self.amounts if tags is None else self.amounts.keys() & tags
+        return {journal_line(*line): amount for tag in wanted for line, amount in self.amounts[tag].items()}
+
+
+class Batches(Buffer[int, Batch]):
+    """There are at most two: one that has been closed to be written, and one that is open."""
+
+    name = "quota usage"
+    interval = 5000
+    max_size = 3
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.after_write: Callable[[Batch, Ledgers], None] = lambda *_: None  # setup.py sets it
+
+    def reset(self) -> None:
+        super().reset()
+        self.worker = ""  # it is drawn at the first use, so that no copy of an idle process shares it
+        self._numbers, self._sequence = count(1), count(1)
+        self._open: Batch | None = None
+        self._unwritten: list[Batch] = []
+        # By a counter's key: the id of its terms, and what the store last answered under them.
+        self.last_answers: dict[str, tuple[int, CounterResult]] = {}
+        self.noticed: BoundedDict[tuple[object, ...], bool] = BoundedDict(50_000)  # thresholds that have rows
+
+    def join(self) -> Batch:
+        """The open batch, which is not written until leave() has been called."""
+        writer.notice_fork()
+        with self.lock:
+            if self._open is None:
+                self.worker, number = self.worker or secrets.token_hex(8), next(self._numbers)
+                self._open = self.pending[number] = Batch(self.worker, number)
+                self._unwritten.append(self._open)
+            self._open.calls_in_flight += 1
+            return self._open
+
+    def leave(self, batch: Batch, noted: Iterable[Noted] = ()) -> None:
+        """Adds what the call has used."""
+        has_dropped = False
+        with self.lock:
+            batch.calls_in_flight -= 1
+            for check, note, last_reset_at, amount in noted:
+                is_new = check.store_key not in batch.checks
+                if is_new and len(batch.checks) >= MAX_COUNTERS:
+                    has_dropped = has_dropped or bool(note)
+                    continue
+                if is_new or not check.is_late:
+                    batch.checks[check.store_key] = check
+                if note:
+                    amounts = batch.amounts.setdefault(check.tag, {})
+                    amounts[note, last_reset_at] = amounts.get((note, last_reset_at), 0) + amount
+        if has_dropped:
+            self.report_full()
+        elif len(batch.checks) > MAX_COUNTERS // 2 and len(self._unwritten) == 1:
+            self.hurry()
+
+    def come_back(self) -> None:
+        """Has the writer make another pass, even if nothing more is used. An empty batch does that."""
+        self.leave(self.join())
+
+    def open_entry(self, batch: Batch, check: Check) -> str:
+        """Returns the note of the entry that the check's use continues, or of a new one."""
+        if check.is_late and check.note:
+            return refund_note(check.note) if check.operation.action == REFUND else check.note
+        limit, now = check.limit.stands_in_for or check.limit, check.decided_at
+        terms, own_note = limit.terms, check.note  # only a charge with a reference comes with a note
+        assert terms is not None
+        identity = own_note or (
+            check.limit.counter,
+            terms,
+            limit.plan,
+            limit.own,
+            check.subject_id,
+            check.context.versions,
+        )
+        # The order of two counters' use matters only where they draw on the same credits.
+        key = check.tag, limit.limit_key if terms.grants else limit.counter
+        with self.lock:
+            earlier = batch.entries.get(key) or []
+            for found in earlier[-1:] if len(earlier) < MAX_LINES else reversed(earlier):
+                if found.at <= now < found.until and found.identity == identity:
+                    return found.note
+                if found.amount < terms.amount:
+                    break
+            batch.entry_count += 1
+            span = 1000 if batch.entry_count < MAX_SHORT_ENTRIES else QUARTER_HOUR
+            until = now - now % span + span
+            if earlier and earlier[-1].identity == identity:
+                note = note_again(earlier[-1].note, now, next(self._sequence), until)
+            else:
+                note = own_note or note_of(self.new_entry(check, until))
+            if earlier or len(batch.entries) < MAX_COUNTERS:
+                running = earlier if earlier and now < earlier[0].until else ()
+                batch.entries[key] = [*running, OpenEntry(identity, terms.amount, now, until, note)]
+            return note
+
+    def new_entry(self, check: Check, until: int = 0) -> PendingUsage:
+        limit, (now, payer, _, query, versions) = check.limit.stands_in_for or check.limit, check.context
+        rule, source = limit.rule, None
+        assert limit.terms is not None
+        if payer and versions and not rule.shadow:
+            source = TermsSource(
+                payer.id,
+                payer.plan and str(payer.plan),
+                rule.name if rule.is_replaceable else "",
+                query.with_plans,
+                rule.follows_billing_day,
+                rule.is_stored,
+                None if check.limit.stands_in_for else versions,
+            )
+        payer_id = payer.id if payer and check.subject_id not in ("", payer.id) else ""
+        filing = check.tag, limit.counter, check.subject_id, limit.limit_key, now, next(self._sequence)
+        return PendingUsage(*filing, limit.terms, source, False, "", limit.plan, payer_id, limit.own, until)
+
+    def unwritten(self, tags: Collection[str] | None = None) -> dict[str, Amounts]:
+        """By journal id. A receipt says which of it the ledger has after all."""
+        writer.notice_fork()
+        with self.lock:
+            return {batch.journal_id: lines for batch in self._unwritten if (lines := batch.lines(tags))}
+
+    def write(self, items: dict[int, Batch]) -> dict[int, Batch]:
+        if (excess := len(self.last_answers) - MAX_ANSWERS) > 0:
+            self.last_answers = dict(islice(self.last_answers.copy().items(), excess, None))
+        for number, batch in sorted(items.items()):
+            if not self._close(batch):
+                return items
+            has_lines = batch.amounts or batch.saw_outage
+            written = writing.add_batch(batch.worker, number, batch.lines()) if has_lines else {}
+            with self.lock:
+                self._unwritten = [each for each in self._unwritten if each is not batch]
+            self.after_write(batch, written)
+            del items[number]
+        return {}
+
+    def _close(self, batch: Batch) -> bool:
+        """Returns False if a call to the store is still using it."""
+        with self.lock:
+            if self._open is batch:
+                self._open = None
+        deadline = time.monotonic() + 1
+        while batch.calls_in_flight and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return not batch.calls_in_flight
+
+
+batches = Batches()

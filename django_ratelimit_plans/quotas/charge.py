@@ -1,0 +1,189 @@
+"""charge(): recording a cost that is known only after the work."""
+
+from contextlib import suppress
+from functools import lru_cache, partial
+
+from ..core import clock
+from ..core.errors import StoreError, logger
+from ..core.operations import CONCURRENCY, FORCE, journal_line
+from ..core.rates import MAX_AMOUNT
+from ..db.queries import SafeQuery, after_commit
+from ..db.writer import writer
+from ..identity.caller import Caller, NamedCaller
+from ..limiter.check import Check
+from ..limiter.evaluation import Evaluation, evaluate
+from ..limiter.finishing import tell_observers
+from ..limiter.query import LimitQuery
+from ..limiter.state import RequestState
+from ..limiter.steps import groups_of
+from ..limiter.store_call import run_checks
+from ..models import KnownSubject
+from ..models.base import primary
+from ..rules.names import check_name, evaluate_everywhere, plan_is_unknown
+from .batches import batches
+from .ledger.pending import Amounts, note_of
+from .ledger.reading import ABANDONED_AFTER
+from .ledger.references import PENDING, hash_of, is_first_charge
+from .ledger.writing import add_journal
+
+_query = SafeQuery("Cannot tell what the resolver has said of others, so the default plan applies.")
+_ledger = SafeQuery("Cannot add a charge to the ledger now, so a later write will.")
+
+
+def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, reference: str | None) -> bool:
+    """Records `amount` on the limit of that name, even past the limit. False for a repeated reference."""
+    met = [_as_of_now(check, caller) for check in state.checks if check.rule.name == name]
+    checks = list({check.store_key: check for check in met}.values())
+    if not checks:
+        evaluation, checks = checks_named(caller, state, name)
+        if not checks and isinstance(caller, NamedCaller):
+            check_name(name)
+        elif name not in evaluation.book.stored.by_name and not checks:
+            warn_of_name(name)  # the view's work is done, and raising would lose its response
+    checks = [check for check in checks if check.operation.spec.algorithm != CONCURRENCY]
+    if reference and checks:
+        return _charge_once(caller, checks, amount, state, reference)
+    if amount:
+        force(checks, amount, state)
+    return True
+
+
+def _charge_once(
+    caller: Caller, checks: list[Check], amount: int, state: RequestState, reference: str
+) -> bool:
+    """A rollback undoes the reference, so the counters wait for the commit. Nor is it ever refunded.
+
+    Otherwise a retry would be billed twice, or not at all.
+    """
+    real = next((check for check in checks if not check.rule.shadow), checks[0])
+    once, lines = hash_of(caller.subject.id, real.limit.limit_key, reference), {}
+    charges = [check.with_action(FORCE, amount) for check in checks if amount]
+    for check in (each for each in charges if each.terms):
+        check.note = note_of(batches.new_entry(check)._replace(reference=once))
+        lines[journal_line(check.note, 0)] = amount
+    if is_first_charge(once, real.tag, lines):
+        after_commit(partial(_count_committed, charges, lines, state))
+        return True
+    batches.come_back()  # the process that made the first charge may have died, and left it in its row
+    write_if_outside_request(state)
+    return False
+
+
+def _count_committed(charges: list[Check], lines: Amounts, state: RequestState) -> None:
+    """After a long transaction, another worker may have taken the row for a dead process's, and counted it.
+
+    So then the ledger gets the charge first, and the quotas' counters only catch up with it.
+    """
+    if lines and clock.now() - max(check.decided_at for check in charges) > ABANDONED_AFTER // 2:
+        _ledger.run(partial(add_journal, PENDING, lines))
+        charges = [check.with_action(FORCE, 0) if check.terms else check for check in charges]
+    _record(charges, state)
+
+
+def _as_of_now(check: Check, caller: Caller) -> Check:
+    """A long request may have outlasted the day, the period or the plan under which it met a quota."""
+    if not check.terms:
+        return check
+    quotas = [each for each in evaluate(caller, check.context.query).checks() if each.terms]
+    same_counter = [each for each in quotas if each.key == check.key]
+    # A new plan may have another window, and so another counter.
+    same_name = [each for each in quotas if _identity(each) == _identity(check)]
+    return next(iter(same_counter or same_name), check)
+
+
+def _identity(check: Check) -> tuple[str, ...]:
+    rule = check.rule
+    return check.tag, rule.shadow_id, rule.code_id or check.limit.limit_key
+
+
+def check_amount(amount: object, least: int = 0) -> int:
+    if isinstance(amount, bool) or not isinstance(amount, int):
+        raise ValueError(
+            f"An amount is a whole number, not {amount!r}. Count in a smaller unit, or round it."
+        )
+    if amount < least:
+        raise ValueError(f"An amount cannot be negative{' or 0' if least else ''}, and this is {amount}.")
+    if amount > MAX_AMOUNT:
+        raise ValueError("The amount is too large to count exactly. The most is 1,000,000,000,000.")
+    return amount
+
+
+def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evaluation, list[Check]]:
+    """The work counts whichever endpoint the limit is on, unless the request's own is exempt."""
+    evaluation = evaluate_everywhere(caller, name)
+    limits = evaluation.limit_set.limits
+    if isinstance(caller, NamedCaller):
+        for limit in limits:
+            if not caller.owns(key := limit.rule.per.text) and key != "global":
+                raise ValueError(
+                    f"The limit {name!r} counts per {key}, so it needs a request, not a subject."
+                )
+        if not caller.is_guess and not caller.as_of:  # so that one who only runs tasks is listed too
+            _show_customer(evaluation)
+        elif limits and plan_is_unknown(caller, evaluation) and _may_be_a_member(caller):
+            raise ValueError(
+                f"No request has shown whose allowance {caller.named.id} spends, and nobody is billed on a "
+                "guess. Pass its organisation, or Subject(id, plan) if it has none."
+            )
+        elif plan_is_unknown(caller, evaluation) and _bill_depends_on_plan(evaluation, name):
+            raise ValueError(
+                f"No request has shown the plan of {caller.named.id}, and nobody is billed on a guess. "
+                "Pass Subject(id, plan), or call set_plan()."
+            )
+    elif evaluate(caller, LimitQuery(groups=groups_of(state.steps))).matched.exempt:
+        return evaluation, []
+    else:
+        _show_customer(evaluation)
+    return evaluation, evaluation.checks()
+
+
+def _show_customer(evaluation: Evaluation) -> None:
+    alone = RequestState()
+    alone.evaluation = evaluation
+    tell_observers(alone)
+
+
+def _may_be_a_member(caller: NamedCaller) -> bool:
+    """Only the resolver knows, and it needs a request. A user may be one if anybody has been."""
+    members = primary(KnownSubject).filter(counted_as__gt="")
+    return bool(caller.key or (caller.user_id and _query.read(members.exists)))
+
+
+def _bill_depends_on_plan(evaluation: Evaluation, name: str) -> bool:
+    """A wrong guess could bill overage, or give away what overage or credits would have paid for."""
+    rules, limits = evaluation.book.stored.by_name.get(name, ()), [each.limit for each in evaluation.checks()]
+    if not any(rule.plan for rule in rules):
+        return False
+    if any(limit.rule.soft and limit.rule.source != "override" for limit in limits):
+        return True
+    has_credits = any(limit.terms and limit.terms.grants for limit in limits)
+    # Where the resolver never names a plan, the default plan is no guess.
+    named_plans = primary(KnownSubject).exclude(resolver_plan="")
+    return (has_credits or any(rule.soft for rule in rules)) and bool(_query.read(named_plans.exists))
+
+
+def force(checks: list[Check], amount: int, state: RequestState) -> None:
+    charges = [check.with_action(FORCE, amount) for check in checks]
+    _record(charges, state)
+    state.keep_for_refund(charges)
+
+
+def _record(charges: list[Check], state: RequestState) -> None:
+    if not charges:
+        return
+    with suppress(StoreError):  # the breaker has logged it, and the work is done either way
+        run_checks(charges)
+        state.note_latest(charges)
+    write_if_outside_request(state)
+
+
+def write_if_outside_request(state: RequestState) -> None:
+    if not state.finisher:  # as in a task, or in a stream, which may flow for long before its request ends
+        writer.write_due()
+
+
+@lru_cache(maxsize=100)
+def warn_of_name(name: str) -> None:
+    logger.warning(
+        "Code names the limit %r, which does not exist or is off; nothing is limited or recorded.", name
+    )

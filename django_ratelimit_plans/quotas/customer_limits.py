@@ -1,0 +1,163 @@
+"""Where a customer stands against every limit.
+
+Resetting a customer's counters. A quota's reset is a line in the ledger, and leaves history as it is.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from .. import stores
+from ..core import clock
+from ..core.errors import StoreError
+from ..core.operations import CLEAR, PEEK
+from ..db.times import to_aware
+from ..db.writer import writer
+from ..identity.caller import Caller, NamedCaller, is_key_of
+from ..limiter.check import Check, QuotaContext
+from ..limiter.compiled import bind, compile_limit
+from ..limiter.rule import Rule, named_rules
+from ..limiter.state import state_of
+from ..limiter.store_call import run_checks
+from ..models import UsageAccount, UsageLine
+from ..models.base import primary
+from ..rules.cache import rule_cache
+from ..rules.compiling import counted_apart
+from ..rules.names import evaluate_everywhere
+from ..rules.selection import lifted_rules
+from .metering import peek
+
+
+def reset(customer: NamedCaller, name: str | None) -> None:
+    """Clears the customer's own counters. Credits that have been spent stay spent."""
+    checks = [check for check in _own_counters(customer) if name in (None, check.rule.name)]
+    if on_each_counter := {check.store_key: check for check in reversed(checks)}:  # the first on each stays
+        run_checks(list(on_each_counter.values()), stores.run_without_fallback)
+        writer.write_after_commit()  # so that the reset stands even if the store loses it
+
+
+def reset_every_quota() -> None:
+    """In the ledger alone, for testing.reset()."""
+    now = clock.now()
+    rows = primary(UsageLine).order_by("at", "sequence", "last_reset_at")
+    latest = {(row.account_id, row.counter): row for row in rows}
+    for row in latest.values():
+        row.pk, row.used, row.refunded, row.sequence = None, 0, 0, row.sequence + 1
+        row.last_reset_at = max(now, row.last_reset_at + 1, row.period_start + 1)
+    primary(UsageLine).bulk_create(latest.values())
+    primary(UsageAccount).update(total=None, allowance=None)
+
+
+def _own_counters(customer: NamedCaller) -> list[Check]:
+    """Those in force come first. It also reaches those of other plans, which they may have been on."""
+    own, checks = NamedCaller(customer.named), []
+    evaluation = evaluate_everywhere(own)
+    in_force = [limit.rule for limit in evaluation.limit_set.limits]
+    rules = [*in_force, *lifted_rules(evaluation), *evaluation.book.stored.rules, *named_rules()]
+    context = QuotaContext(evaluation.now, own.subject)
+    # A member's share follows the billing day of their organisation.
+    for payer in dict.fromkeys([customer.named.id, customer.subject.id]):
+        policy = rule_cache.subject_policy(evaluation.book, payer)
+        if not (policy.is_known and evaluation.has_read_policy):
+            raise StoreError("The database cannot be read, so nothing has been reset.")
+        limits = [
+            replace(compile_limit(rule, CLEAR, 0, evaluation.now), limit_key=evaluation.book.key_of(rule))
+            for rule in rules
+            if rule.spec and is_key_of(rule.per.text, customer.named)
+        ]
+        if terms := policy.terms_at(evaluation.now):
+            limits = [bind(limit, terms, evaluation.now) for limit in limits]
+        limits += [counted_apart(limit) for limit in limits if limit.rule.source == "everyone"]
+        checks += [Check(limit, limit.rule.per.tag(own), context) for limit in limits]
+    return checks
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    name: str
+    limit: int | None  # None when unlimited, as is `remaining`
+    used: int
+    remaining: int | None
+    reset: int
+    credits: int = 0  # left
+    overage: int = 0
+    owed: int = 0
+    soft: bool = False
+    period_start: datetime | None = None  # of a quota, as is `period_end`
+    period_end: datetime | None = None
+    max_overage: int | None = None  # the lower of the limit's cap and the customer's
+
+
+class CustomerLimits:
+    """The limits that a caller would meet on any endpoint."""
+
+    def __init__(self, caller: Caller, only: str = "") -> None:
+        self.caller = caller
+        self.evaluation = evaluate_everywhere(caller, only)
+        self.lifted = lifted_rules(self.evaluation)
+        self.rules = [*self.evaluation.rules(), *self.lifted]
+
+    def read_counters(self) -> dict[Rule, Check]:
+        """For each limit whose counter is the caller's own. Raises StoreError if Redis cannot be reached."""
+        return {check.rule: check for check in peek(self.own_checks())}
+
+    def own_checks(self) -> list[Check]:
+        own = [limit for limit in self.evaluation.limit_set.limits if self.caller.owns(limit.rule.per.text)]
+        return [check.with_action(PEEK, 0) for check in self.evaluation.checks(own)]
+
+    def next_request(self, costs: Mapping[str, int]) -> dict[Rule, Check]:
+        """As read_counters(), but as the next request would find them, site-wide counters included.
+
+        `costs` has what it is known to ask of some limits, by their names.
+        """
+        limits = self.evaluation.limit_set.limits
+        known = [
+            each for each in limits if self.caller.owns(each.rule.per.text) or each.rule.per.text == "global"
+        ]
+        checks = [
+            each.with_action(PEEK, costs.get(each.rule.name) or self._cost_for(each.rule))
+            for each in self.evaluation.checks(known)
+        ]
+        return {check.rule: check for check in peek(checks)}
+
+    def _cost_for(self, rule: Rule) -> int:
+        endpoint = self.evaluation.book.endpoint(rule.endpoint)
+        return endpoint.cost if endpoint and rule.counts == "cost" else 1
+
+    def usage(self) -> list[Usage]:
+        """A lifted limit reads as unlimited. A limit in code is listed only while some of it is used."""
+        checks, listed = self.read_counters(), []
+        meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
+        for rule in self.rules:
+            if rule.shadow or not self.caller.owns(rule.per.text):
+                continue
+            item = _usage(rule.name, checks.get(rule) or meters.get(rule.name))
+            if item.used or item.credits or item.owed or rule.source != "code":
+                listed.append(item)
+        # The plan has no limit at all of these names.
+        unnamed = sorted(meters.keys() - {rule.name for rule in self.rules if not rule.shadow})
+        metered = [_usage(name, meters[name]) for name in unnamed]
+        return listed + [item for item in metered if item.used or item.credits or item.owed]
+
+
+def _usage(name: str, check: Check | None) -> Usage:
+    if check is None:
+        return Usage(name, None, 0, None, 0)
+    decision = check.decision()
+    limit, remaining = (None, None) if check.rule.is_meter else (decision.limit, decision.remaining)
+    if check.terms is None:
+        return Usage(name, limit, check.used, remaining, decision.reset)
+    owing = (check.balance.overage, check.balance.owed) if check.balance else (0, 0)
+    start, end = map(to_aware, check.terms[:2])
+    figures = (check.used, remaining, decision.reset, check.credits_left, *owing)
+    return Usage(name, limit, *figures, check.terms.is_soft, start, end, check.terms.max_overage)
+
+
+def usage_report(request: Any) -> dict[str, Any]:
+    """Raises StoreError while Redis is down."""
+    customer_limits = CustomerLimits(Caller(request, state_of(request)))
+    return {
+        "plan": customer_limits.evaluation.plan().slug,
+        "limits": [asdict(item) for item in customer_limits.usage()],
+    }

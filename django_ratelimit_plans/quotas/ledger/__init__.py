@@ -1,0 +1,1 @@
+"""The record of usage in the database."""

@@ -1,0 +1,336 @@
+"""RecordedUsage: what an account has on record of one counter.
+
+Total: what an account has used in its latest cycle.
+
+While use goes on under the same terms, a write only adds to it, and reads no earlier day. It also seeds a
+counter and corrects one that is behind.
+
+UsageLedger: the usage lines and the grants that are billed together, as they are read from the database.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from django.db.models import Q
+
+from ... import models
+from ...billing.bill import Bill, Grant, Spent, UsageLine, balance, bill, with_every_grant
+from ...billing.corrections import corrected, corrections_from
+from ...core.algorithms import MAX_VALUE
+from ...core.operations import CounterResult, LedgerTotal, Operation
+from ...core.rates import DAY
+from ...core.terms import OwnTerms, QuotaBalance, Terms
+from ...db.rows import group_by
+from ...db.times import local_day, to_milliseconds
+from ...identity.keys import subject_tag
+from ...models import Checkpoint, CreditGrant, UsageCorrection
+from ...models.base import primary
+from .pending import MAX_LINES, PendingUsage
+
+
+class Total(NamedTuple):
+    counter: str = ""
+    terms_id: int = 0  # of the latest line
+    last_reset_at: int = 0
+    used: int = 0
+    refunded: int = 0
+    ends_at: int = 0  # from then on, no line so far bears on the bill
+    # The time of the latest line when the lines last had to be read, as after a new plan or a reset. It is 0
+    # if the whole period has had the same terms, and no credits.
+    changed_at: int = 0
+
+    def plus(self, use: PendingUsage) -> "Total | None":
+        """None if the use may do more than add: it has other terms, or it comes before a change."""
+        terms = use.terms
+        total = self.under(use.counter, terms)
+        if not total or use.at <= total.changed_at or use.paid_by or use.may_be_corrected:
+            return None
+        if max(use.last_reset_at, terms.period_start) != total.last_reset_at:
+            return None
+        counter, terms_id, last_reset_at, used, refunded, *times = total
+        return Total(
+            counter,
+            terms_id,
+            last_reset_at,
+            used + use.amount,
+            refunded - use.amount * use.is_refund,
+            *times,
+        )
+
+    def under(self, counter: str, terms: Terms) -> "Total | None":
+        """This total if it is for those terms, or an empty one for a period that inherits nothing."""
+        if (self.counter, self.terms_id) == (counter, terms.id):
+            return self
+        # Credits outlast a period, and so does what is owed where the amount is 0.
+        if self.ends_at <= terms.period_start and terms.amount and not terms.grants:
+            return Total(counter, terms.id, terms.period_start, 0, 0, terms.period_end)
+        return None
+
+
+CHECKPOINTS_APART = 27 * DAY * 1000  # so a daily quota gets about one a month
+# The columns of a line, but for those of its two tuples of terms.
+_LINE_COLUMNS = [name for name in UsageLine._fields if name not in ("terms", "own")]
+# Usage continues a line only if they have all of these in common.
+_kind_of_line = attrgetter("cycle", "terms", "paid_by", "plan", "payer", "own")
+_in_order = attrgetter("order")
+
+
+@dataclass(slots=True)
+class UsageLedger:
+    pk: int | None  # None if it has no row yet
+    tag: str
+    limit_key: str
+    subject: str
+    # These are as its row has them.
+    payer: str = ""
+    stated_until: int = 0
+    allowance: int | None = None
+    total: Total | None = None
+    name: str = ""  # of its limit; only history.py fills it in
+    had_stale_use: bool = False  # in this write
+    read_from: int = 0  # the lines from before this have not been read
+    credits_spent: Spent = field(default_factory=dict)  # by those
+    lines: list[UsageLine] = field(default_factory=list)
+    grants: list[Grant] = field(default_factory=list)
+    corrections: Sequence[UsageCorrection] = ()
+
+    @property
+    def id(self) -> tuple[str, str]:
+        return self.tag, self.limit_key
+
+    @property
+    def payer_id(self) -> str:
+        return self.payer or self.subject
+
+    def bill(self) -> Bill:
+        return bill(corrected(self.lines, self.corrections), self.grants, self.credits_spent)
+
+    def balance(self, present: UsageLine) -> QuotaBalance:
+        """A negative `present.used` is a refund that has yet to be written, and comes off the latest use."""
+        lines, refund = corrected(self.lines, self.corrections), max(-present.used, 0)
+        for index in reversed(range(len(lines) if refund else 0)):
+            if lines[index].counts_towards(present) and (amount := min(refund, lines[index].used)) > 0:
+                lines[index], refund = lines[index]._replace(used=lines[index].used - amount), refund - amount
+        return balance(lines, self.grants, self.credits_spent, present._replace(used=max(present.used, 0)))
+
+    def add(self, use: PendingUsage) -> None:
+        """Puts the use in the line that it continues, or in a new one. This changes only memory."""
+        lines, amount = self.lines, use.amount
+        if not use.paid_by and (not lines or use.at >= lines[-1].at):
+            self.payer = use.payer
+        head = use.at, use.sequence, self._last_reset(use), use.counter, use.terms
+        new = UsageLine(
+            *head, paid_by=use.paid_by, day=local_day(use.at), plan=use.plan, payer=use.payer, own=use.own
+        )
+        alike = [
+            index
+            for index in self._may_join(new, amount)
+            if _kind_of_line(lines[index]) == _kind_of_line(new)
+        ]
+        if amount >= 0:  # a correction goes by a line's time, so no line goes on past an edit of the rules
+            alike = [index for index in alike if lines[index].at in use.between_edits]
+        if not alike and use.was_stale and amount < 0:  # its charge was written before the edit had committed
+            earlier = [index for index, line in enumerate(lines) if line.position <= new.position]
+            alike = [index for index in earlier[-1:] if lines[index].day == new.day]
+        if not alike:
+            alike = [len(lines)]
+            lines.append(new)
+        for index in alike:
+            line = lines[index]
+            # A refund that one line cannot cover goes on to the next. If its charge has yet to be written,
+            # the last line goes below 0 until then.
+            change = amount if amount >= 0 or index == alike[-1] else -min(-amount, max(line.used, 0))
+            at, sequence = min(line.position, new.position) if change > 0 else line.position
+            refunded = line.refunded - change * use.is_refund
+            lines[index] = line._replace(at=at, sequence=sequence, used=line.used + change, refunded=refunded)
+            amount -= change
+        lines.sort(key=_in_order)
+
+    def _last_reset(self, use: PendingUsage) -> int:
+        """A counter that has lost a reset, as in an outage, cannot say that the use came after it."""
+        earlier = [line for line in self.lines if line.counter == use.counter and line.at <= use.at]
+        if use.last_reset_at:
+            earlier = [line for line in earlier if line.terms.period_start < line.last_reset_at < use.at]
+        return max([use.last_reset_at, *(line.last_reset_at for line in earlier)])
+
+    def _may_join(self, new: UsageLine, amount: int) -> list[int]:
+        """The indexes of the lines that could take the amount if they had its terms, the nearest first."""
+        lines = self.lines
+        # The order of two counters' lines matters only where they draw on the same credits.
+        of_day = [
+            index
+            for index, line in enumerate(lines)
+            if line.day == new.day and (line.counter == new.counter or new.terms.grants)
+        ]
+        before = [index for index in reversed(of_day) if lines[index].position <= new.position]
+        after = [index for index in of_day if lines[index].position > new.position]
+        if amount < 0:
+            return before + after
+        if len(of_day) < MAX_LINES:
+            return before[:1] + after[:1]
+        return [*takewhile(lambda index: lines[index].terms.amount >= new.terms.amount, before), *after[:1]]
+
+    def checkpoint(self, moment: int) -> tuple[int, Spent] | None:
+        """The latest time up to `moment` from which the bill can start, and the credits spent before it."""
+        end = min(
+            [moment, *(line.terms.period_start for line in self.lines if line.terms.period_end > moment)]
+        )
+        later = [line for line in self.lines if line.at >= end]
+        count = len(self.lines) - len(later)
+        if not count or any(line.terms.period_start < end for line in later):
+            return None
+        whole = self.bill()
+        spent = add_up([self.credits_spent.items(), *(split.spent for split in whole.splits[:count])])
+        # No checkpoint follows a debt that is carried over, since a grant will change its bill.
+        is_in_debt = any(split.owed and not split.line.terms.amount for split in whole.splits) and whole.owed
+        is_same = bill(corrected(later, self.corrections), self.grants, spent)[:2] == (
+            whole.splits[count:],
+            whole.credits,
+        )
+        return (end, spent) if is_same and not is_in_debt else None
+
+
+Ledgers = dict[tuple[str, str], UsageLedger]  # by their `id`
+
+
+def add_up(parts: Iterable[Iterable[Sequence[int]]]) -> Spent:
+    """Each part has pairs of a grant's pk and an amount."""
+    total: Counter[int] = Counter()
+    for pk, amount in (pair for part in parts for pair in part):
+        total[pk] += amount
+    return dict(total)
+
+
+def account_columns(rows: Any) -> Any:
+    return rows.values_list(
+        "pk", "tag", "limit_key", "subject", "payer", "stated_until", "allowance", "total"
+    )
+
+
+def ledgers_of(rows: Any) -> list[UsageLedger]:
+    """From a query, or from the values of its account_columns(). Their lines and grants are not read."""
+    values = rows if isinstance(rows, list) else account_columns(rows)
+    return [UsageLedger(*row, total and Total(*json.loads(total))) for *row, total in values]  # type: ignore[call-arg]
+
+
+def read_lines(
+    ledgers: Sequence[UsageLedger],
+    since: Mapping[int | None, int],
+    *,
+    lock: bool = False,
+    until: int = MAX_VALUE,
+) -> None:
+    """Reads each account's lines from its last checkpoint up to the time in `since`.
+
+    A read with `lock` is current even in a transaction that otherwise sees an old snapshot.
+    """
+    by_pk = {ledger.pk: ledger for ledger in ledgers if ledger.pk}
+    checkpoints = _rows(Checkpoint, lock).filter(account__in=by_pk)
+    for pk, end, spent in checkpoints.values_list("account", "end", "credits_spent") if by_pk else ():
+        if by_pk[pk].read_from <= end <= since[pk]:
+            by_pk[pk].read_from, by_pk[pk].credits_spent = end, dict(spent)
+    read_from_start(list(by_pk.values()), lock=lock, until=until)
+
+
+def read_from_start(ledgers: Sequence[UsageLedger], *, lock: bool = False, until: int = MAX_VALUE) -> None:
+    """Reads each account's lines from its `read_from` on."""
+    if not ledgers:
+        return
+    by_pk = {ledger.pk: ledger for ledger in ledgers}
+    wanted = by_account({pk: ledger.read_from for pk, ledger in by_pk.items()}, "at__gte")
+    lines = _rows(models.UsageLine, lock).filter(wanted, at__lt=until).order_by("pk")
+    own_at, terms_at = -len(OwnTerms._fields), -len(Terms._fields + OwnTerms._fields)
+    for pk, at, sequence, last_reset_at, counter, *rest in lines.values_list(
+        "account", *_LINE_COLUMNS, *Terms._fields, *OwnTerms._fields
+    ):
+        values, terms, own = rest[:terms_at], Terms(*rest[terms_at:own_at]), OwnTerms(*rest[own_at:])
+        by_pk[pk].lines.append(UsageLine._make((at, sequence, last_reset_at, counter, terms, *values, own)))
+    for ledger in ledgers:
+        ledger.lines.sort(key=_in_order)
+
+
+def by_account(times: Mapping[Any, int], lookup: str) -> Q:
+    """For one statement that compares each account's rows with a time of its own, as by "at__gte"."""
+    parts = (Q(account__in=pks, **{lookup: moment}) for moment, pks in group_by(times, times.get).items())
+    return Q(Q(pk__in=[]), *parts, _connector=Q.OR)
+
+
+def _rows(model: Any, lock: bool) -> Any:
+    return primary(model).select_for_update() if lock else primary(model)
+
+
+def read_grants(ledgers: Sequence[UsageLedger]) -> None:
+    """And the corrections, which is all else that a bill needs. The lines must have been read."""
+    if starts := [ledger.lines[0].at for ledger in ledgers if ledger.lines]:
+        corrections = corrections_from(min(starts))
+        for each in ledgers:
+            each.corrections = corrections
+    # Credits are spent only on the counter that is the customer's alone.
+    by_owner = {
+        (each.subject, each.limit_key): each for each in ledgers if each.tag == subject_tag(each.subject)
+    }
+    rows = primary(CreditGrant).filter(subject__in={subject for subject, _ in by_owner}).order_by("pk")
+    columns = ("pk", "granted_at", "amount", "expires_at", "revoked_at")
+    for subject, key, pk, granted_at, *rest in rows.values_list("subject", "limit_key", *columns):
+        if ledger := by_owner.get((subject, key)):
+            # Without USE_TZ, an hour comes twice in autumn. The later one cannot pay for earlier use.
+            ledger.grants.append(Grant(pk, round(to_milliseconds(granted_at.replace(fold=1))), *rest))
+
+
+class RecordedUsage(NamedTuple):
+    """What is on record of one counter."""
+
+    ledger: UsageLedger
+    present: UsageLine  # an empty one, with the terms in question
+    used: int  # it is below 0 while a refund waits for its charge to be written
+    refunded: int
+
+    @classmethod
+    def of(cls, ledger: UsageLedger, present: UsageLine) -> "RecordedUsage":
+        terms = present.terms
+        lines = [line for line in ledger.lines if line.counter == present.counter and line.is_within(terms)]
+        present = present._replace(
+            last_reset_at=max([terms.period_start, *(each.last_reset_at for each in lines)])
+        )
+        counted = [line for line in lines if line.counts_towards(present)]
+        return cls(
+            ledger, present, sum(each.used for each in counted), sum(each.refunded for each in counted)
+        )
+
+    def with_totals(self, operation: Operation) -> Operation:
+        """The operation, with the totals and the ceiling that its counter takes on first."""
+        ceiling = self.present.terms.amount
+        if operation.quota.terms_id:
+            balance = self.balance()
+            # A soft quota with no cap has a ceiling only to tell a request that it has passed a threshold.
+            ceiling = balance.allowance if self.present.terms.never_refuses else balance.ceiling
+        total = LedgerTotal(max(self.used, 0), self.refunded, self.present.last_reset_at, ceiling)
+        return operation._replace(quota=operation.quota._replace(ledger=total))
+
+    @property
+    def lacks_grants(self) -> bool:
+        """The terms have a grant or a revocation that this reading could not see, as it is not committed."""
+        seen, read = self.present.terms, with_every_grant(self.present, self.ledger.grants).terms
+        return bool(self.ledger.subject) and (
+            read.grants < seen.grants or read.ended_grants < seen.ended_grants
+        )
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the counter has been used under other terms since."""
+        later = (line for line in reversed(self.ledger.lines) if line.at > self.present.at)
+        latest = next((line for line in later if line.counter == self.present.counter), self.present)
+        return latest.terms != self.present.terms
+
+    def balance(self, result: CounterResult | None = None) -> QuotaBalance:
+        """A counter's result also has what other workers have yet to write, which gets these terms."""
+        if result is None:
+            return self.ledger.balance(self.present)
+        present = self.present._replace(last_reset_at=result.last_reset_at)
+        recorded = sum(line.used for line in self.ledger.lines if line.counts_towards(present))
+        return self.ledger.balance(present._replace(used=result.used - result.held - recorded))

@@ -1,0 +1,280 @@
+"""Deleting old usage lines. What they spent of credits is kept, so that no balance changes.
+
+Adding batches and journals to the usage lines, each amount exactly once.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from django.db import connections
+from django.db.models import Exists, OuterRef, Value
+from django.db.models.functions import Least
+
+from ... import models
+from ...billing.bill import Spent, UsageLine
+from ...core import clock
+from ...core.algorithms import MAX_VALUE
+from ...core.rates import DAY
+from ...db.queries import write_transaction
+from ...db.retention import USAGE_DAYS
+from ...db.rows import BATCH_SIZE, group_by, in_batches, replace_rows, upsert
+from ...db.times import local_day, start_of_day
+from ...models import Checkpoint, Receipt, UsageAccount
+from ...models.base import primary
+from .ledgers import (
+    CHECKPOINTS_APART,
+    Ledgers,
+    RecordedUsage,
+    Total,
+    UsageLedger,
+    by_account,
+    ledgers_of,
+    read_from_start,
+    read_grants,
+    read_lines,
+)
+from .pending import Amounts, PendingUsage, parse_lines
+from .references import PENDING, still_pending
+from .stale_terms import Edits
+
+ACCOUNT_ID = ("tag", "limit_key")
+_NO_USE = json.dumps(Total())
+
+
+def add_batch(worker: str, batch: int, amounts: Amounts) -> Ledgers:
+    """Adds a worker's own batch. Doing so twice adds it once, as a failed commit may have taken effect."""
+
+    def take(receipt: Receipt) -> Amounts:
+        if receipt.last_batch >= batch:
+            return {}
+        receipt.last_batch = batch
+        # Subtract what recovery has added from the batch's journal. Where they differ, the worker is right.
+        added = receipt.recovered.pop(str(batch), {})
+        rest = {line: amounts.get(line, 0) - added.get(line, 0) for line in amounts.keys() | added.keys()}
+        return {line: amount for line, amount in rest.items() if amount or line not in added}
+
+    return _add(worker, take)
+
+
+def add_journal(journal: str, amounts: Amounts) -> None:
+    """Adds the journal of a worker that seems to have died, as far as the ledger lacks it."""
+    worker, _, batch = journal.rpartition("-")
+
+    def take(receipt: Receipt) -> Amounts:
+        # A reference's row is its own receipt.
+        if (new := not_yet_added(receipt, int(batch), amounts)) and journal != PENDING:
+            receipt.recovered.setdefault(batch, {}).update({line: amounts[line] for line in new})
+        return new
+
+    _add(worker, take)
+
+
+def not_yet_added(receipt: Receipt, batch: int, amounts: Amounts) -> Amounts:
+    """A line's amount only grows, so a smaller one than the receipt has is an older reading."""
+    added = receipt.recovered.get(str(batch), {})
+    return {
+        line: amount - added.get(line, 0)
+        for line, amount in (amounts.items() if batch > receipt.last_batch else ())
+        if line not in added or abs(amount) > abs(added[line])
+    }
+
+
+def with_true_terms(uses: Sequence[PendingUsage]) -> list[PendingUsage]:
+    """With the terms of their time, and in order. A charge comes before its refund."""
+    found = filter(None, map(Edits(uses).applied_to, uses)) if uses else ()
+    return sorted(found, key=lambda use: (use.at, use.sequence, use.amount < 0, use.last_reset_at))
+
+
+def bill_again_from(since: int, pks: Sequence[Any]) -> None:
+    """For accounts whose bill has changed from that time on, though no use has been added."""
+    primary(Checkpoint).filter(account__in=pks, end__gt=since).delete()
+    stated_until = Least("stated_until", Value(since))
+    primary(UsageAccount).filter(pk__in=pks).update(stated_until=stated_until, total=None, allowance=None)
+
+
+def lock_accounts(subjects: Mapping[tuple[str, str], str]) -> Ledgers:
+    """Takes each account's subject by its tag and limit key, and opens those that are missing.
+
+    Everybody locks accounts here, in the same order.
+    """
+    blanks = [
+        {"tag": tag, "limit_key": key, "subject": subject, "total": _NO_USE}
+        for (tag, key), subject in sorted(subjects.items())
+    ]
+    upsert(UsageAccount, blanks, ACCOUNT_ID, ["tag"])
+    rows = primary(UsageAccount).filter(tag__in={tag for tag, _ in subjects})
+    stored = {ledger.id: ledger for ledger in ledgers_of(rows) if ledger.id in subjects}
+    if len(connections[rows.db].atomic_blocks) > 1:  # the caller's own transaction may see an old snapshot
+        latest = rows.select_for_update().filter(pk__in=[ledger.pk for ledger in stored.values()])
+        stored = {ledger.id: ledger for ledger in ledgers_of(latest)}
+    for tag, key in subjects.keys() - stored.keys():
+        # An old snapshot may lack the row, and MySQL takes keys that differ only in case for one.
+        (ledger,) = ledgers_of(primary(UsageAccount).select_for_update().filter(tag=tag, limit_key=key))
+        stored[tag, key] = stored.setdefault(ledger.id, ledger)
+    return {each: stored[each] for each in sorted(subjects)}
+
+
+def update_accounts(changes: Iterable[tuple[UsageLedger, Mapping[str, Any]]]) -> None:
+    """Sets the same columns of several accounts, each to values of its own, in one statement."""
+    rows = [
+        {"tag": ledger.tag, "limit_key": ledger.limit_key, "subject": ledger.subject, **values}
+        for ledger, values in sorted(changes, key=lambda each: each[0].id)
+    ]
+    upsert(UsageAccount, rows, ACCOUNT_ID, list(rows[0])[3:] if rows else ())
+
+
+def save_checkpoints(checkpoints: Iterable[tuple[Any, int, Spent]]) -> None:
+    """Each is an account's pk, a time, and the credits that it had spent by then."""
+    rows = [
+        Checkpoint(account_id=pk, end=end, credits_spent=[*spent.items()]) for pk, end, spent in checkpoints
+    ]
+    replace_rows(rows, ["account_id", "end"], ["credits_spent"])
+
+
+def _add(worker: str, take: Callable[[Receipt], Amounts]) -> Ledgers:
+    """The receipt stays locked meanwhile, so a batch and its journal cannot both be added."""
+    written: Ledgers = {}
+    with write_transaction():
+        replace_rows([Receipt(worker=worker, written_at=clock.now())], ["worker"], ["written_at"])
+        receipt = primary(Receipt).select_for_update().get(worker=worker)
+        uses = still_pending(parse_lines(take(receipt)), take=True)
+        receipt.save(update_fields=["last_batch", "recovered"])
+        by_id = group_by(with_true_terms(uses), lambda use: use.account_id)
+        for ids in in_batches(sorted(by_id)):
+            ledgers = lock_accounts({each: by_id[each][0].subject for each in ids})
+            uses_by_pk: dict[int | None, list[PendingUsage]] = {}
+            for each, ledger in ledgers.items():
+                uses_by_pk.setdefault(ledger.pk, []).extend(by_id[each])
+            _add_to_accounts(list({each.pk: each for each in ledgers.values()}.values()), uses_by_pk)
+            written |= ledgers
+    return written
+
+
+def _add_to_accounts(ledgers: Sequence[UsageLedger], uses: Mapping[int | None, list[PendingUsage]]) -> None:
+    """Most use only adds to the total and to a line of its day. For the rest, the whole period is read."""
+    since = {pk: min([use.terms.period_start for use in some]) for pk, some in uses.items()}
+    checkpoints = [each for ledger in ledgers for each in _add_to_total(ledger, uses[ledger.pk])]
+    changed = [ledger for ledger in ledgers if not ledger.total]
+    added = [ledger for ledger in ledgers if ledger.total]
+    today = start_of_day(local_day(min((uses[ledger.pk][0].at for ledger in added), default=0)))
+    for ledger in added:
+        ledger.read_from = today
+    read_from_start(added, lock=True)
+    read_lines(changed, since, lock=True)
+
+    rows = []
+    for ledger in ledgers:
+        stored = set(ledger.lines)
+        for use in uses[ledger.pk]:
+            ledger.add(use)
+            ledger.had_stale_use |= use.was_stale
+        rows += [(line.pk, _row(ledger, line)) for line in ledger.lines if line not in stored]
+    upsert(
+        models.UsageLine,
+        [{"id": pk, **row} for pk, row in rows if pk],
+        ["id"],
+        ["at", "sequence", "used", "refunded"],
+    )
+    upsert(models.UsageLine, [row for pk, row in rows if not pk])
+
+    if changed:  # use that comes late changes the bill from its period on
+        primary(Checkpoint).filter(
+            by_account({each.pk: since[each.pk] for each in changed}, "end__gt")
+        ).delete()
+    save_checkpoints(checkpoints + _checkpoints(changed))
+    update_accounts((ledger, _new_values(ledger, since[ledger.pk])) for ledger in ledgers)
+
+
+def _add_to_total(ledger: UsageLedger, uses: Sequence[PendingUsage]) -> list[tuple[Any, int, Spent]]:
+    """Leaves it no total if some use does more than add. Returns the checkpoint that a new month can have."""
+    before = total = ledger.total
+    for use in uses:
+        total = total and total.plus(use)
+    ledger.total, terms = total, uses[-1].terms
+    if not (before and total) or total.terms_id == before.terms_id:
+        return []
+    ledger.allowance = terms.amount
+    is_due = (
+        terms.is_monthly
+        or terms.period_start // CHECKPOINTS_APART > (before.ends_at - 1) // CHECKPOINTS_APART
+    )
+    return [(ledger.pk, terms.period_start, {})] if before.ends_at and is_due else []
+
+
+def _new_values(ledger: UsageLedger, since: int) -> dict[str, Any]:
+    """An account that has no total gets one from its lines, and has no allowance until bill() has run."""
+    latest = ledger.lines[-1]
+    allowance = ledger.allowance or latest.terms.amount
+    if not ledger.total:
+        ledger.total, ledger.allowance = _total_of(ledger), None
+    return {
+        "payer": ledger.payer,
+        "stated_until": min(ledger.stated_until, since),
+        "total": json.dumps(ledger.total),
+        "allowance": ledger.allowance,
+        "share": ledger.total.used / max(allowance, 1),
+        "share_until": latest.terms.period_end,
+    }
+
+
+def _total_of(ledger: UsageLedger) -> Total:
+    lines, latest = ledger.lines, ledger.lines[-1]
+    recorded_usage = RecordedUsage.of(ledger, latest)
+    # Credits outlast a period, and so does what is owed where the amount is 0.
+    lasts = any(each.terms.grants or not (each.terms.amount or each.paid_by) for each in lines)
+    ends_at = MAX_VALUE if lasts or ledger.credits_spent else max(each.terms.period_end for each in lines)
+    counts = recorded_usage.present.last_reset_at, recorded_usage.used, recorded_usage.refunded
+    return Total(latest.counter, latest.terms.id, *counts, ends_at, latest.at)
+
+
+def _checkpoints(ledgers: Iterable[UsageLedger]) -> list[tuple[Any, int, Spent]]:
+    """So that the bill need not start from a customer's first line."""
+    due = [
+        (ledger, latest.terms.period_start)
+        for ledger in ledgers
+        if not (latest := ledger.lines[-1]).paid_by
+        and ledger.lines[0].at < latest.terms.period_start - CHECKPOINTS_APART
+    ]
+    read_grants([ledger for ledger, _ in due])
+    return [(ledger.pk, *checkpoint) for ledger, moment in due if (checkpoint := ledger.checkpoint(moment))]
+
+
+def _row(ledger: UsageLedger, line: UsageLine) -> dict[str, Any]:
+    row = line._asdict()
+    del row["pk"]
+    row.update(row.pop("terms")._asdict(), **row.pop("own")._asdict(), account_id=ledger.pk)
+    return row
+
+
+def prune_lines() -> int:
+    """Only whole periods go. Returns how many lines were deleted."""
+    cutoff, deleted, last = clock.now() - USAGE_DAYS * DAY * 1000, 0, 0
+    old_lines = primary(models.UsageLine).filter(
+        account=OuterRef("pk"), at__lt=cutoff, period_end__lte=cutoff
+    )
+    due = primary(UsageAccount).filter(Exists(old_lines)).order_by("pk").values_list("pk", flat=True)
+    while pks := list(due.filter(pk__gt=last)[: BATCH_SIZE // 4]):
+        with write_transaction():
+            deleted += _prune(pks, cutoff)
+        last = pks[-1]
+    return deleted
+
+
+def _prune(pks: list[int], cutoff: int) -> int:
+    """It goes by the lines and grants from before the cutoff. A debt that was open then keeps its lines."""
+    ledgers = ledgers_of(
+        primary(UsageAccount).select_for_update().filter(pk__in=pks).order_by("tag", "limit_key")
+    )
+    read_lines(ledgers, dict.fromkeys(pks, 0), until=cutoff)
+    read_grants(ledgers)
+    for ledger in ledgers:
+        ledger.grants = [grant for grant in ledger.grants if grant.at < cutoff]
+    checkpoints = {each.pk: checkpoint for each in ledgers if (checkpoint := each.checkpoint(cutoff))}
+    ends = {pk: end for pk, (end, _) in checkpoints.items()}
+    deleted: int = primary(models.UsageLine).filter(by_account(ends, "at__lt")).delete()[0]
+    primary(Checkpoint).filter(by_account(ends, "end__lte")).delete()
+    save_checkpoints((pk, 0, spent) for pk, (_, spent) in checkpoints.items() if spent)
+    without_credits = [pk for pk, (_, spent) in checkpoints.items() if not spent]
+    primary(UsageAccount).filter(pk__in=without_credits, usageline=None).delete()
+    return deleted

@@ -1,0 +1,197 @@
+"""Making a call to the store that has a quota in it, and noting what it has used."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from .. import stores
+from ..conf import conf
+from ..core import clock, environment
+from ..core.algorithms import MAX_VALUE
+from ..core.errors import StoreError
+from ..core.operations import (
+    ASKING_ACTIONS,
+    CLEAR,
+    CONSUME,
+    PEEK,
+    SETTLE,
+    SIGNS,
+    CounterResult,
+    Journal,
+    LedgerTotal,
+    Operation,
+    Reply,
+    amount_charged,
+    counter_in_period,
+    counter_key,
+)
+from ..db.queries import SafeQuery
+from ..limiter.check import Check
+from ..limiter.store_call import StoreCall
+from .balances import read_recorded_usage
+from .batches import MAX_COUNTERS, Batch, Noted, batches
+from .ledger.ledgers import RecordedUsage
+from .ledger.pending import parse_lines, refund_note
+from .ledger.references import pending_charges
+from .thresholds import has_passed_threshold
+
+RECENT = 60_000  # a count that is older may have been reset since
+
+_query = SafeQuery("Cannot read the quota ledger, so quotas are looser until it can be.")
+
+
+def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
+    noted: list[Noted] = []
+    batch, notes = batches.join(), {}
+    try:
+        quotas = [(index, check) for index, check in enumerate(call.checks) if check.terms]
+        for _, check in quotas:
+            check.note = batches.open_entry(batch, check)
+            if not check.is_hold:
+                notes[check.store_key] = check.note
+        journal = Journal(batch.journal_id, notes)
+        try:
+            reply = run(call.operations, journal)
+            if not reply.admitted:  # also when a counter must first be loaded from the database
+                reply = _again_with_ledger(call, reply, journal, run)
+        except StoreError:
+            batch.saw_outage, noted = True, _uncounted_use(call)
+            raise
+        batch.saw_outage |= reply.from_fallback
+        if not reply.admitted:
+            _note_refusals(batch, quotas, reply)
+        for index, check in quotas:
+            noted += _use_of(check, reply.results[index], reply)
+        return reply
+    finally:
+        batches.leave(batch, noted)
+
+
+def _note_refusals(batch: Batch, quotas: list[tuple[int, Check]], reply: Reply) -> None:
+    """For thresholds.py. It leaves out a cost that could never fit, or that lacks only reserved room."""
+    for index, check in quotas:
+        result, (_, action, cost, *_) = reply.results[index], check.operation
+        has_run_out = result.wait and cost <= result.ceiling < result.used - result.held + max(cost, 1)
+        if has_run_out and action == CONSUME and len(batch.refused) < MAX_COUNTERS:
+            batch.refused.add(check.store_key)
+            if (refusal := (check.store_key, result.ceiling)) not in batches.noticed:
+                batches.noticed.put(refusal, True)
+                batches.hurry()
+
+
+def _again_with_ledger(call: StoreCall, reply: Reply, journal: Journal, run: stores.Run) -> Reply:
+    """A counter that is new, or has new terms, needs the ledger's totals. A true refusal stands."""
+    if not any(result.needs_ledger for result in reply.results):
+        return reply
+    operations = dict(call.operations)
+    results = dict(zip(operations, reply.results, strict=True))
+    if any(result.wait and operations[key].action == CONSUME for key, result in results.items()):
+        return reply
+    real = [check for check in call.checks if check.terms and not check.limit.stands_in_for]
+    recorded_usage = _read_recorded_usage(partial(read_recorded_usage, real))
+    for index, check in enumerate(real):
+        operations[check.store_key] = (
+            recorded_usage[index].with_totals(check.operation)
+            if recorded_usage
+            else _without_ledger(check, results[check.store_key])
+        )
+    return run(operations, journal)
+
+
+def _read_recorded_usage(read: Callable[[], list[RecordedUsage]]) -> list[RecordedUsage] | None:
+    """On SQLite the first read is on a second connection, which cannot see the caller's own new grant."""
+    recorded_usage = _query.read(read)
+    return _query.run(read) if any(each.lacks_grants for each in recorded_usage or ()) else recorded_usage
+
+
+def _without_ledger(check: Check, answer: CounterResult) -> Operation:
+    """Goes by what this worker has seen in the last minute, and refuses nobody on a guess."""
+    assert check.terms is not None
+    options = check.operation.quota
+    terms_id, last = batches.last_answers.get(check.store_key) or (0, answer)
+    if not answer.needs_ledger or not 0 <= clock.now() - last.at < RECENT:
+        terms_id, last = options.terms_id, answer
+    if not last.needs_ledger and terms_id == options.terms_id:
+        ceiling = last.ceiling
+    else:  # credits, or overage under earlier terms, would make it higher than the amount
+        most = check.terms.amount + (check.terms.max_overage or 0)
+        ceiling = MAX_VALUE if check.terms.grants or last.used else most
+    total = LedgerTotal(last.used - last.held, 0, last.last_reset_at, ceiling)
+    return check.operation._replace(quota=options._replace(ledger=total))
+
+
+def _use_of(check: Check, result: CounterResult, reply: Reply) -> list[Noted]:
+    """What the batch must have of one counter's answer."""
+    _, action, cost, _, _, _, options, _ = check.operation
+    if result.needs_ledger:
+        return []
+    if result.at and not check.is_late:
+        batches.last_answers.pop(check.store_key, None)  # so that the latest are last, and are kept
+        batches.last_answers[check.store_key] = options.terms_id, result
+    amount = 0 if check.is_hold or result.wait else cost * SIGNS.get(action, 0)
+    # A hold or a reset has a line even with no amount, as it has its place in the order of use.
+    has_line = amount or action not in ASKING_ACTIONS or (check.is_hold and not result.wait)
+    if not (reply.admitted and has_line):
+        return [(check, "", 0, 0)]  # a counter that is out of date may be refusing wrongly
+    if action == CLEAR or has_passed_threshold(check.rule, result, amount):
+        batches.hurry()
+    if action == SETTLE and (reply.from_fallback or not result.at) and amount < options.held:
+        # The store may still have the hold. Recorded as a whole charge and a refund, it leaves the counter
+        # behind the ledger, and such a counter drops its holds.
+        refund = refund_note(check.note), result.last_reset_at, amount - options.held
+        return [(check, *refund), (check, check.note, result.last_reset_at, options.held)]
+    return [(check, check.note, result.last_reset_at, amount)]
+
+
+def _uncounted_use(call: StoreCall) -> list[Noted]:
+    """The store has failed and there is no fallback. The ledger still gets whatever goes ahead regardless."""
+    checks, noted = call.checks, []
+    can_refuse = any(check.rule.can_refuse and check.operation.action in ASKING_ACTIONS for check in checks)
+    if can_refuse and conf().on_store_failure != "allow":
+        return []
+    for check in checks:
+        if check.terms and (operation := check.operation).action not in (PEEK, CLEAR):
+            result = CounterResult(0, 0, 0, last_reset_at=operation.quota.last_reset_at)
+            noted += _use_of(check, result, Reply(True, ()))
+            check.result, check.charged = result._replace(at=clock.now()), amount_charged(operation, result)
+    return noted
+
+
+def peek(checks: list[Check]) -> list[Check]:
+    """Fills in their results, and the balances of those on quotas. Raises StoreError rather than guess."""
+    if not checks:
+        return checks
+    call, quotas, pending = StoreCall(checks), [check for check in checks if check.terms], Counter[str]()
+
+    def read() -> list[RecordedUsage]:
+        """A charge that only its reference holds may be about to be counted, so no counter is given it."""
+        charges = pending_charges(tag__in={check.tag for check in quotas})
+        pending.clear()
+        for use in parse_lines(*charges.values()):
+            pending[counter_key(use.tag, counter_in_period(use.counter, use.terms.period_start))] += (
+                use.amount
+            )
+        return read_recorded_usage(quotas, charges)
+
+    recorded_usage = (
+        None
+        if any(check.limit.stands_in_for for check in quotas)
+        else _read_recorded_usage(read)
+        if quotas
+        else []
+    )
+    if recorded_usage is None and environment.current.may_query():
+        raise StoreError("The database cannot be read, so what is left of a quota is not known.")
+    for check, each in zip(quotas, recorded_usage or (), strict=False):
+        counted = each._replace(used=each.used - pending[check.store_key])
+        call.operations[check.store_key] = counted.with_totals(check.operation)
+    reply = stores.run_without_fallback(call.operations)
+    if recorded_usage is None:  # a test that may not use the database has only the counters
+        reply = _again_with_ledger(call, reply, Journal("", {}), stores.run_without_fallback)
+    for check, result in zip(checks, reply.results, strict=True):
+        check.result = result
+    for check, each in zip(quotas, recorded_usage or (), strict=False):
+        uncounted = min(max(each.used - check.used + check.result.held, 0), pending[check.store_key])
+        check.result = check.result._replace(used=check.used + uncounted)
+        check.balance = each.balance(check.result)
+    return checks

@@ -1,0 +1,71 @@
+"""The limits of the whole site, for code that has a customer or a limit's name, and no URL.
+
+Between a limit's name and its key, which is the name that it had first.
+
+Billing's rows hold the key, so a rename changes none of them, and use that is on its way cannot get lost.
+"""
+
+from ..core.text import check_visible
+from ..identity.caller import Caller, NamedCaller
+from ..limiter.evaluation import Evaluation, Past, evaluate
+from ..limiter.query import EVERYWHERE, LimitQuery
+from ..limiter.rule import CodeRule, named_rules
+from ..models import Limit, RenamedLimit
+from ..models.base import primary
+from ..models.limits import keys_by_name
+from .cache import rule_cache
+
+
+class NamesByKey(dict[str, str]):
+    """The present names, as the database has them."""
+
+    def __init__(self) -> None:
+        super().__init__(primary(RenamedLimit).values_list("key", "name"))
+
+    def __missing__(self, key: str) -> str:
+        return key.rstrip(" +")  # as spare_key() has made it
+
+
+def key_of(name: str) -> str:
+    """Rules that are a second old still give the right key, for the old name. A new one takes a query."""
+    book = rule_cache.rulebook()
+    if name in book.stored.by_name:
+        return book.key_of(book.stored.by_name[name][0])
+    return keys_by_name(NamesByKey()).get(name, name)
+
+
+def limit_names() -> list[str]:
+    return sorted({*primary(Limit).values_list("name", flat=True), *(rule.name for rule in named_rules())})
+
+
+def clean_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise ValueError(f"A limit's name is text, not {name!r}.")
+    return check_visible(name).lower()
+
+
+def present_name(name: str) -> str:
+    """Code may go on using the name that a limit had, until another limit takes it."""
+    book = rule_cache.rulebook()
+    if name in book.stored.by_name or any(rule.name == name for rule in named_rules()):
+        return name
+    return book.present_names.get(name, name)
+
+
+def check_name(name: str) -> None:
+    is_in_force = name in rule_cache.rulebook().stored.by_name  # then no query is needed
+    if not is_in_force and name not in (names := limit_names()):
+        raise ValueError(f"There is no limit named {name!r}. The names are: {', '.join(names) or 'none'}.")
+
+
+def evaluate_everywhere(
+    caller: Caller, only: str = "", *, with_plans: bool = True, past: Past | None = None
+) -> Evaluation:
+    """With `only`, it leaves out the limits of other names, of which there may be very many."""
+    in_code = tuple(CodeRule(rule) for rule in named_rules() if only in ("", rule.name))
+    query = LimitQuery(EVERYWHERE, in_code=in_code, needs_policy=True, with_plans=with_plans, only=only)
+    return evaluate(caller, query, past)
+
+
+def plan_is_unknown(caller: NamedCaller, evaluation: Evaluation) -> bool:
+    return caller.is_guess and evaluation.plan().reason in ("default", "resolver")

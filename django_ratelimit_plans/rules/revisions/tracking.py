@@ -1,0 +1,145 @@
+"""Writing revisions. The admin and the commands say who is editing; any other save is noted as it commits.
+
+Finding revisions: the newest, or those of one rule.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import groupby
+from typing import Any
+
+from django.db import IntegrityError, connections
+from django.db.models import Count, Model, Prefetch, Q
+from django.db.models.signals import post_delete, post_save, pre_delete, pre_save
+from django.dispatch import receiver
+
+from ...core import clock
+from ...core.text import printable
+from ...db.queries import SafeQuery, after_commit, app_alias, write_transaction
+from ...db.rows import BATCH_SIZE, in_batches
+from ...limiter.state import current_request
+from ...models import Plan, Revision, RuleChange
+from ...models.base import primary
+from ..rules_file import MODELS
+from .states import changes_between, recorded_state, stored_state
+
+
+def changes_to(model: type[Model], pk: int) -> Any:
+    """A plan's include those to its limits."""
+    kind = next(kind for kind, each in MODELS.items() if issubclass(model, each))
+    wanted = Q(kind=kind, row_id=pk)
+    if kind == "plans":
+        wanted |= Q(kind="limits") & (Q(before__plan=pk) | Q(after__plan=pk))
+    return primary(RuleChange).filter(wanted)
+
+
+def newest_revisions(count: int, before: int = 0, changes: Any = None, changes_each: int = 8) -> list[Any]:
+    """Each has its first few changes in `shown`, and the number of its others in `more`."""
+    rows = primary(Revision).filter(**({"pk__lt": before} if before else {})).order_by("-pk")
+    if changes is None:
+        changes = primary(RuleChange).all()
+    else:
+        rows = rows.filter(pk__in=changes.values("revision"))
+    found = list(
+        rows.prefetch_related(Prefetch("changes", changes.order_by("pk")[:changes_each], "shown"))[:count]
+    )
+    if found:
+        own = changes.filter(revision__gte=found[-1].pk, revision__lte=found[0].pk)
+        totals = dict(own.values_list("revision").annotate(Count("pk")).order_by())
+        for revision in found:
+            revision.more = totals.get(revision.pk, 0) - len(revision.shown)
+    return found
+
+
+def has_been_a_limit(name: str) -> bool:
+    return bool(primary(RuleChange).filter(kind="limits", after__name=name).exists())
+
+
+_draft: ContextVar[Revision | None] = ContextVar("ratelimit_revision", default=None)
+_query = SafeQuery("Cannot record a change to the rules. It will be part of the next revision.")
+
+
+def connect() -> None:
+    for model in MODELS.values():
+        receiver([pre_save, pre_delete], sender=model)(_before_change)
+        receiver([post_save, post_delete], sender=model)(_after_change)
+
+
+@contextmanager
+def revising(source: str, author: str) -> Iterator[Revision]:
+    """A transaction whose changes make one revision, if there are any. It yields that, still unsaved."""
+    with write_transaction():
+        wait_for_other_edits()
+        _record(Revision(source=Revision.Source.FOUND))
+        draft = Revision(source=source, author=printable(author, 150))
+        token = _draft.set(draft)
+        try:
+            yield draft
+        finally:
+            _draft.reset(token)
+        _record(draft)
+
+
+def current_draft() -> Revision:
+    draft = _draft.get()
+    assert draft is not None, "Call this inside revising()."
+    return draft
+
+
+def wait_for_other_edits() -> None:
+    """Call it inside a transaction. It locks the first row of two tables, since either may be empty."""
+    for model in (Plan, Revision):
+        list(primary(model).select_for_update().order_by("pk").values_list("pk")[:1])
+
+
+def record_untracked_edits(source: str = Revision.Source.FOUND, author: str = "") -> None:
+    """Records whatever has changed since the last revision."""
+    if stored_state() != recorded_state():
+        with suppress(IntegrityError), write_transaction():  # two may be making the first revision at once
+            wait_for_other_edits()
+            _record(Revision(source=source, author=author))
+
+
+def latest_number() -> int:
+    return primary(Revision).order_by("-pk").values_list("pk", flat=True).first() or 0
+
+
+def _record(revision: Revision) -> None:
+    changes = changes_between(recorded_state(), stored_state())
+    if not (changes or revision.corrects_usage):
+        return
+    revision.number, revision.at = latest_number() + 1, clock.now()
+    revision.save(force_insert=True)
+    for change in changes:
+        change.revision = revision
+    for kind, some in groupby(changes, lambda change: change.kind):
+        for pks in in_batches([change.row_id for change in some]):
+            primary(RuleChange).filter(kind=kind, row_id__in=pks, is_current=True).update(is_current=False)
+    primary(RuleChange).bulk_create(changes, BATCH_SIZE)
+
+
+def _before_change(using: str, **kwargs: object) -> None:
+    """What has changed by other means must not be put down to this save."""
+    if _is_unannounced(using):
+        _query.run(record_untracked_edits)
+
+
+def _after_change(using: str, **kwargs: object) -> None:
+    if _is_unannounced(using):
+        after_commit(_record_commit, using)
+
+
+def _is_unannounced(using: str) -> bool:
+    """False if a revision is on its way that will have this change too."""
+    is_pending = any(hook is _record_commit for _, hook, *_ in connections[using].run_on_commit)
+    return using == app_alias() and not (_draft.get() or is_pending)
+
+
+def _record_commit() -> None:
+    def record() -> None:
+        user = getattr(current_request.get(), "user", None)
+        name = user.get_username() if user and getattr(user, "is_staff", False) else ""
+        record_untracked_edits(Revision.Source.CODE, printable(name, 150))
+
+    _query.run(record)

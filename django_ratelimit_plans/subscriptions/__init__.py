@@ -1,0 +1,1 @@
+"""Who has which plan, with how many seats, and for which billing periods."""

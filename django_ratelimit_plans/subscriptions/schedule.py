@@ -1,0 +1,106 @@
+"""Recording a change of the billing day or anchor. Use that is inside both periods counts in the new one.
+
+Schedule: a customer's billing periods, past and present. No moment is in two of them.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from ..billing.bill import UsageLine
+from ..core import clock
+from ..core.algorithms import MAX_VALUE
+from ..core.periods import BillingDay, Period, period_at
+from ..core.rates import DAY, MONTH
+from ..db.times import local_day, start_of_day, to_milliseconds
+from ..models import Assignment, FormerBillingDay, KnownSubject
+from ..models.base import primary
+from ..quotas.history import HistoryQuery, current_ledgers
+from ..rules.policy import PolicyRow, billing_day_of, policy_from, read_policy_rows
+
+
+class Schedule(NamedTuple):
+    days: tuple[tuple[BillingDay, int], ...]  # the earliest first, each with the time until which it held
+
+    def period_at(self, moment: int) -> Period:
+        """A change of the billing day shortens the periods on both sides of it."""
+        billing_day, until = self._in_force(moment)
+        start, end = period_at(moment, MONTH * 1000, timezone.get_default_timezone(), billing_day)
+        return Period(start, min(end, until))
+
+    def moment_of(self, line: UsageLine) -> int:
+        """The moment that says which billing period has the line.
+
+        A period may turn in the middle of a day. A daily or weekly quota's line goes on past that, so the
+        whole of its day is in the later period.
+        """
+        if not line.terms.is_monthly:
+            return period_at(line.at, DAY * 1000, timezone.get_default_timezone()).end - 1
+        return line.at - (line.is_just_before(line.at) and self._is_anchored_at(line.at))
+
+    def _in_force(self, moment: int) -> tuple[BillingDay, int]:
+        return next((billing_day, until) for billing_day, until in self.days if moment < until)
+
+    def _is_anchored_at(self, moment: int) -> bool:
+        """Whether an anchor's period begins at that very moment."""
+        billing_day, _ = self._in_force(moment)
+        return billing_day.time is not None and self.period_at(moment).start == moment
+
+
+def schedules_of(payer_ids: Collection[str]) -> dict[str, Schedule]:
+    assignments: dict[str, list[Assignment]] = {}
+    rows = primary(Assignment).filter(subject__in=payer_ids).order_by("slot")
+    for row in rows.values_list("subject", "anchor", "quota_day", named=True):
+        anchor = row.anchor and round(to_milliseconds(row.anchor))
+        assignments.setdefault(row.subject, []).append(row._replace(anchor=anchor))
+    changes: dict[str, list[tuple[BillingDay, int]]] = {}
+    for row in primary(FormerBillingDay).filter(subject__in=payer_ids).order_by("pk"):
+        until = start_of_day(row.until) + row.until_time
+        changes.setdefault(row.subject, []).append((BillingDay(row.quota_day, row.time), until))
+    return {
+        payer: _schedule([*changes.get(payer, ()), (billing_day_of(assignments.get(payer, ())), MAX_VALUE)])
+        for payer in payer_ids
+    }
+
+
+def _schedule(days: list[tuple[BillingDay, int]]) -> Schedule:
+    since, in_turn = 0, []
+    for billing_day, until in days:
+        in_turn.append((billing_day._replace(since=since), until))
+        since = max(since, until)
+    return Schedule(tuple(in_turn))
+
+
+def follow_assignment(row: Assignment, subject_id: str, rows_before: list[PolicyRow]) -> None:
+    old = policy_from(rows_before, (), 0).billing_day
+    if not (old.day or row.anchor or row.quota_day):
+        return
+    new = policy_from(read_policy_rows(subject_id), (), 0).billing_day
+    if (old.day or 1, old.time) != (new.day or 1, new.time):
+        moment = _start_of_new_periods(subject_id, old, new)
+        until = local_day(moment)
+        primary(FormerBillingDay).create(
+            subject=subject_id,
+            quota_day=old.day or 1,
+            time=old.time,
+            until=until,
+            until_time=moment - start_of_day(until),
+        )
+
+
+def _start_of_new_periods(subject_id: str, old: BillingDay, new: BillingDay) -> int:
+    """The new period leaves out periods that have ended, unless it is a newcomer's first anchor."""
+    now, zone = clock.now(), timezone.get_default_timezone()
+    old_start, new_start = (period_at(now, MONTH * 1000, zone, each).start for each in (old, new))
+    is_first_anchor = old.time is None and new.time is not None
+    if new_start < old_start and is_first_anchor and not _has_used_before(subject_id, old_start):
+        return new_start
+    return max(old_start, new_start)
+
+
+def _has_used_before(subject_id: str, moment: int) -> bool:
+    """Members' shares follow the same periods, so they are taken to have been used."""
+    has_members = primary(KnownSubject).filter(counted_as=subject_id).exists()
+    ledgers = current_ledgers(HistoryQuery(subject_id, start=local_day(moment - MONTH * 1000)))
+    return has_members or any(line.at < moment for ledger in ledgers for line in ledger.lines)
