@@ -61,6 +61,7 @@ def add_history():
     from django_ratelimit_plans.db.writer import writer
     from django_ratelimit_plans.models import Assignment, Plan
     from django_ratelimit_plans.rules.applying import add_starter_rules
+    from django_ratelimit_plans.rules.cache import rule_cache
 
     from .by_hand import Customer
 
@@ -82,6 +83,7 @@ def add_history():
             )
             for pk in (() if age is None else pks)
         )
+        rule_cache.clear()  # bulk_create() has told no worker of the assignments
         for day in days:
             with testing.clock(now - timedelta(days=day, hours=1)):
                 for request in requests("/api/items/", count, True, count, pks[0] - 1):
