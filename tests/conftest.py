@@ -23,7 +23,7 @@ from django_ratelimit_plans.stores.database.connections import close_all
 from django_ratelimit_plans.stores.database.store import DatabaseStore
 
 from .servers import MariaDB, MySQL, PostgreSQL, Redis, find
-from .shortcuts import ENTRY_POINTS, limit
+from .shortcuts import ENTRY_POINTS, limit, logged_in, passed
 from .sites import Site
 
 hypothesis_settings.register_profile(
@@ -180,6 +180,13 @@ def path(request, settings):
 @pytest.fixture
 def sam(db, django_user_model):
     return django_user_model.objects.create_user("sam", "sam@example.com", "right")
+
+
+@pytest.fixture
+def calls(sam):
+    """Sends that many requests as Sam, and returns how many passed."""
+    client = logged_in(sam)
+    return lambda count, url="/api/plain/": passed(client, url, count)
 
 
 @pytest.fixture

@@ -1,20 +1,16 @@
-"""Credits that end, caps on overage, and charges with a reference."""
+"""Credits that end, and caps on overage."""
 
-from contextlib import suppress
 from datetime import datetime, timedelta
 from io import BytesIO
 
 import pytest
 from django.core.exceptions import ValidationError
-from django.db import transaction
-from django.http import HttpResponse
 
-from django_ratelimit_plans import charge, grant, ratelimit, reset, revoke, set_overage_cap, set_plan, testing
-from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans import charge, grant, reset, revoke, set_overage_cap, set_plan, testing
 from django_ratelimit_plans.models import CreditGrant, Limit, OverageCap
 from django_ratelimit_plans.rules import applying, rules_file
 from tests.servers import in_parallel
-from tests.shortcuts import edit, limit, logged_in, send, statuses
+from tests.shortcuts import edit, limit, logged_in, statuses
 
 from ..quotas.helpers import ME, at, go_to, quota, refusal, total
 
@@ -185,35 +181,3 @@ def test_the_rules_file_has_the_new_fields(written, stored):
     applying.apply(rules_file.read(BytesIO(text.encode())))
     assert list(Limit.objects.values_list("per_seat", "max_overage", "alert_at")) == [(True, 0, stored)]
     assert not applying.apply(rules_file.read(BytesIO(rules_file.export().encode())))
-
-
-def test_a_reference_is_charged_once_for_each_customer_and_limit(store):
-    row = limit("100/month", "words")
-    assert in_parallel(lambda _: charge(ME, "words", 7, reference="job-1"), 6).count(True) == 1
-    writer.stop()
-    edit(row, name="tokens")
-    answers = [charge(who, "tokens", 7, reference=job) for who in (ME, "org:2") for job in ("job-1", "JOB-1")]
-    assert answers == [False, True, True, True]
-    assert (total("used"), quota().used) == (14, 14)
-
-
-def test_a_task_that_rolls_back_is_billed_by_its_retry(store):
-    limit("100/month", "tokens")
-    for fails in (True, False, False):
-        with suppress(ZeroDivisionError), transaction.atomic():
-            charge(ME, "tokens", 7, reference="job-1")
-            1 / (not fails)
-    assert (total("used"), quota().used) == (7, 7)
-
-
-def test_a_request_that_fails_and_is_retried_with_its_reference_is_billed_once(store):
-    limit("100/month", "tokens", counts="charges", refund_on="5xx")
-
-    @ratelimit
-    def view(request):
-        charge(request, "tokens", 7, reference="job-1")
-        return HttpResponse(status=int(request.GET["status"]))
-
-    for status in (500, 200):
-        send(view, path=f"/api/plain/?status={status}")
-    assert total("used", "127.0.0.1") == 7

@@ -31,8 +31,8 @@ from django_ratelimit_plans.models import (
     Violation,
 )
 from django_ratelimit_plans.rules.cache import rule_cache
+from tests.migrating import migrate_to
 from tests.shortcuts import ADMIN, edit, limit, passed, statuses
-from tests.stored_data.test_formats import migrate_to
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
 ALIKE = ["org:Acme", "org:acme", "org:acmé"]

@@ -34,11 +34,11 @@ charge("org:1", "daily", 1)
 FROZEN_IN_A_WRITE = """
 import os, signal, time
 from django_ratelimit_plans import charge
-from django_ratelimit_plans.billing import ledger
+from django_ratelimit_plans.quotas.ledger import writing
 def freeze(*arguments):
     open("frozen", "w").write(str(os.getpid()))
     os.kill(os.getpid(), signal.SIGSTOP)
-ledger.save_checkpoints = freeze
+writing.save_checkpoints = freeze
 charge("org:1", "monthly", 1)
 time.sleep(60)
 """

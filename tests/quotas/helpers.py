@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 from django_ratelimit_plans import LimitExceeded, history, reserve, usage
+from django_ratelimit_plans.db.writer import writer
 
 ME = "org:1"
 
@@ -28,3 +29,13 @@ def refusal(amount, who=ME):
             return None
     except LimitExceeded as refused:
         return refused.decision
+
+
+def standing(who):
+    item = usage(who)[0]
+    return item.used, item.remaining, item.credits, item.overage
+
+
+def recorded(*arguments, **options):
+    writer.stop()
+    return [(row.used, row.overage, row.credits) for row in history(*arguments, **options)]

@@ -13,19 +13,17 @@ from django.core import serializers
 from django.core.management import call_command
 from django.core.management.color import no_style
 from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
-from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
 from django_ratelimit_plans import charge, grant, history, migrations, stores, testing, usage
 from django_ratelimit_plans.core import clock
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Plan, UsageAccount, UsageLine
+from tests.migrating import APP, migrate_to
 from tests.shortcuts import command
 
 from . import billing, scenario, subscriptions
 
-APP = "django_ratelimit_plans"
 LAST_MIGRATION = {"v1": "0002_login_rules", "v2": "0011_first_traffic", "v3": "0014_update_rows"}
 # Nothing read these columns. The totals repeated what the days add up to, and accounts hold the shares.
 DROPPED = {"quotatotal", "quotashare", "creditgrant.counter", "limit.traffic_since"} | {
@@ -40,15 +38,6 @@ def folder(request):
 
 def saved_rows(folder):
     return json.loads((folder / "rows.json").read_text())
-
-
-def migrate_to(name=None):
-    """Returns the models as they then are. With no name, it goes to the latest."""
-    executor = MigrationExecutor(connection)
-    executor.loader = MigrationLoader(connection, replace_migrations=False)
-    (target,) = [(APP, name)] if name else [max(executor.loader.graph.leaf_nodes(APP))]
-    executor.migrate([target])
-    return executor.loader.project_state(target).apps
 
 
 @pytest.fixture
