@@ -98,6 +98,13 @@ def test_a_customer_is_banned_at_every_address(store, sam, admin_user):
     assert with_token(admin_user).get("/api/drf/").status_code == 200
 
 
+def test_callers_with_no_address_are_not_banned_as_one():
+    """Behind a Unix socket, that would be everyone."""
+    rule()
+    assert guess(4, ip="") == [401] * 4
+    assert guess(4) == [401] * 3 + [403]
+
+
 def test_an_allow_rule_is_never_banned():
     rule()
     guess(3)
@@ -197,6 +204,29 @@ def test_another_worker_hears_of_bans_and_lifts_without_reloading_the_rules(stor
     other.poll(2)
     assert not other.find(book.ban_rules, "ip:192.0.2.0", 0)
     assert len(other) == 119
+
+
+def stored_ban(pk, row, subject, expires_at):
+    return Ban.objects.create(pk=pk, rule=row, subject=subject, expires_at=expires_at)
+
+
+def test_another_worker_hears_of_a_ban_that_commits_after_a_later_one(clock):
+    row, other, tomorrow = rule(), ActiveBans(), clock.now() + timedelta(days=1)
+    stored_ban(2, row, "ip:192.0.2.2", tomorrow)
+    other.read()
+    stored_ban(1, row, "ip:192.0.2.1", tomorrow)
+    other.read()
+    assert len(other) == 2
+
+
+def test_the_end_of_an_old_ban_leaves_a_later_one_on_the_same_address(clock):
+    rule(rate="1/m")
+    guess(1)
+    old = Ban.objects.get()
+    clock.advance(600)
+    assert guess(2) == [401, 403]
+    bans.lift([old])
+    assert visit().status_code == 403
 
 
 def test_a_response_that_matches_no_rule_costs_no_call(redis):

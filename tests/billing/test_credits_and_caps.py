@@ -132,6 +132,14 @@ def test_a_new_period_renews_the_cap_but_a_reset_does_not(store, clock):
     assert refusal(20) is None
 
 
+def test_a_charge_after_a_reset_is_not_billed_past_the_cap(store):
+    limit("0/month", "tokens", mode="soft", max_overage=20)
+    charge(ME, "tokens", 15)
+    reset(ME)
+    charge(ME, "tokens", 15)
+    assert {part: total(part) for part in ("overage", "owed")} == {"overage": 20, "owed": 10}
+
+
 def test_credits_after_a_spent_cap_fit_in_the_next_period(store):
     limit("1000/month", "tokens", mode="soft", max_overage=200)
     charge(ME, "tokens", 1200)

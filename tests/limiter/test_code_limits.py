@@ -35,6 +35,17 @@ def test_without_block_it_only_marks_the_request():
     assert [send(view).content for _ in range(2)] == [b"False", b"True"]
 
 
+@pytest.mark.parametrize("store", ["own_redis"], indirect=True)
+@pytest.mark.parametrize(("on_failure", "is_marked"), [("deny", b"True"), ("allow", b"False")])
+def test_without_block_an_outage_marks_what_it_would_have_refused(
+    own_redis, configure, on_failure, is_marked
+):
+    configure(ON_STORE_FAILURE=on_failure)
+    view = ratelimit("9/m", block=False)(lambda request: HttpResponse(str(request.limited)))
+    own_redis.kill()
+    assert send(view).content == is_marked
+
+
 def test_callables_and_dotted_paths():
     view = ratelimit(
         rate="tests.project.hooks.two_a_minute", key=lambda group, request: request.GET.get("k")

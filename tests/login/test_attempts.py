@@ -1,4 +1,5 @@
 import base64
+import time
 from io import StringIO
 from unittest.mock import Mock
 
@@ -8,6 +9,7 @@ from django.contrib.auth import BACKEND_SESSION_KEY, aauthenticate, authenticate
 from django.contrib.auth.backends import BaseBackend
 from django.contrib.auth.hashers import MD5PasswordHasher
 from django.contrib.auth.models import User
+from django.core import signing
 from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test import Client
@@ -145,6 +147,17 @@ def test_a_known_device_has_a_limit_of_its_own_and_is_known_for_one_name(django_
     assert [attempt(ip=f"203.0.113.{n}", client=laptop).status_code for n in range(6)] == [401] * 5 + [429]
     fail(5, ip="192.0.2.2")
     assert attempt("right", ip="192.0.2.2", client=other).status_code == 429
+
+
+@pytest.mark.parametrize(("days", "status"), [(364, 200), (366, 429)])
+def test_a_device_is_known_for_a_year_though_its_cookie_is_kept_longer(monkeypatch, days, status):
+    laptop, then = Client(), int(time.time()) - days * 86_400
+    with monkeypatch.context() as patch:  # Django signs by the real clock
+        patch.setattr(signing.TimestampSigner, "timestamp", lambda signer: signing.b62_encode(then))
+        attempt("right", client=laptop)
+    for number in range(50):
+        attempt(ip=f"203.0.113.{number}")
+    assert attempt("right", ip="198.51.100.9", client=laptop).status_code == status
 
 
 def test_an_address_is_known_for_thirty_days(clock):

@@ -14,7 +14,7 @@ from django_ratelimit_plans.models import QuotaNotice, UsageLine
 from django_ratelimit_plans.quotas import metering, thresholds
 from django_ratelimit_plans.quotas.batches import Batches
 from django_ratelimit_plans.quotas.ledger import writing
-from django_ratelimit_plans.quotas.ledger.reading import recover_journals
+from django_ratelimit_plans.quotas.ledger.reading import read_journals, recover_journals
 from tests.shortcuts import limit, logged_in, passed, send
 
 pytestmark = pytest.mark.usefixtures("db", "clock")
@@ -102,6 +102,18 @@ def test_a_worker_that_was_taken_for_dead_adds_only_the_rest(store, calls, clock
     recover_journals()
     calls(10)
     assert (history(), usage(ME)[0].used) == (40, 40)
+
+
+def test_an_older_reading_of_a_journal_takes_nothing_back(redis, calls):
+    """Two workers may recover one journal, and the one that read it first may write last."""
+    calls(10)
+    older = read_journals()
+    calls(10)
+    newer = read_journals()
+    writer.discard()
+    for journal, amounts in [*newer.items(), *older.items()]:
+        writing.add_journal(journal, amounts)
+    assert history() == 20
 
 
 def test_a_commit_that_seemed_to_fail_is_not_added_again(store, calls, monkeypatch):

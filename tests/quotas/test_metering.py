@@ -14,7 +14,8 @@ from django_ratelimit_plans import (
     usage,
 )
 from django_ratelimit_plans.contrib.api_key import verified_key
-from django_ratelimit_plans.models import AccessRule
+from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.models import AccessRule, UsageLine
 from tests.shortcuts import edit, limit, logged_in, passed, plan
 
 from .helpers import recorded
@@ -55,6 +56,13 @@ def test_what_another_limit_refuses_is_not_metered_nor_a_shadow_counted_twice(sa
     limit("2/m", "pace")
     calls(5)
     assert recorded(sam) == [(2, 0, 0)]
+
+
+def test_a_shadow_quota_records_only_what_it_would_have_admitted(calls):
+    limit("2/month", mode="shadow")
+    assert calls(5) == 5
+    writer.stop()
+    assert sum(UsageLine.objects.values_list("used", flat=True)) == 2
 
 
 def test_a_quota_that_an_override_has_made_a_rate_is_still_metered(sam, calls):

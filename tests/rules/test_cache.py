@@ -70,6 +70,17 @@ def test_a_change_that_sends_no_signal_applies_within_a_minute(store, client, cl
     assert passed(client, "/api/plain/", 3) == 2
 
 
+def test_a_clock_that_is_set_back_does_not_keep_old_rules_for_longer(redis, clock):
+    limit("1/d")
+    other = RuleCache()
+    other.rulebook()
+    Limit.objects.update(rate="3/d")
+    clock.advance(-3600)
+    other.rulebook()
+    clock.advance(59)
+    assert other.rulebook().stored.by_name["requests"][0].spec.amount == 3
+
+
 def test_a_row_spoiled_by_raw_sql_keeps_its_last_meaning(store, client, clock, caplog):
     limit("2/d")
     client.get("/api/plain/")
