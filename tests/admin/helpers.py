@@ -43,7 +43,10 @@ class Forms(HTMLParser):
 
 
 def words(response):
-    return " ".join(unescape(strip_tags(response.text.partition('id="content-start"')[2])).split())
+    """The text of an admin page. An error or a redirect fails here, or it would satisfy any `not in`."""
+    assert response.status_code == 200
+    _, content = response.text.split('id="content-start"', 1)
+    return " ".join(unescape(strip_tags(content)).split())
 
 
 def submit(client, page, **changes):

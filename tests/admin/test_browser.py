@@ -1,7 +1,7 @@
 """Support's work in real Chromium, under the strict policy that tests.project.hooks.marking sets."""
 
+import json
 import re
-import time
 
 import pytest
 from playwright.sync_api import expect
@@ -130,6 +130,11 @@ def test_a_wrong_edit_is_explained_and_undone_on_several_workers(start_site, run
     def reserve(amount):
         return site.get(f"/api/reserving/?amount={amount}", Cookie=sam)
 
+    def amounts_in_workers():
+        answers = site.from_each_worker(3, "/api/usage/", Cookie=sam)
+        limits = [each for answer in answers for each in json.loads(answer.body)["limits"]]
+        return {each["limit"] for each in limits if each["name"] == "tokens"}
+
     page.goto(form)
     page.get_by_label("Username").fill("support")
     page.get_by_label("Password").fill("right")
@@ -147,7 +152,7 @@ def test_a_wrong_edit_is_explained_and_undone_on_several_workers(start_site, run
     expect(colleague.get_by_text("1,000 a month → 100 a month")).to_be_visible()
     colleague.close()
 
-    time.sleep(1)  # for the edit to reach every worker
+    until(lambda: amounts_in_workers() == {100})
     assert [reserve(150).status for _ in range(4)] == [200, 200, 200, 429]
     for _ in range(6):
         site.get("/password/", {"username": "sam", "password": "wrong"})
@@ -177,7 +182,7 @@ def test_a_wrong_edit_is_explained_and_undone_on_several_workers(start_site, run
     expect(page.get_by_text("sam (overage 350 → 0)")).to_be_visible()
     press("Yes, make this change")
     expect(page.locator(".rl-revision").first).to_contain_text("with a correction of the bill")
-    time.sleep(1)
+    until(lambda: amounts_in_workers() == {1000})
     page.goto(customer)
     expect(page.locator(".rl-answer")).to_contain_text("The same call would pass")
     assert reserve(150).status == 200

@@ -114,13 +114,15 @@ VIEWING = [f"view_{name}" for name in LISTS.split()]
 
 @pytest.mark.parametrize("root", [ADMIN, "/support/django_ratelimit_plans"])
 def test_view_only_staff_see_every_page_with_hostile_text_as_text(site, staff, root):
-    client = staff(VIEWING)
+    client, escaped = staff(VIEWING), 0
     for page in site[0]:
         response = client.get(f"{root}/{page}")
+        escaped += "&lt;script&gt;alert" in response.text
         assert response.status_code == 200, page
         assert "<script>alert" not in response.text
         assert (f'"{ADMIN}/' in response.text) == (root == ADMIN)
         assert not [button for button, _, _ in site[1] if f'action="{root}/{button}"' in response.text]
+    assert escaped, "No page has shown the hostile text."
 
 
 @pytest.mark.parametrize(

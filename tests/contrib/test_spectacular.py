@@ -26,5 +26,6 @@ def test_the_openapi_schema_has_the_429_and_the_headers(client):
     limit("1/m")
     client.get("/api/drf/")
     refusal = client.get("/api/drf/")
+    assert "Retry-After" in limited["429"]["headers"]
     assert all(name in refusal for name in limited["429"]["headers"])
     assert set(limited["429"]["content"]["application/json"]["schema"]["properties"]) == set(refusal.json())

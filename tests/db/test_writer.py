@@ -9,7 +9,7 @@ from django.db import connection, connections, transaction
 from django.db.backends.signals import connection_created
 
 from django_ratelimit_plans import Limiter, set_plan, signals
-from django_ratelimit_plans.db.writer import writer
+from django_ratelimit_plans.db.writer import TICK, writer
 from django_ratelimit_plans.insights import violations as log
 from django_ratelimit_plans.login.reporting import failed_logins
 from django_ratelimit_plans.models import Limit, LoginRule, Plan, UsageLine, Violation
@@ -85,10 +85,11 @@ def test_stopping_writes_what_is_pending():
     assert recorded() == 10
 
 
-def test_the_thread_ends_when_it_has_nothing_to_write(client, monkeypatch):
-    def threads():
-        return [thread for thread in threading.enumerate() if thread.name == "ratelimit-writer"]
+def threads():
+    return [thread for thread in threading.enumerate() if thread.name == "ratelimit-writer"]
 
+
+def test_the_thread_ends_when_it_has_nothing_to_write(client, monkeypatch):
     monkeypatch.setattr("django_ratelimit_plans.db.writer.TICK", 0.01)
     limit("0/m")
     client.get("/api/plain/")
@@ -175,7 +176,7 @@ def test_the_last_request_waits_for_a_write_that_is_under_way(db, client, monkey
 
     def write(items):
         began.set()
-        time.sleep(0.3)  # longer than the request takes
+        until(writer._inbox.qsize)  # a request has asked to be told of the end
         steps.append("written")
         return {}
 
@@ -184,7 +185,8 @@ def test_the_last_request_waits_for_a_write_that_is_under_way(db, client, monkey
     failed_logins.add("user:1", None)
     writer.write_due()
     writer._inbox.put(threading.Event())  # as its own tick would
-    began.wait(10)
+    assert began.wait(10)
+    assert not steps
     client.get("/free/")
     assert steps == ["written"]
 
@@ -212,6 +214,29 @@ def test_no_request_waits_for_a_write_that_is_held_up(client, own_ticks, monkeyp
     assert statuses(client, "/api/plain/", 2) == [429, 429]
     may_end.set()
     until(lambda: sum(Violation.objects.values_list("count", flat=True)) == 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clock", [None], ids=["real clock"])
+def test_in_real_time_it_writes_after_the_requests_and_then_ends(client, own_ticks, monkeypatch):
+    requests_have_ended, real_add_batch = threading.Event(), writing.add_batch
+
+    def add_batch(*batch):
+        requests_have_ended.wait(20)  # a request that waited for this write would find its rows
+        return real_add_batch(*batch)
+
+    monkeypatch.setattr(writing, "add_batch", add_batch)
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.TICK", TICK)  # as it was before conftest.py's patch
+    monkeypatch.setattr("django_ratelimit_plans.db.writer.FROZEN_AFTER", 60)  # the machine may be busy
+    limit("3/month")
+    assert statuses(client, "/api/plain/", 2) == [200, 200]
+    assert recorded() == 0
+    requests_have_ended.set()
+    until(lambda: recorded() == 2, 60)
+
+    assert statuses(client, "/api/plain/", 2) == [200, 429]
+    until(lambda: recorded() == 3 and Violation.objects.exists(), 60)
+    until(lambda: not threads(), 60)
 
 
 def test_a_process_that_serves_no_request_waits_for_its_first_write(own_ticks, monkeypatch):

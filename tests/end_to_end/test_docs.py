@@ -235,6 +235,7 @@ def test_the_testing_page(db):
     suite = unittest.defaultTestLoader.loadTestsFromTestCase(
         run("docs/testing.md", "ReportTests").ReportTests
     )
+    assert suite.countTestCases() == 2
     for case in suite:
         django_ratelimit_plans.testing.reset()
         getattr(case, case._testMethodName)()

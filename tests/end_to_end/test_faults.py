@@ -216,8 +216,7 @@ def test_what_a_killed_worker_admitted_reaches_the_ledger_though_nobody_reads_hi
     os.kill(int(responses[-1].headers["X-Worker"]), signal.SIGKILL)
     until(lambda: not is_running(int(responses[-1].headers["X-Worker"])))
     assert site.get("/api/plain/", X_Subject="org:1").status == 200
-    time.sleep(10)  # a journal is taken for a dead worker's only then
-    until(lambda: site.history() == 41, 30)
+    until(lambda: site.history() == 41, 40)  # a journal is taken for a dead worker's only after 10 seconds
 
 
 def test_recycled_workers_record_what_they_admitted_in_an_outage(start_site, running):
@@ -280,23 +279,38 @@ def hang_up(site, path, after):
         time.sleep(after)
 
 
+def used(site, name):
+    return next(each["used"] for each in site.call("usage", "127.0.0.1") if each["name"] == name)
+
+
 @pytest.fixture
 def capped(start_site, redis):
-    rules = rules_file({"name": "slots", "rate": "2/10m", "algorithm": "concurrency"})
+    rules = rules_file(
+        {"name": "slots", "rate": "2/10m", "algorithm": "concurrency"},
+        {"name": "admitted", "rate": "1000/h", "algorithm": "fixed_window"},  # it only counts
+    )
     return start_site("uvicorn", rules=rules, CACHES=redis.caches(), RATELIMIT_PLANS=NAMED)
 
 
 @pytest.mark.parametrize("path", ["/api/plain/", "/api/async/", "/api/decorated/", "/api/drf/"])
 def test_clients_that_hang_up_at_once_leak_no_slot(capped, path):
-    for number in range(60):
-        hang_up(capped, path, number % 20 / 2000)
-    until(lambda: capped.call("usage", "127.0.0.1")[0]["used"] == 0)
+    def enough_have_had_a_slot():
+        """A client that hangs up early enough never gets one, and so proves nothing."""
+        for number in range(60):
+            hang_up(capped, path, number % 20 / 2000)
+        return used(capped, "admitted") >= 10
+
+    until(enough_have_had_a_slot)
+    capped.stop()  # this waits for the requests that are still under way
+    capped.start()
+    assert used(capped, "slots") == 0
 
 
 def test_a_sync_view_keeps_its_slot_after_its_client_has_gone(capped):
     for _ in range(12):
         hang_up(capped, "/api/plain/?work=1.5", 0.15)
-    until(lambda: capped.call("usage", "127.0.0.1")[0]["used"] == 0)
+    until(lambda: used(capped, "admitted") >= 2)
+    until(lambda: used(capped, "slots") == 0)
     assert max(accumulate(map(int, (capped.directory / "working").read_text().split()))) == 2
 
 

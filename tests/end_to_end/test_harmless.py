@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -109,5 +108,4 @@ def test_a_statement_timeout_is_not_tried_again(start_site, running, freeze):
     site = start_site(database=database, rules=LIMITS, RATELIMIT_PLANS={**NAMED, "STORE_TIMEOUT": 30})
     freeze(site, FROZEN_IN_A_CHARGE)
     assert site.get("/api/plain/", X_Subject="org:1").status == 200
-    time.sleep(0.1)  # for the server's log
-    assert server.log.count("canceling statement due to statement timeout") == 1
+    assert until(lambda: server.log.count("canceling statement due to statement timeout")) == 1

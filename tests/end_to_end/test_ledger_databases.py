@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.faults.kinds import is_running
 from tests.servers import MySQL, PostgreSQL, Redis, in_parallel, until
 from tests.sites import Site, rules_file
 
@@ -15,6 +16,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.live]
 
 NAMED = {"SUBJECT": "tests.project.hooks.named_in_header", "STORE_TIMEOUT": 10}
 PATIENT = ("--graceful-timeout", 20)  # workers write what is pending as they stop
+OTHER_RUNNING_QUERIES = """
+SELECT COUNT(*) FROM information_schema.processlist
+WHERE command = 'Query' AND time >= 1 AND id <> CONNECTION_ID()
+"""
 EMPTY_RECORDS = """
 from django.db import connection
 with connection.cursor() as cursor:
@@ -80,10 +85,16 @@ def stop_with_overlapping_writes(site, mysql):
     """The workers' last writes queue behind a lock, so each begins before another has committed."""
     import MySQLdb
 
+    def each_worker_waits_or_has_ended():
+        cursor = connection.cursor()
+        cursor.execute(OTHER_RUNNING_QUERIES)
+        return cursor.fetchone()[0] >= sum(map(is_running, workers))
+
+    workers = [int(each.headers["X-Worker"]) for each in site.from_each_worker(4, "/free/")]
     with MySQLdb.connect(host=mysql["HOST"], port=mysql["PORT"], user="root", database="test") as connection:
         connection.cursor().execute("SELECT * FROM django_ratelimit_plans_usageaccount FOR UPDATE")
         site.process.terminate()
-        time.sleep(1.5)
+        until(each_worker_waits_or_has_ended)
     site.process.wait(60)
 
 
