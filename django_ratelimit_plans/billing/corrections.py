@@ -1,7 +1,7 @@
-"""Corrections: use that was recorded under a wrong quota is billed under the right one.
+"""Corrections: usage that was recorded under a wrong quota is billed under the right one.
 
-A line never changes. A correction is another fact, which is applied as the bill is worked out. So it also
-reaches use that is written later, and it can be withdrawn.
+A line never changes. A correction is a row of its own, which is applied each time that the bill is worked
+out. So it also reaches usage that is written later, and it can be withdrawn.
 """
 
 from collections.abc import Collection, Sequence
@@ -19,7 +19,7 @@ from .bill import UsageLine
 
 
 class Quota(NamedTuple):
-    """What a stored limit puts into the terms. With no values, it is no quota at all."""
+    """The part of the terms that comes from a stored limit. `Quota()` stands for having no quota at all."""
 
     amount: int = MAX_VALUE
     per_seat: bool = False
@@ -27,7 +27,7 @@ class Quota(NamedTuple):
     max_overage: int | None = None
 
     def terms_for(self, line: UsageLine) -> Terms:
-        """With the seats, the override and the cap that the customer had at that time."""
+        """Returns the line's terms under this quota, keeping its own seats, override and cap."""
         amount = min(self.amount * line.own.seats, MAX_AMOUNT) if self.per_seat else self.amount
         amount = line.terms.amount if line.own.has_override else max(amount, line.own.raised_to)
         caps = [cap for cap in (self.max_overage, line.own.own_cap) if cap is not None and self.is_soft]
@@ -41,17 +41,21 @@ def connect() -> None:
 
 
 def _end_corrections(using: str, **kwargs: object) -> None:
-    """The latest reaches a little into the future, but not past an edit that may mean those very terms."""
+    """Ends the corrections that reach into the future when a plan or a limit is edited.
+
+    A correction runs a little past its undo, for workers that still have the wrong rules, but this edit may
+    set the same terms on purpose.
+    """
     UsageCorrection.objects.using(using).filter(until__gt=clock.now()).update(until=clock.now())
 
 
 def corrections_from(moment: int) -> list[UsageCorrection]:
-    """Those that may apply to use at that time or later, the oldest first."""
+    """Returns the corrections that may apply to usage at that time or later, the oldest first."""
     return list(primary(UsageCorrection).filter(until__gte=moment).order_by("pk"))
 
 
 def corrected(lines: Collection[UsageLine], corrections: Sequence[UsageCorrection]) -> list[UsageLine]:
-    """Of the corrections that fit a line, the latest holds."""
+    """Returns the lines with their right terms. If several corrections fit a line, the latest one wins."""
     return [_corrected(line, corrections) for line in lines] if corrections else list(lines)
 
 

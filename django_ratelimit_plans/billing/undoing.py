@@ -35,7 +35,10 @@ Effect = tuple[str, str, Counter[str], Counter[str]]
 
 
 def put_back(number: int, *, is_undo: bool, corrects_usage: bool) -> list[Change]:
-    """Undoes that revision, or else all later ones. Call it inside revising(). Returns what it has done."""
+    """Undoes that revision, or with `is_undo=False` all later ones, and returns what has changed.
+
+    Call it inside revising().
+    """
     draft, before, left_alone = current_draft(), stored_state(), []
     if is_undo:
         draft.undoes, left_alone = number, undo(number)
@@ -44,21 +47,21 @@ def put_back(number: int, *, is_undo: bool, corrects_usage: bool) -> list[Change
         restore(number)
     changes = changes_between(before, stored_state())
     done = [Change(describe_change(change)) for change in changes]
-    of_bill = _correct_usage(draft, changes) if corrects_usage else []
+    bill_changes = _correct_usage(draft, changes) if corrects_usage else []
     if not (done or draft.corrects_usage):
-        if reasons := [*left_alone, *(change.text for change in of_bill if change.is_risky)]:
+        if reasons := [*left_alone, *(change.text for change in bill_changes if change.is_risky)]:
             raise CannotPutBack(" ".join(reasons))
         return []
-    draft.impact += [change.text for change in of_bill]
-    return [*done, *(Change(text, is_risky=True) for text in left_alone), *of_bill]
+    draft.impact += [change.text for change in bill_changes]
+    return [*done, *(Change(text, is_risky=True) for text in left_alone), *bill_changes]
 
 
 def _correct_usage(draft: Revision, changes: list[RuleChange]) -> list[Change]:
-    """The stored corrections follow from the revisions, and are all worked out again."""
+    """Works out all the corrections again, stores them, and reports the bills that change."""
     draft.number, draft.at = latest_number() + 1, clock.now()
     found = WrongQuotas(draft, changes)
     before, after = (
-        {_outline(each): each for each in some} for some in (corrections_from(0), found.corrections)
+        {_identity(each): each for each in some} for some in (corrections_from(0), found.corrections)
     )
     changed = [(before | after)[each] for each in before.keys() ^ after.keys()]
     effects = list(_effects(changed, found.corrections)) if changed else []
@@ -69,13 +72,13 @@ def _correct_usage(draft: Revision, changes: list[RuleChange]) -> list[Change]:
         primary(UsageCorrection).all().delete()
         primary(UsageCorrection).bulk_create(found.corrections, BATCH_SIZE)
         _reopen(changed)
-        # A period may be closed, or a checkpoint made, by somebody who has yet to see this commit.
+        # Until this commits, another worker may close a period or make a checkpoint without the corrections.
         after_commit(partial(_reopen, changed))
     return [*_report(effects), *(Change(note, is_risky=True) for note in found.notes)]
 
 
-def _outline(each: UsageCorrection) -> object:
-    """The same for a correction that is worked out again, whose end moves by a moment."""
+def _identity(each: UsageCorrection) -> object:
+    """Returns what tells two corrections apart. `until` is left out, as it moves when worked out again."""
     return each.counter, each.plan, each.since, *each.wrong, *each.right
 
 
@@ -87,13 +90,14 @@ def _lines_under(corrections: list[UsageCorrection]) -> Any:
 
 
 def _reopen(corrections: list[UsageCorrection]) -> None:
+    """Makes the accounts that the corrections touch be billed again from the first period that they touch."""
     starts = _lines_under(corrections).values_list("account").annotate(Min("period_start"))
     for some in in_batches(starts.order_by("account__tag", "account__limit_key"), SUBJECTS_AT_ONCE):
         bill_again_from(min(start for _, start in some), [pk for pk, _ in some])
 
 
 def _effects(changed: list[UsageCorrection], corrections: list[UsageCorrection]) -> Iterator[Effect]:
-    """Of putting those corrections in the place of the present ones."""
+    """Yields each bill that would change if `corrections` replaced the stored ones."""
     unwritten, since = unwritten_usage(None)[0], min(each.since for each in changed)
     names = NamesByKey()
     stored = _lines_under(changed).values_list("account__subject", flat=True).distinct()
@@ -106,13 +110,13 @@ def _effects(changed: list[UsageCorrection], corrections: list[UsageCorrection])
 
 
 def _sums(ledger: UsageLedger, since: int) -> Counter[str]:
-    """Over the periods that a correction can reach."""
+    """Adds up the bill over the periods that end after `since`, which are all that a correction can reach."""
     splits = [split for split in ledger.bill().splits if split.line.terms.period_end > since]
     return Counter({part: sum(getattr(split, part) for split in splits) for part in _PARTS})
 
 
 def _report(effects: list[Effect]) -> list[Change]:
-    """A total for each quota, with its customers from the largest change down."""
+    """Returns a total for each quota, with its customers from the largest change down."""
     if not effects:
         return [Change(gettext("Correcting the use so far changes nobody's bill."))]
     labels, report = labels_of([subject for subject, *_ in effects]), []

@@ -1,9 +1,21 @@
 """Finding when each plan's quotas differed from what they would have been without the mistakes.
 
-The rules as they were at each time, and as they would have been without the mistakes.
+A mistake is a revision that has been taken back with a correction of the bill. This module replays the
+revisions from the first mistake on, and keeps two versions of the rules: the actual ones, and the right ones.
+In the right ones, a field that a mistake changed keeps its old value, until the mistake is taken back or
+somebody sets that field again on purpose.
 
-A mistake is a revision that has been taken back with a correction of the bill. What it changed counts as
-unchanged, until it was taken back or somebody set that field again on purpose.
+It would be simpler for each undo to store what was wrong, what is right and for how long, and never look at
+earlier mistakes. That gives wrong bills in these cases:
+
+- Two mistakes overlap. One lowers the rate, the next turns off `per_seat`, and the earlier one is undone
+  first. Usage was recorded under both at once, so its right quota depends on all the mistakes together.
+
+- A correction is undone, and then made again. That must withdraw a correction of past usage, whereas a new
+  one would cover only the time since the undo.
+
+- The same wrong quota is set twice, or is put right by hand and corrected later. Only the revisions in
+  between say when each mistake ended, and by the time of the undo the rules may no longer differ.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,27 +45,39 @@ from .corrections import Quota
 _WHOLE_ROW = ""  # in the place of a field's name, for a row that was added or deleted
 
 
-class Right(NamedTuple):
-    value: Any  # that a field would have had; for a whole row its values, or None
+LAG = MAX_AGE + MAX_DELAY  # the longest that a worker goes on with rules that have changed
+
+Key = tuple[str, str]  # a counter, and a plan's slug
+Quotas = dict[Key, tuple[Quota, Quota]]  # the one that applied, and the right one
+_NO_QUOTAS = Quota(), Quota()
+
+
+class Difference(NamedTuple):
+    """One field, or one whole row, in which the actual rules differ from the right ones."""
+
+    value: Any  # what the field should have held; for a whole row, its values, or None for no row
     until: int  # the number of the revision that took the mistake back
 
 
-Differences = dict[tuple[RowKey, str], Right]
+Differences = dict[tuple[RowKey, str], Difference]
 
 
-class Stretch(NamedTuple):
-    """A time in which the rules stayed the same. Its states are good only until the next one is asked for."""
+class Interval(NamedTuple):
+    """The time from one revision to the next.
+
+    Its states are valid only until the next interval is yielded.
+    """
 
     revision: Revision
-    earliest: int  # at which it can have begun, which is the time of the revision before
+    earliest: int  # the interval began after this, which is the previous revision's time
     edits_limits: bool
     actual: State
     right: State
     last_taken_back_by: int  # the latest revision that has made the two differ; 0 if they do not
 
 
-def stretches(draft: Revision, own_changes: Sequence[RuleChange]) -> Iterator[Stretch]:
-    """From the first mistake up to the draft, which is the revision that is being made."""
+def _intervals(draft: Revision, own_changes: Sequence[RuleChange]) -> Iterator[Interval]:
+    """Yields an interval for each revision from the first mistake up to the draft, which is being made."""
     mistakes = _mistakes([draft, *primary(Revision).filter(corrects_usage=True).order_by("-pk")])
     first = min(mistakes, default=draft.number)
     revisions = [*primary(Revision).filter(pk__gte=first - 1).defer("impact").order_by("pk"), draft]
@@ -70,19 +94,23 @@ def stretches(draft: Revision, own_changes: Sequence[RuleChange]) -> Iterator[St
         own = changes.get(revision.number, [])
         for change in own:
             put(actual, (change.kind, change.row_id), change.after)
-            _follow(differences, change, mistakes.get(revision.number), kept.get(_goes_back_to(revision), {}))
+            _update_differences(
+                differences, change, mistakes.get(revision.number), kept.get(_goes_back_to(revision), {})
+            )
         differences = {place: each for place, each in differences.items() if each.until > revision.number}
         if revision.number in gone_back_to:
             kept[revision.number] = dict(differences)
         if revision.number >= first:
             latest = max((each.until for each in differences.values()), default=0)
             edits_limits = any(change.kind in ("plans", "limits") for change in own)
-            yield Stretch(revision, earliest, edits_limits, actual, _right(actual, differences), latest)
+            yield Interval(
+                revision, earliest, edits_limits, actual, _right_state(actual, differences), latest
+            )
         earliest = revision.at
 
 
 def _mistakes(newest_first: Sequence[Revision]) -> dict[int, int]:
-    """By its number, the revision that took each back. A correction that has been undone does not count."""
+    """Maps each mistake's number to the revision that took it back. An undone correction does not count."""
     found: dict[int, int] = {}
     undone = set()
     for each in newest_first:
@@ -97,24 +125,34 @@ def _goes_back_to(revision: Revision) -> int | None:
     return revision.undoes - 1 if revision.undoes else revision.restores
 
 
-def _follow(differences: Differences, change: RuleChange, until: int | None, earlier: Differences) -> None:
-    """`until` is set for a mistake. An undo that is none brings back the differences that were `earlier`."""
+def _update_differences(
+    differences: Differences, change: RuleChange, until: int | None, earlier: Differences
+) -> None:
+    """Updates the differences for one changed row.
+
+    `until` is set if the change is a mistake, which adds differences. Any other edit of a field is taken to
+    be on purpose, and ends its difference. An undo that is not itself a mistake restores the `earlier`
+    differences, which are those of the revision that it goes back to.
+    """
     key, before, after = (change.kind, change.row_id), change.before, change.after
     old_values = (
         {name: before[name] for name in differing_fields(before, after)} if before and after else None
     )
     for name, value in ({_WHOLE_ROW: before} if old_values is None else old_values).items():
         if until:
-            first = differences.get((key, name), Right(value, until))
-            differences[key, name] = Right(first.value, max(first.until, until))
+            first = differences.get((key, name), Difference(value, until))
+            differences[key, name] = Difference(first.value, max(first.until, until))
         elif (key, name) in earlier:
             differences[key, name] = earlier[key, name]
         else:
             differences.pop((key, name), None)
 
 
-def _right(actual: State, differences: Differences) -> State:
-    """Rows that were deleted by mistake come first, so that one which has taken their place wins."""
+def _right_state(actual: State, differences: Differences) -> State:
+    """Returns the rules as they should have been.
+
+    Rows that were deleted by mistake come first, so that a row which has since taken their place wins.
+    """
     rows = {key: each.value for (key, name), each in differences.items() if name == _WHOLE_ROW}
     rows |= {key: values for key, values in actual.items() if key not in rows}
     state = {key: defaults_of(key[0]) | values for key, values in rows.items() if values is not None}
@@ -124,39 +162,36 @@ def _right(actual: State, differences: Differences) -> State:
     return state
 
 
-LAG = MAX_AGE + MAX_DELAY  # the longest that a worker goes on with rules that have changed
-
-Key = tuple[str, str]  # a counter, and a plan's slug
-Quotas = dict[Key, tuple[Quota, Quota]]  # the one that applied, and the right one
-_NO_QUOTAS = Quota(), Quota()
-
-
 class WrongQuotas:
-    """All the corrections that the revisions call for, the draft among them."""
+    """Works out all the corrections that the revisions call for, including the draft."""
 
     def __init__(self, draft: Revision, own_changes: Sequence[RuleChange]) -> None:
-        self.corrections: list[UsageCorrection] = []  # unsaved
+        self.corrections: list[UsageCorrection] = []  # not yet saved
         self.just_ended: list[UsageCorrection] = []  # by the latest edit, which workers may not have had yet
-        self.notes: dict[str, None] = {}  # of what the draft cannot correct
+        self.notes: dict[str, None] = {}  # sentences on what the draft cannot correct, as an ordered set
         self._running: dict[Key, UsageCorrection] = {}
         last: object = None
         earlier: Quotas = {}
-        for stretch in stretches(draft, own_changes):
-            if stretch.edits_limits:  # it may mean those very terms
+        for interval in _intervals(draft, own_changes):
+            if interval.edits_limits:  # this edit may set the same terms on purpose
                 for each in self.just_ended:
-                    each.until = min(each.until, stretch.revision.at)
+                    each.until = min(each.until, interval.revision.at)
                 self.just_ended = []
-            states = _differing_quotas(stretch.actual, stretch.right)
-            if (states, stretch.last_taken_back_by) != last:
-                last, notes = (states, stretch.last_taken_back_by), dict[str, None]()
+            states = _differing_quotas(interval.actual, interval.right)
+            if (states, interval.last_taken_back_by) != last:
+                last, notes = (states, interval.last_taken_back_by), dict[str, None]()
                 quotas = self._compare(snapshot_of(states[0]), snapshot_of(states[1]), notes)
-                self.notes |= notes if stretch.last_taken_back_by == draft.number else {}
-                self._turn(earlier, quotas, stretch)
+                self.notes |= notes if interval.last_taken_back_by == draft.number else {}
+                self._start_and_end(earlier, quotas, interval)
                 earlier = quotas
 
-    def _turn(self, earlier: Quotas, quotas: Quotas, stretch: Stretch) -> None:
-        """A revision's time is not exact, so a correction reaches past it, unless the same terms go on."""
-        at = stretch.revision.at
+    def _start_and_end(self, earlier: Quotas, quotas: Quotas, interval: Interval) -> None:
+        """Starts and ends corrections where the quotas differ from those of the interval before.
+
+        A revision's time is not exact, so a correction reaches past it, unless the same quota goes on
+        applying.
+        """
+        at = interval.revision.at
         for key in sorted(earlier.keys() | quotas.keys()):
             (applied, right), before = quotas.get(key, _NO_QUOTAS), earlier.get(key, _NO_QUOTAS)
             if (applied, right) == before:
@@ -167,11 +202,12 @@ class WrongQuotas:
                 self.just_ended += [] if goes_on else [ended]
             if applied != right:
                 found = UsageCorrection(counter=key[0], plan=key[1], wrong=applied, right=right)
-                found.since, self._running[key] = at if goes_on else stretch.earliest, found
+                found.since, self._running[key] = at if goes_on else interval.earliest, found
                 self.corrections.append(found)
 
     @staticmethod
     def _compare(actual: Snapshot, wanted: Snapshot, notes: dict[str, None]) -> Quotas:
+        """Pairs each plan's actual quotas with the right ones, and notes what cannot be corrected."""
         defaults = {
             getattr(each.plan("default_for", "authenticated"), "pk", None) for each in (actual, wanted)
         }
@@ -203,7 +239,7 @@ class WrongQuotas:
 
 
 def _differing_quotas(*states: State) -> tuple[State, ...]:
-    """The states with only the limits that can matter. Most edits are to others, and then cost little."""
+    """Returns the states with only the quotas that can differ, so that edits to other limits cost little."""
     keys = differing_rows(*states)
     names = {state[key]["name"] for state in states for key in keys if key[0] == "limits" and key in state}
     affects_all = any(key[0] in ("plans", "endpoints") for key in keys)
@@ -227,7 +263,7 @@ def _is_quota(rate: str, algorithm: str) -> bool:
 
 
 def _quotas(snapshot: Snapshot, plan: Plan | None) -> dict[str, Rule]:
-    """By the name of their counters, which outlives a rename."""
+    """Returns the plan's quotas by limit key, which outlives a rename."""
     rules = snapshot.enforced(plan, anonymous=bool(plan and plan.default_for == "anonymous")).values()
     return {rule.counter_name or rule.name: rule for rule in rules if rule.algorithm == "quota"}
 
@@ -239,5 +275,5 @@ def _quota(rule: Rule | None) -> Quota:
 
 
 def _counting(rule: Rule, costs: object) -> object:
-    """All that decides how much is recorded."""
+    """Returns everything that decides how much usage is recorded, for comparing two rules."""
     return rule.endpoint_form, rule.counts, rule.refund_on, rule.counts == "cost" and costs

@@ -8,8 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from ..core.rates import parse_duration
 from ..core.specs import parse_statuses
 from ..core.subjects import MAX_ID_LENGTH
-from .base import Validated, as_field_error, check_fixed_rate, null_if_off, shadow_slot
-from .limits import Mode
+from .base import Mode, Validated, as_field_error, check_fixed_rate, null_if_off, shadow_slot
 from .plans import Endpoint
 
 MAX_RESPONSES = 10_000  # a ban's counter keeps each response, so that it is exact

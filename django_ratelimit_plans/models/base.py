@@ -1,4 +1,4 @@
-"""What the models share. Those of rules validate on every save."""
+"""What the models share: base classes, generated columns and helpers for validation."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -7,13 +7,22 @@ from typing import Any, Self, cast
 from django.core.exceptions import ValidationError
 from django.db import models, router
 from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from ..core.errors import RuleError
 from ..core.rates import parse_rate
 
 
+class Mode(models.TextChoices):
+    """The modes of a login rule or a ban rule. A limit has its own, since it can also be soft."""
+
+    ENFORCE = "enforce", _("Enforce")
+    SHADOW = "shadow", _("Shadow: log, but never refuse")
+    OFF = "off", _("Off")
+
+
 def primary(model: type[models.Model]) -> Any:
-    """The model's rows, from the database that takes its writes. A replica may not have the latest edit."""
+    """Returns the model's rows on the database that takes its writes. A replica may lag behind."""
     return model._default_manager.using(router.db_for_write(model))
 
 
@@ -31,12 +40,20 @@ def generated_integer(expression: models.Case) -> Any:
 
 
 def shadow_slot() -> Any:
-    """1 in shadow, else 0. With null_if_off(), it stands in for a conditional unique constraint."""
+    """Returns a column that is 1 for a shadow rule and 0 for any other.
+
+    In a unique constraint with null_if_off(), it allows one enforced rule, one shadow rule and any number
+    that are off.
+    """
     return generated_integer(models.Case(models.When(mode="shadow", then=1), default=0))
 
 
 def null_if_off() -> Any:
-    """NULLs never clash in a unique constraint. MariaDB has none with a condition."""
+    """Returns a column that is NULL for a rule that is off.
+
+    NULLs never clash in a unique constraint, so this stands in for a constraint with a condition, which
+    MariaDB lacks.
+    """
     return generated_integer(
         models.Case(models.When(mode="off", then=None), default=1, output_field=models.IntegerField())
     )
@@ -55,7 +72,7 @@ def check_fixed_rate(text: str, most: int, message: Any) -> None:
 
 @contextmanager
 def collected_in(errors: dict[str, list[ValidationError]], field: str = "") -> Iterator[None]:
-    """As as_field_error(), but it holds the error back, so that several can be raised together."""
+    """Works like as_field_error(), but adds the error to `errors`, so that several can be raised together."""
     try:
         with as_field_error(field):
             yield
@@ -72,7 +89,10 @@ class Record(models.Model):
 
 
 class Validated(models.Model):
-    """The models of a rules file also have clean_alone(), for the checks that need no other row."""
+    """A model that is validated on every save.
+
+    The models of a rules file also have clean_alone(), for the checks that need no other row.
+    """
 
     class Meta:
         abstract = True
@@ -82,11 +102,14 @@ class Validated(models.Model):
         super().save(**options)
 
     def save_unchecked(self) -> None:
-        """For changing several rows that are valid only together. The caller validates them afterwards."""
+        """Saves one of several rows that are valid only together. The caller validates them afterwards."""
         super().save()
 
     def validate_constraints(self, exclude: Collection[str] | None = None) -> None:
-        """Skipped, as clean() checks the same things in plainer words. The constraints still catch races."""
+        """Does nothing, as clean() checks the same things in plainer words.
+
+        The database still catches races.
+        """
 
     def others(self) -> models.QuerySet[Self]:
         return cast("models.QuerySet[Self]", primary(type(self)).exclude(pk=self.pk))

@@ -1,8 +1,6 @@
-"""Finding assignments and plans in the database. policy.py says how they apply to a request.
+"""The rules about one subject or network: overrides, allow and block rules, and assignments to plans.
 
-Rules about one subject or network: overrides, and allow and block rules.
-
-Assignments. A subject has at most two: a lasting one, which is its subscription, and a trial.
+The functions at the end find assignments in the database. rules/policy.py says how they apply to a request.
 """
 
 from collections.abc import Iterable
@@ -29,22 +27,26 @@ from ..core.text import printable
 from .base import Validated, as_field_error, generated_integer, primary
 from .plans import Plan
 
+MAX_SEATS = 1_000_000
 _SUBJECT_HELP = _("An id such as user:42, org:7 or ip:203.0.113.7.")
 
 
 def now() -> datetime:
-    """By the limiter's clock, in the form that `expires_at` has."""
+    """Returns the limiter's time in the form that `expires_at` has.
+
+    This repeats db.times.to_datetime(), because the models may not import db/.
+    """
     moment = datetime.fromtimestamp(clock.now() / 1000, UTC)
     return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
 
 
 def live(rows: Any) -> Any:
-    """Those of the rows that have not expired."""
+    """Filters a queryset down to the rows that have not expired."""
     return rows.exclude(expires_at__lte=now())
 
 
 def _is_out_of_range(value: object) -> bool:
-    """Whether it is a time that a rule may not have."""
+    """Whether the value is a time that is too early or too late for a rule."""
     if not isinstance(value, datetime):
         return False
     # Without USE_TZ, a migration stores the latest time as if it were local.
@@ -66,7 +68,7 @@ def readable_time(field: str) -> models.CheckConstraint:
 
 
 def expiry_slot() -> Any:
-    """0 for a row that lasts and 1 for one that expires. A subject may hold one of each."""
+    """Returns a column that is 0 for a lasting row and 1 for one that expires. A subject may have both."""
     return generated_integer(models.Case(models.When(expires_at__isnull=True, then=0), default=1))
 
 
@@ -123,14 +125,14 @@ class Override(SubjectRule):
         return f"{self.subject}: {self.name} {self.rate}"
 
     def save_base(self, *args: Any, **options: Any) -> None:
-        if self.expires_at:  # it takes the place of one that has ended
+        if self.expires_at:  # a temporary override takes the place of one that has expired
             self.others().filter(subject=self.subject, name=self.name, expires_at__lte=now()).delete()
         super().save_base(*args, **options)
 
     def clean(self) -> None:
         super().clean()
         self.name = self.name.lower()
-        if self.rate:
+        if self.rate:  # an empty field has its own error
             with as_field_error("rate"):
                 parse_rate(self.rate)
         if (
@@ -183,10 +185,9 @@ class AccessRule(SubjectRule):
                 self.network = str(parse_network(self.network))
 
 
-MAX_SEATS = 1_000_000
-
-
 class Assignment(SubjectRule):
+    """A subject's plan. A subject has at most two: a lasting one, which is its subscription, and a trial."""
+
     plan = models.ForeignKey(
         Plan,
         models.PROTECT,
@@ -231,9 +232,9 @@ class Assignment(SubjectRule):
         verbose_name=_("plan after that"),
         help_text=_("Leave empty for the default plan."),
     )
-    # Only set_subscription() gives these.
-    as_of = models.BigIntegerField(null=True, editable=False)  # of its latest call, in milliseconds
-    trial_ends_at = models.DateTimeField(null=True, editable=False)  # of the subscription's own plan
+    # Only set_subscription() sets the next two fields.
+    as_of = models.BigIntegerField(null=True, editable=False)  # the latest call's `as_of`, in milliseconds
+    trial_ends_at = models.DateTimeField(null=True, editable=False)  # ends a trial of the subscribed plan
     slot = expiry_slot()
 
     keeps_subject = False  # if set, saving does not ask which subject the stored row has
@@ -259,17 +260,17 @@ class Assignment(SubjectRule):
         return self.then if self.has_ended else self.plan
 
     def seats_under(self, plan: Plan | None) -> int:
-        """Seats go on under a later plan, unless that is a default one."""
+        """Returns the seats that carry over to a later plan. A default plan, or no plan, has only one."""
         return self.quantity if plan and plan.default_for == "nobody" else 1
 
     def apply_ending(self) -> None:
-        """Makes the row say outright what holds after `ends_at`. It does not save it."""
+        """Rewrites the fields to what holds after `ends_at`, without saving the row."""
         self.plan, self.quantity = self.then, self.seats_under(self.then)
         self.ends_at = self.then = self.trial_ends_at = None
 
     @property
     def is_blank(self) -> bool:
-        """Having no row would mean the same."""
+        """Whether the row says nothing, so that having no row would mean the same."""
         return not (self.plan_id or self.quota_day or self.anchor or self.as_of)
 
     def save(self, **options: Any) -> None:
@@ -277,7 +278,7 @@ class Assignment(SubjectRule):
             super().save(**options)
 
     def save_base(self, *args: Any, **options: Any) -> None:
-        """A trial takes the place of one that has ended, and its billing day."""
+        """A new trial takes the place of an expired one, and inherits its billing day."""
         ended = (
             self.others().filter(subject=self.subject, expires_at__lte=now()).first()
             if self.expires_at
@@ -317,7 +318,10 @@ class Assignment(SubjectRule):
 
 
 def clear_ended_assignments(plans: Iterable[Plan]) -> None:
-    """They would keep a plan from being deleted. A billing day that only a trial held is kept."""
+    """Removes the plans from assignments that have ended, which would keep the plans from being deleted.
+
+    A billing day that only a trial held is kept.
+    """
     rows = primary(Assignment).filter(plan__in=list(plans))
     for ended in rows.filter(ends_at__lte=now()):
         ended.apply_ending()
@@ -335,7 +339,7 @@ def clear_ended_assignments(plans: Iterable[Plan]) -> None:
 
 
 def assignments_in_force(plan: Plan | None = None) -> Any:
-    """Those that give that plan now, or any plan. Its pk is their `plan_now`."""
+    """Returns the assignments that give that plan now, or any plan, with the plan's pk as `plan_now`."""
     has_ended = Q(ends_at__lte=now())
     # A filter on `plan_now` would follow no index.
     own, later = (Q(**{name: plan} if plan else {f"{name}__isnull": False}) for name in ("plan", "then"))
@@ -344,13 +348,13 @@ def assignments_in_force(plan: Plan | None = None) -> Any:
 
 
 def winning_assignments(plan: Plan | None = None) -> Any:
-    """Of those, the ones that apply: a subject's trial, or else the lasting one."""
+    """Returns the assignments in force that apply: a subject's trial, or else its lasting assignment."""
     trials = live(primary(Assignment)).filter(subject=OuterRef("subject"), slot__gt=OuterRef("slot"))
     return assignments_in_force(plan).filter(~Exists(trials))
 
 
 def assignments_that_need(plans: Iterable[Plan]) -> Any:
-    """Those that give one of the plans now, or will."""
+    """Returns the assignments that give one of the plans now, or will give it later."""
     pks = [plan.pk for plan in plans]
     return live(primary(Assignment)).filter((Q(plan__in=pks) & ~Q(ends_at__lte=now())) | Q(then__in=pks))
 

@@ -14,7 +14,7 @@ from ..core.specs import build_spec
 
 
 def describe_rate(text: str) -> str:
-    """For a rule that counts in a fixed time. Text that is no such rate is left as it is."""
+    """Describes the rate of a login rule or a ban rule. Text that is no such rate is returned as it is."""
     with suppress(RuleError):
         rate = parse_rate(text)
         if rate is not None and not rate.monthly:
@@ -23,7 +23,7 @@ def describe_rate(text: str) -> str:
 
 
 def describe_limit_rate(text: str, algorithm: str, burst: int | None = None) -> str:
-    """For a limit, whose algorithm may give the rate another meaning. Other text is left as it is."""
+    """Describes a limit's rate, whose meaning depends on the algorithm. Invalid text is returned as it is."""
     try:
         return describe_spec(build_spec(parse_rate(text), algorithm, burst))
     except RuleError:
@@ -38,7 +38,7 @@ def describe_duration(text: str) -> str:
 
 
 def describe_key(text: str) -> str:
-    """Such as "for each address"."""
+    """Describes a limit's `per`, such as "for each address"."""
     if text == "global":
         return gettext("shared by all callers")
     words = {
@@ -58,7 +58,7 @@ def describe_number(value: int) -> str:
 
 
 def describe_spec(spec: LimitSpec | None) -> str:
-    """Such as "60 a minute, bursts of 120"."""
+    """Describes a parsed rate, such as "60 a minute, bursts of 120"."""
     if spec is None:
         return gettext("unlimited")
     values = {"amount": describe_number(spec.amount), "span": duration(spec.window // 1000)}
@@ -87,7 +87,7 @@ def describe_spec(spec: LimitSpec | None) -> str:
 
 
 def duration(seconds: int) -> str:
-    """In the largest unit that divides it."""
+    """Describes a length of time in the largest unit that divides it, such as "90 minutes"."""
     if seconds and seconds % DAY == 0:
         return ngettext("%d day", "%d days", seconds // DAY) % (seconds // DAY)
     if seconds and seconds % 3600 == 0:
@@ -98,12 +98,12 @@ def duration(seconds: int) -> str:
 
 
 def rough_duration(seconds: int) -> str:
-    """Rounded up to the unit that a person would use."""
+    """Describes a length of time, rounded up to the unit that a person would use."""
     unit = DAY if seconds > 2 * DAY else 3600 if seconds > 2 * 3600 else 60 if seconds > 120 else 1
     return duration(-(-seconds // unit) * unit)
 
 
 def describe_moment(milliseconds: int) -> str:
-    """Such as "Jan. 1, 2030, midnight (UTC)"."""
+    """Describes a time in the current time zone, such as "Jan. 1, 2030, midnight (UTC)"."""
     moment = datetime.fromtimestamp(-(-milliseconds // 1000), timezone.get_current_timezone())
     return f"{date_format(moment, 'DATETIME_FORMAT')} ({moment.tzname()})"

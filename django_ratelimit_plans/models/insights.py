@@ -1,9 +1,4 @@
-"""The violation log, the overview's running totals, each limit's traffic, and what is known of customers.
-
-Proxy models that give admin pages a place in the index, permissions and history.
-
-The pages never read their rows, so the choice of Tally as the base means nothing.
-"""
+"""The violation log, the overview's running totals, each limit's traffic, and what is known of customers."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -30,7 +25,7 @@ class Violation(models.Model):
     # The user or the key, where the subject is an organisation.
     member = models.CharField(_("member"), max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
     member_label = models.CharField(max_length=190, blank=True, default="", db_default="")
-    # For a shadow rule: which row it was, and in which form.
+    # For a shadow rule: its row and its version, so that a report leaves out refusals from before an edit.
     shadow_id = models.CharField(max_length=40, blank=True, default="", db_default="", editable=False)
     plan = models.CharField(_("plan"), max_length=50, blank=True)
     # The plan that the resolver gave, whether or not it applied.
@@ -87,7 +82,8 @@ class Violation(models.Model):
 class Tally(Record):
     """Refusals of one limit, endpoint or subject in one minute, hour, day or month."""
 
-    # limit, endpoint or subject, and `value` says which one. The kind "admitted" counts what passed instead.
+    # The kind is "limit", "endpoint" or "subject", and `value` says which one. The kind "admitted" counts the
+    # requests that passed instead.
     kind = models.CharField(max_length=10)
     span = models.CharField(max_length=10)  # minute, hour or day; for a subject, also month
     start = models.DateTimeField()
@@ -108,14 +104,13 @@ class LimitTraffic(Record):
     """How near requests came to one limit, on one plan and day. insights/traffic/recording.py fills it."""
 
     limit_id = models.BigIntegerField()  # no foreign key, as workers may still write after a delete
-    plan = models.CharField(max_length=50, blank=True)  # its pk, which outlives a new slug
+    plan = models.CharField(max_length=50, blank=True)  # the plan's pk, which outlives a new slug
     form = models.CharField(max_length=12)
     amount = models.BigIntegerField()
     day = models.DateField(db_index=True)
-    began_at = models.BigIntegerField(
-        null=True
-    )  # the quarter of an hour of its first request, in milliseconds
-    # Each is a list of pairs, since JSON has no numbers as keys.
+    # The quarter of an hour in which the row's first request came, in milliseconds.
+    began_at = models.BigIntegerField(null=True)
+    # The next two are lists of pairs, since JSON has no numbers as keys.
     positions = models.JSONField(default=list)  # a histogram of requests, by their position in their window
     nearest = models.JSONField(default=list)  # a few subjects, each with the most that it came to
 
@@ -130,7 +125,8 @@ class KnownSubject(Record):
     label = models.CharField(max_length=190, blank=True, db_index=True)
     resolver_plan = models.CharField(max_length=50, blank=True)  # whether or not an assignment beat it
     counted_as = models.CharField(max_length=MAX_ID_LENGTH, blank=True)  # whose allowance a member spends
-    # It is brought up to date once a day. It is 0 for a subject that has an assignment, but has sent nothing.
+    # The time of the subject's latest request, which is updated once a day. It is 0 for a subject that has an
+    # assignment, but has sent nothing.
     seen_at = models.BigIntegerField(default=0)
     own_at = models.BigIntegerField(default=0)  # likewise, of a request that spent its own allowance
 
@@ -161,6 +157,11 @@ class MemberUsage(Record):
 
 
 class PageMeta:
+    """The Meta of the proxy models that give admin pages a place in the index, permissions and history.
+
+    The pages never read their models' rows, so the choice of Tally as the base means nothing.
+    """
+
     proxy = True
     default_permissions = ("view",)
 

@@ -1,4 +1,4 @@
-"""Limits, each of which joins a plan to an endpoint."""
+"""Limits, each of which joins a plan to an endpoint, and the limit keys that outlive a rename."""
 
 from collections.abc import Container, Mapping
 from typing import Any
@@ -17,12 +17,6 @@ from .base import Record, Validated, collected_in, null_if_off, primary
 from .billing import CreditGrant
 from .describing import describe_limit_rate
 from .plans import Endpoint, Plan
-
-
-class Mode(models.TextChoices):
-    ENFORCE = "enforce", _("Enforce")
-    SHADOW = "shadow", _("Shadow: log, but never refuse")
-    OFF = "off", _("Off")
 
 
 # A new field needs a migration, and a place in Rule (copied in rules/parsing.py), rules/rules_file.py and
@@ -166,9 +160,9 @@ class Limit(Validated):
         db_default=DEFAULT_PERCENTS,
         help_text=_("For a quota: the percentages used at which your site can warn the customer."),
     )
-    # Its key, if that is not its name. Counters and billing go by the key, so they outlive a new name.
+    # The limit key, if it differs from the name. Counters and billing use the key, so they outlive a rename.
     counter_name = models.CharField(max_length=70, blank=True, editable=False, db_default="", default="")
-    shadow_since = models.DateTimeField(null=True, editable=False)  # in its present form
+    shadow_since = models.DateTimeField(null=True, editable=False)  # where its shadow report starts
     # The names that it has had, the latest first, with spaces between. Code may go on using them.
     former_names = models.CharField(max_length=1000, blank=True, editable=False, db_default="", default="")
     # One number for each plan and for shadow or not. It stands in for a conditional unique constraint.
@@ -180,8 +174,8 @@ class Limit(Validated):
     )
     is_on = null_if_off()
 
-    update_same_name = False  # if set, save() copies the name and the shared fields to the rest of its name
-    is_named_already = False  # if set, save() keeps `counter_name` as it is, and nothing follows a new name
+    update_same_name = False  # if set, save() copies the name and SHARED to the other limits of this name
+    is_named_already = False  # if set, save() keeps `counter_name` as it is, and moves no overrides
 
     class Meta:
         verbose_name = _("limit")
@@ -200,7 +194,10 @@ class Limit(Validated):
 
     @property
     def role(self) -> str:
-        """A soft limit takes the place of an enforced one, so a plan has one or the other."""
+        """The mode, with soft counted as enforce.
+
+        A plan has a soft or an enforced limit of a name, never both.
+        """
         return "enforce" if self.mode == "soft" else self.mode
 
     @property
@@ -291,25 +288,32 @@ class Limit(Validated):
 
 
 class RenamedLimit(Record):
-    """The name of a limit whose key is another text. It outlives the limit, as that limit's history does."""
+    """The name of a limit whose key differs from it.
+
+    The row outlives the limit, as the limit's history does.
+    """
 
     key = models.CharField(max_length=100, primary_key=True)
     name = models.CharField(max_length=100)
 
 
 def spare_key(name: str, taken: Container[str]) -> str:
-    """The key for a name that is not on record. It is the name itself, unless a renamed limit has that."""
+    """Returns the key for a name that has no RenamedLimit row.
+
+    The key is the name itself, unless a renamed limit still has that key. Then " +" is added until it is
+    free.
+    """
     return spare_key(f"{name} +", taken) if name in taken else name
 
 
 def keys_by_name(names_by_key: Mapping[str, str]) -> dict[str, str]:
-    """From the rows of RenamedLimit. Any other name is its own key."""
+    """Inverts the rows of RenamedLimit. A name that is not in the result is its own key."""
     spare = {name: spare_key(name, names_by_key) for name in names_by_key}
     return spare | {name: key for key, name in names_by_key.items()}
 
 
 def unused_keys(name: str) -> list[str]:
-    """The keys that go by this name and that no limit has. A deleted limit's comes first."""
+    """Returns the keys that go by this name and that no limit has, with a deleted limit's key first."""
     names = dict(primary(RenamedLimit).values_list("key", "name"))
     in_use = {key or each for key, each in primary(Limit).values_list("counter_name", "name")}
     names[spare_key(name, names)] = name
@@ -317,7 +321,7 @@ def unused_keys(name: str) -> list[str]:
 
 
 def check_credits_can_follow(key: str, new_name: str) -> None:
-    """A customer has one balance for each name, and two cannot be joined."""
+    """Refuses a rename if a customer has credits under both names, since two balances cannot be joined."""
     holders = primary(CreditGrant).filter(limit_key=key).values("subject")
     if (
         primary(CreditGrant)

@@ -7,9 +7,8 @@ from django.utils.translation import gettext_lazy as _
 
 from ..core.rates import parse_duration
 from ..core.subjects import MAX_ID_LENGTH
-from .base import Record, Validated, as_field_error, check_fixed_rate, null_if_off, shadow_slot
+from .base import Mode, Record, Validated, as_field_error, check_fixed_rate, null_if_off, shadow_slot
 from .describing import describe_rate
-from .limits import Mode
 
 MAX_FAILURES = 1000  # a login counter keeps each failure, so that a success can forgive its own
 

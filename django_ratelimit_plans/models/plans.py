@@ -1,7 +1,4 @@
-"""Plans.
-
-Endpoints: the sets of requests that limits apply to.
-"""
+"""Plans, and endpoints, which are the sets of requests that limits apply to."""
 
 from http import HTTPMethod
 from typing import Any

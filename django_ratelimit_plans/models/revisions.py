@@ -1,4 +1,4 @@
-"""The record of changes to the rules. rules/revisions/ writes it and puts it back."""
+"""The record of edits to the rules. rules/revisions/ writes it, and uses it to undo an edit."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -7,7 +7,7 @@ from .base import Record
 
 
 class Revision(models.Model):
-    """One edit, file or transaction."""
+    """One recorded edit of the rules: a form in the admin, a rules file or a transaction."""
 
     class Source(models.TextChoices):
         ADMIN = "admin", _("in the admin")
@@ -39,7 +39,7 @@ class Revision(models.Model):
 
     @property
     def is_baseline(self) -> bool:
-        """It has the rules as they were when the record began."""
+        """Whether this revision only holds the rules as they were when the record began."""
         return self.number == 1 and self.source == self.Source.FOUND
 
 

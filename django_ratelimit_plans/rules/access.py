@@ -1,7 +1,4 @@
-"""Allow and block rules.
-
-The rows of the access rules that cover a customer.
-"""
+"""Allow and block rules: matching a caller against them in memory, and finding a customer's rows."""
 
 from collections.abc import Iterable
 from ipaddress import ip_network
@@ -18,6 +15,8 @@ from ..models.customers import live
 
 
 class Network(NamedTuple):
+    """A network in a form that an address can be looked up by: `int(address) >> host_bits == prefix`."""
+
     version: int
     host_bits: int
     prefix: int
@@ -41,7 +40,7 @@ class AccessList:
         return self.covers_until(caller, by_subject) > now
 
     def covers_until(self, caller: Caller, by_subject: bool = True) -> float:
-        """When the last of the rules that name the caller expires. It is 0 if none does."""
+        """Returns when the last of the rules that name the caller expires, or 0 if none names them."""
         address, client_id = caller.client
         candidates: list[str | Network | None] = [client_id]
         if address:
@@ -63,6 +62,7 @@ def _network(text: str) -> Network:
 
 
 def access_rules_on(customer: NamedCaller) -> list[AccessRule]:
+    """Returns the unexpired rules that name the customer, their organisation or their address."""
     wanted = naming(customer.named.id) | covering(customer.named.id) | Q(subject=customer.subject.id)
     if address := customer.client.address:
         wanted |= Q(subject=customer.client.id) | covering(f"ip:{address}")
@@ -70,7 +70,10 @@ def access_rules_on(customer: NamedCaller) -> list[AccessRule]:
 
 
 def naming(subject_id: str) -> Q:
-    """The rules that name just this subject. An address, or a part of an IPv6 one, may be a network."""
+    """Returns a filter for the rules that name this subject and nobody else.
+
+    An address may be stored as a network, and the /64 of an IPv6 subject may have smaller networks inside it.
+    """
     if not subject_id.startswith("ip:") or not address_in(subject_id):
         return Q(subject=subject_id)
     own = ip_network(subject_id.removeprefix("ip:"))
@@ -82,7 +85,7 @@ def naming(subject_id: str) -> Q:
 
 
 def covering(subject_id: str) -> Q:
-    """The rules that name the subject, or a network that it is in."""
+    """Returns a filter for the rules that name the subject, or a network that contains it."""
     if not subject_id.startswith("ip:") or not address_in(subject_id):
         return Q(subject=subject_id)
     network = ip_network(subject_id.removeprefix("ip:"))

@@ -1,4 +1,4 @@
-"""Making the database match a rules file: all of it, or none of it."""
+"""Making the database match a rules file, in one transaction, so that a faulty file changes nothing."""
 
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -18,57 +18,62 @@ from .rules_file import BY_SLUG, FIELDS, MODELS, FileRow, Rules, RulesFileError,
 
 
 def apply(rules: Rules, *, prune: bool = False) -> list[str]:
-    """Returns a line for each change."""
+    """Returns a line of text for each change.
+
+    With `prune`, it deletes the rows that the file lacks, but only of the kinds that the file has.
+    """
     with write_transaction():
-        return _rename(rules) + _Application(rules).run(prune)
+        return _rename(rules) + _Applier(rules).run(prune)
 
 
 def add_starter_rules() -> list[str]:
-    """Adds what is missing and fits beside what is there."""
+    """Adds the rules of starter.toml that are missing, and skips any that conflict with a stored rule."""
     with (files(__package__) / "starter.toml").open("rb") as file:
         rules = read(file)
     with write_transaction():
-        return _Application(rules).add_missing()
+        return _Applier(rules).add_missing()
 
 
 def _rename(rules: Rules) -> list[str]:
-    """Does what `renamed_from` says, unless that has been done."""
+    """Renames limits as their `renamed_from` says, unless an earlier run has done so."""
     renames: dict[str, FileRow] = {}
-    for entry in rules.get("limits", ()):
-        if old := entry.values.get("renamed_from"):
-            first = renames.setdefault(old, entry)
-            if _name_of(first) != _name_of(entry):
-                raise RulesFileError(f"{entry.place} gives {old[:60]!r} another new name than {first.place}.")
-    limits, listed = primary(Limit), {_name_of(entry) for entry in rules.get("limits", ())}
+    for file_row in rules.get("limits", ()):
+        if old := file_row.values.get("renamed_from"):
+            first = renames.setdefault(old, file_row)
+            if _name_of(first) != _name_of(file_row):
+                raise RulesFileError(
+                    f"{file_row.place} gives {old[:60]!r} another new name than {first.place}."
+                )
+    limits, listed = primary(Limit), {_name_of(file_row) for file_row in rules.get("limits", ())}
     changes, waiting = [], {}
-    for old, entry in renames.items():
-        new = _name_of(entry)
+    for old, file_row in renames.items():
+        new = _name_of(file_row)
         taken = list(limits.filter(name=new))
         # The file may also have a new limit under the old name.
         is_done = old in present_names(taken) or (taken and old in listed and new not in renames)
         if old != new and not is_done and limits.filter(name=printable(old, 60)).exists():
-            waiting[old] = entry
+            waiting[old] = file_row
         elif not taken:  # as on a new site, or after a typing mistake
             changes.append(f"no limit is called {old[:60]!r}, so {new} is a new one")
     while waiting:
-        old = next((old for old, entry in waiting.items() if _name_of(entry) not in waiting), "")
+        old = next((old for old, file_row in waiting.items() if _name_of(file_row) not in waiting), "")
         if not old:
             raise RulesFileError(
                 f"{', '.join(waiting)} exchange their names. Do that in two steps, by a third name."
             )
-        entry, limit = waiting.pop(old), limits.filter(name=old).first()
-        limit.name, limit.update_same_name = _name_of(entry), True
-        with _errors_at(entry.place):
+        file_row, limit = waiting.pop(old), limits.filter(name=old).first()
+        limit.name, limit.update_same_name = _name_of(file_row), True
+        with _errors_at(file_row.place):
             limit.save()
         changes.append(f"rename limit {old} -> {limit.name}")
     return changes
 
 
-def _name_of(entry: FileRow) -> str:
-    return printable(entry.values.get("name", ""), 60).lower()
+def _name_of(file_row: FileRow) -> str:
+    return printable(file_row.values.get("name", ""), 60).lower()
 
 
-class _Application:
+class _Applier:
     """One run of a rules file. `kind` is always one of the file's tables, such as "limits"."""
 
     def __init__(self, rules: Rules) -> None:
@@ -111,7 +116,11 @@ class _Application:
         return self.changes
 
     def _in_other_mode(self, kind: str, identity: Any, wanted: dict[Any, Any]) -> Any:
-        """The stored row whose mode the file changes. An enforced row never becomes a shadow one."""
+        """Finds the stored row whose mode the file changes.
+
+        An enforced row is never turned into a shadow one, since adding a shadow rule must not stop the
+        enforcement.
+        """
         if not isinstance(identity, tuple):
             return None
         *same, mode = identity
@@ -121,19 +130,19 @@ class _Application:
         return None
 
     def _wanted(self, kind: str) -> dict[Any, Any]:
-        """The file's rows of that kind, unsaved, by identity."""
+        """Returns the file's rows of that kind as unsaved model instances, by their _identity()."""
         wanted: dict[Any, Any] = {}
-        for entry in self.rules.get(kind, ()):
-            with _errors_at(entry.place):
-                row = self._build(kind, entry)
+        for file_row in self.rules.get(kind, ()):
+            with _errors_at(file_row.place):
+                row = self._build(kind, file_row)
             identity = _identity(kind, row, wanted)
             if identity in wanted:
-                raise RulesFileError(f"{entry.place} repeats {self.places[kind, identity]}.")
-            wanted[identity], self.places[kind, identity] = row, entry.place
+                raise RulesFileError(f"{file_row.place} repeats {self.places[kind, identity]}.")
+            wanted[identity], self.places[kind, identity] = row, file_row.place
         return wanted
 
-    def _build(self, kind: str, entry: FileRow) -> Any:
-        values = {name: value for name, value in entry.values.items() if name != "renamed_from"}
+    def _build(self, kind: str, file_row: FileRow) -> Any:
+        values = {name: value for name, value in file_row.values.items() if name != "renamed_from"}
         if kind == "plans" and (stored := self.rows[kind].get(values["slug"])):
             values.setdefault("name", stored.name)
         if kind == "limits":
@@ -189,7 +198,7 @@ class _Application:
             self.rows[kind].pop(identity).delete()
 
     def _hand_over_defaults(self) -> None:
-        """A plan that the file does not list loses the role of a default to one that it does."""
+        """A plan that the file lacks stops being a default if the file gives that role to another."""
         plans = self.rows["plans"]
         taken = {row.default_for for slug, row in plans.items() if ("plans", slug) in self.places} - {
             "nobody"
@@ -215,9 +224,9 @@ class _Application:
 
 
 def _identity(kind: str, row: Any, taken: Container[Any]) -> Any:
-    """What matches a row of the file with a stored one: a slug, or a tuple that ends with the mode.
+    """Returns what matches a row of the file with a stored one: a slug, or a tuple that ends with the mode.
 
-    Several rules that are otherwise the same may be off, so those are numbered.
+    Several rules that are otherwise the same may be off, so their modes are numbered: "off 0", "off 1".
     """
     if kind in BY_SLUG:
         return row.slug

@@ -46,7 +46,11 @@ FEW_LOOKUPS, IDS_A_LOOKUP = 100, 200
 
 
 class CachedValue(Generic[T]):
-    """A cached value. A change replaces the entry, so a query from before the change cannot pass as fresh."""
+    """A rulebook or a policy, with the times until which it may be used.
+
+    An edit replaces the whole CachedValue. A query that began before the edit then fills in the discarded
+    one, and cannot pass as fresh.
+    """
 
     __slots__ = (
         "fresh_until",
@@ -62,7 +66,7 @@ class CachedValue(Generic[T]):
 
     def __init__(self, value: T, usable_until: float = 0) -> None:
         self.value = value
-        self.usable_until = usable_until  # by other threads, while one is loading
+        self.usable_until = usable_until  # until then, other threads use the value while one reloads it
         self.is_uncommitted = False  # only the transaction that made the change can read it
         self.loading = self.has_loaded = False
         self.fresh_until = 0
@@ -73,8 +77,8 @@ class CachedValue(Generic[T]):
 
 class RuleCache:
     def __init__(self) -> None:
-        self._generation = 0  # adding to it makes every entry stale
-        # Entries for changes that are not yet committed, by connection and topic. The latest is last.
+        self._generation = 0  # adding to it makes every cached value stale
+        # The values for changes that are not yet committed, by connection and topic. The latest is last.
         self._uncommitted: dict[tuple[int, str], dict[CachedValue[Any], CommitHook]] = {}
         self._query = SafeQuery(
             "Cannot read the rate limit tables, so the last good rules apply. Has `migrate` been run?"
@@ -88,7 +92,7 @@ class RuleCache:
         self._rulebook = CachedValue(self._no_rules)
         self._subjects: BoundedDict[str, CachedValue[SubjectPolicy]] = BoundedDict(MAX_SUBJECTS)
         self._with_rows: CachedValue[Collection[str]] = CachedValue(())
-        self._lookups = 0  # of customers who have no rows, since that list was read
+        self._lookups = 0  # of customers who have no rows, since `_with_rows` was read
         for clear in self.on_clear:
             clear()
         self._cursor = ""
@@ -96,9 +100,9 @@ class RuleCache:
         self._known_as_of = 0  # when the latest poll that has ended began
 
     def warm_rulebook(self, now: int) -> Rulebook | None:
-        """The rulebook, if it can be had without I/O."""
-        entry = self._rulebook
-        return entry.value if self._last_poll <= now < entry.no_io_until and not self._uncommitted else None
+        """Returns the rulebook, or None if getting it would take a poll or a query."""
+        cached = self._rulebook
+        return cached.value if self._last_poll <= now < cached.no_io_until and not self._uncommitted else None
 
     def rulebook(self, now: int = 0) -> Rulebook:
         now = now or clock.now()
@@ -107,79 +111,86 @@ class RuleCache:
         now = environment.current.cache_time(now)
         if not self._last_poll <= now < min(self._next_poll, self._known_as_of + MAX_DELAY):
             self._poll(now)
-        entry: CachedValue[Rulebook] = self._uncommitted_entry(RULES) or self._rulebook
-        previous = entry.value
-        if not self._refresh(entry, partial(load_rulebook, previous), now):
-            if not (entry.has_loaded or entry.is_uncommitted) and environment.current.may_query():
-                entry.value = (previous is self._no_rules and saved_rules()) or previous
-                entry.value.may_be_outdated = True
-            self._postpone(entry, now)
-        elif entry.value is not previous and not entry.is_uncommitted:
-            save_rules(entry.value)
-        for gate in entry.value.gates:
+        cached: CachedValue[Rulebook] = self._uncommitted_value(RULES) or self._rulebook
+        previous = cached.value
+        if not self._refresh(cached, partial(load_rulebook, previous), now):
+            if not (cached.has_loaded or cached.is_uncommitted) and environment.current.may_query():
+                cached.value = (previous is self._no_rules and saved_rules()) or previous
+                cached.value.may_be_outdated = True
+            self._postpone(cached, now)
+        elif cached.value is not previous and not cached.is_uncommitted:
+            save_rules(cached.value)
+        for gate in cached.value.gates:
             gate.refresh(self._last_poll)
-        fresh_until = entry.fresh_until if entry.generation == self._generation else 0
-        entry.no_io_until = min(fresh_until, self._next_poll, self._known_as_of + MAX_DELAY)
-        return entry.value
+        fresh_until = cached.fresh_until if cached.generation == self._generation else 0
+        cached.no_io_until = min(fresh_until, self._next_poll, self._known_as_of + MAX_DELAY)
+        return cached.value
 
     def poll_now(self) -> None:
-        """Polls now. The page after a button in the admin may come from another worker than the button's."""
+        """Polls at once, for an admin page that must show an edit which another worker has just saved."""
         self._next_poll = self._rulebook.no_io_until = 0
         if not self._rulebook.has_loaded:  # do not wait out the pause after a failure
             self._rulebook.fresh_until = 0
         self.rulebook()
 
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
-        entry = self._subjects.get(subject_id)
-        may_have_none = entry is None or (entry.has_loaded and entry.value is EMPTY_POLICY)
-        if self._uncommitted and (own := self._uncommitted_entry(subject_id)):
-            entry = own
-        elif entry is None:
+        cached = self._subjects.get(subject_id)
+        may_have_none = cached is None or (cached.has_loaded and cached.value is EMPTY_POLICY)
+        if self._uncommitted and (own := self._uncommitted_value(subject_id)):
+            cached = own
+        elif cached is None:
             if subject_id.startswith("ip:") and subject_id not in book.addresses_with_policies:
                 return EMPTY_POLICY
-            entry = self._subjects.put(subject_id, CachedValue(EMPTY_POLICY))
+            cached = self._subjects.put(subject_id, CachedValue(EMPTY_POLICY))
         now = self._last_poll  # recent enough to age a policy by, and it saves reading the clock
-        if now < entry.fresh_until and entry.generation == self._generation:
-            return entry.value
-        if entry.generation != self._generation:  # a change may have been missed at any time
-            entry.usable_until = 0
-        if may_have_none and not entry.is_uncommitted and (listed := self._list_without(subject_id, now)):
-            entry.has_loaded, entry.fresh_until, entry.generation = (
+        if now < cached.fresh_until and cached.generation == self._generation:
+            return cached.value
+        if cached.generation != self._generation:  # a change may have been missed at any time
+            cached.usable_until = 0
+        if may_have_none and not cached.is_uncommitted and (listed := self._list_without(subject_id, now)):
+            cached.has_loaded, cached.fresh_until, cached.generation = (
                 True,
                 listed.fresh_until,
                 listed.generation,
             )
             self._lookups += 1
             return EMPTY_POLICY
-        if self._refresh(entry, lambda: policy_from(read_policy_rows(subject_id), book.plans, now), now):
-            self._lookups += entry.value is EMPTY_POLICY
-            return entry.value
-        if not entry.has_loaded:  # so this is the default plan, or one that has changed since
-            return replace(entry.value, is_known=not environment.current.may_query())
-        self._postpone(entry, now)
-        return entry.value
+        if self._refresh(cached, lambda: policy_from(read_policy_rows(subject_id), book.plans, now), now):
+            self._lookups += cached.value is EMPTY_POLICY
+            return cached.value
+        if not cached.has_loaded:  # so this is the default plan, or one that has changed since
+            return replace(cached.value, is_known=not environment.current.may_query())
+        self._postpone(cached, now)
+        return cached.value
 
     def drop_if_older(self, topic: str, version: int) -> None:
-        """For a change that was found in the database, since its notice may never come."""
-        entry = self._rulebook if topic == RULES else self._subjects.get(topic)
-        if entry is None or entry.value.version < version:
+        """Drops a value once the database shows a newer version, as its topic may never arrive."""
+        cached = self._rulebook if topic == RULES else self._subjects.get(topic)
+        if cached is None or cached.value.version < version:
             self._invalidate(topic)
 
     def changed(self, topic: str, using: str) -> None:
-        """Call it after each save. That transaction sees the change at once, and others once it commits."""
+        """Announces a saved row.
+
+        The saving transaction sees the change at once, and others once it commits.
+        """
         connection = connections[using]
         on_commit = partial(self._publish, topic)
         if connection.in_atomic_block:
             key = (id(connection), topic)
-            entry: CachedValue[Any] = CachedValue(self._rulebook.value if topic == RULES else EMPTY_POLICY)
-            entry.is_uncommitted = True
-            self._uncommitted.setdefault(key, {})[entry] = CommitHook(connection, on_commit)
+            cached: CachedValue[Any] = CachedValue(self._rulebook.value if topic == RULES else EMPTY_POLICY)
+            cached.is_uncommitted = True
+            self._uncommitted.setdefault(key, {})[cached] = CommitHook(connection, on_commit)
             # Django has no hook for a rollback, but it lets go of the callback then, as it does on commit.
-            weakref.finalize(on_commit, self._drop_uncommitted, key, entry).atexit = False
+            weakref.finalize(on_commit, self._drop_uncommitted, key, cached).atexit = False
         transaction.on_commit(on_commit, using)
 
     def _list_without(self, subject_id: str, now: int) -> CachedValue[Collection[str]] | None:
-        """The list of the subjects that have rows, if it is fresh or worth reading, and lacks this one."""
+        """Returns the list of the subjects that have rows, if it shows that this subject has none.
+
+        It also returns None when the list is stale and too few lookups have been made to justify reading it
+        again.
+        """
         listed, generation = self._with_rows, self._generation
         if not (now < listed.fresh_until and listed.generation == generation):
             if self._lookups < max(FEW_LOOKUPS, len(listed.value) // IDS_A_LOOKUP):
@@ -191,20 +202,20 @@ class RuleCache:
             listed.fresh_until, listed.generation = now + MAX_AGE, generation
         return None if subject_id in listed.value else listed
 
-    def _uncommitted_entry(self, topic: str) -> CachedValue[Any] | None:
+    def _uncommitted_value(self, topic: str) -> CachedValue[Any] | None:
         connection = environment.current.connection_for_rules(connections[app_alias()])
         key = (id(connection), topic)
-        # An error's traceback can keep a callback alive, and so its entry, after the transaction has ended.
-        for entry, hook in reversed(self._uncommitted.get(key, {}).copy().items()):
+        # An error's traceback can keep a callback alive, and so its value, after the transaction has ended.
+        for cached, hook in reversed(self._uncommitted.get(key, {}).copy().items()):
             if connection.in_atomic_block and hook.is_pending(connection):
-                return entry
-            self._drop_uncommitted(key, entry)
+                return cached
+            self._drop_uncommitted(key, cached)
             self._invalidate(topic)  # it may have committed, with its hook still to run
         return None
 
-    def _drop_uncommitted(self, key: tuple[int, str], entry: CachedValue[Any]) -> None:
-        entries = self._uncommitted.get(key, {})
-        if entries.pop(entry, None) and not entries:
+    def _drop_uncommitted(self, key: tuple[int, str], cached: CachedValue[Any]) -> None:
+        values = self._uncommitted.get(key, {})
+        if values.pop(cached, None) and not values:
             self._uncommitted.pop(key, None)
 
     def _publish(self, topic: str) -> None:
@@ -217,9 +228,9 @@ class RuleCache:
         if topic == RULES:
             usable_until = min(self._rulebook.usable_until, self._known_as_of + MAX_DELAY)
             self._rulebook = CachedValue(self._rulebook.value, usable_until)
-        else:  # an entry that has not loaded takes a query, even if no list has the subject yet
-            entry = self._subjects.get(topic)
-            self._subjects.put(topic, CachedValue(entry.value if entry else EMPTY_POLICY))
+        else:  # a value that has not loaded takes a query, even if no list has the subject yet
+            cached = self._subjects.get(topic)
+            self._subjects.put(topic, CachedValue(cached.value if cached else EMPTY_POLICY))
 
     def _poll(self, now: int) -> None:
         clock_went_back = now < self._last_poll - POLL_INTERVAL  # threads read it in any order
@@ -240,32 +251,35 @@ class RuleCache:
         # These come last, since another thread takes them to mean that the changes have been acted on.
         self._cursor, self._known_as_of = cursor, now
 
-    def _refresh(self, entry: CachedValue[T], load: Callable[[], T], now: int) -> bool:
-        """Loads the entry unless it is fresh or may be left to another thread. Returns False on a failure."""
+    def _refresh(self, cached: CachedValue[T], load: Callable[[], T], now: int) -> bool:
+        """Loads the value, unless it is fresh or another thread is loading it. Returns False on a failure."""
         generation = self._generation
-        is_fresh = now < entry.fresh_until and entry.generation == generation
-        if is_fresh or (entry.loading and now < entry.usable_until):
+        is_fresh = now < cached.fresh_until and cached.generation == generation
+        if is_fresh or (cached.loading and now < cached.usable_until):
             return True
-        entry.loading = True
+        cached.loading = True
         try:
-            value = self._query.run(load) if entry.is_uncommitted else self._query.read(load)
+            value = self._query.run(load) if cached.is_uncommitted else self._query.read(load)
         finally:
-            entry.loading = False
+            cached.loading = False
         if value is None:
             return False
         # A transaction may see an old snapshot, or rows that it will roll back. So what one has read is
         # trusted only until the next poll, unless an earlier transaction has read the same.
         reader = current_transaction()
-        is_confirmed = reader is None or (entry.unconfirmed_by not in (None, reader) and value == entry.value)
-        entry.value, entry.generation = value, generation
-        entry.has_loaded, entry.usable_until = True, now + MAX_AGE + MAX_DELAY
-        entry.unconfirmed_by = None if is_confirmed else reader
-        entry.fresh_until = now + MAX_AGE if is_confirmed else self._next_poll
+        is_confirmed = reader is None or (
+            cached.unconfirmed_by not in (None, reader) and value == cached.value
+        )
+        cached.value, cached.generation = value, generation
+        cached.has_loaded, cached.usable_until = True, now + MAX_AGE + MAX_DELAY
+        cached.unconfirmed_by = None if is_confirmed else reader
+        cached.fresh_until = now + MAX_AGE if is_confirmed else self._next_poll
         return True
 
-    def _postpone(self, entry: CachedValue[Any], now: int) -> None:
-        entry.generation, entry.fresh_until = self._generation, now + RETRY_AFTER
-        entry.usable_until = math.inf  # while the database is down, one thread at a time tries it
+    def _postpone(self, cached: CachedValue[Any], now: int) -> None:
+        """Keeps the last good value for a while after a failed query."""
+        cached.generation, cached.fresh_until = self._generation, now + RETRY_AFTER
+        cached.usable_until = math.inf  # while the database is down, one thread at a time tries it
 
 
 rule_cache = RuleCache()

@@ -1,8 +1,7 @@
-"""From a Selection to its LimitSet. It is done once for all the callers who have the same selection.
+"""Turning a Selection into a LimitSet, once for all the callers who have the same selection.
 
-Among the limits of one name, which one applies.
-
-The subject's override wins, then the plan's limit, then the one for everyone, then the one in code.
+Among the limits of one name, the subject's override wins, then the plan's limit, then the one for everyone,
+and last the one in code.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -38,7 +37,7 @@ class Selection(NamedTuple):
     lifted_names: tuple[str, ...] = ()  # of the quotas that an allow rule lifts, which are still metered
     with_plans: bool = True  # False on a DRF view that has no throttles, where only limits for everyone apply
     has_read_policy: bool = True  # False while the customer's plan, overrides and grants cannot be read
-    counted_apart: tuple[str, ...] = ()  # the names of the limits that need compiling.counted_apart()
+    counted_apart: tuple[str, ...] = ()  # the names of the limits that need counted_apart()
 
 
 class LimitsByName:
@@ -59,7 +58,7 @@ class LimitsByName:
         }
 
     def choose(self, selection: Selection) -> list[Rule]:
-        """The rules that apply, unlimited ones included."""
+        """Returns the rules that apply to the selection, including unlimited ones."""
         inherits = selection.anonymous and selection.with_plans
         rules = self.for_plan(selection.names, selection.plan, inherits)
         if not selection.identified:
@@ -80,7 +79,10 @@ class LimitsByName:
         return rules
 
     def meters(self, selection: Selection, chosen: Sequence[Rule]) -> list[Rule]:
-        """A rule that only counts, for each quota that does not limit the caller, given choose()'s."""
+        """Returns a meter for each quota that does not limit this caller, to record their usage anyway.
+
+        A meter is a rule that counts and never refuses. `chosen` is the result of choose().
+        """
         lifted = self.choose(selection._replace(names=selection.lifted_names, in_code=()))
         meters = []
         for name in (*selection.names, *selection.lifted_names) if selection.identified else ():
@@ -97,11 +99,11 @@ class LimitsByName:
         return meters
 
     def for_everyone(self, names: Iterable[str]) -> tuple[str, ...]:
-        """Those of the names that have a limit with no plan."""
+        """Returns the names, among those given, that have a limit with no plan."""
         return tuple(name for name in names if any(rule.plan is None for rule in self.by_name[name]))
 
     def for_plan(self, names: Iterable[str], plan: str | None, anonymous: bool) -> list[Rule]:
-        """For each name, the limit that wins on this plan, and the shadow limits that would if enforced."""
+        """Returns each name's winning limit on this plan, and shadow limits that would win if enforced."""
         rules = []
         for name in names:
             ranking: list[str | None] = [plan, None] if plan else [None]
@@ -140,7 +142,7 @@ class LimitsByName:
 
 
 def _quota_window(same_name: Sequence[Rule]) -> int:
-    """The longest among the quotas of one name. It is 0 if none is a quota."""
+    """Returns the longest window among the quotas of one name, or 0 if none of the limits is a quota."""
     rules = [rule for rule in same_name if not rule.shadow]
     windows = [rule.spec.window for rule in rules if rule.spec and rule.algorithm == "quota"]
     return max(
@@ -151,7 +153,7 @@ def _quota_window(same_name: Sequence[Rule]) -> int:
 def compile_limits(
     stored: LimitsByName, selection: Selection, now: int, key_of: Callable[[Rule], str], plan_pk: int | None
 ) -> LimitSet:
-    """The result holds the quota periods of `now`, so it is good until one of them ends."""
+    """Builds the LimitSet. It holds the quota periods of `now`, so it is good until one of them ends."""
     rules = stored.choose(selection)
     limits = []
     for rule in (*rules, *stored.meters(selection, rules)):
@@ -194,6 +196,7 @@ def counted_apart(limit: CompiledLimit) -> CompiledLimit:
 
 
 def _own_terms(rule: Rule, selection: Selection) -> OwnTerms:
+    """Notes the customer's overrides of the rule, which a later correction of the bill must respect."""
     of_member = {"user": selection.member_overrides, "api_key": selection.key_overrides}.get(
         rule.per.text, ()
     )
@@ -207,9 +210,10 @@ def _own_terms(rule: Rule, selection: Selection) -> OwnTerms:
 
 
 def _keys_of_longer_twins(rule: Rule, rules: Iterable[Rule]) -> tuple[str, ...]:
-    """Decorators may stack several quotas under one name, and history must have their use once.
+    """Returns the `per` of each quota of the same name that should record the usage in place of this one.
 
-    The longest records it, and one that counts by the customer alone goes before one with a joined key.
+    Decorators may stack a daily and a monthly quota under one name, and history must count their usage once.
+    A quota that counts by the customer alone goes before one with a joined key, and then the longest wins.
     """
 
     def rank(each: Rule) -> tuple[bool, int, str]:
@@ -221,7 +225,11 @@ def _keys_of_longer_twins(rule: Rule, rules: Iterable[Rule]) -> tuple[str, ...]:
 
 
 def _without_terms(guess: CompiledLimit, now: int) -> CompiledLimit:
-    """It refuses nobody, and keeps off the real counter. The ledger fills in the terms as it writes."""
+    """Returns a meter that stands in for a quota while the customer's policy cannot be read.
+
+    The meter refuses nobody and leaves the real counter alone. The ledger fills in the terms when it writes
+    the usage.
+    """
     _, _, window, _ = guess.operation.spec
     meter = compile_limit(guess.rule.as_meter(window), guess.operation.action, guess.operation.cost, now)
     operation = meter.operation._replace(quota=meter.operation.quota._replace(ledger=LedgerTotal()))

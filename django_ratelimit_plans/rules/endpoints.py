@@ -1,4 +1,4 @@
-"""Which endpoints a request belongs to."""
+"""Finding the endpoints that a request belongs to, by its path, its view and its method."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,9 @@ from django.utils.translation import get_language_from_path
 from ..identity.requests import as_method
 from ..models import Endpoint
 
+# The directories at the start of a route that hold no parameter. A wrong guess is harmless, since
+# RouteMatch.applies_to checks each path.
+_FIXED_DIRECTORY = re.compile(r"^(?:[\w.-]+/)*")
 MAX_UNDECIDED = 20  # with more globs than this left open, matching the path itself is quicker
 
 
@@ -44,7 +47,10 @@ class Matcher:
     def match(
         self, method: str, path: str, view_name: str = "", groups: Iterable[str] = (), suffix: str = ""
     ) -> frozenset[str]:
-        """`groups` are the endpoints that the view's code names. `suffix` is DRF's format, such as "json"."""
+        """Returns the slugs of a request's endpoints.
+
+        `groups` are the endpoints that the view's code names, and `suffix` is DRF's format, such as "json".
+        """
         found = {*groups, *self._by_view.get(view_name, ())}
         for spelling in self._spellings(path, suffix):
             found.update(self._by_path.get(spelling, ()))
@@ -80,7 +86,7 @@ class Matcher:
         )
 
     def _for_method(self, slugs: Iterable[str], method: str) -> frozenset[str]:
-        """Also drops the groups that name no endpoint."""
+        """Keeps the endpoints that accept the method, and drops any slug that names no endpoint."""
         method = as_method(method)
         return frozenset(
             slug
@@ -106,7 +112,7 @@ class Matcher:
             yield path[:end]
 
     def _spellings(self, path: str, suffix: str) -> set[str]:
-        """Every path that would have reached the same view."""
+        """Returns every path that reaches the same view: with or without a slash, a format or a language."""
         stems = {path.removesuffix("/")}
         if suffix:
             stems |= {stem.removesuffix(f".{suffix}") for stem in stems}
@@ -118,11 +124,6 @@ class Matcher:
             _, slash, rest = path[1:].partition("/")
             return slash + rest
         return path
-
-
-# The directories at the start of a route that hold no parameter. A wrong guess is harmless, since
-# RouteMatch.applies_to checks each path.
-_FIXED_DIRECTORY = re.compile(r"^(?:[\w.-]+/)*")
 
 
 def _required_text(glob: str) -> str:

@@ -1,7 +1,4 @@
-"""Parts of rules that are valid, but match nothing in this project.
-
-The project's URL patterns, flattened.
-"""
+"""Finding the parts of rules that are valid but match nothing, by comparing them with the project's URLs."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -23,6 +20,8 @@ from .endpoints import Matcher
 
 
 class Route(NamedTuple):
+    """One of the project's URL patterns, with the prefixes and namespaces of its includes."""
+
     path: str  # with <name> for each part that varies
     name: str
     view: Any
@@ -33,20 +32,23 @@ def project_routes() -> Iterator[Route]:
 
 
 def routes_of(endpoint: Endpoint) -> list[Route]:
-    """The URL patterns of which the endpoint covers some requests, by their path or their view."""
+    """Returns the URL patterns that have some requests in the endpoint, by their path or their view."""
     matcher, method = Matcher([endpoint]), next(iter(endpoint.method_list), "GET")
     views = {*endpoint.view_list, *(route.name for glob in endpoint.path_list for route in reached_by(glob))}
     return [route for route in project_routes() if route.name in views or matcher.match(method, route.path)]
 
 
 def reached_by(glob: str) -> list[Route]:
-    """A glob may fix a part that a pattern leaves open, as /items/7/* does. This tries a few such paths."""
+    """Returns the routes that a few sample paths of the glob resolve to.
+
+    This finds the pattern /items/<id>/ for the glob /items/7/*, which does not match the pattern's text.
+    """
     paths = dict.fromkeys(glob.replace("*", fill) for fill in ("", "1", "1/") if import_views())
     return [Route(path, match.view_name, match.func) for path in paths if (match := is_valid_path(path))]
 
 
 def groups_named_by(view: Any) -> tuple[str, ...]:
-    """The endpoints that a view's code puts it in, under any method."""
+    """Returns the endpoints that a view's code puts it in, under any method."""
     return groups_of(
         [
             step
@@ -75,7 +77,7 @@ def _readable(pattern: Any) -> str:
 
 
 def unmatched_lines(endpoints: Sequence[Endpoint]) -> set[str]:
-    """Those of their paths and URL names that match no URL."""
+    """Returns the endpoints' paths and URL names that match no URL of the project."""
     paths = {path for endpoint in endpoints for path in endpoint.path_list}
     views = {view for endpoint in endpoints for view in endpoint.view_list}
     matcher = Matcher([Endpoint(slug=path, paths=path) for path in paths])
@@ -86,7 +88,7 @@ def unmatched_lines(endpoints: Sequence[Endpoint]) -> set[str]:
 
 
 def unreached_names(limits: Sequence[Limit]) -> set[str]:
-    """Of the limits that no request meets. One that counts what the code charges needs no URL."""
+    """Returns the names of the limits that no request meets. A limit that counts charges needs no URL."""
     endpoints = {limit.endpoint for limit in limits}
     unmatched = unmatched_lines(list(endpoints))
     idle = {each.slug for each in endpoints if unmatched.issuperset((*each.path_list, *each.view_list))}
@@ -101,7 +103,10 @@ def endpoint_mistakes(endpoint: Endpoint, unmatched: set[str]) -> list[str]:
 
 
 def key_mistakes(limit: Limit) -> list[str]:
-    """A value that is missing falls back to the address, so nothing else would show these."""
+    """Returns a sentence for each part of the limit's `per` that no request can have.
+
+    At run time a missing value falls back to the address, so nothing else would show the mistake.
+    """
     found, parts = [], []
     with suppress(RuleError):  # the model reports that
         parts = parse_key_parts(limit.per)

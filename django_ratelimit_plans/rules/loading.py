@@ -1,4 +1,4 @@
-"""Reading the rules as plain rows, and making a Rulebook of those.
+"""Reading the rules as plain rows, and building a Rulebook from them.
 
 A copy of the rows is kept in Redis, for a worker that starts while the database is down.
 """
@@ -31,9 +31,10 @@ class RuleRows(NamedTuple):
 
 
 def load_rulebook(previous: Rulebook) -> Rulebook:
-    """The version is read first, so that it never claims an edit that the rows lack.
+    """Reads the rules from the database.
 
-    Limits are read before their plans and endpoints, which can then be missing only if they were deleted.
+    The version is read first, so that it never claims an edit that the rows lack. Limits are read before
+    their plans and endpoints, which can then be missing only if they were deleted.
     """
     (version,) = next(iter(_version.rows()), (0,))
     tables = [_read(model) for model in reversed(_MODELS)][::-1]

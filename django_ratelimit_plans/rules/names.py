@@ -1,8 +1,7 @@
-"""The limits of the whole site, for code that has a customer or a limit's name, and no URL.
+"""Looking limits up by name, for code that has a customer or a limit's name but no URL.
 
-Between a limit's name and its key, which is the name that it had first.
-
-Billing's rows hold the key, so a rename changes none of them, and use that is on its way cannot get lost.
+A limit's key is the name that it had first. Billing's rows hold the key, so a rename changes none of them,
+and usage that is not yet written cannot get lost.
 """
 
 from ..core.text import check_visible
@@ -17,7 +16,7 @@ from .cache import rule_cache
 
 
 class NamesByKey(dict[str, str]):
-    """The present names, as the database has them."""
+    """The present name for each limit key, read from the database when the mapping is made."""
 
     def __init__(self) -> None:
         super().__init__(primary(RenamedLimit).values_list("key", "name"))
@@ -27,7 +26,11 @@ class NamesByKey(dict[str, str]):
 
 
 def key_of(name: str) -> str:
-    """Rules that are a second old still give the right key, for the old name. A new one takes a query."""
+    """Returns the limit key for a name.
+
+    Just after a rename, the cached rules still give the right key for the old name, and the new name takes a
+    query.
+    """
     book = rule_cache.rulebook()
     if name in book.stored.by_name:
         return book.key_of(book.stored.by_name[name][0])
@@ -45,7 +48,7 @@ def clean_name(name: object) -> str:
 
 
 def present_name(name: str) -> str:
-    """Code may go on using the name that a limit had, until another limit takes it."""
+    """Returns the name that a limit has now. Code may use a former name until another limit takes it."""
     book = rule_cache.rulebook()
     if name in book.stored.by_name or any(rule.name == name for rule in named_rules()):
         return name
@@ -61,11 +64,12 @@ def check_name(name: str) -> None:
 def evaluate_everywhere(
     caller: Caller, only: str = "", *, with_plans: bool = True, past: Past | None = None
 ) -> Evaluation:
-    """With `only`, it leaves out the limits of other names, of which there may be very many."""
+    """Evaluates the caller's limits on all endpoints. A site may have very many, so `only` picks one name."""
     in_code = tuple(CodeRule(rule) for rule in named_rules() if only in ("", rule.name))
     query = LimitQuery(EVERYWHERE, in_code=in_code, needs_policy=True, with_plans=with_plans, only=only)
     return evaluate(caller, query, past)
 
 
 def plan_is_unknown(caller: NamedCaller, evaluation: Evaluation) -> bool:
+    """Whether the plan is a guess, because only a request could show it and there has been none."""
     return caller.is_guess and evaluation.plan().reason in ("default", "resolver")

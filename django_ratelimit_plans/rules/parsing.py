@@ -1,15 +1,11 @@
-"""A ban rule in the form that responses use.
-
-From a Limit row to a Rule.
-
-A login rule in the form that attempts use.
-"""
+"""Parsing the rows of limits, login rules and ban rules into the forms that requests use."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import cast
 
 from ..core.operations import LOCKOUT, SLIDING_LOG, LimitSpec
-from ..core.rates import parse_duration, parse_rate
+from ..core.rates import Rate, parse_duration, parse_rate
 from ..core.specs import build_spec, parse_percents, parse_statuses
 from ..core.text import digest
 from ..identity.keys import parse_key
@@ -53,32 +49,34 @@ def stored_rule(row: Limit) -> Rule:
 
 
 def shadow_id_of(row: Limit) -> str:
+    """Identifies a shadow limit since the last edit that reset its report. It is empty for other limits."""
     return f"{row.pk} {row.shadow_since.timestamp():.6f}" if row.mode == "shadow" and row.shadow_since else ""
 
 
 def present_names(limits: Iterable[Limit]) -> dict[str, str]:
-    """For each name that a limit has had, the one that it has now. The last to have had a name keeps it."""
+    """Maps each former name to its limit's present name.
+
+    If two limits had a name, the more recent one wins.
+    """
     former = [(age, name, limit.name) for limit in limits for age, name in enumerate(_former_names(limit))]
     return {name: present for _, name, present in sorted(former, reverse=True)}
 
 
-def _former_names(limit: Limit) -> list[str]:
-    """Version 0.2.0 kept only the first, as the name of the counters. One that has a space was made up."""
-    return [
-        *limit.former_names.split(),
-        *([limit.counter_name] if len(limit.counter_name.split()) == 1 else []),
-    ]
+@dataclass(frozen=True, slots=True)
+class _ParsedProtection:
+    """What login rules and ban rules have in common."""
+
+    per: str
+    spec: LimitSpec
+    shadow: bool
+    shadow_id: str  # changes when a shadow rule is edited, so that its counters and report start afresh
 
 
 @dataclass(frozen=True, slots=True)
-class ParsedLoginRule:
-    per: str
+class ParsedLoginRule(_ParsedProtection):
     action: str  # "lock" or "challenge"
-    shadow: bool
-    spec: LimitSpec
     first_lock: int  # in milliseconds, and 0 for a challenge
     longest_lock: int
-    shadow_id: str = ""  # tells a shadow rule's counters and refusals from those of its other forms
 
     @property
     def name(self) -> str:
@@ -89,24 +87,22 @@ class ParsedLoginRule:
 
 
 def parse_login_rule(row: LoginRule) -> ParsedLoginRule:
-    row.clean_alone()
-    rate = parse_rate(row.rate)
-    assert rate is not None
+    rate = _checked_rate(row)
     locks = row.action == "lock"
     form = digest(row.per, row.action, rate.amount, rate.seconds, row.lockout, row.max_lockout, size=6)
     return ParsedLoginRule(
-        row.per,
-        row.action,
-        row.mode == "shadow",
-        LimitSpec(LOCKOUT, rate.amount, rate.seconds * 1000, rate.amount),
-        parse_duration(row.lockout) * 1000 if locks else 0,
-        parse_duration(row.max_lockout) * 1000 if locks else 0,
-        f"login {row.pk} {form}" if row.mode == "shadow" else "",
+        per=row.per,
+        spec=LimitSpec(LOCKOUT, rate.amount, rate.seconds * 1000, rate.amount),
+        shadow=row.mode == "shadow",
+        shadow_id=f"login {row.pk} {form}" if row.mode == "shadow" else "",
+        action=row.action,
+        first_lock=parse_duration(row.lockout) * 1000 if locks else 0,
+        longest_lock=parse_duration(row.max_lockout) * 1000 if locks else 0,
     )
 
 
 def default_login_rules() -> list[LoginRule]:
-    """These protect logins until the table has been read. Migration 0002 stores the same ones."""
+    """Returns the rules that protect logins until the table is read. Migration 0002 stores the same ones."""
     return [
         LoginRule(per="username+ip", rate="5/m"),
         LoginRule(per="ip", rate="20/m"),
@@ -115,16 +111,12 @@ def default_login_rules() -> list[LoginRule]:
 
 
 @dataclass(frozen=True, slots=True)
-class ParsedBanRule:
+class ParsedBanRule(_ParsedProtection):
     pk: int
     name: str
     endpoint: str  # empty for the whole site
     statuses: frozenset[int]
-    spec: LimitSpec
-    per: str
     duration: int  # in milliseconds
-    shadow: bool
-    shadow_id: str  # tells a shadow rule's counters and refusals from those of its other forms
 
     @property
     def logged_as(self) -> str:
@@ -132,20 +124,36 @@ class ParsedBanRule:
 
 
 def parse_ban_rule(row: BanRule) -> ParsedBanRule:
-    row.clean_alone()
-    rate = parse_rate(row.rate)
-    assert rate is not None
+    rate = _checked_rate(row)
     form = digest(
         row.endpoint and row.endpoint.pk, row.on, rate.amount, rate.seconds, row.per, row.duration, size=6
     )
     return ParsedBanRule(
-        row.pk,
-        row.name,
-        row.endpoint.slug if row.endpoint else "",
-        parse_statuses(row.on),
-        LimitSpec(SLIDING_LOG, rate.amount, rate.seconds * 1000, rate.amount),
-        row.per,
-        parse_duration(row.duration) * 1000,
-        row.mode == "shadow",
-        f"ban {row.pk} {form}" if row.mode == "shadow" else "",
+        per=row.per,
+        spec=LimitSpec(SLIDING_LOG, rate.amount, rate.seconds * 1000, rate.amount),
+        shadow=row.mode == "shadow",
+        shadow_id=f"ban {row.pk} {form}" if row.mode == "shadow" else "",
+        pk=row.pk,
+        name=row.name,
+        endpoint=row.endpoint.slug if row.endpoint else "",
+        statuses=parse_statuses(row.on),
+        duration=parse_duration(row.duration) * 1000,
     )
+
+
+def _checked_rate(row: LoginRule | BanRule) -> Rate:
+    """Validates the row, which raw SQL may have changed, and returns its rate."""
+    row.clean_alone()
+    return cast(Rate, parse_rate(row.rate))  # clean_alone() refuses "unlimited"
+
+
+def _former_names(limit: Limit) -> list[str]:
+    """Returns the names that the limit has had, the latest first.
+
+    Version 0.2.0 kept only the first name, in `counter_name`. A `counter_name` that has a space in it was
+    generated, and was never a name.
+    """
+    return [
+        *limit.former_names.split(),
+        *([limit.counter_name] if len(limit.counter_name.split()) == 1 else []),
+    ]

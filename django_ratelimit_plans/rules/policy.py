@@ -1,4 +1,4 @@
-"""SubjectPolicy: one subject's assignments, overrides, credits and caps."""
+"""Reading one subject's assignments, overrides, grants and caps into a SubjectPolicy, in one statement."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,9 +19,8 @@ from ..db.times import start_of_day, to_milliseconds
 from ..models import Assignment, CreditGrant, FormerBillingDay, OverageCap, Override, Plan, TermsChange
 from ..models.base import primary
 
-# A PolicyRow's kind is the place of its table here.
+# A PolicyRow's kind is the index of its table here. TermsChange rows store it, so never reorder these.
 TABLES = (Assignment, Override, CreditGrant, OverageCap, FormerBillingDay, TermsChange)
-ASSIGNMENT, OVERRIDE, GRANTS, CAP, FORMER_DAY, VERSION = range(len(TABLES))
 
 # A limit's name, the rate that replaces its own, and whether it only raises. Of two, the later one wins.
 Overrides = tuple[tuple[str, Rate | None, bool], ...]
@@ -36,7 +35,9 @@ class PolicyRow(NamedTuple):
     kind: int
     name: Any  # of an override's limit, or the key of a limit
     rate: Any
-    number: Any  # of seats or grants; a cap; 1 if an override only raises; `until_time`; or a version
+    # By kind: the seats, 1 if an override only raises, the number of grants, the cap, `until_time`, or the
+    # version.
+    number: Any
     plan_pk: Any
     then_pk: Any
     quota_day: Any
@@ -63,15 +64,18 @@ class OverriddenRate(NamedTuple):
 
 @dataclass(slots=True)
 class SubjectPolicy:
-    """Each item carries its expiry, which every request checks, so nothing has to run for one to end."""
+    """One subject's own rows, in the form that requests use.
+
+    Each item carries its expiry, which every request checks, so no job has to run for an item to end.
+    """
 
     plans: tuple[AssignedPlan, ...] = ()  # the first that has not ended applies
     billing_day: BillingDay = FIRST_OF_MONTH
     seats: int = 1
     seats_until: float = 0
     overrides: tuple[OverriddenRate, ...] = ()
-    grants: Mapping[str, GrantCount] = field(default_factory=dict)  # by key, as they were when this was read
-    expiries: tuple[tuple[int, str, int], ...] = ()  # since then: when, the limit's key, how many grants
+    grants: Mapping[str, GrantCount] = field(default_factory=dict)  # by limit key, when the policy was read
+    expiries: tuple[tuple[int, str, int], ...] = ()  # later ends of grants: time, limit key, count
     caps: Mapping[str, int] = field(default_factory=dict)
     version: int = 0  # the pk of the subject's latest TermsChange
     is_known: bool = True  # False if it could not be read, so that this is only a guess
@@ -80,7 +84,7 @@ class SubjectPolicy:
         return tuple([(name, rate, raises) for name, rate, raises, until in self.overrides if until > now])
 
     def terms_at(self, now: int) -> CustomerTerms | None:
-        """None if the limits of their plan apply as they are."""
+        """Returns the customer's billing day, seats, grants and caps, or None if all are the defaults."""
         seats, grants = self.seats if now < self.seats_until else 1, self.grants
         for expires_at, key, count in self.expiries:
             if expires_at <= now:
@@ -119,7 +123,10 @@ def policy_from(rows: Sequence[PolicyRow], plans: Iterable[Plan], now: int) -> S
 
 
 def billing_day_of(assignments: Iterable[Any]) -> BillingDay:
-    """The lasting one comes first. An ended trial's day counts, or the period would shift by itself."""
+    """Returns the first billing day that the assignments have, so pass the lasting one before the trial.
+
+    An ended trial's day still counts, or the billing period would shift when the trial ends.
+    """
     for row in assignments:
         if row.anchor is not None:
             return BillingDay.of_anchor(row.anchor)
@@ -176,7 +183,7 @@ def subjects_in_tables(**conditions: str) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """MariaDB's UNION makes a Decimal of a number."""
+    """Converts a column to a value that JSON can hold. MariaDB's UNION makes a Decimal of a number."""
     if value is None or isinstance(value, int | str):
         return value
     if isinstance(value, datetime):
@@ -184,8 +191,8 @@ def _plain(value: Any) -> Any:
     return start_of_day(value) if isinstance(value, date) else int(value)
 
 
-def _selections(subject_id: str) -> list[Any]:
-    """One for each of TABLES. They have no other parameter, since a driver takes long over each."""
+def _union(subject_id: str) -> Any:
+    """Builds the UNION of TABLES. The subject is its only parameter, since a driver is slow to bind each."""
     assignments, overrides, grants, caps, former_days, changes = (
         primary(model).filter(subject=subject_id) for model in TABLES
     )
@@ -197,7 +204,7 @@ def _selections(subject_id: str) -> list[Any]:
     times = {name: name for name in ("expires_at", "anchor", "ends_at", "trial_ends_at")}
     # PostgreSQL takes a column that begins with two plain NULLs for text.
     typed = {"grants_end_at": Cast(Value(None), BigIntegerField()), "until": Cast(Value(None), DateField())}
-    return [
+    first, *others = [
         _select(
             assignments,
             number="quantity",
@@ -219,10 +226,11 @@ def _selections(subject_id: str) -> list[Any]:
         _select(former_days, number="until_time", until="until"),
         _select(changes.values("subject").annotate(latest=Max("pk")), number="latest"),
     ]
+    return first.union(*others, all=True)
 
 
 def _select(rows: Any, **columns: Any) -> Any:
-    """The columns of a PolicyRow, from the fields or the expressions that are given."""
+    """Selects the columns of a PolicyRow from the given fields or expressions, with NULL for the rest."""
     columns["kind"] = _Literal(str(TABLES.index(rows.model)))
     return rows.values_list(*(columns.get(name, _Literal("NULL")) for name in PolicyRow._fields))
 
@@ -235,11 +243,6 @@ class _Literal(RawSQL):
 
     def get_group_by_cols(self) -> list[Any]:
         return []
-
-
-def _union(subject_id: str) -> Any:
-    first, *others = _selections(subject_id)
-    return first.union(*others, all=True)
 
 
 _all_tables = PreparedQuery(_union)

@@ -37,7 +37,7 @@ _METHODS = frozenset(HTTPMethod.__members__)
 
 
 class RouteEndpoints(NamedTuple):
-    """The scope of a route, for those of its paths that `applies_to` accepts."""
+    """The endpoints of a URL pattern, for those of its paths that `applies_to` accepts."""
 
     matched: MatchedEndpoints
     applies_to: Callable[[str], object]
@@ -51,10 +51,10 @@ class FaultyRow(NamedTuple):
 
 class Rulebook:
     may_be_outdated = False  # the rules could not be read after a change, or as the worker started
-    # loading.py sets these.
-    rows: object = None  # that it was made from
+    # loading.py sets the next four.
+    rows: object = None  # the RuleRows that the rulebook was built from
     version = 0  # the number of the latest revision
-    keys: Mapping[str, str] = {}  # by name, of the limits whose key is another text
+    keys: Mapping[str, str] = {}  # the limit key by name, where the two differ
     addresses_with_policies: Collection[str] = ()  # knowing these saves a query for each address in a flood
 
     def __init__(
@@ -118,7 +118,10 @@ class Rulebook:
     def match(
         self, request: Any, match: ResolverMatch | None, groups: tuple[str, ...], by_url: bool = True
     ) -> MatchedEndpoints:
-        """Without `by_url`, it has only the endpoints that `groups` names."""
+        """Returns the request's endpoints.
+
+        Without `by_url`, only those that `groups` names are considered.
+        """
         method = request.method if request.method in _METHODS else ""  # a made-up one would fill the caches
         if not by_url:
             return self.match_path(method, "", "", groups, "", None)
@@ -135,13 +138,16 @@ class Rulebook:
         return find(method, path, view_name, groups, suffix, urlconf)
 
     def has_had_limit(self, name: str) -> bool:
-        """Whether a limit of that name is on record, or may be. A yes takes no further query."""
+        """Whether any revision has a limit of that name.
+
+        A failed query counts as yes, and a yes is cached.
+        """
         if name not in self._past_names and _query.read(partial(has_been_a_limit, name)) is not False:
             self._past_names.add(name)
         return name in self._past_names
 
     def key_of(self, rule: Rule) -> str:
-        """A limit in code shares the credits and the history of the stored limits of its name."""
+        """Returns the limit key. A limit in code shares it with the stored limits of the same name."""
         return rule.counter_name or self.keys.get(rule.name, rule.name)
 
     def endpoint(self, slug: str) -> Endpoint | None:
@@ -159,7 +165,7 @@ class Rulebook:
         return self._anonymous_plan if subject.anonymous else self._authenticated_plan
 
     def _compile(self, today: int, *fields: Any, **more_fields: Any) -> LimitSet:
-        """It takes the fields of a Selection, so that a request which finds its limits cached builds none."""
+        """Takes the fields of a Selection, so that a request whose limits are cached need not build one."""
         selection = Selection(*fields, **more_fields)
         return compile_limits(self.stored, selection, today, self.key_of, self.plan_pks.get(selection.plan))
 
@@ -187,7 +193,7 @@ class Rulebook:
         return tuple(sorted({name for slug in slugs for name in self._names_on.get(slug, ())}))
 
     def _parse(self, rows: Iterable[Any], parse: Callable[[Any], T], previous: "Rulebook | None") -> list[T]:
-        """A row that has been made invalid, as by raw SQL, keeps its last valid meaning."""
+        """Parses each row. One that has been made invalid, as by raw SQL, keeps its last valid meaning."""
         parsed = []
         for row in rows:
             key = (type(row), row.pk)

@@ -65,11 +65,13 @@ _TYPE_NAMES = {str: "text in quotes", int: "a whole number", bool: "true or fals
 
 
 class RulesFileError(Exception):
-    """Says where the fault is and what it is."""
+    """A fault in a rules file. The message says where the fault is and what it is."""
 
 
 @dataclass(frozen=True)
 class FileRow:
+    """One table of the file. `place` names it in error messages, such as "[plans.pro]"."""
+
     place: str
     values: dict[str, Any]
 
@@ -91,7 +93,7 @@ def read(file: IO[bytes]) -> Rules:
     if not document:
         raise RulesFileError("it holds no rules.")
     return {
-        kind: list(_entries(kind, found))
+        kind: list(_file_rows(kind, found))
         for kind, found in _with_known_keys(document, FIELDS, "the top level").items()
     }
 
@@ -130,7 +132,7 @@ def _exported(kind: str, row: Any) -> Iterator[tuple[str, Any]]:
             yield name, getattr(row, f"{name[:-1]}_list") if name in ("paths", "views", "methods") else value
 
 
-def _entries(kind: str, found: object) -> Iterator[FileRow]:
+def _file_rows(kind: str, found: object) -> Iterator[FileRow]:
     if kind in BY_SLUG and isinstance(found, dict):
         for slug, table in found.items():
             place = f"[{kind}.{printable(slug, 60)}]"

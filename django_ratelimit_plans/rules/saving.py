@@ -1,6 +1,7 @@
-"""Telling the cache about saved and deleted rows, and keeping what a subject's rows were before each edit.
+"""The signal handlers that run when a rule or one of a subject's rows is saved or deleted.
 
-What follows from saving a limit: a new name keeps its key, and takes its overrides along.
+They tell the cache of the change, and keep a subject's earlier rows in a TermsChange. When a limit is
+renamed, they keep its limit key and move its overrides to the new name.
 """
 
 import secrets
@@ -34,7 +35,7 @@ from ..models.limits import unused_keys
 from .cache import RULES, rule_cache
 from .policy import PolicyRow, read_policy_rows
 
-# A change to any of these makes a shadow limit refuse other requests than it did.
+# A change to any of these fields makes a shadow limit refuse other requests than it did.
 _RESETS_SHADOW_REPORT = (
     "mode",
     "plan_id",
@@ -49,7 +50,12 @@ _RESETS_SHADOW_REPORT = (
 )
 MAX_FORMER_NAMES = 19
 
-# Each is given the old name and the new one, and moves what its feature keeps under a limit's name.
+# Features add functions here. Each is called with an assignment that was saved or deleted, its subject's
+# id, and the rows that this subject had before.
+assignment_followers: list[Callable[[Assignment, str, list[PolicyRow]], None]] = []
+
+# Features add functions here. Each is called with a limit's old name and its new one, and moves whatever
+# its feature keeps under the old name.
 followers: list[Callable[[str, str], None]] = []
 
 
@@ -76,7 +82,7 @@ def follow_new_name(old: str, new: str) -> None:
 
 
 def former_names_of(name: str, old_name: str, earlier: str) -> str:
-    """The value of `former_names` after a rename."""
+    """Returns the value of `former_names` after a rename."""
     return " ".join(
         [each for each in dict.fromkeys([old_name, *earlier.split()]) if each != name][:MAX_FORMER_NAMES]
     )
@@ -100,6 +106,7 @@ def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
 
 
 def _name_counters(instance: Any, stored: Limit | None) -> None:
+    """Sets the limit's `counter_name` and `former_names`, so that a rename keeps its counters."""
     if stored and stored.name == instance.name:
         instance.counter_name, instance.former_names = stored.counter_name, stored.former_names
     elif sibling := instance.others().filter(name=instance.name).first():
@@ -112,7 +119,8 @@ def _name_counters(instance: Any, stored: Limit | None) -> None:
         )
         instance._renamed_from = stored.name
         instance.former_names = former_names_of(instance.name, stored.name, stored.former_names)
-    else:  # it carries on from a deleted limit of its name, unless the name is the key of a renamed one
+    else:
+        # A new limit carries on from a deleted one of its name, unless that name is a renamed limit's key.
         key = next(iter(unused_keys(instance.name)), None) or _new_counter_name(instance)
         instance.counter_name, instance.former_names = "" if key == instance.name else key, ""
 
@@ -122,6 +130,7 @@ def _new_counter_name(limit: Limit) -> str:
 
 
 def _after_save(instance: Any, **kwargs: object) -> None:
+    """Copies shared fields to the other limits of the name, if asked to, and completes a rename."""
     old, new = instance._renamed_from, instance.name
     if instance.update_same_name:
         shared = {field: getattr(instance, field) for field in Limit.SHARED}
@@ -138,16 +147,15 @@ def _after_save(instance: Any, **kwargs: object) -> None:
         follow_new_name(old, new)
 
 
-# Each is given an assignment that was saved or deleted, a subject of it, and that subject's earlier rows.
-assignment_followers: list[Callable[[Assignment, str, list[PolicyRow]], None]] = []
-
-
 def _rule_changed(using: str, **kwargs: object) -> None:
     rule_cache.changed(RULES, using)
 
 
 def _before_subject_changes(sender: Any, instance: Any, raw: bool = False, **kwargs: object) -> None:
-    """An edit may move the row to another subject, and then both change."""
+    """Reads the subject's rows before an edit.
+
+    If the edit moves the row to another subject, both are read.
+    """
     may_move = instance.pk and not getattr(instance, "keeps_subject", False)
     stored = primary(sender).filter(pk=instance.pk).values_list("subject", flat=True) if may_move else ()
     instance._rows_before = {
@@ -156,7 +164,7 @@ def _before_subject_changes(sender: Any, instance: Any, raw: bool = False, **kwa
 
 
 def _subject_changed(sender: Any, instance: Any, using: str, **kwargs: object) -> None:
-    """The TermsChange comes last, so that a worker which has its version has the rest too."""
+    """Records the edit. The TermsChange is written last, so a worker that sees its version sees the rest."""
     for subject_id, rows in instance._rows_before.items():
         if rows is not None:
             for follow in assignment_followers if sender is Assignment else ():

@@ -1,4 +1,7 @@
-"""Choosing a caller's limits, under their plan and overrides. This module is the seam LimitSource."""
+"""Choosing a caller's limits, under their plan and overrides.
+
+The limiter calls this module through the LimitSource protocol in limiter/hooks.py.
+"""
 
 from typing import Any
 
@@ -29,7 +32,7 @@ def choose_plan(evaluation: Evaluation) -> PlanChoice:
 
 
 def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) -> LimitSet:
-    """The limits in code, and the stored ones in the evaluation's scope, or else those of these names."""
+    """Returns the limits in code, and the stored ones on the request's endpoints or else in `names`."""
     book: Rulebook = evaluation.book
     caller, now = evaluation.caller, evaluation.now
     today = book.start_of_day(now // QUARTER_HOUR)
@@ -80,7 +83,7 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
 
 
 def lifted_rules(evaluation: Evaluation) -> list[Rule]:
-    """The stored limits that would apply but for an exempt endpoint or an allow rule."""
+    """Returns the stored limits that would apply but for an exempt endpoint or an allow rule."""
     matched = evaluation.matched
     names = matched.exempt_limit_names + (matched.limit_names if evaluation.has_allow_rule else ())
     rules = evaluation.rules(choose_limits(evaluation, names)) if names else ()
@@ -88,7 +91,7 @@ def lifted_rules(evaluation: Evaluation) -> list[Rule]:
 
 
 def _members_overrides(evaluation: Evaluation, versions: dict[str, int]) -> dict[str, Overrides]:
-    """Those of the user and of the key, where they spend an organisation's allowance."""
+    """Returns the overrides of the user and of the API key, when they spend an organisation's allowance."""
     book: Rulebook = evaluation.book
     caller = evaluation.caller
     keys = book.stored.keys | {rule.per.text for rule, _ in evaluation.query.in_code}

@@ -1,4 +1,4 @@
-"""Limits, plans and lengths of time, in plain words."""
+"""Limits, overrides and plans in plain words, for the admin and the commands."""
 
 from django.utils.translation import gettext
 
@@ -29,7 +29,7 @@ def describe_rule(rule: Rule) -> str:
 
 
 def describe_override(row: Override) -> str:
-    """Its rate takes its meaning from the limit's algorithm."""
+    """Describes an override's rate, which means "at once" if the limit is a concurrency limit."""
     rules = [*rule_cache.rulebook().stored.by_name.get(row.name, ()), *named_rules()]
     is_slots = any(rule.name == row.name and rule.algorithm == "concurrency" for rule in rules)
     return describe_limit_rate(row.rate, "concurrency" if is_slots else "")

@@ -1,8 +1,7 @@
-"""How a change alters the limits of each group of callers.
+"""How an edit alters the limits of each group of callers.
 
-Comparing what two limits let a caller do, whichever of their fields differ.
-
-Groups: the callers who are on one plan before a change, and on one after it.
+A group is the callers who are on one plan before the edit, and on one plan after it. Their limits are
+compared by what they let a caller do, whichever fields differ.
 """
 
 from collections import defaultdict
@@ -27,15 +26,22 @@ from ..wording import describe_rule
 from .snapshot import Change, Customers, Snapshot
 from .urls import highest_costs
 
-# Recorded traffic can tell what a lower amount would do under these. A bucket's level and the slots in use
-# depend too much on what was admitted before.
+# Recorded traffic can tell what a lower amount would do under these algorithms. A bucket's level and the
+# slots in use depend too much on what was admitted before.
 PREDICTABLE = frozenset({SLIDING_WINDOW, SLIDING_LOG, FIXED_WINDOW, QUOTA})
+MAX_NAMED = 5  # the most customers that one change names
+
+# Features add functions here. Each says whether it has recorded a limit's traffic on a plan. If so, that
+# feature reports what a lower amount would refuse, and this module gives no general warning.
+traffic_records: list[Callable[[Rule, Plan | None], bool]] = []
 
 
 class Allowance(NamedTuple):
+    """What one limit lets a caller do."""
+
     rule: Rule
     spec: LimitSpec  # the rule's own; an unlimited rule has no Allowance
-    cost: int  # of its dearest request; 0 if a request takes nothing by itself
+    cost: int  # of its most costly request; 0 if a request takes nothing by itself
 
     @property
     def counts_successes(self) -> bool:
@@ -51,7 +57,7 @@ class Allowance(NamedTuple):
         return rule.can_refuse and (self.at_once < cost if rule.soft else not self.spec.can_fit(cost))
 
     def may_refuse_more_than(self, other: "Allowance") -> bool:
-        """False only if all the traffic that the other one passes would pass this too."""
+        """Returns False only if all the traffic that the other limit passes would pass this one too."""
         new, old = self.rule, other.rule
         if not (new.can_refuse and old.can_refuse):
             return new.can_refuse
@@ -65,7 +71,7 @@ class Allowance(NamedTuple):
         return not is_counted_alike or any(a < b for a, b in zip(self._pace(), other._pace(), strict=True))
 
     def _pace(self) -> tuple[Fraction, Fraction]:
-        """How many of its dearest requests may come at once, and how many in a millisecond over time."""
+        """How many of its most costly requests may come at once, and how many in a millisecond over time."""
         spec, cost = self.spec, max(self.cost, 1)
         window = 1 if spec.algorithm == CONCURRENCY else spec.window
         return Fraction(self.at_once, cost), Fraction(
@@ -73,25 +79,24 @@ class Allowance(NamedTuple):
         )
 
 
-def has_same_traffic(old: Rule, new: Rule) -> bool:
-    """Whether the traffic that is on record for the one says what the other would refuse."""
+def _has_same_traffic(old: Rule, new: Rule) -> bool:
+    """Whether the traffic that was recorded under the old rule shows what the new one would refuse."""
     is_alike = old.traffic_fingerprint == new.traffic_fingerprint and old.soft == new.soft
     is_predictable = old.spec is not None and old.spec.algorithm in PREDICTABLE
     return is_alike and is_predictable and not old.per_seat and old.max_overage == new.max_overage
 
 
-MAX_NAMED = 5
+class PlanMove(NamedTuple):
+    """The plan that a group of callers has before the edit, and the one that it has afterwards."""
 
-
-class Move(NamedTuple):
     before: Plan | None
     after: Plan | None
     anonymous: bool = False
 
 
 @dataclass
-class Members:
-    """The customers in one group. Those who have no assignment and have sent nothing are not known."""
+class Group:
+    """The known customers in one group. Someone who has no assignment and has sent nothing is not known."""
 
     count: int = 0
     _parts: list[Any] = field(default_factory=list)
@@ -101,26 +106,30 @@ class Members:
         self._parts += [rows] if count else []
 
     @cached_property
-    def some(self) -> Customers:
+    def examples(self) -> Customers:
         ids = [each for rows in self._parts for each in rows.values_list("subject", flat=True)[:MAX_NAMED]]
         labels = labels_of(ids[:MAX_NAMED])
         return tuple((each, labels.get(each, ""), "") for each in ids[:MAX_NAMED])
 
 
-def groups(before: Snapshot, after: Snapshot) -> dict[Move, Members]:
-    def unassigned(slug: str) -> Move:
+def _groups(before: Snapshot, after: Snapshot) -> dict[PlanMove, Group]:
+    def unassigned(slug: str) -> PlanMove:
         named = [each.plan("slug", slug) if conf().subject else None for each in (before, after)]
-        return Move(
+        return PlanMove(
             named[0] or before.plan("default_for", "authenticated"),
             named[1] or after.plan("default_for", "authenticated"),
         )
 
-    anonymous = Move(before.plan("default_for", "anonymous"), after.plan("default_for", "anonymous"), True)
-    found = defaultdict(Members, {anonymous: Members(), unassigned(""): Members()})
+    anonymous = PlanMove(
+        before.plan("default_for", "anonymous"), after.plan("default_for", "anonymous"), True
+    )
+    found = defaultdict(Group, {anonymous: Group(), unassigned(""): Group()})
     by_plan = dict(winning_assignments().values_list("plan_now").annotate(Count("pk")).order_by())
     for plan in before.plans:
         if (kept := after.plan("pk", plan.pk)) and (plan.default_for == "nobody" or plan.pk in by_plan):
-            found[Move(plan, kept)].add(winning_assignments(plan).order_by("-pk"), by_plan.get(plan.pk, 0))
+            found[PlanMove(plan, kept)].add(
+                winning_assignments(plan).order_by("-pk"), by_plan.get(plan.pk, 0)
+            )
     is_assigned = Exists(assignments_in_force().filter(subject=OuterRef("subject")))
     others = primary(KnownSubject).filter(counted_as="").exclude(is_assigned)
     for slug, count in others.values_list("resolver_plan").annotate(Count("pk")).order_by():
@@ -128,15 +137,11 @@ def groups(before: Snapshot, after: Snapshot) -> dict[Move, Members]:
     return found
 
 
-def title_of(move: Move, count: int) -> str:
+def _title(move: PlanMove, count: int) -> str:
     if move.anonymous:
         return gettext("Anonymous callers")
     customers = ngettext("%s customer", "%s customers", count) % describe_number(count)
     return f"{move.before or gettext('Customers with no plan')} ({customers})"
-
-
-# Each says whether it has the traffic of a limit on a plan. Its feature then reports on a lower amount.
-traffic_records: list[Callable[[Rule, Plan | None], bool]] = []
 
 
 def changes_for_callers(before: Snapshot, after: Snapshot) -> Iterator[Change]:
@@ -145,8 +150,8 @@ def changes_for_callers(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     for old_name, new_name in renamed.items():
         text = gettext("“%(old)s” is now called “%(new)s”. Its overrides, usage and history follow it.")
         yield Change(text % {"old": old_name, "new": new_name})
-    for move, members in groups(before, after).items():
-        title = title_of(move, members.count)
+    for move, group in _groups(before, after).items():
+        title = _title(move, group.count)
         if move.before != move.after:
             plan = move.after or gettext("no plan")
             yield Change(gettext("%(who)s: moved to %(plan)s") % {"who": title, "plan": plan})
@@ -154,10 +159,10 @@ def changes_for_callers(before: Snapshot, after: Snapshot) -> Iterator[Change]:
         was = {renamed.get(name, name): each for name, each in allowed.items()}
         now = _allowances(after, move.after, move.anonymous, costs[1])
         # Anyone may be on a default plan without being known.
-        has_callers = bool(members.count) or move.after is None or move.after.default_for != "nobody"
+        has_callers = bool(group.count) or move.after is None or move.after.default_for != "nobody"
         for name in sorted(was.keys() | now.keys()):
             old, new = was.get(name), now.get(name)
-            may_be_spent = bool(members.count) and name in before.book.stored.quota_windows
+            may_be_spent = bool(group.count) and name in before.book.stored.quota_windows
             danger = _danger(old, new, may_be_spent) if new else ""
             is_stricter = new and (new.may_refuse_more_than(old) if old else new.rule.can_refuse)
             if (
@@ -172,7 +177,7 @@ def changes_for_callers(before: Snapshot, after: Snapshot) -> Iterator[Change]:
             is_risky = bool(danger) or new is None or bool(new.rule.soft and old and not old.rule.soft)
             if is_risky or words[0] != words[1]:
                 text = ". ".join(filter(None, [" → ".join(dict.fromkeys(words)), danger]))
-                customers = members.some if is_risky else ()
+                customers = group.examples if is_risky else ()
                 yield Change(f"{title}: {name}, {text}", is_risky, f"{move} {name} {text}", customers)
 
 
@@ -188,18 +193,23 @@ def _allowances(
     }
 
 
-def _is_on_record(new: Allowance, old: Allowance | None, move: Move, shadows: dict[int | None, Rule]) -> bool:
-    """Whether recorded traffic shows what it will refuse. Then that decides whether to ask."""
+def _is_on_record(
+    new: Allowance, old: Allowance | None, move: PlanMove, shadows: dict[int | None, Rule]
+) -> bool:
+    """Whether recorded traffic shows what the new limit will refuse.
+
+    If so, the report on that traffic decides whether the admin asks for confirmation.
+    """
     rule, shadow = new.rule, shadows.get(new.rule.pk)
-    witnesses = [old.rule] if old and old.cost == new.cost and has_same_traffic(old.rule, rule) else []
+    recorded = [old.rule] if old and old.cost == new.cost and _has_same_traffic(old.rule, rule) else []
     if shadow and (shadow.spec, shadow.plan_pk, shadow.traffic_fingerprint) == (
         rule.spec,
         rule.plan_pk,
         rule.traffic_fingerprint,
     ):
-        witnesses.append(shadow)
+        recorded.append(shadow)
     return move.before == move.after and any(
-        has(each, move.before) for each in witnesses for has in traffic_records
+        has(each, move.before) for each in recorded for has in traffic_records
     )
 
 
@@ -235,7 +245,10 @@ def _details(allowance: Allowance) -> list[str]:
 
 
 def _danger(was: Allowance | None, now: Allowance, may_be_spent: bool) -> str:
-    """`may_be_spent` is whether anyone in the group may have used a quota of this name already."""
+    """Returns a sentence on how the edit may harm callers, or an empty text.
+
+    `may_be_spent` is whether anyone in the group may have used a quota of this name already.
+    """
     old, new = was and was.rule, now.rule
     if now.locks_out and not (was and was.locks_out):
         text = (

@@ -1,6 +1,10 @@
-"""Names that a change takes away while overrides, code or a resolver still use them.
+"""What an edit does besides changing the callers' limits.
 
-How a change to login rules or ban rules alters who may be locked out or banned.
+It may take away a name that overrides, credits, the site's code or the resolver still use. It may also change
+who can be locked out or banned.
+
+A login rule or ban rule that is enforced just as it ran in shadow is not reported, since its shadow report
+has already shown whom it stops.
 """
 
 from collections.abc import Iterator
@@ -17,31 +21,32 @@ from ...models.customers import assignments_that_need, live
 from ...models.describing import describe_spec, duration
 from ..lint import groups_named_by, project_routes
 from ..parsing import ParsedBanRule, ParsedLoginRule
-from ..rulebook import Rulebook
 from .snapshot import Change, Snapshot
 
 
-def changes_for_protection(before: Snapshot, after: Snapshot) -> list[Change]:
-    """A rule that is enforced just as it ran in shadow is not asked about, since its report has said."""
+def side_effects(before: Snapshot, after: Snapshot) -> list[Change]:
+    """Every side effect is risky, so the admin asks before it saves the edit."""
     return [
-        Change(text, is_risky=True) for find in (_logins, _bans) for text in find(before.book, after.book)
+        Change(text, is_risky=True)
+        for find in (_limits, _credits, _plans, _endpoints, _logins, _bans)
+        for text in find(before, after)
     ]
 
 
-def _logins(before: Rulebook, after: Rulebook) -> Iterator[str]:
-    for new in (rule for rule in after.logins if not rule.shadow):
-        same = [old for old in before.logins if old.name == new.name]
+def _logins(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    for new in (rule for rule in after.book.logins if not rule.shadow):
+        same = [old for old in before.book.logins if old.name == new.name]
         if all(_is_sooner(new.spec, old.spec) or _locks_longer(new, old) for old in same):
             yield gettext("%(rule)s: some logins that pass now may be stopped.") % {"rule": _title(new)}
-    kept = {rule.name for rule in after.logins if not rule.shadow}
-    for old in before.logins:
+    kept = {rule.name for rule in after.book.logins if not rule.shadow}
+    for old in before.book.logins:
         if not old.shadow and old.name not in kept:
             yield gettext("%(rule)s: this no longer protects logins.") % {"rule": _title(old)}
 
 
-def _bans(before: Rulebook, after: Rulebook) -> Iterator[str]:
-    for new in after.enforced_ban_rules:
-        same = [old for old in before.ban_rules if old.pk == new.pk or old.name == new.name]
+def _bans(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    for new in after.book.enforced_ban_rules:
+        same = [old for old in before.book.ban_rules if old.pk == new.pk or old.name == new.name]
         if all(
             _bans_more(new, old) or _watched(before, old) not in (None, _watched(after, new)) for old in same
         ):
@@ -55,13 +60,14 @@ def _bans(before: Rulebook, after: Rulebook) -> Iterator[str]:
             yield text
 
 
-def _watched(book: Rulebook, rule: ParsedBanRule) -> object:
-    """The requests whose responses count, or None for all."""
-    each = book.endpoint(rule.endpoint)
+def _watched(snapshot: Snapshot, rule: ParsedBanRule) -> object:
+    """Returns a value that says which requests the rule counts, or None if it counts the whole site."""
+    each = snapshot.book.endpoint(rule.endpoint)
     return each and (each.pk, each.paths, each.views, each.methods)
 
 
 def _is_sooner(new: LimitSpec, old: LimitSpec) -> bool:
+    """Whether the new rate can be reached by traffic that stays under the old one."""
     return new.amount < old.amount or new.amount * old.window < old.amount * new.window
 
 
@@ -76,14 +82,6 @@ def _bans_more(new: ParsedBanRule, old: ParsedBanRule) -> bool:
 
 def _title(rule: ParsedLoginRule) -> LoginRule:
     return LoginRule(per=rule.per, action=rule.action, rate=f"{rule.spec.amount}/{rule.spec.window // 1000}s")
-
-
-def stranded_names(before: Snapshot, after: Snapshot) -> list[Change]:
-    return [
-        Change(text, is_risky=True)
-        for find in (_limits, _credits, _plans, _endpoints)
-        for text in find(before, after)
-    ]
 
 
 def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The rules at one moment, and Change, which tells of a difference between two."""
+"""Snapshot, which has the rules at one moment, and Change, which describes one difference between two."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,13 +13,14 @@ from ..lint import Route
 from ..revisions.states import State, as_attributes
 from ..rulebook import Rulebook
 
-# Each as an id, a name and what happens to them. They stay out of the text, which is kept with the revision.
+# Each customer is an id, a name and what happens to them. Customers stay out of a change's text, because the
+# text is stored with the revision.
 Customers = tuple[tuple[str, str, str], ...]
 
 
 class Change(NamedTuple):
     text: str
-    is_risky: bool = False  # it is not made in the admin until it has been confirmed
+    is_risky: bool = False  # the admin asks for confirmation before it saves such a change
     about: str = ""  # the text without its count of customers, if it has one
     customers: Customers = ()
 
@@ -52,12 +53,12 @@ class Snapshot:
         )
 
     def in_force(self) -> object:
-        """The values of the rules that are not off."""
+        """Returns the values of the rules that are not off, for comparing with another snapshot's."""
         tables = self.plans, self.endpoints, self._limits_in_force, *self._protection
         return [{row.pk: model_to_dict(row) for row in table} for table in tables]
 
     def without(self, rows: Collection[Any]) -> "Snapshot":
-        """As it would be once the rows were deleted."""
+        """Returns the snapshot as it would be once the rows were deleted."""
         gone, (login_rules, ban_rules) = set(rows), self._protection
         return Snapshot(
             [plan for plan in self.plans if plan not in gone],
@@ -71,26 +72,28 @@ class Snapshot:
         return next((plan for plan in self.plans if getattr(plan, field) == value), None)
 
     def enforced(self, plan: Plan | None, anonymous: bool) -> dict[str, Rule]:
-        """By name, the limits that can refuse a caller on the plan."""
+        """Returns the limits of a caller on the plan by name, without shadow and unlimited ones."""
         rules = self.book.stored.for_plan(
             self.book.everywhere.limit_names, plan.slug if plan else None, anonymous
         )
         return {rule.name: rule for rule in rules if rule.spec and not rule.shadow}
 
     def new_names(self, after: "Snapshot") -> dict[str, str]:
-        """For each name that all its limits have left for one new one."""
+        """Maps each old name to its new one, where all the limits of a name have taken an unused name."""
         now_called = {limit.pk: limit.name for limit in after.limits}
         kept, taken = set(now_called.values()), {limit.name for limit in self.limits}
         moved = [limit for limit in self.limits if limit.name not in kept and limit.pk in now_called]
         return {limit.name: now_called[limit.pk] for limit in moved if now_called[limit.pk] not in taken}
 
     def limits_on(self, route: Route, method: str, groups: tuple[str, ...]) -> tuple[set[str], int]:
-        """The names of the limits on a request, and what it costs."""
+        """Returns the names of the limits on a request, and what the request costs."""
         matched = self.book.match_path(method, route.path, route.name, groups, suffix="", urlconf=None)
         return set(matched.limit_names), matched.cost
 
 
 def snapshot_of(state: State) -> Snapshot:
+    """Builds a snapshot from a revision's values. It has only plans, endpoints and limits."""
+
     def rows(kind: str, model: Any) -> dict[int | None, Any]:
         return {pk: model(pk=pk, **as_attributes(each)) for (of, pk), each in state.items() if of == kind}
 

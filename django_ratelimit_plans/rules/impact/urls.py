@@ -36,9 +36,10 @@ def changes_for_urls(before: Snapshot, after: Snapshot) -> Iterator[Change]:
 
 
 def highest_costs(snapshot: Snapshot) -> dict[str, int]:
-    """For each name of a limit. A request costs what the dearest of its endpoints does.
+    """Returns, for each limit's name, the cost of the most costly request that it applies to.
 
-    It is 0 if the limit's own endpoint is free, since then most of its requests are.
+    A request costs the most of any of its endpoints. If the limit's own endpoint is free and none of its
+    requests costs more than 1, the result is 0, since most of its requests are then free.
     """
     costs = {limit.name: limit.endpoint.cost for limit in snapshot.limits}
     if any(limit.counts == "cost" for limit in snapshot.limits):
@@ -53,7 +54,7 @@ def highest_costs(snapshot: Snapshot) -> dict[str, int]:
 def _requests(
     *snapshots: Snapshot, extra: Sequence[Route] = ()
 ) -> Iterator[tuple[Route, str, tuple[str, ...]]]:
-    """One for each URL pattern, under each method that an endpoint could treat differently."""
+    """Yields a request for each URL pattern and each method that an endpoint could treat differently."""
     endpoints = [endpoint for snapshot in snapshots for endpoint in snapshot.endpoints]
     named = {method for endpoint in endpoints for method in endpoint.method_list}
     methods = sorted(named | {"GET", "POST", "PUT", "PATCH", "DELETE"}) if named else ["GET"]

@@ -19,7 +19,7 @@ _NOT_IN_FILES = {"plans": ("slug", "position"), "endpoints": ("slug",), "limits"
 
 
 class CannotPutBack(ValueError):
-    """Its message is for the person."""
+    """An undo or a restore is not possible. The message is shown to the person who asked for it."""
 
 
 def stored_state() -> State:
@@ -31,14 +31,14 @@ def stored_state() -> State:
 
 
 def recorded_state() -> State:
-    """The rules as the latest revision left them."""
+    """Returns the rules as the latest revision left them."""
     rows = primary(RuleChange).filter(is_current=True).values_list("kind", "row_id", "after")
     return {(kind, pk): defaults_of(kind) | values for kind, pk, values in rows}
 
 
 @cache
 def defaults_of(kind: str) -> Values:
-    """They also stand in for a field that is newer than a revision."""
+    """Returns the default of each recorded field. A revision that is older than a field gets its default."""
     model: Any = MODELS[kind]
     names = [*FIELDS[kind], *_NOT_IN_FILES.get(kind, ())]
     return {name: model._meta.get_field(name).get_default() for name in names}
@@ -52,7 +52,7 @@ def put(state: State, key: RowKey, values: Values | None) -> None:
 
 
 def differing_rows(before: State, after: State) -> list[RowKey]:
-    """In the order of a rules file."""
+    """Returns the keys of the rows that differ, in the order of a rules file."""
     keys = [key for key in before.keys() | after.keys() if before.get(key) != after.get(key)]
     return sorted(keys, key=lambda key: (list(MODELS).index(key[0]), key[1]))
 
@@ -62,7 +62,7 @@ def differing_fields(before: Values, after: Values) -> list[str]:
 
 
 def references_of(values: Values) -> Iterator[tuple[str, RowKey]]:
-    """The row's plan and endpoint, each after the name of its field."""
+    """Yields the field's name and the RowKey for the row's plan and for its endpoint."""
     return ((name, (kind, values[name])) for name, kind in REFERENCES.items() if values.get(name))
 
 
@@ -71,7 +71,7 @@ def as_attributes(values: Values) -> Values:
 
 
 def changes_between(before: State, after: State) -> list[RuleChange]:
-    """Unsaved."""
+    """Returns an unsaved RuleChange for each row that differs."""
     changes, known = [], before | after
     for key in differing_rows(before, after):
         old, new = before.get(key), after.get(key)

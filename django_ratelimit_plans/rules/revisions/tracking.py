@@ -1,6 +1,7 @@
-"""Writing revisions. The admin and the commands say who is editing; any other save is noted as it commits.
+"""Writing revisions, and finding them again.
 
-Finding revisions: the newest, or those of one rule.
+The admin and the commands edit inside revising(), which says who is editing. Any other save is recorded when
+it commits.
 """
 
 from collections.abc import Iterator
@@ -24,9 +25,12 @@ from ...models.base import primary
 from ..rules_file import MODELS
 from .states import changes_between, recorded_state, stored_state
 
+_draft: ContextVar[Revision | None] = ContextVar("ratelimit_revision", default=None)
+_query = SafeQuery("Cannot record a change to the rules. It will be part of the next revision.")
+
 
 def changes_to(model: type[Model], pk: int) -> Any:
-    """A plan's include those to its limits."""
+    """Returns the RuleChange rows of one rule. A plan's changes include those to its limits."""
     kind = next(kind for kind, each in MODELS.items() if issubclass(model, each))
     wanted = Q(kind=kind, row_id=pk)
     if kind == "plans":
@@ -35,7 +39,7 @@ def changes_to(model: type[Model], pk: int) -> Any:
 
 
 def newest_revisions(count: int, before: int = 0, changes: Any = None, changes_each: int = 8) -> list[Any]:
-    """Each has its first few changes in `shown`, and the number of its others in `more`."""
+    """Returns revisions, each with its first few changes in `shown` and the number of the rest in `more`."""
     rows = primary(Revision).filter(**({"pk__lt": before} if before else {})).order_by("-pk")
     if changes is None:
         changes = primary(RuleChange).all()
@@ -56,10 +60,6 @@ def has_been_a_limit(name: str) -> bool:
     return bool(primary(RuleChange).filter(kind="limits", after__name=name).exists())
 
 
-_draft: ContextVar[Revision | None] = ContextVar("ratelimit_revision", default=None)
-_query = SafeQuery("Cannot record a change to the rules. It will be part of the next revision.")
-
-
 def connect() -> None:
     for model in MODELS.values():
         receiver([pre_save, pre_delete], sender=model)(_before_change)
@@ -68,7 +68,7 @@ def connect() -> None:
 
 @contextmanager
 def revising(source: str, author: str) -> Iterator[Revision]:
-    """A transaction whose changes make one revision, if there are any. It yields that, still unsaved."""
+    """Opens a transaction whose changes, if any, make one revision. Yields that revision, still unsaved."""
     with write_transaction():
         wait_for_other_edits()
         _record(Revision(source=Revision.Source.FOUND))
@@ -88,7 +88,10 @@ def current_draft() -> Revision:
 
 
 def wait_for_other_edits() -> None:
-    """Call it inside a transaction. It locks the first row of two tables, since either may be empty."""
+    """Makes edits take turns, and must be called inside a transaction.
+
+    It locks the first row of two tables, since either may be empty.
+    """
     for model in (Plan, Revision):
         list(primary(model).select_for_update().order_by("pk").values_list("pk")[:1])
 
@@ -120,24 +123,24 @@ def _record(revision: Revision) -> None:
 
 
 def _before_change(using: str, **kwargs: object) -> None:
-    """What has changed by other means must not be put down to this save."""
-    if _is_unannounced(using):
+    """Records earlier edits that sent no signal, so that they are not attributed to this save."""
+    if _needs_recording(using):
         _query.run(record_untracked_edits)
 
 
 def _after_change(using: str, **kwargs: object) -> None:
-    if _is_unannounced(using):
+    if _needs_recording(using):
         after_commit(_record_commit, using)
 
 
-def _is_unannounced(using: str) -> bool:
-    """False if a revision is on its way that will have this change too."""
+def _needs_recording(using: str) -> bool:
+    """Whether a save needs a revision of its own. It does not if a pending one will include the change."""
     is_pending = any(hook is _record_commit for _, hook, *_ in connections[using].run_on_commit)
     return using == app_alias() and not (_draft.get() or is_pending)
 
 
 def _record_commit() -> None:
-    def record() -> None:
+    def record() -> None:  # reading the user may take a query too
         user = getattr(current_request.get(), "user", None)
         name = user.get_username() if user and getattr(user, "is_staff", False) else ""
         record_untracked_edits(Revision.Source.CODE, printable(name, 150))

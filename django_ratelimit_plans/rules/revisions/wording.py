@@ -11,7 +11,7 @@ from .states import NAMING, REFERENCES, Values, defaults_of, differing_fields
 
 
 def describe_origin(revision: Revision) -> str:
-    """Who made it and how, and what it took back."""
+    """Says who made the revision and how, and which change it took back."""
     if revision.is_baseline:
         return gettext("The rules as they were when this record began")
     parts = [
@@ -54,7 +54,7 @@ def describe_change(change: RuleChange) -> str:
 
 
 def title_of(change: RuleChange) -> str:
-    """As the row was called before the change."""
+    """Returns the row's kind and its name before the change, such as Plan “Pro”."""
     values = change.before or change.after or {}
     if change.kind == "login_rules":
         name = str(LoginRule(per=values["per"], rate=values["rate"], action=values["action"]))
@@ -70,7 +70,10 @@ def describe_field(change: RuleChange, name: str) -> str:
 
 
 def _old_and_new(change: RuleChange, name: str) -> list[str]:
-    """One rate may be written in two ways."""
+    """Describes both values.
+
+    If they read the same, as 60/m and 60/60s do, it gives them as they were typed.
+    """
     both = change.before or {}, change.after or {}
     words = [_value(change, values, name) for values in both]
     return words if words[0] != words[1] else [str(values[name]) for values in both]
