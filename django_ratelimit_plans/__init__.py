@@ -11,9 +11,8 @@ from .core.subjects import Subject
 
 if TYPE_CHECKING:
     from . import testing
-    from .api import *  # noqa: F403 (api.__all__ has the names)
+    from .api import *  # noqa: F403 (`__all__` below says which of its names are public)
     from .decorators import ratelimit
-    from .insights.traffic.estimates import aestimate, estimate
 
 __all__ = [
     "Decision",
@@ -61,11 +60,6 @@ __all__ = [
     "unlock",
     "usage",
 ]
-_MODULES = {
-    "ratelimit": ".decorators",
-    "estimate": ".insights.traffic.estimates",
-    "aestimate": ".insights.traffic.estimates",
-}
 
 
 def __getattr__(name: str) -> Any:
@@ -74,4 +68,4 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "testing":
         return import_module(".testing", __name__)
-    return getattr(import_module(_MODULES.get(name, ".api"), __name__), name)
+    return getattr(import_module(".decorators" if name == "ratelimit" else ".api", __name__), name)

@@ -24,9 +24,11 @@ from .identity.named_caller import named_caller
 from .identity.users import as_subject, find_user, is_user
 from .insights.customers.known import forget_customer
 from .insights.customers.lookup import check_is_no_host
-from .limiter.standalone import Limiter
+from .insights.traffic.estimates import aestimate as aestimate
+from .insights.traffic.estimates import estimate as estimate
+from .limiter.standalone import Limiter as Limiter
 from .limiter.state import RequestState, state_of
-from .login.locks import unlock
+from .login.locks import unlock as unlock
 from .models import AccessRule, Override, Plan, UsageAccount
 from .models.base import primary
 from .models.customers import find_plan
@@ -39,46 +41,7 @@ from .quotas.reservations import Reservation
 from .rules.access import naming
 from .rules.names import check_name, clean_name, evaluate_everywhere, key_of, present_name
 from .subscriptions import assigning
-from .subscriptions.pricing import list_plans
-
-__all__ = [
-    "Limiter",
-    "ablock",
-    "acharge",
-    "aforget",
-    "agrant",
-    "ahistory",
-    "alist_plans",
-    "areset",
-    "arevoke",
-    "aset_overage_cap",
-    "aset_override",
-    "aset_plan",
-    "aset_subscription",
-    "astatements",
-    "asubscription",
-    "aunblock",
-    "aunlock",
-    "ausage",
-    "block",
-    "charge",
-    "forget",
-    "grant",
-    "history",
-    "list_plans",
-    "reserve",
-    "reset",
-    "revoke",
-    "set_overage_cap",
-    "set_override",
-    "set_plan",
-    "set_subscription",
-    "statements",
-    "subscription",
-    "unblock",
-    "unlock",
-    "usage",
-]
+from .subscriptions.pricing import list_plans as list_plans
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from django.core.exceptions import PermissionDenied
 from django.core.signals import setting_changed
 from django.views.decorators.debug import sensitive_variables
 
-from .adapters.frameworks import is_in_drf_view, position_of
+from .adapters.frameworks import OUR_BACKEND, is_in_drf_view, position_of
 from .conf import conf
 from .db.writer import writer
 from .limiter.state import MIDDLEWARE
@@ -121,7 +121,7 @@ def _only_other_path() -> str | None:
 
 
 def _is_ours(path: str) -> bool:
-    return position_of(f"{__name__}.LoginProtectionBackend", [path]) is not None
+    return position_of(OUR_BACKEND, [path]) is not None
 
 
 def _attempt(request: Any, credentials: dict[str, Any]) -> Attempt | None:

@@ -17,7 +17,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.utils.module_loading import import_string
 
-from . import checks, stores
+from . import stores
 from .adapters.frameworks import (
     OUR_BACKEND,
     OUR_MIDDLEWARE,
@@ -78,70 +78,6 @@ _PROXY_SETTINGS = ("SECURE_PROXY_SSL_HEADER", "USE_X_FORWARDED_HOST")
 _UNSET = "RATELIMIT_PLANS['TRUSTED_PROXIES'] is not set"
 
 
-def check_known_proxy(**kwargs: Any) -> list[CheckMessage]:
-    is_test = hasattr(mail, "outbox")  # setup_test_environment() turns DEBUG off, and leaves this
-    signs = [name for name in _PROXY_SETTINGS if getattr(settings, name)]
-    if settings.DEBUG or is_test or not signs or not _trusts_nobody_by_default():
-        return []
-    hint = (
-        'If one proxy is in front and adds to X-Forwarded-For, put "TRUSTED_PROXIES": 1 in RATELIMIT_PLANS. '
-        "docs/security.md has the line for other set-ups."
-    )
-    message = f"{signs[0]} shows a proxy, but {_UNSET}, so all its clients share one counter."
-    return [Error(message, hint=hint, id=f"{ID}E012")]
-
-
-def check_proxies(**kwargs: Any) -> list[CheckMessage]:
-    if check_known_proxy() or not _trusts_nobody_by_default():
-        return []
-    hint = "List your proxies, or give [] if there are none. The admin's overview shows what it sees."
-    return [Error(f"{_UNSET}. Behind a proxy, all clients share one counter.", hint=hint, id=f"{ID}E012")]
-
-
-def check_database(**kwargs: Any) -> list[CheckMessage]:
-    """It connects to nothing."""
-    connection = connections[app_alias()]
-    if connection.vendor != "unknown" and not connection.features.supports_update_conflicts:
-        message = f"Usage and violations cannot be recorded in a {connection.display_name} database."
-        hint = "Have a database router keep this app in SQLite, PostgreSQL, MySQL or MariaDB."
-        return [Error(message, hint=hint, id=f"{ID}E014")]
-    if connection.vendor != "sqlite" or _store_kind() != "database":
-        return []
-    file = side_file(connection.settings_dict["NAME"])
-    needed = [Path(file).parent, *(Path(file + ending) for ending in ("", "-wal", "-shm"))]
-    if denied := [str(each) for each in needed if os.path.exists(each) and not os.access(each, os.W_OK)]:
-        message = f"This user cannot write to {', '.join(denied)}, so each worker would count alone."
-        hint = "Give the files and their folder to the user who runs the site."
-        return [Warning(message, hint=hint, id=f"{ID}W013")]
-    return []
-
-
-def check_store(**kwargs: Any) -> list[CheckMessage]:
-    """Only a warning, as a build machine may have no way to it."""
-    kind = _store_kind()
-    if kind not in ("redis", "database") or check_database() or not (failure := stores.failure()):
-        return []
-    if kind == "redis":
-        hint = "docs/redis.md lists the permissions that its user needs."
-        return [Warning(f"Redis cannot count: {failure}", hint=hint, id=f"{ID}W013")]
-    return [Warning(f"The database cannot count: {failure}", hint="Has `migrate` been run?", id=f"{ID}W013")]
-
-
-def _trusts_nobody_by_default() -> bool:
-    found, problems = read_settings()
-    return not problems and found.enabled and not found.trusted_proxies.is_set
-
-
-def _store_kind() -> str:
-    """Empty if the app is off, or another check says what is wrong with the settings."""
-    found, problems = read_settings()
-    try:
-        return stores.store_kind() if found.enabled and not problems and stores.get_store() else ""
-    except ImproperlyConfigured:
-        return ""
-
-
-_THROTTLE = "django_ratelimit_plans.throttling.PlanThrottle"
 _MUST_COME_FIRST = {
     "django.contrib.auth.middleware.AuthenticationMiddleware": "every caller would look anonymous",
     "corsheaders.middleware.CorsMiddleware": "some refusals would lose their CORS headers",
@@ -156,12 +92,12 @@ def connect() -> None:
         check_login_protection,
         check_legacy_settings,
         check_tenants,
-        checks.check_known_proxy,
-        checks.check_database,
+        check_known_proxy,
+        check_database,
     ):
         register(check)
-    register(checks.check_proxies, Tags.security, deploy=True)
-    register(checks.check_store, Tags.caches, deploy=True)
+    register(check_proxies, Tags.security, deploy=True)
+    register(check_store, Tags.caches, deploy=True)
 
 
 def check_settings(**kwargs: Any) -> list[CheckMessage]:
@@ -192,7 +128,10 @@ def check_middleware(**kwargs: Any) -> list[CheckMessage]:
     ]
     if apps.is_installed("rest_framework") and not default_throttles():
         message = "DEFAULT_THROTTLE_CLASSES is empty, which lifts plans' limits from every DRF view."
-        hint = f"Add {_THROTTLE!r} to REST_FRAMEWORK['DEFAULT_THROTTLE_CLASSES']."
+        hint = (
+            "Add 'django_ratelimit_plans.throttling.PlanThrottle' "
+            "to REST_FRAMEWORK['DEFAULT_THROTTLE_CLASSES']."
+        )
         found.append(Error(message, hint=hint, id=f"{ID}E004"))
     return found
 
@@ -259,3 +198,66 @@ def check_tenants(**kwargs: Any) -> list[CheckMessage]:
         return []
     message = "django_ratelimit_plans is a tenant app, but its rules and counters are site-wide."
     return [Error(message, hint="List it in SHARED_APPS only.", id=f"{ID}E011")]
+
+
+def check_known_proxy(**kwargs: Any) -> list[CheckMessage]:
+    is_test = hasattr(mail, "outbox")  # setup_test_environment() turns DEBUG off, and leaves this
+    signs = [name for name in _PROXY_SETTINGS if getattr(settings, name)]
+    if settings.DEBUG or is_test or not signs or not _trusts_nobody_by_default():
+        return []
+    hint = (
+        'If one proxy is in front and adds to X-Forwarded-For, put "TRUSTED_PROXIES": 1 in RATELIMIT_PLANS. '
+        "docs/security.md has the line for other set-ups."
+    )
+    message = f"{signs[0]} shows a proxy, but {_UNSET}, so all its clients share one counter."
+    return [Error(message, hint=hint, id=f"{ID}E012")]
+
+
+def check_proxies(**kwargs: Any) -> list[CheckMessage]:
+    if check_known_proxy() or not _trusts_nobody_by_default():
+        return []
+    hint = "List your proxies, or give [] if there are none. The admin's overview shows what it sees."
+    return [Error(f"{_UNSET}. Behind a proxy, all clients share one counter.", hint=hint, id=f"{ID}E012")]
+
+
+def check_database(**kwargs: Any) -> list[CheckMessage]:
+    """It connects to nothing."""
+    connection = connections[app_alias()]
+    if connection.vendor != "unknown" and not connection.features.supports_update_conflicts:
+        message = f"Usage and violations cannot be recorded in a {connection.display_name} database."
+        hint = "Have a database router keep this app in SQLite, PostgreSQL, MySQL or MariaDB."
+        return [Error(message, hint=hint, id=f"{ID}E014")]
+    if connection.vendor != "sqlite" or _store_kind() != "database":
+        return []
+    file = side_file(connection.settings_dict["NAME"])
+    needed = [Path(file).parent, *(Path(file + ending) for ending in ("", "-wal", "-shm"))]
+    if denied := [str(each) for each in needed if os.path.exists(each) and not os.access(each, os.W_OK)]:
+        message = f"This user cannot write to {', '.join(denied)}, so each worker would count alone."
+        hint = "Give the files and their folder to the user who runs the site."
+        return [Warning(message, hint=hint, id=f"{ID}W013")]
+    return []
+
+
+def check_store(**kwargs: Any) -> list[CheckMessage]:
+    """Only a warning, as a build machine may have no way to it."""
+    kind = _store_kind()
+    if kind not in ("redis", "database") or check_database() or not (failure := stores.failure()):
+        return []
+    if kind == "redis":
+        hint = "docs/redis.md lists the permissions that its user needs."
+        return [Warning(f"Redis cannot count: {failure}", hint=hint, id=f"{ID}W013")]
+    return [Warning(f"The database cannot count: {failure}", hint="Has `migrate` been run?", id=f"{ID}W013")]
+
+
+def _trusts_nobody_by_default() -> bool:
+    found, problems = read_settings()
+    return not problems and found.enabled and not found.trusted_proxies.is_set
+
+
+def _store_kind() -> str:
+    """Empty if the app is off, or another check says what is wrong with the settings."""
+    found, problems = read_settings()
+    try:
+        return stores.store_kind() if found.enabled and not problems and stores.get_store() else ""
+    except ImproperlyConfigured:
+        return ""

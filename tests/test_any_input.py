@@ -121,7 +121,9 @@ def finish(result):
 
 
 # The async functions only wrap these.
-@pytest.mark.parametrize("name", [*(each for each in api.__all__ if each[0] not in "aL"), "estimate"])
+@pytest.mark.parametrize(
+    "name", [each for each in package.__all__ if each in vars(api) and each[0] not in "aL"]
+)
 def test_functions(name):
     api.grant("org:7", "tokens", 5, reference="r")
     call_with_anything(getattr(package, name), use=finish)

@@ -5,9 +5,13 @@
 Where the time of each call to the store is reported. contrib/otel.py sets `recorder`.
 """
 
+import os
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
 
 
 class Writer(Protocol):
@@ -50,3 +54,25 @@ class Recorder(Protocol):
 
 
 recorder: Recorder | None = None
+
+
+def per_process(make: Callable[[], T]) -> Callable[[], T]:
+    """Returns a function that calls `make` on its first use in each process, and then repeats the result.
+
+    A fork is noticed by comparing process ids, because uWSGI forks without running Python's hooks. A child
+    keeps its parent's value alive without using it, so that garbage collection closes no shared connection.
+    """
+    values: list[T] = []
+    locks: dict[int, threading.Lock] = {}  # one for each process, as a fork may copy a lock while it is held
+    pid = 0
+
+    def get() -> T:
+        nonlocal pid
+        if pid != os.getpid():
+            with locks.setdefault(os.getpid(), threading.Lock()):
+                if pid != os.getpid():
+                    values.append(make())
+                    pid = os.getpid()
+        return values[-1]
+
+    return get

@@ -67,6 +67,7 @@ class BackgroundWrites:
             with self._connection.execute_wrapper(self._on_sqlite if self._is_file else self._on_server):
                 yield
         finally:
+            self._kept_out_since = 0.0
             limited, self._limited = self._limited, None
             if limited is not None and limited is self._connection.connection:
                 with suppress(Error), self._connection.cursor() as cursor:
@@ -82,9 +83,6 @@ class BackgroundWrites:
         except (Error, sqlite3.Error):  # the write itself will report it
             return True
         return is_free or self._has_run_out_of_patience()
-
-    def end_writing(self) -> None:
-        self._kept_out_since = 0.0
 
     def _on_server(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
         connection = self._connection

@@ -28,7 +28,7 @@ def connect() -> None:
     if "celery" in sys.modules:  # as it is in any Celery worker by the time that Django is set up
         from celery import signals
 
-        signals.worker_process_shutdown.connect(_stop_writer)
+        signals.worker_process_shutdown.connect(writer.stop)
 
 
 def watch_uvicorn() -> None:
@@ -49,7 +49,3 @@ def watch_uvicorn() -> None:
 
     with suppress(ValueError):  # this is not the main thread
         signal.signal(signal.SIGTERM, write_and_stop)
-
-
-def _stop_writer(**signal_arguments: object) -> None:
-    writer.stop()

@@ -11,7 +11,6 @@ the writer out, since it would hardly ever find a gap between them by itself.
 
 import atexit
 import math
-import os
 import signal
 import sys
 import threading
@@ -46,31 +45,30 @@ _pending = attrgetter("pending")
 
 
 class Writer:
-    _inbox: Inbox | None  # None while there is no thread
-    _thread: threading.Thread | None
-    _followers: list[threading.Thread]
-    _requests: int  # that are being served
     is_ending = False  # stop() is running the last follow-ups
 
     def __init__(self) -> None:
         self._buffers: list[Buffer[Any, Any]] = []
-        self.pid, self._noticing_fork = os.getpid(), threading.Lock()
-        self._clear_thread()
+        # A forked child must drop its copy of what was pending, which its parent writes. uWSGI forks without
+        # running Python's hooks, so notice_fork() is also called before usage is noted or written.
+        self.notice_fork = environment.per_process(self._reset)
+        self.notice_fork()
+
+    def _reset(self) -> None:
+        """Gives this process a writer with no thread and nothing pending."""
+        self.discard()
+        self._lock = threading.Lock()
+        self._writing = threading.RLock()  # this kind can be released only by the thread that holds it
+        self._inbox: Inbox | None = None  # None while there is no thread
+        self._thread: threading.Thread | None = None
+        self._followers: list[threading.Thread] = []  # the threads that are running follow-ups
+        self._busy_since = self._frozen_until = 0.0
+        self._next_tick = math.inf
+        self._requests = 0  # how many are being served
+        self._stopping = self._has_served = self._is_kept_out = False
 
     def add(self, *buffers: Buffer[Any, Any]) -> None:
         self._buffers += buffers
-
-    def notice_fork(self, **signal_arguments: object) -> None:
-        """Drops a child's copy of what was pending, which its parent writes.
-
-        uWSGI forks without running Python's hooks, so this also comes before usage is noted or written.
-        """
-        if self.pid != os.getpid():
-            with self._noticing_fork:
-                if self.pid != os.getpid():
-                    self.discard()
-                    self._clear_thread()
-                    self.pid = os.getpid()
 
     def before_fork(self) -> None:
         """A child that is forked in the middle of a write would find SQLite locked for good."""
@@ -137,7 +135,7 @@ class Writer:
         _flush(buffer for buffer in self._buffers if buffer.burst or buffer.is_due())
         _call(self._take_follow_ups())
 
-    def stop(self) -> None:
+    def stop(self, **signal_arguments: object) -> None:
         """Ends the thread and writes everything that is pending. Runs as the process exits."""
         self.notice_fork()
         with self._lock:
@@ -225,7 +223,11 @@ class Writer:
         atexit.register(self._stop_at_exit)
 
     def _stop_at_exit(self) -> None:
-        _ignore_uwsgi_stop_signals()
+        # uWSGI's signal handlers exit at once, even in a worker that is exiting and has yet to write. That
+        # happens if the server stops while a worker is being recycled, or if systemd signals every process.
+        if "uwsgi" in sys.modules and threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_IGN)
         self.stop()
 
     def _run(self, inbox: Inbox) -> None:
@@ -254,7 +256,6 @@ class Writer:
             if is_due and not self._is_kept_out:
                 with writes.watching():
                     _flush(due())
-                writes.end_writing()
             if connections[app_alias()].vendor == "sqlite":  # one that is open across a fork can lose writes
                 self._close_connections()
             self._busy_since = 0.0
@@ -271,26 +272,6 @@ class Writer:
             if self._inbox is inbox:
                 self._inbox = None
             return True
-
-    def _clear_thread(self) -> None:
-        self._lock = threading.Lock()
-        self._writing = threading.RLock()  # this kind can be released only by the thread that holds it
-        self._inbox = self._thread = None
-        self._followers = []
-        self._busy_since = self._frozen_until = 0.0
-        self._next_tick = math.inf
-        self._requests = 0
-        self._stopping = self._has_served = self._is_kept_out = False
-
-
-def _ignore_uwsgi_stop_signals() -> None:
-    """uWSGI's signal handlers exit at once, even in a worker that is exiting and has yet to write.
-
-    That happens if the server stops while a worker is being recycled, or if systemd signals every process.
-    """
-    if "uwsgi" in sys.modules and threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
 
 
 def _flush(buffers: Iterable[Buffer[Any, Any]]) -> None:

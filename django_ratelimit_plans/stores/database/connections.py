@@ -7,7 +7,6 @@ never takes the project's write lock.
 A semaphore that serves threads in order. With Python's own, a busy thread can starve the others.
 """
 
-import os
 import random
 import threading
 import time
@@ -23,6 +22,7 @@ from django import db
 from django.core.exceptions import ImproperlyConfigured, SynchronousOnlyOperation
 
 from ...conf import conf
+from ...core.environment import per_process
 from ...core.errors import StoreError
 from .dialects import DIALECTS, is_deadlock
 
@@ -91,7 +91,7 @@ class Transaction:
         self.has_written = True
 
 
-class _OfProcess:
+class _ProcessState:
     """uWSGI forks without running pause_all(). A child must not use or close its parent's connection."""
 
     def __init__(self) -> None:
@@ -114,51 +114,47 @@ class Connections:
         times = {"wait": self._lock_wait, "silence": max(2 * self._lock_wait, IDLE_TIME + 1)}
         self._begin = self.dialect.begin.format(**times)
         self._set_up = [sql.format(**times) for sql in self.dialect.set_up]
-        self._by_process: dict[int, _OfProcess] = {}
+        # The state is made on first use, which comes after a fork and after gevent's patching.
+        self._state = per_process(_ProcessState)
         self._paused = threading.local()
         _instances.add(self)
 
     def transaction(self, job: Callable[[Transaction], T]) -> T:
         """Runs the job, again if it was certainly rolled back. Raises StoreError."""
-        own, began = self._own(), time.monotonic()
-        if not own.turn.acquire(timeout=MAX_WAIT + self._lock_wait):
+        state, began = self._state(), time.monotonic()
+        if not state.turn.acquire(timeout=MAX_WAIT + self._lock_wait):
             raise StoreError("The connection to the database did not come free.")
         try:
-            if own.failed_at > began:  # or each thread in the line would wait out the same failure
-                raise StoreError(own.failure)
+            if state.failed_at > began:  # or each thread in the line would wait out the same failure
+                raise StoreError(state.failure)
             try:
-                return self._with_retries(own, job)
+                return self._with_retries(state, job)
             except SynchronousOnlyOperation:  # Django allows no query on the event loop
                 with ThreadPoolExecutor(1) as pool:
-                    return pool.submit(self._with_retries, own, job).result()
+                    return pool.submit(self._with_retries, state, job).result()
         except db.Error as error:
-            own.failure, own.failed_at = str(error).strip(), time.monotonic()
-            raise StoreError(own.failure) from error
+            state.failure, state.failed_at = str(error).strip(), time.monotonic()
+            raise StoreError(state.failure) from error
         finally:
-            own.used_at = time.monotonic()
-            own.turn.release()
+            state.used_at = time.monotonic()
+            state.turn.release()
 
     def pause(self) -> None:
         """Closes the connection once its transaction has ended, and starts no other until resume()."""
-        own = self._own()
-        if own.turn.acquire(timeout=1):
-            self._paused.own = own
-            _close(own)
+        state = self._state()
+        if state.turn.acquire(timeout=1):
+            self._paused.state = state
+            _close(state)
 
     def resume(self) -> None:
-        if own := vars(self._paused).pop("own", None):
-            own.turn.release()
+        if state := vars(self._paused).pop("state", None):
+            state.turn.release()
 
-    def _own(self) -> _OfProcess:
-        """It is made on first use, which comes after a fork and after gevent's patching."""
-        pid = os.getpid()
-        return self._by_process.get(pid) or self._by_process.setdefault(pid, _OfProcess())
-
-    def _with_retries(self, own: _OfProcess, job: Callable[[Transaction], T]) -> T:
+    def _with_retries(self, state: _ProcessState, job: Callable[[Transaction], T]) -> T:
         tries_left, deadline = TRIES, time.monotonic() + MAX_WAIT
         while True:
             may_retry, tries_left = False, tries_left - 1
-            connection = own.connection or self._connect(own)
+            connection = state.connection or self._connect(state)
             try:
                 with connection.cursor() as cursor:
                     may_retry = tries_left > 0
@@ -171,13 +167,13 @@ class Connections:
                 raise
             except db.Error as error:
                 # A timeout is not tried again, as it would only be waited out once more.
-                is_passing = is_deadlock(error) or _was_dropped(connection)
-                _close(own)
-                if not (may_retry and is_passing) or time.monotonic() > deadline:
+                is_transient = is_deadlock(error) or _was_dropped(connection)
+                _close(state)
+                if not (may_retry and is_transient) or time.monotonic() > deadline:
                     raise
                 time.sleep(random.uniform(0, 0.02))
             except BaseException:
-                _close(own)
+                _close(state)
                 raise
 
     def _start(self, cursor: Any, deadline: float) -> None:
@@ -194,7 +190,7 @@ class Connections:
                 if cursor.execute("PRAGMA data_version").fetchone() == version or time.monotonic() > deadline:
                     raise
 
-    def _connect(self, own: _OfProcess) -> Any:
+    def _connect(self, state: _ProcessState) -> Any:
         theirs: Any = db.connections[self._alias]
         settings = {**theirs.settings_dict, "AUTOCOMMIT": True, "CONN_HEALTH_CHECKS": False}
         options = {name: value for name, value in settings["OPTIONS"].items() if name != "pool"}
@@ -206,15 +202,15 @@ class Connections:
         connection = type(theirs)(settings, self._alias)
         connection.inc_thread_sharing()
         connection.ensure_connection()
-        own.connection = connection
+        state.connection = connection
         try:
             _set_up(connection, self._set_up)
         except BaseException:
-            _close(own)
+            _close(state)
             raise
         if theirs.vendor != "sqlite":
             with suppress(RuntimeError):  # an exiting process can start no thread
-                threading.Thread(target=_close_when_idle, args=[own, connection], daemon=True).start()
+                threading.Thread(target=_close_when_idle, args=[state, connection], daemon=True).start()
         return connection
 
 
@@ -247,19 +243,19 @@ def _was_dropped(connection: Any) -> bool:
     return False
 
 
-def _close_when_idle(own: _OfProcess, connection: Any) -> None:
-    while own.connection is connection:
-        time.sleep(max(own.used_at + IDLE_TIME - time.monotonic(), 0.5))
-        if time.monotonic() - own.used_at >= IDLE_TIME and own.turn.acquire(timeout=0):
+def _close_when_idle(state: _ProcessState, connection: Any) -> None:
+    while state.connection is connection:
+        time.sleep(max(state.used_at + IDLE_TIME - time.monotonic(), 0.5))
+        if time.monotonic() - state.used_at >= IDLE_TIME and state.turn.acquire(timeout=0):
             try:
-                if own.connection is connection:
-                    _close(own)
+                if state.connection is connection:
+                    _close(state)
             finally:
-                own.turn.release()
+                state.turn.release()
 
 
-def _close(own: _OfProcess) -> None:
-    connection, own.connection = own.connection, None
+def _close(state: _ProcessState) -> None:
+    connection, state.connection = state.connection, None
     with suppress(db.Error, SynchronousOnlyOperation):  # it is being thrown away
         if connection:
             connection.close()

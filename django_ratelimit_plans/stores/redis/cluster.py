@@ -109,12 +109,11 @@ class Cluster:
 
     def _reachable(self, host: str, port: int, told_by: Address) -> Address:
         """A node that is named without a host is on the host that named it."""
-        address = (host or told_by[0], port)
+        host = host or told_by[0]
         if self._remap:
             with as_outage("remap a node's address"):
-                host, port = self._remap(address)
-            return host, port
-        return address
+                host, port = self._remap((host, port))
+        return host, port
 
     def _pool(self, address: Address) -> Pool:
         if address not in self._pools:

@@ -9,13 +9,13 @@ No library's exception classes are imported: valkey-py has other ones than redis
 credential provider or a connect function may raise anything.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
 
+from ...core.environment import per_process
 from ...core.errors import StoreError
 
 
@@ -92,12 +92,13 @@ class Pool:
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make = make
-        self._idle: list[tuple[Any, float]] = []
-        self._pid = os.getpid()
+        # Each idle connection, with when it was last used. After a fork, the sockets belong to the parent.
+        self._idle: Callable[[], list[tuple[Any, float]]] = per_process(list)
 
     def send(self, command: bytes, key: bytes = b"", *, asking: bool = False) -> Any:
         """Sends a packed command. `key` matters, and `asking` is set, only in a Cluster."""
-        connection = self._take()
+        idle = self._idle()
+        connection = self._take(idle)
         try:
             if asking:
                 connection.send_command("ASKING")
@@ -107,7 +108,7 @@ class Pool:
         except Exception as error:
             failure = from_reply(error)
             if isinstance(failure, NotRun):
-                self._idle.append((connection, monotonic()))
+                idle.append((connection, monotonic()))
             else:
                 # Close the idle connections too: they may lead to the same dead server or demoted master.
                 _disconnect(connection)
@@ -116,26 +117,24 @@ class Pool:
         except BaseException:  # after a gevent timeout, say, the reply may be yet to come
             _disconnect(connection)
             raise
-        self._idle.append((connection, monotonic()))
+        idle.append((connection, monotonic()))
         return reply
 
     def masters(self) -> list["Pool"]:
         return [self]
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection, _ in idle:
-            _disconnect(connection)
+        with suppress(IndexError):  # another thread has taken the last one
+            for _ in range(len(self._idle())):
+                _disconnect(self._idle().pop()[0])
 
-    def _take(self) -> Any:
-        if self._pid != os.getpid():  # after a fork, the idle sockets belong to the parent
-            self._pid, self._idle = os.getpid(), []
+    def _take(self, idle: list[tuple[Any, float]]) -> Any:
         while True:
             try:
-                connection, since = self._idle.pop()
+                connection, since = idle.pop()
             except IndexError:
                 break
-            is_spare = len(self._idle) >= MAX_IDLE  # a burst has left more than are needed
+            is_spare = len(idle) >= MAX_IDLE  # a burst has left more than are needed
             if not is_spare and (monotonic() - since < SURELY_OPEN or _still_open(connection)):
                 return connection
             _disconnect(connection)
