@@ -63,7 +63,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """These names need the models, and Django imports this package before any model may be imported."""
+    """Imports a public name on first use. Django imports this package before any model may be imported."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "testing":

@@ -1,4 +1,8 @@
-"""The functions that the package exports. docs/reference.md describes them."""
+"""The functions that the package exports. `__all__` in __init__.py lists them.
+
+docs/reference.md describes each. An import of the form `x as x` tells type checkers that the name is
+exported.
+"""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import date, datetime
@@ -49,7 +53,10 @@ T = TypeVar("T")
 def set_plan(
     subject: Any, plan: Plan | str | None, *, expires_at: datetime | None = None, quota_day: int | None = None
 ) -> None:
-    """With `expires_at` it is a trial, which wins until then. None returns to the default plan."""
+    """Puts a subject on a plan. None returns the subject to the default plan.
+
+    With `expires_at` the plan is a trial, which takes the place of the lasting plan until then.
+    """
     expires_at = storable_moment("expires_at", expires_at)
     if quota_day is not None and (type(quota_day) is not int or not 1 <= quota_day <= 31):
         raise ValueError(f"`quota_day` is a whole number from 1 to 31, not {quota_day!r}.")
@@ -68,7 +75,10 @@ def set_subscription(
     then: Plan | str | None = None,
     as_of: datetime | None = None,
 ) -> bool:
-    """States the whole subscription, in place of the last. With an older `as_of`, it only returns False."""
+    """Replaces the subject's whole subscription.
+
+    If `as_of` is older than that of the stored subscription, nothing changes and the result is False.
+    """
     return assigning.set_subscription(
         payer_of(subject), plan, anchor=anchor, quantity=quantity, ends_at=ends_at, then=then, as_of=as_of
     )
@@ -89,7 +99,10 @@ def set_override(
     author: str = "",
     only_raises: bool = False,
 ) -> None:
-    """Replaces one limit for one subject. One that expires wins over a lasting one; None removes both."""
+    """Replaces one limit's rate for one subject.
+
+    An override that expires wins over a lasting one. A rate of None removes both.
+    """
     subject_id, name = as_subject(subject).id, _name(name)
     rows = primary(Override).filter(subject=subject_id, name=name)
     if rate is None:
@@ -127,9 +140,10 @@ def reset(subject: Any, name: str | None = None) -> None:
 
 
 def charge(request: Any, name: str, amount: int, *, reference: str | None = None) -> bool:
-    """Records a cost that is known only after the work, even past the limit. It takes a subject too.
+    """Records a cost that is known only after the work, even past the limit.
 
-    With a reference that was used before, it only returns False.
+    `request` may also be a subject. If the reference was used before, nothing is charged and the result is
+    False.
     """
     check_amount(amount)
     reference = None if reference is None else clean_reference(reference)
@@ -144,7 +158,7 @@ def reserve(who: Any, name: str, amount: int = 1, *, lease: float = 3600) -> Res
 def grant(
     subject: Any, name: str, amount: int, *, reference: str | None = None, expires_at: datetime | None = None
 ) -> bool:
-    """Adds prepaid credits to a quota. With a reference that was used before, it only returns False."""
+    """Adds prepaid credits to a quota. If the reference was used before, it adds none and returns False."""
     check_amount(amount, least=1)
     reference = None if reference is None else clean_reference(reference)
     end = check_moment("expires_at", expires_at)
@@ -192,6 +206,7 @@ def astatements(subject: Any = None, *, invoiced: bool | None = None) -> AsyncIt
 
 
 async def _in_pieces(start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
+    """Reads a sync iterator in a thread, a thousand rows at a time."""
     rows = await sync_to_async(start)()
     while some := await sync_to_async(lambda: list(islice(rows, 1000)))():
         for row in some:
@@ -205,9 +220,8 @@ def history_query(subject: Any, name: str | None, start: date | None, end: date 
     if start and end and start > end:
         raise ValueError(f"The first day, {start}, is after the last, {end}.")
     key = None if name in (None, "") else key_of(name := _name(name))
-    if (
-        name and not primary(UsageAccount).filter(limit_key=key).exists()
-    ):  # its limit may have been deleted since
+    # A name that has recorded usage is not checked, because its limit may have been deleted since.
+    if name and not primary(UsageAccount).filter(limit_key=key).exists():
         check_name(name)
     return HistoryQuery(None if subject is None else as_subject(subject).id, key, start, end)
 
@@ -230,7 +244,7 @@ def block(subject: Any, *, expires_at: datetime | None = None, reason: str = "")
 
 
 def unblock(subject: Any) -> int:
-    """Removes the blocks and lifts the bans on this, or on anything inside a network. Returns how many."""
+    """Removes the blocks and bans on a subject, an address or all of a network. Returns how many."""
     target = block_target(subject)
     blocks = primary(AccessRule).filter(action="block")
     if subject_id := target.get("subject"):
@@ -268,7 +282,7 @@ def _name(name: object) -> str:
 
 
 def _text(name: str, value: object) -> str:
-    """Takes what Django would, such as a lazy translation or a user, unless a database could not store it."""
+    """Converts any value, such as a lazy translation or a user, to text that a database can store."""
     text = "" if value is None else str(value)
     if any(each == "\0" or "\ud800" <= each <= "\udfff" for each in text):
         raise ValueError(
@@ -282,7 +296,11 @@ def _named(subject: Any) -> NamedCaller:
 
 
 def payer_of(subject: Any) -> NamedCaller:
-    """Any text is an id, so a username in its place would be credited or charged where nobody looks."""
+    """The caller that a billing function acts on. Text that does not look like an id is refused.
+
+    Any text can be a subject id, so a username passed by mistake would be credited or charged under an id
+    that nobody looks at.
+    """
     payer = _named(subject)
     kind, colon, _ = payer.named.id.partition(":")
     if isinstance(subject, str) and (not colon or (kind.lower() == "user" and kind != "user")):
@@ -297,7 +315,7 @@ def _caller_of(who: Any) -> tuple[Caller, RequestState]:
 
 
 def block_target(value: Any) -> dict[str, str]:
-    """The field of an access rule that names it."""
+    """The field and value of an access rule for this target, such as {'network': '203.0.113.0/24'}."""
     is_text = isinstance(value, str | Address | Network)
     text = check_visible(str(value).strip()) if is_text else as_subject(value).id
     if resembles_address(text):

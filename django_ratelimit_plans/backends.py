@@ -99,14 +99,14 @@ def _hide_if_listed(setting: str = "AUTHENTICATION_BACKENDS", **kwargs: object) 
 
 
 def _restore_backend(request: Any, user: Any, **kwargs: object) -> None:
-    """Django may have put our path in the session. With the real one, it survives this app's removal."""
+    """Replaces our backend's path in the session, so that the session survives this app's removal."""
     path = getattr(request, "session", {}).get(BACKEND_SESSION_KEY)
     if (real := _real_path(user, path)) != path:
         user.backend = request.session[BACKEND_SESSION_KEY] = real
 
 
 def _real_path(user: Any, path: Any) -> Any:
-    """`path`, unless that is ours. Then it is that of the backend which knows the user."""
+    """Returns `path`, unless it names our backend. Then returns the path of the user's real backend."""
     if path not in settings.AUTHENTICATION_BACKENDS or not _is_ours(path):
         return path
     first = next((other for other, backend in _other_backends() if hasattr(backend, "get_user")), path)
@@ -125,11 +125,15 @@ def _is_ours(path: str) -> bool:
 
 
 def _attempt(request: Any, credentials: dict[str, Any]) -> Attempt | None:
-    """None where there is nothing to guess at, as with REMOTE_USER. Django then asks the others itself."""
+    """Starts an attempt, or returns None if protection is off or there is nothing to guess.
+
+    REMOTE_USER, for example, has no password. After None, Django asks the other backends itself.
+    """
     names = names_in(credentials)
     if not conf().enabled or not (names or "password" in credentials):
         return None
-    # Only a hash goes further, as an error report would show the arguments of a function run in a thread.
+    # Only a hash of the credentials is passed on. An error report would show the arguments of a function
+    # that is run in a thread, and so the password.
     guess = hash((names, *sorted(str(value) for value in credentials.values() if str(value) not in names)))
     return Attempt(request, names, guess if "password" in credentials else None)
 
@@ -158,11 +162,12 @@ async def _acheck(request: Any, credentials: dict[str, Any]) -> Any:
 
 
 def _for_decoy(request: Any, credentials: dict[str, Any]) -> tuple[list[Any], frozenset[str]]:
+    """The arguments of pretend_to_check(), which is given the credentials' names but not their values."""
     return [backend for _, backend in _backends_accepting(request, credentials)], frozenset(credentials)
 
 
 def _reserve(attempt: Attempt) -> Next:
-    """Raises a refusal, in whichever form gives the client a 429."""
+    """Reserves the attempt. A refusal is raised in whichever form gives the client a 429."""
     step = attempt.reserve()
     if attempt.refusal is None:
         return step
@@ -190,6 +195,7 @@ def _end(attempt: Attempt, outcome: object) -> None:
 
 
 def _write_log_if_outside_request(attempt: Attempt) -> None:
+    """The end of a request wakes the writer. A login from a script or a task has to do so itself."""
     if not (attempt.state.finisher or attempt.login.client):
         writer.write_due()
 

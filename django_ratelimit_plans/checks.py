@@ -1,8 +1,6 @@
-"""System checks. docs/reference.md lists their ids.
+"""Django system checks of the settings, the middleware, the proxies, the database and the store.
 
-What takes the place of each setting of django-ratelimit, django-axes and DRF's throttles.
-
-Checks of what the app runs behind and on: proxies, the database and the store.
+docs/reference.md lists their ids.
 """
 
 import os
@@ -34,7 +32,7 @@ from .stores.database.connections import side_file
 _PROXIES = "RATELIMIT_PLANS['TRUSTED_PROXIES'] and ['CLIENT_IP_HEADER']"
 _RESPONSE = "RATELIMIT_PLANS['RESPONSE']"
 
-
+# What takes the place of each setting of django-ratelimit, django-axes and DRF's throttles.
 REPLACEMENTS = {
     "django_ratelimit": {
         "RATELIMIT_ENABLE": "RATELIMIT_PLANS['ENABLED']",
@@ -78,6 +76,7 @@ _PROXY_SETTINGS = ("SECURE_PROXY_SSL_HEADER", "USE_X_FORWARDED_HOST")
 _UNSET = "RATELIMIT_PLANS['TRUSTED_PROXIES'] is not set"
 
 
+# Middleware that must come before ours, and what goes wrong if it does not.
 _MUST_COME_FIRST = {
     "django.contrib.auth.middleware.AuthenticationMiddleware": "every caller would look anonymous",
     "corsheaders.middleware.CorsMiddleware": "some refusals would lose their CORS headers",
@@ -221,7 +220,7 @@ def check_proxies(**kwargs: Any) -> list[CheckMessage]:
 
 
 def check_database(**kwargs: Any) -> list[CheckMessage]:
-    """It connects to nothing."""
+    """Checks the kind of database and the permissions of SQLite's files, without connecting."""
     connection = connections[app_alias()]
     if connection.vendor != "unknown" and not connection.features.supports_update_conflicts:
         message = f"Usage and violations cannot be recorded in a {connection.display_name} database."
@@ -239,7 +238,7 @@ def check_database(**kwargs: Any) -> list[CheckMessage]:
 
 
 def check_store(**kwargs: Any) -> list[CheckMessage]:
-    """Only a warning, as a build machine may have no way to it."""
+    """A store that cannot be reached is only a warning, because a build machine may have no access."""
     kind = _store_kind()
     if kind not in ("redis", "database") or check_database() or not (failure := stores.failure()):
         return []
@@ -255,7 +254,7 @@ def _trusts_nobody_by_default() -> bool:
 
 
 def _store_kind() -> str:
-    """Empty if the app is off, or another check says what is wrong with the settings."""
+    """The kind of store, or an empty string if the app is off or check_settings() reports an error."""
     found, problems = read_settings()
     try:
         return stores.store_kind() if found.enabled and not problems and stores.get_store() else ""

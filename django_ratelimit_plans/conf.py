@@ -59,7 +59,7 @@ def _function(value: object) -> object:
 
 
 def as_sync(function: Any) -> Any:
-    """A project's function may be async. It is always called from a thread, where it can be waited for."""
+    """Wraps a project's function if it is async. We always call it from a thread, which can wait for it."""
     if not (iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)):
         return function
     return lambda *arguments: async_to_sync(function)(*arguments)

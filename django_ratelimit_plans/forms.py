@@ -17,7 +17,10 @@ else:
 
 
 class ChallengeMixin(_Form):
-    """Put it before a login form that has `self.request`, and define `challenge_field()`."""
+    """Adds a CAPTCHA to a login form once a login rule asks for one.
+
+    List it before a form class that has `self.request`, and define `challenge_field()`.
+    """
 
     challenge_field_name = "captcha"
     username_field_name = "username"  # allauth's form calls it "login"
@@ -53,7 +56,7 @@ class ChallengeMixin(_Form):
         if self.challenge_field_name in self.fields or not conf().enabled:
             return
         typed = str(self.data.get(self.add_prefix(self.username_field_name)) or "").strip()
-        # One that was on screen is checked, even if it turns out that this name could have skipped it.
+        # A CAPTCHA that was shown is checked, even if it turns out that this name could have skipped it.
         if Attempt(self.request, (typed,) if typed else ()).needs_challenge() or self._was_shown():
             field = self.fields[self.challenge_field_name] = self.challenge_field()
             reason = gettext("There have been too many failed logins, so please also solve this.")

@@ -1,8 +1,8 @@
-"""Isolating a host project's tests, so that one test's rules and counters never reach the next.
+"""Isolates a host project's tests, so that one test's rules and counters never reach the next.
 
-No other module asks whether a test is running, but for one system check. This one plugs in at one
-seam: as each test begins, it replaces core.environment.current. contrib/pytest_plugin.py says when that
-is under pytest, and a wrapper around unittest's TestCase does under Django's runner.
+As each test begins, begin_test() replaces core.environment.current. Under pytest it is called by
+contrib/pytest_plugin.py, and under Django's runner by a wrapper around unittest's TestCase. No other module
+asks whether a test is running, except for one system check.
 """
 
 import secrets
@@ -99,7 +99,11 @@ def begin_test() -> None:
 
 
 def connect() -> None:
-    """`manage.py test` imports unittest only after the apps are ready. It then migrates and runs checks."""
+    """Wraps the test classes as soon as they have been imported.
+
+    `manage.py test` imports unittest only after the apps are ready. It then migrates and runs the system
+    checks, so both of those try again.
+    """
     _wrap_test_cases()
     post_migrate.connect(_wrap_test_cases)
     checks.register(_wrap_test_cases)
@@ -130,5 +134,5 @@ def _beginning_test(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _django_runner_is_active() -> bool:
-    """setup_test_environment() leaves this trace. Without it, a live site might be running a self-test."""
+    """Whether setup_test_environment() has run. If not, a live site may be running a self-test."""
     return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")

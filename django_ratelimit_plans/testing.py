@@ -23,7 +23,7 @@ _query = SafeQuery("testing.reset() cannot reset the quotas in the database.")
 
 
 class reset(TestContextDecorator):
-    """Forgets counters, locks and cached rules: when called, and again as each decorated test starts."""
+    """Clears counters, locks and cached rules: when called, and again as each decorated test starts."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -47,7 +47,11 @@ _query = SafeQuery("Cannot save a ban, so it holds only in this worker, and for 
 
 
 def end_outdated_bans(instance: BanRule, **kwargs: object) -> None:
-    """They must not come back if the rule is turned on again, nor pass from a shadow to another form."""
+    """Ends a rule's bans when it is edited, unless the rule is enforced both before and after.
+
+    Otherwise old bans would come back when a rule is turned on again, or a shadow rule's bans would carry
+    over to its edited form.
+    """
     stored = primary(BanRule).filter(pk=instance.pk).first()
     stays_enforced = stored and stored.mode == instance.mode == "enforce"
     if stored and not stays_enforced and model_to_dict(stored) != model_to_dict(instance):
@@ -55,7 +59,7 @@ def end_outdated_bans(instance: BanRule, **kwargs: object) -> None:
 
 
 def may_count(state: RequestState, status: int) -> bool:
-    """False if no ban rule counts the status, and no I/O is needed to tell."""
+    """Whether count_response() may have work to do. This check itself does no I/O."""
     book = state.rulebook or rule_cache.warm_rulebook(clock.now())
     if book is None:
         return conf().enabled
@@ -65,7 +69,10 @@ def may_count(state: RequestState, status: int) -> bool:
 
 
 def count_response(request: Any, state: RequestState, status: int) -> None:
-    """A 401 that a limit has turned into a 429 counts as both: the token was still tried."""
+    """Counts a response under the ban rules, and starts a ban if one is due.
+
+    A 401 that a limit has turned into a 429 counts as both, because the token was still tried.
+    """
     is_shed = state.refusal is not None and state.refusal.reason == "overloaded"  # not the caller's doing
     book, statuses = rule_cache.rulebook(), {state.turned_away_with} | (set() if is_shed else {status})
     rules = [rule for rule in book.ban_rules if rule.statuses & statuses]
@@ -83,7 +90,7 @@ def count_response(request: Any, state: RequestState, status: int) -> None:
     for rule in rules:
         if not rule.endpoint or rule.endpoint in matched.endpoints:
             subject = Subject(caller.client.id) if rule.per == "ip" else caller.subject
-            if subject.id != UNKNOWN_CLIENT:  # that would be everyone behind a socket
+            if subject.id != UNKNOWN_CLIENT:  # that id is shared by all clients with no address
                 with suppress(StoreError):  # its breaker has logged it
                     _count(request, rule, subject)
 
@@ -107,13 +114,17 @@ def _count(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
             _clear_stale_flag(rule, subject, rule.duration - reply.results[1].reset)
         return
     is_over = reply.results[0].used >= rule.spec.amount
-    # Of the responses that are over at once, only one can raise the flag.
+    # Several responses may pass the rate at once, but only one can raise the flag and start the ban.
     if is_over and stores.run(_operations(rule, subject.id, CLEAR, CONSUME)).admitted:
         _start(request, rule, subject)
 
 
 def _clear_stale_flag(rule: ParsedBanRule, subject: Subject, age: int) -> None:
-    """Either another worker has just started the ban, or it has been ended and its flag was left up."""
+    """Handles a flag that is up although this worker knows of no ban.
+
+    Either another worker has just started the ban, or the ban was ended and its flag was left up. The flag
+    is cleared if there is still no row after TIME_TO_SAVE.
+    """
     if active_bans.read() and age > TIME_TO_SAVE and not active_bans.find([rule], subject.id, clock.now()):
         stores.run(_operations(rule, subject.id, CLEAR, CLEAR))
 
@@ -167,7 +178,7 @@ def _start(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
 
 
 def _drop_oldest() -> None:
-    """A hundredth goes at once, so that a flood does not come here with every ban."""
+    """Lifts the oldest bans. A hundredth of MAX_BANS goes at once, so that this is seldom needed."""
     active_bans.sweep(clock.now())
     rows = primary(Ban).filter(expires_at__gt=to_datetime(clock.now()), lifted_at=None)
     if (count := rows.count()) > MAX_BANS:

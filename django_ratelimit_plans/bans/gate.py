@@ -1,6 +1,4 @@
-"""The gate at which blocked and banned callers are refused.
-
-Each worker's copy of the bans in force.
+"""The gate at which blocked and banned callers are refused, and each worker's copy of the bans.
 
 Bans are rows. They stay out of the rulebook and of the store's list of changes, so that no number of them
 makes a worker reload the rules. A counter in the store tells a worker when to read the rows that are new.
@@ -32,6 +30,8 @@ from ..rules.cache import MAX_AGE
 from ..rules.parsing import ParsedBanRule
 from ..rules.rulebook import Rulebook
 
+BLOCKED = "(blocked)"  # the limit name under which a block is logged
+
 # Rows may commit out of order, and machines' clocks differ. So each read goes back a little.
 OVERLAP_ROWS = 100
 OVERLAP_TIME = 60_000
@@ -52,11 +52,14 @@ class ActiveBan(NamedTuple):
 
 
 class ActiveBans:
+    """This worker's copy of the bans that have not ended."""
+
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
-        # When each ends, by rule and subject. They are apart because only the second needs authentication.
+        # When each ban ends, by rule and subject. There are two tables because a ban on an address can be
+        # checked before the caller is authenticated.
         self.on_addresses: dict[tuple[int, str], int] = {}
         self.on_customers: dict[tuple[int, str], int] = {}
         self._query = SafeQuery("Cannot read the bans, so those that this worker knows of apply.")
@@ -80,17 +83,17 @@ class ActiveBans:
         self._table_for(subject)[rule_pk, subject] = until
 
     def remove(self, rule_pk: int, subject: str, until: int) -> None:
-        """Leaves a later ban alone."""
+        """Removes the ban that ends at `until`. A later ban on the same subject is left alone."""
         if self._table_for(subject).get((rule_pk, subject)) == until:
             self._table_for(subject).pop((rule_pk, subject), None)
 
     def announce(self) -> None:
-        """Call it once a change to the rows has been committed."""
+        """Tells other workers to read the rows again. Call it once a change has been committed."""
         with suppress(StoreError):  # while it is down, workers read the rows at every poll
             stores.run_without_fallback({_VERSION_KEY: Operation(_VERSION, FORCE, 1)})
 
     def poll(self, poll_time: int) -> None:
-        """Does nothing if it is called again with the same time."""
+        """Reads the rows if they may have changed. A second call with the same time does nothing."""
         if poll_time == self._last_poll:
             return
         self._last_poll, version = poll_time, _read_version()
@@ -135,14 +138,11 @@ active_bans = ActiveBans()
 
 def _read_version() -> object:
     """A value that changes with each announcement. None if the store cannot say."""
-    if stores.store_kind() != "memory":  # which a management command cannot reach
+    if stores.store_kind() != "memory":  # a management command cannot announce a change in memory
         with suppress(StoreError):
             (result,) = stores.run_without_fallback({_VERSION_KEY: Operation(_VERSION, PEEK)}).results
             return result.used, result.used and result.at + result.reset
     return None
-
-
-BLOCKED = "(blocked)"  # the limit name under which a block is logged
 
 
 class Cause(NamedTuple):
@@ -151,11 +151,11 @@ class Cause(NamedTuple):
 
 
 class BlocksAndBans:
-    """As limiter/seams.Gate."""
+    """The limiter.hooks.Gate that applies one rulebook's blocks and ban rules."""
 
     def __init__(self, book: Rulebook) -> None:
         self._blocks, self._allows, self._ban_rules = book.blocks, book.allows, book.enforced_ban_rules
-        self._reads_bans = bool(book.ban_rules)  # those of a shadow rule refuse nobody, but are reported
+        self._reads_bans = bool(book.ban_rules)  # a shadow rule's bans are read too, to be reported
 
     def barrier(self, evaluation: Evaluation) -> Barrier | None:
         caller, now = evaluation.caller, evaluation.now
@@ -207,5 +207,8 @@ def cause_of(evaluation: Evaluation) -> Cause:
 
 
 def _may_resolve(caller: Caller, ban: ActiveBan) -> bool:
-    """The resolver may look up an API key, which it must not do for a banned address that has no session."""
+    """Whether the SUBJECT resolver may be called for a banned caller.
+
+    The resolver may look up an API key, which it must not do for a banned address that has no session.
+    """
     return ban.subject != caller.client.id or caller.user is not None

@@ -33,7 +33,7 @@ def subject(request: Any) -> Subject | None:
 
 
 def _bearer_token(request: Any) -> Any:
-    """The toolkit's verify_request() would also read the body, which the view may need unread."""
+    """Validates the Authorization header. The toolkit's verify_request() would also consume the body."""
     scheme, _, text = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
     if scheme.lower() != "bearer" or not text.isprintable():
         return None

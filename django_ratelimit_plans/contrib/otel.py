@@ -15,7 +15,7 @@ _BUCKETS = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.2
 
 
 def instrument(meter_provider: otel.MeterProvider | None = None) -> Callable[[], None]:
-    """Call it once, from an AppConfig.ready(). Returns a function that stops the measuring."""
+    """Starts measuring, and returns a function that stops it. Call it once, from an AppConfig.ready()."""
     recorder = _Recorder(otel.get_meter("django_ratelimit_plans", meter_provider=meter_provider))
     receivers: dict[Any, Callable[..., None]] = {
         signals.limit_exceeded: recorder.refused,

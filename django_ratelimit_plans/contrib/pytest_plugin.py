@@ -18,7 +18,7 @@ def pytest_runtest_setup() -> None:
 
 @pytest.fixture
 def ratelimit_reset() -> Any:
-    """Forgets counters, locks and cached rules, and gives a function that does so again."""
+    """Clears counters, locks and cached rules, and gives a function that does so again."""
     django_ratelimit_plans.testing.reset()
     return django_ratelimit_plans.testing.reset
 

@@ -24,8 +24,9 @@ _HEADERS = {
     },
 }
 _RETRY = {"Retry-After": ("The seconds after which the same request will pass.", _NUMBER)}
-# Staff can bring any of these about with an edit, so they do not depend on the stored rules.
-_REFUSALS = {  # each with whether it describes a limit
+# Staff can cause any of these refusals by editing the rules, so all are documented whatever the rules are.
+# The flag says whether the response has the RateLimit headers.
+_REFUSALS = {
     "402": ("A quota is spent, and more must be bought.", True),
     "403": ("The caller is blocked or banned.", False),
     "429": ("Too many requests.", True),
@@ -50,7 +51,8 @@ class AutoSchema(openapi.AutoSchema):
         for status, (description, has_limit) in _REFUSALS.items():
             own_headers = _RETRY | headers if has_limit else _RETRY
             refusal = {"description": description, "headers": _described(own_headers)}
-            if not (status == "429" and conf().response):  # the project's own has a body that we do not know
+            # With a RESPONSE function, the body of a 429 is the project's own and is not known here.
+            if not (status == "429" and conf().response):
                 body = {"type": "object", "properties": {name: dict(kind) for name, kind in _BODY.items()}}
                 refusal["content"] = {"application/json": {"schema": body}}
             responses.setdefault(status, refusal)

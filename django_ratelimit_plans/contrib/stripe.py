@@ -39,19 +39,22 @@ class _Seen(NamedTuple):
 
 
 def sync(subject: Any, subscription: Any, *, client: stripe.StripeClient | None = None) -> bool:
-    """Gives the subject the newest of their subscriptions that is running. False if this one has no say.
+    """Gives the subject the newest of their subscriptions that is running.
 
-    Given an id, it fetches the subscription. An object is taken to have just been fetched.
+    Returns False if this subscription does not decide their plan, as when a newer one is running. Given an
+    id, it fetches the subscription. An object is taken to have just been fetched.
     """
     customer, fetched_at = payer_of(subject), clock.now() / 1000
     found = _fetched(subscription, client)
-    has_say, others = _apply(customer, found, fetched_at)
-    # They may still have an older one, as after a checkout that was made twice.
+    sets_plan, others = _apply(customer, found, fetched_at)
+    # When this subscription has ended, the customer may still have an older one, as after a checkout that
+    # was made twice.
     for stripe_id in () if found["status"] in _WITH_ACCESS else others:
         other = _fetched(stripe_id, client)
-        if _metadata(other, "subject") == _metadata(found, "subject"):  # or else it has moved to another
-            has_say |= _apply(customer, other, fetched_at)[0]
-    return has_say
+        # A subscription whose metadata names another subject has been moved to that subject.
+        if _metadata(other, "subject") == _metadata(found, "subject"):
+            sets_plan |= _apply(customer, other, fetched_at)[0]
+    return sets_plan
 
 
 def invoice(
@@ -96,7 +99,10 @@ def _metadata(stripe_object: dict[str, Any], key: str) -> Any:
 
 
 def _apply(customer: NamedCaller, subscription: dict[str, Any], fetched_at: float) -> tuple[bool, list[str]]:
-    """Returns whether it has set the plan, and the ids of the others that were running, the newest first."""
+    """Records a subscription, and sets the customer's plan if this subscription decides it.
+
+    Returns whether it did, and the ids of their other subscriptions that were running, the newest first.
+    """
     stripe_id, terms = subscription.get("id", "-"), _terms_of(subscription)
     runs_until = (terms["ends_at"].timestamp() if terms.get("ends_at") else MAX_VALUE) if terms["plan"] else 0
     seen = _Seen(fetched_at, subscription.get("created", 0), runs_until)
@@ -109,16 +115,17 @@ def _apply(customer: NamedCaller, subscription: dict[str, Any], fetched_at: floa
         others = [key for key, each in known.items() if key != stripe_id and each.runs_until > fetched_at]
         others.sort(key=lambda key: -known[key].created)
         if terms["plan"]:
-            has_say = not (row.in_force in others and known[row.in_force].created > seen.created)
+            sets_plan = not (row.in_force in others and known[row.in_force].created > seen.created)
         else:
-            # Until one has been in force, a plan that the subject has is taken to be from this one.
+            # If no subscription has been in force yet, any plan that the subject has is taken to come from
+            # this one, and so ends with it.
             is_first = not row.in_force and stripe_id not in known and subscription["status"] in _ENDED
-            has_say = is_first or (row.in_force == stripe_id and bool(known[stripe_id].runs_until))
-        row.by_id[stripe_id], row.in_force = seen, stripe_id if has_say else row.in_force
+            sets_plan = is_first or (row.in_force == stripe_id and bool(known[stripe_id].runs_until))
+        row.by_id[stripe_id], row.in_force = seen, stripe_id if sets_plan else row.in_force
         row.save()
-        if has_say:
+        if sets_plan:
             set_subscription(customer, **terms)
-    return has_say, others
+    return sets_plan, others
 
 
 def _terms_of(subscription: dict[str, Any]) -> dict[str, Any]:
@@ -133,14 +140,15 @@ def _terms_of(subscription: dict[str, Any]) -> dict[str, Any]:
     return {
         "plan": item["price"]["lookup_key"],
         "quantity": 1 if item.get("quantity") is None else item["quantity"],  # a metered price has none
-        "anchor": _time(min(anchor, ends_at or anchor)),  # a trial's is its end, and it may be cut short
+        # A trial's anchor is the trial's end, and a cancellation may come before that.
+        "anchor": _time(min(anchor, ends_at or anchor)),
         "ends_at": _time(ends_at),
         "trial_ends_at": _time(subscription["trial_end"]) if subscription["status"] == "trialing" else None,
     }
 
 
 def _item_with_plan(subscription: dict[str, Any]) -> Any:
-    """Its other items are add-ons, which are not ours."""
+    """The one item whose price has a plan's slug as its lookup key. Other items are add-ons."""
     items, slugs = subscription["items"]["data"], list(primary(Plan).values_list("slug", flat=True))
     with_plan = [each for each in items if (each["price"].get("lookup_key") or "").lower() in slugs]
     if len(with_plan) != 1:
@@ -155,7 +163,11 @@ def _item_with_plan(subscription: dict[str, Any]) -> Any:
 def _send_invoice(
     api: Any, statement: Statement, customer: str, item: dict[str, Any], extra: dict[str, Any]
 ) -> str:
-    """Each step is skipped if it has been taken, and its key makes two calls at once into one."""
+    """Creates, fills and finalizes an invoice, and returns its id.
+
+    A step that has been taken before is skipped, and idempotency keys make two simultaneous calls act as
+    one.
+    """
     # The hash keeps apart the statements of two databases that bill through one Stripe account.
     mark = f"{statement.id}-{digest(statement.subject, statement.start.timestamp(), customer)}"
     earlier = api.invoices.list({"customer": customer, "limit": 100}).auto_paging_iter()

@@ -1,8 +1,11 @@
-"""Keeping the writes that no view has asked for out of every view's way, and of each other's.
+"""Keeps background writes from making a view fail, or from blocking other workers.
 
-On SQLite, a transaction that has read fails as soon as it writes if another is writing, whatever its timeout.
-So ours begin only when nobody is reading, and shut readers out, who then wait for a moment instead.
-On a server, a process that is frozen in the middle of a write would hold its locks for good.
+On SQLite, a transaction that has read fails as soon as it writes if another is writing, whatever its
+timeout. So a background write begins only when nobody is reading, and takes an exclusive lock. Views then
+wait for a moment instead of failing.
+
+On PostgreSQL and MySQL, a process that is frozen in the middle of a write would hold its locks for good. So
+each background write sets timeouts on the server.
 """
 
 import sqlite3
@@ -19,20 +22,24 @@ from .queries import app_alias, is_sqlite_file
 
 # In seconds:
 SERVER_TIMEOUT = 5  # to wait for a lock, and for the server to end a transaction that has gone silent
-PATIENCE = 10.0  # with one reader of SQLite after another. Then we write, or a busy site would record nothing
-LONG_PATIENCE = 120.0  # with one reader. A loop over an @atomic function looks like one, so this ends too
-PATIENCE_AT_EXIT = 1.0  # with any reader
+# How long to wait while one reader of SQLite follows another. After that the write goes ahead, or a busy
+# site would record nothing.
+PATIENCE = 10.0
+# How long to wait for a single reader. This wait ends too, because a loop over an @atomic function looks
+# like one long transaction.
+LONG_PATIENCE = 120.0
+PATIENCE_AT_EXIT = 1.0  # how long an exiting process waits for any reader
 PAUSE = 0.02
 
 _WRITES = ("INSERT", "UPDATE", "DELETE")
-_LIMITS = {
+_SET_TIMEOUTS = {
     "postgresql": "SELECT set_config('lock_timeout', '{0}s', true), "
     "set_config('idle_in_transaction_session_timeout', '{0}s', true)",
     "mysql": "SET @ratelimit_lock_wait = @@innodb_lock_wait_timeout, @ratelimit_wait = @@wait_timeout, "
     "SESSION innodb_lock_wait_timeout = {0}, wait_timeout = {0}",
 }
-# PostgreSQL's limits end with the transaction. MySQL's would stay for whoever uses the connection next.
-_END_MYSQL_LIMITS = (
+# PostgreSQL's timeouts end with the transaction. MySQL's would stay for whoever uses the connection next.
+_RESTORE_MYSQL_TIMEOUTS = (
     "SET SESSION innodb_lock_wait_timeout = @ratelimit_lock_wait, wait_timeout = @ratelimit_wait"
 )
 
@@ -47,19 +54,19 @@ def note_connection(connection: Any, **signal_arguments: object) -> None:
 
 
 class BackgroundWrites:
-    """For one thread's connection."""
+    """Applies those precautions to the connection of the thread that creates it."""
 
     def __init__(self, *, at_exit: bool = False) -> None:
         self._connection: Any = connections[app_alias()]
         self._is_file = is_sqlite_file(self._connection)
         self._at_exit = at_exit
         self._kept_out_since = 0.0
-        self._open_since_then: set[object] = set()  # the transactions of this process that kept us out
-        self._limited: object = None  # the transaction or the session whose timeouts have been set
+        self._open_since_then: set[object] = set()  # this process's transactions that are in the way
+        self._has_timeouts_on: object = None  # the transaction or the session whose timeouts have been set
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """A transaction that is open already is the caller's own, and is left alone."""
+        """Guards the queries in the block. A transaction that the caller has opened is left alone."""
         if self._connection.in_atomic_block:
             yield
             return
@@ -68,10 +75,10 @@ class BackgroundWrites:
                 yield
         finally:
             self._kept_out_since = 0.0
-            limited, self._limited = self._limited, None
-            if limited is not None and limited is self._connection.connection:
+            scope, self._has_timeouts_on = self._has_timeouts_on, None
+            if scope is not None and scope is self._connection.connection:
                 with suppress(Error), self._connection.cursor() as cursor:
-                    cursor.execute(_END_MYSQL_LIMITS)
+                    cursor.execute(_RESTORE_MYSQL_TIMEOUTS)
 
     def may_begin(self) -> bool:
         """False if writing now would mean waiting for a view."""
@@ -89,11 +96,11 @@ class BackgroundWrites:
         blocks = connection.atomic_blocks
         scope = connection.connection if connection.vendor == "mysql" else blocks[0] if blocks else None
         if scope is None and connection.vendor == "postgresql" and sql.startswith(_WRITES):
-            with transaction.atomic(connection.alias):  # only a transaction can have limits of its own
+            with transaction.atomic(connection.alias):  # only a transaction can have timeouts of its own
                 return self._on_server(execute, sql, params, many, context)
-        if scope is not None and scope is not self._limited and connection.vendor in _LIMITS:
-            self._limited = scope
-            execute(_LIMITS[connection.vendor].format(SERVER_TIMEOUT), None, False, context)
+        if scope is not None and scope is not self._has_timeouts_on and connection.vendor in _SET_TIMEOUTS:
+            self._has_timeouts_on = scope
+            execute(_SET_TIMEOUTS[connection.vendor].format(SERVER_TIMEOUT), None, False, context)
         return execute(sql, params, many, context)
 
     def _on_sqlite(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
@@ -106,20 +113,26 @@ class BackgroundWrites:
             return execute(sql, params, many, context)
         if sql.startswith("BEGIN"):
             return None
-        if " RETURNING " in sql:  # it ends only as its rows are read, so it has to commit by itself
+        # A statement with RETURNING ends only once its rows have been read, so it cannot be committed here.
+        # It runs in autocommit mode instead.
+        if " RETURNING " in sql:
             raw.rollback()
             return execute(sql, params, many, context)
         with self._connection.wrap_database_errors, raw:  # commits the one statement, or rolls it back
             return execute(sql, params, many, context)
 
     def _try_to_begin(self) -> bool:
-        """A view in this process is seen by its open transaction, and one in another by its lock."""
+        """Begins an exclusive SQLite transaction, and returns False if a view is in the way.
+
+        A view in this process is seen by its open transaction, and one in another process by its lock.
+        """
         if self._open_transactions():
             return False
         own = self._connection
         own.ensure_connection()
         (timeout,) = own.connection.execute("PRAGMA busy_timeout").fetchone()
-        own.connection.execute("PRAGMA busy_timeout = 0")  # to wait would be to hold a lock that fails a view
+        # Do not wait for the lock: a waiting writer holds a lesser one, which can make a view fail.
+        own.connection.execute("PRAGMA busy_timeout = 0")
         try:
             with own.wrap_database_errors:
                 own.connection.execute("BEGIN EXCLUSIVE")

@@ -14,9 +14,10 @@ V = TypeVar("V")
 
 
 class Buffer(Generic[K, V]):
-    """A subclass says how items are written.
+    """Holds items by key until the writer calls flush(). A subclass defines write().
 
-    It is written once in each `interval` milliseconds, but may run ahead of that pace by `burst` writes.
+    A buffer is written once in each `interval` milliseconds, but may run ahead of that pace by `burst`
+    writes.
     """
 
     name: str  # for log lines
@@ -24,8 +25,9 @@ class Buffer(Generic[K, V]):
     burst = 0
     retry_after = 2000
     max_size: int
-    is_waited_for = True  # by the request that finds it due, on a host that freezes threads
-    # Makes one item of two that have the same key. By default it is `+=`.
+    # On a host that freezes threads between requests, whether a request waits for a write that is due.
+    is_waited_for = True
+    # Combines two items that have the same key. The default is `+=`.
     merge: Callable[[V, V], V] = operator.iadd
 
     def __init__(self) -> None:
@@ -35,15 +37,15 @@ class Buffer(Generic[K, V]):
         """Drops what is pending."""
         self.pending: dict[K, V] = {}
         self.lock = threading.Lock()
-        # What is to be done now that items are written, such as to send a signal. It may be slow.
+        # Jobs that must run after a write, such as sending a signal. They may be slow.
         self.follow_ups: list[Callable[[], object]] = []
-        self._next_write = 0  # at the steady pace
-        self.has_failed = False  # at its last write
+        self._next_write = 0  # when the next write is due, not counting any burst
+        self.has_failed = False  # whether the last write failed
         self._full = False
         self._query = SafeQuery(f"Cannot write {self.name}; the rows are kept in memory for later.")
 
     def write(self, items: dict[K, V]) -> dict[K, V]:
-        """Returns the items that must be tried again. If it raises, they all are."""
+        """Writes the items, and returns those that must be tried again. If it raises, all are tried again."""
         raise NotImplementedError
 
     def add(self, key: K, item: V) -> bool:
@@ -57,7 +59,10 @@ class Buffer(Generic[K, V]):
         return False
 
     def start(self, key: K, item: V) -> V:
-        """For a caller that holds the lock, and has found no item to change. With no room, it is lost."""
+        """Adds the first item under a key and returns it. The caller must hold `lock`.
+
+        If the buffer is full, the item is returned but not kept.
+        """
         if len(self.pending) < self.max_size:
             self.pending[key] = item
         return item

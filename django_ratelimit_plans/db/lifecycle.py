@@ -1,6 +1,7 @@
-"""Having the writer follow requests, forks and the worker's end.
+"""Connects the writer to requests, forks and the end of a worker.
 
-Writing what is pending when a worker stops without running Python's exit handlers.
+uvicorn and Celery stop a worker without running Python's exit handlers, so each needs a hook of its own that
+writes what is pending.
 """
 
 import os
@@ -32,9 +33,10 @@ def connect() -> None:
 
 
 def watch_uvicorn() -> None:
-    """After a graceful stop, uvicorn kills itself with the SIGTERM that asked for it. So we wrap its handler.
+    """Wraps uvicorn's SIGTERM handler, so that pending items are written before the process dies.
 
-    That handler may be installed only after the app has loaded, so the middleware calls this once more.
+    After a graceful stop, uvicorn kills itself with the signal that asked for it. Its handler may be
+    installed only after the app has loaded, so the middleware calls this function once more.
     """
     handler: Any = signal.getsignal(signal.SIGTERM)
     if not getattr(handler, "__module__", "").startswith("uvicorn."):

@@ -1,8 +1,8 @@
-"""Queries whose failure must not fail a request.
+"""Helpers for transactions and queries.
 
-They run in the calling thread and on its connection, so they see its transaction and wait in no queue.
-
-PreparedQuery: a query whose SQL is built once, which takes ten times as long as running it.
+SafeQuery runs a query whose failure must not fail a request. The query runs in the calling thread and on its
+connection, so it sees that thread's transaction and waits in no queue. PreparedQuery saves building the same
+SQL again and again.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from ..models import Plan
 
 T = TypeVar("T")
 
-# In seconds. It is short, as the lock that a second connection waits for may be the caller's own.
+# In seconds. The wait is short, because the caller's own transaction may hold the lock that is waited for.
 SECOND_CONNECTION_TIMEOUT = 0.5
 
 
@@ -37,14 +37,16 @@ def app_alias() -> str:
 def write_transaction() -> Iterator[None]:
     """A transaction that reads and then writes.
 
-    By default on SQLite such a one fails at once if anyone else writes meanwhile. One that writes first waits
-    its turn, so this begins with a write that changes nothing. Under MySQL's REPEATABLE READ it would read
-    rows as they were before it locked them, so it asks for READ COMMITTED.
+    By default on SQLite, such a transaction fails at once if anyone else writes meanwhile. A transaction
+    that writes first waits its turn, so this one begins with a write that changes nothing.
+
+    Under MySQL's REPEATABLE READ it would read rows as they were before it locked them, so it asks for READ
+    COMMITTED.
     """
     connection = connections[app_alias()]
     if connection.vendor == "mysql" and connection.get_autocommit():
         with connection.cursor() as cursor:
-            cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")  # for the next one alone
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")  # for one transaction
     with transaction.atomic(app_alias()):
         if connection.vendor == "sqlite":
             Plan.objects.using(app_alias()).filter(pk=0).update(slug="")
@@ -52,7 +54,10 @@ def write_transaction() -> Iterator[None]:
 
 
 def write_despite_race(write: Callable[[], T]) -> T:
-    """A webhook may arrive twice at once. The call that fails to insert finds the row on its retry."""
+    """Runs `write` in a transaction, and once more if it conflicts with another insert.
+
+    A webhook may arrive twice at once. The call that fails to insert finds the row on its second try.
+    """
     with suppress(IntegrityError, ValidationError), write_transaction():
         return write()
     try:
@@ -69,7 +74,10 @@ def current_transaction() -> object:
 
 
 def after_commit(job: Callable[[], None], using: str | None = None) -> None:
-    """Runs it once the open transaction commits, or else now. By default that is of our own database."""
+    """Runs the job once the open transaction commits, or at once if there is none.
+
+    `using` names the database, which by default is this app's.
+    """
     environment.current.after_commit(job, partial(transaction.on_commit, using=using or app_alias()))
 
 
@@ -78,11 +86,12 @@ def is_sqlite_file(connection: Any) -> bool:
 
 
 class CommitHook:
-    """A callback that is about to be given to on_commit(). This does not keep it alive."""
+    """Tracks a callback that is about to be given to on_commit(), without keeping it alive."""
 
     def __init__(self, connection: Any, callback: Callable[[], object]) -> None:
         self._callback = weakref.ref(callback)
-        self._position = len(connection.run_on_commit)  # a rollback removes only the latest, so it stays
+        # A rollback removes only the latest callbacks, so one that survives keeps its position.
+        self._position = len(connection.run_on_commit)
 
     def is_pending(self, connection: Any) -> bool:
         """False once its transaction has committed, or its savepoint has been rolled back."""
@@ -146,7 +155,11 @@ class SafeQuery:
 
 
 def off_event_loop(job: Callable[[], T]) -> T:
-    """For a sync function that async code may call, and that may run the project's own queries."""
+    """Runs the job here, or in another thread if this one is running an event loop.
+
+    Async code may call a sync function of ours that runs the project's own queries, which Django forbids on
+    the loop.
+    """
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -155,7 +168,7 @@ def off_event_loop(job: Callable[[], T]) -> T:
 
 
 def in_own_thread(job: Callable[[], T]) -> T:
-    """Waits for the job, which so has connections of its own, outside any transaction."""
+    """Runs the job in a new thread and waits. The job has its own connections, outside any transaction."""
 
     def run_and_close() -> T:
         try:
@@ -179,6 +192,8 @@ def _second_connection(first: Any) -> Iterator[None]:
 
 
 class PreparedQuery:
+    """A query whose SQL is built once, because building it takes ten times as long as running it."""
+
     def __init__(self, build: Callable[..., Any]) -> None:
         """`build` takes texts to filter by, and returns a values_list() or a union of them."""
         self._build = build
@@ -196,7 +211,7 @@ class PreparedQuery:
         return rows
 
     def _compile(self, alias: str, count: int, use_tz: bool) -> tuple[Any, ...]:
-        """It builds the query for stand-ins, and notes where each of them is among the parameters."""
+        """Builds the query with placeholder texts, and notes where each is among the parameters."""
         places = {f"stand-in {place}": place for place in range(count)}
         compiler = self._build(*places).query.get_compiler(alias)
         sql, parameters = compiler.as_sql()

@@ -1,6 +1,6 @@
-"""Deleting old records, in batches that hold no lock for long.
+"""Removes data: old records, and what workers still hold about a forgotten customer.
 
-Customers who have been forgotten. What any worker noted of them before that must not be written.
+prune() deletes in batches, so that it holds no lock for long.
 """
 
 from collections.abc import Iterable
@@ -42,7 +42,7 @@ USAGE_DAYS = 400  # a year of history, and the same month of the year before
 
 
 def prune(days: int | None = None) -> dict[str, int]:
-    """Returns how many of each were deleted."""
+    """Deletes old records, and returns how many of each kind were deleted."""
     now = clock.now()
     kept_since = now - (days or conf().violation_retention_days) * DAY * 1000
     cutoff = to_datetime(kept_since)
@@ -55,7 +55,7 @@ def prune(days: int | None = None) -> dict[str, int]:
         .filter(start__lt=cutoff)
         .exclude(span="month", start__gte=cutoff - timedelta(days=31)),
         "days of limits' traffic": primary(LimitTraffic).filter(day__lt=local_day(kept_since)),
-        # One that has sent nothing yet is listed for its assignment or its credits.
+        # A customer who has sent no request yet stays listed while they have an assignment or credits.
         "customers": primary(KnownSubject)
         .filter(seen_at__lt=forgotten)
         .exclude(Q(seen_at=0) & (Exists(assigned) | Exists(granted))),
@@ -86,7 +86,11 @@ def _delete(rows: Any) -> int:
 
 
 class Forgotten:
-    """Those of some subjects who have been."""
+    """Looks up which of some subjects have been forgotten, and when.
+
+    A worker may still hold what it noted about a customer before forget() was called, and must not write
+    that.
+    """
 
     def __init__(self, subject_ids: Iterable[str]) -> None:
         self._at: dict[str, int] = {}
@@ -94,4 +98,5 @@ class Forgotten:
             self._at.update(primary(ForgottenSubject).filter(subject__in=some).values_list("subject", "at"))
 
     def since(self, noted_at: float, *subject_ids: str) -> bool:
+        """Whether any of the subjects was forgotten at or after `noted_at`."""
         return any(self._at.get(each, -1) >= noted_at for each in subject_ids)

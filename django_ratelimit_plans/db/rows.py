@@ -48,7 +48,9 @@ def add_to_rows(
         replace_rows(batch, unique, unique[-1:])
         table, keys = primary(type(batch[0])), {key(row) for row in batch}
         candidates = table.filter(**{f"{name}__in": {getattr(row, name) for row in batch} for name in unique})
-        if len(unique) == 1:  # then these are just the locked rows, and even an old snapshot must not be read
+        # With one unique field, the candidates are exactly the rows that were locked above. A locking read
+        # gives their latest values, even if the transaction has an older snapshot.
+        if len(unique) == 1:
             candidates = candidates.select_for_update()
         rows = [row for row in candidates if key(row) in keys]
         for row in rows:
@@ -85,7 +87,7 @@ def upsert(
     )
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
-            # Its drivers take far longer over each parameter than JSON does.
+            # PostgreSQL's drivers take far longer over many parameters than over one that holds JSON.
             source = f"SELECT {', '.join(quoted)} FROM json_populate_recordset(NULL::{table}, %s)"
             cursor.execute(
                 f"{insert} {source} {conflict}", [json.dumps(rows, ensure_ascii=False, default=str)]

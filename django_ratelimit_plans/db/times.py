@@ -1,4 +1,4 @@
-"""Between the limiter's milliseconds and the datetimes in rows, with or without USE_TZ."""
+"""Converts between the limiter's milliseconds and the datetimes in rows, with or without USE_TZ."""
 
 from datetime import UTC, date, datetime, timedelta
 
@@ -8,8 +8,8 @@ from django.utils import timezone
 from ..core.clock import EARLIEST, LATEST
 from ..core.periods import midnight
 
-SPANS = ("minute", "hour", "day")  # of the overview's bars
-QUARTER_HOUR = 900_000  # every time zone's midnight begins one
+SPANS = ("minute", "hour", "day")  # the lengths of time that a bar on the admin's overview can cover
+QUARTER_HOUR = 900_000  # midnight falls on a quarter of an hour in every time zone
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -24,7 +24,10 @@ def to_aware(milliseconds: float) -> datetime:
 
 
 def check_moment(name: str, moment: object) -> int | None:
-    """An argument's time in milliseconds. A naive one is ambiguous, unless all the project's times are so."""
+    """Validates the argument called `name`, and returns its time in milliseconds.
+
+    A naive datetime is ambiguous, so it is accepted only if USE_TZ is off.
+    """
     if moment is None:
         return None
     if not isinstance(moment, datetime):
@@ -39,7 +42,10 @@ def check_moment(name: str, moment: object) -> int | None:
 
 
 def storable_moment(name: str, moment: datetime | None) -> datetime | None:
-    """An argument's time, checked, as a row holds it. As in Django, a naive one is in TIME_ZONE."""
+    """Validates the argument called `name`, and returns it in the form that a row holds.
+
+    As in Django, a naive datetime is taken to be in TIME_ZONE.
+    """
     zone = timezone.get_default_timezone()
     if isinstance(moment, datetime) and timezone.is_naive(moment):
         moment = moment.replace(tzinfo=zone)

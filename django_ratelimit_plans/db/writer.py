@@ -1,12 +1,12 @@
-"""The one thread that writes violations and usage, on a connection of its own.
+"""The writer: one thread that writes violations and usage, on a connection of its own.
 
-So a view's rollback undoes none of them, and no request waits for a write. The thread runs only while
-something is pending, as one started with the app would not survive gunicorn's --preload. It looks for work
-once a second.
+A view's rollback therefore undoes none of them, and a request does not wait for a write. The thread runs
+only while something is pending, because one started with the app would not survive gunicorn's --preload. It
+looks for work once a second, which is called a tick.
 
-A serverless host freezes threads between requests, which shows as a tick that comes far too late. Only there
-does a request that ends while a write is due wait for it briefly. So does one on SQLite after views have kept
-the writer out, since it would hardly ever find a gap between them by itself.
+In two cases a request that ends while a write is due does wait briefly. A serverless host freezes threads
+between requests, which shows as a tick that comes far too late. And on SQLite, once views have kept the
+writer out, it would hardly ever find a gap between them by itself.
 """
 
 import atexit
@@ -45,7 +45,7 @@ _pending = attrgetter("pending")
 
 
 class Writer:
-    is_ending = False  # stop() is running the last follow-ups
+    is_ending = False  # True while stop() is running the last follow-ups
 
     def __init__(self) -> None:
         self._buffers: list[Buffer[Any, Any]] = []
@@ -71,7 +71,7 @@ class Writer:
         self._buffers += buffers
 
     def before_fork(self) -> None:
-        """A child that is forked in the middle of a write would find SQLite locked for good."""
+        """Waits for a write to end. A child forked in the middle of one would find SQLite locked for good."""
         self._writing.acquire(timeout=MAX_WAIT)
 
     def after_fork(self) -> None:
@@ -103,7 +103,8 @@ class Writer:
 
     def write_in_background(self) -> None:
         self.notice_fork()
-        if in_transaction := current_transaction():  # it is not kept waiting, so ask again
+        # A caller inside a transaction never waits for the write, so ask again once it has committed.
+        if in_transaction := current_transaction():
             self.write_after_commit()
         if (uwsgi := sys.modules.get("uwsgi")) and uwsgi.worker_id() == 0:
             # uWSGI's master may fork at any moment, and gives no warning, so it must keep no thread.
@@ -125,9 +126,9 @@ class Writer:
             self._wait_for_write()
 
     def stop_batching(self) -> None:
-        """For a process that may be killed at any moment from now on. Every write is then made at once."""
+        """Makes every write at once from here on, for a process that may be killed at any moment."""
         self._stopping = True
-        self._wait_for_write()  # one may be under way, even if nothing is pending
+        self._wait_for_write()  # a write may be under way, even if nothing is pending
         self.write_due()
 
     def write_here(self) -> None:
@@ -162,18 +163,23 @@ class Writer:
             buffer.reset()
 
     def _is_write_due(self) -> bool:
-        """Of something that a request waits for, where it must."""
+        """Whether a write is due in any buffer that requests wait for."""
         return any(each.pending and each.is_waited_for and each.is_due() for each in self._buffers)
 
     def _host_freezes_threads(self) -> bool:
-        """It goes by the wall clock, since a monotonic one may stand still while the process is frozen."""
+        """Whether a tick has recently come far too late.
+
+        This goes by the wall clock, since a monotonic one may stand still while the process is frozen.
+        """
         now = time()
         if now > self._next_tick + FROZEN_AFTER:
             self._frozen_until = now + FROZEN_FOR
         return now < self._frozen_until
 
     def _sleep(self, inbox: Inbox, seconds: float) -> list[threading.Event | None]:
-        """Returns every message that is waiting, or none after the time. One write serves all who asked."""
+        """Waits up to `seconds` for a message, and returns all that have come, so one write serves
+        them all.
+        """
         self._next_tick, messages = time() + seconds, []
         with suppress(Empty):
             messages.append(inbox.get(timeout=seconds))
@@ -206,7 +212,9 @@ class Writer:
         _call([*follow_ups, *answers])
 
     def _is_worth_waiting_for(self) -> bool:
-        """Not inside a transaction, which may hold a lock that the write is waiting for."""
+        """False if the writer is stuck, or if the caller's transaction may hold a lock that the
+        write needs.
+        """
         is_stuck = self._busy_since and monotonic() - self._busy_since > MAX_WAIT
         return not is_stuck and not current_transaction()
 
@@ -256,7 +264,8 @@ class Writer:
             if is_due and not self._is_kept_out:
                 with writes.watching():
                     _flush(due())
-            if connections[app_alias()].vendor == "sqlite":  # one that is open across a fork can lose writes
+            # An SQLite connection that is open across a fork can lose writes.
+            if connections[app_alias()].vendor == "sqlite":
                 self._close_connections()
             self._busy_since = 0.0
 
@@ -265,7 +274,10 @@ class Writer:
             connections.close_all()
 
     def _retire(self, inbox: Inbox) -> bool:
-        """Under the lock, so that whoever adds an item afterwards starts a new thread."""
+        """Gives up the inbox if there is no work, and returns whether the thread may end.
+
+        This happens under the lock, so that whoever adds an item afterwards starts a new thread.
+        """
         with self._lock:
             if not inbox.empty() or any(map(_pending, self._buffers)):
                 return False

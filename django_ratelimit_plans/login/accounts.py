@@ -1,6 +1,7 @@
-"""Which accounts a name leads to. One account may have a username, email addresses and a phone number.
+"""Finds the name in a login's credentials, and the accounts that the name leads to.
 
-Usernames as they are typed. One may be a password typed in the wrong box, so only hashes are stored.
+One account may have a username, email addresses and a phone number. A typed name may be a password that was
+put in the wrong box, so only hashes of names are stored.
 """
 
 import re
@@ -30,6 +31,20 @@ from ..limiter.state import current_request, state_of
 
 _SECRET = re.compile("pass|token|key|secret|signature|otp|code|pin", re.IGNORECASE)
 
+MAX_ACCOUNTS = 5  # for one name, such as an email address that several share
+# Backends are recognised by the module that defines their authenticate(). Those in the tuple are known to
+# accept no name beyond the one that ModelBackend does.
+_ALLAUTH = "allauth.account.auth_backends"
+_TAKE_NO_OTHER_NAMES = (
+    "django.contrib.auth.backends",
+    "django_ratelimit_plans.backends",
+    "oauth2_provider.backends",
+    "guardian.backends",
+    "rules.permissions",
+    "social_core.backends",
+)
+_query = SafeQuery("Cannot look up the account of a login, so its guesses count only under its name.")
+
 
 class Login(NamedTuple):
     """Who is trying to log in, and from where. What is not known is empty."""
@@ -39,6 +54,11 @@ class Login(NamedTuple):
     tag: str  # name_tag(name)
     client: str  # the address as a subject id
     host: str
+
+
+class LoginAccount(NamedTuple):
+    tag: str  # the hash that the account's counters are keyed by
+    user: Any = None  # None if LOGIN_ACCOUNT has named it
 
 
 def login_from(request: Any, name: str) -> Login:
@@ -61,7 +81,7 @@ def request_of_login(given: Any) -> Any:
 
 
 def names_in(credentials: Mapping[str, Any]) -> tuple[str, ...]:
-    """There may be several, as a backend can try a username and then an email address."""
+    """The names in the credentials. There may be several, such as a username and an email address."""
     fields = ("username", get_user_model().USERNAME_FIELD, "email", "phone")
     names = [str(credentials[field]) for field in fields if credentials.get(field)]
     if not names and "password" in credentials:
@@ -84,25 +104,6 @@ def secret_tag(text: str) -> str:
         algorithm="sha256",
     )
     return keyed.hexdigest()[:24]
-
-
-MAX_ACCOUNTS = 5  # for one name, such as an email address that several share
-# The modules that define a backend's authenticate().
-_ALLAUTH = "allauth.account.auth_backends"
-_TAKE_NO_OTHER_NAMES = (
-    "django.contrib.auth.backends",
-    "django_ratelimit_plans.backends",
-    "oauth2_provider.backends",
-    "guardian.backends",
-    "rules.permissions",
-    "social_core.backends",
-)
-_query = SafeQuery("Cannot look up the account of a login, so its guesses count only under its name.")
-
-
-class LoginAccount(NamedTuple):
-    tag: str  # what its counters go by
-    user: Any = None  # None if LOGIN_ACCOUNT has named it
 
 
 def accounts_for(request: Any, names: Iterable[str]) -> list[LoginAccount]:
@@ -134,12 +135,12 @@ def users_named(name: str, count: int = 2) -> list[Any]:
 
 
 def similar_users(name: str) -> list[Any]:
-    """As users_named(), for a login, which the failure of this query must not fail."""
+    """As users_named(), but a failed query gives an empty list, so that it cannot fail a login."""
     return _query.run(lambda: users_named(name)) or []
 
 
 def may_miss_accounts() -> bool:
-    """Whether a guess may reach an account that accounts_for() does not give, or takes for another."""
+    """Whether accounts_for() may miss the account that a backend checks, or mistake it for another."""
     return conf().login_account is not None or _has_unknown_backend(get_backends())
 
 

@@ -7,10 +7,6 @@ The reservation is what keeps parallel guesses from outrunning the count. Each g
   answer is that it was wrong. A 429 would tell a stranger that two names belong together.
 
 A successful login makes three calls to the store: read the name's counters, reserve, and forgive.
-
-Ending login attempts that the store was not there to hear the end of.
-
-Until that is done their reservations stand, and other logins to the account would wait for the leases.
 """
 
 import time
@@ -33,10 +29,18 @@ from . import devices, reporting
 from .accounts import Login, LoginAccount, login_from, may_miss_accounts, request_of_login, similar_users
 from .counters import LoginCounter, LoginCounters
 
+MAX_WAIT = 30.0  # seconds to wait for the attempts ahead of this one to end
+
 Ending = tuple[Store, Operations]
 
 
 class Unfinished(Buffer[object, Ending]):
+    """Retries the calls that end login attempts, if the store was down when the attempts ended.
+
+    Until such a call is made the attempt's reservation stands, and other logins to the account would have to
+    wait for it to expire.
+    """
+
     name = "ends of login attempts"
     interval = retry_after = 100
     max_size = 1000
@@ -52,9 +56,6 @@ class Unfinished(Buffer[object, Ending]):
 
 
 unfinished = Unfinished()
-
-
-MAX_WAIT = 30.0  # seconds to wait for the attempts ahead of this one to end
 
 
 class LoginRefused(BadRequest):
@@ -83,7 +84,7 @@ class Attempt:
         self._deadline = time.monotonic() + MAX_WAIT
         self._locked_accounts: list[LoginAccount] = []
         self._reserved: list[LoginCounter] = []
-        self._is_counted = False  # it stays so if there are no rules, or no store answers
+        self._is_counted = False  # stays False if there are no rules, or no store answers
 
     @cached_property
     def login(self) -> Login:
@@ -106,7 +107,11 @@ class Attempt:
         return Next.FAIL_UNCHECKED if all_are_locked else step
 
     def if_admitted(self, user: Any) -> Any:
-        """Where a name leads to several accounts, the lock on one must neither open it nor bar the others."""
+        """Returns the user, or None if that user's account is locked.
+
+        A name may lead to several accounts. The password is then checked even if one is locked, so that the
+        others can still log in.
+        """
         return None if any(account.user in (None, user) for account in self._locked_accounts) else user
 
     def needs_challenge(self) -> bool:
@@ -138,7 +143,7 @@ class Attempt:
         reporting.failed(self.login, self._counters.accounts, self._reserved, self._counters.store)
 
     def abandon(self) -> None:
-        """For when the password could not be checked."""
+        """Releases the reservation without counting a failure, for when a backend has raised an error."""
         self._end(self._releases())
 
     def succeed(self, user: Any) -> None:
@@ -167,7 +172,8 @@ class Attempt:
         if self._guess is not None and self._guess in self.state.failed_guesses:
             self._is_counted, self._locked_accounts = True, self.state.failed_guesses[self._guess]
             return Next.CHECK_PASSWORD
-        if any(counter.stops for counter in of_name):  # before the query for its accounts
+        # A locked name is refused before the query that finds its accounts.
+        if any(counter.stops for counter in of_name):
             return self._refuse(of_name)
 
         unlocked = [each for each in counters.of_accounts if each.account not in self._locked_accounts]
@@ -179,7 +185,8 @@ class Attempt:
             return Next.CHECK_PASSWORD
         if any(counter.stops for counter in of_name):
             return self._refuse(of_name)
-        if counters.not_skipped(of_accounts) != of_accounts:  # that call found the address known
+        # That call may have shown that the address is known, in which case fewer counters apply.
+        if counters.not_skipped(of_accounts) != of_accounts:
             return self._reserve()
         if locked := [counter for counter in of_accounts if counter.stops]:
             found = [*self._locked_accounts, *(counter.account for counter in locked)]
@@ -190,10 +197,13 @@ class Attempt:
         return Next.RETRY if time.monotonic() < self._deadline else self._refuse(of_name + of_accounts)
 
     def _may_forgive_name(self, user: Any) -> bool:
-        """Whoever owns "SAM" must not be able to wipe out their guesses at "sam" by logging in.
+        """Whether this successful login may clear the failures that are counted under its name.
 
-        The counters of the account "sam" would outlast that, but the rules per address and the CAPTCHA rules
-        have only the name's. The search for similar users may scan their table, so it is the last resort.
+        "SAM" and "sam" share the name's counters. Whoever owns "SAM" must not be able to wipe out their
+        guesses at "sam" by logging in. The counters of the account "sam" would outlast that, but the rules
+        per address and the CAPTCHA rules have only the name's.
+
+        The search for similar users may scan the users' table, so it is the last resort.
         """
         accounts = self._counters.accounts
         if accounts and not may_miss_accounts():
@@ -201,7 +211,9 @@ class Attempt:
         return bool(self.login.name) and all(each.pk == user.pk for each in similar_users(self.login.name))
 
     def _refuse(self, counters: list[LoginCounter]) -> Next:
-        """Names a lock before a challenge, and gives a wait that outlasts every rule in the way."""
+        """Sets the refusal. It names a lock rather than a challenge, and gives the longest wait of
+        any rule.
+        """
         stopping = [each for each in counters if each.result.wait and each.operation.action == CONSUME]
         named = max(stopping, key=lambda each: (each.stops, each.rule.action == "lock", each.result.wait))
         wait = max(each.result.wait for each in stopping)

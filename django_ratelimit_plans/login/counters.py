@@ -1,6 +1,6 @@
-"""The counter that a login rule keeps for a name, an account, an address or a device.
+"""The counters that login rules keep for a name, an account, an address or a device.
 
-LoginCounters: which counters one attempt meets, and where they stand.
+LoginCounters finds those that one attempt meets, and reads them from the store.
 """
 
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ class LoginCounter:
 
     @property
     def is_full(self) -> bool:
-        """Attempts that are still being checked do not make it so."""
+        """Whether failures have filled the counter. Attempts that are still being checked do not count."""
         asks = self.operation.action != FORCE
         return asks and bool(self.result.wait) and self.result.lock_status != BUSY
 
@@ -65,10 +65,10 @@ def login_counter(
     device: str = "",
     account: LoginAccount | None = None,
 ) -> LoginCounter:
-    """`tag` is that of a name or an account, and `client` is the address as a subject id.
+    """Builds a counter. `tag` is that of a name or an account, and `client` is the address as a subject id.
 
-    Hosts share counters, or a client could multiply its guesses by them. But each host may have an "admin" of
-    its own, so a success forgives only the failures on its host.
+    Hosts share counters, or a client would get a fresh set of guesses on each host. But each host may have
+    an "admin" of its own, so a success forgives only the failures on its host.
     """
     owner = {"username+ip": (tag, device or client), "ip": (client,), "username": (tag,)}[rule.per]
     options = LockoutOptions(
@@ -84,7 +84,8 @@ def login_counter(
 class LoginCounters:
     def __init__(self, login: Login, names: tuple[str, ...], challenge_solved: bool) -> None:
         self._login, self._names, self._challenge_solved = login, names, challenge_solved
-        # What is missing or blank is no shared counter, so a rule that needs it is skipped.
+        # A rule is skipped if the login lacks what the rule counts by. Otherwise all logins without an
+        # address, say, would share one counter.
         has = {"username+ip": login.name or login.client, "ip": login.client, "username": login.name}
         self.rules = [rule for rule in rule_cache.rulebook().logins if has[rule.per]]
         self.store = stores.get_store()  # or, in an outage, whichever store has answered
@@ -92,12 +93,12 @@ class LoginCounters:
         # A known device skips the rules per address and per username, if a lock on the pair is enforced.
         self._trusts_devices = any(rule.per == "username+ip" and rule.enforces("lock") for rule in self.rules)
         self._cookie = devices.devices_in_cookie(login.request) if self._trusts_devices else {}
-        self._known_addresses: set[str] = set()  # the keys of those flags that have been found set
+        self._known_addresses: set[str] = set()  # the known_address_key() flags that were found set
         self._results: dict[str, CounterResult] = {}  # of the last call, by key
 
     @cached_property
     def accounts(self) -> list[LoginAccount]:
-        """Takes a query."""
+        """The accounts that the attempt's names lead to. Finding them takes a query."""
         return accounts_for(self._login.request, self._names)
 
     @cached_property
@@ -109,7 +110,11 @@ class LoginCounters:
 
     @cached_property
     def of_accounts(self) -> list[LoginCounter]:
-        """CAPTCHA rules are left out: showing one would link two names, and hiding it would bar the owner."""
+        """The counters of the accounts, not yet read.
+
+        CAPTCHA rules are left out. Showing an account's CAPTCHA would reveal that two names belong together,
+        and requiring it without showing it would bar the owner.
+        """
         rules = [rule for rule in self.rules if rule.per != "ip" and rule.action == "lock"]
         return [self._counter(rule, account) for account in self.accounts for rule in rules]
 
@@ -123,13 +128,16 @@ class LoginCounters:
         return counters
 
     def not_skipped(self, counters: list[LoginCounter]) -> list[LoginCounter]:
+        """Leaves out the counters per address and per username that a known device or address skips."""
         return [
             each for each in counters if each.rule.per == "username+ip" or not self._is_known(each.account)
         ]
 
     def reserve(self, counters: list[LoginCounter]) -> bool:
         operations = {counter.key: counter.operation for counter in counters}
-        if self.name_has_failures():  # so that a success need not make a call to read them
+        # The tallies are read along with the reservation, so that a success needs no call of its own for
+        # them.
+        if self.name_has_failures():
             operations |= self.tallies(PEEK)
         return self._run(counters, operations, self.accounts)
 
@@ -164,7 +172,11 @@ class LoginCounters:
     def _run(
         self, counters: list[LoginCounter], operations: Operations, accounts: Sequence[LoginAccount | None]
     ) -> bool:
-        """The same call reads whether the address is known for those accounts, or with None for the name."""
+        """Runs the operations, stores each counter's result, and returns whether they were admitted.
+
+        The same call reads whether the address is known for each of `accounts`, where None stands for the
+        name.
+        """
         tags = [devices.device_tag(self._login, account) for account in accounts]
         flags = devices.known_address_operations(PEEK, self._login, tags)
         reply, self.store = stores.run_for_login({**operations, **flags})

@@ -25,7 +25,7 @@ ADDRESS_AGE = 30 * DAY
 
 
 def device_tag(login: Login, account: LoginAccount | None = None) -> str:
-    """What a device is known for: the login's name, or else the account."""
+    """The hash under which a device is known: that of the account if one is given, or else of the name."""
     return secret_tag(f"{login.host} {account.tag if account else login.name}")[:16]
 
 
@@ -73,7 +73,7 @@ def known_address_key(login: Login, tag: str) -> str:
 
 
 def known_address_operations(action: int, login: Login, tags: Iterable[str]) -> Operations:
-    """There are none for a proxy that is not trusted, whose address everybody behind it has."""
+    """The operations on those flags. There are none behind an untrusted proxy, as all share its address."""
     if not login.client or comes_through_untrusted_proxy(login.request.META):
         return {}
     operation = Operation(LimitSpec(FIXED_WINDOW, 1, ADDRESS_AGE * 1000, 1), action, 1)

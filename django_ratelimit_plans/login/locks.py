@@ -36,7 +36,7 @@ class Lock(NamedTuple):
 
     @property
     def group(self) -> tuple[str, ...]:
-        """To a person, the locks of one rule on an account and on its names are one lock."""
+        """A key shared by one rule's locks on an account and on its names, which a person sees as one."""
         return (
             self.per,
             self.action,
@@ -126,7 +126,7 @@ def unlock(username: Any = None, ip: str | None = None) -> int:
 
 
 def lift(lock: Lock) -> None:
-    """Lifts it, and whatever else on its name or account would stop the same login."""
+    """Lifts the lock, and any other on its name or account that would stop the same login."""
 
     def lift_in(store: stores.Store) -> None:
         others = _locks_of([lock.account or lock.account_tag or lock.tag], store) if lock.tag else []
@@ -136,15 +136,16 @@ def lift(lock: Lock) -> None:
 
 
 def lift_for_new_password(user: Any) -> None:
-    """The guesses were at the old password. What its address has done still counts against that address."""
+    """Lifts the locks on a user, because the guesses were at the old password. Locks on addresses stay."""
     request = current_request.get()
     account = account_of(request, user)
     names = {
         str(name) for name in (user.get_username(), getattr(user, user.get_email_field_name(), "")) if name
     }
     tags = [account.tag, *map(name_tag, names)]
-    # Anyone can take an email address that is another's. That account's own counters are left, but a CAPTCHA
-    # rule has only the name's.
+    # A user can set their email address to another account's name, and must not lift that account's
+    # protection by changing their password. The other account keeps its own lock counters, but a CAPTCHA
+    # rule counts only by name. So the failures and the CAPTCHA under a shared name are kept.
     shared = {
         name_tag(name)
         for name in names
@@ -164,7 +165,10 @@ def lift_for_new_password(user: Any) -> None:
 
 
 def _in_each_store(job: Callable[[stores.Store], None]) -> None:
-    """A lock from an outage of Redis is in the database, where the next outage would find it."""
+    """Runs the job on the store, and on the database that counts logins while Redis is down.
+
+    A lock from one outage stays in the database, where the next outage would find it.
+    """
     if backup := stores.backup_for_logins():
         with suppress(StoreError):  # its breaker has logged it
             job(backup)
@@ -176,7 +180,7 @@ def _locks_of(owners: list[str], store: stores.Store) -> list[Lock]:
 
 
 def _clear_failures(store: stores.Store, tags: list[str], client: str) -> None:
-    """Failures that have not yet come to a lock go too, or the next typo would lock again."""
+    """Clears the failures that have not yet led to a lock, or the next typo would lock again."""
     counters = [
         login_counter(rule, CLEAR, tag, client)
         for tag in tags or [""]

@@ -1,9 +1,10 @@
-"""Keeping our authentication backend out of a project's sight.
+"""Makes our authentication backend look like the project's own backends, in two ways.
 
-With one backend, Django needs no `backend=` in login() or with_perm(). Ours must not change that, nor show
-up as `user.backend` in the place of the one that checked the password.
+To a client: a password that is not checked takes as long as a wrong one, so that the time does not give a
+lock away.
 
-Making an unchecked password take as long as a wrong one, so that the time does not give a lock away.
+To the project: with one backend, Django needs no `backend=` in login() or with_perm(). Listing ours must not
+change that, and ours must not show up as `user.backend` in place of the one that checked the password.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,8 +17,8 @@ from django.contrib.auth.hashers import make_password
 
 from ..core.bounded import BoundedDict
 
-# The least time in which the backends have rejected a password, by the fields of the credentials. A client
-# could raise an average by slowing the site down.
+# The least time in which the backends have rejected a password, by the fields of the credentials. It is the
+# minimum because a client could raise an average by slowing the site down.
 _seconds: BoundedDict[frozenset[str], float] = BoundedDict(100)
 
 

@@ -1,7 +1,4 @@
-"""Plugging login protection into the writer and the user model's signals. backends.py is its way in.
-
-Noticing that a user has a new password, however it was set.
-"""
+"""Lifts a user's login locks when they get a new password, however it was set."""
 
 from functools import partial
 from typing import Any
@@ -21,7 +18,8 @@ def connect() -> None:
 
 
 def _user_saved(instance: Any, created: bool, using: str, update_fields: Any, **kwargs: object) -> None:
-    # set_password() keeps the password there until save() ends. An upgrade of the hash does not.
+    # set_password() keeps the raw password in `_password` until save() ends. When Django only upgrades the
+    # hash, it clears that attribute first.
     is_new = getattr(instance, "_password", None) is not None and "password" in (
         update_fields or ["password"]
     )

@@ -1,6 +1,6 @@
-"""Telling the index of locks and the project about failed and refused logins. The log hears the signals.
+"""Reports failed and refused logins: to the index of locks, and through the signals.
 
-Keeping each account's latest failed login, so that support can see when it was, and from where.
+The violation log listens to those signals.
 """
 
 from contextlib import suppress
@@ -30,6 +30,8 @@ from .locks import Lock, add_to_index
 
 
 class FailedLogins(Buffer[str, FailedLogin]):
+    """Keeps each account's latest failed login, so that support can see when it was, and from where."""
+
     name = "failed logins"
     interval = 1000
     burst = 10
@@ -56,6 +58,7 @@ failed_logins = FailedLogins()
 
 
 def failed(login: Login, accounts: list[LoginAccount], counters: list[LoginCounter], store: Store) -> None:
+    """Notes a failed login, and indexes and signals any lock that it has caused."""
     failed_logins.note(login, accounts)
     full = [each for each in counters if each.result.used >= each.rule.spec.amount]
     by_name = [each for each in full if each.rule.per != "ip"]
@@ -79,7 +82,7 @@ def failed(login: Login, accounts: list[LoginAccount], counters: list[LoginCount
 
 
 def refused(login: Login, counter: LoginCounter, wait: int, store: Store) -> Decision:
-    """Returns the refusal for the client, which is not told which rule it met."""
+    """Sends limit_exceeded, and returns the refusal for the client, which is not told which rule it met."""
     accounts: list[str] = []
     if counter.account and counter.account.user:
         accounts = [user_subject(counter.account.user).id]
@@ -102,7 +105,7 @@ def refused(login: Login, counter: LoginCounter, wait: int, store: Store) -> Dec
 
 
 def _user_of_name(login: Login, accounts: list[LoginAccount]) -> Any:
-    """Whom support would look for. That may be a user who cannot log in by this name."""
+    """The user under whom support would look for this name's locks, even if they cannot log in by it."""
     users = [account.user for account in accounts if account.user] or similar_users(login.name)
     return next(iter(users), None)
 

@@ -19,7 +19,7 @@ class LoginStatus(NamedTuple):
 
 
 def login_status(request: Any, user: Any, client: str) -> LoginStatus:
-    """For a browser that has not logged in before. Raises StoreError while the store is down.
+    """What a browser with no device cookie would meet. Raises StoreError while the store is down.
 
     `request` gives the host. `user` may be None, and `client`, the address as a subject id, may be empty.
     """

@@ -24,7 +24,7 @@ def operator() -> str:
 
 
 def run(edit: Callable[[], list[str]], *, dry_run: bool) -> list[str]:
-    """`edit` returns a line for each change. Its impact is printed after those."""
+    """Runs `edit` as one revision, and returns the lines to print: those from `edit`, then their impact."""
     with write_transaction():
         with revising(Revision.Source.COMMAND, operator()) as draft:
             before = Snapshot.of_database()
@@ -48,7 +48,7 @@ def take_back(number: int, *, is_undo: bool, corrects_usage: bool, dry_run: bool
 
 
 def list_revisions(count: int) -> list[str]:
-    """One line for each, which begins with its number."""
+    """One line for each of the newest revisions, beginning with its number."""
     record_untracked_edits()
     lines: list[str] = []
     before = 0

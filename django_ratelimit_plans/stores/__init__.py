@@ -75,9 +75,10 @@ def run_on_fallback(operations: Operations, journal: Journal | None = None) -> R
 
 
 def run_for_login(operations: Operations) -> tuple[Reply, Store]:
-    """As run(), but while Redis is down the database counts, so that guesses do not multiply by workers.
+    """As run(), but the database counts while Redis is down.
 
-    Also returns the store that answered, where the attempt must be ended.
+    If each worker counted alone, an attacker would get the allowed guesses once for each worker. This also
+    returns the store that answered, because the attempt must be ended in the same store.
     """
     try:
         return get_store().run(operations), get_store()
@@ -85,7 +86,7 @@ def run_for_login(operations: Operations) -> tuple[Reply, Store]:
         if conf().on_store_failure != "local":
             raise
     if store := backup_for_logins():
-        with suppress(StoreError):  # that is down too
+        with suppress(StoreError):  # the database is down too
             return store.run(operations), store
     return fallback.run(operations), fallback
 

@@ -14,7 +14,7 @@ from ..core.operations import (
 )
 
 INDEX_SIZE = 10_000  # no more of an index than this is ever listed
-JOURNAL_TTL = 35 * 86_400_000  # lua/journal.lua repeats it
+JOURNAL_TTL = 35 * 86_400_000  # in milliseconds; redis/lua/journal.lua has the same number
 # The health probe is a write, because a Redis that is full or read-only still answers reads.
 PROBE = Operation(LimitSpec(FIXED_WINDOW, 1, 1000, 1), FORCE, 1)
 
@@ -30,7 +30,7 @@ class Store(Protocol):
     """
 
     def run(self, operations: Operations, journal: Journal | None = None) -> Reply:
-        """Decides the operations together and atomically, as core.batch.decide() does."""
+        """Decides the operations together and atomically, as core.algorithms.decide() does."""
 
     def check(self) -> None:
         """Raises StoreError, with the cause, unless the store can do all of its jobs just now."""

@@ -27,7 +27,8 @@ _DJANGO_REDIS = "django_redis.cache.RedisCache"
 _DJANGO_VALKEY = "django_valkey.base.BaseValkeyCache"
 _BUILT_IN_REDIS = "django.core.cache.backends.redis.RedisCache"
 
-memory_store = MemoryStore()  # it outlives a change of settings, as Redis's counters would
+# The memory store outlives a change of settings, as Redis's counters would.
+memory_store = MemoryStore()
 
 
 @cache
@@ -88,7 +89,7 @@ def redis_store() -> RedisStore:
 
 @cache
 def _topology() -> Topology:
-    """It holds the connections, which a new key namespace therefore keeps."""
+    """Holds the connections. It is cached apart from the store, so that each test can reuse them."""
     # Django's own backend imports redis-py only when it is first used.
     needs_redis_py = not conf().redis_client and _cache_backend() == _BUILT_IN_REDIS
     if not any(map(find_spec, ["redis"] if needs_redis_py else LIBRARIES)):

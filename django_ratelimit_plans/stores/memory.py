@@ -23,7 +23,7 @@ class MemoryStore:
         self._indexes: BoundedDict[str, BoundedDict[str, int]] = BoundedDict(size)
 
     def run(self, operations: Operations, journal: Journal | None = None) -> Reply:
-        """It keeps no journal, which would die with the process that it is meant to outlive."""
+        """Ignores the journal. A journal is meant to outlive the process, and memory cannot."""
         with self._lock:
             now = clock.now()
             states = {key: self._pop(key, operation) for key, operation in operations.items()}
@@ -69,7 +69,7 @@ class MemoryStore:
         """There is none to delete."""
 
     def clear_quotas(self, **signal_arguments: object) -> None:
-        """For the fallback when an outage ends, so that the next one starts them from the ledger."""
+        """Called on the fallback when an outage ends, so that the next outage starts from the ledger."""
         with self._lock:
             self._quotas.clear()
 

@@ -1,8 +1,7 @@
-"""What the stores that several workers share have in common: a circuit breaker, and cached refusals.
+"""SharedStore, the base of the stores that several workers share, and its two protections.
 
-The circuit breaker: while a store is failing, requests do not wait for it.
-
-Answering a flooding client from memory. Only refusals are ever repeated, and for at most a second.
+A circuit breaker keeps requests from waiting for a store that is failing. A cache of refusals answers a
+flooding client from memory. Only refusals are ever repeated, and for at most a second.
 """
 
 import threading
@@ -26,9 +25,12 @@ QUICK_PAUSE = 0.4
 LONGEST_PAUSE = 3.0
 QUICK_FAILURE = 0.05
 
+FLOOD_SIZE = 20  # this many refusals of one call within FLOOD_PERIOD are a flood
+FLOOD_PERIOD = 1000
+
 
 class Breaker:
-    """It opens at a failure. While it is open, calls fail at once, until a probe finds the store again."""
+    """A circuit breaker. A failure opens it, and calls then fail at once until a probe succeeds."""
 
     def __init__(self, name: str, probe: Callable[[], object]) -> None:
         self.is_open = False
@@ -40,7 +42,7 @@ class Breaker:
         self._reason = ""
 
     def try_to_close(self) -> None:
-        """Comes before each use of the store while the breaker is open. Raises StoreError if it stays so."""
+        """Probes the store if a probe is due. Raises StoreError if the breaker stays open."""
         with self._lock:
             if monotonic() < self._next_probe:
                 raise StoreError(self._reason)
@@ -72,10 +74,6 @@ class Breaker:
         self._reason, self._next_probe, self._pause = str(error), monotonic() + pause, pause
 
 
-FLOOD_SIZE = 20  # this many refusals of one call within PERIOD are a flood
-PERIOD = 1000
-
-
 @dataclass(slots=True)
 class Streak:
     """Refusals of one call in a row."""
@@ -102,28 +100,29 @@ class RefusalCache:
         return _aged(streak.reply, now - streak.began)
 
     def note(self, operations: Operations, reply: Reply) -> None:
-        """Takes each answer of the store."""
+        """Records an answer of the store, in order to notice a flood."""
         first = next(iter(operations.values()))
         if first.action == CLEAR:
             self.streaks.clear()
         # An unlock must act on every worker at once, so a refused login is never repeated.
         if reply.admitted or first.spec.algorithm == LOCKOUT:
             return
-        if not any(result.needs_ledger for result in reply.results):  # that is no refusal
+        if not any(result.needs_ledger for result in reply.results):  # asking for the ledger is no refusal
             call = tuple(operations.items())
             self.streaks.put(call, _continued(self.streaks.get(call), operations, reply))
 
 
 def _continued(streak: Streak | None, operations: Operations, reply: Reply) -> Streak:
+    """The streak after one more refusal by the store."""
     now = clock.now()
     if streak is None:
         return Streak(now)
     # The store is next asked only once a repeated reply has run out, so such a streak lasts longer.
-    in_time = 0 <= now - streak.began <= (2 * PERIOD if streak.reply else PERIOD)
+    in_time = 0 <= now - streak.began <= (2 * FLOOD_PERIOD if streak.reply else FLOOD_PERIOD)
     if in_time and streak.count >= FLOOD_SIZE:
         answers = zip(operations.values(), reply.results, strict=True)
         wait = max((result.wait for operation, result in answers if operation.action == CONSUME), default=0)
-        return Streak(now, reply=reply, repeat_until=now + min(wait - 1, PERIOD))
+        return Streak(now, reply=reply, repeat_until=now + min(wait - 1, FLOOD_PERIOD))
     if in_time and not streak.reply:
         return Streak(streak.began, streak.count + 1)
     return Streak(now)

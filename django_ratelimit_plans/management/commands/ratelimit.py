@@ -1,4 +1,4 @@
-"""manage.py ratelimit ..."""
+"""`manage.py ratelimit <action>`. Each action is a method: set-plan, for example, is `_set_plan()`."""
 
 import os
 import sys
@@ -245,12 +245,14 @@ class Command(BaseCommand):
         yield from (f"Deleted {count} {what}." for what, count in counts.items())
         recover_charges()
         try:
-            recover_journals()  # on a site that has had no traffic since a worker died, nothing else would
+            # Workers recover journals and send due notices as they serve requests. On a site that has had no
+            # traffic since a worker died, only this command would.
+            recover_journals()
         except StoreError as error:
             raise CommandError(
                 f"Old rows are gone, but history may lack a killed worker's usage. The store said: {error}"
             ) from error
-        for notice in take_due_notices():  # likewise
+        for notice in take_due_notices():
             send_notice(*notice)
 
 

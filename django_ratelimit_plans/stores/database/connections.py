@@ -1,10 +1,8 @@
-"""The store's own connection, so that its transactions are no part of a view's.
+"""The database store's own connection, which keeps its transactions apart from a view's.
 
-A worker has one, and only while it is in use. It is not taken from Django's connection pool: views that each
-held one and waited for a second would empty it. On SQLite it leads to a file of its own, so that counting
-never takes the project's write lock.
-
-A semaphore that serves threads in order. With Python's own, a busy thread can starve the others.
+A worker has one such connection, and only while it is in use. It is not taken from Django's connection pool:
+views that each held one connection and waited for a second would empty the pool. On SQLite it leads to a
+file of its own, so that counting never takes the project's write lock.
 """
 
 import random
@@ -26,8 +24,19 @@ from ...core.environment import per_process
 from ...core.errors import StoreError
 from .dialects import DIALECTS, is_deadlock
 
+T = TypeVar("T")
+
+# In seconds:
+LEAST_LOCK_WAIT = 1  # a healthy database under load can take longer than Redis ever does
+MAX_WAIT = 10  # how long a thread waits for its turn while those ahead of it are served
+IDLE_TIME = 3  # after which the connection is closed
+
+TRIES = 8
+
 
 class FairSemaphore:
+    """A semaphore that serves threads in order. With Python's own, a busy thread can starve the others."""
+
     def __init__(self, count: int) -> None:
         self._count = count
         self._waiting: deque[threading.Event] = deque()
@@ -62,16 +71,6 @@ class FairSemaphore:
             return turn.is_set()
 
 
-T = TypeVar("T")
-
-# In seconds:
-LEAST_LOCK_WAIT = 1  # a healthy database under load can take longer than Redis ever does
-MAX_WAIT = 10  # for one's turn, while those ahead are getting theirs
-IDLE_TIME = 3  # after which the connection is closed
-
-TRIES = 8
-
-
 class Transaction:
     """What a job is given. Unless the job calls write(), what it did may be rolled back."""
 
@@ -92,7 +91,10 @@ class Transaction:
 
 
 class _ProcessState:
-    """uWSGI forks without running pause_all(). A child must not use or close its parent's connection."""
+    """The connection of one process, and the queue of threads that want it.
+
+    uWSGI forks without running pause_all(), and a child must not use or close its parent's connection.
+    """
 
     def __init__(self) -> None:
         self.turn = FairSemaphore(1)
@@ -120,12 +122,14 @@ class Connections:
         _instances.add(self)
 
     def transaction(self, job: Callable[[Transaction], T]) -> T:
-        """Runs the job, again if it was certainly rolled back. Raises StoreError."""
+        """Runs the job in a transaction, and retries if that was certainly rolled back. Raises StoreError."""
         state, began = self._state(), time.monotonic()
         if not state.turn.acquire(timeout=MAX_WAIT + self._lock_wait):
             raise StoreError("The connection to the database did not come free.")
         try:
-            if state.failed_at > began:  # or each thread in the line would wait out the same failure
+            # A failure while this thread was queueing counts as its own. Otherwise each thread in the queue
+            # would wait for the same timeout in turn.
+            if state.failed_at > began:
                 raise StoreError(state.failure)
             try:
                 return self._with_retries(state, job)
@@ -215,13 +219,18 @@ class Connections:
 
 
 def side_file(name: object) -> str:
-    """From the NAME of an SQLite database, which may be a URI."""
+    """The path of the store's own SQLite file, from the NAME of the project's database, which may
+    be a URI.
+    """
     text = str(name)
     return f"{unquote(urlsplit(text).path) if text.startswith('file:') else text}-ratelimit"
 
 
 def _set_up(connection: Any, statements: list[str]) -> None:
-    """Workers that start together may find SQLite's new file locked, and its timeout does not cover that."""
+    """Runs a new connection's statements, and retries while the database is locked.
+
+    Workers that start together may find SQLite's new file locked, and its timeout does not cover that.
+    """
     for tries_left in reversed(range(TRIES)):
         try:
             with connection.cursor() as cursor:
@@ -262,7 +271,7 @@ def _close(state: _ProcessState) -> None:
 
 
 def pause_all() -> None:
-    """Comes before a fork. A child must not share a connection, nor inherit SQLite's memory of a lock."""
+    """Runs before a fork. A child must not share a connection, nor inherit SQLite's record of a lock."""
     for each in list(_instances):
         each.pause()
 

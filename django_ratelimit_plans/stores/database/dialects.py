@@ -8,8 +8,8 @@ COUNTERS, INDEXES, JOURNALS = (model._meta.db_table for model in (Counter, Index
 
 
 class Dialect(NamedTuple):
-    # In these two, {wait} is the seconds to wait for a lock. After {silence}, the server ends a transaction
-    # whose worker has frozen.
+    # In `set_up` and `begin`, {wait} is the seconds to wait for a lock. After {silence} seconds, the server
+    # ends a transaction whose worker has frozen.
     set_up: list[str]  # for a new connection
     begin: str
     end_unwritten: str  # ends a transaction that has only locked rows

@@ -52,7 +52,7 @@ class Cluster:
         return [self._pool(address) for address in {address for _, _, address in self._read_map()}]
 
     def one_key_each(self, keys: Iterable[bytes]) -> list[bytes]:
-        """The first of the keys that each master has."""
+        """Picks one key for each master: the first of `keys` that the master serves."""
         master_count = len(self.masters())
         found: dict[Address, bytes] = {}
         for key in keys:

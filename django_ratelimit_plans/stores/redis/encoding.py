@@ -34,7 +34,7 @@ pack_time = struct.Struct("<d").pack  # makes the first argument of any script t
 _RESULT = struct.Struct(f"<{len(CounterResult._fields)}q")
 _RESULT_SIZE = _RESULT.size
 _ADMITTED = ord("Y")
-# These take a third of the time of calling the classes.
+# Building the tuples directly takes a third of the time of calling their classes.
 _as_result = partial(tuple.__new__, CounterResult)
 _as_reply = partial(tuple.__new__, Reply)
 
@@ -83,14 +83,17 @@ def script_call(script: Script, key_count: int, *arguments: bytes, more: int = 0
 
 @lru_cache(maxsize=4096)
 def counting_call(fake_time: int, has_journal: bool, *operations: Operation) -> ScriptCall:
-    """Cached, since requests send the operations of their compiled limits again and again.
+    """The call that decides these operations. It is cached, as requests repeat the same operations.
 
-    Redis defines a script's functions afresh on every call, so it holds only those that are needed.
+    Redis defines a script's functions afresh on every call, so the script holds only the algorithms that are
+    needed.
     """
     parts = sorted({f"algorithms/{_ALGORITHM_FILES[each.spec.algorithm]}" for each in operations})
     script = _script("prelude", *parts, *["journal"] * has_journal, "batch")
     argument = pack_time(fake_time) + b"".join(map(_pack_operation, operations))
-    if has_journal:  # its two keys follow the counters', and its id and the notes follow the argument
+    # The journal's two keys follow the counters' keys. Its id and a note for each counter follow the
+    # argument.
+    if has_journal:
         return script_call(script, len(operations) + 2, argument, more=1 + len(operations))
     return script_call(script, len(operations), argument)
 

@@ -1,12 +1,10 @@
-"""Connections of our own to one Redis server.
+"""Our own pool of connections to one Redis server, and the errors that it raises.
 
-The cache's pool will not do: it retries (which counts twice), waits for seconds, refuses its 101st
-caller, and under ASGI is rebuilt for every request. Holding bare connections also halves a call's cost.
+The cache's pool will not do: it retries (which counts twice), waits for seconds, refuses its 101st caller,
+and under ASGI is rebuilt for every request. Holding bare connections also halves a call's cost.
 
-Turning whatever a Redis client raises into a StoreError.
-
-No library's exception classes are imported: valkey-py has other ones than redis-py, and the code of a
-credential provider or a connect function may raise anything.
+Whatever a client raises becomes a StoreError. No library's exception classes are imported: valkey-py has
+other ones than redis-py, and a credential provider or a connect function may raise anything.
 """
 
 import re
@@ -17,6 +15,9 @@ from typing import Any
 
 from ...core.environment import per_process
 from ...core.errors import StoreError
+
+MAX_IDLE = 32
+SURELY_OPEN = 0.02  # a connection that has been idle for fewer seconds is used without a check
 
 
 class NotRun(StoreError):
@@ -43,8 +44,8 @@ class Redirect(WrongNode):
         self.address, self.is_temporary = address, is_temporary
 
 
-# A library takes the code off a reply for which it has a class. For redirects, a plain connection has
-# none in valkey-py, nor in redis-py before 6.0.
+# A library removes the error code from a reply for which it has an exception class, so this table restores
+# it. A plain connection has no class for redirects in valkey-py, nor in redis-py before 6.0.
 _CODES = {
     "AskError": "ASK",
     "ClusterCrossSlotError": "CROSSSLOT",
@@ -57,7 +58,7 @@ _REDIRECT = re.compile(r"(ASK|MOVED) \d+ (\S*):(\d+)")
 
 
 def from_reply(error: Exception) -> StoreError:
-    """For an error in sending a command or in reading its reply."""
+    """The StoreError for an exception that was raised in sending a command or in reading its reply."""
     reply = f"{_CODES.get(type(error).__name__, '')} {error}".lstrip()
     if redirect := _REDIRECT.fullmatch(reply):
         code, host, port = redirect.groups()
@@ -68,7 +69,7 @@ def from_reply(error: Exception) -> StoreError:
 
 @contextmanager
 def as_outage(doing: str) -> Iterator[None]:
-    """`doing` completes the word "Cannot"."""
+    """Turns any exception into a StoreError. With `doing` as 'connect', its message is 'Cannot connect.'"""
     try:
         yield
     except StoreError:
@@ -81,12 +82,8 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-MAX_IDLE = 32
-SURELY_OPEN = 0.02  # a connection that has been idle for fewer seconds is used without a check
-
-
 class Pool:
-    """Needs no lock: a connection is out of the list for as long as a thread or greenlet uses it."""
+    """Needs no lock, as a connection is off the idle list for as long as a thread or greenlet uses it."""
 
     is_cluster = False
 

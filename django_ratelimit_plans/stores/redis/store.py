@@ -1,8 +1,7 @@
-"""RedisStore, which does each of a store's jobs in one call to a Lua script.
+"""RedisStore, which does a store's jobs with Lua scripts, and a check of the Redis user's permissions.
 
-Naming what the Redis user's ACL lacks.
-
-Redis's own errors may name neither a key nor a script's command, and some commands are seldom used.
+The check names exactly what the ACL lacks. Redis's own errors may name neither the key nor the script's
+command, and a command that is seldom used would otherwise fail only much later.
 """
 
 import re
@@ -47,49 +46,14 @@ from .encoding import (
 from .pool import NoScript, WrongNode, as_outage
 from .topology import Topology
 
+CHANGES_KEY = "news"
+JOURNALS_KEY = counter_key("journal", "")  # the list of journals; a journal's own key has its id after this
+RULES_KEY = counter_key("rules", "")
+
 # Redis 6.2 and 7.0 use the second wording for a command in a script.
 _DENIED = re.compile("no permissions|user executing the script", re.IGNORECASE)
 _KEY_DENIED = re.compile("permissions to access .*key")
 _TAG_COUNT = 1000  # enough for one to fall on each node of a cluster
-
-
-def is_denial(error: object) -> bool:
-    return bool(_DENIED.search(str(error)))
-
-
-def check_permissions(topology: Topology) -> None:
-    """Raises StoreError if one is missing. Each node of a cluster has an ACL of its own, so each is asked."""
-    try:
-        denied = _denied_commands(topology)
-    except StoreError as error:
-        if not _KEY_DENIED.search(str(error)):
-            raise
-        raise StoreError(
-            f"The Redis user may not read and write keys that begin with {topology.prefix!r}. "
-            f"Add this to its ACL: ~{escape_pattern(topology.prefix)}*"
-        ) from error
-    if denied:
-        rules = " ".join(f"+{name.lower()}" for name in denied)
-        raise StoreError(f"The Redis user may not run {', '.join(denied)}. Add this to its ACL: {rules}")
-
-
-def _denied_commands(topology: Topology) -> list[str]:
-    server = topology.server
-    candidates = ((topology.prefix + counter_key(str(tag), "acl")).encode() for tag in range(_TAG_COUNT))
-    if isinstance(server, Cluster):
-        keys = server.one_key_each(candidates)
-        for key in keys:  # a script cannot run ASKING
-            server.send(pack_command(b"ASKING"), key)
-    else:
-        keys = [next(candidates)]
-    replies = [server.send(pack_command(b"EVAL", PERMISSIONS.source, b"1", key), key) for key in keys]
-    with as_outage("read Redis's reply"):
-        return sorted({name.decode() for reply in replies for name, error in reply if is_denial(error)})
-
-
-CHANGES_KEY = "news"
-JOURNALS_KEY = counter_key("journal", "")  # the list of journals; a journal's own key has its id after this
-RULES_KEY = counter_key("rules", "")
 
 
 class RedisStore(SharedStore):
@@ -104,7 +68,7 @@ class RedisStore(SharedStore):
             super().check()
         except StoreError as error:
             if is_denial(error):
-                check_permissions(self._topology)  # its error says more
+                check_permissions(self._topology)  # raises an error that names what is missing
             raise
         check_permissions(self._topology)
 
@@ -205,7 +169,8 @@ class RedisStore(SharedStore):
         return Reply(admitted, tuple(results[key] for key in operations))
 
     def _probe(self) -> None:
-        # The tag of the call that failed leads to the same Cluster node. A healthy node would prove nothing.
+        # The probe uses the tag of the call that failed, in order to reach the same Cluster node. An answer
+        # from another node would prove nothing.
         self._run({counter_key(self._failed_tag, "probe"): PROBE})
 
     def _call_on_key(self, script: Script, name: str, *arguments: object) -> list[str]:
@@ -216,7 +181,7 @@ class RedisStore(SharedStore):
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """A reply that makes no sense is an outage like any other."""
+        """Guards a block that parses a reply. A reply that cannot be parsed counts as an outage."""
         with self._guarded(), as_outage("read Redis's reply"):
             yield
 
@@ -242,6 +207,40 @@ class RedisStore(SharedStore):
             if isinstance(error, WrongNode):  # the address has come to lead to a cluster
                 self._topology.clear_server()
             raise
+
+
+def is_denial(error: object) -> bool:
+    return bool(_DENIED.search(str(error)))
+
+
+def check_permissions(topology: Topology) -> None:
+    """Raises StoreError if a permission is missing. Each cluster node has its own ACL, so each is asked."""
+    try:
+        denied = _denied_commands(topology)
+    except StoreError as error:
+        if not _KEY_DENIED.search(str(error)):
+            raise
+        raise StoreError(
+            f"The Redis user may not read and write keys that begin with {topology.prefix!r}. "
+            f"Add this to its ACL: ~{escape_pattern(topology.prefix)}*"
+        ) from error
+    if denied:
+        rules = " ".join(f"+{name.lower()}" for name in denied)
+        raise StoreError(f"The Redis user may not run {', '.join(denied)}. Add this to its ACL: {rules}")
+
+
+def _denied_commands(topology: Topology) -> list[str]:
+    server = topology.server
+    candidates = ((topology.prefix + counter_key(str(tag), "acl")).encode() for tag in range(_TAG_COUNT))
+    if isinstance(server, Cluster):
+        keys = server.one_key_each(candidates)
+        for key in keys:  # a script cannot run ASKING
+            server.send(pack_command(b"ASKING"), key)
+    else:
+        keys = [next(candidates)]
+    replies = [server.send(pack_command(b"EVAL", PERMISSIONS.source, b"1", key), key) for key in keys]
+    with as_outage("read Redis's reply"):
+        return sorted({name.decode() for reply in replies for name, error in reply if is_denial(error)})
 
 
 def _tag_of(key: str) -> str:

@@ -1,8 +1,7 @@
-"""Which server a command goes to: the only one, Sentinel's master, or the Cluster node with its key.
+"""Finds the kind of Redis behind the project's client: a single server, Sentinel or Cluster.
 
-Making connections of our own from the project's client, which may be of redis-py or of valkey-py.
-
-The address, the credentials and the handshake come from the project. The timeouts and retries are ours.
+The client may be of redis-py or of valkey-py. We make connections of our own from it: the address, the
+credentials and the handshake come from the project, and the timeouts and retries are ours.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -24,10 +23,65 @@ _CONNECT_FUNCTIONS = {f"{name}_connect_func" for name in LIBRARIES}
 _COPIED = {
     *("host", "port", "path", "db"),
     *("username", "password", "credential_provider"),
-    # Projects turn the last three off for proxies such as twemproxy, which hang up on CLIENT SETINFO.
+    # Projects turn off the last three of these for proxies such as twemproxy, which hang up on CLIENT
+    # SETINFO.
     *("client_name", "driver_info", "lib_name", "lib_version"),
     *_CONNECT_FUNCTIONS,
 }
+
+
+class Topology:
+    def __init__(self, make_client: Callable[[], Any], timeout: float, prefix: str) -> None:
+        """`make_client` gives the project's client, or just its pool. All of our keys begin with `prefix`."""
+        self._make_client = make_client
+        self._timeout = timeout
+        self.prefix = prefix
+
+    @cached_property
+    def server(self) -> Pool | Cluster:
+        """Found on first use, since that takes a connection."""
+        with as_outage("use the Redis client"):
+            client = self._make_client()
+            if hasattr(client, "nodes_manager"):
+                return Cluster(
+                    cluster_connector(client, self._timeout),
+                    library_of(node_pool(client)).crc.key_slot,
+                    self._timeout,
+                    [(node.host, node.port) for node in client.get_nodes()],
+                    remap=client.nodes_manager.address_remap,
+                )
+            pool = getattr(client, "connection_pool", client)
+            if hasattr(pool, "sentinel_manager"):
+                return Pool(sentinel_connector(pool, self._timeout))
+            return self._server_behind(pool)
+
+    def clear_server(self) -> None:
+        vars(self).pop("server", None)
+
+    def scan(self, pattern: bytes) -> Iterator[bytes]:
+        for pool in self.server.masters():
+            cursor = None
+            while cursor != b"0":
+                cursor, keys = pool.send(
+                    pack_command(b"SCAN", cursor or b"0", b"MATCH", pattern, b"COUNT", b"1000")
+                )
+                yield from keys
+
+    def _server_behind(self, pool: Any) -> Pool | Cluster:
+        """A plain client may lead to a cluster, which gives itself away by refusing keys of two slots.
+
+        CLUSTER or INFO would tell too, but the user may not be allowed them, and a proxy may hang up on them.
+        """
+        connect = connector(pool, self._timeout)
+        server = Pool(connect)
+        keys = [(self.prefix + counter_key(tag, "probe")).encode() for tag in "ab"]
+        try:
+            server.send(pack_command(b"EVAL", b"return 1", b"2", *keys))
+        except WrongNode:
+            given = pool.connection_kwargs
+            address = (given.get("host", "localhost"), given.get("port", 6379))
+            return Cluster(connect, library_of(pool).crc.key_slot, self._timeout, [address], entrance=server)
+        return server
 
 
 def library_of(pool: Any) -> Any:
@@ -99,57 +153,3 @@ def _standard_class(pool: Any) -> Any:
     ancestry = {kind.__name__ for kind in pool.connection_class.__mro__}
     special = ancestry & {"SSLConnection", "UnixDomainSocketConnection"}
     return getattr(library_of(pool), special.pop() if special else "Connection")
-
-
-class Topology:
-    def __init__(self, make_client: Callable[[], Any], timeout: float, prefix: str) -> None:
-        """`make_client` gives the project's client, or just its pool. All of our keys begin with `prefix`."""
-        self._make_client = make_client
-        self._timeout = timeout
-        self.prefix = prefix
-
-    @cached_property
-    def server(self) -> Pool | Cluster:
-        """Found on first use, since that takes a connection."""
-        with as_outage("use the Redis client"):
-            client = self._make_client()
-            if hasattr(client, "nodes_manager"):
-                return Cluster(
-                    cluster_connector(client, self._timeout),
-                    library_of(node_pool(client)).crc.key_slot,
-                    self._timeout,
-                    [(node.host, node.port) for node in client.get_nodes()],
-                    remap=client.nodes_manager.address_remap,
-                )
-            pool = getattr(client, "connection_pool", client)
-            if hasattr(pool, "sentinel_manager"):
-                return Pool(sentinel_connector(pool, self._timeout))
-            return self._server_behind(pool)
-
-    def clear_server(self) -> None:
-        vars(self).pop("server", None)
-
-    def scan(self, pattern: bytes) -> Iterator[bytes]:
-        for pool in self.server.masters():
-            cursor = None
-            while cursor != b"0":
-                cursor, keys = pool.send(
-                    pack_command(b"SCAN", cursor or b"0", b"MATCH", pattern, b"COUNT", b"1000")
-                )
-                yield from keys
-
-    def _server_behind(self, pool: Any) -> Pool | Cluster:
-        """A plain client may lead to a cluster, which gives itself away by refusing keys of two slots.
-
-        CLUSTER or INFO would tell too, but the user may not be allowed them, and a proxy may hang up on them.
-        """
-        connect = connector(pool, self._timeout)
-        server = Pool(connect)
-        keys = [(self.prefix + counter_key(tag, "probe")).encode() for tag in "ab"]
-        try:
-            server.send(pack_command(b"EVAL", b"return 1", b"2", *keys))
-        except WrongNode:
-            given = pool.connection_kwargs
-            address = (given.get("host", "localhost"), given.get("port", 6379))
-            return Cluster(connect, library_of(pool).crc.key_slot, self._timeout, [address], entrance=server)
-        return server

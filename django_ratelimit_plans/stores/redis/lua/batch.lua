@@ -1,4 +1,6 @@
--- core/algorithms.py explains this, and ../encoding.py has the layout of the arguments and of the reply.
+-- Decides all the operations of one call, as decide() in core/algorithms.py does. The first loop works out
+-- each result, and the second writes the new states. ../encoding.py has the layout of the arguments and of
+-- the reply.
 
 local OPTIONS_SIZE, QUOTA_OPTIONS_SIZE = 32, 104
 

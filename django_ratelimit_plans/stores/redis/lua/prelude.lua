@@ -1,5 +1,5 @@
 -- A counting script is this file, the files in algorithms/ that its call needs, and then batch.lua.
--- Every number is a whole one below 2^53. They are stored packed, as Lua's text keeps only 14 digits.
+-- Every number is an integer below 2^53. Numbers are stored packed, as Lua's text keeps only 14 digits.
 
 local SLIDING_WINDOW, FIXED_WINDOW, SLIDING_LOG, TOKEN_BUCKET = 1, 2, 3, 4
 local LEAKY_BUCKET, QUOTA, CONCURRENCY, LOCKOUT = 5, 6, 7, 8

@@ -1,4 +1,5 @@
--- core/algorithms.py explains this. The entries follow the state's four numbers in the same string.
+-- The counter of a login rule, which core/algorithms.py explains. It is stored as one string: the four
+-- numbers of STATE, and then an ENTRY for each failed or pending attempt.
 
 algorithms[LOCKOUT] = function(op, state, _, change)
   local LEASE, MAX_DOUBLINGS, BUSY, JUST_LOCKED, ENTRY = 60000, 40, 1, 2, '<I6I6B'

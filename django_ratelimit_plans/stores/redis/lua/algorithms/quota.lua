@@ -1,4 +1,5 @@
--- core/algorithms.py explains this. The holds follow the rest of the state, as when each lapses and its amount.
+-- quota() in core/algorithms.py explains this. The counter is stored as one string: the six numbers of
+-- COUNTER, and then a HOLD for each hold, with the time at which it lapses and its amount.
 
 algorithms[QUOTA] = function(op, state, need, change)
   local GRACE, COUNTER, HOLD = 7200000, '<I6I6I6I6I6I6', '<I6I6'
