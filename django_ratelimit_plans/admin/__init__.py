@@ -37,12 +37,13 @@ PAGES = {
 
 
 def register(site: admin.AdminSite) -> None:
+    """Adds all our pages to an admin site."""
     for model, page in PAGES.items():
         site.register(model, page)
     get_app_list = site.get_app_list
 
     def get_app_list_in_order(*args: Any, **kwargs: Any) -> Any:
-        """Django lists all of an app's pages, by name, and has no setting for it."""
+        """Shortens and orders our part of the index. Django lists every page, and has no setting for that."""
         apps = get_app_list(*args, **kwargs)
         for app in apps:
             if app["app_label"] == APP:

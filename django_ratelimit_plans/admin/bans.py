@@ -10,7 +10,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..adapters.frameworks import has_our_middleware
-from ..bans import banning as bans
+from ..bans import banning
 from ..bans.gate import live_bans
 from ..core.text import printable
 from ..identity.requests import comes_through_untrusted_proxy
@@ -21,7 +21,7 @@ from ..rules.parsing import parse_ban_rule
 from .base import BaseAdmin, PageAdmin, log_action, search_subjects
 from .shadow import ShadowAdmin
 
-MAX_LISTED = 200
+MAX_BANS = 200
 
 
 class BanRuleAdmin(ShadowAdmin):
@@ -69,13 +69,13 @@ class BanAdmin(PageAdmin):
         text, rows = printable(request.GET.get("q", "").strip(), 300), live_bans()
         if text:
             rows = rows.filter(Q(subject__in=search_subjects(request, text)) | Q(rule__name__icontains=text))
-        listed = ban_rows(self, rows, MAX_LISTED)
-        total = rows.count() if len(listed) == MAX_LISTED else 0
+        listed = ban_rows(self, rows, MAX_BANS)
+        total = rows.count() if len(listed) == MAX_BANS else 0
         return self.page(request, "bans", gettext("Current bans"), bans=listed, total=total, text=text)
 
     def lift(self, request: HttpRequest, pk: int) -> HttpResponse:
         if ban := live_bans().filter(pk=pk).select_related("rule").first():
-            bans.lift([ban])
+            banning.lift([ban])
             values = {"name": ban, "rule": ban.rule}
             done = gettext("Lifted the ban on %(name)s by the rule “%(rule)s”.") % values
             log_action(request, Customer, ban.subject, str(ban), done)
@@ -90,6 +90,6 @@ class BanAdmin(PageAdmin):
 
 
 def ban_rows(page: BaseAdmin, rows: Any, count: int) -> list[tuple[str, Any]]:
-    """For ban_list.html: the newest of those bans, each after a link to its customer."""
+    """The rows for ban_list.html: the newest `count` of those bans, each with a link to its customer."""
     newest = rows.select_related("rule").order_by("-pk")[:count]
     return [(page.customer_link(ban.subject, ban.label), ban) for ban in newest]

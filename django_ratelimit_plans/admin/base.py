@@ -1,10 +1,7 @@
-"""What every page of ours shares: links, permissions, history and the outage notice.
+"""What all our admin pages share: routes, permissions, links, history and the outage notice.
 
-Links to pages that the person may not open become plain text. Every page of ours goes through here.
-
-The index lists the pages that people start from. Each of those links to the ones that belong with it.
-
-Marking a value in a list that is not what it seems.
+Every response goes through BaseAdmin._finish(). That adds the links to the other pages of its section, and
+turns links to pages that the person may not open into plain text.
 """
 
 import re
@@ -38,6 +35,9 @@ from ..rules.revisions.tracking import wait_for_other_edits
 
 # Text from users is escaped, so this matches only links that a template or format_html() has made.
 _LINK = re.compile(r'<a href="(/[^"]*/django_ratelimit_plans/[^"]+)">(.*?)</a>', re.DOTALL)
+APP = "django_ratelimit_plans"
+MAX_LISTED = 2000
+CONFIRMED = "_confirmed_impact"  # the form field that says that the person has confirmed an edit
 
 
 def link(url: str, text: object) -> str:
@@ -45,6 +45,8 @@ def link(url: str, text: object) -> str:
 
 
 def remove_forbidden_links(request: Any, response: Any) -> None:
+    """Turns each link to one of our pages that the person may not open into plain text."""
+
     @cache
     def may_open(view: Any) -> bool:
         if hasattr(view, "is_allowed"):  # from BaseAdmin.page_route()
@@ -59,7 +61,7 @@ def remove_forbidden_links(request: Any, response: Any) -> None:
     response.content = _LINK.sub(replace, response.content.decode(response.charset))
 
 
-# In the order of the index: what support looks at, and then the rules.
+# The pages that link to one another, in the order of the index: what support looks at, and then the rules.
 SECTIONS: list[tuple[type[Model], ...]] = [
     (models.Overview,),
     (models.Customer, models.Explain, models.Assignment, models.Override, models.AccessRule),
@@ -72,30 +74,28 @@ SECTIONS: list[tuple[type[Model], ...]] = [
 
 
 def starting_pages(pages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Of each section, the first page that this person may open. A project's own pages come last."""
+    """The pages for the admin's index: of each section, the first that this person may open.
+
+    Pages that the project has added come last.
+    """
     by_model = {page.get("model"): page for page in pages}
     firsts = [next((by_model[each] for each in section if each in by_model), None) for section in SECTIONS]
     ours = {model for section in SECTIONS for model in section}
     return [*filter(None, firsts), *(page for page in pages if page.get("model") not in ours)]
 
 
-def section_of(model: type[Model]) -> tuple[type[Model], ...]:
-    return next((section for section in SECTIONS if model in section), ())
-
-
 def marked(value: object, problem: object) -> str:
+    """A value for a list's cell, with its problem, if it has one, highlighted in brackets."""
     if not problem:
         return format_html("{}", value)
     return format_html('{} <span class="rl-bad">({})</span>', value, problem)
 
 
-APP = "django_ratelimit_plans"
-MAX_LISTED = 2000
-CONFIRMED = "_confirmed_impact"  # the field by which a form says that its question has been answered
-
-
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
-    """Counting a million rows would be most of the page's time. Filters reach the rest."""
+    """Lists at most MAX_LISTED rows, since counting a million would take most of the page's time.
+
+    People reach the other rows with filters.
+    """
 
     @cached_property
     def count(self) -> int:
@@ -117,7 +117,7 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             messages.info(
                 request, gettext("Only the newest 2,000 are listed, but “Select all” covers every match.")
             )
-        return self._finished(request, response)
+        return self._finish(request, response)
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         listing = super().get_changelist_instance(request)
@@ -125,44 +125,57 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return listing
 
     def prepare_rows(self, rows: Any) -> None:
-        """Gives the rows of a list page what their columns need, and what is best found for all at once."""
+        """A hook to load what the columns of a list page need, for all its rows at once."""
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._in_turn(super().changeform_view, request, *args, **kwargs)
+        return self._run_one_at_a_time(super().changeform_view, request, *args, **kwargs)
 
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._in_turn(super().delete_view, request, *args, **kwargs)
+        return self._run_one_at_a_time(super().delete_view, request, *args, **kwargs)
 
-    def _in_turn(
+    def _run_one_at_a_time(
         self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **kwargs: Any
     ) -> HttpResponse:
-        """Django's own transaction in these views reads before it writes."""
+        """Runs one of Django's views, and has a POST wait for other edits first.
+
+        Django's own transaction in these views reads before it writes, so it could act on what another edit
+        is about to change.
+        """
         with one_at_a_time() if request.method == "POST" else nullcontext():
             response = view(request, *args, **kwargs)
-        return self._finished(request, response)
+        return self._finish(request, response)
 
     def page(self, request: HttpRequest, template: str, title: object, **context: Any) -> HttpResponse:
+        """Renders one of our templates, which is named without its folder and ".html"."""
         request.current_app = self.admin_site.name
         shared = {**self.admin_site.each_context(request), "opts": self.opts, "title": title}
         response = TemplateResponse(request, f"admin/{APP}/{template}.html", {**shared, **context})
-        return self._finished(request, response)
+        return self._finish(request, response)
 
     def ask(self, request: HttpRequest, changes: list[dict[str, Any]], token: str, back: str) -> HttpResponse:
-        """The page that offers the same form again, with the token in it."""
+        """The page that asks for confirmation. It offers the posted form again, with the token added."""
         skipped = ("csrfmiddlewaretoken", CONFIRMED)
         fields = [
             (name, each) for name, values in request.POST.lists() if name not in skipped for each in values
         ]
-        title, fields = gettext("Nothing has been saved yet"), [*fields, (CONFIRMED, token)]
-        return self.unsaved_page(request, "confirm", title, changes=changes, fields=fields, back=back)
+        return self.unsaved_page(
+            request,
+            "confirm",
+            gettext("Nothing has been saved yet"),
+            changes=changes,
+            fields=[*fields, (CONFIRMED, token)],
+            back=back,
+        )
 
     def unsaved_page(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
-        """For an edit that has been rolled back."""
-        list(messages.get_messages(request))  # one says that it was saved, so none is kept or shown
+        """Renders a page after an edit has been rolled back, without that edit's messages."""
+        # Reading the messages discards them. One of them says that the edit was saved, which is no longer
+        # true.
+        list(messages.get_messages(request))
         return self.page(request, template, title, messages=[], **context)
 
     def page_route(self, pattern: str, name: str, view: Callable[..., Any], *permissions: str) -> URLPattern:
-        """The URL of a page for those who have the permissions, or by default may view this model."""
+        """The route of a page that needs those permissions, or by default the one to view this model."""
 
         def is_allowed(request: HttpRequest) -> bool:
             return has_perms(request, *permissions) if permissions else self.has_view_permission(request)
@@ -188,26 +201,31 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             f"admin:{APP}_{name}", args=[quote(str(arg)) for arg in args], current_app=self.admin_site.name
         )
 
+    def own_url(self, name: str, *args: object) -> str:
+        """The URL of one of this model's pages, such as "changelist"."""
+        return self.url(f"{self.opts.model_name}_{name}", *args)
+
     def customer_link(self, subject_id: str, label: str | None = None) -> str:
         if not subject_id:
             return "-"
         return link(self.url("customer_change", subject_id), label or subject_id)
 
-    def _section(self, request: HttpRequest) -> list[tuple[object, str, bool]]:
-        """Links to the pages that belong with this one."""
+    def _section_links(self, request: HttpRequest) -> list[tuple[object, str, bool]]:
+        """For each page of this section: its title, its URL, and whether it is this page."""
         site = self.admin_site
-        pages = [site.get_model_admin(each) for each in section_of(self.model) if site.is_registered(each)]
+        section = next((each for each in SECTIONS if self.model in each), ())
+        pages = [site.get_model_admin(each) for each in section if site.is_registered(each)]
         return [
             (page.opts.verbose_name_plural, self.url(f"{page.opts.model_name}_changelist"), page is self)
             for page in pages
             if page.has_view_permission(request)
         ]
 
-    def _finished(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+    def _finish(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         if not isinstance(response, TemplateResponse):
             return response
         if request.resolver_match and str(request.resolver_match.url_name).endswith("_changelist"):
-            response.context_data = {**(response.context_data or {}), "section": self._section(request)}
+            response.context_data = {**(response.context_data or {}), "section": self._section_links(request)}
         if not getattr(request.user, "is_superuser", False):
             response.add_post_render_callback(partial(remove_forbidden_links, request))
         if failure := stores.failure():
@@ -221,12 +239,12 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
 
 def nobody_may(page: Any, request: HttpRequest, obj: Any = None) -> bool:
-    """For a has_..._permission() that not even a superuser has."""
+    """Stands in for a has_..._permission() method, to refuse even a superuser."""
     return False
 
 
 class PageAdmin(BaseAdmin):
-    """For a proxy model that stands for a page, and has no rows to edit."""
+    """The admin of a proxy model that only stands for a page, and has no rows to edit."""
 
     has_add_permission = has_change_permission = has_delete_permission = nobody_may
 
@@ -242,7 +260,8 @@ def one_at_a_time() -> Iterator[None]:
 def search_subjects(request: HttpRequest, text: str) -> list[str]:
     """The ids of the customers whom a search matches. If it has to leave some out, it says so."""
     found = lookup.search(text)
-    if len(found) > lookup.MAX_RESULTS and not hasattr(request, "_told_of_more"):  # an action searches twice
+    # Django searches twice for an action, and one warning is enough.
+    if len(found) > lookup.MAX_RESULTS and not hasattr(request, "_told_of_more"):
         vars(request)["_told_of_more"] = True
         warning = gettext(
             "Over 500 customers match, and only those are included, in an export too. Narrow the search."
@@ -256,7 +275,7 @@ def has_perms(request: Any, *codenames: str) -> bool:
 
 
 def whole_number(text: object) -> int:
-    """0 for anything that is not one, or is too large for a column."""
+    """The number in the text, or 0 if the text is no whole number or is too large for a column."""
     return int(digits) if (digits := str(text)).isdecimal() and len(digits) < 18 else 0
 
 

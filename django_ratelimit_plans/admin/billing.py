@@ -40,25 +40,33 @@ class ExportForm(forms.Form):
 
 
 def export_usage(admin: BaseAdmin, request: HttpRequest) -> HttpResponseBase:
-    form = ExportForm(request.POST or None, initial={} if request.POST else _first_values(request))
+    form = ExportForm(request.POST or None, initial={} if request.POST else _initial_values(request))
     if form.is_valid():
         given = form.cleaned_data
         query = HistoryQuery(given["subject"] or None, None, given["start"], given["end"])
         chunks = usage_csv(query, given["by"])
-        if len(first := list(islice(chunks, 2))) > 1:  # the heading comes by itself
+        # The first chunk is only the heading, so a second one means that there is usage.
+        if len(first := list(islice(chunks, 2))) > 1:
             add_to_history(
                 request, Customer, given["subject"], gettext("CSV export"), gettext("Exported usage.")
             )
             return csv_response(request, f"usage-{query.start}-{query.end}.csv", chain(first, chunks))
         messages.warning(request, gettext("There is nothing in these dates: no quota was used."))
-        if query.subject and (pool := named_caller(Subject(query.subject)).subject.id) != query.subject:
+        if (
+            query.subject
+            and (organisation := named_caller(Subject(query.subject)).subject.id) != query.subject
+        ):
             text = gettext("Their requests count under %(organisation)s, so export that.")
-            messages.warning(request, text % {"organisation": pool})
+            messages.warning(request, text % {"organisation": organisation})
     return admin.page(request, "usage_export", gettext("Export usage"), form=form)
 
 
-def _first_values(request: HttpRequest) -> dict[str, object]:
-    """Last month, for all customers. For one, the present period of whoever is billed for their requests."""
+def _initial_values(request: HttpRequest) -> dict[str, object]:
+    """The dates and the customer that the form starts with.
+
+    For all customers, the dates are last month's. For one, they are the current billing period of whoever is
+    billed for that customer's requests.
+    """
     today = local_day(clock.now())
     with suppress(ValueError):  # there is no such customer
         customer = named_caller(lookup.find_one(request.GET.get("subject", "")[:300]))

@@ -1,7 +1,4 @@
-"""Current login locks, each with a button that lifts it.
-
-Login rules.
-"""
+"""Login rules, and the login locks in force, each with a button that lifts it."""
 
 from contextlib import suppress
 from typing import Any
@@ -22,6 +19,8 @@ from ..models.describing import describe_duration, rough_duration
 from ..rules.parsing import parse_login_rule
 from .base import BaseAdmin, PageAdmin, log_action
 from .shadow import ShadowAdmin
+
+MAX_LOCKS = 200
 
 
 class LoginRuleAdmin(ShadowAdmin):
@@ -60,9 +59,6 @@ class LoginRuleAdmin(ShadowAdmin):
         return primary(Violation).filter(shadow_id=parse_login_rule(rule).shadow_id)
 
 
-MAX_LOCKS = 200
-
-
 class LockoutAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         return [
@@ -71,7 +67,7 @@ class LockoutAdmin(PageAdmin):
         ]
 
     def show(self, request: HttpRequest) -> HttpResponse:
-        locks = lock_rows(self, count=MAX_LOCKS)
+        locks = current_lock_rows(self, count=MAX_LOCKS)
         return self.page(
             request, "lockouts", gettext("Current lockouts"), locks=locks, full=len(locks or ()) == MAX_LOCKS
         )
@@ -92,7 +88,35 @@ class LockoutAdmin(PageAdmin):
         )
 
 
+def current_lock_rows(page: BaseAdmin, count: int) -> list[dict[str, Any]] | None:
+    """The rows for up to `count` of the site's locks, or None while the store is down."""
+    try:
+        # Several locks of one account are listed as one, so more are read than are shown.
+        return lock_rows(page, current_locks(ALL_LOCKS, 2 * count)[:count])
+    except StoreError:
+        return None
+
+
+def lock_rows(page: BaseAdmin, locks: list[tuple[Lock, int]]) -> list[dict[str, Any]]:
+    """The rows for locks.html. Each lock comes with the seconds that it has left."""
+    names = user_labels(lock.account for lock, _ in locks)
+    unknown = gettext("an unknown name")
+    return [
+        {
+            "key": lock.key,
+            "account": page.customer_link(lock.account, names.get(lock.account, ""))
+            if lock.account or not lock.tag
+            else unknown,
+            "address": page.customer_link(lock.client, lock.client.removeprefix("ip:")),
+            "per": _rule_of(lock),
+            "left": rough_duration(seconds),
+        }
+        for lock, seconds in locks
+    ]
+
+
 def _report_lifted(request: HttpRequest, lock: Lock) -> None:
+    """Logs that the lock was lifted, and names any other locks that still stop the same login."""
     subject = lock.account or lock.client or gettext("an unknown name")
     name = user_labels([subject]).get(subject, subject)
     done = gettext("Unlocked logins for %(name)s.") % {"name": name}
@@ -109,30 +133,3 @@ def _report_lifted(request: HttpRequest, lock: Lock) -> None:
 def _rule_of(lock: Lock) -> str:
     per = str(LoginRule.Per(lock.per).label)
     return per if lock.action == "lock" else f"{per} (CAPTCHA)"
-
-
-def lock_rows(page: BaseAdmin, count: int) -> list[dict[str, Any]] | None:
-    """For locks.html. None while Redis is down."""
-    try:
-        return rows_of_locks(
-            page, current_locks(ALL_LOCKS, 2 * count)[:count]
-        )  # an account's are listed as one
-    except StoreError:
-        return None
-
-
-def rows_of_locks(page: BaseAdmin, locks: list[tuple[Lock, int]]) -> list[dict[str, Any]]:
-    names = user_labels(lock.account for lock, _ in locks)
-    unknown = gettext("an unknown name")
-    return [
-        {
-            "key": lock.key,
-            "account": page.customer_link(lock.account, names.get(lock.account, ""))
-            if lock.account or not lock.tag
-            else unknown,
-            "address": page.customer_link(lock.client, lock.client.removeprefix("ip:")),
-            "per": _rule_of(lock),
-            "left": rough_duration(seconds),
-        }
-        for lock, seconds in locks
-    ]

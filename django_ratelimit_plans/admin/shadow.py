@@ -18,7 +18,7 @@ MAX_SUBJECTS = 200
 
 
 class ShadowAdmin(RulesAdmin):
-    """For rules that have a mode."""
+    """The admin of a kind of rule that can run in shadow: limits, login rules and ban rules."""
 
     readonly_fields = ["shadow_report"]
     twin_fields: list[str]  # what a shadow rule has in common with the enforced one that it would replace
@@ -31,7 +31,7 @@ class ShadowAdmin(RulesAdmin):
         ]
 
     def refusals(self, rule: Any) -> Any:
-        """The violations of the rule as it now is."""
+        """The violations that the rule has logged in its current form."""
         raise NotImplementedError
 
     def enforced_rule(self, rule: Any) -> Any:
@@ -43,15 +43,13 @@ class ShadowAdmin(RulesAdmin):
     def shadow_report(self, rule: Any) -> str:
         if not rule.pk or rule.mode != "shadow":
             return "-"
-        return link(
-            self.url(f"{self.opts.model_name}_shadow", rule.pk), gettext("Who would have been refused?")
-        )
+        return link(self.own_url("shadow", rule.pk), gettext("Who would have been refused?"))
 
     @admin.display(description=_("mode"), ordering="mode")
     def short_mode(self, rule: Any) -> str:
         if rule.mode != "shadow":
             return str(rule.get_mode_display())
-        return link(self.url(f"{self.opts.model_name}_shadow", rule.pk), gettext("Shadow"))
+        return link(self.own_url("shadow", rule.pk), gettext("Shadow"))
 
     def review(self, request: HttpRequest, pk: int) -> HttpResponse:
         rule = get_object_or_404(primary(self.model), pk=pk, mode="shadow")
@@ -68,17 +66,16 @@ class ShadowAdmin(RulesAdmin):
             total=len(rows) == MAX_SUBJECTS and refusals.distinct().count(),
             since=getattr(rule, "shadow_since", None),
             twin=self.enforced_rule(rule),
-            enforce_url=has_perms(request, f"change_{self.opts.model_name}")
-            and self.url(f"{self.opts.model_name}_enforce", pk),
+            enforce_url=has_perms(request, f"change_{self.opts.model_name}") and self.own_url("enforce", pk),
         )
 
     def take_over(self, rule: Any, enforced: Any) -> None:
-        """Gives the shadow rule what it should keep of the one that it replaces."""
+        """A hook to copy fields to the shadow rule from the enforced rule that it is about to replace."""
 
     def enforce(self, request: HttpRequest, pk: int) -> HttpResponse:
         rule = get_object_or_404(primary(self.model).exclude(mode="off"), pk=pk)
         done = gettext("%(rule)s is now enforced.") % {"rule": rule}
-        if rule.mode == "shadow":  # after a double click, it no longer is
+        if rule.mode == "shadow":  # on the second request of a double click, it is enforced already
             rule.mode = "enforce"
             if enforced := self.enforced_rule(rule):
                 self.take_over(rule, enforced)
@@ -87,4 +84,4 @@ class ShadowAdmin(RulesAdmin):
             rule.save()
             self.log_change(request, rule, done)
         messages.success(request, done)
-        return HttpResponseRedirect(self.url(f"{self.opts.model_name}_changelist"))
+        return HttpResponseRedirect(self.own_url("changelist"))

@@ -1,7 +1,4 @@
-"""Bar charts, as the numbers that chart.html draws in SVG.
-
-The section of a limit's page that shows its traffic.
-"""
+"""Bar charts, as the numbers that chart.html draws in SVG, and the traffic section of a limit's page."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -20,6 +17,8 @@ from ...rules.cache import rule_cache
 from ..base import BaseAdmin, has_perms
 
 WIDTH, HEIGHT = 6000, 1000
+BARS = 25
+MAX_NEAREST = 5
 
 
 def bar_chart(columns: Sequence[tuple[str, int, int]], unit: object) -> dict[str, Any]:
@@ -27,7 +26,7 @@ def bar_chart(columns: Sequence[tuple[str, int, int]], unit: object) -> dict[str
     top, pitch = _round_up(max(first + second for _, first, second in columns)), WIDTH // len(columns)
     bars = []
     for index, (label, first, second) in enumerate(columns):
-        # At least a sliver, so that one refusal shows beside a flood.
+        # A value above 0 gets at least a thin bar, so that one refusal shows beside a flood.
         low, high = (max(value * HEIGHT // top, 10) if value > 0 else 0 for value in (first, second))
         bars.append(
             {
@@ -51,19 +50,11 @@ def bar_chart(columns: Sequence[tuple[str, int, int]], unit: object) -> dict[str
     }
 
 
-def _round_up(value: int) -> int:
-    """To a number that reads well at the top of an axis, and so does its half."""
-    return next(
-        top for power in count() for step in (2, 4, 6, 8, 10) if (top := int(step * 10**power)) >= value
-    )
-
-
-BARS = 25
-MAX_NEAREST = 5
-
-
 def traffic_section(admin: BaseAdmin, request: HttpRequest, limit: Limit) -> dict[str, Any]:
-    """It describes the limit in force, whatever has been typed into the form."""
+    """The context for traffic.html.
+
+    It describes the limit in force, whatever has been typed into the form.
+    """
     rules = rule_cache.rulebook().stored.rules
     rule = next((rule for rule in rules if rule.pk == limit.pk and rule.spec), None)
     if rule is None:
@@ -74,32 +65,40 @@ def traffic_section(admin: BaseAdmin, request: HttpRequest, limit: Limit) -> dic
         section["nearest"] = _nearest(admin, report)
     if report.estimate(report.spec.amount).refused is not None:
         section |= {
-            "chart": _curve(report),
-            "needs": _needs(report),
+            "chart": _refusals_by_amount(report),
+            "needs": [
+                (
+                    number_format(need.percent),
+                    describe_need(need),
+                    ""
+                    if need.amount is None
+                    else describe_share(report.refused(need.amount), report.requests),
+                )
+                for need in map(report.need, PERCENTS)
+            ],
             "is_upper_bound": report.spec.algorithm in SLIDING,
         }
     return section
 
 
-def _curve(report: TrafficReport) -> dict[str, Any]:
-    """It ends where the traffic does, which under a generous limit is far below the amount."""
+def _round_up(value: int) -> int:
+    """Rounds up to a number that reads well at the top of an axis, as does its half: 730 gives 800."""
+    return next(
+        top for power in count() for step in (2, 4, 6, 8, 10) if (top := int(step * 10**power)) >= value
+    )
+
+
+def _refusals_by_amount(report: TrafficReport) -> dict[str, Any]:
+    """A chart of how many requests each lower amount would have refused.
+
+    The chart ends at the highest use that was seen, which under a generous limit is far below its amount.
+    """
     highest = report.highest_position()
     amounts = sorted({-(-highest * step // BARS) for step in range(1, BARS + 1)})
     columns = [(describe_number(amount), report.refused(amount), 0) for amount in amounts]
     if report.rule.soft:
         return bar_chart(columns, gettext("Requests past each amount (estimated)"))
     return bar_chart(columns, gettext("Requests refused under each amount (estimated)"))
-
-
-def _needs(report: TrafficReport) -> list[tuple[str, str, str]]:
-    return [
-        (
-            number_format(need.percent),
-            describe_need(need),
-            "" if need.amount is None else describe_share(report.refused(need.amount), report.requests),
-        )
-        for need in map(report.need, PERCENTS)
-    ]
 
 
 def _nearest(admin: BaseAdmin, report: TrafficReport) -> list[tuple[str, int, bool]]:

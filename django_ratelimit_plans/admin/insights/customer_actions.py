@@ -1,6 +1,7 @@
-"""The buttons on a customer's page.
+"""The buttons on a customer's page, which ACTIONS lists at the end of this module.
 
-Each returns a sentence that says what it did, or raises ValueError with one that says why it did nothing.
+Each button's function returns a sentence that says what it did. If it does nothing, it raises AlreadySo,
+AskFirst or ValueError, with a sentence that says why.
 """
 
 from collections.abc import Callable, Iterable
@@ -26,7 +27,7 @@ from ...limiter.check import Check
 from ...limiter.rule import Rule
 from ...models import AccessRule, Assignment, CreditGrant, Override, Plan
 from ...models.base import primary
-from ...models.customers import live
+from ...models.customers import live, now
 from ...models.describing import describe_number, describe_spec
 from ...quotas.customer_limits import CustomerLimits
 from ...rules.access import access_rules_on, naming
@@ -35,7 +36,7 @@ from ...rules.names import NamesByKey, key_of, limit_names, plan_is_unknown
 from ..base import CONFIRMED, has_perms, username_of
 
 KEEP_TRIAL = "trial"
-# A grant is asked about if it is over this, and also ten times any plan's amount and any earlier grant.
+# A grant needs confirming if it is over this, and over ten times every plan's amount and every earlier grant.
 LARGE_GRANT = 100_000
 
 
@@ -44,7 +45,7 @@ class PlanForm(forms.Form):
     days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Trial days"))
 
     def offer_plans(self, trial: Assignment | None, offered: Iterable[Plan]) -> None:
-        """During a trial the form starts on a choice that changes nothing, since any other ends the trial."""
+        """Sets the choices. During a trial the first keeps the trial, since every other choice ends it."""
         keep = [(KEEP_TRIAL, gettext("%(plan)s, on trial") % {"plan": trial.plan})] if trial else []
         plans = [(plan.pk, str(plan)) for plan in offered]
         self.fields["plan"].choices = [*keep, ("", gettext("The default")), *plans]  # type: ignore[attr-defined]
@@ -59,7 +60,7 @@ class CreditsForm(forms.Form):
     name = forms.ChoiceField(label=_("Quota"))
     amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Credits"))
     days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Days until they expire"))
-    # It is new each time that the page is shown, so a double click or a reload grants once.
+    # This token is new each time that the page is shown, so a double click or a reload grants only once.
     once = forms.SlugField(
         required=False, max_length=40, widget=forms.HiddenInput, initial=lambda: token_hex(6)
     )
@@ -93,14 +94,18 @@ def can_reset(rule: Rule, customer: NamedCaller) -> bool:
 
 
 class AlreadySo(Exception):
-    """There was nothing to do, as on the second of a double click. It stays out of the history."""
+    """There was nothing to do, as on the second request of a double click. No history is written."""
 
 
 class AskFirst(Exception):
-    """Its text is the question. The form comes again with the digest() of that, if the answer is yes."""
+    """The action needs confirming, and the exception's text is the question.
+
+    If the person agrees, the form is posted again with the digest() of the question.
+    """
 
 
 def check_is_no_member(customer: NamedCaller) -> None:
+    """Raises ValueError if the customer spends an organisation's allowance, and has no other."""
     if customer.is_only_a_member:
         text = gettext(
             "%(member)s spends the allowance of %(organisation)s, so this would have no effect. Do it there."
@@ -130,13 +135,13 @@ def _change_plan(request: Any, customer: NamedCaller) -> str:
             raise AlreadySo(gettext("That trial has been started."))
         api.set_plan(customer.named, plan, expires_at=until)
         return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
-    lasting = assignments.filter(expires_at=None).first()  # it lies under any trial
-    is_lasting_plan = plan == (lasting and lasting.present_plan)
-    if keeps_trial or (is_lasting_plan and not trial):
+    permanent = assignments.filter(expires_at=None).first()  # this applies again when any trial ends
+    is_permanent_plan = plan == (permanent and permanent.present_plan)
+    if keeps_trial or (is_permanent_plan and not trial):
         raise AlreadySo(gettext("That is their plan already, so nothing was changed."))
-    if is_lasting_plan:
+    if is_permanent_plan:
         return _end_trial(request, customer)
-    if plan and (ending := assignments.filter(ends_at__gt=_in_days(0)).first()):
+    if plan and (ending := assignments.filter(ends_at__gt=now()).first()):
         ending.plan = plan  # set_plan() would undo their cancellation
         ending.save()
     else:
@@ -149,12 +154,12 @@ def _end_trial(request: Any, customer: NamedCaller) -> str:
     trial = live(primary(Assignment)).filter(subject=customer.named.id).exclude(expires_at=None).first()
     if trial is None:
         raise AlreadySo(gettext("The trial has ended."))
-    trial.expires_at = _in_days(0)  # the row stays, as it may hold their billing day
+    trial.expires_at = now()  # the row stays, as it may hold their billing day
     trial.save()
     return gettext("Ended the trial of %(plan)s.") % {"plan": trial.plan}
 
 
-def _raise(request: Any, customer: NamedCaller) -> str:
+def _raise_limit(request: Any, customer: NamedCaller) -> str:
     given, until = _cleaned(RaiseForm(request.POST)), _in_days(1)
     call = NextCall(customer, latest_refusal(customer))
     name, amount, customer_limits = given["name"], given["amount"], call.customer_limits
@@ -200,18 +205,15 @@ def _room_under(amount: int, check: Check) -> int:
     return (max(left, 0) if check.rule.soft else left) + balance.overage_left - check.result.held
 
 
-def _take_back(request: Any, customer: NamedCaller) -> str:
+def _take_back_override(request: Any, customer: NamedCaller) -> str:
     row = _chosen_row(request, customer, Override, "override")
     if row is None:
         raise AlreadySo(gettext("That override has been taken back."))
     row.delete()
-    return gettext("Took back the override of “%(name)s”, %(rate)s.") % {
-        "name": row.name,
-        "rate": row.rate,
-    }
+    return gettext("Took back the override of “%(name)s”, %(rate)s.") % {"name": row.name, "rate": row.rate}
 
 
-def _grant(request: Any, customer: NamedCaller) -> str:
+def _grant_credits(request: Any, customer: NamedCaller) -> str:
     given = _cleaned(CreditsForm(limit_names(), request.POST))
     _ask_if_large(request, customer, given["name"], given["amount"])
     reference = f"admin-{given['once']}-{given['amount']}" if given["once"] else None
@@ -233,7 +235,7 @@ def _ask_if_large(request: Any, customer: NamedCaller, name: str, amount: int) -
         raise AskFirst(question)
 
 
-def _revoke(request: Any, customer: NamedCaller) -> str:
+def _revoke_credits(request: Any, customer: NamedCaller) -> str:
     row = _chosen_row(request, customer, CreditGrant, "grant")
     if not (unspent := row and credits.revoke(row)):
         raise AlreadySo(gettext("Nothing is left of that grant."))
@@ -289,6 +291,7 @@ def _in_days(days: int) -> Any:
 
 
 def _cleaned(form: forms.Form) -> dict[str, Any]:
+    """The form's cleaned data. Raises ValueError with the first error if the form is not valid."""
     for field in form:
         if field.errors:
             raise ValueError(f"{field.label}: {field.errors[0]}")
@@ -298,17 +301,19 @@ def _cleaned(form: forms.Form) -> dict[str, Any]:
 class Action(NamedTuple):
     run: Callable[[Any, NamedCaller], str]
     permission: str
-    edits_rows: bool = True  # a reset changes the store, and must not be rolled back in the ledger alone
+    # Whether to run in a transaction. A reset does not: it changes the store too, which no rollback would
+    # undo.
+    edits_rows: bool = True
 
 
 # Each gets the URL <customer>/<name>/. A new one also needs its form in the template customer.html.
 ACTIONS = {
     "plan": Action(_change_plan, "change_assignment"),
     "end-trial": Action(_end_trial, "change_assignment"),
-    "take-back": Action(_take_back, "delete_override"),
-    "raise": Action(_raise, "add_override"),
-    "grant": Action(_grant, "grant_credits"),
-    "revoke": Action(_revoke, "grant_credits"),
+    "take-back": Action(_take_back_override, "delete_override"),
+    "raise": Action(_raise_limit, "add_override"),
+    "grant": Action(_grant_credits, "grant_credits"),
+    "revoke": Action(_revoke_credits, "grant_credits"),
     "reset": Action(_reset, "reset_counter", edits_rows=False),
     "block": Action(_block, "add_accessrule"),
     "unblock": Action(_unblock, "delete_accessrule"),

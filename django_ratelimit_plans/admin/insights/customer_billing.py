@@ -1,4 +1,4 @@
-"""The billing on a customer's page: their subscription, grants, caps, statements and days."""
+"""The plan and billing sections of a customer's page: subscription, grants, caps, statements and days."""
 
 from datetime import date, timedelta
 from itertools import chain
@@ -24,7 +24,7 @@ from ...rules.wording import describe_as_of, describe_plan_reason
 from ...subscriptions.assigning import subscription_of
 from .customer_actions import KEEP_TRIAL, CreditsForm, PlanForm
 
-MAX_GRANTS = 50  # that have ended; all the others are listed
+MAX_GRANTS = 50  # older grants are listed only if they can still be spent
 MAX_STATEMENTS = 60
 
 
@@ -35,7 +35,7 @@ def plan_section(customer: NamedCaller, customer_limits: CustomerLimits) -> dict
     subscription = subscription_of(customer_limits.evaluation)
 
     def plan_from(moment: Any) -> Plan | None:
-        """None where only the resolver could say."""
+        """The plan that they will have at that moment, or None if only the project's resolver could say."""
         later = book.plan_of(customer.subject, policy, round(moment.timestamp() * 1000))
         is_guess = customer.is_guess and later.reason in ("default", "resolver")
         return None if is_guess else plans.get(later.slug or "")
@@ -43,8 +43,8 @@ def plan_section(customer: NamedCaller, customer_limits: CustomerLimits) -> dict
     changes = sorted({each for each in (subscription.trial_ends_at, subscription.ends_at) if each})
     rows = live(primary(Assignment)).filter(subject=customer.subject.id).select_related("plan", "then")
     assigned = {bool(row.expires_at): row for row in rows}
-    trial, lasting = assigned.get(True), assigned[False].present_plan if False in assigned else None
-    form = PlanForm(initial={"plan": KEEP_TRIAL if trial else getattr(lasting, "pk", "")})
+    trial, permanent = assigned.get(True), assigned[False].present_plan if False in assigned else None
+    form = PlanForm(initial={"plan": KEEP_TRIAL if trial else getattr(permanent, "pk", "")})
     form.offer_plans(trial, book.plans)
     return {
         "plan": plans.get(choice.slug or ""),
@@ -53,26 +53,27 @@ def plan_section(customer: NamedCaller, customer_limits: CustomerLimits) -> dict
         and (choice.reason in ("default", "resolver") or customer.subject.id != customer.named.id)
         and describe_as_of(customer.as_of),
         "subscription": subscription,
-        "period": [_shown(each) for each in (subscription.period_start, subscription.period_end)],
-        "scheduled": [(_shown(each), each == subscription.ends_at, plan_from(each)) for each in changes],
+        "period": [_for_template(each) for each in (subscription.period_start, subscription.period_end)],
+        "scheduled": [
+            (_for_template(each), each == subscription.ends_at, plan_from(each)) for each in changes
+        ],
         "can_end_trial": trial is not None,
         "plan_form": form,
     }
 
 
-def read_ledger(subject_id: str) -> list[UsageLedger]:
-    """Once, for the charts, the periods and what is left of each grant."""
+def read_customer_ledgers(subject_id: str) -> list[UsageLedger]:
+    """Reads the ledgers that the page's charts, billing periods and grants all share."""
     return current_ledgers(HistoryQuery(subject_id, start=_oldest_day()), with_unstated=True)
-
-
-def _oldest_day() -> date:
-    return local_day(clock.now()) - timedelta(days=USAGE_DAYS)
 
 
 def billing_section(
     customer: NamedCaller, call: NextCall, ledgers: list[UsageLedger], chosen_start: str
 ) -> dict[str, Any]:
-    """Looking closes no period, so it cannot change what goes on which invoice."""
+    """The context for customer_billing.html.
+
+    It closes no billing period, so that opening the page cannot change what goes on which invoice.
+    """
     subject_id, stored = customer.named.id, call.customer_limits.evaluation.book.stored
     names = [
         name for name in stored.quota_windows if is_key_of(stored.by_name[name][0].per.text, customer.named)
@@ -90,7 +91,7 @@ def billing_section(
     return {
         "grant_form": customer.subject.id == subject_id
         and names
-        and CreditsForm(sorted(names), initial={"name": _most_used(call)}),
+        and CreditsForm(sorted(names), initial={"name": _most_used_quota(call)}),
         "grants": _grants(grants, unspent_credits(ledgers) if grants else {}),
         "caps": sorted(caps, key=lambda cap: cap.name),
         "statements": _statements(closed, periods),
@@ -99,7 +100,11 @@ def billing_section(
     }
 
 
-def _most_used(call: NextCall) -> str:
+def _oldest_day() -> date:
+    return local_day(clock.now()) - timedelta(days=USAGE_DAYS)
+
+
+def _most_used_quota(call: NextCall) -> str:
     """The name of the quota that refuses them, or else of the one that is nearest to it."""
     quotas = [each for each in (call.checks or {}).values() if each.balance and not each.rule.shadow]
 
@@ -110,7 +115,10 @@ def _most_used(call: NextCall) -> str:
 
 
 def _with_names(ledgers: list[UsageLedger], *tables: Any) -> list[list[Any]]:
-    """Gives each row the `name` of its limit. The accounts have those of the quotas that have been used."""
+    """Loads each queryset, and gives each row the `name` of its limit.
+
+    The ledgers have the names of the quotas that have been used, which usually spares looking them up.
+    """
     found = [list(rows) for rows in tables]
     names = {ledger.limit_key: ledger.name for ledger in ledgers}
     if any(row.limit_key not in names for row in chain(*found)):
@@ -139,7 +147,10 @@ def _grants(rows: list[CreditGrant], unspent: dict[int, int]) -> list[dict[str, 
 
 
 def _statements(closed: list[Statement], periods: list[PeriodBill]) -> list[dict[str, Any]]:
-    """The latest first. A period that has ended, but that nobody has closed, has its present figures."""
+    """The rows for the table of statements, the latest first.
+
+    A period that has ended, but has not been closed, is listed with its current figures.
+    """
     with_days = {(each.name, each.start) for each in periods if each.days}
     rows: list[dict[str, Any]] = [{"of": row, "figures": row, "is_closed": True} for row in closed]
     rows += [
@@ -166,6 +177,6 @@ def _with_times(bill: PeriodBill) -> dict[str, Any]:
     }
 
 
-def _shown(moment: Any) -> Any:
-    """Without USE_TZ, a template would show an aware time in UTC."""
+def _for_template(moment: Any) -> Any:
+    """Converts an aware time to the project's kind. Without USE_TZ, a template would show it in UTC."""
     return to_datetime(round(moment.timestamp() * 1000))

@@ -1,10 +1,10 @@
-"""One page per customer: the plan and why, live usage, history, violations and locks.
+"""The list of customers, and each customer's page: their plan, live usage, history, violations and locks.
 
-The list of customers: searching, filtering and sorting it.
+The page's buttons are in customer_actions.py, and its plan and billing sections in customer_billing.py.
 """
 
 from contextlib import nullcontext
-from datetime import date, timedelta
+from datetime import timedelta
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -42,15 +42,16 @@ from ...models import AccessRule, Customer, Override, Plan
 from ...models.base import primary
 from ...models.customers import live
 from ...models.describing import describe_key, describe_number, rough_duration
-from ...quotas import history as ledger
 from ...quotas.customer_limits import CustomerLimits
+from ...quotas.history import days_of
+from ...quotas.ledger.ledgers import UsageLedger
 from ...rules.access import access_rules_on, naming
 from ...rules.names import plan_is_unknown
 from ...rules.wording import describe_override, describe_rule, describe_source
 from ..bans import ban_rows
 from ..base import MAX_LISTED, BaseAdmin, PageAdmin, content_type_of, log_action, one_at_a_time
 from ..billing import export_usage
-from ..login import rows_of_locks
+from ..login import lock_rows
 from .charts import bar_chart
 from .customer_actions import (
     ACTIONS,
@@ -61,7 +62,7 @@ from .customer_actions import (
     can_raise,
     can_reset,
 )
-from .customer_billing import billing_section, plan_section, read_ledger
+from .customer_billing import billing_section, plan_section, read_customer_ledgers
 from .explain import AddressForm
 
 PAGE_SIZE = 25
@@ -72,7 +73,9 @@ COLUMNS = {
     "refusals": _("Refusals this month"),
     "seen": _("Last seen"),
 }
-_REVERSED = ("-name", "-plan")
+_REVERSED_ORDERS = ("-name", "-plan")
+HISTORY_DAYS = 60
+MAX_MEMBERS = 100
 
 
 class ListForm(forms.Form):
@@ -84,7 +87,9 @@ class ListForm(forms.Form):
         required=False, min_value=1, max_value=10**6, label=_("Percent of a quota, at least")
     )
     refused = forms.BooleanField(required=False, label=_("Refused this month"))
-    order = forms.ChoiceField(required=False, choices=[(name, name) for name in (*COLUMNS, *_REVERSED)])
+    order = forms.ChoiceField(
+        required=False, choices=[(name, name) for name in (*COLUMNS, *_REVERSED_ORDERS)]
+    )
     page = forms.IntegerField(required=False, min_value=1, max_value=MAX_LISTED // PAGE_SIZE)
 
 
@@ -96,14 +101,15 @@ def show_list(admin: BaseAdmin, request: HttpRequest) -> HttpResponse:
     filters = Filters(given["plan"], given["percent"] or 0, given["refused"])
     found = lookup.search(given["q"]) if given["q"] else None
     if found and len(found) == 1 and filters == Filters():
-        return HttpResponseRedirect(admin.url("customer_change", found[0].id))
+        return HttpResponseRedirect(admin.own_url("change", found[0].id))
 
     order, page = given["order"] or ("name" if given["q"] else "seen"), given["page"] or 1
-    subjects = _subjects(order, filters, found, page * PAGE_SIZE + 1)
+    subjects = _ordered_subjects(order, filters, found, page * PAGE_SIZE + 1)
     rows = customer_rows(subjects[(page - 1) * PAGE_SIZE : page * PAGE_SIZE])
-    if filters.percent:  # a share on record may be from before an upgrade
+    if filters.percent:  # The filter went by stored shares, which may date from before an upgrade.
         rows = [row for row in rows if row.percent is None or row.percent >= filters.percent]
-    if order == "quota":  # the shares on record chose the page, and may be a few seconds or an upgrade old
+    # Stored shares chose this page's rows, but may be some seconds old, or date from before an upgrade.
+    if order == "quota":
         rows.sort(key=lambda row: -1 if row.percent is None else row.percent, reverse=True)
     plans = {plan.slug: plan for plan in form.fields["plan"].queryset}  # type: ignore[attr-defined]
     has_more, is_last = len(subjects) > page * PAGE_SIZE, page * PAGE_SIZE >= MAX_LISTED
@@ -129,25 +135,6 @@ def show_list(admin: BaseAdmin, request: HttpRequest) -> HttpResponse:
     )
 
 
-def _subjects(order: str, filters: Filters, found: list[Subject] | None, count: int) -> list[Subject]:
-    if found is None:
-        return [Subject(each) for each in customer_ids(order, filters, count)]
-    by_id = {subject.id: subject for subject in found}
-    if filters == Filters() and order.endswith("name"):
-        return sorted(found, key=lambda each: (each.label or each.id).casefold(), reverse=order == "-name")
-    ordered = customer_ids(order, filters._replace(ids=list(by_id)), len(by_id))
-    # A user who has sent no request is found by a search, but passes no filter.
-    return [by_id[each] for each in dict.fromkeys([*ordered, *(by_id if filters == Filters() else ())])]
-
-
-def _next_order(column: str, order: str) -> str:
-    return f"-{column}" if order == column and f"-{column}" in _REVERSED else column
-
-
-HISTORY_DAYS = 60
-MAX_MEMBERS = 100
-
-
 class CustomerAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         buttons = [
@@ -164,7 +151,7 @@ class CustomerAdmin(PageAdmin):
         ]
 
     def show(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        customer = _customer(object_id)
+        customer = _customer_or_404(object_id)
         named, subject = customer.named, customer.subject
         violations = violations_of(named)
         events = latest_events(customer, violations)
@@ -172,15 +159,14 @@ class CustomerAdmin(PageAdmin):
         customer_limits, access_rules = call.customer_limits, access_rules_on(call.caller)
         is_unknown = plan_is_unknown(customer, customer_limits.evaluation)
         history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
-        accounts, first_day = read_ledger(named.id), _days_shown()[0]
-        days = [row for row in ledger.days_of(accounts) if row.day >= first_day]
+        ledgers = read_customer_ledgers(named.id)
         members = members_of(named.id, MAX_MEMBERS + 1)
         return self.page(
             request,
             "customer",
             named.label or named.id,
             subject=named,
-            **self._lead(request, customer, events, call.status()),
+            **self._status_section(request, customer, events, call.status()),
             own_status=customer.has_own_allowance
             and NextCall(NamedCaller(named, user=customer.user), None).status(),
             email=getattr(customer.user, "email", ""),
@@ -202,8 +188,8 @@ class CustomerAdmin(PageAdmin):
                 for each, total in members[:MAX_MEMBERS]
             ],
             has_more_members=len(members) > MAX_MEMBERS,
-            quotas=_quota_charts(days),
-            **billing_section(customer, call, accounts, request.GET.get("period", "")),
+            quotas=_quota_charts(ledgers),
+            **billing_section(customer, call, ledgers, request.GET.get("period", "")),
             violations=[
                 (row, describe_logged_name(row.limit_name), self.customer_link(row.member, row.member_label))
                 for row in violations
@@ -211,10 +197,10 @@ class CustomerAdmin(PageAdmin):
             history=history.select_related("user").order_by("-pk")[:10],
         )
 
-    def _lead(
+    def _status_section(
         self, request: HttpRequest, customer: NamedCaller, events: Events, status: Status
     ) -> dict[str, Any]:
-        """What has happened to their calls and their logins, and whether it still holds."""
+        """The top of the page: what has happened to their calls and logins, and whether it still holds."""
         shown: dict[str, Any] = {"events": events, "status": status}
         if customer.user is None and not customer.named.anonymous:  # an organisation or a key does not log in
             return shown
@@ -227,7 +213,7 @@ class CustomerAdmin(PageAdmin):
             shown["login_bans"] = ban_rows(self, live_bans().filter(subject=client_at(address).id), 20)
         try:
             listed = [*current_locks(index_of(customer.named.id)), *(login.locks or ())]
-            locks = rows_of_locks(self, list({lock.group: (lock, left) for lock, left in listed}.values()))
+            locks = lock_rows(self, list({lock.group: (lock, left) for lock, left in listed}.values()))
         except StoreError:
             locks = None
         is_first = "address" in request.GET or (
@@ -242,8 +228,9 @@ class CustomerAdmin(PageAdmin):
         }
 
     def press(self, action: Action, request: HttpRequest, object_id: str) -> HttpResponse:
-        customer = _customer(object_id)
-        back = self.url("customer_change", customer.named.id)
+        """Answers a button of the page: runs its action, and tells the person what came of it."""
+        customer = _customer_or_404(object_id)
+        back = self.own_url("change", customer.named.id)
         try:
             with one_at_a_time() if action.edits_rows else nullcontext():
                 done = action.run(request, customer)
@@ -259,7 +246,25 @@ class CustomerAdmin(PageAdmin):
         return HttpResponseRedirect(back)
 
 
-def _customer(object_id: str) -> NamedCaller:
+def _ordered_subjects(order: str, filters: Filters, found: list[Subject] | None, count: int) -> list[Subject]:
+    """The subjects to list, in order. `found` has the results of a search, or is None without one."""
+    if found is None:
+        return [Subject(each) for each in customer_ids(order, filters, count)]
+    by_id = {subject.id: subject for subject in found}
+    if filters == Filters() and order.endswith("name"):
+        return sorted(found, key=lambda each: (each.label or each.id).casefold(), reverse=order == "-name")
+    ordered = customer_ids(order, filters._replace(ids=list(by_id)), len(by_id))
+    # A user who has sent no request is found by a search, but passes no filter.
+    return [by_id[each] for each in dict.fromkeys([*ordered, *(by_id if filters == Filters() else ())])]
+
+
+def _next_order(column: str, order: str) -> str:
+    """The order that a click on a column's heading asks for."""
+    return f"-{column}" if order == column and f"-{column}" in _REVERSED_ORDERS else column
+
+
+def _customer_or_404(object_id: str) -> NamedCaller:
+    """The customer whose id is in the URL. An invalid address or an unknown user gives a 404."""
     try:
         named = as_subject(unquote(object_id))
     except ValueError as error:
@@ -279,11 +284,11 @@ def _limit_rows(
     meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
     rows = []
     named = {rule.name for rule in customer_limits.rules if not rule.shadow}
-    # A plan that has no limit of a quota's name is metered all the same.
-    unnamed = [
+    # A quota's usage is metered even on a plan that has no limit of that name.
+    metered_only = [
         each.rule for name, each in meters.items() if name not in named and (each.used or each.credits_left)
     ]
-    for rule in (*customer_limits.rules, *unnamed):
+    for rule in (*customer_limits.rules, *metered_only):
         row: dict[str, Any] = {
             "rule": rule,
             "words": describe_rule(rule),
@@ -319,15 +324,13 @@ def _limit_rows(
     return sorted(rows, key=lambda row: ("refusing" not in row, row["rule"].shadow, not row.get("used")))
 
 
-def _quota_charts(days: list[ledger.Day]) -> list[tuple[str, dict[str, Any]]]:
+def _quota_charts(ledgers: list[UsageLedger]) -> list[tuple[str, dict[str, Any]]]:
+    """A chart of daily usage for each quota that has been used in the last HISTORY_DAYS."""
+    days = [local_day(clock.now()) - timedelta(days=back) for back in reversed(range(HISTORY_DAYS))]
+    recent = [row for row in days_of(ledgers) if row.day >= days[0]]
     charts = []
-    for name, rows in groupby(days, lambda row: row.name):
+    for name, rows in groupby(recent, lambda row: row.name):
         used = {row.day: row.used for row in rows}
-        columns = [(date_format(day, "MONTH_DAY_FORMAT"), used.get(day, 0), 0) for day in _days_shown()]
+        columns = [(date_format(day, "MONTH_DAY_FORMAT"), used.get(day, 0), 0) for day in days]
         charts.append((name, bar_chart(columns, gettext("Used a day"))))
     return charts
-
-
-def _days_shown() -> list[date]:
-    today = local_day(clock.now())
-    return [today - timedelta(days=back) for back in reversed(range(HISTORY_DAYS))]

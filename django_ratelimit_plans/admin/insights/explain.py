@@ -18,7 +18,7 @@ from ...insights.explain import explain
 from ...insights.explain_login import explain_login
 from ..bans import ban_rows
 from ..base import PageAdmin
-from ..login import rows_of_locks
+from ..login import lock_rows
 from ..rules.customer_rules import SubjectField, found_subject
 
 
@@ -69,7 +69,7 @@ class ExplainAdmin(PageAdmin):
             shown = {
                 "subject": subject,
                 "login": login,
-                "locks": None if login.locks is None else rows_of_locks(self, login.locks),
+                "locks": None if login.locks is None else lock_rows(self, login.locks),
             }
         return self.page(request, "explain_login", gettext("Explain a login"), form=form, **shown)
 

@@ -1,6 +1,6 @@
 """The overview: admitted and refused requests over time, who is refused, and what needs attention.
 
-How a request's address was read, in words, so that a developer can check the proxy settings.
+The page also says how the viewer's own address was read, so that a developer can check the proxy settings.
 """
 
 import json
@@ -37,8 +37,11 @@ from ...rules.cache import rule_cache
 from ...rules.revisions.tracking import revising
 from ..bans import ban_rows
 from ..base import PageAdmin, has_perms, log_action, username_of
-from ..login import lock_rows
+from ..login import current_lock_rows
 from .charts import bar_chart
+
+TOP = 10
+_STARTER_PERMISSIONS = ("add_plan", "add_endpoint", "add_limit")
 
 
 class AddressReport(NamedTuple):
@@ -49,13 +52,17 @@ class AddressReport(NamedTuple):
 
 
 def address_report(meta: Mapping[str, Any]) -> AddressReport:
+    """Says in words how a request's address was found, and how to fix the settings if a proxy hides it."""
     hops, proxies, header = hops_of(meta), conf().trusted_proxies, conf().client_ip_header
     trusted = count_trusted(hops, proxies)
     client = client_of(meta).id.removeprefix("ip:")
-    values = {"header": header, "peer": _name(hops[trusted])}
+    values = {
+        "header": header,
+        "peer": _hop_name(hops[trusted]),
+        "proxies": ", ".join(map(_hop_name, hops[:trusted])),
+    }
     if trusted:
         source = gettext("It was read from %(header)s, through %(proxies)s, which you have set as trusted.")
-        values["proxies"] = ", ".join(map(_name, hops[:trusted]))
     else:
         source = gettext("It is the address of the connection.")
 
@@ -66,9 +73,10 @@ def address_report(meta: Mapping[str, Any]) -> AddressReport:
             "%(peer)s says that it forwards for %(further)s, but is not trusted. If it is your proxy, "
             "all its clients share one counter until you put this in RATELIMIT_PLANS:"
         )
-        # A chain of internal proxies is named in one go. Past a public address, a client could be writing.
+        # A chain of internal proxies is trusted all at once. The chain stops at a public address, since a
+        # client could have written whatever lies beyond it.
         untrusted = list(takewhile(is_internal, hops[trusted:-1])) or [hops[trusted]]
-        values["further"] = _name(hops[trusted + len(untrusted)])
+        values["further"] = _hop_name(hops[trusted + len(untrusted)])
         line = _setting_that_trusts(hops[: trusted + len(untrusted)], proxies)
         return AddressReport(client, source % values, problem % values, line)
     problem = gettext(
@@ -76,18 +84,6 @@ def address_report(meta: Mapping[str, Any]) -> AddressReport:
         "counter. Have it send that header, or name the one that it sends in CLIENT_IP_HEADER."
     )
     return AddressReport(client, source % values, problem % values)
-
-
-def _setting_that_trusts(hops: list[Address | None], now: Proxies) -> str:
-    if now.count:
-        return f'"TRUSTED_PROXIES": {len(hops)},'
-    kept = [*["unix"] * now.unix, *map(str, now.networks)]
-    added = [_name(hop) for hop in hops if hop is None or not any(hop in each for each in now.networks)]
-    return f'"TRUSTED_PROXIES": {json.dumps(list(dict.fromkeys(kept + added)))},'
-
-
-def _name(hop: Address | None) -> str:
-    return "unix" if hop is None else str(hop)
 
 
 class Range(NamedTuple):
@@ -106,8 +102,6 @@ RANGES = {
         _("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT", _("Refusals a day"), _("Admitted a day")
     ),
 }
-TOP = 10
-_STARTER_PERMISSIONS = ("add_plan", "add_endpoint", "add_limit")
 
 
 class OverviewAdmin(PageAdmin):
@@ -119,13 +113,15 @@ class OverviewAdmin(PageAdmin):
 
     def show(self, request: HttpRequest) -> HttpResponse:
         chosen = request.GET["range"] if request.GET.get("range") in RANGES else "day"
-        _, span, count, form, unit, admitted_unit = RANGES[chosen]
-        starts = _starts(span, count)
+        _, span, count, label_format, unit, admitted_unit = RANGES[chosen]
+        starts = _bar_starts(span, count)
         tallies = primary(Tally).filter(span=span, start__gte=starts[0])
         by_limit = tallies.filter(kind="limit")
         sums = by_limit.values_list("start", "shadow").annotate(Sum("count"))
         totals = {(start, shadow): total for start, shadow, total in sums}
-        columns = [(_label(at, form), totals.get((at, False), 0), totals.get((at, True), 0)) for at in starts]
+        columns = [
+            (_label(at, label_format), totals.get((at, False), 0), totals.get((at, True), 0)) for at in starts
+        ]
         admitted = dict(tallies.filter(kind="admitted").values_list("start", "count"))
         subjects = _top(tallies.filter(kind="subject", value__in=_leading_subjects(span, starts)))
         return self.page(
@@ -135,7 +131,7 @@ class OverviewAdmin(PageAdmin):
             ranges=[(name, each.title, name == chosen) for name, each in RANGES.items()],
             chart=bar_chart(columns, unit),
             admitted_chart=bar_chart(
-                [(_label(at, form), admitted.get(at, 0), 0) for at in starts], admitted_unit
+                [(_label(at, label_format), admitted.get(at, 0), 0) for at in starts], admitted_unit
             ),
             admitted=sum(admitted.get(at, 0) for at in starts),
             enforced=sum(enforced for _, enforced, _ in columns),
@@ -143,7 +139,7 @@ class OverviewAdmin(PageAdmin):
             subjects=[{**row, "link": self.customer_link(row["value"], row["name"])} for row in subjects],
             limits=[{**row, "link": describe_logged_name(row["value"])} for row in _top(by_limit)],
             endpoints=_top(tallies.filter(kind="endpoint")),
-            locks=lock_rows(self, count=TOP),
+            locks=current_lock_rows(self, count=TOP),
             bans=ban_rows(self, live_bans(), TOP),
             has_ban_rules=bool(rule_cache.rulebook().enforced_ban_rules),
             near_quota=[
@@ -170,6 +166,21 @@ class OverviewAdmin(PageAdmin):
         return HttpResponseRedirect(self.url("plan_changelist"))
 
 
+def _setting_that_trusts(hops: list[Address | None], proxies: Proxies) -> str:
+    """A TRUSTED_PROXIES line that adds those hops, in the form that the setting has: a count or a list."""
+    if proxies.count:
+        return f'"TRUSTED_PROXIES": {len(hops)},'
+    kept = [*["unix"] * proxies.unix, *map(str, proxies.networks)]
+    added = [
+        _hop_name(hop) for hop in hops if hop is None or not any(hop in each for each in proxies.networks)
+    ]
+    return f'"TRUSTED_PROXIES": {json.dumps(list(dict.fromkeys(kept + added)))},'
+
+
+def _hop_name(hop: Address | None) -> str:
+    return "unix" if hop is None else str(hop)
+
+
 def _store_kind() -> str:
     try:
         return stores.store_kind()
@@ -177,15 +188,15 @@ def _store_kind() -> str:
         return ""
 
 
-def _starts(span: str, count: int) -> list[datetime]:
+def _bar_starts(span: str, count: int) -> list[datetime]:
     starts = [span_start(to_datetime(clock.now()), span)]
     while len(starts) < count:
         starts.append(span_start(to_datetime(int(to_milliseconds(starts[-1])) - 1000), span))
     return starts[::-1]
 
 
-def _label(moment: datetime, form: str) -> str:
-    return date_format(timezone.localtime(moment) if timezone.is_aware(moment) else moment, form)
+def _label(moment: datetime, label_format: str) -> str:
+    return date_format(timezone.localtime(moment) if timezone.is_aware(moment) else moment, label_format)
 
 
 def _top(tallies: Any) -> list[dict[str, Any]]:
@@ -198,7 +209,10 @@ def _top(tallies: Any) -> list[dict[str, Any]]:
 
 
 def _leading_subjects(span: str, starts: list[datetime]) -> list[str]:
-    """Adding up every subject would grow with a flood, so only those who led in some bar are considered."""
+    """The candidates for the most refused subjects: those who were near the top in some bar.
+
+    Adding up every subject would take longer the larger a flood is.
+    """
     rows = (
         primary(Tally)
         .filter(kind="subject", span=span, shadow=False)

@@ -59,7 +59,7 @@ _COLUMNS = [*_DETAIL_FIELDS, "state", "reviewer", "note"]
 
 
 class LimitFilter(admin.SimpleListFilter):
-    """Its choices come from the rules, since asking the log for them would read all of it."""
+    """Filters by limit. The choices come from the rules, since finding them in the log would read it all."""
 
     title, parameter_name = _("limit"), "limit"
 
@@ -141,7 +141,8 @@ class ViolationAdmin(BaseAdmin):
 
     def save_model(self, request: Any, obj: Violation, form: Any, change: bool) -> None:
         obj.reviewer = username_of(request)
-        obj.save(update_fields=["state", "note", "reviewer"])  # the count may be rising meanwhile
+        # Only these fields are saved, because a worker may be adding to the row's count meanwhile.
+        obj.save(update_fields=["state", "note", "reviewer"])
 
     @admin.display(description=_("customer"))
     def customer(self, row: Violation) -> str:
@@ -171,7 +172,7 @@ class ViolationAdmin(BaseAdmin):
         if row.limit_name.startswith(LOGIN_RULES):
             query = urlencode({"subject": row.subject, "address": row.address})
             return link(f"{self.url('explain_login')}?{query}", gettext("Explain a login"))
-        path = path_on(row.route)  # with none, the page asks for one
+        path = path_on(row.route)  # if the route gives no path, the page asks for one
         query = urlencode(
             {"method": row.method, "subject": row.member or row.subject, "address": row.address}
             | ({"path": path} if path else {})
@@ -197,7 +198,12 @@ class ViolationAdmin(BaseAdmin):
     @admin.action(description=_("Export as CSV"), permissions=["export"])
     def export(self, request: HttpRequest, queryset: Any) -> StreamingHttpResponse:
         log_action(request, Violation, "", gettext("CSV export"), gettext("Exported violations."))
-        return csv_response(request, "violations.csv", csv_chunks([*_COLUMNS, "time_zone"], _rows(queryset)))
+        rows = (
+            [*(getattr(row, name) for name in _COLUMNS), timezone.get_current_timezone_name()]
+            for batch in _batches(queryset)
+            for row in batch
+        )
+        return csv_response(request, "violations.csv", csv_chunks([*_COLUMNS, "time_zone"], rows))
 
     def _mark(self, request: Any, queryset: Any, state: Violation.State) -> None:
         done, total = gettext("Marked as “%(state)s”.") % {"state": state.label}, 0
@@ -205,7 +211,7 @@ class ViolationAdmin(BaseAdmin):
         for rows in _batches(queryset):
             marked = Violation.objects.filter(pk__in=[row.pk for row in rows])
             total += marked.update(state=state, reviewer=username_of(request))
-            if note:  # it goes after what a colleague has written
+            if note:  # the note is appended to any that a colleague has written
                 added = Concat("note", Value(f"\n{note}"), output_field=TextField())
                 marked.update(
                     note=Case(When(note="", then=Value(note)), default=added, output_field=TextField())
@@ -215,15 +221,8 @@ class ViolationAdmin(BaseAdmin):
 
 
 def _batches(queryset: Any) -> Iterator[list[Violation]]:
-    """The newest first. Not every database can stream one long query."""
+    """Yields the rows in batches, the newest first, because not every database can stream a long query."""
     rest = queryset.order_by("-pk")
     while rows := list(rest[:BATCH_SIZE]):
         yield rows
         rest = queryset.order_by("-pk").filter(pk__lt=rows[-1].pk)
-
-
-def _rows(queryset: Any) -> Iterator[list[object]]:
-    for rows in _batches(queryset):
-        yield from (
-            [*(getattr(row, name) for name in _COLUMNS), timezone.get_current_timezone_name()] for row in rows
-        )

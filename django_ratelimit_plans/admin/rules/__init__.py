@@ -1,1 +1,1 @@
-"""Plans, endpoints and limits, and what is set for one subject."""
+"""The pages that edit rules: plans, endpoints, limits, their revisions, and one customer's own rules."""

@@ -17,13 +17,11 @@ from ...rules.revisions.tracking import revising
 from ..base import CONFIRMED, BaseAdmin, has_perms, one_at_a_time, username_of
 
 MAX_MESSAGES = 20
-
-
 MAX_CUSTOMERS = 20
 
 
 class _NotConfirmed(Exception):
-    """It rolls the edit back."""
+    """Raised to roll back an edit that the person has yet to confirm."""
 
 
 def with_impact(
@@ -32,7 +30,11 @@ def with_impact(
     edit: Callable[[], HttpResponse],
     reported: Sequence[Change] = (),
 ) -> HttpResponse:
-    """The edit may add its own account to the list `reported`, and is then always asked about."""
+    """Runs `edit` and keeps it as a revision, or rolls it back and asks first if it is risky.
+
+    `edit` may append its own description of what it did to `reported`. If it does, the person is always
+    asked.
+    """
     if request.method != "POST":
         return edit()
     confirmed = {request.POST.get(CONFIRMED), "post" in request.POST and request.session.pop(CONFIRMED, None)}
@@ -47,17 +49,17 @@ def with_impact(
             draft.impact += [change.text for change in changes]
     except _NotConfirmed:
         return _ask(admin, request, [*reported, *changes], _token(changes, reported))
-    _tell(request, changes)
+    _show_changes(request, changes)
     return response
 
 
 def show_impact_of_deleting(request: HttpRequest, rows: Sequence[object]) -> None:
-    """Django's own page asks before a delete, so the impact goes there, and is not asked about twice."""
+    """Puts the impact of a delete on Django's own confirmation page, so that nobody is asked twice."""
     if "post" not in request.POST:
         before = Snapshot.of_database()
         changes = compare(before, before.without(rows))
         request.session[CONFIRMED] = _token(changes)
-        _tell(request, changes, with_names=has_perms(request, "view_customer"))
+        _show_changes(request, changes, with_names=has_perms(request, "view_customer"))
 
 
 def _ask(admin: BaseAdmin, request: HttpRequest, changes: list[Change], token: str) -> HttpResponse:
@@ -74,17 +76,20 @@ def _ask(admin: BaseAdmin, request: HttpRequest, changes: list[Change], token: s
         }
         for change in changes
     ]
-    return admin.ask(request, lines, token, admin.url(f"{admin.opts.model_name}_changelist"))
+    return admin.ask(request, lines, token, admin.own_url("changelist"))
 
 
 def _token(changes: Sequence[Change], reported: Sequence[Change] = ()) -> str:
-    """Stands for what was shown. The counts of customers are left out, as they may move meanwhile."""
+    """A digest of the changes that need confirming, so that a confirmation covers only what was shown.
+
+    It leaves out the numbers of customers, which may change while the person reads the page.
+    """
     return digest(
         *(each.about or each.text for each in (*reported, *(each for each in changes if each.is_risky)))
     )
 
 
-def _tell(request: HttpRequest, changes: list[Change], *, with_names: bool = False) -> None:
+def _show_changes(request: HttpRequest, changes: list[Change], *, with_names: bool = False) -> None:
     for change in changes[:MAX_MESSAGES]:
         names = ", ".join(label or subject_id for subject_id, label, _ in change.customers if with_names)
         text = gettext("%(text)s (among them: %(names)s)") % {"text": change.text, "names": names}

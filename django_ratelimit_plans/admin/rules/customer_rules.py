@@ -1,4 +1,4 @@
-"""Lists and forms for what is granted to one subject: assignments, overrides and access rules."""
+"""The lists and forms of one customer's own rules: assignments, overrides and access rules."""
 
 from typing import Any, cast
 
@@ -32,7 +32,7 @@ from ..insights.customer_actions import belongs_to_organisation, check_is_no_mem
 
 
 class SubjectField(forms.CharField):
-    """Takes whatever a person knows of a customer, and gives the id."""
+    """Accepts a username, an email address, an IP address or an id, and cleans it to a subject's id."""
 
     found: Subject
 
@@ -61,7 +61,7 @@ def found_subject(form: Any) -> Subject:
     return cast(SubjectField, form.fields["subject"]).found
 
 
-class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
+class CustomerRuleForm(forms.ModelForm):  # type: ignore[type-arg]
     class Meta:
         field_classes = {"subject": SubjectField}
 
@@ -72,7 +72,7 @@ class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
         return moment
 
     def clean(self) -> dict[str, Any] | None:
-        """What is granted to a member of an organisation counts only where the member has a share."""
+        """Refuses a rule for a member of an organisation, if it would have no effect on that member."""
         if self.cleaned_data.get("subject"):
             customer = named_caller(found_subject(self))
             try:
@@ -83,6 +83,10 @@ class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
         return super().clean()
 
     def _needs_own_allowance(self, customer: NamedCaller) -> bool:
+        """Whether this rule works only for a customer who spends their own allowance.
+
+        An assignment does. So does an override, unless its limit counts each member separately.
+        """
         if not isinstance(self.instance, Override):
             return isinstance(self.instance, Assignment)
         customer_limits, name = CustomerLimits(customer), self.cleaned_data.get("name", "")
@@ -93,9 +97,9 @@ class GrantForm(forms.ModelForm):  # type: ignore[type-arg]
         return all(belongs_to_organisation(rule, customer) for rule in rules)
 
 
-class AssignmentForm(GrantForm):
+class AssignmentForm(CustomerRuleForm):
     def clean_anchor(self) -> Any:
-        """The form shows no milliseconds, and dropping them would move the period."""
+        """Keeps an unedited anchor as stored. The form drops milliseconds, which would move the period."""
         return self.cleaned_data["anchor"] if "anchor" in self.changed_data else self.instance.anchor
 
     def clean(self) -> dict[str, Any] | None:
@@ -105,10 +109,10 @@ class AssignmentForm(GrantForm):
         return super().clean()
 
 
-class AccessRuleForm(GrantForm):
+class AccessRuleForm(CustomerRuleForm):
     def full_clean(self) -> None:
         super().full_clean()
-        if "subject" in self.errors:  # the model has then seen no customer, and would ask for one
+        if "subject" in self.errors:  # the model then got no customer, and would add an error about that too
             self.errors.pop(NON_FIELD_ERRORS, None)
 
     def clean_subject(self) -> Any:
@@ -119,8 +123,8 @@ class AccessRuleForm(GrantForm):
         return self.cleaned_data["subject"]
 
 
-class GrantAdmin(BaseAdmin):
-    form = GrantForm
+class CustomerRuleAdmin(BaseAdmin):
+    form = CustomerRuleForm
     paginator = CappedPaginator
     show_full_result_count = False
     sortable_by = ()
@@ -138,7 +142,7 @@ class GrantAdmin(BaseAdmin):
 
     def save_model(self, request: Any, obj: Any, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
-        self._note(
+        self._add_to_customer_history(
             request,
             obj,
             gettext("Changed the %(kind)s %(row)s.") if change else gettext("Added the %(kind)s %(row)s."),
@@ -149,11 +153,11 @@ class GrantAdmin(BaseAdmin):
 
     def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
         for row in queryset:
-            self._note(request, row, gettext("Deleted the %(kind)s %(row)s."))
+            self._add_to_customer_history(request, row, gettext("Deleted the %(kind)s %(row)s."))
         return super().log_deletions(request, queryset)
 
-    def _note(self, request: HttpRequest, row: Any, text: str) -> None:
-        """Puts an edit in the history on the customer's page too."""
+    def _add_to_customer_history(self, request: HttpRequest, row: Any, text: str) -> None:
+        """Puts an edit in the history on the customer's page, as well as in the row's own."""
         if row.subject:
             add_to_history(
                 request,
@@ -178,7 +182,7 @@ class GrantAdmin(BaseAdmin):
         return self.customer_link(row.subject, row.label)
 
 
-class AssignmentAdmin(GrantAdmin):
+class AssignmentAdmin(CustomerRuleAdmin):
     form = AssignmentForm
     fieldsets = [
         (None, {"fields": ["subject", "plan", "expires_at", "quota_day"]}),
@@ -200,7 +204,7 @@ class AssignmentAdmin(GrantAdmin):
         return marked(display_for_value(row.ends_at, "-"), row.has_ended and gettext("ended"))
 
 
-class OverrideAdmin(GrantAdmin):
+class OverrideAdmin(CustomerRuleAdmin):
     fields = ["subject", "name", "rate", "only_raises", "expires_at", "reason", "author"]
     readonly_fields = ["author"]
     list_display = ["subject", "customer", "name", "rate_in_words", "expiry", "reason", "author"]
@@ -219,7 +223,7 @@ class OverrideAdmin(GrantAdmin):
         super().save_model(request, obj, form, change)
 
 
-class AccessRuleAdmin(GrantAdmin):
+class AccessRuleAdmin(CustomerRuleAdmin):
     form = AccessRuleForm
     fields = ["action", "subject", "network", "expires_at", "reason"]
     list_display = ["__str__", "customer", "expiry", "reason"]

@@ -1,9 +1,7 @@
 """RulesAdmin: what the pages of plans, endpoints, limits, login rules and ban rules share.
 
-Showing what an edit of the rules will do, asking first if it could hurt, and keeping it as a revision.
-
-The edit is made in a transaction, whichever form or button it comes from. The rules before and after it are
-compared, and if that needs confirming, the transaction is rolled back and the same form is offered again.
+Every edit goes through with_impact(). A form also remembers the latest revision at the time that it was
+opened, so that saving it cannot overwrite what somebody else has changed since.
 """
 
 from collections.abc import Callable
@@ -26,11 +24,11 @@ from ..base import BaseAdmin, content_type_of, whole_number
 from .confirming import show_impact_of_deleting, with_impact
 from .revisions import revision_rows, show_revisions
 
-OPENED_ON = "_opened_on"  # the field in which a form remembers the latest revision at its opening
+OPENED_ON = "_opened_on"  # the hidden field with the latest revision's number when the form was opened
 
 
 class _Overtaken(Exception):
-    """Somebody has changed what the form shows since it was opened. It rolls the edit back."""
+    """Raised to roll back an edit, because somebody has changed the same rows since its form was opened."""
 
 
 class RulesAdmin(BaseAdmin):
@@ -50,10 +48,9 @@ class RulesAdmin(BaseAdmin):
         return self._edit(request, view, extra_context, changes_to(self.model, whole_number(object_id)))
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        on_show = (
-            primary(RuleChange).filter(kind="plans") if "_save" in request.POST else None
-        )  # the positions
-        return self._edit(request, partial(super().changelist_view, request), extra_context, on_show)
+        # The only list that can be saved is that of plans, whose positions are editable.
+        form_changes = primary(RuleChange).filter(kind="plans") if "_save" in request.POST else None
+        return self._edit(request, partial(super().changelist_view, request), extra_context, form_changes)
 
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return with_impact(self, request, partial(super().delete_view, request, *args, **kwargs))
@@ -72,7 +69,7 @@ class RulesAdmin(BaseAdmin):
         row, changes = self.get_object(request, object_id), changes_to(self.model, whole_number(object_id))
         if row is None and not changes.exists():
             raise Http404
-        # Django's own record, from before there were revisions.
+        # Edits from before the first revision are only in Django's own log.
         entries = LogEntry.objects.filter(content_type=content_type_of(self.model), object_id=object_id)
         began = primary(Revision).filter(pk=1, source=Revision.Source.FOUND).first()
         earlier = (
@@ -82,17 +79,17 @@ class RulesAdmin(BaseAdmin):
         return show_revisions(self, request, title, changes, earlier=earlier[:100])
 
     def _edit(
-        self, request: HttpRequest, view: Callable[[Any], HttpResponse], context: Any, on_show: Any
+        self, request: HttpRequest, view: Callable[[Any], HttpResponse], context: Any, form_changes: Any
     ) -> HttpResponse:
-        """`on_show` has the changes to what the form shows."""
+        """Runs a view that has a form. `form_changes` is a queryset of all changes to the form's rows."""
         if request.method != "POST":
             record_untracked_edits()
             return view({"opened_on": latest_number(), **(context or {})})
         opened_on = request.POST.get(OPENED_ON)
         edit = partial(view, {"opened_on": opened_on, **(context or {})})
-        if not opened_on or on_show is None or not self.has_change_permission(request):
+        if not opened_on or form_changes is None or not self.has_change_permission(request):
             return with_impact(self, request, edit)
-        missed = on_show.filter(revision__gt=whole_number(opened_on))
+        missed = form_changes.filter(revision__gt=whole_number(opened_on))
         try:
             return with_impact(self, request, partial(_unless_overtaken, edit, missed))
         except _Overtaken:
@@ -102,10 +99,14 @@ class RulesAdmin(BaseAdmin):
 
 
 def _unless_overtaken(edit: Callable[[], HttpResponse], missed: Any) -> HttpResponse:
-    """A form that changes nothing may pass, as the second of a double click does."""
+    """Runs the edit, and raises _Overtaken if it would overwrite any of the `missed` changes.
+
+    A form that changes nothing may pass, as the second request of a double click does.
+    """
     if not missed.exists():
         return edit()
-    if missed.filter(Q(after__isnull=True) | Q(before__isnull=True)).exists():  # the form has other rows
+    # A row has been added or deleted, so the form no longer has the right rows.
+    if missed.filter(Q(after__isnull=True) | Q(before__isnull=True)).exists():
         raise _Overtaken
     before, response = stored_state(), edit()
     if stored_state() != before or response.status_code == 200:

@@ -1,7 +1,4 @@
-"""Limits.
-
-Endpoints, each with the URLs that it matches.
-"""
+"""The pages of limits and of endpoints. Both point out what matches no URL of the project."""
 
 from typing import Any
 
@@ -28,7 +25,10 @@ from .editing import RulesAdmin
 
 class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
     def clean(self) -> dict[str, Any] | None:
-        """The model accepts such a key, so that a stored one and an old rules file still load."""
+        """Refuses a key that can match nothing on the limit's endpoint.
+
+        The model itself accepts such a key, so that stored limits and old rules files still load.
+        """
         given = self.cleaned_data
         if given.get("per") and given.get("endpoint") and "per" in self.changed_data:
             for text in key_mistakes(Limit(per=given["per"], endpoint=given["endpoint"])):
@@ -36,7 +36,10 @@ class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
         return super().clean()
 
     def add_error(self, field: str | None, error: Any) -> None:
-        """A plan's page shows only some of a limit's fields, but the model may object to any."""
+        """Shows an error about a field that is not in this form as an error of the whole form.
+
+        A plan's page has only some of a limit's fields, but the model's validation may object to any.
+        """
         if field is None and hasattr(error, "error_dict"):
             for name, errors in error.message_dict.items():
                 is_hidden = name not in (*self.fields, NON_FIELD_ERRORS)
@@ -113,17 +116,21 @@ class LimitAdmin(ShadowAdmin):
     def refusals(self, rule: Limit) -> Any:
         if shadow_id := shadow_id_of(rule):
             return primary(Violation).filter(shadow_id=shadow_id)
-        rows = primary(Violation).filter(limit_name=rule.name, shadow_id="")  # as format 1 stored them
+        # Format 1 of the stored data gave violations no shadow_id.
+        rows = primary(Violation).filter(limit_name=rule.name, shadow_id="")
         return rows.filter(plan=rule.plan.slug) if rule.plan else rows
 
     def take_over(self, rule: Limit, enforced: Limit) -> None:
-        """A shadow refuses nobody, so what a refusal says is usually left at its default there."""
+        """Keeps the enforced limit's message, status and alerts, where the shadow limit has the defaults.
+
+        A shadow limit refuses nobody, so people seldom fill those in.
+        """
         for name in ("message", "status", "alert_at"):
             if (own := getattr(rule, name)) == Limit._meta.get_field(name).get_default():  # type: ignore[union-attr]
                 setattr(rule, name, getattr(enforced, name))
                 try:
                     rule.clean_alone()
-                except forms.ValidationError:  # such as a 402, where the shadow is no quota
+                except forms.ValidationError:  # for example, a status of 402 on a limit that is not a quota
                     setattr(rule, name, own)
 
 

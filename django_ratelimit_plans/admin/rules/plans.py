@@ -1,4 +1,4 @@
-"""Plans: side by side, edited with their limits, and copied."""
+"""The pages of plans: a table that compares them, a form with their limits, and a button that copies one."""
 
 from datetime import timedelta
 from itertools import combinations, count
@@ -14,7 +14,6 @@ from django.utils import timezone
 from django.utils.translation import gettext
 
 from ...identity.users import labels_of
-from ...limiter.rule import Rule
 from ...models import Limit, Plan
 from ...models.base import primary
 from ...models.customers import assignments_that_need, clear_ended_assignments
@@ -33,7 +32,7 @@ MAX_NAMED = 10
 
 class LimitFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
     def clean(self) -> None:
-        """Each row has been checked against the stored limits, but not against the other new ones."""
+        """Checks the edited limits against each other. Each form has checked only against the stored ones."""
         super().clean()
         edited = [form for form in self.forms if form.is_valid() and form.has_changed()]
         kept = [form for form in edited if not form.cleaned_data.get("DELETE")]
@@ -68,26 +67,31 @@ class PlanAdmin(RulesAdmin):
         ]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        now = Snapshot.of_database()  # this worker's cache may not have the edit that has just been saved
-        book, plans = now.book, now.plans
-        stored = book.stored
-        table, unreached = [], unreached_names(now.limits)
+        snapshot = (
+            Snapshot.of_database()
+        )  # this worker's cache may not have the edit that has just been saved
+        plans, stored = snapshot.plans, snapshot.book.stored
+        table, unreached = [], unreached_names(snapshot.limits)
         for name, same_name in sorted(stored.by_name.items()):
             cells = [
                 [
-                    _cell(rule, plan)
+                    {
+                        "rule": rule,
+                        "words": describe_rule(rule),
+                        "source": "" if rule.plan == plan.slug else describe_source(rule),
+                    }
                     for rule in stored.for_plan([name], plan.slug, plan.default_for == "anonymous")
                 ]
                 for plan in plans
             ]
-            first, is_lifted = same_name[0], name in book.everywhere.exempt_limit_names
+            first, is_lifted = same_name[0], name in snapshot.book.everywhere.exempt_limit_names
             table.append((first, describe_key(first.per.text), is_lifted, name in unreached, cells))
         return super().changelist_view(request, {"plans": plans, "table": table, **(extra_context or {})})
 
     def copy(self, request: HttpRequest, pk: int) -> HttpResponse:
         original = get_object_or_404(primary(Plan), pk=pk)
         done = gettext("Copied from %(plan)s.") % {"plan": original}
-        plan = _just_made(request, done)
+        plan = _recent_copy(request, done)
         if plan is None:
             plan = _copy_of(original)
             self.log_addition(request, plan, done)
@@ -126,8 +130,8 @@ class PlanAdmin(RulesAdmin):
         super().delete_queryset(request, queryset)
 
 
-def _just_made(request: Any, message: str) -> Plan | None:
-    """The copy that the first of a double click has made."""
+def _recent_copy(request: Any, message: str) -> Plan | None:
+    """The copy that this person has made in the last seconds, so that a double click copies only once."""
     recent = primary(LogEntry).filter(user=request.user.pk, action_time__gte=timezone.now() - DOUBLE_CLICK)
     entry = recent.filter(content_type=content_type_of(Plan), change_message=message).first()
     found: Plan | None = entry and primary(Plan).filter(pk=entry.object_id).first()
@@ -137,7 +141,7 @@ def _just_made(request: Any, message: str) -> Plan | None:
 def _copy_of(original: Plan) -> Plan:
     taken = set(primary(Plan).values_list("slug", flat=True))
     slugs = (f"{original.slug[:40]}-copy{n if n > 1 else ''}" for n in count(1))
-    # It is not listed, so that a draft stays off the pricing page.
+    # The copy is not listed, so that a draft stays off the pricing page.
     plan = Plan(
         slug=next(each for each in slugs if each not in taken), listed=False, description=original.description
     )
@@ -146,11 +150,3 @@ def _copy_of(original: Plan) -> Plan:
         limit.pk, limit.plan, limit._state.adding = None, plan, True
         limit.save()
     return plan
-
-
-def _cell(rule: Rule, plan: Plan) -> dict[str, Any]:
-    return {
-        "rule": rule,
-        "words": describe_rule(rule),
-        "source": "" if rule.plan == plan.slug else describe_source(rule),
-    }

@@ -48,6 +48,7 @@ class RevisionAdmin(PageAdmin):
         return self.page(request, "revision", title, row=revision_rows(self, found)[0])
 
     def put_back(self, how: str, request: HttpRequest, number: int) -> HttpResponse:
+        """Answers the buttons of a revision. `how` is "undo" or "restore"."""
         corrects_usage = "correct_usage" in request.POST
         if corrects_usage and not has_perms(request, "correct_usage"):
             raise PermissionDenied
@@ -65,19 +66,19 @@ class RevisionAdmin(PageAdmin):
                 )
                 title = gettext("Change %(number)d") % {"number": number}
                 log_action(request, Revision, str(number), title, done % {"number": number})
-            return HttpResponseRedirect(self.url("revision_changelist"))
+            return HttpResponseRedirect(self.own_url("changelist"))
 
         try:
             return with_impact(self, request, edit, reported)
         except CannotPutBack as error:
             messages.error(request, gettext("Nothing was changed. %(reason)s") % {"reason": error})
-            return HttpResponseRedirect(self.url("revision_changelist"))
+            return HttpResponseRedirect(self.own_url("changelist"))
 
 
 def show_revisions(
     admin: BaseAdmin, request: HttpRequest, title: str, changes: Any = None, **context: Any
 ) -> HttpResponse:
-    """One page of the revisions that have any of those changes, or of all."""
+    """Renders one page of revisions. `changes`, a queryset of RuleChange, narrows it to theirs."""
     found = newest_revisions(PAGE_SIZE + 1, whole_number(request.GET.get("before")), changes)
     older = found[PAGE_SIZE - 1].number if len(found) > PAGE_SIZE else None
     rows = revision_rows(admin, found[:PAGE_SIZE])
