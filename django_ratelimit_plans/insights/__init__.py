@@ -1,4 +1,5 @@
 """What support and product owners are shown: violations, customers, traffic, and explain.
 
-observer.py and violations.py hear of requests. The rest reads what they have stored.
+While requests run, observer.py notes each one and violations.py logs the refusals. The admin's pages and the
+commands later read what those two have stored.
 """

@@ -67,8 +67,8 @@ def explain(method: str, url: str, named: Subject, address: str = "") -> Explana
         view=request.resolver_match.view_name if request.resolver_match else "",
         plan=describe_plan(plan),
         endpoints=sorted({slug for each in run.evaluations for slug in each.matched.endpoints}),
-        applied=_applied(run),
-        replaced=_replaced(run.evaluations),
+        applied=_applied_limits(run),
+        replaced=_replaced_limits(run.evaluations),
         notes=_notes(run, plan.reason),
         answer=_answer(run, plan.reason),
         refusal=run.refusal,
@@ -77,6 +77,7 @@ def explain(method: str, url: str, named: Subject, address: str = "") -> Explana
 
 
 def _answer(run: DryRun, plan_reason: str) -> str:
+    """One sentence that says whether the request would be allowed, and if not, why."""
     refusal = run.refusal
     if not conf().enabled:
         return gettext("Allowed: limits are turned off in the settings.")
@@ -105,7 +106,10 @@ def _answer(run: DryRun, plan_reason: str) -> str:
 
 
 def _refused_reservation(run: DryRun) -> Check | None:
-    """What the view reserves is known only from a refusal on this route."""
+    """The check that would refuse the view's reserve(), if the view asks for as much as it did last time.
+
+    The view does not run here, so what it reserves is known only from an earlier refusal on this route.
+    """
     request = run.caller.request
     refusal = request.resolver_match and latest_refusal(
         run.caller, route=route_of(request), is_reservation=True
@@ -118,7 +122,7 @@ def _refused_reservation(run: DryRun) -> Check | None:
     return None
 
 
-def _reservable(run: DryRun) -> list[str]:
+def _reservable_names(run: DryRun) -> list[str]:
     """The limits that count what code charges, on this request's endpoints or on one that has no URLs."""
     book, names = rule_cache.rulebook(), {check.rule.name for check in run.checks}
     rules = evaluate_everywhere(run.caller).rules() if run.caller.request.resolver_match else ()
@@ -131,50 +135,54 @@ def _reservable(run: DryRun) -> list[str]:
 
 
 def _unknowns(run: DryRun) -> list[str]:
+    """Describes each thing that could refuse a real request, but that a dry run cannot check."""
     found = [
         gettext("“%(name)s”, which counts %(key)s")
         % {"name": check.rule.name, "key": describe_key(check.rule.per.text)}
         for check in run.checks
-        if check.rule.can_refuse and not _is_known(check.rule, run.caller)
+        if check.rule.can_refuse and not _is_counter_known(check.rule, run.caller)
     ]
     if any(each.limit.is_computed for step in run.steps for each in step.blocking):
         found.append(gettext("a limit that the site's code works out"))
-    found += [gettext("how much the call asks of “%(name)s”") % {"name": name} for name in _reservable(run)]
+    found += [
+        gettext("how much the call asks of “%(name)s”") % {"name": name} for name in _reservable_names(run)
+    ]
     if run.evaluations and run.caller.client.address is None and may_bar_an_address():
         found.append(gettext("a block or a ban on their address"))
     return found
 
 
-def _is_known(rule: Rule, caller: NamedCaller) -> bool:
-    """Whether a real request has the same counter."""
+def _is_counter_known(rule: Rule, caller: NamedCaller) -> bool:
+    """Whether the dry run has found the same counter for this limit as a real request would."""
     kinds = [part.partition(":")[0] for part in rule.per.text.split("+")]
     return all(kind in _FROM_URL or caller.owns(kind) for kind in kinds)
 
 
-def _applied(run: DryRun) -> list[ExplainedLimit]:
+def _applied_limits(run: DryRun) -> list[ExplainedLimit]:
     checks = [check for check in run.checks if not check.rule.is_meter]
     counted = [
-        ExplainedLimit(check.rule, "" if run.store_is_down else _usage(check, run.caller)) for check in checks
+        ExplainedLimit(check.rule, "" if run.store_is_down else _describe_usage(check, run.caller))
+        for check in checks
     ]
     passed = [each for each in run.evaluations if not each.barrier]
     unlimited = {rule.name: rule for each in passed for rule in each.limit_set.rules if rule.spec is None}
     return counted + [ExplainedLimit(rule) for rule in unlimited.values()]
 
 
-def _usage(check: Check, caller: NamedCaller) -> str:
+def _describe_usage(check: Check, caller: NamedCaller) -> str:
     values = {"used": check.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
     text = gettext("%(used)s of %(limit)s used; this request takes %(cost)s") % values
     if check.rule.counts == "charges":
         text = gettext("%(used)s of %(limit)s used; the site's code decides what this takes") % values
     if check.has_credits:
         text += "; " + gettext("credits left: %(credits)s") % {"credits": check.credits_left}
-    if not _is_known(check.rule, caller):
+    if not _is_counter_known(check.rule, caller):
         return gettext("It is counted %(key)s.") % {"key": describe_key(check.rule.per.text)}
     return text
 
 
-def _replaced(evaluations: list[Evaluation]) -> list[ExplainedLimit]:
-    """The limits that lost to another of their name."""
+def _replaced_limits(evaluations: list[Evaluation]) -> list[ExplainedLimit]:
+    """The limits that do not apply because another of the same name takes precedence."""
     lines = {}
     for each in evaluations:
         if each.barrier:
@@ -196,7 +204,10 @@ def _replaced(evaluations: list[Evaluation]) -> list[ExplainedLimit]:
 
 
 def _is_kept(rule: Rule, rules: Sequence[Rule]) -> bool:
-    """Seats and caps make a copy of a stored limit, which is still that limit."""
+    """Whether the rule is among those that apply.
+
+    Seats and caps make a copy of a stored rule, so it may be there as another object.
+    """
     return any(
         each is rule or (rule.pk and (each.pk, each.source) == (rule.pk, rule.source)) for each in rules
     )

@@ -25,17 +25,21 @@ from .dry_run import describe_barrier, may_bar_an_address
 
 @dataclass
 class LoginAnswer:
-    causes: list[str] = field(default_factory=list)  # the one that a login meets first comes first
+    causes: list[str] = field(default_factory=list)  # in the order in which a login meets them
     sentence: str = ""  # the first cause, or that none was found
     notes: list[str] = field(default_factory=list)
-    rules: list[tuple[LoginRule, str]] = field(default_factory=list)  # each with where it stands
+    rules: list[tuple[LoginRule, str]] = field(default_factory=list)  # each with a description of its counter
     locks: list[tuple[Lock, int]] | None = field(default_factory=list)  # None while the store is down
 
 
 def explain_login(
     request: Any, customer: NamedCaller, address: str, *, is_guess: bool = False
 ) -> LoginAnswer:
-    """`address` may be empty, or a guess from a failed login. `request` is the admin's own."""
+    """Finds what stops the customer from logging in at that address.
+
+    `address` may be empty. `is_guess` says that it comes from a failed login, and not from the person who
+    asks. `request` is the admin's own request.
+    """
     named, user, answer = customer.named, customer.user, LoginAnswer()
     if user is None and not named.anonymous:
         return LoginAnswer(sentence=gettext("An organisation or a key does not log in. Ask about a user."))
@@ -76,7 +80,7 @@ def explain_login(
 
 
 def _add_refusals_of_visitor(answer: LoginAnswer, address: str) -> None:
-    """The login page is asked for before anyone is signed in."""
+    """Adds what refuses an anonymous visitor at the address, since the login page is loaded by one."""
     visitor = NamedCaller(Subject(client_at(address).id))
     visitor.client = client_at(address)
     call = NextCall(visitor, None)
@@ -105,7 +109,7 @@ def _add_locks(answer: LoginAnswer, status: LoginStatus, client: str, *, has_nam
     answer.locks = sorted(
         status.locks, key=lambda each: (each[0].is_on_device, each[0].action != "lock", -each[1])
     )
-    answer.causes += dict.fromkeys(describe_lock(*each) for each in answer.locks[:5])
+    answer.causes += dict.fromkeys(_describe_lock(*each) for each in answer.locks[:5])
     book = rule_cache.rulebook()
     spares_devices = any(rule.per == "username+ip" and rule.enforces("lock") for rule in book.logins)
     if status.skipped:
@@ -121,10 +125,12 @@ def _add_locks(answer: LoginAnswer, status: LoginStatus, client: str, *, has_nam
         answer.notes.append(
             gettext("If your login page cannot show a CAPTCHA, they cannot log in until then.")
         )
-    answer.rules = [(row, _state_of(row, status, bool(client), has_name)) for row in book.login_rows]
+    answer.rules = [
+        (row, _describe_rule_state(row, status, bool(client), has_name)) for row in book.login_rows
+    ]
 
 
-def describe_lock(lock: Lock, seconds: int) -> str:
+def _describe_lock(lock: Lock, seconds: int) -> str:
     place = lock.client.removeprefix("ip:") or gettext("any new device")
     if lock.is_on_device:
         place = gettext("the browser that they used at %(address)s") % {"address": place}
@@ -134,7 +140,7 @@ def describe_lock(lock: Lock, seconds: int) -> str:
     return text % {"address": place, "time": rough_duration(seconds)}
 
 
-def _state_of(row: LoginRule, status: LoginStatus, has_address: bool, has_name: bool) -> str:
+def _describe_rule_state(row: LoginRule, status: LoginStatus, has_address: bool, has_name: bool) -> str:
     rule = parse_login_rule(row)
     counters = [each for each in status.counters if each.rule == rule]
     locks = [each for each in status.locks if (each[0].per, each[0].action) == (rule.per, rule.action)]
@@ -147,4 +153,4 @@ def _state_of(row: LoginRule, status: LoginStatus, has_address: bool, has_name: 
     else:
         values = {"used": max(each.result.used for each in counters), "limit": rule.spec.amount}
         state = gettext("%(used)s of %(limit)s failures.") % values
-    return " ".join([*(describe_lock(*each) for each in locks[:3] if not rule.shadow), state])
+    return " ".join([*(_describe_lock(*each) for each in locks[:3] if not rule.shadow), state])

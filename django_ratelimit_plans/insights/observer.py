@@ -1,7 +1,4 @@
-"""Plugging insights into the limiter, the writer, the report on an edit, and signals.
-
-Noting what a finished decision shows: its customer, its admission, and how near each limit it came.
-"""
+"""Notes what the admin shows of each finished request: its customer, and how near each limit it came."""
 
 from ..db.times import QUARTER_HOUR
 from ..limiter.state import RequestState
@@ -12,13 +9,15 @@ from .violations import MINUTE_MS
 
 
 def observe(state: RequestState) -> None:
+    """The limiter's observer. It runs on every request, so it only adds to buffers in memory."""
     evaluation = state.evaluation
     assert evaluation is not None
     caller, minute = evaluation.caller, evaluation.now - evaluation.now % MINUTE_MS
-    quarter_hour = minute - minute % QUARTER_HOUR  # fine enough for what is kept by day
+    # Daily figures are buffered by the quarter hour, since midnight begins one in every time zone.
+    quarter_hour = minute - minute % QUARTER_HOUR
     is_admitted_request = state.steps and state.refusal is None
 
-    # Finding the subject may load a session, so it is noted only where a limit has needed it.
+    # Finding the subject may load a session, so the subject is noted only if a limit has found it already.
     if (subject := caller.__dict__.get("subject")) and not subject.anonymous:
         known_subjects.note(subject, "", evaluation.now)
         for member in caller.members:

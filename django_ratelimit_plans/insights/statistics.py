@@ -1,6 +1,7 @@
-"""The one buffer for all that is counted for the admin's figures.
+"""The buffer for all the admin's figures, and the tallies of admitted and refused requests.
 
-Running totals of admitted and refused requests, so that the overview never adds up the log itself.
+A tally is a running total for one minute, hour, day or month. The overview reads tallies, so that it never
+has to add up the violations themselves.
 """
 
 from collections import Counter
@@ -16,7 +17,8 @@ from ..db.times import SPANS, span_start, to_datetime
 from ..models import Tally, Violation
 from ..models.base import primary
 
-# The function that writes items of this kind, and then what tells them apart. It gets them by those values.
+# A key in the buffer begins with the function that writes items of its kind, as in (write_admitted, minute).
+# That function gets a dict of its items, each under the rest of its key.
 Key = tuple[Callable[[dict[Any, Any]], None], *tuple[Any, ...]]
 
 
@@ -33,7 +35,8 @@ class Statistics(Buffer[Key, Any]):
             own = [key for key in items if key[0] is write]
             with write_transaction():
                 write({key[1:]: items[key] for key in own})
-            for key in own:  # so that a later kind's failure does not have these written again
+            # If a later kind fails, what is left in `items` is tried again, so these must not stay in it.
+            for key in own:
                 del items[key]
         return {}
 
@@ -66,7 +69,10 @@ def add_to_tallies(refusals: Iterable[tuple[Violation, int]]) -> None:
 
 
 def add_counts(counts: Mapping[tuple[Any, ...], int], labels: Mapping[tuple[str, str], str]) -> None:
-    """Counts are by kind, span, start, value and shadow, and labels by kind and value."""
+    """Adds to the tallies.
+
+    The keys of `counts` are (kind, span, start, value, shadow), and those of `labels` are (kind, value).
+    """
 
     def add(tally: Tally, key: Any) -> None:
         tally.count += counts[key]
@@ -81,7 +87,11 @@ def add_counts(counts: Mapping[tuple[Any, ...], int], labels: Mapping[tuple[str,
 
 
 def rename_tallies(old: str, new: str) -> None:
-    """Where the new name has a total already, the old one stays. MySQL allows no subquery in this update."""
+    """Moves a limit's tallies to its new name.
+
+    A tally stays under the old name if the new name has one for the same time already. The rows are found
+    first, because MySQL allows no subquery on the table that it is updating.
+    """
     tallies = primary(Tally).filter(kind="limit")
     taken = tallies.filter(
         value=new, span=OuterRef("span"), start=OuterRef("start"), shadow=OuterRef("shadow")

@@ -1,4 +1,4 @@
-"""Gathering refusals into one row for each limit, key and minute."""
+"""The log of violations, which gathers refusals into one row for each counter and minute."""
 
 from copy import copy
 from dataclasses import dataclass
@@ -42,7 +42,10 @@ class Refusals:
 
 
 class ViolationLog(Buffer[MinuteKey, Refusals]):
-    """Where a request waits for it, it is written after each refusal, and twice a second in a flood."""
+    """The refusals that wait to be written.
+
+    They are due at once while refusals are few, and twice a second in a flood.
+    """
 
     name = "violations"
     interval = 500
@@ -75,7 +78,8 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
             self._minute, self._rows = minute, {}
         if member or shadow_id:  # each member of a pool, and each form of a shadow limit, has its own row
             key_hash = digest(key_hash, member and member.id, shadow_id)
-        if is_reservation or decision.cost > 1:  # so that a row's cost is one that was asked on its route
+        # Calls with a cost get a row for each route, so that a row's cost is one that was asked on its route.
+        if is_reservation or decision.cost > 1:
             key_hash = digest(key_hash, is_reservation, hasattr(request, "META") and route_of(request))
         rows = self._rows
         row = rows.get(key_hash)
@@ -86,7 +90,8 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
             row = rows.setdefault(key_hash, _blank_row(key_hash, shadow, minute, now, details))
             row.is_reservation = is_reservation
         if len(self.pending) >= MAX_PENDING and (minute, key_hash) not in self.pending:
-            # The database has been away for long. One old minute takes the rest, so the total stays true.
+            # The database has been down for a long time. The overflow row of the oldest waiting minute takes
+            # all further refusals, so memory is bounded and the total stays true.
             with self.lock:
                 row, (minute, _) = None, next(iter(self.pending), (minute, ""))
         row = row or _overflow_row(shadow, minute)
@@ -109,9 +114,8 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
                 row.retry_after = new.latest.retry_after or None
 
         with write_transaction():
-            blanks = [copy(each.row) for each in items.values()]
             add_to_rows(
-                blanks,
+                [copy(each.row) for each in items.values()],
                 ["minute", "key_hash"],
                 ["count", "last_seen", "cost", "remaining", "retry_after"],
                 add,
@@ -121,7 +125,7 @@ class ViolationLog(Buffer[MinuteKey, Refusals]):
 
 
 class ShedLog(ViolationLog):
-    """Load is shed when workers are scarce, so no request waits for this to be written."""
+    """The log of requests that were shed. Workers are scarce then, so no request waits for this write."""
 
     name = "shed requests"
     burst = 0
@@ -133,7 +137,7 @@ shed_log = ShedLog()
 
 
 def connect() -> None:
-    saving.followers.append(_follow_new_name)
+    saving.followers.append(_rename_limit)
     limit_exceeded.connect(_record_refusal)
     for signal in (login_locked, banned):
         # A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows.
@@ -141,7 +145,7 @@ def connect() -> None:
 
 
 def _blank_forgotten(rows: list[Violation]) -> None:
-    """As forget() has done to the rows that were stored."""
+    """Removes forgotten customers' names and addresses, as forget_customer() has done in the stored rows."""
     forgotten = Forgotten(each for row in rows for each in (row.subject, row.member))
     for row in rows:
         if forgotten.since(seen := to_milliseconds(row.first_seen), row.subject):
@@ -150,8 +154,11 @@ def _blank_forgotten(rows: list[Violation]) -> None:
             row.member_label = row.address = ""
 
 
-def _follow_new_name(old: str, new: str) -> None:
-    """It waits for the commit, since a long transaction that held these rows could deadlock with a writer."""
+def _rename_limit(old: str, new: str) -> None:
+    """Gives a renamed limit's violations and tallies its new name.
+
+    That waits for the commit, since a long transaction that held these rows could deadlock with a writer.
+    """
 
     def rename() -> None:
         primary(Violation).filter(limit_name=old).update(limit_name=new)
@@ -162,7 +169,7 @@ def _follow_new_name(old: str, new: str) -> None:
 
 def _record_refusal(request: Any, decision: Decision, **arguments: Any) -> None:
     if decision.reason == "overloaded" and not arguments["shadow"]:
-        # It is the site's doing, so its row names the plan, and no customer.
+        # Shedding load is not the customer's fault, so the row names only the plan.
         plan = arguments["plan"]
         shed_log.record(request, decision, None, digest(decision.name, plan), plan, arguments["endpoint"])
     else:
@@ -197,9 +204,11 @@ def _details(
         "plan": plan or "",
     }
     if subject:
-        details["subject"] = subject.id
-        details["label"] = printable(subject.label or "", 190)
-        details["resolver_plan"] = printable(subject.plan or "", 50)
+        details |= {
+            "subject": subject.id,
+            "label": printable(subject.label or "", 190),
+            "resolver_plan": printable(subject.plan or "", 50),
+        }
     if not hasattr(request, "META"):  # authenticate() may be called with no request
         return details
     return {
@@ -211,7 +220,7 @@ def _details(
 
 
 def route_of(request: Any) -> str:
-    """The log never holds the path itself, which can contain a password-reset token."""
+    """The request's URL pattern. The path itself is never logged, as it can hold a password-reset token."""
     match = getattr(request, "resolver_match", None)
     route = match.route if match else request.path_info[1:].partition("/")[0]
     return printable(f"/{route.removeprefix('^')}", 200)

@@ -19,7 +19,7 @@ from ...rules.cache import rule_cache
 from ..dry_run import path_on
 
 MAX_LISTED = 10
-LOGIN_RULES = ("login:", "challenge:")  # begin the names under which those are logged
+LOGIN_RULES = ("login:", "challenge:")  # the prefixes of a violation's `limit_name` for login rules
 _IS_LOGIN = Q(limit_name__in=[kind + per for kind in LOGIN_RULES for per in LoginRule.Per.values])
 
 
@@ -28,7 +28,7 @@ class Event(NamedTuple):
     sentence: str
     address: str
     name: str = ""  # of the limit or the rule, as it is logged
-    cost: int = 0  # 0 where its route says what it would cost today
+    cost: int = 0  # 0 if a dry run of its route can tell what the call would cost today
     retry_at: int = 0
     method: str = ""
     route: str = ""
@@ -36,7 +36,7 @@ class Event(NamedTuple):
 
     @property
     def recent_address(self) -> str:
-        """An older one may well be somebody else's by now."""
+        """The address, if the event is less than a day old. An older one may be somebody else's by now."""
         return self.address if clock.now() - self.at < DAY * 1000 else ""
 
 
@@ -46,7 +46,10 @@ class Events(NamedTuple):
 
 
 def violations_of(named: Subject, *conditions: Q) -> list[Violation]:
-    """The latest first. Each query follows an index, which one with OR would not."""
+    """The subject's latest violations, the latest first.
+
+    It makes two queries, because one with OR would follow no index.
+    """
     fields = {"subject": named.id, "address" if named.anonymous else "member": named.id.removeprefix("ip:")}
     newest = primary(Violation).filter(*conditions).order_by("-pk")
     rows = {row for field, value in fields.items() for row in newest.filter(**{field: value})[:MAX_LISTED]}
@@ -54,12 +57,18 @@ def violations_of(named: Subject, *conditions: Q) -> list[Violation]:
 
 
 def latest_events(customer: NamedCaller, listed: list[Violation]) -> Events:
-    """`listed` is from violations_of(). If that is all of them, it shows whether to look for a login."""
+    """The customer's latest refusal, and their latest failed or refused login.
+
+    `listed` is the result of violations_of(). If it holds all their violations and none is of a login, the
+    search for a refused login is skipped.
+    """
     may_have_login = len(listed) == MAX_LISTED or any(
         row.limit_name.startswith(LOGIN_RULES) for row in listed
     )
     logins = (
-        [_refused_login(row) for row in _own_rows(customer.named, _IS_LOGIN)[:1]] if may_have_login else []
+        [_login_event(row) for row in _own_violations(customer.named, _IS_LOGIN)[:1]]
+        if may_have_login
+        else []
     )
     if failure := failed_logins.latest(customer.named.id):
         text = gettext("A login failed on %(time)s, from %(address)s.")
@@ -68,17 +77,23 @@ def latest_events(customer: NamedCaller, listed: list[Violation]) -> Events:
 
 
 def latest_refusal(customer: NamedCaller, **conditions: object) -> Event | None:
-    """For a member who has had none, it may be a colleague's, by a limit that they share."""
+    """The customer's latest refusal.
+
+    For a member who has had none, it may be a colleague's, by a limit that the organisation shares.
+    """
     named, wanted = customer.named, Q(**conditions) & ~_IS_LOGIN
-    rows = _own_rows(named, wanted)
+    rows = _own_violations(named, wanted)
     if not rows and customer.subject.id != named.id:
         shared = [rule.name for rule in rule_cache.rulebook().stored.rules if rule.per.text == "subject"]
-        rows = _own_rows(customer.subject, wanted & Q(limit_name__in=set(shared)))
-    return _refusal(rows[0], is_anothers=rows[0].member not in ("", named.id)) if rows else None
+        rows = _own_violations(customer.subject, wanted & Q(limit_name__in=set(shared)))
+    return _refusal_event(rows[0], is_from_colleague=rows[0].member not in ("", named.id)) if rows else None
 
 
 def describe_logged_name(name: str) -> str:
-    """A violation's `limit_name`, which for all but a limit is a code."""
+    """A violation's `limit_name` in words.
+
+    Anything but a limit is logged under a code, such as "ban:scan".
+    """
     kind, _, rest = name.partition(":")
     if name.startswith(LOGIN_RULES) and rest in LoginRule.Per.values:
         text = gettext("Login lock, per %(per)s") if kind == "login" else gettext("CAPTCHA, per %(per)s")
@@ -88,12 +103,15 @@ def describe_logged_name(name: str) -> str:
     return {BLOCKED: gettext("Blocked"), Violation.OVERFLOW: gettext("Too many to list")}.get(name, name)
 
 
-def _own_rows(named: Subject, wanted: Q) -> list[Violation]:
-    """An address's violations include what its users were refused, by limits that are not the address's."""
+def _own_violations(named: Subject, wanted: Q) -> list[Violation]:
+    """The subject's violations, without those in shadow.
+
+    For an address it also leaves out those of signed-in users there, whose limits are not the address's.
+    """
     return violations_of(named, wanted, Q(shadow=False, **{"subject": named.id} if named.anonymous else {}))
 
 
-def _refusal(row: Violation, *, is_anothers: bool) -> Event:
+def _refusal_event(row: Violation, *, is_from_colleague: bool) -> Event:
     at, name = round(to_milliseconds(row.last_seen)), row.limit_name
     if name == BLOCKED:
         cause = gettext("a block")
@@ -112,22 +130,22 @@ def _refusal(row: Violation, *, is_anothers: bool) -> Event:
     if row.cost and row.cost > 1 and row.remaining is not None:
         amounts = {"cost": describe_number(row.cost), "left": describe_number(row.remaining)}
         sentences.append(gettext("The call asked for %(cost)s, with %(left)s left.") % amounts)
-    if is_anothers:
+    if is_from_colleague:
         sentences.append(gettext("It came from %(member)s.") % {"member": row.member_label or row.member})
     return Event(
         at,
         " ".join(sentences),
-        "" if is_anothers else row.address,
+        "" if is_from_colleague else row.address,
         name,
         cost=row.cost if row.cost and (row.is_reservation or path_on(row.route) != row.route) else 0,
         retry_at=at + row.retry_after * 1000 if row.retry_after else 0,
         method=row.method,
         route=row.route,
-        member=row.member if is_anothers else "",
+        member=row.member if is_from_colleague else "",
     )
 
 
-def _refused_login(row: Violation) -> Event:
+def _login_event(row: Violation) -> Event:
     at = round(to_milliseconds(row.last_seen))
     if row.limit_name.startswith("challenge:"):
         text = gettext("A login was asked for a CAPTCHA on %(time)s, from %(address)s.")

@@ -1,6 +1,7 @@
-"""Remembering what requests show of each customer, and what each member of an organisation sends.
+"""Keeps the list of known customers, and removes a customer's personal data when they are forgotten.
 
-Keeping the list of customers in step with assignments, and forgetting a customer.
+A customer gets a KnownSubject row at their first request, or when they are given a plan or credits. The
+requests of each member of an organisation are counted here too.
 """
 
 import re
@@ -19,7 +20,7 @@ from ...db.buffer import Buffer
 from ...db.queries import SafeQuery, write_transaction
 from ...db.retention import Forgotten
 from ...db.rows import add_to_rows, in_batches, replace_rows, upsert
-from ...db.times import local_day
+from ...db.times import SPANS, local_day
 from ...identity.users import id_of_user, user_labels, user_models
 from ...models import (
     AccessRule,
@@ -38,8 +39,10 @@ from ...models import (
 )
 from ...models.base import primary
 
-# Milliseconds after which a worker compares a subject with its row again. Another may have changed that.
+# Milliseconds after which a worker compares a subject with its row again, since another worker may have
+# changed the row.
 RECHECK_AFTER = 60_000
+_query = SafeQuery("Cannot remove a deleted user's name from the rate limit tables.")
 
 
 class Known(NamedTuple):
@@ -54,6 +57,8 @@ class Known(NamedTuple):
 
 
 class Sighting(NamedTuple):
+    """What one request has shown of a subject. `counted_as` is its organisation's id, if it is a member."""
+
     subject: Subject
     counted_as: str
     at: int
@@ -86,7 +91,7 @@ class KnownSubjects(Buffer[str, Sighting]):
                 row[0]: Known._make(row)
                 for row in primary(KnownSubject).filter(subject__in=ids).values_list(*Known._fields)
             }
-            new = [row for each in ids if (row := _newer(items[each], stored.get(each)))]
+            new = [row for each in ids if (row := _row_to_write(items[each], stored.get(each)))]
             forgotten = Forgotten(each for row in new for each in (row.subject, row.counted_as))
             kept = [
                 row._asdict() for row in new if not forgotten.since(row.seen_at, row.subject, row.counted_as)
@@ -112,32 +117,45 @@ def write_member_requests(counts: dict[tuple[str, str, int], int]) -> None:
 known_subjects = KnownSubjects()
 
 
-def _newer(latest: Sighting, stored: Known | None) -> Known | None:
-    """None if the stored row says as much."""
-    subject, counted_as, at, own_at = latest
-    label, plan = printable(subject.label or "", 190), printable(subject.plan or "", 50).lower()
-    if stored is None:
-        return Known(subject.id, label, plan, counted_as, at, own_at)
-    # A task may know only the id.
-    row = Known(subject.id, label or stored.label, plan, counted_as, at, max(own_at, stored.own_at))
-    return row if at >= stored.seen_at and _facts(row) != _facts(stored) else None
-
-
-def _facts(row: Known) -> tuple[object, ...]:
-    return row[:4], local_day(row.seen_at), local_day(row.own_at)
-
-
-_query = SafeQuery("Cannot remove a deleted user's name from the rate limit tables.")
-
-
 def connect() -> None:
     for model_with_subject in (Assignment, CreditGrant):
-        post_save.connect(_list_assigned, model_with_subject)
+        post_save.connect(_add_to_list, model_with_subject)
     for model in user_models():
         pre_delete.connect(_user_deleted, model)
 
 
-def _list_assigned(instance: Any, created: bool, raw: bool, **kwargs: object) -> None:
+def forget_customer(subject_id: str, user: Any) -> None:
+    """Removes the customer's names and addresses from our tables.
+
+    The id stays on usage and violations, so that totals and invoices still add up.
+    """
+    with write_transaction():
+        replace_rows([ForgottenSubject(subject=subject_id, at=clock.now())], ["subject"], ["at"])
+        names = _names_of(subject_id, user)
+        _remove_members(subject_id)
+        _remove_labels(subject_id)
+        _remove_from_texts(subject_id, names)
+        if user is not None:
+            _remove_as_author(user)
+
+
+def _row_to_write(latest: Sighting, stored: Known | None) -> Known | None:
+    """The subject's row after this sighting, or None if the stored row is newer or says the same."""
+    subject, counted_as, at, own_at = latest
+    label, plan = printable(subject.label or "", 190), printable(subject.plan or "", 50).lower()
+    if stored is None:
+        return Known(subject.id, label, plan, counted_as, at, own_at)
+    # A background task may know only the id, so an empty label does not replace the stored one.
+    row = Known(subject.id, label or stored.label, plan, counted_as, at, max(own_at, stored.own_at))
+    return row if at >= stored.seen_at and _compared_fields(row) != _compared_fields(stored) else None
+
+
+def _compared_fields(row: Known) -> tuple[object, ...]:
+    """The values whose change is worth a write. Times are compared only by their day."""
+    return row[:4], local_day(row.seen_at), local_day(row.own_at)
+
+
+def _add_to_list(instance: Any, created: bool, raw: bool, **kwargs: object) -> None:
     """A customer who has been given a plan or credits is listed before their first request."""
     if created and not raw and not instance.subject.startswith("ip:"):
         row = KnownSubject(
@@ -150,20 +168,8 @@ def _user_deleted(instance: Any, **kwargs: object) -> None:
     _query.run(partial(forget_customer, id_of_user(instance), instance))
 
 
-def forget_customer(subject_id: str, user: Any) -> None:
-    """The id stays on usage and violations, so that totals and invoices still add up."""
-    with write_transaction():
-        replace_rows([ForgottenSubject(subject=subject_id, at=clock.now())], ["subject"], ["at"])
-        names = _names_of(subject_id, user)
-        _remove_members(subject_id)
-        _remove_labels(subject_id)
-        _remove_from_texts(subject_id, names)
-        if user is not None:
-            _remove_as_author(user)
-
-
 def _names_of(subject_id: str, user: Any) -> list[str]:
-    """The longest first, as an email address may hold a username."""
+    """All the customer's names on record. The longest is first, as an email address may hold a username."""
     names = {str(user.get_username()), str(getattr(user, "email", "") or "")} if user is not None else set()
     for model in (KnownSubject, Violation, QuotaNotice, Ban):
         names.update(primary(model).filter(subject=subject_id).values_list("label", flat=True).distinct())
@@ -171,7 +177,7 @@ def _names_of(subject_id: str, user: Any) -> list[str]:
 
 
 def _remove_members(subject_id: str) -> None:
-    """A member who sends another request is known again by that."""
+    """Removes who is a member of the subject, and whose member it is. A later request records that again."""
     primary(KnownSubject).filter(counted_as=subject_id).delete()
     primary(MemberUsage).filter(subject=subject_id).delete()
     primary(MemberUsage).filter(member=subject_id).delete()
@@ -179,8 +185,8 @@ def _remove_members(subject_id: str) -> None:
 
 
 def _remove_labels(subject_id: str) -> None:
-    for model_of_one in (KnownSubject, FailedLogin):
-        primary(model_of_one).filter(subject=subject_id).delete()
+    for personal_model in (KnownSubject, FailedLogin):
+        primary(personal_model).filter(subject=subject_id).delete()
     for model in (QuotaNotice, Ban):
         primary(model).filter(subject=subject_id).update(label="")
     primary(Violation).filter(subject=subject_id).update(label="", address="")
@@ -188,12 +194,11 @@ def _remove_labels(subject_id: str) -> None:
     if subject_id.startswith("ip:"):
         primary(Violation).filter(address=subject_id.removeprefix("ip:")).update(address="")
         primary(FailedLogin).filter(address=subject_id.removeprefix("ip:")).update(address="")
-    spans = ("minute", "hour", "day", "month")
-    primary(Tally).filter(kind="subject", span__in=spans, value=subject_id).update(label="")
+    primary(Tally).filter(kind="subject", span__in=(*SPANS, "month"), value=subject_id).update(label="")
 
 
 def _remove_from_texts(subject_id: str, names: list[str]) -> None:
-    """Staff may have written the name in a note or a reason, and the admin's history repeats it."""
+    """Replaces the customer's names with their id in notes, reasons and the admin's history."""
     texts = [
         (primary(Violation).filter(subject=subject_id, has_note=1), "note"),
         (primary(Violation).filter(member=subject_id, has_note=1), "note"),
@@ -203,10 +208,11 @@ def _remove_from_texts(subject_id: str, names: list[str]) -> None:
         history = _admin_history().filter(content_type__model="customer", object_id=subject_id)
         history.update(object_repr=subject_id)
         texts.append((history, "change_message"))
+    any_name = re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, names))})(?![A-Za-z0-9])")
     for rows, field in texts if names else ():
         length = rows.model._meta.get_field(field).max_length
         for pk, text in list(rows.values_list("pk", field)):
-            if (cleaned := _without(names, subject_id, text)) != text:
+            if (cleaned := any_name.sub(lambda _: subject_id, text)) != text:
                 rows.filter(pk=pk).update(**{field: cleaned[:length]})
 
 
@@ -217,14 +223,10 @@ def _remove_as_author(user: Any) -> None:
     has_used_admin = getattr(user, "is_staff", False) or (
         apps.is_installed("django.contrib.admin") and _admin_history().filter(user=user).exists()
     )
-    if has_used_admin:  # this reads the whole log, so it is spared for customers
+    # This update reads every violation, so it is skipped for users who cannot have reviewed one.
+    if has_used_admin:
         primary(Violation).filter(reviewer=name).update(reviewer="")
 
 
 def _admin_history() -> Any:
     return primary(apps.get_model("admin.LogEntry")).filter(content_type__app_label="django_ratelimit_plans")
-
-
-def _without(names: list[str], subject_id: str, text: str) -> str:
-    any_name = "|".join(map(re.escape, names))
-    return re.sub(rf"(?<![A-Za-z0-9])(?:{any_name})(?![A-Za-z0-9])", lambda _: subject_id, text)

@@ -23,7 +23,7 @@ from ...models.customers import assignments_in_force, winning_assignments
 from ...quotas.customer_limits import CustomerLimits
 from ...quotas.metering import peek
 
-NEAR = 80  # percent
+NEAR_PERCENT = 80  # a customer who has used this much of a quota is near it
 
 
 class Filters(NamedTuple):
@@ -36,7 +36,7 @@ class Filters(NamedTuple):
 class Row(NamedTuple):
     subject: Subject
     counted_as: str
-    plan: str | None  # None where it is not known, or is an organisation's
+    plan: str | None  # None if the plan is not known, or the customer is a member of an organisation
     percent: int | None
     quota: str
     refusals: int
@@ -44,9 +44,9 @@ class Row(NamedTuple):
 
 
 def customer_ids(order: str, filters: Filters, count: int) -> list[str]:
-    """The first so many. A minus before the order reverses it, for "name" and "plan"."""
+    """The ids of the first `count` customers in that order. "-name" and "-plan" are reversed orders."""
     found: dict[str, None] = {}
-    for ids in _in_order(order, filters, count):
+    for ids in _id_lists(order, filters, count):
         found |= dict.fromkeys(ids)
         if len(found) >= count:
             break
@@ -54,7 +54,7 @@ def customer_ids(order: str, filters: Filters, count: int) -> list[str]:
 
 
 def customer_rows(subjects: Sequence[Subject]) -> list[Row]:
-    """Plans and shares are those of this moment, whatever the order went by."""
+    """The list's rows. Their plans and quota shares are live, though the order went by stored ones."""
     ids = [subject.id for subject in subjects]
     known = {row.subject: row for row in primary(KnownSubject).filter(subject__in=ids)}
     refusals = dict(_refusals().filter(value__in=ids).values_list("value", "count"))
@@ -79,15 +79,18 @@ def customer_rows(subjects: Sequence[Subject]) -> list[Row]:
 
 
 def near_their_quota(count: int) -> list[Row]:
-    """By the share that they have used now. It may give more than `count`."""
+    """The customers who are near a quota, the nearest first. There may be more than `count`."""
     notices = primary(QuotaNotice).filter(period_end__gt=to_datetime(clock.now())).exclude(subject="")
-    # Shares are written every few seconds, and a notice at once.
+    # Shares are written only every few seconds. A notice is written at once, so notices find the newest
+    # cases.
     ids = [
-        *customer_ids("quota", Filters(percent=NEAR), 2 * count),
+        *customer_ids("quota", Filters(percent=NEAR_PERCENT), 2 * count),
         *notices.order_by("-pk").values_list("subject", flat=True)[: 2 * count],
     ]
     rows = customer_rows([Subject(each) for each in dict.fromkeys(ids)])
-    return sorted((row for row in rows if (row.percent or 0) >= NEAR), key=lambda row: -(row.percent or 0))
+    return sorted(
+        (row for row in rows if (row.percent or 0) >= NEAR_PERCENT), key=lambda row: -(row.percent or 0)
+    )
 
 
 def members_of(subject_id: str, count: int) -> list[tuple[Subject, int]]:
@@ -105,29 +108,34 @@ def members_of(subject_id: str, count: int) -> list[tuple[Subject, int]]:
     return [(Subject(member, label=labels.get(member)), total) for member, total in ranked]
 
 
-def _in_order(order: str, filters: Filters, count: int) -> Iterator[list[str]]:
-    """Lists of ids, to be read one after another. Each follows an index."""
+def _id_lists(order: str, filters: Filters, count: int) -> Iterator[list[str]]:
+    """Yields lists of ids that give the order when they are joined and repeats are dropped.
+
+    For example, the order "quota" has those who have used a quota, and then everyone by when they were last
+    seen. Each query follows an index, which one query for the whole order could not.
+    """
     if order.endswith("plan"):
         plans = [filters.plan] if filters.plan else list(primary(Plan))
         for plan in plans[::-1] if order.startswith("-") else plans:
-            yield _first(_filtered(filters._replace(plan=plan)), "subject", "-seen_at", count)
-    parts = _filtered(filters)
+            yield _first_ids(_filtered_querysets(filters._replace(plan=plan)), "subject", "-seen_at", count)
+    parts = _filtered_querysets(filters)
     if order == "quota":
         shares = [
             _shares().filter(Exists(part.filter(subject=OuterRef("subject"))), share__gt=0) for part in parts
         ]
-        yield _first(shares, "subject", "-share", 5 * count)  # a customer comes up once for each quota
+        yield _first_ids(shares, "subject", "-share", 5 * count)  # a customer comes up once for each quota
     elif order == "refusals" and filters._replace(refused=False) == Filters():  # addresses are listed too
-        yield _first([_refusals()], "value", "-count", count)
+        yield _first_ids([_refusals()], "value", "-count", count)
     elif order == "refusals":
         refusals = [_refusals().filter(Exists(part.filter(subject=OuterRef("value")))) for part in parts]
-        yield _first(refusals, "value", "-count", count)
-    yield _first(
+        yield _first_ids(refusals, "value", "-count", count)
+    yield _first_ids(
         parts, "subject", order.replace("name", "label") if order.endswith("name") else "-seen_at", 2 * count
     )
 
 
-def _first(parts: list[Any], id_field: str, order: str, count: int) -> list[str]:
+def _first_ids(parts: list[Any], id_field: str, order: str, count: int) -> list[str]:
+    """The first `count` ids of the querysets, merged in that order."""
     field, sign = order.lstrip("-"), order[: order.count("-")]
     # The id breaks ties, or one page could repeat the rows of another.
     ordered = [part.order_by(order, sign + id_field).values_list(field, id_field) for part in parts]
@@ -140,8 +148,11 @@ def _first(parts: list[Any], id_field: str, order: str, count: int) -> list[str]
     return [subject_id for _, subject_id in rows[:count]]
 
 
-def _filtered(filters: Filters) -> list[Any]:
-    """The customers, in one or two parts. Joined by OR, the two would follow no index."""
+def _filtered_querysets(filters: Filters) -> list[Any]:
+    """The customers who pass the filters, as one or two querysets.
+
+    Joined by OR, the two would follow no index.
+    """
     rows = primary(KnownSubject)
     rows = rows.filter(counted_as="") if filters.ids is None else rows.filter(subject__in=filters.ids)
     if filters.percent:
@@ -162,10 +173,12 @@ def _on_plan(rows: Any, plan: Plan) -> list[Any]:
 
 
 def _shares() -> Any:
+    """The accounts whose `share`, the fraction of the quota that is used, is for the current period."""
     return primary(UsageAccount).filter(share_until__gt=clock.now())
 
 
 def _refusals() -> Any:
+    """This month's tallies of refusals, one for each subject."""
     month = span_start(to_datetime(clock.now()), "month")
     return primary(Tally).filter(kind="subject", span="month", start=month, shadow=False)
 
@@ -183,7 +196,7 @@ def _plan_and_quotas(row: KnownSubject) -> tuple[str | None, list[Check]]:
 
 
 def _largest_share(quotas: list[Check]) -> tuple[int | None, str]:
-    """The percent, and the quota's name."""
+    """The percent used of the fullest quota, and that quota's name."""
     shares = [
         (check.used * 100 // max(check.balance.allowance, 1), check.rule.name)
         for check in quotas

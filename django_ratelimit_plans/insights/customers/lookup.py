@@ -39,7 +39,7 @@ def find_exact(text: str) -> list[Subject]:
     text = text.strip()
     if not text or not text.isprintable():
         return []
-    if text.endswith(">") and "@" in (email := parseaddr(text)[1]):  # as a mail program copies it
+    if text.endswith(">") and "@" in (email := parseaddr(text)[1]):  # as in "Sam <sam@example.com>"
         text = email
     kind, colon, rest = (part.strip() for part in text.partition(":"))
     if colon and kind.lower() == "mailto":
@@ -52,19 +52,22 @@ def find_exact(text: str) -> list[Subject]:
     if is_user_id(subject.id):
         users = list(users_by_subject([subject.id]).values())
         return [user_subject(user) for user in users] or ([subject] if is_known(subject) else [])
-    if colon and (known := _known(subject=subject.id) or _known(lower_id=f"{kind}:{rest}".lower())):
+    if colon and (
+        known := _known_subjects(subject=subject.id) or _known_subjects(lower_id=f"{kind}:{rest}".lower())
+    ):
         return known
 
     users = users_named(text, MAX_RESULTS + 1) if apps.is_installed("django.contrib.auth") else []
     found = [user_subject(user) for user in [user for user in users if user.get_username() == text] or users]
     if colon:  # a plan may be assigned to an organisation that has yet to send a request
         return found or ([subject] if rest and not rest.startswith("//") else [])
-    others = [each for each in _known(label=text) if not is_user_id(each.id)]
+    others = [each for each in _known_subjects(label=text) if not is_user_id(each.id)]
     by_pk = users_by_subject([as_subject(f"user:{text}").id]).values()
     return found + others or [user_subject(user) for user in by_pk]
 
 
 def has_been_seen(subject_id: str) -> bool:
+    """Whether a request has come from the subject. Addresses are not recorded, so any counts as seen."""
     return (
         subject_id.startswith("ip:")
         or primary(KnownSubject).filter(subject=subject_id, seen_at__gt=0).exists()
@@ -72,13 +75,16 @@ def has_been_seen(subject_id: str) -> bool:
 
 
 def is_known(subject: Subject) -> bool:
-    """Whether anything at all is on record of it."""
+    """Whether any row mentions the subject. An address always counts as known."""
     models = (KnownSubject, Assignment, CreditGrant, Override, AccessRule, Violation, UsageAccount)
     return subject.anonymous or any(primary(model).filter(subject=subject.id).exists() for model in models)
 
 
 def check_is_no_host(subject_id: str) -> None:
-    """example.com:443 has the shape of an id, but an access rule on it would match nobody."""
+    """Raises ValueError for a host name, such as example.com:443.
+
+    That has the shape of an id, but an access rule on it would match nobody.
+    """
     kind, _, rest = subject_id.lower().partition(":")
     has_port = ("." in kind or kind == "localhost") and re.match(r"\d{1,5}(?![\w:-]|\.\w)", rest)
     is_like_a_host = has_port or subject_id.lower().startswith("host: ")
@@ -118,9 +124,9 @@ def search(text: str) -> list[Subject]:
         return found
     if network := network_in(text):
         return _addresses_in(network)
-    subjects = {each.id: each for each in _known(label__icontains=text)}
-    # One that has been given a plan, and has sent nothing yet, has only its id for a name.
-    unnamed = _known(seen_at=0, label="", lower_id__contains=text.lower().split()[0])
+    subjects = {each.id: each for each in _known_subjects(label__icontains=text)}
+    # A subject that has a plan, but has sent no request, has no label yet, so its id is searched.
+    unnamed = _known_subjects(seen_at=0, label="", lower_id__contains=text.lower().split()[0])
     subjects |= {
         each.id: each
         for each in unnamed
@@ -138,7 +144,10 @@ def search(text: str) -> list[Subject]:
 
 
 def network_in(text: str) -> Network | None:
-    """From a network, or from the beginning of an address, such as 203.0.113 or 2001:db8:*."""
+    """The network that the text names, or None.
+
+    The start of an address, such as 203.0.113 or 2001:db8:*, names one too.
+    """
     text = text.strip().removeprefix("ip:").rstrip("*.")
     if re.fullmatch(r"\d{1,3}(\.\d{1,3}){1,2}", text):
         text += ".0" * (3 - text.count(".")) + f"/{8 * (text.count('.') + 1)}"
@@ -150,7 +159,7 @@ def network_in(text: str) -> Network | None:
 
 
 def _addresses_in(network: Network) -> list[Subject]:
-    """Those that have been refused, banned or blocked. No other address is on record."""
+    """The network's addresses that have been refused, banned or blocked. No others are on record."""
     size, mark = (8, ".") if network.version == 4 else (16, ":")
     whole = takewhile(bool, str(network.network_address).split(mark)[: min(network.prefixlen // size, 3)])
     start = "".join(part + mark for part in whole)
@@ -168,7 +177,7 @@ def _addresses_in(network: Network) -> list[Subject]:
     return [Subject(each) for each in sorted(found)[: MAX_RESULTS + 1]]
 
 
-def _known(**conditions: object) -> list[Subject]:
+def _known_subjects(**conditions: object) -> list[Subject]:
     known = primary(KnownSubject).alias(lower_id=Lower("subject"))  # on MySQL, iexact would be exact here
     rows = known.filter(**conditions).values_list("subject", "label")[: MAX_RESULTS + 1]
     return [Subject(subject, label=label) for subject, label in rows]

@@ -1,7 +1,7 @@
-"""Whether a customer's calls are refused just now. It reads a request's own evaluation.
+"""Whether a customer's calls are being refused now, by the same evaluation as a real request gets.
 
-Only a view knows what it will reserve, and only a request has an address. So both are taken from the latest
-refusal, and where there is none, the answer says what it could not check.
+Only a view knows what it will reserve, and only a request has an address. So both are taken from the
+customer's latest refusal. If there is none, the answer says what could not be checked.
 """
 
 from collections.abc import Iterator
@@ -40,7 +40,10 @@ class Status(NamedTuple):
 
 
 class NextCall:
-    """A call like the one that was last refused, or else an ordinary one."""
+    """What the customer's next call would meet.
+
+    The call is taken to be like the one that was last refused, if any was.
+    """
 
     def __init__(self, customer: NamedCaller, refusal: Event | None) -> None:
         self.caller, self.refusal = customer, refusal
@@ -53,7 +56,7 @@ class NextCall:
             self.checks = self.customer_limits.next_request(self._costs())
 
     def _costs(self) -> dict[str, int]:
-        """What that call would take of each limit today."""
+        """What the last refused call would cost today, by the name of each limit."""
         refusal, costs = self.refusal, {}
         if refusal and (path := path_on(refusal.route)):
             run = dry_run(refusal.method, path, self.caller.named, user=self.caller.user, only_costs=True)
@@ -61,6 +64,7 @@ class NextCall:
         return costs | ({refusal.name: refusal.cost} if refusal and refusal.cost else {})
 
     def refusing(self) -> Check | None:
+        """The check that would refuse the call, or None."""
         checks = (self.checks or {}).values()
         full = [each for each in checks if each.result.wait and each.rule.can_refuse and each.rule.blocks]
         return max(full, key=lambda check: check.refusal_rank, default=None)
@@ -112,7 +116,7 @@ class NextCall:
         sentence = text % {
             **values,
             "cost": describe_number(check.operation.cost),
-            "left": describe_number(_left(check)),
+            "left": describe_number(_room_left(check)),
         }
         if rule.per.text == "ip" and not self.caller.named.anonymous:
             sentence += " " + gettext("That is at the address %(address)s.") % {
@@ -121,7 +125,7 @@ class NextCall:
         return sentence
 
     def _describe_passing(self) -> str:
-        refusal, tight = self.refusal, list(self._depending_on_cost())
+        refusal, warnings = self.refusal, list(self._cost_warnings())
         if refusal and not self._can_repeat(refusal):
             first = gettext(
                 "This page cannot tell whether that still holds, as it depends on who calls, and how."
@@ -136,14 +140,14 @@ class NextCall:
                 first += " " + text % {"time": describe_moment(refusal.retry_at)}
         elif refusal:
             first = gettext("Not refused now. The same call would pass.")
-        elif tight:
+        elif warnings:
             first = gettext("No refusal is on record.")
         else:
             first = gettext("Not refused now. No refusal is on record.")
-        return " ".join([first, *tight])
+        return " ".join([first, *warnings])
 
     def _can_repeat(self, refusal: Event) -> bool:
-        """Whether what refused them then has been asked again."""
+        """Whether this page has been able to check the limit, block or ban that caused the refusal."""
         if refusal.name == BLOCKED or refusal.name.startswith("ban:"):
             return not refusal.member and (self.caller.client.address is not None or not may_bar_an_address())
         rules = [rule for rule in self.customer_limits.rules if rule.name == refusal.name and not rule.shadow]
@@ -156,8 +160,8 @@ class NextCall:
             bool(rules) or self.customer_limits.evaluation.book.has_had_limit(refusal.name)
         )
 
-    def _depending_on_cost(self) -> Iterator[str]:
-        """For each limit that they have drawn on, and that a dearer call might not fit."""
+    def _cost_warnings(self) -> Iterator[str]:
+        """Yields a sentence for each partly used limit that a more costly call might not fit."""
         evaluation = self.customer_limits.evaluation
         costs = [
             each.cost for slug in evaluation.matched.endpoints if (each := evaluation.book.endpoint(slug))
@@ -166,15 +170,15 @@ class NextCall:
             is_tight = rule.counts == "cost" and (check.decision().remaining or 0) < max(costs, default=1)
             if rule.is_stored and rule.can_refuse and check.used and (is_tight or rule.counts == "charges"):
                 text = gettext("“%(name)s” has %(left)s left, so a call that needs more is refused.")
-                yield text % {"name": rule.name, "left": describe_number(_left(check))}
+                yield text % {"name": rule.name, "left": describe_number(_room_left(check))}
 
 
 def smaller_call_fits(check: Check) -> bool:
-    return 0 < _left(check) < check.operation.cost
+    return 0 < _room_left(check) < check.operation.cost
 
 
 def describe_wait(check: Check) -> str:
-    """For a limit that is refusing. It is what Retry-After says."""
+    """Says when a limit that is refusing will admit a call, in agreement with Retry-After."""
     decision = check.decision()
     if decision.reason == "never_fits":
         return gettext("a call needs more credits") if check.has_credits else gettext("waiting will not help")
@@ -186,5 +190,5 @@ def describe_wait(check: Check) -> str:
     return gettext("the next call passes in %(time)s") % {"time": rough_duration(decision.retry_after)}
 
 
-def _left(check: Check) -> int:
+def _room_left(check: Check) -> int:
     return (check.decision().remaining or 0) + (check.balance.overage_left if check.balance else 0)

@@ -1,6 +1,7 @@
-"""estimate(), and estimates and suggestions in plain words.
+"""What a lower amount would have done to a limit's recent traffic.
 
-What a lower amount would have done to the recent traffic.
+This module has estimate(), the wording of estimates and suggestions, and the warnings about an edit that
+lowers an amount.
 """
 
 from collections.abc import Iterator
@@ -27,6 +28,9 @@ from ...rules.rulebook import Rulebook
 from ...rules.wording import describe_rule
 from .recording import unwritten_traffic
 from .report import DAYS, PERCENTS, SLIDING, Estimate, Need, TrafficReport, check_days, too_little
+
+MAX_NAMED = 10
+Rules = tuple[Rule, ...]
 
 
 def estimate(name: str, amount: int, *, plan: Plan | str | None = None, days: int = DAYS) -> Estimate:
@@ -60,7 +64,7 @@ def suggestions(name: str | None, slug: str | None, days: int | None) -> list[st
         check_name(name := present_name(clean_name(name)))
     days = None if days is None else check_days(days)
     every_row = [rule for rule in book.stored.rules if name in (None, rule.name)]
-    rules = rules_on(book, plan, name) if plan else every_row
+    rules = _rules_on(book, plan, name) if plan else every_row
     for report in (TrafficReport(rule, [plan] if plan else None, days) for rule in rules if rule.spec):
         rule = report.rule
         whose = f"{rule.plan or 'everyone'}{', in shadow' if rule.shadow else ''}"
@@ -153,32 +157,17 @@ def describe_suggestion(report: TrafficReport) -> str:
     return f"{text % values} {describe_estimate(report, amount, report.rule.soft)}"
 
 
-def _rule_to_go_by(name: str, plan: Plan | None) -> Rule | None:
-    """The enforced limit, or else a shadow one. Each sees the same requests, so only one may count."""
-    rules = [rule for rule in rules_on(rule_cache.rulebook(), plan, name) if rule.spec]
-    predictable = [rule for rule in rules if rule.spec and rule.spec.algorithm in PREDICTABLE]
-    return next(iter(predictable or rules), None)
-
-
-def rules_on(book: Rulebook, plan: Plan | None, name: str | None = None) -> list[Rule]:
-    """The stored limits that a plan's callers meet, of one name or of all."""
-    names = [each for each in book.stored.by_name if name in (None, each)]
-    is_anonymous = plan is not None and plan.default_for == "anonymous"
-    return book.stored.for_plan(names, plan.slug if plan else None, is_anonymous)
-
-
-MAX_NAMED = 10
-Rules = tuple[Rule, ...]
-
-
 def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
-    """Each is asked about if it would have refused more than is refused now."""
-    for (old_rules, new), plans in _lowered(before, after).items():
+    """Yields a Change for each limit that an edit makes stricter.
+
+    The change is risky if the new limit would have refused more requests than the old one did.
+    """
+    for (old_rules, new), plans in _lowered_rules(before, after).items():
         assert new.spec is not None
         reports = [TrafficReport(old, plans) for old in old_rules]
-        if (
-            reports[-1].rule.shadow and not new.shadow
-        ):  # its report has listed whom a little traffic would hurt
+        # A shadow limit is being enforced. If it has had little traffic, its review page has already listed
+        # whom it would refuse.
+        if reports[-1].rule.shadow and not new.shadow:
             reports = [
                 each for each in reports if not too_little(each.requests) or each.why_not(new.spec.amount)
             ]
@@ -186,7 +175,7 @@ def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
             continue
         effects = [(*_effect(report, new, new.spec.amount), report) for report in reports]
         added, sentence, report = max(effects, key=lambda effect: -1 if effect[0] is None else effect[0])
-        over, customers = _over(report, new.spec.amount) if added else ("", ())
+        over, customers = _customers_over(report, new.spec.amount) if added else ("", ())
         if sentence:
             text = f"{new.name}, {describe_rule(new)}: {sentence} {over}".strip()
             yield Change(
@@ -195,7 +184,10 @@ def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
 
 
 def has_traffic(rule: Rule, plan: Plan | None) -> bool:
-    """A limit that is new in this form has none, unless its plan has sent nothing to any limit either."""
+    """Whether the limit has had the chance to record the plan's traffic.
+
+    That is so if it has recorded some, or if the plan has sent nothing to any limit.
+    """
     if TrafficReport(rule, [plan]).requests:
         return True
     key, since = str(plan.pk) if plan else "", local_day(clock.now()) - timedelta(days=DAYS)
@@ -203,7 +195,21 @@ def has_traffic(rule: Rule, plan: Plan | None) -> bool:
     return not (is_stored or any(each.plan == key for each, _ in unwritten_traffic()))
 
 
-def _over(report: TrafficReport, amount: int) -> tuple[str, Customers]:
+def _rule_to_go_by(name: str, plan: Plan | None) -> Rule | None:
+    """The enforced limit, or else a shadow one. Each sees the same requests, so only one may count."""
+    rules = [rule for rule in _rules_on(rule_cache.rulebook(), plan, name) if rule.spec]
+    predictable = [rule for rule in rules if rule.spec and rule.spec.algorithm in PREDICTABLE]
+    return next(iter(predictable or rules), None)
+
+
+def _rules_on(book: Rulebook, plan: Plan | None, name: str | None = None) -> list[Rule]:
+    """The stored limits that a plan's callers meet, of one name or of all."""
+    names = [each for each in book.stored.by_name if name in (None, each)]
+    is_anonymous = plan is not None and plan.default_for == "anonymous"
+    return book.stored.for_plan(names, plan.slug if plan else None, is_anonymous)
+
+
+def _customers_over(report: TrafficReport, amount: int) -> tuple[str, Customers]:
     """How many callers went over the amount, and the highest of them."""
     over = [(caller, used) for caller, used in report.nearest() if used > amount]
     if not over or report.spec.algorithm not in PREDICTABLE:
@@ -242,24 +248,30 @@ def _effect(report: TrafficReport, new: Rule, amount: int) -> tuple[int | None, 
     return refused - recorded, f"{text} " + gettext("Under the present amount it is %(refused)s.") % share
 
 
-def _lowered(before: Snapshot, after: Snapshot) -> dict[tuple[Rules, Rule], list[Plan | None]]:
-    """Each limit that leaves less room, after those whose traffic tells how much, and its plans."""
+def _lowered_rules(before: Snapshot, after: Snapshot) -> dict[tuple[Rules, Rule], list[Plan | None]]:
+    """Finds the limits that an edit makes stricter.
+
+    It maps (the old rules whose traffic shows the effect, the new rule) to the plans concerned.
+    """
     found: dict[tuple[Rules, Rule], list[Plan | None]] = {}
     for plan in (*before.plans, None):
         later_plan = plan and after.plan("pk", plan.pk)
         if plan and not later_plan:
             continue
-        earlier = rules_on(before.book, plan)
+        earlier = _rules_on(before.book, plan)
         by_row = {rule.pk: rule for rule in earlier}
         by_name = {rule.name: rule for rule in earlier if not rule.shadow}
-        for new in rules_on(after.book, later_plan):
-            if old_rules := _rules_to_go_by(new, by_row.get(new.pk), by_name.get(new.name)):
+        for new in _rules_on(after.book, later_plan):
+            if old_rules := _rules_with_relevant_traffic(new, by_row.get(new.pk), by_name.get(new.name)):
                 found.setdefault((old_rules, new), []).append(plan)
     return found
 
 
-def _rules_to_go_by(new: Rule, own: Rule | None, enforced: Rule | None) -> Rules:
-    """`own` is the same row before the edit. There are none if callers keep as much room."""
+def _rules_with_relevant_traffic(new: Rule, own: Rule | None, enforced: Rule | None) -> Rules:
+    """The old rules whose traffic shows the effect of `new`, or none if callers keep as much room.
+
+    `own` is the same row before the edit, and `enforced` is the limit of that name that was enforced then.
+    """
     if own and (new.shadow or not own.shadow):
         return (own,) if _is_lower(own, new) else ()
     found = (enforced,) if enforced and _is_lower(enforced, new) else ()

@@ -1,12 +1,12 @@
-"""Recording each limit's traffic as one histogram, of the positions that the store has answered anyway.
+"""Records each limit's traffic as a histogram, from answers that the store has given anyway.
 
-A request's position is what its counter came to with it. One at 41 would not have fitted an amount of 40, so
-the histogram tells of every lower amount at once. There is one row for each limit, plan, amount and day.
+A request's position is the value of its counter once the request is counted. A request at position 41 would
+not have fitted an amount of 40, so one histogram of positions tells what every lower amount would have
+refused. There is one row for each limit, plan, amount and day.
 
-Histograms of whole numbers, small whatever their size. Each is a mapping from a bin to its count.
-
-A bin is named by its highest value. Up to 100 every number has its own, and from there a bin keeps two
-digits: 110 holds 101 to 110. So a round amount, such as 60 or 2,500, never falls inside one.
+A histogram maps each bin to its count, and a bin is named by its highest value. Up to 100 every number has
+its own bin, and from there a bin keeps two digits: 110 holds 101 to 110. So a histogram stays small, and a
+round amount, such as 60 or 2,500, never falls inside a bin.
 """
 
 import math
@@ -29,6 +29,9 @@ from ...limiter.state import RequestState
 from ...models import LimitTraffic
 from ..statistics import statistics
 
+REFUSED = 0  # stands for the position of a request that did not fit the amount in force
+NEAREST = 50  # how many of the heaviest callers are kept for each limit, plan and day
+
 
 @lru_cache(maxsize=4096)  # every request asks, mostly for the same few values
 def bin_of(value: int) -> int:
@@ -36,7 +39,10 @@ def bin_of(value: int) -> int:
 
 
 def count_above(histogram: Mapping[int, int], value: int, highest: int) -> float:
-    """No value in the histogram is above `highest`. Those in one bin are taken to be spread evenly."""
+    """How many of the histogram's values are above `value`.
+
+    The values in one bin are taken to be spread evenly, and none to be above `highest`.
+    """
     own = bin_of(value)
     above = sum(count for each, count in histogram.items() if each > own)
     top, below = min(own, highest), own - _width(own)
@@ -53,16 +59,8 @@ def highest_but(histogram: Mapping[int, int], exceptions: float) -> int:
     return 0
 
 
-def _width(value: int) -> int:
-    return int(10 ** max(len(str(value - 1)) - 2, 0))
-
-
-REFUSED = 0  # stands for the position of a request that did not fit the amount in force
-NEAREST = 50  # the customers who are kept for each limit, plan and day
-
-
 class TrafficKey(NamedTuple):
-    """Requests that were counted alike."""
+    """Identifies the requests that share a histogram: those of one limit, plan, form and amount."""
 
     limit_id: int
     plan: str  # the pk of the callers' plan
@@ -75,9 +73,9 @@ class Traffic:
 
     def __init__(self, row: LimitTraffic | None = None) -> None:
         self.positions: defaultdict[int, int] = defaultdict(int, row.positions if row else ())
-        self.nearest: dict[str, int] = dict(row.nearest if row else ())  # the most that each came to
+        self.nearest: dict[str, int] = dict(row.nearest if row else ())  # each caller's highest position
         self.began_at: float = (row.began_at or start_of_day(row.day)) if row and row.positions else math.inf
-        self.nearest_from = 0  # a caller must have come to more than this to be among them
+        self.nearest_from = 0  # a caller needs a higher position than this to get into `nearest`
 
     def __iadd__(self, other: "Traffic") -> Self:
         self.began_at = min(self.began_at, other.began_at)
@@ -94,35 +92,38 @@ class Traffic:
         return ranking
 
 
-class _Recorded(NamedTuple):
+class _RecordedLimit(NamedTuple):
     """A limit whose traffic is recorded."""
 
     index_in_set: int
     key: TrafficKey
     counter: str
-    asks_only: bool  # a request costs it nothing, but needs something to be left
+    is_free: bool  # a request costs it nothing, but needs something to be left
     id_of: Callable[[Caller], str]  # whose counter it is, or "" if it is no one caller's
 
 
 @lru_cache(maxsize=4096)
 def form_of(rule: Rule) -> str:
-    """Tells a limit's traffic from that of its row's other forms. An edit that is put back finds it again."""
+    """A digest of how the limit counts, which keeps apart its traffic from before and after an edit.
+
+    If the edit is undone, the limit has its old digest again, and so finds its old traffic.
+    """
     return digest(rule.traffic_fingerprint, rule.plan_pk, size=6)
 
 
 def note_positions(state: RequestState, caller: Caller, moment: int) -> None:
-    """The caller holds the lock of `statistics`."""
+    """Adds the request to the histogram of each of its limits. Call it with `statistics.lock` held."""
     call = state.call
-    if call is None or call.from_fallback:  # those counts are one worker's alone
+    if call is None or call.from_fallback:  # the fallback store counts only this worker's requests
         return
-    for index, key, counter, asks_only, id_of in _recorded(call.limit_set):
+    for index, key, counter, is_free, id_of in _recorded_limits(call.limit_set):
         result = call.checks[index].result
         # A request that another limit refused has no position. A reservation is observed by itself.
         if (state.refusal is not None and not result.wait) or counter in state.reserved:
             continue
         slot = write_traffic, key, moment
         traffic = statistics.pending.get(slot) or statistics.start(slot, Traffic())
-        used = result.used + 1 if asks_only and state.steps else result.used
+        used = result.used + 1 if is_free and state.steps else result.used
         if result.wait or used > key.amount:
             used = key.amount + 1
         traffic.positions[used if used <= key.amount else REFUSED] += 1
@@ -154,9 +155,20 @@ def key_of(row: LimitTraffic) -> TrafficKey:
     return TrafficKey(row.limit_id, row.plan, row.form, row.amount)
 
 
+_SUBJECT_ID: Callable[[Caller], str] = attrgetter("subject.id")
+
+
+def _width(value: int) -> int:
+    return int(10 ** max(len(str(value - 1)) - 2, 0))
+
+
 @lru_cache(maxsize=1024)
-def _recorded(limit_set: LimitSet) -> list[_Recorded]:
-    """It leaves out callers who have an override, seats or credits. The row's amount is not theirs."""
+def _recorded_limits(limit_set: LimitSet) -> list[_RecordedLimit]:
+    """The limits in the set whose traffic is recorded.
+
+    A limit is left out where the caller has an override, seats or credits, since the stored amount is then
+    not the one that they meet.
+    """
     found = {}
     for index, limit in enumerate(limit_set.limits):
         rule, operation = limit.rule, limit.operation
@@ -165,11 +177,8 @@ def _recorded(limit_set: LimitSet) -> list[_Recorded]:
         if rule.pk and not is_exception and operation.action != PEEK:
             key = TrafficKey(rule.pk, str(limit.plan_pk or ""), form_of(rule), operation.spec.capacity)
             id_of = _SUBJECT_ID if rule.per.text == "subject" else partial(_id_under, rule.per.text)
-            found[limit.counter] = _Recorded(index, key, limit.counter, not operation.cost, id_of)
+            found[limit.counter] = _RecordedLimit(index, key, limit.counter, not operation.cost, id_of)
     return list(found.values())
-
-
-_SUBJECT_ID: Callable[[Caller], str] = attrgetter("subject.id")
 
 
 def _id_under(key_text: str, caller: Caller) -> str:

@@ -1,4 +1,4 @@
-"""What a limit's recorded traffic says of other amounts."""
+"""TrafficReport, which works out from a limit's recorded traffic what other amounts would have refused."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -31,14 +31,15 @@ from .recording import (
     unwritten_traffic,
 )
 
-# Under a lower amount these would have held fewer earlier requests, so their estimate is an upper bound.
+# Under a lower amount, a sliding window would have admitted fewer of the earlier requests, and so had more
+# room later. An estimate for these algorithms is therefore an upper bound.
 SLIDING = frozenset({SLIDING_WINDOW, SLIDING_LOG})
 
 DAYS = 7
 MIN_REQUESTS = 100
 PERCENTS = (50, 95, 99, 99.9)
 HEADROOM = 1.5  # a suggestion is this many times what 99% of requests need
-LONG_WINDOW = 3_600_000  # a longer one must have been watched for nearly all of its length
+LONG_WINDOW = 3_600_000  # a longer window needs traffic from nearly all of its length
 NEARLY_ALL = 0.9  # of a month, that is 28 days
 
 
@@ -51,9 +52,11 @@ class Estimate:
 
 
 class Need(NamedTuple):
+    """The smallest amount that a given percent of the requests would have fitted."""
+
     percent: float  # of requests
     amount: int | None  # the smallest that they fit; None if there are too few requests to tell
-    is_cut_off: bool = False  # more than the rest were refused, and may have wanted any amount
+    is_cut_off: bool = False  # too many were refused to tell, so the real need may be any higher amount
 
 
 class TrafficReport:
@@ -68,7 +71,8 @@ class TrafficReport:
         self.days = days or max(DAYS, ceil(self.spec.window / 1000 / DAY) + 1)
         self.since: date | None = None
         self._traffic, self._highest = Traffic(), self.spec.capacity
-        self.unnamed_up_to = 0  # a caller who came to no more than this may be missing from the nearest
+        # a caller whose highest position is at most this may be missing from nearest()
+        self.unnamed_up_to = 0
         today = local_day(clock.now())
         for key, day, traffic in self._rows(today - timedelta(days=self.days - 1), today):
             if traffic.positions:
@@ -89,7 +93,10 @@ class TrafficReport:
 
     @property
     def has_whole_window(self) -> bool:
-        """The first days of a month would seem to need too little."""
+        """Whether the traffic covers nearly a whole window.
+
+        If it does not, it understates the need, as the first days of a monthly quota would.
+        """
         if self.spec.window <= LONG_WINDOW:
             return True
         days_seen = (local_day(clock.now()) - self.since).days if self.since else 0
@@ -106,7 +113,7 @@ class TrafficReport:
         return Estimate(self.requests, None if reason else self.refused(amount), self.since, reason)
 
     def why_not(self, amount: int) -> str:
-        """Why no quantity of traffic would give an estimate for the amount, or ""."""
+        """Why there can be no estimate for that amount, however much traffic there is, or "" if there can."""
         if self.spec.algorithm not in PREDICTABLE:
             return gettext(
                 "There is no estimate for a bucket or for concurrency, only for windows and quotas."
@@ -118,7 +125,8 @@ class TrafficReport:
 
     def need(self, percent: float) -> Need:
         exceptions = round(self.requests * (100 - percent) / 100, 6)  # so many requests may need more
-        if exceptions < 1 or not self.has_whole_window:  # it takes 1,000 to tell of one in a thousand
+        # For example, it takes 1,000 requests to tell what 99.9% of them need.
+        if exceptions < 1 or not self.has_whole_window:
             return Need(percent, None)
         refused = self.refused(self.spec.amount)
         if refused > exceptions:
@@ -127,7 +135,10 @@ class TrafficReport:
         return Need(percent, min(highest, self.spec.amount))
 
     def suggested_amount(self) -> int | None:
-        """It is never above the amount in force, of which the traffic can say nothing."""
+        """What 99% of requests need, with headroom.
+
+        It is never above the amount in force, because the traffic says nothing of higher amounts.
+        """
         need = self.need(99).amount
         return need and min(bin_of(ceil(need * HEADROOM)), self.spec.amount)
 
@@ -138,7 +149,7 @@ class TrafficReport:
         )
 
     def nearest(self) -> list[tuple[str, int]]:
-        """Subjects, each with the most that it came to. That is above the amount if it was refused."""
+        """The heaviest callers, each with its highest position. That is above the amount after a refusal."""
         return sorted(self._traffic.nearest.items(), key=lambda each: -each[1])
 
     def _rows(self, first: date, last: date) -> Iterable[tuple[TrafficKey, date, Traffic]]:
@@ -153,6 +164,7 @@ class TrafficReport:
 
 
 def too_little(requests: int) -> str:
+    """The reason why that many requests are too few for an estimate, or "" if they are enough."""
     if requests >= MIN_REQUESTS:
         return ""
     text = gettext(
