@@ -1,4 +1,4 @@
-"""Include these for `usage/`. With DRF installed it is DRF's view, so that tokens work too."""
+"""Include these URLs to serve `usage/`. With DRF installed it is a DRF view, so that API tokens work too."""
 
 from django.apps import apps
 from django.urls import path

@@ -19,4 +19,5 @@ def usage_view(request: HttpRequest) -> HttpResponse:
         return refusal_response(request, unavailable("usage"))
 
 
+# Asking costs nothing, so a caller who has run out can still see why.
 usage_view.ratelimit_free = True  # type: ignore[attr-defined]

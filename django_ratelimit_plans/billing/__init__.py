@@ -1,10 +1,17 @@
-"""Recording what is used of quotas, and deriving the bill from it.
+"""Working out who pays for the usage that quotas/ has recorded.
 
-A request decides only whether to admit, by one counter in the store, and notes how much it has used
-(recording.py). The note goes into the worker's batch (batches.py) and into the store's journal (journals.py),
-so that either can die. Every few seconds it is added to the usage lines in the database (ledger.py).
+From usage lines to a statement:
 
-Who pays is never stored. bill() works it out from the lines and the grants whenever it is needed: for
-history, for usage(), for thresholds, and for the ceiling up to which a counter admits. A statement is a
-copy of its sums for one billing period, taken when that is closed (closing.py).
+- bill.py splits each line into included, credits, overage and owed. It is pure, and nothing else decides
+  that.
+- period_bills.py adds those splits up by billing period.
+- statements.py stores the sums of each period that has ended. Only there is a bill ever stored.
+
+Around those:
+
+- credits.py grants and revokes credits, and sets a customer's cap on overage.
+- export.py writes usage as CSV.
+- joining.py merges the records of two limits that come to have one name.
+- wrong_quotas.py finds usage that was recorded under a mistaken quota, undoing.py stores a correction for
+  it, and corrections.py applies that on the way to bill().
 """

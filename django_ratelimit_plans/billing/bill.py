@@ -1,6 +1,8 @@
-"""bill(): who pays for what has been used. It is pure, and nothing else decides that.
+"""bill(): who pays for the usage on each line. It is pure, and nothing else decides that.
 
-CreditPool: what is left of each grant, as bill() goes through the lines.
+For example, a soft quota has an amount of 100 and a cap of 20 on overage, and the customer has 30 credits.
+A line that used 160 is split into 100 included, 30 of credits, 20 of overage and 10 owed. A later grant or
+a larger amount can still pay what is owed.
 """
 
 from bisect import insort
@@ -10,14 +12,17 @@ from datetime import date
 from typing import NamedTuple
 
 from ..core.algorithms import MAX_VALUE
-from ..core.terms import NO_OWN_TERMS, OwnTerms, QuotaBalance, Terms
+from ..core.terms import NO_OWN_TERMS, OwnTerms, QuotaBalance, Terms, grant_has_ended
 
 # Credits spent, by the grant's pk.
 Spent = Mapping[int, int]
 ANY_GRANT = 0  # in place of a pk, since version 0.2.0 did not say which grant it spent
+LONGEST_DAY = 25 * 3_600_000  # in milliseconds, on the day that summer time ends
 
 
 class Grant(NamedTuple):
+    """A CreditGrant row, as bill() needs it. Times are in milliseconds."""
+
     pk: int
     at: int
     amount: int
@@ -26,14 +31,13 @@ class Grant(NamedTuple):
 
     @property
     def ends_at(self) -> int | None:
-        """Only a grant that has not expired can be revoked."""
+        """When the grant ends, if ever. A revocation wins, since only an unexpired grant can be revoked."""
         return self.revoked_at or self.expires_at
-
-    def has_ended(self, now: int) -> bool:
-        return bool(self.revoked_at) or (self.expires_at is not None and self.expires_at <= now)
 
 
 class CreditPool:
+    """What is left of each grant, as bill() goes through the lines."""
+
     def __init__(self, spent_before: Spent) -> None:
         self._spent_before = spent_before
         self._order: list[tuple[int, int]] = []  # the expiry and pk of each that can be spent, soonest first
@@ -46,12 +50,12 @@ class CreditPool:
         self._add(grant.pk, grant.amount - self._spent_before.get(grant.pk, 0), grant.expires_at)
 
     def end(self, grant: Grant) -> None:
-        if (entry := (grant.expires_at or MAX_VALUE, grant.pk)) in self._order:
-            self._order.remove(entry)
+        if (place := (grant.expires_at or MAX_VALUE, grant.pk)) in self._order:
+            self._order.remove(place)
             self.left -= self.unspent[grant.pk]
 
     def take(self, wanted: int) -> dict[int, int]:
-        """As much of it as there is, from the grants that expire soonest."""
+        """Spends up to `wanted`, from the grants that expire soonest. Returns the amounts by grant pk."""
         taken = {}
         while wanted and self._order:
             _, pk = self._order[0]
@@ -63,7 +67,10 @@ class CreditPool:
         return taken
 
     def take_from_any(self, amount: int) -> None:
-        """For what version 0.2.0 has billed. It could overspend, and the next grant makes up for that."""
+        """Spends credits that version 0.2.0 has billed, without saying from which grant.
+
+        That version could overspend. The shortfall is taken from the next grant.
+        """
         owing, self._shortfall = self._shortfall + amount, 0
         if owing < 0:  # a refund
             self._add(ANY_GRANT, -owing, None)
@@ -79,17 +86,13 @@ class CreditPool:
             self.take_from_any(0)
 
 
-LONGEST_DAY = 25 * 3_600_000
-
-
 class UsageLine(NamedTuple):
-    """Consecutive use of one counter on one day, under one set of terms."""
+    """A stretch of usage of one counter on one day, under one set of terms. models.UsageLine stores it."""
 
     at: int
     sequence: int  # orders the lines that one worker began in one millisecond
-    last_reset_at: (
-        int  # the counter's last reset before it; an earlier time than the period's start means none
-    )
+    # The counter's last reset before the line. A time before the period's start means that there was none.
+    last_reset_at: int
     counter: str
     terms: Terms
     used: int = 0  # less refunds; it is below 0 while a refund waits for its charge to be written
@@ -99,7 +102,7 @@ class UsageLine(NamedTuple):
     pk: int | None = None
     plan: str = ""  # the customer's, by which a statement's overage is priced
     payer: str = ""  # whose billing periods it follows, if not its subject's: a member has the organisation's
-    own: OwnTerms = NO_OWN_TERMS  # only a correction reads these
+    own: OwnTerms = NO_OWN_TERMS  # only corrections.py reads this
 
     @property
     def position(self) -> tuple[int, int]:
@@ -107,7 +110,7 @@ class UsageLine(NamedTuple):
 
     @property
     def order(self) -> tuple[int, int, int]:
-        """One entry may have use from before a reset and from after it."""
+        """The key that sorts lines. One note may give two lines, one before a reset and one after it."""
         return self.at, self.sequence, self.last_reset_at
 
     @property
@@ -117,16 +120,19 @@ class UsageLine(NamedTuple):
         return self.counter, start, end, max(self.last_reset_at, start)
 
     def is_within(self, terms: Terms) -> bool:
-        """After a change of the billing day, a line from the old period may lie inside the new one."""
+        """Whether the line is inside the terms' period.
+
+        After a change of the billing day, a line from the old period may lie inside the new one.
+        """
         is_before = terms.is_anchored and self.is_just_before(terms.period_start)
         return terms.period_start <= self.at < terms.period_end and not is_before
 
     def is_just_before(self, anchor: int) -> bool:
-        """It began in the very millisecond of a new anchor, but before that was set."""
+        """Whether the line began in the very millisecond of a new anchor, but before the anchor was set."""
         return self.at == anchor > self.terms.period_start
 
     def counts_towards(self, other: "UsageLine") -> bool:
-        """Whether it draws on the amount of the other's cycle."""
+        """Whether this line draws on the amount of the other line's cycle."""
         start = other.terms.period_start
         is_same_count = max(self.last_reset_at, start) == max(other.last_reset_at, start)
         return self.counter == other.counter and is_same_count and self.is_within(other.terms)
@@ -160,16 +166,17 @@ class Bill(NamedTuple):
 
 
 def bill(lines: Iterable[UsageLine], grants: Sequence[Grant], spent_before: Spent) -> Bill:
-    """Each line takes from the amount, then from credits, then is overage up to the cap. The rest is owed.
+    """Splits each line: first the amount pays, then credits, then overage up to the cap. The rest is owed.
 
-    Lines and grants come in order. `spent_before` is what was spent before the first line.
+    Lines and grants must be in order of time. `spent_before` has the credits spent before the first line.
     """
     splits: list[Split] = []
     debts: list[Split] = []
     credits, ending = CreditPool(spent_before), _in_order_of_ending(grants)
     granted = ended = 0
     cycle, drawn, overage, last_reset = None, 0, 0, 0
-    for line in (*lines, None):
+    for line in (*lines, None):  # the last pass adds the grants that came after every line
+        # Each grant made before this line joins the pool, and first pays what earlier lines owe.
         while granted < len(grants) and (
             line is None or _came_before(grants[granted].at, line, granted < line.terms.grants)
         ):
@@ -184,7 +191,7 @@ def bill(lines: Iterable[UsageLine], grants: Sequence[Grant], spent_before: Spen
             credits.end(ending[ended][1])
             ended += 1
 
-        if line.cycle != cycle:
+        if line.cycle != cycle:  # find how much of this cycle's amount and of its period's cap is gone
             cycle, earlier = line.cycle, _in_period(splits, line.terms)
             drawn = sum(each.drawn for each in earlier if each.line.counts_towards(line))
             overage = sum(each.overage for each in earlier)  # a reset does not renew the cap
@@ -192,7 +199,7 @@ def bill(lines: Iterable[UsageLine], grants: Sequence[Grant], spent_before: Spen
                 last_reset = max(last_reset, line.last_reset_at)
         split = Split(line)
         splits.append(split)
-        if line.paid_by:
+        if line.paid_by:  # who pays is settled already
             setattr(split, line.paid_by, line.used)
             split.drawn = split.included
             if split.credits:
@@ -217,7 +224,7 @@ def bill(lines: Iterable[UsageLine], grants: Sequence[Grant], spent_before: Spen
 def balance(
     lines: Sequence[UsageLine], grants: Sequence[Grant], spent_before: Spent, present: UsageLine
 ) -> QuotaBalance:
-    """`present` has the terms of this moment, and any use that the lines lack."""
+    """Where a counter stands after the lines. `present` has this moment's terms, and any usage they lack."""
     seen, present = present.terms, with_every_grant(present, grants)
     splits, credits, owed, _ = bill([*lines, present], grants, spent_before)
     of_period = _in_period(splits, present.terms)
@@ -238,21 +245,26 @@ def balance(
 
 
 def with_every_grant(present: UsageLine, grants: Sequence[Grant]) -> UsageLine:
-    """As if its request had seen all that has been granted and revoked."""
-    ended = sum(grant.has_ended(present.at) for grant in grants)
+    """The line as if its request had seen every one of the grants, and each that has ended."""
+    ended = sum(grant_has_ended(grant, present.at) for grant in grants)
     return present._replace(terms=present.terms._replace(grants=len(grants), ended_grants=ended))
 
 
 def _in_order_of_ending(grants: Sequence[Grant]) -> list[tuple[int, Grant]]:
-    """Within one millisecond an expiry comes first, since all use in that millisecond has seen it."""
+    """The grants that end, each with its time, soonest first.
+
+    Within one millisecond an expiry comes before a revocation, since all usage in it has seen the expiry.
+    """
     ending = [(grant.ends_at, grant) for grant in grants if grant.ends_at]
     return sorted(ending, key=lambda each: (each[0], bool(each[1].revoked_at)))
 
 
 def _came_before(moment: int, line: UsageLine, is_counted: bool) -> bool:
-    """For the making or the end of a grant. The line's count of those settles it where clocks cannot.
+    """Whether a grant was made, or ended, before the line.
 
-    That count may include one that was rolled back, so it does not reach one from a later day.
+    Workers' clocks differ, so an event with a later time also counts if the line's request had seen it
+    (`is_counted`). The request's count may include a grant that was rolled back, so this reaches only a
+    day ahead.
     """
     return moment < line.at or (is_counted and moment < line.at + LONGEST_DAY)
 
@@ -272,7 +284,10 @@ def _under_cap(line: UsageLine, overage_so_far: int) -> int:
 
 
 def _is_due(debt: UsageLine, moment: int) -> bool:
-    """A new period forgives a debt, unless the amount was 0, since a prepaid plan sells nothing by period."""
+    """Whether a debt still stands at that moment.
+
+    A new period forgives a debt, unless the amount was 0: a prepaid plan sells nothing by the period.
+    """
     return moment < debt.terms.period_end or not debt.terms.amount
 
 
@@ -285,7 +300,7 @@ def _outlasts(debt: UsageLine, line: UsageLine, last_reset: int) -> bool:
 
 
 def _pay_from_amount(debts: Iterable[Split], left: int) -> int:
-    """The oldest debt comes first. Returns how much has been paid."""
+    """Pays debts from what is `left` of the amount, the oldest first. Returns how much has been paid."""
     paid = 0
     for debt in debts:
         amount = min(debt.owed, left - paid)
@@ -295,6 +310,8 @@ def _pay_from_amount(debts: Iterable[Split], left: int) -> int:
 
 @dataclass(slots=True)
 class Totals:
+    """The sum of several splits, as for a day or a billing period."""
+
     included: int = 0
     credits: int = 0
     overage: int = 0

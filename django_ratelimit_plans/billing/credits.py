@@ -1,6 +1,6 @@
-"""Granting and revoking prepaid credits. bill.py says how they are spent.
+"""Granting and revoking prepaid credits, and setting a customer's own cap on overage.
 
-A customer's own cap on overage. bill.py applies it.
+This module only stores them. bill.py spends the credits and applies the cap.
 """
 
 import secrets
@@ -14,6 +14,7 @@ from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import StoreError
 from ..core.operations import FORCE
+from ..core.terms import grant_has_ended
 from ..db.queries import write_despite_race, write_transaction
 from ..db.times import local_day, to_aware, to_datetime
 from ..db.writer import writer
@@ -40,7 +41,7 @@ def grant(
     expires_at: int | None = None,
     author: str = "",
 ) -> bool:
-    """Returns False if the reference has been used before."""
+    """Gives the customer credits on a quota. Returns False if the reference has been used before."""
     once = hash_of(reference) if reference else secrets.token_hex(16)
     key = key_of(name)
     earlier = primary(CreditGrant).filter(subject=customer.named.id, limit_key=key)
@@ -53,7 +54,7 @@ def grant(
         raise ValueError("With the earlier grants, that is too large to count exactly.")
     evaluation = evaluate_everywhere(customer, name)
     if not plan_is_unknown(customer, evaluation):
-        _note_terms(evaluation)
+        _record_terms(evaluation)
     row = CreditGrant(
         subject=customer.named.id,
         limit_key=key,
@@ -84,13 +85,13 @@ def find_grant(subject_id: str, name: str, reference: str) -> CreditGrant:
 
 
 def revoke(row: CreditGrant) -> int:
-    """Returns what was unspent. That is 0 if the grant had ended."""
+    """Ends the grant, and returns how much of it was unspent. That is 0 if it had ended already."""
     ledgers = current_ledgers(HistoryQuery(row.subject, row.limit_key, start=local_day(clock.now())))
     unspent = unspent_credits(ledgers).get(row.pk, row.amount)
     grants = primary(CreditGrant).filter(subject=row.subject, limit_key=row.limit_key)
     with write_transaction():
         row, now = grants.select_for_update().get(pk=row.pk), clock.now()
-        if row.has_ended(now):
+        if grant_has_ended(row, now):
             return 0
         # A request counts the grants that have ended, so revocations must have a clear order.
         row.revoked_at = max(now, grants.aggregate(last=Max("revoked_at", default=0))["last"] + 1)
@@ -99,20 +100,30 @@ def revoke(row: CreditGrant) -> int:
 
 
 def unspent_credits(ledgers: Iterable[UsageLedger]) -> dict[int, int]:
-    """By the grant's pk, whether or not it has ended. It leaves out those on a quota that has had no use."""
+    """What is unspent of each grant, by its pk, whether or not it has ended.
+
+    Grants on a quota that has had no usage are left out.
+    """
     return {pk: left for ledger in ledgers for pk, left in ledger.bill().unspent.items()}
 
 
-def _note_terms(evaluation: Evaluation) -> None:
-    """Records the terms in force, so that a debt which an upgrade has paid is not taken from credits."""
+def _record_terms(evaluation: Evaluation) -> None:
+    """Records the terms in force with a charge of 0, just before a grant.
+
+    If an upgrade has paid a debt, the bill then sees that first, and does not take the debt from the new
+    credits.
+    """
     checks = [check.with_action(FORCE, 0) for check in evaluation.checks() if check.terms]
-    with suppress(StoreError):  # they are recorded all the same
+    with suppress(StoreError):  # the ledger gets the terms all the same
         if checks:
             run_checks(checks)
 
 
 def check_has_quota(customer: NamedCaller, name: str, what: str) -> None:
-    """`what` is that which only a quota has, such as "credits"."""
+    """Raises ValueError unless the customer has a counter of their own on a quota of that name.
+
+    `what` names the feature that needs a quota, such as "credits", for the message.
+    """
     check_name(name)
     check_exists(customer)
     customer_limits, subject = CustomerLimits(customer, name), customer.named
@@ -129,7 +140,10 @@ def check_has_quota(customer: NamedCaller, name: str, what: str) -> None:
 
 
 def set_cap(customer: NamedCaller, name: str, amount: int | None) -> None:
-    """It is kept across plans, so one whose quota is hard for now can have a cap too."""
+    """Sets the customer's cap on overage, or removes it if `amount` is None.
+
+    A cap is kept across plans, so a customer whose quota is hard at present can have one too.
+    """
     key = key_of(name)
     rows = primary(OverageCap).filter(subject=customer.named.id, limit_key=key)
     if amount is None:

@@ -1,4 +1,4 @@
-"""CSV that streams, and that a spreadsheet reads as it was meant."""
+"""Exporting usage by day or by billing period, as CSV that streams and is safe to open in a spreadsheet."""
 
 import csv
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -37,13 +37,16 @@ class Period(NamedTuple):
 
 
 def by_period(query: HistoryQuery) -> Iterator[Period]:
-    """A closed period that lies inside the dates has its statement's figures. Others have their days'."""
+    """Yields a row for each subject, quota and billing period.
+
+    A closed period that lies wholly inside the query's dates has its statement's figures. Any other has
+    the sum of those of its days that are inside the dates.
+    """
     now, (unwritten, is_current) = clock.now(), unwritten_usage(query.subject)
     start, end = query.start or date.min, query.end or date.max
     oldest_day = local_day(now) - timedelta(days=USAGE_DAYS)
-    pieces = ledgers_in_pieces(
-        query, unwritten, with_unstated=True
-    )  # a period from before `start` may not be whole
+    # A period that begins before `start` may have been read only in part.
+    pieces = ledgers_in_pieces(query, unwritten, with_unstated=True)
     for bill in (each for ledgers in pieces for _, bills in period_bills(ledgers) for each in bills):
         first, last = local_day(bill.start), local_day(bill.end - 1)
         is_inside, total = start <= first and last <= end, Totals()
@@ -69,7 +72,7 @@ def csv_chunks(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iter
 
 
 def usage_csv(query: HistoryQuery, by: str) -> Iterator[str]:
-    """`by` is "day" or "period"."""
+    """The chunks of a CSV file of usage. `by` is "day" or "period"."""
     columns, rows = (Day._fields, by_day(query)) if by == "day" else (Period._fields, by_period(query))
     return csv_chunks([*columns, "customer"], _with_names(rows))
 

@@ -1,4 +1,7 @@
-"""Joining two limits' records, as when a limit takes the name of a deleted one. Only this moves rows."""
+"""Joining two limits' billing records, as when a limit takes the name of a deleted one.
+
+Billing's rows hold a limit's key, so a plain rename changes none of them. Only this module moves them.
+"""
 
 from ..models import (
     Checkpoint,
@@ -19,13 +22,17 @@ from ..rules.names import NamesByKey
 
 
 def follow_new_name(old: str, new: str) -> None:
-    """The old name has a key of its own only if a decorator has that name, and keeps its counters."""
+    """After a rename, moves the records that are under an unused key of either name to the limit's key.
+
+    The old name has a key of its own only if a decorator has that name, and keeps its counters.
+    """
     for limit in primary(Limit).filter(name=new)[:1]:
         for key in (*unused_keys(old), *unused_keys(new)):
             _move(key, limit.key)
 
 
 def _move(old: str, new: str) -> None:
+    """Moves all billing records from one limit key to another."""
     # Saving each row tells the workers that have it cached.
     for grant in primary(CreditGrant).filter(limit_key=old):
         grant.limit_key = new
@@ -47,6 +54,7 @@ def _move(old: str, new: str) -> None:
 
 
 def _merge(source: UsageAccount, target: UsageAccount) -> None:
+    """Moves one account's lines to another, whose bill is then worked out again from the start."""
     primary(UsageLine).filter(account=source).update(account=target)
     checkpoints = primary(Checkpoint).filter(account__in=[source, target])
     pruned = add_up(checkpoints.filter(end=0).values_list("credits_spent", flat=True))

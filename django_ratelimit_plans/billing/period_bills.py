@@ -24,15 +24,15 @@ _owner = attrgetter("subject", "limit_key")  # of an account or a statement
 
 @dataclass(slots=True)
 class PeriodBill:
-    """One subject's use of one quota in one billing period, as the ledger has it now."""
+    """One subject's usage of one quota in one billing period, as the ledger has it at present."""
 
     subject: str
     name: str
     start: int
     end: int
-    # It has one once it is closed, or two if a limit has since taken the name of a deleted one.
+    # A closed period has one statement, or two if a limit has since taken the name of a deleted one.
     statements: list[Statement] = field(default_factory=list)
-    plan: str = ""  # of the latest overage, or with none of the latest use
+    plan: str = ""  # of the latest overage, or of the latest usage if there is no overage
     days: dict[date, Totals] = field(default_factory=dict)
     total: Totals = field(default_factory=Totals)
     overage_by_plan: Counter[str] = field(default_factory=Counter)
@@ -47,6 +47,7 @@ class PeriodBill:
 
     @property
     def adjustment(self) -> int:
+        """The change in earlier, closed periods' overage, which this period's statement makes up for."""
         return sum(sum(earlier.unstated().values()) for earlier in self.adjusts)
 
     def add(self, split: Split) -> None:
@@ -61,9 +62,10 @@ class PeriodBill:
 def period_bills(
     ledgers: Sequence[UsageLedger], *, lock: bool = False
 ) -> Iterator[tuple[list[UsageLedger], list[PeriodBill]]]:
-    """For each subject and name in order: its accounts, and its periods in order.
+    """For each subject and quota, yields its ledgers and the bills of its periods in order.
 
-    The accounts have their lines and grants. A period that begins before those were read from is not whole.
+    The ledgers must have their lines and grants. The bill of a period that begins before a ledger's
+    `read_from` is incomplete.
     """
     payers = {
         payer
@@ -84,10 +86,15 @@ def period_bills(
 def _bills_of(
     ledgers: Sequence[UsageLedger], schedules: dict[str, Schedule], closed: Sequence[Statement]
 ) -> list[PeriodBill]:
-    """A closed period keeps its bounds, whatever has become of the schedule, and later ones fit around it."""
+    """Adds up the splits of one subject's ledgers on one quota by billing period.
+
+    A closed period keeps its statement's bounds even if the schedule has changed, and others fit around
+    it.
+    """
     bills: list[PeriodBill] = []
 
     def bill_at(moment: int, period: Callable[[], Period]) -> PeriodBill:
+        """The bill that covers the moment. If there is none, one is made for `period()`, cut to fit."""
         index = bisect_right(bills, moment, key=lambda each: each.start)
         before, after = bills[index - 1 : index], bills[index : index + 1]
         if before and moment < before[0].end:

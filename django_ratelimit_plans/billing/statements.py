@@ -1,9 +1,11 @@
-"""Reading statements, and marking them as invoiced. closing.py makes them.
+"""Statements: closing billing periods that have ended, reading the results, and marking them as invoiced.
 
-Closing billing periods that have ended, into statements.
+statements() calls close_periods(), which writes any pending usage, takes each ended period's sums from
+period_bills.py, and stores them. If a closed period's overage changes later, its figures stay as they are,
+and the difference is an adjustment on the next statement.
 
-Each account notes up to when its use is in statements, and the ledger moves that back if use comes late.
-So only the accounts that have something to state are read.
+An account's `stated_until` says up to when its usage is in statements, and late usage moves it back. So
+only the accounts that have something to state are read.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,13 +23,13 @@ from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.errors import logger
 from ..db.queries import current_transaction, write_transaction
-from ..db.rows import BATCH_SIZE, in_batches
+from ..db.rows import BATCH_SIZE, in_batches, in_pages
 from ..db.times import to_aware
 from ..models import UsageAccount
 from ..models.base import primary
 from ..quotas.history import SUBJECTS_AT_ONCE, UnwrittenUsage, journals_of, read_back_from, unwritten_usage
 from ..quotas.ledger.ledgers import UsageLedger, ledgers_of, read_grants, read_lines
-from ..quotas.ledger.pending import parse_lines
+from ..quotas.ledger.pending import parse_journals
 from ..quotas.ledger.references import clean_reference
 from ..quotas.ledger.writing import add_journal, lock_accounts, update_accounts
 from ..rules.names import NamesByKey
@@ -35,25 +37,82 @@ from ..subscriptions.schedule import Schedule, schedules_of
 from .period_bills import PeriodBill, period_bills
 
 MAX_DEADLOCKS = 5
+ROWS_AT_ONCE = 500
+
+
+@dataclass(slots=True)
+class Statement:
+    """A models.Statement row, as the public statements() returns it."""
+
+    id: int
+    subject: str
+    name: str
+    start: datetime
+    end: datetime  # the first moment of the next period
+    plan: str | None
+    used: int
+    included: int
+    credits: int
+    overage: int
+    adjustment: int
+    # The overage and the adjustment, by the plan that they were used under.
+    due_by_plan: dict[str | None, int]
+    invoice: str | None  # the reference that it was marked with
+
+    def mark_invoiced(self, reference: Any) -> bool:
+        """Records the invoice's reference. Returns False if the statement has that reference already.
+
+        A different reference raises ValueError, since the customer would then have two invoices.
+        """
+        reference, row = clean_reference(reference), primary(models.Statement).filter(pk=self.id)
+        with write_transaction():
+            is_first = bool(row.filter(invoice="").update(invoice=reference))
+            self.invoice = row.select_for_update().get().invoice
+        if self.invoice != reference:
+            raise ValueError(f"Statement {self.id} has been invoiced as {self.invoice!r} already.")
+        return is_first
+
+    async def amark_invoiced(self, reference: Any) -> bool:
+        return await sync_to_async(self.mark_invoiced)(reference)
+
+
+def statements(subject_id: str | None, invoiced: bool | None) -> Iterator[Statement]:
+    """Closes the periods that have ended, and returns an iterator that reads statements, the oldest first."""
+    close_periods(subject_id)
+    rows = primary(models.Statement).filter(**({"subject": subject_id} if subject_id else {}))
+    if invoiced is not None:
+        rows = rows.exclude(invoice="") if invoiced else rows.filter(invoice="")
+    return map(partial(_public, NamesByKey()), _oldest_first(rows.order_by("start", "pk")))
+
+
+def invoice_of(statement: Statement) -> str:
+    """Reads the statement's invoice reference afresh. It is empty if there is none."""
+    reference: str = primary(models.Statement).values_list("invoice", flat=True).get(pk=statement.id)
+    return reference
 
 
 def close_periods(subject_id: str | None) -> None:
-    """For one subject, or for all. It takes the same memory however many there are."""
+    """Makes statements for the ended periods of one subject, or of all, a few accounts at a time."""
     now = clock.now()
     unwritten, is_current = unwritten_usage(subject_id)
     if not is_current:
         logger.warning("No period is closed until the store can be reached.")
         return
-    _despite_deadlock(partial(_write, unwritten, _with_use_in_ended_periods(unwritten, now)))
-    for ledgers in _unstated_accounts(subject_id, now):
+    _despite_deadlock(partial(_write_pending, unwritten, _subjects_with_late_usage(unwritten, now)))
+    accounts = primary(UsageAccount).filter(stated_until__lt=now).exclude(subject="")
+    for pks in in_pages(accounts.filter(subject=subject_id) if subject_id else accounts, SUBJECTS_AT_ONCE):
+        ledgers = ledgers_of(accounts.filter(pk__in=pks))
         schedules = schedules_of({each.payer_id for each in ledgers})
         if due := [each for each in ledgers if _is_due(each, schedules[each.payer_id], now)]:
-            _despite_deadlock(partial(_write, unwritten, {each.subject for each in due}))
+            _despite_deadlock(partial(_write_pending, unwritten, {each.subject for each in due}))
             _despite_deadlock(partial(_close, due, now))
 
 
 def _despite_deadlock(job: Callable[[], None]) -> None:
-    """MySQL also locks the gaps between rows, so it can deadlock with a worker in any order of locking."""
+    """Runs the job, and tries again after a deadlock unless the caller has a transaction open.
+
+    MySQL also locks the gaps between rows, so it can deadlock with a worker whatever the order of locking.
+    """
     for _ in range(0 if current_transaction() else MAX_DEADLOCKS):
         with suppress(OperationalError):
             return job()
@@ -64,12 +123,13 @@ def _is_due(ledger: UsageLedger, schedule: Schedule, now: int) -> bool:
     return not ledger.stated_until or schedule.period_at(ledger.stated_until).end <= now
 
 
-def _with_use_in_ended_periods(unwritten: UnwrittenUsage, now: int) -> set[str]:
+def _subjects_with_late_usage(unwritten: UnwrittenUsage, now: int) -> set[str]:
+    """The subjects that have pending usage in a billing period that has ended."""
     earliest: dict[tuple[str, str], int] = {}  # by subject and payer
     for journals in unwritten.values():
-        for use in parse_lines(*journals.values()):
-            key = use.subject, use.payer or use.subject
-            earliest[key] = min(use.at, earliest.get(key, MAX_VALUE))
+        for usage in parse_journals(*journals.values()):
+            key = usage.subject, usage.payer or usage.subject
+            earliest[key] = min(usage.at, earliest.get(key, MAX_VALUE))
     found = set()
     for some in in_batches(earliest, SUBJECTS_AT_ONCE):
         schedules = schedules_of({payer for _, payer in some})
@@ -77,32 +137,25 @@ def _with_use_in_ended_periods(unwritten: UnwrittenUsage, now: int) -> set[str]:
     return found
 
 
-def _write(unwritten: UnwrittenUsage, subject_ids: Iterable[str]) -> None:
-    """Workers would write these subjects' use within seconds. Receipts keep them from adding it again."""
+def _write_pending(unwritten: UnwrittenUsage, subject_ids: Iterable[str]) -> None:
+    """Adds these subjects' pending usage to the ledger. Receipts keep its workers from adding it again."""
     for journal, amounts in journals_of(subject_ids, unwritten).items():
         add_journal(journal, amounts)
 
 
-def _unstated_accounts(subject_id: str | None, now: int) -> Iterator[list[UsageLedger]]:
-    rows = primary(UsageAccount).filter(stated_until__lt=now).exclude(subject="").order_by("pk")
-    rows, last = rows.filter(subject=subject_id) if subject_id else rows, 0
-    while some := ledgers_of(rows.filter(pk__gt=last)[:SUBJECTS_AT_ONCE]):
-        yield some
-        last = some[-1].pk or 0
-
-
 def _close(due: Sequence[UsageLedger], now: int) -> None:
+    """Stores a statement for each ended period of the accounts, and moves their `stated_until` on."""
     new: list[models.Statement] = []
     progress, adjusted = [], []
     with write_transaction():
-        for ledgers, bills in period_bills(_locked(due, now), lock=True):
+        for ledgers, bills in period_bills(_lock_and_read(due, now), lock=True):
             read_from = max(each.read_from for each in ledgers)
             unclosed = [each for each in bills if not each.statements and each.start >= read_from]
             for each in unclosed:
                 # A statement is kept for ever, so an address gets one only if something is due.
                 is_worth_stating = each.total.overage if each.subject.startswith("ip:") else each.total.used
                 if each.end <= now and (is_worth_stating or each.adjusts):
-                    new.append(_statement(ledgers[0], each))
+                    new.append(_new_statement(ledgers[0], each))
                     adjusted += [earlier.statements[-1] for earlier in each.adjusts]
             waiting = [each for bill in unclosed if bill.end > now for each in (bill, *bill.adjusts)]
             stated_until = min((each.start for each in waiting), default=MAX_VALUE)
@@ -112,8 +165,11 @@ def _close(due: Sequence[UsageLedger], now: int) -> None:
         update_accounts(progress)
 
 
-def _locked(due: Sequence[UsageLedger], now: int) -> list[UsageLedger]:
-    """With their lines and grants. It locks as the ledger does, so nothing is added or closed meanwhile."""
+def _lock_and_read(due: Sequence[UsageLedger], now: int) -> list[UsageLedger]:
+    """Locks every account of the same subjects and quotas, and reads their lines and grants.
+
+    A write of usage takes the same locks, so nothing is added or closed until the commit.
+    """
     owners = {(each.subject, each.limit_key) for each in due}
     stored = ledgers_of(primary(UsageAccount).filter(subject__in={subject for subject, _ in owners}))
     wanted = {each.id: each.subject for each in stored if (each.subject, each.limit_key) in owners}
@@ -127,8 +183,8 @@ def _locked(due: Sequence[UsageLedger], now: int) -> list[UsageLedger]:
     return ledgers
 
 
-def _statement(ledger: UsageLedger, bill: PeriodBill) -> models.Statement:
-    """It also notes on earlier statements that their changes are now stated."""
+def _new_statement(ledger: UsageLedger, bill: PeriodBill) -> models.Statement:
+    """Makes a period's statement, unsaved. Earlier statements that it adjusts are updated in memory."""
     adjustment, due = bill.adjustment, bill.overage_by_plan.copy()
     for earlier in bill.adjusts:
         changes, row = earlier.unstated(), earlier.statements[-1]
@@ -151,57 +207,12 @@ def _statement(ledger: UsageLedger, bill: PeriodBill) -> models.Statement:
     )
 
 
-ROWS_AT_ONCE = 500
-
-
-@dataclass(slots=True)
-class Statement:
-    id: int
-    subject: str
-    name: str
-    start: datetime
-    end: datetime  # the first moment of the next period
-    plan: str | None
-    used: int
-    included: int
-    credits: int
-    overage: int
-    adjustment: int
-    # The overage and the adjustment, by the plan that they were used under.
-    due_by_plan: dict[str | None, int]
-    invoice: str | None  # the reference that it was marked with
-
-    def mark_invoiced(self, reference: Any) -> bool:
-        """Returns False if it has that mark already. Another mark is an error: there are two invoices."""
-        reference, row = clean_reference(reference), primary(models.Statement).filter(pk=self.id)
-        with write_transaction():
-            is_first = bool(row.filter(invoice="").update(invoice=reference))
-            self.invoice = row.select_for_update().get().invoice
-        if self.invoice != reference:
-            raise ValueError(f"Statement {self.id} has been invoiced as {self.invoice!r} already.")
-        return is_first
-
-    async def amark_invoiced(self, reference: Any) -> bool:
-        return await sync_to_async(self.mark_invoiced)(reference)
-
-
-def statements(subject_id: str | None, invoiced: bool | None) -> Iterator[Statement]:
-    """Closes at once, and reads as it is iterated."""
-    close_periods(subject_id)
-    rows = primary(models.Statement).filter(**({"subject": subject_id} if subject_id else {}))
-    if invoiced is not None:
-        rows = rows.exclude(invoice="") if invoiced else rows.filter(invoice="")
-    return map(partial(_public, NamesByKey()), _oldest_first(rows.order_by("start", "pk")))
-
-
-def invoice_of(statement: Statement) -> str:
-    """As it is now. It is empty if there is none."""
-    reference: str = primary(models.Statement).values_list("invoice", flat=True).get(pk=statement.id)
-    return reference
-
-
 def _oldest_first(rows: Any) -> Iterator[models.Statement]:
-    """Most statements of a month have one start. Each query follows an index, which one with OR would not."""
+    """Reads statements a page at a time, by start and then pk.
+
+    Most statements of a month have the same start. Two queries each follow an index, where one with OR
+    would not.
+    """
     some = list(rows[:ROWS_AT_ONCE])
     while some:
         yield from some
@@ -211,16 +222,18 @@ def _oldest_first(rows: Any) -> Iterator[models.Statement]:
 
 
 def _public(names: NamesByKey, row: models.Statement) -> Statement:
-    figures = (row.used, row.included, row.credits, row.overage, row.adjustment)
-    times = to_aware(row.start), to_aware(row.end)
-    due = {plan or None: amount for plan, amount in row.due_by_plan.items()}
     return Statement(
-        row.pk,
-        row.subject,
-        names[row.limit_key],
-        *times,
-        row.plan or None,
-        *figures,
-        due,
-        row.invoice or None,
+        id=row.pk,
+        subject=row.subject,
+        name=names[row.limit_key],
+        start=to_aware(row.start),
+        end=to_aware(row.end),
+        plan=row.plan or None,
+        used=row.used,
+        included=row.included,
+        credits=row.credits,
+        overage=row.overage,
+        adjustment=row.adjustment,
+        due_by_plan={plan or None: amount for plan, amount in row.due_by_plan.items()},
+        invoice=row.invoice or None,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .periods import BillingDay
 
@@ -15,9 +15,9 @@ class Terms(NamedTuple):
     period_end: int
     amount: int
     is_soft: bool
-    grants: int  # how many grants of credits the customer had had on it
-    # The quota did not apply to this use, though it may to the customer's other use. An allow rule lifted it,
-    # or the terms could not be read and have changed since.
+    grants: int  # how many grants of credits the customer had been given on the quota
+    # The quota did not apply to this usage, though it may to the customer's other usage. Either an allow
+    # rule lifted it, or the request had unknown terms that cannot be worked out with certainty.
     is_lifted: bool = False
     ended_grants: int = 0  # of those grants, how many had expired or been revoked
     max_overage: int | None = None  # in one period of a soft quota
@@ -27,7 +27,10 @@ class Terms(NamedTuple):
     @property
     @lru_cache(maxsize=1024)  # noqa: B019 (it keeps only so many tuples of numbers alive)
     def id(self) -> int:
-        """Tells a counter whether its ceiling was worked out for these terms. It is never 0."""
+        """A hash of the terms, which is never 0.
+
+        A counter keeps it, to tell whether its ceiling was worked out for these terms.
+        """
         return int.from_bytes(blake2b(repr(tuple(self)).encode(), digest_size=5).digest()) + 1
 
     @property
@@ -36,7 +39,10 @@ class Terms(NamedTuple):
 
 
 class OwnTerms(NamedTuple):
-    """What the customer brought to the terms. With it, a wrong limit's terms can be made the right one's."""
+    """The parts of the terms that came from the customer, and not from the plan's limit.
+
+    A correction combines them with the right limit, to get the terms that the usage should have had.
+    """
 
     seats: int = 1
     own_cap: int | None = None
@@ -45,7 +51,7 @@ class OwnTerms(NamedTuple):
 
 
 class GrantCount(NamedTuple):
-    """A request knows only this of a customer's credits on one quota."""
+    """How many grants a customer has had on one quota. A request knows no more of their credits than this."""
 
     made: int = 0
     ended: int = 0
@@ -88,5 +94,13 @@ class QuotaBalance(NamedTuple):
 
     @property
     def ceiling(self) -> int:
-        """The most that the counter of a hard or capped quota may come to. Use does not move it."""
+        """The most that the counter of a hard or capped quota may reach. Further usage does not move it."""
         return max(self.used - self.overdrawn + self.left + self.credits + self.overage_left, 0)
+
+
+def grant_has_ended(grant: Any, now: int) -> bool:
+    """Whether a grant of credits has expired or been revoked. It takes a CreditGrant or the bill's Grant.
+
+    A revoked grant has ended whatever this worker's clock says. rules/policy.py counts by this rule in SQL.
+    """
+    return bool(grant.revoked_at) or (grant.expires_at is not None and grant.expires_at <= now)

@@ -33,7 +33,7 @@ from ..models import (
     Violation,
 )
 from ..models.base import primary
-from .rows import in_batches
+from .rows import in_batches, in_pages
 from .times import local_day, to_datetime
 
 BATCH_SIZE = 900
@@ -79,10 +79,7 @@ def prune(days: int | None = None) -> dict[str, int]:
 
 
 def _delete(rows: Any) -> int:
-    deleted = last = 0
-    while pks := list(rows.filter(pk__gt=last).order_by("pk").values_list("pk", flat=True)[:BATCH_SIZE]):
-        deleted, last = deleted + rows.filter(pk__in=pks).delete()[0], pks[-1]
-    return deleted
+    return sum(rows.filter(pk__in=pks).delete()[0] for pks in in_pages(rows, BATCH_SIZE))
 
 
 class Forgotten:

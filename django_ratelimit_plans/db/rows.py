@@ -24,6 +24,17 @@ def in_batches(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
         yield some
 
 
+def in_pages(rows: Any, size: int, column: str = "pk", after: Any = 0) -> Iterator[list[Any]]:
+    """Yields the rows' values of one column in order, with a query for each page.
+
+    Each page starts after the last value of the one before, so the caller may change or delete its rows.
+    """
+    values = rows.order_by(column).values_list(column, flat=True)
+    while page := list(values.filter(**{f"{column}__gt": after})[:size]):
+        yield page
+        after = page[-1]
+
+
 def group_by(items: Iterable[T], key: Callable[[T], Any]) -> defaultdict[Any, list[T]]:
     """Unlike itertools.groupby(), it takes the items in any order. Each group keeps that order."""
     groups = defaultdict(list)

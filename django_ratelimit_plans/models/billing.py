@@ -1,6 +1,7 @@
-"""Usage lines, credits, caps, statements and notices. billing/ says how they are kept and billed.
+"""The tables of usage and billing. quotas/ledger/ writes the usage, and billing/ works out who pays.
 
-Each holds the key of its limit, which a new name does not change. rules/names.py translates between the two.
+These rows refer to a limit by its key, which a rename does not change. rules/names.py translates between
+keys and names.
 """
 
 from django.db import models
@@ -10,19 +11,19 @@ from .base import Record
 
 
 class UsageAccount(Record):
-    """The usage lines that are billed together. Whoever changes them locks this row."""
+    """Groups one customer's usage lines on one quota. Whoever changes the lines locks this row first."""
 
     tag = models.CharField(max_length=16)  # the hash of whom it counts, as in its counters' keys
-    # With no subject, it is the counter instead.
+    # An account with no subject has its counter's id here, in place of a limit's key.
     limit_key = models.CharField(max_length=100, db_index=True)
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
-    # That of its latest line. It also stands for those of version 0.2.0, which have none.
+    # The payer of the latest line. It also applies to lines from version 0.2.0, which name no payer.
     payer = models.CharField(max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
-    stated_until = models.BigIntegerField(default=0, db_default=0)  # statements have all use from before this
+    stated_until = models.BigIntegerField(default=0, db_default=0)  # all earlier usage is in statements
     # quotas/ledger/ledgers.py's Total, as JSON. If it is None, the next write works it out from the lines.
     total = models.CharField(max_length=200, null=True)  # noqa: DJ001
     allowance = models.BigIntegerField(null=True)  # as QuotaBalance.allowance; None until bill() has said
-    # How much of that has been used, and until when. It only ranks customers.
+    # The share of the allowance that is used, and the end of its period. They serve only to rank customers.
     share = models.FloatField(null=True, db_index=True)
     share_until = models.BigIntegerField(null=True)
 
@@ -31,7 +32,10 @@ class UsageAccount(Record):
 
 
 class UsageLine(Record):
-    """billing/bill.py's UsageLine, with its Terms. Times are in milliseconds."""
+    """A stretch of usage under one set of terms. Times are in milliseconds.
+
+    UsageLine in billing/bill.py, and Terms and OwnTerms in core/terms.py, describe the columns.
+    """
 
     account = models.ForeignKey(UsageAccount, models.CASCADE, db_index=False)
     counter = models.CharField(max_length=12)
@@ -64,7 +68,10 @@ class UsageLine(Record):
 
 
 class UsageCorrection(Record):
-    """That one plan's use of one counter was recorded under a wrong quota. See billing/corrections.py."""
+    """Says that one plan's usage of one counter was recorded under a wrong quota.
+
+    See billing/corrections.py.
+    """
 
     counter = models.CharField(max_length=12)
     plan = models.CharField(max_length=50, blank=True)
@@ -75,7 +82,10 @@ class UsageCorrection(Record):
 
 
 class Checkpoint(Record):
-    """A time from which an account's bill can start. The one that ends at 0 stands for pruned lines."""
+    """A time from which an account's bill can start, without the earlier lines.
+
+    A checkpoint whose `end` is 0 holds the credits that pruned lines had spent.
+    """
 
     account = models.ForeignKey(UsageAccount, models.CASCADE, db_index=False)
     end = models.BigIntegerField()
@@ -95,12 +105,12 @@ class Receipt(Record):
 
 
 class QuotaNotice(Record):
-    """A threshold that has been passed. The row keeps that to once a period, whatever Redis loses."""
+    """A threshold that has been reached. The row keeps it to one signal a period, whatever Redis loses."""
 
     key = models.CharField(max_length=32)
     period_end = models.DateTimeField(db_index=True)
     percent = models.PositiveSmallIntegerField()
-    amount = models.BigIntegerField(default=0, db_default=0)  # that it is a percent of
+    amount = models.BigIntegerField(default=0, db_default=0)  # the allowance that `percent` is of
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     label = models.CharField(max_length=190, blank=True)
     plan = models.CharField(max_length=50, blank=True, default="", db_default="")  # as the resolver gave it
@@ -130,9 +140,6 @@ class CreditGrant(Record):
     class Meta(Record.Meta):
         unique_together = [("subject", "limit_key", "once")]
 
-    def has_ended(self, now: int) -> bool:
-        return bool(self.revoked_at) or (self.expires_at is not None and self.expires_at <= now)
-
 
 class OverageCap(Record):
     """The most overage in one period that a subject wants on a quota."""
@@ -146,7 +153,7 @@ class OverageCap(Record):
 
 
 class ChargeReference(Record):
-    """That a charge with some reference has been made."""
+    """Records that a charge with some reference has been made, so that a repeat is ignored."""
 
     once = models.CharField(max_length=64, unique=True)  # a hash of the subject, the limit and the reference
     at = models.BigIntegerField(db_index=True)
@@ -169,9 +176,9 @@ class Statement(Record):
     included = models.BigIntegerField(default=0)
     credits = models.BigIntegerField(default=0)
     overage = models.BigIntegerField(default=0)
-    adjustment = models.BigIntegerField(default=0)  # for earlier periods
+    adjustment = models.BigIntegerField(default=0)  # the change in earlier periods' overage
     due_by_plan = models.JSONField(default=dict)  # the overage and the adjustment
-    # Of this period's overage, by plan: what this statement and later adjustments have between them.
+    # This period's overage by plan, as far as this statement and later adjustments have stated it.
     stated_by_plan = models.JSONField(default=dict)
     invoice = models.CharField(max_length=255, blank=True)  # its reference, once it has been invoiced
 
@@ -203,7 +210,7 @@ class FormerBillingDay(Record):
 
 
 class TermsChange(Record):
-    """That a subject's plan, overrides, credits or caps were edited. See quotas/ledger/stale_terms.py."""
+    """Records an edit of a subject's plan, overrides, credits or caps, for quotas/ledger/stale_terms.py."""
 
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     at = models.BigIntegerField()

@@ -1,4 +1,4 @@
-"""What follows the writing of a batch: its counters catch up with the ledger, and thresholds are found."""
+"""After a batch is written: correcting its counters from the ledger, and checking thresholds."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,23 +14,26 @@ from ..core.operations import (
     LimitSpec,
     Operation,
     QuotaOptions,
-    counter_in_period,
-    counter_key,
 )
 from ..db.rows import in_batches
 from ..limiter.check import Check
 from .balances import account_id_of, read_recorded_usage
 from .batches import MAX_COUNTERS, Batch, batches
 from .ledger.ledgers import Ledgers, RecordedUsage, UsageLedger
+from .ledger.pending import store_key_of
 from .ledger.reading import recover_charges, recover_journals
 from .ledger.writing import update_accounts
-from .thresholds import may_have_reached, note_thresholds, send_notice, take_due_notices
+from .thresholds import may_have_reached, send_notice, store_notices, take_due_notices
 
 COUNTERS_AT_ONCE = 200
 
 
 def after_write(batch: Batch, written: Ledgers) -> None:
-    """Most counters agree with their account's total, and need nothing. bill() runs for the rest."""
+    """Deletes the batch's journal, recovers dead workers' usage, and syncs the batch's counters.
+
+    Most counters agree with their account's total, and need nothing. One that only differs from it is sent
+    the total. For the rest (`in_doubt`), bill() works out a new ceiling and finds thresholds.
+    """
     with suppress(StoreError):  # whoever finds the journal later sees from the receipt that it is done
         if batch.amounts or batch.saw_outage:
             stores.get_store().delete_journal(batch.journal_id)
@@ -38,27 +41,30 @@ def after_write(batch: Batch, written: Ledgers) -> None:
     with suppress(StoreError):  # journals stay in the store, so the next write tries again
         has_others |= recover_journals(batch.worker)
     if has_others:
-        batches.come_back()
+        batches.write_again()
     in_doubt, behind = [], []
     for check in batch.checks.values():
         ledger = written.get(account_id_of(check))
-        if not (ledger and ledger.total) or _needs_bill(batch, check, ledger):
+        if not (ledger and (total := ledger.total)) or _needs_bill(batch, check, ledger):
             in_doubt.append(check)
-        elif ledger.total.used != check.used - check.result.held:
-            _, _, last_reset_at, used, refunded, *_ = ledger.total
-            behind.append((check, LedgerTotal(max(used, 0), refunded, last_reset_at, SAME_CEILING)))
+        elif total.used != check.used - check.result.held:
+            right = LedgerTotal(max(total.used, 0), total.refunded, total.last_reset_at, SAME_CEILING)
+            behind.append((check, right))
     for some in in_batches(behind, COUNTERS_AT_ONCE):
         operations = {check.store_key: _peek(check, total) for check, total in some}
         sync_counters(operations, [check for check, _ in some])
     for checks in in_batches(in_doubt, COUNTERS_AT_ONCE):
         recorded_usage = read_recorded_usage(checks)
         sync_counters(_with_new_ceilings(checks, recorded_usage), checks)
-        _report(checks, recorded_usage, batch.refused, written)
+        _check_thresholds(checks, recorded_usage, batch.refused, written)
     batches.follow_ups += [partial(send_notice, *notice) for notice in take_due_notices()]
 
 
 def _needs_bill(batch: Batch, check: Check, ledger: UsageLedger) -> bool:
-    """Use that only adds to the total moves no ceiling. The rest has left the account with no allowance."""
+    """Whether the counter's ceiling may have moved, or a threshold may have been reached.
+
+    Usage that only adds to the total moves no ceiling. Other usage has left the account with no allowance.
+    """
     total, terms = ledger.total, check.terms
     if not (total and terms):
         return True
@@ -74,7 +80,7 @@ def _peek(check: Check, total: LedgerTotal | None = None) -> Operation:
 
 
 def sync_counters(operations: dict[str, Operation], checks: Sequence[Check]) -> None:
-    """It restores what the store has lost or never saw."""
+    """Sends the ledger's totals to the store, which restores any usage that it has lost or never saw."""
     try:
         if operations:
             stores.run_without_fallback(operations)
@@ -87,10 +93,14 @@ def sync_counters(operations: dict[str, Operation], checks: Sequence[Check]) -> 
 def _with_new_ceilings(
     checks: Sequence[Check], recorded_usage: Sequence[RecordedUsage]
 ) -> dict[str, Operation]:
-    """A ceiling that lacks a grant is marked as for no terms, so the next request works out its own."""
+    """The operations that give each counter the ledger's totals and a new ceiling, by store key.
+
+    A ceiling that was worked out without an uncommitted grant gets the terms id 0. That matches no terms,
+    so the next request works out a ceiling of its own.
+    """
     operations = {key: operation for each in recorded_usage for key, operation in _running_counters(each)}
     for check, each in zip(checks, recorded_usage, strict=True):
-        # Use without terms was kept off its real counter, which is among the account's running ones.
+        # Usage with unknown terms went on a stand-in counter. _running_counters() has covered the real one.
         if not (check.limit.stands_in_for or (each.is_outdated and check.store_key in operations)):
             operation = _peek(check)
             if each.lacks_grants:
@@ -99,10 +109,13 @@ def _with_new_ceilings(
     return operations
 
 
-def _report(
+def _check_thresholds(
     checks: Sequence[Check], recorded_usage: Sequence[RecordedUsage], refused: set[str], written: Ledgers
 ) -> None:
-    """Finds thresholds, and notes each allowance, by which later writes tell when the next one is near."""
+    """Stores a notice for each threshold reached, and saves each account's allowance.
+
+    Later writes compare the total with that allowance, to tell without bill() whether a threshold is near.
+    """
     balances, changes = [], {}
     for check, each in zip(checks, recorded_usage, strict=True):
         ledger = written.get(account_id_of(check))
@@ -110,7 +123,7 @@ def _report(
             check.limit.stands_in_for
             or each.is_outdated
             or each.lacks_grants
-            or (ledger and ledger.had_stale_use)
+            or (ledger and ledger.had_stale_terms)
         ):
             continue
         balances.append((check, balance := each.balance(), check.store_key in refused))
@@ -119,12 +132,16 @@ def _report(
         if each.ledger.pk and is_latest and each.ledger.allowance != balance.allowance:
             share = balance.used / max(balance.allowance, 1)
             changes[each.ledger.pk] = each.ledger, {"allowance": balance.allowance, "share": share}
-    note_thresholds(balances)
+    store_notices(balances)
     update_accounts(changes.values())
 
 
 def _running_counters(recorded_usage: RecordedUsage) -> Iterator[tuple[str, Operation]]:
-    """The account's running counters. They draw on the same credits, so each gives up its ceiling."""
+    """Yields an operation for each of the account's counters whose period has not ended.
+
+    They all draw on the same credits, so usage on one makes the others' ceilings wrong. The operation has
+    no terms id, which makes the counter's next request work out its ceiling again.
+    """
     ledger = recorded_usage.ledger
     latest = {line.counter: line for line in ledger.lines if not line.paid_by}
     for counter, line in latest.items() if ledger.subject else ():
@@ -132,11 +149,14 @@ def _running_counters(recorded_usage: RecordedUsage) -> Iterator[tuple[str, Oper
         if terms.period_end > recorded_usage.present.at:
             options = QuotaOptions(terms.period_start, terms.period_end, terms.never_refuses)
             operation = Operation(LimitSpec(QUOTA, terms.amount, 0, terms.amount), PEEK, quota=options)
-            key = counter_key(ledger.tag, counter_in_period(counter, terms.period_start))
-            yield key, RecordedUsage.of(ledger, line).with_totals(operation)
+            yield (
+                store_key_of(ledger.tag, counter, terms),
+                RecordedUsage.of(ledger, line).with_totals(operation),
+            )
 
 
 def _sync_counters_later(checks: Sequence[Check]) -> None:
+    """Puts the counters in the open batch with no usage, so that the next write syncs them."""
     batch = batches.join()
     batch.saw_outage = True
     room = max(MAX_COUNTERS // 2 - len(batch.checks), 0)

@@ -1,4 +1,9 @@
-"""The quota usage that this worker has yet to add to the ledger."""
+"""The quota usage that this worker has yet to add to the ledger.
+
+Each call to the store does three things here: join() gets the open batch, note_for() gets the note (a
+PendingUsage as text) that its usage goes under, and leave() adds the amounts. About every 5 seconds the
+writer calls write(), which closes the batch and hands it to ledger/writing.py.
+"""
 
 import secrets
 import time
@@ -17,21 +22,21 @@ from .ledger.ledgers import Ledgers
 from .ledger.pending import MAX_LINES, Amounts, PendingUsage, TermsSource, note_again, note_of, refund_note
 
 MAX_COUNTERS = 50_000  # in one batch
-MAX_ANSWERS = 20_000
-# An entry lasts a second, so that an edit or a period's end falls between two. Past this many in a batch,
-# which takes an outage of the database, it lasts a quarter of an hour.
-MAX_SHORT_ENTRIES = 50_000
+MAX_ANSWERS = 20_000  # in `last_answers`
+# A note covers one second of usage, so that an edit or a period's end falls between two notes. Past this
+# many in a batch, which takes an outage of the database, a note covers a quarter of an hour.
+MAX_SHORT_NOTES = 50_000
 
 
-# A check, the note of its entry, the counter's `last_reset_at`, and the amount.
-# With no note, the counter only catches up with the ledger after the next write.
-Noted = tuple[Check, str, int, int]
+# What a call to the store adds to a batch: a check, the note of its usage, the counter's `last_reset_at`,
+# and the amount. An item with no note has no usage, and only has its counter synced after the next write.
+BatchItem = tuple[Check, str, int, int]
 
 
-class OpenEntry(NamedTuple):
-    """An entry that further use may continue."""
+class OpenNote(NamedTuple):
+    """A note under which further usage may go, from `at` to `until`. Reusing it keeps a batch small."""
 
-    identity: object  # what that use must have in common with it
+    identity: object  # what further usage must have in common with it
     amount: int  # of its terms
     at: int
     until: int
@@ -39,24 +44,26 @@ class OpenEntry(NamedTuple):
 
 
 class Batch:
+    """A few seconds of one worker's pending usage. The store has a copy, the journal with `journal_id`."""
+
     def __init__(self, worker: str, number: int) -> None:
         self.worker, self.number, self.journal_id = worker, number, f"{worker}-{number}"
         self.amounts: dict[str, dict[tuple[str, int], int]] = {}  # by tag, and then by note and last_reset_at
-        self.checks: dict[str, Check] = {}  # the latest on each counter, which catches up after the write
-        self.entries: dict[tuple[str, str], list[OpenEntry]] = {}  # the latest, in order, by tag and quota
-        self.entry_count = 0
+        self.checks: dict[str, Check] = {}  # the latest on each counter, which is synced after the write
+        self.open_notes: dict[tuple[str, str], list[OpenNote]] = {}  # the latest, in order, by tag and quota
+        self.note_count = 0
         self.refused: set[str] = set()  # the keys of the counters that have run out for a caller
-        self.calls_in_flight = 0  # to the store, which may yet write to its journal
+        self.calls_in_flight = 0  # calls to the store that may still add to the batch's journal
         self.saw_outage = False  # then its journal may have calls that were given up on
 
-    def lines(self, tags: Collection[str] | None = None) -> Amounts:
-        """As its journal has them."""
+    def as_journal(self, tags: Collection[str] | None = None) -> Amounts:
+        """The batch's usage in the form that its journal has, for some tags or for all."""
         wanted = self.amounts if tags is None else self.amounts.keys() & tags
         return {journal_line(*line): amount for tag in wanted for line, amount in self.amounts[tag].items()}
 
 
 class Batches(Buffer[int, Batch]):
-    """There are at most two: one that has been closed to be written, and one that is open."""
+    """This worker's batches. There are at most two: one being written, and one that is open."""
 
     name = "quota usage"
     interval = 5000
@@ -64,7 +71,7 @@ class Batches(Buffer[int, Batch]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.after_write: Callable[[Batch, Ledgers], None] = lambda *_: None  # setup.py sets it
+        self.after_write: Callable[[Batch, Ledgers], None] = lambda *_: None  # wiring.py sets it
 
     def reset(self) -> None:
         super().reset()
@@ -87,12 +94,12 @@ class Batches(Buffer[int, Batch]):
             self._open.calls_in_flight += 1
             return self._open
 
-    def leave(self, batch: Batch, noted: Iterable[Noted] = ()) -> None:
-        """Adds what the call has used."""
+    def leave(self, batch: Batch, items: Iterable[BatchItem] = ()) -> None:
+        """Ends a call that join() began, and adds its usage to the batch."""
         has_dropped = False
         with self.lock:
             batch.calls_in_flight -= 1
-            for check, note, last_reset_at, amount in noted:
+            for check, note, last_reset_at, amount in items:
                 is_new = check.store_key not in batch.checks
                 if is_new and len(batch.checks) >= MAX_COUNTERS:
                     has_dropped = has_dropped or bool(note)
@@ -107,12 +114,16 @@ class Batches(Buffer[int, Batch]):
         elif len(batch.checks) > MAX_COUNTERS // 2 and len(self._unwritten) == 1:
             self.hurry()
 
-    def come_back(self) -> None:
+    def write_again(self) -> None:
         """Has the writer make another pass, even if nothing more is used. An empty batch does that."""
         self.leave(self.join())
 
-    def open_entry(self, batch: Batch, check: Check) -> str:
-        """Returns the note of the entry that the check's use continues, or of a new one."""
+    def note_for(self, batch: Batch, check: Check) -> str:
+        """The note for the check's usage: an open one with the same terms and time, or else a new one.
+
+        A late check, such as a refund, keeps the time and terms of its charge, so both go on the same
+        usage line.
+        """
         if check.is_late and check.note:
             return refund_note(check.note) if check.operation.action == REFUND else check.note
         limit, now = check.limit.stands_in_for or check.limit, check.decided_at
@@ -126,28 +137,29 @@ class Batches(Buffer[int, Batch]):
             check.subject_id,
             check.context.versions,
         )
-        # The order of two counters' use matters only where they draw on the same credits.
+        # The order of two counters' usage matters only where they draw on the same credits.
         key = check.tag, limit.limit_key if terms.grants else limit.counter
         with self.lock:
-            earlier = batch.entries.get(key) or []
+            earlier = batch.open_notes.get(key) or []
             for found in earlier[-1:] if len(earlier) < MAX_LINES else reversed(earlier):
                 if found.at <= now < found.until and found.identity == identity:
                     return found.note
                 if found.amount < terms.amount:
                     break
-            batch.entry_count += 1
-            span = 1000 if batch.entry_count < MAX_SHORT_ENTRIES else QUARTER_HOUR
+            batch.note_count += 1
+            span = 1000 if batch.note_count < MAX_SHORT_NOTES else QUARTER_HOUR
             until = now - now % span + span
             if earlier and earlier[-1].identity == identity:
                 note = note_again(earlier[-1].note, now, next(self._sequence), until)
             else:
-                note = own_note or note_of(self.new_entry(check, until))
-            if earlier or len(batch.entries) < MAX_COUNTERS:
+                note = own_note or note_of(self.pending_usage_of(check, until))
+            if earlier or len(batch.open_notes) < MAX_COUNTERS:
                 running = earlier if earlier and now < earlier[0].until else ()
-                batch.entries[key] = [*running, OpenEntry(identity, terms.amount, now, until, note)]
+                batch.open_notes[key] = [*running, OpenNote(identity, terms.amount, now, until, note)]
             return note
 
-    def new_entry(self, check: Check, until: int = 0) -> PendingUsage:
+    def pending_usage_of(self, check: Check, until: int = 0) -> PendingUsage:
+        """Describes the check's usage, with no amount yet: whose it is, when, and under which terms."""
         limit, (now, payer, _, query, versions) = check.limit.stands_in_for or check.limit, check.context
         rule, source = limit.rule, None
         assert limit.terms is not None
@@ -162,23 +174,36 @@ class Batches(Buffer[int, Batch]):
                 None if check.limit.stands_in_for else versions,
             )
         payer_id = payer.id if payer and check.subject_id not in ("", payer.id) else ""
-        filing = check.tag, limit.counter, check.subject_id, limit.limit_key, now, next(self._sequence)
-        return PendingUsage(*filing, limit.terms, source, False, "", limit.plan, payer_id, limit.own, until)
+        return PendingUsage(
+            tag=check.tag,
+            counter=limit.counter,
+            subject=check.subject_id,
+            limit_key=limit.limit_key,
+            at=now,
+            sequence=next(self._sequence),
+            terms=limit.terms,
+            source=source,
+            plan=limit.plan,
+            payer=payer_id,
+            own=limit.own,
+            until=until,
+        )
 
     def unwritten(self, tags: Collection[str] | None = None) -> dict[str, Amounts]:
-        """By journal id. A receipt says which of it the ledger has after all."""
+        """This worker's batches, by journal id. If one has just been written, its receipt says so."""
         writer.notice_fork()
         with self.lock:
-            return {batch.journal_id: lines for batch in self._unwritten if (lines := batch.lines(tags))}
+            return {batch.journal_id: lines for batch in self._unwritten if (lines := batch.as_journal(tags))}
 
     def write(self, items: dict[int, Batch]) -> dict[int, Batch]:
+        """Writes the batches in order, and returns those that must wait for the writer's next pass."""
         if (excess := len(self.last_answers) - MAX_ANSWERS) > 0:
             self.last_answers = dict(islice(self.last_answers.copy().items(), excess, None))
         for number, batch in sorted(items.items()):
             if not self._close(batch):
                 return items
             has_lines = batch.amounts or batch.saw_outage
-            written = writing.add_batch(batch.worker, number, batch.lines()) if has_lines else {}
+            written = writing.add_batch(batch.worker, number, batch.as_journal()) if has_lines else {}
             with self.lock:
                 self._unwritten = [each for each in self._unwritten if each is not batch]
             self.after_write(batch, written)
@@ -186,7 +211,7 @@ class Batches(Buffer[int, Batch]):
         return {}
 
     def _close(self, batch: Batch) -> bool:
-        """Returns False if a call to the store is still using it."""
+        """Stops new calls from joining the batch. Returns False if one is still in it after a second."""
         with self.lock:
             if self._open is batch:
                 self._open = None

@@ -51,28 +51,31 @@ def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, r
 def _charge_once(
     caller: Caller, checks: list[Check], amount: int, state: RequestState, reference: str
 ) -> bool:
-    """A rollback undoes the reference, so the counters wait for the commit. Nor is it ever refunded.
+    """Charges unless the reference has been used before, and returns whether it has charged.
 
-    Otherwise a retry would be billed twice, or not at all.
+    A rollback undoes the reference, so the counters are charged only after the commit. The charge is never
+    refunded with its request. Without these two rules, a retry would be billed twice, or not at all.
     """
     real = next((check for check in checks if not check.rule.shadow), checks[0])
     once, lines = hash_of(caller.subject.id, real.limit.limit_key, reference), {}
     charges = [check.with_action(FORCE, amount) for check in checks if amount]
     for check in (each for each in charges if each.terms):
-        check.note = note_of(batches.new_entry(check)._replace(reference=once))
+        check.note = note_of(batches.pending_usage_of(check)._replace(reference=once))
         lines[journal_line(check.note, 0)] = amount
     if is_first_charge(once, real.tag, lines):
         after_commit(partial(_count_committed, charges, lines, state))
         return True
-    batches.come_back()  # the process that made the first charge may have died, and left it in its row
+    batches.write_again()  # the process that made the first charge may have died, and left it in its row
     write_if_outside_request(state)
     return False
 
 
 def _count_committed(charges: list[Check], lines: Amounts, state: RequestState) -> None:
-    """After a long transaction, another worker may have taken the row for a dead process's, and counted it.
+    """Puts a referenced charge on its counters, once its transaction has committed.
 
-    So then the ledger gets the charge first, and the quotas' counters only catch up with it.
+    After a long transaction, another worker may already have taken the row for a dead process's and
+    counted it. In that case the charge goes to the ledger first, and the quotas' counters are only synced
+    from there.
     """
     if lines and clock.now() - max(check.decided_at for check in charges) > ABANDONED_AFTER // 2:
         _ledger.run(partial(add_journal, PENDING, lines))
@@ -81,7 +84,7 @@ def _count_committed(charges: list[Check], lines: Amounts, state: RequestState) 
 
 
 def _as_of_now(check: Check, caller: Caller) -> Check:
-    """A long request may have outlasted the day, the period or the plan under which it met a quota."""
+    """The check under the present terms, since a long request may outlast a day, a period or a plan."""
     if not check.terms:
         return check
     quotas = [each for each in evaluate(caller, check.context.query).checks() if each.terms]
@@ -109,7 +112,11 @@ def check_amount(amount: object, least: int = 0) -> int:
 
 
 def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evaluation, list[Check]]:
-    """The work counts whichever endpoint the limit is on, unless the request's own is exempt."""
+    """The caller's checks on the limits of that name, whichever endpoints those limits are on.
+
+    There are none if the request's own endpoint is exempt. Without a request, it raises ValueError where
+    the bill would depend on a guess about the customer's plan or organisation.
+    """
     evaluation = evaluate_everywhere(caller, name)
     limits = evaluation.limit_set.limits
     if isinstance(caller, NamedCaller):
@@ -138,19 +145,24 @@ def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evalua
 
 
 def _show_customer(evaluation: Evaluation) -> None:
+    """Tells the observers of the customer, so that the admin lists them."""
     alone = RequestState()
     alone.evaluation = evaluation
     tell_observers(alone)
 
 
 def _may_be_a_member(caller: NamedCaller) -> bool:
-    """Only the resolver knows, and it needs a request. A user may be one if anybody has been."""
+    """Whether the caller may be spending an organisation's allowance.
+
+    Only the resolver knows, and it needs a request. So any API key may be, and any user if the site has
+    members.
+    """
     members = primary(KnownSubject).filter(counted_as__gt="")
     return bool(caller.key or (caller.user_id and _query.read(members.exists)))
 
 
 def _bill_depends_on_plan(evaluation: Evaluation, name: str) -> bool:
-    """A wrong guess could bill overage, or give away what overage or credits would have paid for."""
+    """Whether guessing the plan could bill overage wrongly, or give away what should be paid for."""
     rules, limits = evaluation.book.stored.by_name.get(name, ()), [each.limit for each in evaluation.checks()]
     if not any(rule.plan for rule in rules):
         return False
@@ -163,6 +175,7 @@ def _bill_depends_on_plan(evaluation: Evaluation, name: str) -> bool:
 
 
 def force(checks: list[Check], amount: int, state: RequestState) -> None:
+    """Charges the amount even past the limits. It is refunded if the request is."""
     charges = [check.with_action(FORCE, amount) for check in checks]
     _record(charges, state)
     state.keep_for_refund(charges)
@@ -178,6 +191,7 @@ def _record(charges: list[Check], state: RequestState) -> None:
 
 
 def write_if_outside_request(state: RequestState) -> None:
+    """Lets the writer do what is due, where no request is about to end and do so."""
     if not state.finisher:  # as in a task, or in a stream, which may flow for long before its request ends
         writer.write_due()
 

@@ -1,7 +1,4 @@
-"""Where a customer stands against every limit.
-
-Resetting a customer's counters. A quota's reset is a line in the ledger, and leaves history as it is.
-"""
+"""One customer's counters on all their limits: reading them for usage() and the admin, and resetting them."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -30,15 +27,19 @@ from .metering import peek
 
 
 def reset(customer: NamedCaller, name: str | None) -> None:
-    """Clears the customer's own counters. Credits that have been spent stay spent."""
+    """Clears the customer's own counters, on the limit of that name or on all.
+
+    A quota's reset is recorded in the ledger and starts a new cycle. History stays, and spent credits stay
+    spent.
+    """
     checks = [check for check in _own_counters(customer) if name in (None, check.rule.name)]
-    if on_each_counter := {check.store_key: check for check in reversed(checks)}:  # the first on each stays
+    if on_each_counter := {check.store_key: check for check in reversed(checks)}:  # the first check wins
         run_checks(list(on_each_counter.values()), stores.run_without_fallback)
         writer.write_after_commit()  # so that the reset stands even if the store loses it
 
 
 def reset_every_quota() -> None:
-    """In the ledger alone, for testing.reset()."""
+    """Records a reset of every quota in the ledger, without touching the store. It is for testing.reset()."""
     now = clock.now()
     rows = primary(UsageLine).order_by("at", "sequence", "last_reset_at")
     latest = {(row.account_id, row.counter): row for row in rows}
@@ -50,7 +51,10 @@ def reset_every_quota() -> None:
 
 
 def _own_counters(customer: NamedCaller) -> list[Check]:
-    """Those in force come first. It also reaches those of other plans, which they may have been on."""
+    """A check that clears each counter the customer may have, with the limits in force first.
+
+    The limits of other plans are included, since the customer may have been on those.
+    """
     own, checks = NamedCaller(customer.named), []
     evaluation = evaluate_everywhere(own)
     in_force = [limit.rule for limit in evaluation.limit_set.limits]
@@ -75,6 +79,8 @@ def _own_counters(customer: NamedCaller) -> list[Check]:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """Where a customer stands on one limit, as usage() returns it."""
+
     name: str
     limit: int | None  # None when unlimited, as is `remaining`
     used: int
@@ -126,7 +132,10 @@ class CustomerLimits:
         return endpoint.cost if endpoint and rule.counts == "cost" else 1
 
     def usage(self) -> list[Usage]:
-        """A lifted limit reads as unlimited. A limit in code is listed only while some of it is used."""
+        """Where the caller stands on each of their own limits.
+
+        A lifted limit reads as unlimited. A limit in code is listed only while some of it is used.
+        """
         checks, listed = self.read_counters(), []
         meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
         for rule in self.rules:
@@ -135,7 +144,7 @@ class CustomerLimits:
             item = _usage(rule.name, checks.get(rule) or meters.get(rule.name))
             if item.used or item.credits or item.owed or rule.source != "code":
                 listed.append(item)
-        # The plan has no limit at all of these names.
+        # Usage is also metered under names for which the caller's plan has no limit.
         unnamed = sorted(meters.keys() - {rule.name for rule in self.rules if not rule.shadow})
         metered = [_usage(name, meters[name]) for name in unnamed]
         return listed + [item for item in metered if item.used or item.credits or item.owed]
@@ -148,14 +157,24 @@ def _usage(name: str, check: Check | None) -> Usage:
     limit, remaining = (None, None) if check.rule.is_meter else (decision.limit, decision.remaining)
     if check.terms is None:
         return Usage(name, limit, check.used, remaining, decision.reset)
-    owing = (check.balance.overage, check.balance.owed) if check.balance else (0, 0)
-    start, end = map(to_aware, check.terms[:2])
-    figures = (check.used, remaining, decision.reset, check.credits_left, *owing)
-    return Usage(name, limit, *figures, check.terms.is_soft, start, end, check.terms.max_overage)
+    return Usage(
+        name=name,
+        limit=limit,
+        used=check.used,
+        remaining=remaining,
+        reset=decision.reset,
+        credits=check.credits_left,
+        overage=check.balance.overage if check.balance else 0,
+        owed=check.balance.owed if check.balance else 0,
+        soft=check.terms.is_soft,
+        period_start=to_aware(check.terms.period_start),
+        period_end=to_aware(check.terms.period_end),
+        max_overage=check.terms.max_overage,
+    )
 
 
 def usage_report(request: Any) -> dict[str, Any]:
-    """Raises StoreError while Redis is down."""
+    """The body of the usage endpoint's response. Raises StoreError while the store is down."""
     customer_limits = CustomerLimits(Caller(request, state_of(request)))
     return {
         "plan": customer_limits.evaluation.plan().slug,

@@ -1,4 +1,7 @@
-"""What each subject has used of each quota, by day or by billing period. It reads the ledger in pieces."""
+"""What each subject has used of each quota, including usage that is not yet written.
+
+The ledger is read a few subjects at a time, so that an export of any size takes little memory.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -9,20 +12,21 @@ from typing import NamedTuple
 from ..billing.bill import Totals
 from ..core.errors import StoreError, logger
 from ..core.rates import DAY, MONTH
+from ..db.rows import in_batches, in_pages
 from ..db.times import start_of_day
 from ..models import UsageAccount
 from ..models.base import primary
 from ..rules.names import NamesByKey
 from .batches import batches
 from .ledger.ledgers import UsageLedger
-from .ledger.pending import Amounts, parse_line
+from .ledger.pending import Amounts, parse_journal_line
 from .ledger.reading import read_journals, read_ledgers
 from .ledger.references import pending_charges
 
 SUBJECTS_AT_ONCE = 100
 EPOCH = date(1970, 1, 2)  # so that its midnight is after 0 in any zone
 
-# For each subject, its lines in the batches and journals, by their id.
+# For each subject, its pending usage by the id of the batch or journal.
 UnwrittenUsage = dict[str, dict[str, Amounts]]
 
 
@@ -50,7 +54,7 @@ def by_day(query: HistoryQuery) -> Iterator[Day]:
 
 
 def current_ledgers(query: HistoryQuery, *, with_unstated: bool = False) -> list[UsageLedger]:
-    """Those of one subject, with what is yet to be written."""
+    """The ledgers of the query's one subject, including pending usage."""
     (ledgers,) = ledgers_in_pieces(query, unwritten_usage(query.subject)[0], with_unstated=with_unstated)
     return ledgers
 
@@ -58,13 +62,17 @@ def current_ledgers(query: HistoryQuery, *, with_unstated: bool = False) -> list
 def ledgers_in_pieces(
     query: HistoryQuery, unwritten: UnwrittenUsage, *, with_unstated: bool = False
 ) -> Iterator[list[UsageLedger]]:
-    """Each holds all the accounts of some subjects. Not every database can stream one long query."""
+    """Yields lists of ledgers, each with all the accounts of some subjects, by subject and name.
+
+    Not every database can stream one long query. `with_unstated` also reads back to usage that no
+    statement has.
+    """
     rows = primary(UsageAccount).filter(**({"limit_key": query.limit_key} if query.limit_key else {}))
     names = NamesByKey()
     start = start_of_day(max(query.start or EPOCH, EPOCH))
 
     def since(ledger: UsageLedger) -> int:
-        """A change to an earlier period that is closed may be the adjustment of one that is asked for."""
+        """A change to an earlier, closed period may be an adjustment in a period that is asked for."""
         has_unstated = with_unstated and 0 < ledger.stated_until < start
         return read_back_from(ledger.stated_until) if has_unstated else start
 
@@ -78,7 +86,11 @@ def ledgers_in_pieces(
 
 
 def days_of(ledgers: Iterable[UsageLedger]) -> Iterator[Day]:
-    """The accounts come by subject and name. A quota with a joined key has several for each."""
+    """Adds up the ledgers' bills by day. The ledgers must be sorted by subject and name.
+
+    A quota whose `per` joins several keys has several accounts for one subject, and they are added
+    together.
+    """
     for owner, group in groupby(ledgers, lambda ledger: (ledger.subject, ledger.name)):
         days: dict[date, Totals] = {}
         for split in (split for ledger in group for split in ledger.bill().splits):
@@ -89,25 +101,26 @@ def days_of(ledgers: Iterable[UsageLedger]) -> Iterator[Day]:
 
 
 def _subjects(unwritten: set[str]) -> Iterator[list[str]]:
-    """Those that have an account, and those whose first use is yet to be written, a few at a time."""
-    ids, last = primary(UsageAccount).values_list("subject", flat=True).distinct().order_by("subject"), ""
+    """Yields subject ids a few at a time: those with an account, and those with only pending usage."""
     waiting = sorted(unwritten, reverse=True)
-    while stored := list(ids.filter(subject__gt=last)[:SUBJECTS_AT_ONCE]):
-        subjects, last = [each for each in stored if each not in unwritten], stored[-1]
-        while waiting and waiting[-1] <= last:
+    for stored in in_pages(primary(UsageAccount).distinct(), SUBJECTS_AT_ONCE, "subject", after=""):
+        subjects = [each for each in stored if each not in unwritten]
+        while waiting and waiting[-1] <= stored[-1]:
             subjects.append(waiting.pop())
         yield subjects
-    while waiting:
-        yield [waiting.pop() for _ in waiting[:SUBJECTS_AT_ONCE]]
+    yield from in_batches(reversed(waiting), SUBJECTS_AT_ONCE)
 
 
 def read_back_from(unstated_from: int) -> int:
-    """Far enough for that period to be whole, and the one before: a grant may commit just after a closing."""
+    """The time from which to read lines, given the time from which statements lack usage.
+
+    It covers that whole period and the one before, since a grant may commit just after a period is closed.
+    """
     return max(unstated_from - 2 * (MONTH + 2 * DAY) * 1000, 0)
 
 
 def unwritten_usage(subject: str | None) -> tuple[UnwrittenUsage, bool]:
-    """Use that the ledger may still lack, and whether that is all of it."""
+    """The pending usage of one subject or of all, and whether the store's journals could be read."""
     try:
         journals, is_current = read_journals(), True
     except StoreError as error:
@@ -117,13 +130,13 @@ def unwritten_usage(subject: str | None) -> tuple[UnwrittenUsage, bool]:
     wanted = json.dumps(subject) if subject else ""  # this spares parsing other subjects' lines
     for journal, amounts in (journals | batches.unwritten() | pending_charges()).items():
         for line, amount in amounts.items():
-            if wanted in line and (use := parse_line(line, amount)) and use.subject:
-                by_subject.setdefault(use.subject, {}).setdefault(journal, {})[line] = amount
+            if wanted in line and (usage := parse_journal_line(line, amount)) and usage.subject:
+                by_subject.setdefault(usage.subject, {}).setdefault(journal, {})[line] = amount
     return by_subject, is_current
 
 
 def journals_of(subject_ids: Iterable[str], unwritten: UnwrittenUsage) -> dict[str, Amounts]:
-    """Those subjects' lines, by the id of their batch or journal."""
+    """The pending usage of those subjects, by the id of its batch or journal."""
     journals: dict[str, Amounts] = {}
     for subject_id in subject_ids:
         for journal, amounts in unwritten.get(subject_id, {}).items():

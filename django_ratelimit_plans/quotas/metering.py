@@ -1,4 +1,4 @@
-"""Making a call to the store that has a quota in it, and noting what it has used."""
+"""Calls to the store that have a quota in them. Every charge on a quota starts in run_with_quotas()."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -22,31 +22,34 @@ from ..core.operations import (
     Operation,
     Reply,
     amount_charged,
-    counter_in_period,
-    counter_key,
 )
 from ..db.queries import SafeQuery
 from ..limiter.check import Check
 from ..limiter.store_call import StoreCall
 from .balances import read_recorded_usage
-from .batches import MAX_COUNTERS, Batch, Noted, batches
+from .batches import MAX_COUNTERS, Batch, BatchItem, batches
 from .ledger.ledgers import RecordedUsage
-from .ledger.pending import parse_lines, refund_note
+from .ledger.pending import parse_journals, refund_note, store_key_of
 from .ledger.references import pending_charges
 from .thresholds import has_passed_threshold
 
-RECENT = 60_000  # a count that is older may have been reset since
+RECENT = 60_000  # milliseconds; a counter may have been reset since an older answer
 
 _query = SafeQuery("Cannot read the quota ledger, so quotas are looser until it can be.")
 
 
 def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
-    noted: list[Noted] = []
+    """Makes the call with `run`, and adds the usage that the store admits to this worker's batch.
+
+    The store gets each quota's note too, and adds it to the batch's journal in the same atomic step as the
+    charge. So the charge survives the loss of either the worker or the store.
+    """
+    items: list[BatchItem] = []
     batch, notes = batches.join(), {}
     try:
         quotas = [(index, check) for index, check in enumerate(call.checks) if check.terms]
         for _, check in quotas:
-            check.note = batches.open_entry(batch, check)
+            check.note = batches.note_for(batch, check)
             if not check.is_hold:
                 notes[check.store_key] = check.note
         journal = Journal(batch.journal_id, notes)
@@ -55,20 +58,23 @@ def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
             if not reply.admitted:  # also when a counter must first be loaded from the database
                 reply = _again_with_ledger(call, reply, journal, run)
         except StoreError:
-            batch.saw_outage, noted = True, _uncounted_use(call)
+            batch.saw_outage, items = True, _batch_items_without_store(call)
             raise
         batch.saw_outage |= reply.from_fallback
         if not reply.admitted:
-            _note_refusals(batch, quotas, reply)
+            _mark_refusals(batch, quotas, reply)
         for index, check in quotas:
-            noted += _use_of(check, reply.results[index], reply)
+            items += _batch_items(check, reply.results[index], reply)
         return reply
     finally:
-        batches.leave(batch, noted)
+        batches.leave(batch, items)
 
 
-def _note_refusals(batch: Batch, quotas: list[tuple[int, Check]], reply: Reply) -> None:
-    """For thresholds.py. It leaves out a cost that could never fit, or that lacks only reserved room."""
+def _mark_refusals(batch: Batch, quotas: list[tuple[int, Check]], reply: Reply) -> None:
+    """Marks the quotas that have run out, which thresholds.py counts as reaching the last threshold.
+
+    A quota has not run out if the cost could never fit, or if only holds are in its way.
+    """
     for index, check in quotas:
         result, (_, action, cost, *_) = reply.results[index], check.operation
         has_run_out = result.wait and cost <= result.ceiling < result.used - result.held + max(cost, 1)
@@ -80,7 +86,10 @@ def _note_refusals(batch: Batch, quotas: list[tuple[int, Check]], reply: Reply) 
 
 
 def _again_with_ledger(call: StoreCall, reply: Reply, journal: Journal, run: stores.Run) -> Reply:
-    """A counter that is new, or has new terms, needs the ledger's totals. A true refusal stands."""
+    """Repeats the call with the ledger's totals, if a counter is new or its ceiling is for other terms.
+
+    If some limit has really refused, the first reply stands.
+    """
     if not any(result.needs_ledger for result in reply.results):
         return reply
     operations = dict(call.operations)
@@ -99,13 +108,20 @@ def _again_with_ledger(call: StoreCall, reply: Reply, journal: Journal, run: sto
 
 
 def _read_recorded_usage(read: Callable[[], list[RecordedUsage]]) -> list[RecordedUsage] | None:
-    """On SQLite the first read is on a second connection, which cannot see the caller's own new grant."""
+    """Calls `read`, and returns None if the database cannot be read.
+
+    On SQLite the first read is on a second connection, which cannot see a grant that the caller has not
+    yet committed. If a grant is missing, the read is repeated on the caller's own connection.
+    """
     recorded_usage = _query.read(read)
     return _query.run(read) if any(each.lacks_grants for each in recorded_usage or ()) else recorded_usage
 
 
 def _without_ledger(check: Check, answer: CounterResult) -> Operation:
-    """Goes by what this worker has seen in the last minute, and refuses nobody on a guess."""
+    """The check's operation with estimated totals, for when the ledger cannot be read.
+
+    The estimate comes from what this worker has seen in the last minute, and refuses nobody on a guess.
+    """
     assert check.terms is not None
     options = check.operation.quota
     terms_id, last = batches.last_answers.get(check.store_key) or (0, answer)
@@ -120,8 +136,8 @@ def _without_ledger(check: Check, answer: CounterResult) -> Operation:
     return check.operation._replace(quota=options._replace(ledger=total))
 
 
-def _use_of(check: Check, result: CounterResult, reply: Reply) -> list[Noted]:
-    """What the batch must have of one counter's answer."""
+def _batch_items(check: Check, result: CounterResult, reply: Reply) -> list[BatchItem]:
+    """What the batch must record, given the store's answer for one quota's counter."""
     _, action, cost, _, _, _, options, _ = check.operation
     if result.needs_ledger:
         return []
@@ -129,7 +145,7 @@ def _use_of(check: Check, result: CounterResult, reply: Reply) -> list[Noted]:
         batches.last_answers.pop(check.store_key, None)  # so that the latest are last, and are kept
         batches.last_answers[check.store_key] = options.terms_id, result
     amount = 0 if check.is_hold or result.wait else cost * SIGNS.get(action, 0)
-    # A hold or a reset has a line even with no amount, as it has its place in the order of use.
+    # A hold or a reset is recorded even with no amount, as its place in the order matters.
     has_line = amount or action not in ASKING_ACTIONS or (check.is_hold and not result.wait)
     if not (reply.admitted and has_line):
         return [(check, "", 0, 0)]  # a counter that is out of date may be refusing wrongly
@@ -143,47 +159,55 @@ def _use_of(check: Check, result: CounterResult, reply: Reply) -> list[Noted]:
     return [(check, check.note, result.last_reset_at, amount)]
 
 
-def _uncounted_use(call: StoreCall) -> list[Noted]:
-    """The store has failed and there is no fallback. The ledger still gets whatever goes ahead regardless."""
-    checks, noted = call.checks, []
+def _batch_items_without_store(call: StoreCall) -> list[BatchItem]:
+    """What the batch must record when the store has failed and there is no fallback.
+
+    Work that goes ahead despite the failure is still billed. A request that is refused for it is not.
+    """
+    checks, items = call.checks, []
     can_refuse = any(check.rule.can_refuse and check.operation.action in ASKING_ACTIONS for check in checks)
     if can_refuse and conf().on_store_failure != "allow":
         return []
     for check in checks:
         if check.terms and (operation := check.operation).action not in (PEEK, CLEAR):
             result = CounterResult(0, 0, 0, last_reset_at=operation.quota.last_reset_at)
-            noted += _use_of(check, result, Reply(True, ()))
+            items += _batch_items(check, result, Reply(True, ()))
             check.result, check.charged = result._replace(at=clock.now()), amount_charged(operation, result)
-    return noted
+    return items
 
 
 def peek(checks: list[Check]) -> list[Check]:
-    """Fills in their results, and the balances of those on quotas. Raises StoreError rather than guess."""
+    """Fills in the checks' results without charging, and the balances of those on quotas.
+
+    Raises StoreError rather than guess.
+    """
     if not checks:
         return checks
-    call, quotas, pending = StoreCall(checks), [check for check in checks if check.terms], Counter[str]()
+    call, quotas, only_in_references = (
+        StoreCall(checks),
+        [check for check in checks if check.terms],
+        Counter[str](),
+    )
 
     def read() -> list[RecordedUsage]:
-        """A charge that only its reference holds may be about to be counted, so no counter is given it."""
+        """Also counts the charges that so far only a ChargeReference holds.
+
+        Such a charge may be about to reach the store. So it is left out of the totals that the counter is
+        given, and added to the result afterwards.
+        """
         charges = pending_charges(tag__in={check.tag for check in quotas})
-        pending.clear()
-        for use in parse_lines(*charges.values()):
-            pending[counter_key(use.tag, counter_in_period(use.counter, use.terms.period_start))] += (
-                use.amount
-            )
+        only_in_references.clear()
+        for usage in parse_journals(*charges.values()):
+            only_in_references[store_key_of(usage.tag, usage.counter, usage.terms)] += usage.amount
         return read_recorded_usage(quotas, charges)
 
-    recorded_usage = (
-        None
-        if any(check.limit.stands_in_for for check in quotas)
-        else _read_recorded_usage(read)
-        if quotas
-        else []
-    )
+    recorded_usage: list[RecordedUsage] | None = None
+    if not any(check.limit.stands_in_for for check in quotas):  # a stand-in means that the terms are unknown
+        recorded_usage = _read_recorded_usage(read) if quotas else []
     if recorded_usage is None and environment.current.may_query():
         raise StoreError("The database cannot be read, so what is left of a quota is not known.")
     for check, each in zip(quotas, recorded_usage or (), strict=False):
-        counted = each._replace(used=each.used - pending[check.store_key])
+        counted = each._replace(used=each.used - only_in_references[check.store_key])
         call.operations[check.store_key] = counted.with_totals(check.operation)
     reply = stores.run_without_fallback(call.operations)
     if recorded_usage is None:  # a test that may not use the database has only the counters
@@ -191,7 +215,9 @@ def peek(checks: list[Check]) -> list[Check]:
     for check, result in zip(checks, reply.results, strict=True):
         check.result = result
     for check, each in zip(quotas, recorded_usage or (), strict=False):
-        uncounted = min(max(each.used - check.used + check.result.held, 0), pending[check.store_key])
+        uncounted = min(
+            max(each.used - check.used + check.result.held, 0), only_in_references[check.store_key]
+        )
         check.result = check.result._replace(used=check.used + uncounted)
         check.balance = each.balance(check.result)
     return checks

@@ -84,7 +84,7 @@ class Reservation:
         for hold in filter(lambda check: check.is_hold, self._checks):
             self._settle_hold(hold, actual)
         charges = [check for check in self._checks if not (check.is_hold or _is_slot(check))]
-        # A log gives back only a whole entry, so it gets a new one.
+        # A sliding log can refund only a whole charge, so it is refunded and charged the actual amount.
         logs = [check for check in charges if check.operation.spec.algorithm == SLIDING_LOG]
         if actual > self._amount:
             force(charges, actual - self._amount, self._state)
@@ -128,14 +128,14 @@ class Reservation:
         if hold.charged < self._amount:  # it was refunded with its request, or a shadow had no room for it
             return
         settlement, hold.charged = hold.settlement(actual), 0
-        with suppress(StoreError):  # it is recorded all the same
+        with suppress(StoreError):  # the ledger gets the usage all the same
             run_checks([settlement], store_of(hold))
             self._state.note_latest([settlement])
         settlement.from_fallback = hold.from_fallback
         self._state.keep_for_refund([settlement])
 
     def _take(self) -> float:
-        """Returns the seconds for which a leaky bucket delays the work."""
+        """Takes the amount or raises LimitExceeded. Returns a leaky bucket's delay in seconds."""
         if self._is_taken:
             raise ValueError("A reservation is used once. Call reserve() again.")
         if not conf().enabled:
@@ -182,7 +182,11 @@ def _is_slot(check: Check) -> bool:
 
 
 async def _run_uncancelled(job: Awaitable[Any]) -> Any:
-    """A thread goes on when its task is cancelled, so this waits for it, and only then passes that on."""
+    """Awaits a job in a thread, and passes a cancellation on only once the job has finished.
+
+    A thread goes on when its task is cancelled, so the job could otherwise take an amount that nobody
+    gives back.
+    """
     running = asyncio.ensure_future(job)
     try:
         return await asyncio.shield(running)

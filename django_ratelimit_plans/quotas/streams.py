@@ -26,6 +26,8 @@ _by_request: WeakKeyDictionary[object, WeakSet["_Metered"]] = WeakKeyDictionary(
 
 
 class _Metered:
+    """Adds up the cost of the chunks that are handed over, and settles for that sum exactly once."""
+
     def __init__(self, chunks: Any, cost: Callable[[Any], int], settle: Callable[[int], None]) -> None:
         self._source, self._cost, self._total = chunks, cost, 0
         self._chunks: Any = None
@@ -34,7 +36,7 @@ class _Metered:
         _watch_request(self)
 
     def close(self) -> None:
-        """Django calls it as the response ends."""
+        """Settles the reservation. Django calls this as the response ends."""
         try:
             settle = self._unsettled.pop()
         except IndexError:
@@ -42,7 +44,7 @@ class _Metered:
         settle(min(self._total, MAX_AMOUNT))
 
     def abandon(self) -> None:
-        """Its request has ended. Only the reservation is closed, since the source may be running."""
+        """Settles because the request has ended. The source is not closed, since it may still be running."""
         self._is_abandoned = bool(self._unsettled)
         _Metered.close(self)
 
@@ -115,7 +117,11 @@ def is_making_chunks() -> bool:
 
 
 def _watch_request(stream: _Metered) -> None:
-    """A traceback may keep a stream that its view never returned, and an idle worker collects no garbage."""
+    """Arranges for the stream to be settled when the current request ends.
+
+    __del__() is not enough: a traceback may keep a stream that its view never returned, and an idle worker
+    collects no garbage.
+    """
     if (context := SyncToAsync.thread_sensitive_context.get(None)) is not None:
         request_finished.connect(_end_asgi_request)  # a site that meters no stream is spared this
         _by_request.setdefault(context, WeakSet()).add(stream)

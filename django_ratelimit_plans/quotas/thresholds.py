@@ -1,4 +1,8 @@
-"""The quota_threshold signal. Each is stored as a notice, and sent until no receiver fails."""
+"""The `quota_threshold` signal, which says that a customer has used some percentage of a quota.
+
+A threshold that is reached is stored as a QuotaNotice, so that it is reported once among all workers. The
+signal is then sent, and sent again until no receiver fails.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -34,7 +38,10 @@ _query = SafeQuery("Cannot note that quota_threshold has been sent, so it will b
 
 
 def has_passed_threshold(rule: Rule, result: CounterResult, amount: int) -> bool:
-    """Whether a charge has just done so, by the counter. That only brings the next write forward."""
+    """Whether a charge has just taken the counter past a threshold.
+
+    This is an estimate, which only brings the next write forward. The ledger then decides.
+    """
     used, allowance = result.used - result.held, result.ceiling - (rule.max_overage or 0)
     is_near_end = bool(rule.alert_at) and used * 100 >= allowance * rule.alert_at[0]
     return is_near_end and any(
@@ -48,11 +55,11 @@ def may_have_reached(check: Check, used: int, allowance: int) -> bool:
     return any(_threshold(check, percent, allowance) not in batches.noticed for percent in reached)
 
 
-def note_thresholds(balances: Sequence[tuple[Check, QuotaBalance, bool]]) -> None:
-    """Each worker that sees a threshold passed tries to store its notice, and one succeeds.
+def store_notices(balances: Sequence[tuple[Check, QuotaBalance, bool]]) -> None:
+    """Stores a notice for each threshold reached. Several workers may try, and one succeeds.
 
-    Each balance comes with whether the customer was refused. They may then never reach the last threshold,
-    so that counts as reaching it.
+    Each balance comes with whether the customer was refused. A refused customer may never use the last few
+    units, so a refusal counts as reaching the last threshold.
     """
     reached = {}
     for check, balance, was_refused in balances:
@@ -65,9 +72,14 @@ def note_thresholds(balances: Sequence[tuple[Check, QuotaBalance, bool]]) -> Non
     forgotten, rows = Forgotten(check.owner.id for check, _ in reached.values() if check.owner), []
     for (key, period_end, percent, amount), (check, used) in reached.items():
         row = QuotaNotice(
-            key=key, period_end=to_datetime(period_end), percent=percent, amount=amount, used=used
+            key=key,
+            period_end=to_datetime(period_end),
+            percent=percent,
+            amount=amount,
+            used=used,
+            limit_key=printable(check.limit.limit_key, 100),
+            due_at=0,
         )
-        row.limit_key, row.due_at = printable(check.limit.limit_key, 100), 0
         if owner := check.owner:
             row.subject, row.plan = owner.id, printable(owner.plan or "", 50)
             row.label = (
@@ -88,7 +100,10 @@ def _threshold(check: Check, percent: int, allowance: int) -> tuple[str, int, in
 
 
 def take_due_notices() -> list[tuple[QuotaNotice, str]]:
-    """Those for this worker to send, with their limits' names. No other takes them during the lease."""
+    """Leases the notices that are due, so that no other worker sends them.
+
+    Each is returned with the present name of its limit.
+    """
     now, taken = clock.now(), []
     notices = primary(QuotaNotice)
     upcoming = list(notices.filter(due_at__lte=now + SOON).order_by("due_at", "pk")[:NOTICES_AT_ONCE])
@@ -97,7 +112,7 @@ def take_due_notices() -> list[tuple[QuotaNotice, str]]:
         if notice.due_at <= now and unchanged.update(due_at=now + LEASE):
             taken.append(notice)
     if len(taken) < len(upcoming) or len(taken) == NOTICES_AT_ONCE:
-        batches.come_back()
+        batches.write_again()
     names = NamesByKey() if taken else {}
     return [(notice, names[notice.limit_key]) for notice in taken]
 
@@ -105,12 +120,19 @@ def take_due_notices() -> list[tuple[QuotaNotice, str]]:
 def send_notice(notice: QuotaNotice, name: str) -> None:
     subject = Subject(notice.subject, notice.plan or None, notice.label or None) if notice.subject else None
     reset = whole_seconds(max(round(to_milliseconds(notice.period_end)) - clock.now(), 0))
-    figures = {"percent": notice.percent, "used": notice.used, "limit": notice.amount, "reset": reset}
-    answers = quota_threshold.send_robust(QuotaNotice, subject=subject, name=name, **figures)
+    answers = quota_threshold.send_robust(
+        QuotaNotice,
+        subject=subject,
+        name=name,
+        percent=notice.percent,
+        used=notice.used,
+        limit=notice.amount,
+        reset=reset,
+    )
     outcome: dict[str, int | None] = {"due_at": None}
     if any(isinstance(answer, Exception) for _, answer in answers):
         pause = min(FIRST_PAUSE * 2 ** (notice.failures - 1), LONGEST_PAUSE) if notice.failures else 0
         outcome = {"due_at": clock.now() + pause, "failures": notice.failures + 1}
-        batches.come_back()
+        batches.write_again()
     with BackgroundWrites(at_exit=writer.is_ending).watching():
         _query.run(partial(primary(QuotaNotice).filter(pk=notice.pk).update, **outcome))

@@ -1,4 +1,8 @@
-"""Stating and reading a customer's plan. models/customers.py says how the rows apply to a request."""
+"""Setting and reading a customer's plan.
+
+A customer has up to two Assignment rows: a lasting one, and a trial with an `expires_at`, which wins until
+then. models/customers.py says how the rows apply to a request.
+"""
 
 import math
 from dataclasses import dataclass
@@ -38,7 +42,7 @@ class Subscription:
 
 
 def subscription_of(evaluation: Evaluation) -> Subscription:
-    """It reads what a request would, from an evaluation of the whole site."""
+    """The customer's subscription as a request would see it, from an evaluation of the whole site."""
     book, now, choice = evaluation.book, evaluation.now, evaluation.plan()
     policy = rule_cache.subject_policy(book, evaluation.caller.subject.id)
     if not evaluation.has_read_policy:
@@ -70,7 +74,10 @@ def set_subscription(
     as_of: datetime | None = None,
     trial_ends_at: datetime | None = None,
 ) -> bool:
-    """Returns False if the call is out of date. Only contrib/stripe.py gives `trial_ends_at`."""
+    """Replaces the customer's subscription. Returns False if one with a later `as_of` is stored.
+
+    Only contrib/stripe.py gives `trial_ends_at`.
+    """
     if isinstance(quantity, bool) or not isinstance(quantity, int) or not 1 <= quantity <= MAX_SEATS:
         raise ValueError(f"The quantity is a whole number of seats from 1 to 1,000,000, not {quantity!r}.")
     stated = Assignment(
@@ -101,6 +108,7 @@ def set_plan(customer: NamedCaller, plan: Plan | None, expires_at: Any, quota_da
 
 
 def _restate(stated: Assignment) -> bool:
+    """Copies the unsaved subscription `stated` to the customer's lasting row, unless it is out of date."""
     row, trial = _rows_of(stated.subject)
     if stated.as_of and row.as_of and stated.as_of < row.as_of:
         return False
@@ -119,7 +127,10 @@ def _restate(stated: Assignment) -> bool:
 
 
 def _assign(subject_id: str, plan: Plan | None, expires_at: datetime | None, quota_day: int | None) -> None:
-    """The billing day or anchor is kept unless a day is given, and so are the seats of a running plan."""
+    """Sets the lasting plan, or with `expires_at` the trial.
+
+    The billing day or anchor is kept unless a day is given, and so are the seats of a running plan.
+    """
     row, trial = _rows_of(subject_id)
     day = {"quota_day": row.quota_day} if quota_day is None else {"quota_day": quota_day, "anchor": None}
     if expires_at:
@@ -140,7 +151,7 @@ def _assign(subject_id: str, plan: Plan | None, expires_at: datetime | None, quo
 
 
 def _outranks(plan: Plan, trial: Assignment) -> bool:
-    """A trial of a higher plan goes on, so that paying never makes a customer worse off."""
+    """Whether the plan ends the trial. A trial of a higher plan goes on, so that paying never takes away."""
     return trial.plan is None or (plan.position or 0) >= (trial.plan.position or 0)
 
 
@@ -154,7 +165,11 @@ def _rows_of(subject_id: str) -> tuple[Assignment, Assignment | None]:
 
 
 def _save(row: Assignment, changes: dict[str, Any], as_of: int | None = None) -> None:
-    """A repeated webhook changes only `as_of`, and that is no edit of the customer's terms."""
+    """Applies the changes to the row, and deletes it if nothing is left in it.
+
+    A repeated webhook changes only `as_of`. That skips save(), so that it is not recorded as an edit of
+    the terms.
+    """
     has_changed = any(getattr(row, name) != value for name, value in changes.items())
     for name, value in {**changes, "as_of": as_of or row.as_of}.items():
         setattr(row, name, value)

@@ -31,7 +31,7 @@ class ListedPlan:
 
 
 def list_plans() -> list[ListedPlan]:
-    """Each has the limits that its customers meet, except those that the whole site shares."""
+    """The listed plans, each with the limits that its customers meet, except those the whole site shares."""
     book = rule_cache.rulebook()
     if book.may_be_outdated and not book.plans:
         raise StoreError("The database cannot be read, so the plans are not known.")

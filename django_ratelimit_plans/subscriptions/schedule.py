@@ -1,6 +1,8 @@
-"""Recording a change of the billing day or anchor. Use that is inside both periods counts in the new one.
+"""A customer's billing periods, past and present.
 
-Schedule: a customer's billing periods, past and present. No moment is in two of them.
+When the billing day or anchor changes, follow_assignment() keeps the old one as a FormerBillingDay, so
+that past periods stay as they were. Usage that is inside both the old period and the new one counts in the
+new one.
 """
 
 from collections.abc import Collection
@@ -21,10 +23,12 @@ from ..rules.policy import PolicyRow, billing_day_of, policy_from, read_policy_r
 
 
 class Schedule(NamedTuple):
+    """One payer's billing periods. No moment is in two of them."""
+
     days: tuple[tuple[BillingDay, int], ...]  # the earliest first, each with the time until which it held
 
     def period_at(self, moment: int) -> Period:
-        """A change of the billing day shortens the periods on both sides of it."""
+        """The billing period of that moment. A change of billing day shortens the periods around it."""
         billing_day, until = self._in_force(moment)
         start, end = period_at(moment, MONTH * 1000, timezone.get_default_timezone(), billing_day)
         return Period(start, min(end, until))
@@ -65,6 +69,7 @@ def schedules_of(payer_ids: Collection[str]) -> dict[str, Schedule]:
 
 
 def _schedule(days: list[tuple[BillingDay, int]]) -> Schedule:
+    """Makes a schedule in which each billing day starts where the one before it ended."""
     since, in_turn = 0, []
     for billing_day, until in days:
         in_turn.append((billing_day._replace(since=since), until))
@@ -73,6 +78,7 @@ def _schedule(days: list[tuple[BillingDay, int]]) -> Schedule:
 
 
 def follow_assignment(row: Assignment, subject_id: str, rows_before: list[PolicyRow]) -> None:
+    """After an edit of an assignment, records the former billing day or anchor if that has changed."""
     old = policy_from(rows_before, (), 0).billing_day
     if not (old.day or row.anchor or row.quota_day):
         return
@@ -90,7 +96,11 @@ def follow_assignment(row: Assignment, subject_id: str, rows_before: list[Policy
 
 
 def _start_of_new_periods(subject_id: str, old: BillingDay, new: BillingDay) -> int:
-    """The new period leaves out periods that have ended, unless it is a newcomer's first anchor."""
+    """The moment from which the new billing day applies.
+
+    It does not reach back into a period that has ended, except for the first anchor of a customer with no
+    usage before the present period.
+    """
     now, zone = clock.now(), timezone.get_default_timezone()
     old_start, new_start = (period_at(now, MONTH * 1000, zone, each).start for each in (old, new))
     is_first_anchor = old.time is None and new.time is not None
@@ -100,7 +110,10 @@ def _start_of_new_periods(subject_id: str, old: BillingDay, new: BillingDay) -> 
 
 
 def _has_used_before(subject_id: str, moment: int) -> bool:
-    """Members' shares follow the same periods, so they are taken to have been used."""
+    """Whether the subject has usage before that moment.
+
+    An organisation with members is assumed to have, since their shares follow its periods.
+    """
     has_members = primary(KnownSubject).filter(counted_as=subject_id).exists()
     ledgers = current_ledgers(HistoryQuery(subject_id, start=local_day(moment - MONTH * 1000)))
     return has_members or any(line.at < moment for ledger in ledgers for line in ledger.lines)

@@ -7,6 +7,7 @@ from typing import Any
 from ...billing.credits import unspent_credits
 from ...billing.period_bills import PeriodBill, period_bills
 from ...core import clock
+from ...core.terms import grant_has_ended
 from ...db.retention import USAGE_DAYS
 from ...db.times import local_day, to_datetime
 from ...identity.caller import NamedCaller, is_key_of
@@ -135,7 +136,7 @@ def _grants(rows: list[CreditGrant], unspent: dict[int, int]) -> list[dict[str, 
             "unspent": unspent.get(row.pk, row.amount),
             "expires_at": row.expires_at and to_datetime(row.expires_at),
             "revoked_at": row.revoked_at and to_datetime(row.revoked_at),
-            "has_ended": row.has_ended(clock.now()),
+            "has_ended": grant_has_ended(row, clock.now()),
         }
         for row in rows
     ]

@@ -1,11 +1,8 @@
-"""RecordedUsage: what an account has on record of one counter.
+"""An account's usage in memory, and the queries that read it.
 
-Total: what an account has used in its latest cycle.
-
-While use goes on under the same terms, a write only adds to it, and reads no earlier day. It also seeds a
-counter and corrects one that is behind.
-
-UsageLedger: the usage lines and the grants that are billed together, as they are read from the database.
+- UsageLedger is the lines and grants of one account, which are billed together.
+- Total is the running sum that the account's row keeps, so that most writes need not read earlier days.
+- RecordedUsage is what a ledger says of one counter in the store, from which that counter is loaded.
 """
 
 import json
@@ -32,34 +29,44 @@ from ...models import Checkpoint, CreditGrant, UsageCorrection
 from ...models.base import primary
 from .pending import MAX_LINES, PendingUsage
 
+CHECKPOINTS_APART = 27 * DAY * 1000  # so a daily quota gets about one a month
+# The columns of a line, but for those of its two tuples of terms.
+_LINE_COLUMNS = [name for name in UsageLine._fields if name not in ("terms", "own")]
+# Usage continues a line only if they have all of these in common.
+_kind_of_line = attrgetter("cycle", "terms", "paid_by", "plan", "payer", "own")
+_in_order = attrgetter("order")
+
 
 class Total(NamedTuple):
+    """What an account has used in its latest cycle. UsageAccount.total stores it as JSON.
+
+    While the terms stay the same, a write only adds to the total. The total also loads a new counter in
+    the store, and corrects one that is behind.
+    """
+
     counter: str = ""
     terms_id: int = 0  # of the latest line
     last_reset_at: int = 0
     used: int = 0
     refunded: int = 0
-    ends_at: int = 0  # from then on, no line so far bears on the bill
+    ends_at: int = 0  # after this time, none of the lines so far affects the bill
     # The time of the latest line when the lines last had to be read, as after a new plan or a reset. It is 0
     # if the whole period has had the same terms, and no credits.
     changed_at: int = 0
 
-    def plus(self, use: PendingUsage) -> "Total | None":
-        """None if the use may do more than add: it has other terms, or it comes before a change."""
-        terms = use.terms
-        total = self.under(use.counter, terms)
-        if not total or use.at <= total.changed_at or use.paid_by or use.may_be_corrected:
+    def plus(self, usage: PendingUsage) -> "Total | None":
+        """The total with the usage added, or None if the lines must be read to tell.
+
+        They must be read if the usage has other terms or another cycle, or comes before a change.
+        """
+        terms = usage.terms
+        total = self.under(usage.counter, terms)
+        if not total or usage.at <= total.changed_at or usage.paid_by or usage.may_be_corrected:
             return None
-        if max(use.last_reset_at, terms.period_start) != total.last_reset_at:
+        if max(usage.last_reset_at, terms.period_start) != total.last_reset_at:
             return None
-        counter, terms_id, last_reset_at, used, refunded, *times = total
-        return Total(
-            counter,
-            terms_id,
-            last_reset_at,
-            used + use.amount,
-            refunded - use.amount * use.is_refund,
-            *times,
+        return total._replace(
+            used=total.used + usage.amount, refunded=total.refunded - usage.amount * usage.is_refund
         )
 
     def under(self, counter: str, terms: Terms) -> "Total | None":
@@ -72,29 +79,26 @@ class Total(NamedTuple):
         return None
 
 
-CHECKPOINTS_APART = 27 * DAY * 1000  # so a daily quota gets about one a month
-# The columns of a line, but for those of its two tuples of terms.
-_LINE_COLUMNS = [name for name in UsageLine._fields if name not in ("terms", "own")]
-# Usage continues a line only if they have all of these in common.
-_kind_of_line = attrgetter("cycle", "terms", "paid_by", "plan", "payer", "own")
-_in_order = attrgetter("order")
-
-
 @dataclass(slots=True)
 class UsageLedger:
+    """One account: its row, and those of its lines, grants and corrections that have been read.
+
+    ledgers_of() reads the row, read_lines() the lines, and read_grants() the rest. bill() needs all three.
+    """
+
     pk: int | None  # None if it has no row yet
     tag: str
     limit_key: str
     subject: str
-    # These are as its row has them.
+    # UsageAccount describes these four.
     payer: str = ""
     stated_until: int = 0
     allowance: int | None = None
     total: Total | None = None
     name: str = ""  # of its limit; only history.py fills it in
-    had_stale_use: bool = False  # in this write
+    had_stale_terms: bool = False  # some usage in this write had its terms replaced
     read_from: int = 0  # the lines from before this have not been read
-    credits_spent: Spent = field(default_factory=dict)  # by those
+    credits_spent: Spent = field(default_factory=dict)  # by the lines before `read_from`
     lines: list[UsageLine] = field(default_factory=list)
     grants: list[Grant] = field(default_factory=list)
     corrections: Sequence[UsageCorrection] = ()
@@ -111,21 +115,32 @@ class UsageLedger:
         return bill(corrected(self.lines, self.corrections), self.grants, self.credits_spent)
 
     def balance(self, present: UsageLine) -> QuotaBalance:
-        """A negative `present.used` is a refund that has yet to be written, and comes off the latest use."""
+        """The balance after `present`, a last line that has this moment's terms and any unrecorded usage.
+
+        A negative `present.used` is a refund that has yet to be written. It comes off the latest lines.
+        """
         lines, refund = corrected(self.lines, self.corrections), max(-present.used, 0)
         for index in reversed(range(len(lines) if refund else 0)):
             if lines[index].counts_towards(present) and (amount := min(refund, lines[index].used)) > 0:
                 lines[index], refund = lines[index]._replace(used=lines[index].used - amount), refund - amount
         return balance(lines, self.grants, self.credits_spent, present._replace(used=max(present.used, 0)))
 
-    def add(self, use: PendingUsage) -> None:
-        """Puts the use in the line that it continues, or in a new one. This changes only memory."""
-        lines, amount = self.lines, use.amount
-        if not use.paid_by and (not lines or use.at >= lines[-1].at):
-            self.payer = use.payer
-        head = use.at, use.sequence, self._last_reset(use), use.counter, use.terms
+    def add(self, usage: PendingUsage) -> None:
+        """Puts the usage in the line that it continues, or in a new one. This changes only memory."""
+        lines, amount = self.lines, usage.amount
+        if not usage.paid_by and (not lines or usage.at >= lines[-1].at):
+            self.payer = usage.payer
         new = UsageLine(
-            *head, paid_by=use.paid_by, day=local_day(use.at), plan=use.plan, payer=use.payer, own=use.own
+            at=usage.at,
+            sequence=usage.sequence,
+            last_reset_at=self._last_reset(usage),
+            counter=usage.counter,
+            terms=usage.terms,
+            paid_by=usage.paid_by,
+            day=local_day(usage.at),
+            plan=usage.plan,
+            payer=usage.payer,
+            own=usage.own,
         )
         alike = [
             index
@@ -133,8 +148,10 @@ class UsageLedger:
             if _kind_of_line(lines[index]) == _kind_of_line(new)
         ]
         if amount >= 0:  # a correction goes by a line's time, so no line goes on past an edit of the rules
-            alike = [index for index in alike if lines[index].at in use.between_edits]
-        if not alike and use.was_stale and amount < 0:  # its charge was written before the edit had committed
+            alike = [index for index in alike if lines[index].at in usage.between_edits]
+        if (
+            not alike and usage.was_stale and amount < 0
+        ):  # its charge was written before the edit had committed
             earlier = [index for index, line in enumerate(lines) if line.position <= new.position]
             alike = [index for index in earlier[-1:] if lines[index].day == new.day]
         if not alike:
@@ -146,17 +163,17 @@ class UsageLedger:
             # the last line goes below 0 until then.
             change = amount if amount >= 0 or index == alike[-1] else -min(-amount, max(line.used, 0))
             at, sequence = min(line.position, new.position) if change > 0 else line.position
-            refunded = line.refunded - change * use.is_refund
+            refunded = line.refunded - change * usage.is_refund
             lines[index] = line._replace(at=at, sequence=sequence, used=line.used + change, refunded=refunded)
             amount -= change
         lines.sort(key=_in_order)
 
-    def _last_reset(self, use: PendingUsage) -> int:
-        """A counter that has lost a reset, as in an outage, cannot say that the use came after it."""
-        earlier = [line for line in self.lines if line.counter == use.counter and line.at <= use.at]
-        if use.last_reset_at:
-            earlier = [line for line in earlier if line.terms.period_start < line.last_reset_at < use.at]
-        return max([use.last_reset_at, *(line.last_reset_at for line in earlier)])
+    def _last_reset(self, usage: PendingUsage) -> int:
+        """The last reset before the usage. The lines may know of one that the store lost, as in an outage."""
+        earlier = [line for line in self.lines if line.counter == usage.counter and line.at <= usage.at]
+        if usage.last_reset_at:
+            earlier = [line for line in earlier if line.terms.period_start < line.last_reset_at < usage.at]
+        return max([usage.last_reset_at, *(line.last_reset_at for line in earlier)])
 
     def _may_join(self, new: UsageLine, amount: int) -> list[int]:
         """The indexes of the lines that could take the amount if they had its terms, the nearest first."""
@@ -199,7 +216,7 @@ Ledgers = dict[tuple[str, str], UsageLedger]  # by their `id`
 
 
 def add_up(parts: Iterable[Iterable[Sequence[int]]]) -> Spent:
-    """Each part has pairs of a grant's pk and an amount."""
+    """Sums the credits spent of each grant. Each part has pairs of a grant's pk and an amount."""
     total: Counter[int] = Counter()
     for pk, amount in (pair for part in parts for pair in part):
         total[pk] += amount
@@ -213,7 +230,10 @@ def account_columns(rows: Any) -> Any:
 
 
 def ledgers_of(rows: Any) -> list[UsageLedger]:
-    """From a query, or from the values of its account_columns(). Their lines and grants are not read."""
+    """Makes a ledger of each account, without reading its lines or grants.
+
+    `rows` is a query of UsageAccount, or a list of the values of account_columns().
+    """
     values = rows if isinstance(rows, list) else account_columns(rows)
     return [UsageLedger(*row, total and Total(*json.loads(total))) for *row, total in values]  # type: ignore[call-arg]
 
@@ -225,9 +245,10 @@ def read_lines(
     lock: bool = False,
     until: int = MAX_VALUE,
 ) -> None:
-    """Reads each account's lines from its last checkpoint up to the time in `since`.
+    """Fills in each ledger's lines, starting at its last checkpoint that is not after its time in `since`.
 
-    A read with `lock` is current even in a transaction that otherwise sees an old snapshot.
+    `since` is by the account's pk. A read with `lock` is current even in a transaction that otherwise sees
+    an old snapshot.
     """
     by_pk = {ledger.pk: ledger for ledger in ledgers if ledger.pk}
     checkpoints = _rows(Checkpoint, lock).filter(account__in=by_pk)
@@ -255,7 +276,10 @@ def read_from_start(ledgers: Sequence[UsageLedger], *, lock: bool = False, until
 
 
 def by_account(times: Mapping[Any, int], lookup: str) -> Q:
-    """For one statement that compares each account's rows with a time of its own, as by "at__gte"."""
+    """A filter that compares each account's rows with a time of its own, so that one query serves all.
+
+    For example, `by_account({7: 1000}, "at__gte")` finds account 7's rows with `at >= 1000`.
+    """
     parts = (Q(account__in=pks, **{lookup: moment}) for moment, pks in group_by(times, times.get).items())
     return Q(Q(pk__in=[]), *parts, _connector=Q.OR)
 
@@ -265,7 +289,7 @@ def _rows(model: Any, lock: bool) -> Any:
 
 
 def read_grants(ledgers: Sequence[UsageLedger]) -> None:
-    """And the corrections, which is all else that a bill needs. The lines must have been read."""
+    """Fills in each ledger's grants and corrections. Its lines must have been read first."""
     if starts := [ledger.lines[0].at for ledger in ledgers if ledger.lines]:
         corrections = corrections_from(min(starts))
         for each in ledgers:
@@ -278,15 +302,15 @@ def read_grants(ledgers: Sequence[UsageLedger]) -> None:
     columns = ("pk", "granted_at", "amount", "expires_at", "revoked_at")
     for subject, key, pk, granted_at, *rest in rows.values_list("subject", "limit_key", *columns):
         if ledger := by_owner.get((subject, key)):
-            # Without USE_TZ, an hour comes twice in autumn. The later one cannot pay for earlier use.
+            # Without USE_TZ, an hour comes twice in autumn. The later one cannot pay for earlier usage.
             ledger.grants.append(Grant(pk, round(to_milliseconds(granted_at.replace(fold=1))), *rest))
 
 
 class RecordedUsage(NamedTuple):
-    """What is on record of one counter."""
+    """What a ledger has on record for one counter, in the cycle that is current under some terms."""
 
     ledger: UsageLedger
-    present: UsageLine  # an empty one, with the terms in question
+    present: UsageLine  # an empty line that carries the time and the terms in question
     used: int  # it is below 0 while a refund waits for its charge to be written
     refunded: int
 
@@ -314,7 +338,7 @@ class RecordedUsage(NamedTuple):
 
     @property
     def lacks_grants(self) -> bool:
-        """The terms have a grant or a revocation that this reading could not see, as it is not committed."""
+        """Whether the request saw an uncommitted grant or revocation, which this read could not see."""
         seen, read = self.present.terms, with_every_grant(self.present, self.ledger.grants).terms
         return bool(self.ledger.subject) and (
             read.grants < seen.grants or read.ended_grants < seen.ended_grants
@@ -328,7 +352,10 @@ class RecordedUsage(NamedTuple):
         return latest.terms != self.present.terms
 
     def balance(self, result: CounterResult | None = None) -> QuotaBalance:
-        """A counter's result also has what other workers have yet to write, which gets these terms."""
+        """The counter's balance by the ledger, or by both the ledger and the store's `result`.
+
+        The store also counts what other workers have yet to write. That usage is given the present terms.
+        """
         if result is None:
             return self.ledger.balance(self.present)
         present = self.present._replace(last_reset_at=result.last_reset_at)

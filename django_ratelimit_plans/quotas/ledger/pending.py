@@ -10,18 +10,18 @@ from datetime import date, timedelta
 from typing import NamedTuple
 
 from ...core.algorithms import MAX_VALUE
-from ...core.operations import journal_line
+from ...core.operations import counter_in_period, counter_key, journal_line
 from ...core.terms import NO_OWN_TERMS, OwnTerms, Terms
 from ...core.text import printable
 from ...db.times import start_of_day
 from ...rules.names import key_of, present_name
 
-# The content of a batch or a journal: for each line of text, the amount charged, or refunded if negative.
-# A line is a note, followed by the counter's `last_reset_at`, or by 0 if the store did not give that.
+# The content of a batch or a journal: for each journal line, the amount charged, or refunded if negative.
+# A journal line is a note, followed by the counter's `last_reset_at` (0 if the store did not give that).
 Amounts = dict[str, int]
 
 # Terms can alternate with every request, as when an allow rule covers only one of a customer's addresses.
-# Past this many lines in a second or a day, use may join an earlier line with its terms. It never goes
+# Past this many lines in a second or a day, usage may join an earlier line with its terms. It never goes
 # before a line with a smaller amount, so any error is in the customer's favour.
 MAX_LINES = 40
 
@@ -62,7 +62,7 @@ class PendingUsage(NamedTuple):
     until: int = 0  # all of the usage came before this time
     reference: str = ""  # the `once` of its ChargeReference, if it was charged with a reference
 
-    # A line of a batch or a journal adds these to the note.
+    # A journal line and its amount add these to the note.
     last_reset_at: int = 0
     amount: int = 0
 
@@ -76,14 +76,26 @@ class PendingUsage(NamedTuple):
         return account_id(self.tag, self.subject, self.limit_key, self.counter)
 
     def versions(self) -> Mapping[str, int]:
+        """Which edits the request had seen: of the rules (under "") and of each subject's rows.
+
+        A request with unknown terms counts as having seen none.
+        """
         if self.source is None:
             return {}
         return self.source.versions or {"": 0, self.source.subject: 0}
 
 
 def account_id(tag: str, subject: str, limit_key: str, counter: str) -> tuple[str, str]:
-    """A customer's credits and history go by the limit's key. What is nobody's goes by its counter."""
+    """The tag and limit key of the UsageAccount that usage belongs in.
+
+    A customer's credits and history go by the limit's key. Usage of no customer goes by its counter.
+    """
     return tag, printable(limit_key, 100) if subject else counter
+
+
+def store_key_of(tag: str, counter: str, terms: Terms) -> str:
+    """The key that a quota's counter has in the store during the terms' period, as in Check.store_key."""
+    return counter_key(tag, counter_in_period(counter, terms.period_start))
 
 
 def note_of(usage: PendingUsage) -> str:
@@ -91,22 +103,22 @@ def note_of(usage: PendingUsage) -> str:
 
 
 def note_again(note: str, at: int, sequence: int, until: int) -> str:
-    """The note of usage that differs only in its times. It takes a tenth of the time of note_of()."""
+    """A copy of a note with other times, which are appended to it. This is ten times as fast as note_of()."""
     return f"{note[: note.rindex(']') + 1]}{at} {sequence} {until} "
 
 
 def refund_note(note: str) -> str:
     """The note for a refund of that usage. It keeps the time of the charge, so it comes off the same line."""
-    (usage,) = parse_lines({journal_line(note, 0): 0})
+    (usage,) = parse_journals({journal_line(note, 0): 0})
     return note_of(usage._replace(is_refund=True))
 
 
-def parse_lines(*journals: Amounts) -> list[PendingUsage]:
-    return [usage for lines in journals for line in lines.items() if (usage := parse_line(*line))]
+def parse_journals(*journals: Amounts) -> list[PendingUsage]:
+    return [usage for lines in journals for line in lines.items() if (usage := parse_journal_line(*line))]
 
 
-def parse_line(line: str, amount: int) -> PendingUsage | None:
-    """Returns None for a line that holds no usage."""
+def parse_journal_line(line: str, amount: int) -> PendingUsage | None:
+    """The reverse of note_of() and journal_line(). Returns None for a 0.2.0 line that holds no usage."""
     fields, end = _decode(line)
     if end == len(line):
         return _of_format_2(fields, amount)
@@ -119,7 +131,7 @@ def parse_line(line: str, amount: int) -> PendingUsage | None:
 
 
 def _of_format_2(fields: list[str], amount: int) -> PendingUsage | None:
-    """Opens the journal that a killed worker of version 0.2.0 has left. Each line says who has paid."""
+    """Parses a journal line that a killed worker of version 0.2.0 has left. Such a line says who has paid."""
     key, day, _, _, subject, name, _, part = fields
     tag, _, counter = key[1 : -1 if part in ("credits", "overage") else None].partition("}")
     start, end = (start_of_day(date.fromisoformat(day) + timedelta(days)) for days in (0, 1))

@@ -1,6 +1,6 @@
-"""The store's journals, which have what workers have admitted and not yet written.
+"""Reading ledgers as they will be once pending usage is written, and recovering dead workers' usage.
 
-Reading accounts as they will be once the batches and journals that are on their way have been written.
+Pending usage is in a worker's batch, in the store's journal of that batch, or in a charge's reference.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -12,32 +12,37 @@ from ...core.algorithms import MAX_VALUE
 from ...models import ChargeReference, Receipt
 from ...models.base import primary
 from .ledgers import Ledgers, UsageLedger, ledgers_of, read_grants, read_lines
-from .pending import Amounts, PendingUsage, parse_lines
+from .pending import Amounts, PendingUsage, parse_journals
 from .references import pending_charges, still_pending
 from .writing import add_journal, not_yet_added, with_true_terms
 
 Journals = Mapping[str, Amounts]  # by id; a worker's batch has the same id as its journal
+# A journal that has been open for this long is taken to be a dead worker's. If it is not, no harm is done.
+ABANDONED_AFTER = 10_000
 
 
 def read_ledgers(
     rows: Any, since: Callable[[UsageLedger], int], journals: Journals, blanks: Iterable[UsageLedger] = ()
 ) -> Ledgers:
-    """Reads the rows' accounts from their last checkpoint up to `since`, with the journals and the grants.
+    """Reads the accounts in `rows` with their lines and grants, and adds the journals' usage in memory.
 
-    `blanks` stand in for accounts that are wanted even if they have had no use. Nothing is written or locked.
-    Instead, a read that the write of one of those journals has overtaken is made again.
+    `since` gives the time from which a ledger's lines are needed. `blanks` stand in for accounts that are
+    wanted even if they have no usage.
+
+    Nothing is written or locked. If one of the journals is written during the read, its usage might be
+    counted twice, so the read is made again.
     """
     unwritten, read_with = _unwritten(journals), None
     while unwritten != read_with:
         stored = ledgers_of(rows.all())
-        uses, first = with_true_terms(unwritten), dict[str, int]()
-        for use in uses:  # use that comes late changes the bill from there on
-            first[use.tag] = min(use.terms.period_start, first.get(use.tag, MAX_VALUE))
+        usages, first = with_true_terms(unwritten), dict[str, int]()
+        for usage in usages:  # usage that comes late changes the bill from there on
+            first[usage.tag] = min(usage.terms.period_start, first.get(usage.tag, MAX_VALUE))
         read_lines(stored, {each.pk: min(since(each), first.get(each.tag, MAX_VALUE)) for each in stored})
         ledgers = {each.id: each for each in stored}
-        for use in uses:
-            blank = UsageLedger(None, *use.account_id, use.subject)
-            ledgers.setdefault(blank.id, blank).add(use)
+        for usage in usages:
+            blank = UsageLedger(None, *usage.account_id, usage.subject)
+            ledgers.setdefault(blank.id, blank).add(usage)
         unwritten, read_with = _unwritten(journals), unwritten
     ledgers = {each.id: each for each in blanks} | ledgers
     read_grants(list(ledgers.values()))
@@ -45,21 +50,22 @@ def read_ledgers(
 
 
 def _unwritten(journals: Journals) -> list[PendingUsage]:
+    """The usage in the journals that the ledger still lacks, according to receipts and references."""
     ids = {journal: journal.rpartition("-") for journal in journals}
     receipts = primary(Receipt).in_bulk({worker for worker, _, _ in ids.values()}, field_name="worker")
     unwritten = [
         not_yet_added(receipts.get(worker) or Receipt(), int(batch), journals[journal])
         for journal, (worker, _, batch) in ids.items()
     ]
-    return still_pending(parse_lines(*unwritten))
-
-
-# A journal that has been open for this long is taken to be a dead worker's. If it is not, no harm is done.
-ABANDONED_AFTER = 10_000
+    return still_pending(parse_journals(*unwritten))
 
 
 def recover_journals(own_worker: str = "") -> bool:
-    """Adds the journals that dead workers have left. Returns whether there are others, which may be next."""
+    """Adds the journals that dead workers have left to the ledger.
+
+    Returns whether other workers have younger journals. Those workers may die too, so the caller looks
+    again.
+    """
     store, has_others = stores.get_store(), False
     for journal in store.open_journals():
         if journal.age >= ABANDONED_AFTER:

@@ -1,8 +1,9 @@
 """References: the caller's own ids, which keep a payment or a task from being counted twice.
 
-A charge with a reference is its row, which commits with the caller's transaction and holds the amount. After
-the commit it is also counted and noted like any other. Whichever of the two reaches the ledger first is
-added, and clears the row. So a process that dies just after the commit loses nothing.
+A charge with a reference first becomes a ChargeReference row, which commits with the caller's transaction
+and holds the amount. After the commit it goes to the store and into a batch like any other charge.
+Whichever copy reaches the ledger first is added, and clears the amount from the row. So a process that
+dies just after the commit loses nothing.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from ...models.base import primary
 from .pending import Amounts, PendingUsage
 
 MAX_LENGTH = 255
-PENDING = "references-1"  # the id under which those rows' lines go beside the journals'
+PENDING = "references-1"  # the journal id for the charges that ChargeReference rows hold
 
 
 def clean_reference(reference: Any) -> str:
@@ -32,12 +33,15 @@ def clean_reference(reference: Any) -> str:
 
 
 def hash_of(*parts: str) -> str:
-    """MariaDB would ignore the case of the text itself. Stored grants have it, so it must never change."""
+    """The hash by which a reference is looked up, since MariaDB would ignore the case of the text itself.
+
+    Stored rows hold this hash, so it must never change.
+    """
     return sha256("\n".join(parts).encode()).hexdigest()
 
 
 def is_first_charge(once: str, tag: str, lines: Amounts) -> bool:
-    """Of several calls at once, one gets True."""
+    """Stores the reference with its journal lines. Only one call gets True, even of several at once."""
     pending = {"pending_since": clock.now(), "tag": tag, "lines": lines} if lines else {}
     try:
         with write_transaction():
@@ -48,25 +52,28 @@ def is_first_charge(once: str, tag: str, lines: Amounts) -> bool:
 
 
 def pending_charges(**conditions: Any) -> dict[str, Amounts]:
-    """The lines of the charges that are not yet in the ledger, as one journal, if there are any."""
+    """The referenced charges that are not yet in the ledger, as one journal. Empty if there are none."""
     rows = primary(ChargeReference).filter(pending_since__gt=0, **conditions).values_list("lines", flat=True)
     lines = {line: amount for each in rows for line, amount in each.items()}
     return {PENDING: lines} if lines else {}
 
 
-def still_pending(uses: Sequence[PendingUsage], *, take: bool = False) -> list[PendingUsage]:
-    """Leaves out the charges that the ledger has already, and a second note of one.
+def still_pending(usages: Sequence[PendingUsage], *, take: bool = False) -> list[PendingUsage]:
+    """Drops referenced charges that the ledger already has, and second copies of one. Other usage stays.
 
-    With `take`, it clears the rows of the others, which the caller must add in the same transaction.
+    With `take`, the rows of the charges that remain are cleared. The caller must then add those charges to
+    the ledger in the same transaction.
     """
     pending: set[str] = set()
-    for some in in_batches(sorted({use.reference for use in uses} - {""})):
+    for some in in_batches(sorted({usage.reference for usage in usages} - {""})):
         rows = primary(ChargeReference).filter(once__in=some, pending_since__isnull=False).order_by("once")
         found = list((rows.select_for_update() if take else rows).values_list("once", flat=True))
         pending.update(found)
         if take:
             rows.filter(once__in=found).update(pending_since=None, tag=None, lines=None)
-    # Of two notes of a charge, the one with the store's answer comes last, and is kept.
-    noted = sorted((use for use in uses if use.reference in pending), key=lambda use: use.last_reset_at)
-    charges = {(use.reference, use.tag, use.counter): use for use in noted}
-    return [*(use for use in uses if not use.reference), *charges.values()]
+    # Of two copies of a charge, the one with the store's answer comes last, and is kept.
+    referenced = sorted(
+        (usage for usage in usages if usage.reference in pending), key=lambda usage: usage.last_reset_at
+    )
+    charges = {(usage.reference, usage.tag, usage.counter): usage for usage in referenced}
+    return [*(usage for usage in usages if not usage.reference), *charges.values()]

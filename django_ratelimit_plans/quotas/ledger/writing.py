@@ -1,6 +1,8 @@
-"""Deleting old usage lines. What they spent of credits is kept, so that no balance changes.
+"""Adding batches and journals to the usage lines, each amount exactly once, and pruning old lines.
 
-Adding batches and journals to the usage lines, each amount exactly once.
+A worker writes its own batch with add_batch(). If it seems to have died, another worker writes the store's
+copy with add_journal(). Both lock and update the first worker's Receipt in the transaction that adds the
+usage, so each adds only what the other has not.
 """
 
 import json
@@ -18,7 +20,7 @@ from ...core.algorithms import MAX_VALUE
 from ...core.rates import DAY
 from ...db.queries import write_transaction
 from ...db.retention import USAGE_DAYS
-from ...db.rows import BATCH_SIZE, group_by, in_batches, replace_rows, upsert
+from ...db.rows import BATCH_SIZE, group_by, in_batches, in_pages, replace_rows, upsert
 from ...db.times import local_day, start_of_day
 from ...models import Checkpoint, Receipt, UsageAccount
 from ...models.base import primary
@@ -34,16 +36,20 @@ from .ledgers import (
     read_grants,
     read_lines,
 )
-from .pending import Amounts, PendingUsage, parse_lines
+from .pending import Amounts, PendingUsage, parse_journals
 from .references import PENDING, still_pending
 from .stale_terms import Edits
 
 ACCOUNT_ID = ("tag", "limit_key")
-_NO_USE = json.dumps(Total())
+_EMPTY_TOTAL = json.dumps(Total())
 
 
 def add_batch(worker: str, batch: int, amounts: Amounts) -> Ledgers:
-    """Adds a worker's own batch. Doing so twice adds it once, as a failed commit may have taken effect."""
+    """Adds a worker's own batch, and returns the ledgers that have changed.
+
+    A second call adds nothing. That makes it safe to retry, since a commit that seemed to fail may have
+    worked.
+    """
 
     def take(receipt: Receipt) -> Amounts:
         if receipt.last_batch >= batch:
@@ -71,7 +77,10 @@ def add_journal(journal: str, amounts: Amounts) -> None:
 
 
 def not_yet_added(receipt: Receipt, batch: int, amounts: Amounts) -> Amounts:
-    """A line's amount only grows, so a smaller one than the receipt has is an older reading."""
+    """The part of a journal that the receipt does not cover.
+
+    A journal line's amount only grows, so a smaller one than the receipt has comes from an older read.
+    """
     added = receipt.recovered.get(str(batch), {})
     return {
         line: amount - added.get(line, 0)
@@ -80,26 +89,30 @@ def not_yet_added(receipt: Receipt, batch: int, amounts: Amounts) -> Amounts:
     }
 
 
-def with_true_terms(uses: Sequence[PendingUsage]) -> list[PendingUsage]:
-    """With the terms of their time, and in order. A charge comes before its refund."""
-    found = filter(None, map(Edits(uses).applied_to, uses)) if uses else ()
-    return sorted(found, key=lambda use: (use.at, use.sequence, use.amount < 0, use.last_reset_at))
+def with_true_terms(usages: Sequence[PendingUsage]) -> list[PendingUsage]:
+    """Gives each usage the terms of its time, and sorts by time. A charge comes before its refund."""
+    found = filter(None, map(Edits(usages).applied_to, usages)) if usages else ()
+    return sorted(found, key=lambda usage: (usage.at, usage.sequence, usage.amount < 0, usage.last_reset_at))
 
 
 def bill_again_from(since: int, pks: Sequence[Any]) -> None:
-    """For accounts whose bill has changed from that time on, though no use has been added."""
+    """Discards what was worked out from the accounts' bills, which have changed from `since` on.
+
+    Call it when a bill changes without new usage, as after a correction.
+    """
     primary(Checkpoint).filter(account__in=pks, end__gt=since).delete()
     stated_until = Least("stated_until", Value(since))
     primary(UsageAccount).filter(pk__in=pks).update(stated_until=stated_until, total=None, allowance=None)
 
 
 def lock_accounts(subjects: Mapping[tuple[str, str], str]) -> Ledgers:
-    """Takes each account's subject by its tag and limit key, and opens those that are missing.
+    """Locks the accounts until the commit, and creates those that are missing.
 
-    Everybody locks accounts here, in the same order.
+    `subjects` has each account's subject by its tag and limit key. Locks are taken in sorted order, so
+    that two workers do not deadlock.
     """
     blanks = [
-        {"tag": tag, "limit_key": key, "subject": subject, "total": _NO_USE}
+        {"tag": tag, "limit_key": key, "subject": subject, "total": _EMPTY_TOTAL}
         for (tag, key), subject in sorted(subjects.items())
     ]
     upsert(UsageAccount, blanks, ACCOUNT_ID, ["tag"])
@@ -125,7 +138,7 @@ def update_accounts(changes: Iterable[tuple[UsageLedger, Mapping[str, Any]]]) ->
 
 
 def save_checkpoints(checkpoints: Iterable[tuple[Any, int, Spent]]) -> None:
-    """Each is an account's pk, a time, and the credits that it had spent by then."""
+    """Stores checkpoints, each given as an account's pk, a time, and the credits spent by then."""
     rows = [
         Checkpoint(account_id=pk, end=end, credits_spent=[*spent.items()]) for pk, end, spent in checkpoints
     ]
@@ -133,31 +146,38 @@ def save_checkpoints(checkpoints: Iterable[tuple[Any, int, Spent]]) -> None:
 
 
 def _add(worker: str, take: Callable[[Receipt], Amounts]) -> Ledgers:
-    """The receipt stays locked meanwhile, so a batch and its journal cannot both be added."""
+    """Adds the amounts that `take` returns, given the worker's receipt, which `take` also updates.
+
+    The receipt stays locked until the commit, so a batch and its journal cannot both be added.
+    """
     written: Ledgers = {}
     with write_transaction():
         replace_rows([Receipt(worker=worker, written_at=clock.now())], ["worker"], ["written_at"])
         receipt = primary(Receipt).select_for_update().get(worker=worker)
-        uses = still_pending(parse_lines(take(receipt)), take=True)
+        usages = still_pending(parse_journals(take(receipt)), take=True)
         receipt.save(update_fields=["last_batch", "recovered"])
-        by_id = group_by(with_true_terms(uses), lambda use: use.account_id)
+        by_id = group_by(with_true_terms(usages), lambda usage: usage.account_id)
         for ids in in_batches(sorted(by_id)):
             ledgers = lock_accounts({each: by_id[each][0].subject for each in ids})
-            uses_by_pk: dict[int | None, list[PendingUsage]] = {}
+            usages_by_pk: dict[int | None, list[PendingUsage]] = {}
             for each, ledger in ledgers.items():
-                uses_by_pk.setdefault(ledger.pk, []).extend(by_id[each])
-            _add_to_accounts(list({each.pk: each for each in ledgers.values()}.values()), uses_by_pk)
+                usages_by_pk.setdefault(ledger.pk, []).extend(by_id[each])
+            _add_to_accounts(list({each.pk: each for each in ledgers.values()}.values()), usages_by_pk)
             written |= ledgers
     return written
 
 
-def _add_to_accounts(ledgers: Sequence[UsageLedger], uses: Mapping[int | None, list[PendingUsage]]) -> None:
-    """Most use only adds to the total and to a line of its day. For the rest, the whole period is read."""
-    since = {pk: min([use.terms.period_start for use in some]) for pk, some in uses.items()}
-    checkpoints = [each for ledger in ledgers for each in _add_to_total(ledger, uses[ledger.pk])]
+def _add_to_accounts(ledgers: Sequence[UsageLedger], usages: Mapping[int | None, list[PendingUsage]]) -> None:
+    """Writes usage, which is by account pk, to the lines and rows of the locked accounts.
+
+    Most usage only adds to the account's total and to a line of its day, so only that day is read
+    (`added`). For any other usage, the whole period is read and the total is worked out again (`changed`).
+    """
+    since = {pk: min([usage.terms.period_start for usage in some]) for pk, some in usages.items()}
+    checkpoints = [each for ledger in ledgers for each in _add_to_total(ledger, usages[ledger.pk])]
     changed = [ledger for ledger in ledgers if not ledger.total]
     added = [ledger for ledger in ledgers if ledger.total]
-    today = start_of_day(local_day(min((uses[ledger.pk][0].at for ledger in added), default=0)))
+    today = start_of_day(local_day(min((usages[ledger.pk][0].at for ledger in added), default=0)))
     for ledger in added:
         ledger.read_from = today
     read_from_start(added, lock=True)
@@ -166,9 +186,9 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], uses: Mapping[int | None, l
     rows = []
     for ledger in ledgers:
         stored = set(ledger.lines)
-        for use in uses[ledger.pk]:
-            ledger.add(use)
-            ledger.had_stale_use |= use.was_stale
+        for usage in usages[ledger.pk]:
+            ledger.add(usage)
+            ledger.had_stale_terms |= usage.was_stale
         rows += [(line.pk, _row(ledger, line)) for line in ledger.lines if line not in stored]
     upsert(
         models.UsageLine,
@@ -178,7 +198,7 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], uses: Mapping[int | None, l
     )
     upsert(models.UsageLine, [row for pk, row in rows if not pk])
 
-    if changed:  # use that comes late changes the bill from its period on
+    if changed:  # usage that comes late changes the bill from its period on
         primary(Checkpoint).filter(
             by_account({each.pk: since[each.pk] for each in changed}, "end__gt")
         ).delete()
@@ -186,12 +206,15 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], uses: Mapping[int | None, l
     update_accounts((ledger, _new_values(ledger, since[ledger.pk])) for ledger in ledgers)
 
 
-def _add_to_total(ledger: UsageLedger, uses: Sequence[PendingUsage]) -> list[tuple[Any, int, Spent]]:
-    """Leaves it no total if some use does more than add. Returns the checkpoint that a new month can have."""
+def _add_to_total(ledger: UsageLedger, usages: Sequence[PendingUsage]) -> list[tuple[Any, int, Spent]]:
+    """Adds the usage to the ledger's total, or sets the total to None if the lines must be read.
+
+    Returns a list with one checkpoint if a new period has begun and one is due, or else an empty list.
+    """
     before = total = ledger.total
-    for use in uses:
-        total = total and total.plus(use)
-    ledger.total, terms = total, uses[-1].terms
+    for usage in usages:
+        total = total and total.plus(usage)
+    ledger.total, terms = total, usages[-1].terms
     if not (before and total) or total.terms_id == before.terms_id:
         return []
     ledger.allowance = terms.amount
@@ -203,7 +226,11 @@ def _add_to_total(ledger: UsageLedger, uses: Sequence[PendingUsage]) -> list[tup
 
 
 def _new_values(ledger: UsageLedger, since: int) -> dict[str, Any]:
-    """An account that has no total gets one from its lines, and has no allowance until bill() has run."""
+    """The new columns of the account's row.
+
+    An account with no total gets one from its lines, and has no allowance until after_write.py runs
+    bill().
+    """
     latest = ledger.lines[-1]
     allowance = ledger.allowance or latest.terms.amount
     if not ledger.total:
@@ -224,12 +251,19 @@ def _total_of(ledger: UsageLedger) -> Total:
     # Credits outlast a period, and so does what is owed where the amount is 0.
     lasts = any(each.terms.grants or not (each.terms.amount or each.paid_by) for each in lines)
     ends_at = MAX_VALUE if lasts or ledger.credits_spent else max(each.terms.period_end for each in lines)
-    counts = recorded_usage.present.last_reset_at, recorded_usage.used, recorded_usage.refunded
-    return Total(latest.counter, latest.terms.id, *counts, ends_at, latest.at)
+    return Total(
+        counter=latest.counter,
+        terms_id=latest.terms.id,
+        last_reset_at=recorded_usage.present.last_reset_at,
+        used=recorded_usage.used,
+        refunded=recorded_usage.refunded,
+        ends_at=ends_at,
+        changed_at=latest.at,
+    )
 
 
 def _checkpoints(ledgers: Iterable[UsageLedger]) -> list[tuple[Any, int, Spent]]:
-    """So that the bill need not start from a customer's first line."""
+    """New checkpoints for ledgers with old lines, so that a bill need not start from the very first line."""
     due = [
         (ledger, latest.terms.period_start)
         for ledger in ledgers
@@ -248,21 +282,25 @@ def _row(ledger: UsageLedger, line: UsageLine) -> dict[str, Any]:
 
 
 def prune_lines() -> int:
-    """Only whole periods go. Returns how many lines were deleted."""
-    cutoff, deleted, last = clock.now() - USAGE_DAYS * DAY * 1000, 0, 0
+    """Deletes old usage lines, in whole periods, and returns how many.
+
+    A checkpoint keeps what they had spent of credits, so that no balance changes.
+    """
+    cutoff, deleted = clock.now() - USAGE_DAYS * DAY * 1000, 0
     old_lines = primary(models.UsageLine).filter(
         account=OuterRef("pk"), at__lt=cutoff, period_end__lte=cutoff
     )
-    due = primary(UsageAccount).filter(Exists(old_lines)).order_by("pk").values_list("pk", flat=True)
-    while pks := list(due.filter(pk__gt=last)[: BATCH_SIZE // 4]):
+    for pks in in_pages(primary(UsageAccount).filter(Exists(old_lines)), BATCH_SIZE // 4):
         with write_transaction():
             deleted += _prune(pks, cutoff)
-        last = pks[-1]
     return deleted
 
 
 def _prune(pks: list[int], cutoff: int) -> int:
-    """It goes by the lines and grants from before the cutoff. A debt that was open then keeps its lines."""
+    """Prunes some accounts, going by their lines and grants from before the cutoff.
+
+    An account that had an unpaid debt at the cutoff keeps its lines, since a later grant may pay it.
+    """
     ledgers = ledgers_of(
         primary(UsageAccount).select_for_update().filter(pk__in=pks).order_by("tag", "limit_key")
     )
