@@ -5,6 +5,7 @@ Blocks and bans, in words. Every page that tells of one asks here.
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,10 +24,12 @@ from ..core.subjects import Subject
 from ..identity.caller import NamedCaller
 from ..identity.named_caller import named_caller
 from ..identity.users import labels_of
-from ..limiter.check import Check, still_to_decide
-from ..limiter.evaluation import Evaluation, evaluate
+from ..limiter.admission import prepare_step
+from ..limiter.check import Check
+from ..limiter.evaluation import Evaluation
+from ..limiter.state import RequestState
 from ..limiter.steps import Step
-from ..limiter.store_call import refusing_check
+from ..limiter.store_call import StoreCall, refusing_check
 from ..models.describing import describe_moment
 from ..quotas.metering import peek
 from ..rules.access import access_rules_on
@@ -40,25 +43,23 @@ class DryRun:
     caller: NamedCaller
     steps: list[Step]
     evaluations: list[Evaluation] = field(default_factory=list)
-    checks: list[Check] = field(default_factory=list)
+    state: RequestState = field(default_factory=RequestState)
     refusal: Decision | None = None
     store_is_down: bool = False
 
     def pass_through(self, step: Step, *, reads_counters: bool = True) -> None:
-        if self.refusal is not None:
-            return
-        query = step.query(self.caller.request)
-        for earlier in self.evaluations:
-            query = query.after(earlier.query)
-        evaluation = evaluate(self.caller, query)
+        evaluation, checks = prepare_step(self.caller, self.state, step)
         self.evaluations.append(evaluation)
         if evaluation.barrier:
             self.refusal = evaluation.barrier.decision
-            return
-        checks, replaced = still_to_decide(evaluation.checks(), evaluation.limit_set.rules, self.checks)
-        self.checks = [check for check in self.checks if check not in replaced] + checks
-        if reads_counters:
+        elif reads_counters:
             self._peek(checks)
+        # The next step must find these checks in the state. None is charged, so none is ever refunded.
+        self.state.add(StoreCall.answered(checks))
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return self.state.checks
 
     def _peek(self, checks: list[Check]) -> None:
         peeks = [check.with_action(PEEK, check.operation.cost) for check in checks]
@@ -83,7 +84,9 @@ def dry_run(
     caller = named_caller(named, user, method.upper(), url, address)
     run = DryRun(caller, _steps_of(caller.request))
     for step in run.steps if conf().enabled else ():
-        run.pass_through(_without_computed(step), reads_counters=not (only_costs and step is run.steps[-1]))
+        if run.refusal is None:
+            skips_counters = only_costs and step is run.steps[-1]
+            run.pass_through(_without_computed(step), reads_counters=not skips_counters)
     return run
 
 

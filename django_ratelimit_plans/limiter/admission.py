@@ -34,21 +34,12 @@ def admit(
     """Returns the response that refuses the request, or else None, after any leaky bucket's delay."""
     if not conf().enabled:
         return None
-    caller, query = Caller(request, state, step.identified), step.fixed_query or step.query(request)
-    if state.evaluation:
-        query = _later_query(state.evaluation, caller, query)
-    evaluation = evaluate(caller, query)
-    state.steps += (step,)
-    if query.reach != BY_GROUP or state.evaluation is None:
-        state.evaluation = evaluation
-
+    caller = Caller(request, state, step.identified)
+    evaluation, checks = prepare_step(caller, state, step)
     if evaluation.barrier:
         return respond(request, refuse_at_gate(evaluation, state))
-    if evaluation.limit_set.limits or state.call:
-        is_later_step = state.call or state.unanswered
-        call = StoreCall(_what_is_left(evaluation, state) if is_later_step else evaluation.checks())
-        if (refusal := charge_or_refuse(evaluation, state, call)) is not None:
-            return respond(request, refusal)
+    if checks and (refusal := charge_or_refuse(evaluation, state, StoreCall(checks))) is not None:
+        return respond(request, refusal)
     if step.non_blocking:
         _charge_non_blocking(caller, state, step)
     if state.delay and may_sleep:
@@ -67,6 +58,31 @@ async def aadmit(
     if state.delay and refusal is None:
         await asyncio.sleep(state.take_delay())
     return refusal
+
+
+def prepare_step(caller: Caller, state: RequestState, step: Step) -> tuple[Evaluation, list[Check]]:
+    """Finds the step's limits, and returns the checks that the store has yet to decide.
+
+    A dry run (insights/dry_run.py) calls this too, so that it differs from admit() only in its call to the
+    store. The step is recorded in `state`, and any earlier charge that it replaces is given back.
+    """
+    query = step.fixed_query or step.query(caller.request)
+    if state.evaluation:
+        query = _later_query(state.evaluation, caller, query)
+    evaluation = evaluate(caller, query)
+    state.steps += (step,)
+    if query.reach != BY_GROUP or state.evaluation is None:
+        state.evaluation = evaluation
+
+    if evaluation.barrier or not (evaluation.limit_set.limits or state.call):
+        return evaluation, []
+    checks = evaluation.checks()
+    if state.call or state.unanswered:  # an earlier step has been to the store
+        earlier = [*state.checks, *state.unanswered]
+        checks, replaced = still_to_decide(checks, evaluation.limit_set.rules, earlier)
+        if replaced:
+            state.withdraw(replaced)
+    return evaluation, checks
 
 
 def charge_or_refuse(evaluation: Evaluation, state: RequestState, call: StoreCall) -> Decision | None:
@@ -114,14 +130,6 @@ def _later_query(earlier: Evaluation, caller: Caller, query: LimitQuery) -> Limi
         return query.after(earlier.query)
     groups = tuple(name for name in query.groups if name not in earlier.matched.endpoints)
     return query._replace(reach=BY_GROUP, groups=groups)
-
-
-def _what_is_left(evaluation: Evaluation, state: RequestState) -> list[Check]:
-    earlier = [*state.checks, *state.unanswered]
-    fresh, replaced = still_to_decide(evaluation.checks(), evaluation.limit_set.rules, earlier)
-    if replaced:
-        state.withdraw(replaced)
-    return fresh
 
 
 def _charge_non_blocking(caller: Caller, state: RequestState, step: Step) -> None:

@@ -51,9 +51,7 @@ def refuse_in_view(state: RequestState, error: LimitExceeded) -> Decision:
     state.give_back(state.checks)
     refusing = state.refused_by
     if refusing and not state.check_on(refusing.key):  # the headers describe it, so it must be among them
-        call = StoreCall([refusing])
-        call.latest = [refusing.result]
-        state.add(call)
+        state.add(StoreCall.answered([refusing]))
     return error.decision
 
 

@@ -26,6 +26,13 @@ class StoreCall:
             limits.append(check.limit)
         self.limit_set = limit_set_of(tuple(limits))
 
+    @classmethod
+    def answered(cls, checks: Sequence[Check]) -> "StoreCall":
+        """A call that will not be sent, because its checks have their results already."""
+        call = cls(checks)
+        call.latest = [check.result for check in checks]
+        return call
+
     def send(self, run: stores.Run = stores.run) -> bool:
         """Fills in the results, and returns whether all have room. Raises StoreError if `run` does."""
         reply = hooks.run_with_quotas(self, run) if self.limit_set.has_quota else run(self.operations, None)

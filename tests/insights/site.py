@@ -42,6 +42,15 @@ def decorated_inside(request):
     return Response()
 
 
+@ratelimit(cost=5)
+@never_cache  # anything between two decorators makes them separate steps
+@ratelimit(group="extra")
+@never_cache
+@ratelimit("100/m")
+def three_steps(request):
+    return ok(request)
+
+
 ninja = NinjaAPI(throttle=PlanThrottle(), urls_namespace="agreement")
 ninja.get("/plain/")(lambda request: {})
 
@@ -62,6 +71,7 @@ urlpatterns = [
     path("api/own-throttle/", Throttled.as_view(throttle_classes=[OwnThrottle])),
     path("api/things/", Things.as_view({"get": "list"})),
     path("bare/", ratelimit(cost=3)(ok)),
+    path("three-steps/", three_steps),
     path("free/", ok),
     path("drf/", decorated_inside),
     path("scoped/", type("Scoped", (Throttled,), {"throttle_scope": "extra"}).as_view()),

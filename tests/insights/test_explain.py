@@ -61,3 +61,12 @@ def test_it_and_the_endpoints_page_say_what_a_views_throttles_change(sam, admin_
     assert (
         words in admin_client.get(f"{ADMIN}/endpoint/{only.pk}/change/").text.partition("rl-routes")[2][:300]
     )
+
+
+@pytest.mark.parametrize(("rate", "status"), [("3/m", 200), ("0/m", 429)])
+def test_an_outer_decorators_cost_does_not_reach_an_inner_decorators_endpoint(sam, settings, rate, status):
+    settings.ROOT_URLCONF = "tests.insights.site"
+    limit(rate, on=endpoint("extra", ""), counts="cost")
+    found = explain("GET", "/three-steps/", as_subject(sam))
+    assert logged_in(sam).get("/three-steps/").status_code == status
+    assert found.answer.startswith("Allowed." if status == 200 else "429")
