@@ -57,6 +57,29 @@ def step_without_view(request: Any, status: int = 404) -> Step | None:
     return step_for((), request.method, identified=not sends_credentials(request))
 
 
+@cache  # each handler makes a middleware of its own
+def patch_django_handler() -> None:
+    """WSGI, ASGI and the test client all extend this class."""
+    handler: Any = BaseHandler
+    get_response, get_response_async = handler.get_response, handler.get_response_async
+
+    @wraps(get_response)
+    def get_final_response(self: Any, request: Any) -> Any:
+        response = get_response(self, request)
+        if state := _state_with_work(request, response.status_code):
+            _after_response(request, state, response)
+        return response
+
+    @wraps(get_response_async)
+    async def get_final_response_async(self: Any, request: Any) -> Any:
+        response = await get_response_async(self, request)
+        if state := _state_with_work(request, response.status_code):
+            await sync_to_async(_after_response)(request, state, response)
+        return response
+
+    handler.get_response, handler.get_response_async = get_final_response, get_final_response_async
+
+
 def _step_after_view(request: Any, state: RequestState, status: int) -> Step | None:
     match, method = request.resolver_match, request.method
     if match is None and not state.waiting:
@@ -88,29 +111,6 @@ def _will_be_redirected(request: HttpRequest) -> bool:
     endings = ["", "/"] if settings.APPEND_SLASH else [""]
     paths = {f"{prefix}{request.path_info}{ending}" for prefix in prefixes for ending in endings}
     return any(is_valid_path(path, urlconf) for path in paths - {request.path_info})
-
-
-@cache  # each handler makes a middleware of its own
-def patch_django_handler() -> None:
-    """WSGI, ASGI and the test client all extend this class."""
-    handler: Any = BaseHandler
-    get_response, get_response_async = handler.get_response, handler.get_response_async
-
-    @wraps(get_response)
-    def get_final_response(self: Any, request: Any) -> Any:
-        response = get_response(self, request)
-        if state := _state_with_work(request, response.status_code):
-            _after_response(request, state, response)
-        return response
-
-    @wraps(get_response_async)
-    async def get_final_response_async(self: Any, request: Any) -> Any:
-        response = await get_response_async(self, request)
-        if state := _state_with_work(request, response.status_code):
-            await sync_to_async(_after_response)(request, state, response)
-        return response
-
-    handler.get_response, handler.get_response_async = get_final_response, get_final_response_async
 
 
 def _state_with_work(request: Any, status: int) -> RequestState | None:

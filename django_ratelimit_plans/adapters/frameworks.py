@@ -14,6 +14,9 @@ from django.utils.module_loading import import_string
 from ..limiter.query import BY_URL
 from ..limiter.steps import Step, step_for
 
+OUR_BACKEND = "django_ratelimit_plans.backends.LoginProtectionBackend"
+OUR_MIDDLEWARE = "django_ratelimit_plans.middleware.RateLimitMiddleware"
+
 
 def is_drf_class(kind: object) -> bool:
     views = sys.modules.get("rest_framework.views")
@@ -36,10 +39,6 @@ def is_ninja_view(view: Any) -> bool:
 def class_of(view: Any) -> Any:
     """The class whose as_view() returned `view`, or None."""
     return getattr(view, "view_class", None) or getattr(view, "cls", None)
-
-
-OUR_BACKEND = "django_ratelimit_plans.backends.LoginProtectionBackend"
-OUR_MIDDLEWARE = "django_ratelimit_plans.middleware.RateLimitMiddleware"
 
 
 def has_our_middleware() -> bool:
@@ -90,12 +89,12 @@ def function_of(handler: Any) -> Any:
     return inspect.getclosurevars(inspect.unwrap(handler)).nonlocals.get("func")
 
 
-def _option(view: Any, name: str) -> Any:
-    return getattr(view, "initkwargs", {}).get(name, getattr(view.cls, name, None))
-
-
 def throttle_step(method: str, scope: object, in_default: bool = True, with_plans: bool = True) -> Step:
     groups: tuple[str, ...] = ("default",) if in_default else ()
     if isinstance(scope, str):
         groups += (scope.lower(),)
     return step_for((), method, groups, BY_URL, True, with_plans)
+
+
+def _option(view: Any, name: str) -> Any:
+    return getattr(view, "initkwargs", {}).get(name, getattr(view.cls, name, None))

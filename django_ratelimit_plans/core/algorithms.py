@@ -16,7 +16,6 @@ Deciding all the operations of one call together. stores/redis/lua/batch.lua mir
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeGuard
 
-from . import algorithms
 from . import operations as kinds
 from .operations import (
     ASKING_ACTIONS,
@@ -45,6 +44,13 @@ State = tuple[Any, ...] | None
 Outcome = tuple[CounterResult, State]
 
 MAX_VALUE = 10**14  # counts and times stop here, so that they fit the six bytes that Redis has for each
+GRACE = 7_200_000  # a counter outlasts its period by two hours, as workers' clocks may differ
+LEASE = 60_000  # after this long, a reservation is taken to have died with its worker
+MAX_DOUBLINGS = 40
+
+# The values of CounterResult.lock_status.
+BUSY = 1  # the only thing in the way is attempts whose passwords are still being checked
+JUST_LOCKED = 2  # this failure started a lock
 
 
 def is_live(state: State, now: int) -> TypeGuard[tuple[Any, ...]]:
@@ -152,17 +158,6 @@ def bucket(state: State, operation: Operation, now: int, need: int, change: int)
     return CounterResult(spent, wait, full_in, delay), state
 
 
-def _clamp(used: int) -> int:
-    return min(max(used, 0), MAX_VALUE)
-
-
-def _divide_up(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-GRACE = 7_200_000  # a counter outlasts its period by two hours, as workers' clocks may differ
-
-
 def quota(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
     options, action = operation.quota, operation.action
     _, used, refunded, last_reset_at, terms_id, ceiling, holds = state or (0, 0, 0, 0, 0, 0, ())
@@ -181,7 +176,7 @@ def quota(state: State, operation: Operation, now: int, need: int, change: int) 
                 # The calls that the counter has missed may have settled its holds.
                 charged, holds = ledger.used + ledger.refunded, ()
             refunded = min(max(refunded, ledger.refunded), MAX_VALUE)
-            used = min(max(charged - refunded, 0), MAX_VALUE)
+            used = _clamp(charged - refunded)
     is_seeded = state is not None or ledger is not None
     has_ceiling = is_seeded and options.terms_id in (0, terms_id)
     limit = ceiling if has_ceiling and options.terms_id else operation.spec.amount
@@ -201,7 +196,7 @@ def quota(state: State, operation: Operation, now: int, need: int, change: int) 
             holds = holds[: holds.index(hold)] + holds[holds.index(hold) + 1 :]
         if not options.is_undo:  # or the counter would seem to have seen more charges than the ledger
             refunded = min(refunded + min(max(-change, 0), used), MAX_VALUE)
-        used = min(max(used + change, 0), MAX_VALUE)
+        used = _clamp(used + change)
         terms_id = terms_id if has_ceiling else 0  # use under other terms moves the ceiling
 
     held = min(sum(amount for _, amount in holds), MAX_VALUE)
@@ -216,14 +211,6 @@ def quota(state: State, operation: Operation, now: int, need: int, change: int) 
     )
     expires = max(options.period_end, now) + GRACE
     return result, (expires, used, refunded, last_reset_at, terms_id, ceiling, holds) if is_seeded else None
-
-
-LEASE = 60_000  # after this long, a reservation is taken to have died with its worker
-MAX_DOUBLINGS = 40
-
-# The values of CounterResult.lock_status.
-BUSY = 1  # the only thing in the way is attempts whose passwords are still being checked
-JUST_LOCKED = 2  # this failure started a lock
 
 
 class Guess(NamedTuple):
@@ -286,13 +273,13 @@ def lockout(state: State, operation: Operation, now: int, need: int, change: int
 
 
 _ALGORITHMS = {
-    kinds.SLIDING_WINDOW: algorithms.sliding_window,
-    kinds.FIXED_WINDOW: algorithms.fixed_window,
-    kinds.SLIDING_LOG: algorithms.sliding_log,
-    kinds.TOKEN_BUCKET: algorithms.bucket,
-    kinds.LEAKY_BUCKET: algorithms.bucket,
+    kinds.SLIDING_WINDOW: sliding_window,
+    kinds.FIXED_WINDOW: fixed_window,
+    kinds.SLIDING_LOG: sliding_log,
+    kinds.TOKEN_BUCKET: bucket,
+    kinds.LEAKY_BUCKET: bucket,
     kinds.QUOTA: quota,
-    kinds.CONCURRENCY: algorithms.sliding_log,
+    kinds.CONCURRENCY: sliding_log,
     kinds.LOCKOUT: lockout,
 }
 
@@ -320,7 +307,7 @@ def decide(operations: Operations, states: Mapping[str, State], now: int) -> tup
 def _apply(operation: Operation, state: State, now: int) -> Outcome:
     spec, action, cost = operation.spec, operation.action, operation.cost
     emptied = action in (CLEAR, RESTART) and spec.algorithm != kinds.QUOTA  # a quota notes its reset
-    if emptied or not algorithms.is_live(state, now):
+    if emptied or not is_live(state, now):
         state = None
     change = cost * SIGNS.get(action, 0)
     need = max(cost, 1)
@@ -329,3 +316,11 @@ def _apply(operation: Operation, state: State, now: int) -> Outcome:
     if action not in ASKING_ACTIONS:
         return result._replace(wait=0), new_state
     return (result if fits else result._replace(wait=spec.window)), new_state
+
+
+def _clamp(used: int) -> int:
+    return min(max(used, 0), MAX_VALUE)
+
+
+def _divide_up(a: int, b: int) -> int:
+    return -(-a // b)

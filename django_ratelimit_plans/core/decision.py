@@ -2,11 +2,6 @@
 
 from dataclasses import dataclass
 
-from .clock import whole_seconds
-from .operations import CONCURRENCY, QUOTA, CounterResult, Operation
-
-_KINDS = {QUOTA: "quota", CONCURRENCY: "concurrency"}
-
 
 @dataclass(slots=True)
 class Decision:
@@ -31,28 +26,6 @@ class Decision:
 
     def __bool__(self) -> bool:
         return self.allowed
-
-
-def decision_from(name: str, operation: Operation, result: CounterResult, can_fit: bool) -> Decision:
-    """`can_fit` is whether the cost will have room once the counter is empty."""
-    algorithm, _, _, capacity = operation.spec
-    remaining = max((result.ceiling if algorithm == QUOTA else capacity) - result.used, 0)
-    decision = Decision(
-        not result.wait,
-        name,
-        capacity,
-        remaining,
-        whole_seconds(result.reset),
-        limit_kind=_KINDS.get(algorithm, "rate"),
-        cost=operation.cost,
-    )
-    if not result.wait:
-        decision.delay = result.delay / 1000
-    elif can_fit:
-        decision.reason, decision.retry_after = "rate_limited", whole_seconds(result.wait)
-    else:
-        decision.reason = "never_fits"
-    return decision
 
 
 def unavailable(name: str) -> Decision:

@@ -49,11 +49,9 @@ class Environment:
 current = Environment()
 
 
-class Recorder(Protocol):
-    def store_called(self, seconds: float) -> None: ...
-
-
-recorder: Recorder | None = None
+# None, or an object whose store_called(seconds) is told how long each call to the store has taken.
+# contrib/otel.py sets it.
+recorder: Any = None
 
 
 def per_process(make: Callable[[], T]) -> Callable[[], T]:

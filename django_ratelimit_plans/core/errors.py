@@ -7,6 +7,9 @@ import logging
 
 from .decision import Decision
 
+# Projects configure the app's one logger by this name.
+logger = logging.getLogger("django_ratelimit_plans")
+
 
 def gettext_noop(message: str) -> str:
     """Marks a message for makemessages. The layers that have Django translate it."""
@@ -38,6 +41,3 @@ class LimitExceeded(Exception):
         decision = self.decision
         advice = f"Retry in {decision.retry_after} s." if decision.retry_after else "Waiting will not help."
         return f"Refused by {decision.name!r} ({decision.reason}). {advice}"
-
-
-logger = logging.getLogger("django_ratelimit_plans")

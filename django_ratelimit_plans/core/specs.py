@@ -22,6 +22,8 @@ ALGORITHMS = {
     "concurrency": operations.CONCURRENCY,
 }
 DEFAULT_QUEUE = 5  # of a leaky bucket; it is short because each waiting request holds a worker
+DEFAULT_PERCENTS = "80, 100"
+MAX_PERCENT = 1000
 
 
 def fits_calendar(rate: Rate) -> bool:
@@ -61,19 +63,6 @@ def check_cost(cost: object) -> int:
     return cost
 
 
-def _check_burst(burst: object, algorithm: str | None) -> None:
-    if algorithm not in ("token_bucket", "leaky_bucket"):
-        raise RuleError(gettext_noop("Only token_bucket and leaky_bucket have a burst."), "burst")
-    least = 1 if algorithm == "token_bucket" else 0
-    if not isinstance(burst, int) or not least <= burst <= MAX_AMOUNT:
-        message = gettext_noop("The burst is a whole number from %(least)s up, not “%(text)s”.")
-        raise RuleError(message, "burst", least=least, text=burst)
-
-
-DEFAULT_PERCENTS = "80, 100"
-MAX_PERCENT = 1000
-
-
 def parse_percents(text: str) -> tuple[int, ...]:
     """In rising order."""
     percents = set()
@@ -93,3 +82,12 @@ def parse_statuses(text: str) -> frozenset[int]:
             raise RuleError(message, "refund_on", text=item)
         statuses.update(range(int(item.replace("x", "0")), int(item.replace("x", "9")) + 1))
     return frozenset(statuses)
+
+
+def _check_burst(burst: object, algorithm: str | None) -> None:
+    if algorithm not in ("token_bucket", "leaky_bucket"):
+        raise RuleError(gettext_noop("Only token_bucket and leaky_bucket have a burst."), "burst")
+    least = 1 if algorithm == "token_bucket" else 0
+    if not isinstance(burst, int) or not least <= burst <= MAX_AMOUNT:
+        message = gettext_noop("The burst is a whole number from %(least)s up, not “%(text)s”.")
+        raise RuleError(message, "burst", least=least, text=burst)

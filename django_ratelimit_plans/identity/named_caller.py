@@ -54,6 +54,16 @@ def remembered(row: KnownSubject) -> Subject:
     )
 
 
+def check_is_no_member(customer: NamedCaller, advice: str) -> None:
+    if customer.is_only_a_member:
+        raise ValueError(f"{customer.named.id} spends the allowance of {customer.subject.id}. {advice}")
+
+
+def check_exists(customer: NamedCaller) -> None:
+    if is_user_id(customer.named.id) and not (customer.user or find_user(customer.named.id)):
+        raise ValueError(f"There is no {customer.named.id}.")
+
+
 def _find_subject(caller: NamedCaller) -> None:
     """The resolver is believed if it needs only the user. Otherwise what it last said to a request is."""
     if caller.user and _ask_resolver(caller):
@@ -105,13 +115,3 @@ def _synthetic_request(method: str, url: str, client: str, user: Any) -> Any:
         with suppress(Resolver404), translation.override(language):
             request.resolver_match = resolve(path)
     return request
-
-
-def check_is_no_member(customer: NamedCaller, advice: str) -> None:
-    if customer.is_only_a_member:
-        raise ValueError(f"{customer.named.id} spends the allowance of {customer.subject.id}. {advice}")
-
-
-def check_exists(customer: NamedCaller) -> None:
-    if is_user_id(customer.named.id) and not (customer.user or find_user(customer.named.id)):
-        raise ValueError(f"There is no {customer.named.id}.")

@@ -32,6 +32,9 @@ _UNREADABLE_BODY = (
     MultiPartParserError,
     OSError,
 )
+_PROXY_HEADERS = ("X-Forwarded-For", "X-Real-IP", "Forwarded", "X-Forwarded-Proto", "X-Forwarded-Host")
+MAX_HOPS = 32
+MAX_CACHED_HEADER = 200  # a client chooses the header's length, so longer ones are not kept in memory
 
 
 def django_request(request: Any) -> Any:
@@ -114,11 +117,6 @@ def is_in_tenant_schemas(app_label: str) -> bool:
 @cache
 def has_users_per_tenant() -> bool:
     return is_in_tenant_schemas(settings.AUTH_USER_MODEL.partition(".")[0])
-
-
-_PROXY_HEADERS = ("X-Forwarded-For", "X-Real-IP", "Forwarded", "X-Forwarded-Proto", "X-Forwarded-Host")
-MAX_HOPS = 32
-MAX_CACHED_HEADER = 200  # a client chooses the header's length, so longer ones are not kept in memory
 
 
 class Client(NamedTuple):

@@ -8,9 +8,11 @@ from copy import copy
 from typing import NamedTuple
 
 from ..core.clock import whole_seconds
-from ..core.decision import Decision, decision_from
+from ..core.decision import Decision
 from ..core.operations import (
+    CONCURRENCY,
     LEAKY_BUCKET,
+    QUOTA,
     REFUND,
     SETTLE,
     TOKEN_BUCKET,
@@ -25,6 +27,8 @@ from ..identity.caller import is_key_of
 from .compiled import CompiledLimit
 from .query import LimitQuery
 from .rule import Rule
+
+_LIMIT_KINDS = {QUOTA: "quota", CONCURRENCY: "concurrency"}
 
 
 class QuotaContext(NamedTuple):
@@ -107,15 +111,30 @@ class Check:
         return not self.rule.sheds_load, not self.can_fit, self.result.wait
 
     def decision(self) -> Decision:
-        decision = decision_from(self.rule.name, self.operation, self.result, self.can_fit)
-        decision.message = self.rule.message
+        """The store's answer, in the form that a project's code and a refused client are given."""
+        rule, result, spec = self.rule, self.result, self.operation.spec
+        decision = Decision(
+            allowed=not result.wait,
+            name=rule.name,
+            limit=spec.capacity,
+            remaining=max((result.ceiling if spec.algorithm == QUOTA else spec.capacity) - result.used, 0),
+            reset=whole_seconds(result.reset),
+            message=rule.message,
+            limit_kind=_LIMIT_KINDS.get(spec.algorithm, "rate"),
+            cost=self.operation.cost,
+        )
         if self.balance:
-            decision.remaining = max(self.balance.left + self.balance.credits - self.result.held, 0)
+            decision.remaining = max(self.balance.left + self.balance.credits - result.held, 0)
+        if decision.allowed:
+            decision.delay = result.delay / 1000
+        elif rule.sheds_load or self.can_fit:
+            decision.reason = "overloaded" if rule.sheds_load else "rate_limited"
+            decision.retry_after = whole_seconds(result.wait)
+        else:
+            decision.reason = "never_fits"
         if self.terms and not decision.allowed:
             decision.renews_at, decision.has_credits = self.terms.period_end, self.has_credits
-            decision.needs_payment = self.rule.needs_payment
-        if self.rule.sheds_load and not decision.allowed:
-            decision.reason, decision.retry_after = "overloaded", whole_seconds(self.result.wait)
+            decision.needs_payment = rule.needs_payment
         return decision
 
     def with_action(self, action: int, cost: int, lease: int = 0) -> "Check":
@@ -137,19 +156,6 @@ class Check:
         other.note = self.note if other.is_late else ""
         other.is_hold = bool(operation.quota.lease) and not other.is_late
         return other
-
-
-def _owner(key_text: str, context: QuotaContext) -> Subject | None:
-    """Whose history a quota's usage is: the subject's, or a member's where it is the member's share.
-
-    A key such as subject+post:model gives a customer several counters, which are all in their history. An
-    address is left out there, since such a key is often meant to keep no record of who has called.
-    """
-    subject = context.subject
-    if subject is None or key_text == "subject" or is_key_of(key_text, subject):
-        return subject
-    owners = () if subject.anonymous else (subject, *context.members)
-    return next((each for each in owners if any(is_key_of(part, each) for part in key_text.split("+"))), None)
 
 
 def one_per_counter(checks: Iterable[Check]) -> list[Check]:
@@ -189,6 +195,19 @@ def still_to_decide(
         or check.subject_id != same.subject_id
     ]
     return fresh, replaced + [by_key[check.key] for check in fresh if check.key in by_key]
+
+
+def _owner(key_text: str, context: QuotaContext) -> Subject | None:
+    """Whose history a quota's usage is: the subject's, or a member's where it is the member's share.
+
+    A key such as subject+post:model gives a customer several counters, which are all in their history. An
+    address is left out there, since such a key is often meant to keep no record of who has called.
+    """
+    subject = context.subject
+    if subject is None or key_text == "subject" or is_key_of(key_text, subject):
+        return subject
+    owners = () if subject.anonymous else (subject, *context.members)
+    return next((each for each in owners if any(is_key_of(part, each) for part in key_text.split("+"))), None)
 
 
 def _asks_more(check: Check, other: Check) -> bool:

@@ -29,6 +29,15 @@ from .state import RequestState
 
 LONG_WAIT = 86_400  # seconds, past which a message gives a date
 _STATUSES = {"blocked": 403, "unavailable": 503, "overloaded": 503}
+_FIELDS = {
+    "ratelimit",
+    "ratelimit-policy",
+    "x-ratelimit-limit",
+    "x-ratelimit-remaining",
+    "x-ratelimit-reset",
+}
+# A CDN stores such a response as it is, even if it was fetched with credentials.
+_FOR_SHARED_CACHES = re.compile("public|s-maxage", re.IGNORECASE)
 
 
 def status_of(refusal: Decision) -> int:
@@ -78,17 +87,6 @@ def message_of(refusal: Decision) -> str:
     return f"{cause} {_when_to_retry(refusal.retry_after)}"
 
 
-def _when_to_retry(seconds: int) -> str:
-    if seconds > LONG_WAIT:
-        # `seconds` was rounded up, so the time is rounded down, to meet a period's end exactly.
-        end = (clock.now() // 1000 + seconds) * 1000
-        return gettext("Retry on %(date)s.") % {"date": describe_moment(end)}
-    wait = (
-        rough_duration(seconds) if seconds > 120 else ngettext("%d second", "%d seconds", seconds) % seconds
-    )
-    return gettext("Retry in %(time)s.") % {"time": wait}
-
-
 def refusal_response(request: Any, refusal: Decision) -> HttpResponse:
     response = custom_response(request, refusal) or _default_response(request, refusal)
     complete_refusal(request, response, refusal)
@@ -109,49 +107,6 @@ def complete_refusal(request: Any, response: Any, refusal: Decision) -> None:
     if refusal.retry_after:
         response.headers["Retry-After"] = str(refusal.retry_after)
     response.headers["Cache-Control"] = "no-store"
-
-
-def _default_response(request: Any, refusal: Decision) -> HttpResponse:
-    accept, status = request.META.get("HTTP_ACCEPT", ""), status_of(refusal)
-    if "text/html" in accept and "json" not in accept:
-        with suppress(TemplateDoesNotExist):  # a project that serves only an API may load no templates
-            context = {
-                **body_of(refusal),
-                "decision": refusal,
-                "status": status,
-                "again_url": escape_leading_slashes(request.get_full_path()),
-                "home_url": get_script_prefix(),
-            }
-            page = loader.render_to_string("django_ratelimit_plans/429.html", context, request)
-            return HttpResponse(page, status=status)
-    # Most refusals read the same for anyone who has as long to wait, and a flood repeats them.
-    is_common = not (refusal.message or refusal.renews_at or refusal.retry_after > LONG_WAIT)
-    if is_common:
-        body = _json_body(
-            refusal.name, refusal.reason, refusal.limit_kind, refusal.retry_after, get_language()
-        )
-    else:
-        body = json.dumps(body_of(refusal)).encode()
-    return HttpResponse(body, content_type="application/json", status=status)
-
-
-@lru_cache(maxsize=1024)
-def _json_body(name: str, reason: str, kind: str, retry_after: int, language: str | None) -> bytes:
-    """Cached, since translating and encoding it would be a third of the cost of a flood."""
-    refusal = Decision(False, name, retry_after=retry_after, reason=reason, limit_kind=kind)
-    return json.dumps(body_of(refusal)).encode()
-
-
-_OURS = {"ratelimit", "ratelimit-policy", "x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"}
-# A CDN stores such a response as it is, even if it was fetched with credentials.
-_FOR_SHARED_CACHES = re.compile("public|s-maxage", re.IGNORECASE)
-
-
-class _HeadersOfOneCaller(ResponseHeaders):
-    """Each of Django's ways to cache a response pickles it. Our fields are left out of the pickle."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ResponseHeaders, ({name: text for name, text in self.items() if name.lower() not in _OURS},)
 
 
 def add_headers(response: HttpResponseBase, state: RequestState) -> None:
@@ -195,3 +150,52 @@ def add_headers(response: HttpResponseBase, state: RequestState) -> None:
         headers["X-RateLimit-Limit"] = str(capacity)
         headers["X-RateLimit-Remaining"] = str(remaining)
         headers["X-RateLimit-Reset"] = str(whole_seconds(now + until_reset))
+
+
+def _when_to_retry(seconds: int) -> str:
+    if seconds > LONG_WAIT:
+        # `seconds` was rounded up, so the time is rounded down, to meet a period's end exactly.
+        end = (clock.now() // 1000 + seconds) * 1000
+        return gettext("Retry on %(date)s.") % {"date": describe_moment(end)}
+    wait = (
+        rough_duration(seconds) if seconds > 120 else ngettext("%d second", "%d seconds", seconds) % seconds
+    )
+    return gettext("Retry in %(time)s.") % {"time": wait}
+
+
+def _default_response(request: Any, refusal: Decision) -> HttpResponse:
+    accept, status = request.META.get("HTTP_ACCEPT", ""), status_of(refusal)
+    if "text/html" in accept and "json" not in accept:
+        with suppress(TemplateDoesNotExist):  # a project that serves only an API may load no templates
+            context = {
+                **body_of(refusal),
+                "decision": refusal,
+                "status": status,
+                "again_url": escape_leading_slashes(request.get_full_path()),
+                "home_url": get_script_prefix(),
+            }
+            page = loader.render_to_string("django_ratelimit_plans/429.html", context, request)
+            return HttpResponse(page, status=status)
+    # Most refusals read the same for anyone who has as long to wait, and a flood repeats them.
+    is_common = not (refusal.message or refusal.renews_at or refusal.retry_after > LONG_WAIT)
+    if is_common:
+        body = _json_body(
+            refusal.name, refusal.reason, refusal.limit_kind, refusal.retry_after, get_language()
+        )
+    else:
+        body = json.dumps(body_of(refusal)).encode()
+    return HttpResponse(body, content_type="application/json", status=status)
+
+
+@lru_cache(maxsize=1024)
+def _json_body(name: str, reason: str, kind: str, retry_after: int, language: str | None) -> bytes:
+    """Cached, since translating and encoding it would be a third of the cost of a flood."""
+    refusal = Decision(False, name, retry_after=retry_after, reason=reason, limit_kind=kind)
+    return json.dumps(body_of(refusal)).encode()
+
+
+class _HeadersOfOneCaller(ResponseHeaders):
+    """Each of Django's ways to cache a response pickles it. Our fields are left out of the pickle."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ResponseHeaders, ({name: text for name, text in self.items() if name.lower() not in _FIELDS},)

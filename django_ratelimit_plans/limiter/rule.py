@@ -19,6 +19,9 @@ from ..identity.keys import Key
 
 _ALGORITHM_NAMES = {number: name for name, number in ALGORITHMS.items()}
 
+_named_rules: dict[object, "Rule"] = {}
+dotted_paths: set[str] = set()  # a system check imports these, which requests do only when they need them
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rule:
@@ -150,19 +153,6 @@ class CodeRule(NamedTuple):
     cost: int = 1
 
 
-def _scaled_burst(spec: LimitSpec, rate: Rate) -> int | None:
-    """A token bucket's burst grows with the amount, and a leaky bucket keeps the length of its queue."""
-    if not spec.amount or spec.window != rate.seconds * 1000:
-        return None
-    if spec.algorithm == TOKEN_BUCKET:
-        return max(spec.capacity * rate.amount // spec.amount, 1)
-    return spec.capacity - 1 if spec.algorithm == LEAKY_BUCKET else None
-
-
-_named_rules: dict[object, Rule] = {}
-dotted_paths: set[str] = set()  # a system check imports these, which requests do only when they need them
-
-
 def register_named_rule(rule: Rule) -> None:
     _named_rules[rule.name, rule.spec, rule.per.text] = rule
 
@@ -176,3 +166,12 @@ def named_rules() -> list[Rule]:
 def import_views() -> list[Any]:
     """Returns the root URL patterns. Importing the views is what declares their limits."""
     return list(get_resolver().url_patterns) if getattr(settings, "ROOT_URLCONF", None) else []
+
+
+def _scaled_burst(spec: LimitSpec, rate: Rate) -> int | None:
+    """A token bucket's burst grows with the amount, and a leaky bucket keeps the length of its queue."""
+    if not spec.amount or spec.window != rate.seconds * 1000:
+        return None
+    if spec.algorithm == TOKEN_BUCKET:
+        return max(spec.capacity * rate.amount // spec.amount, 1)
+    return spec.capacity - 1 if spec.algorithm == LEAKY_BUCKET else None
