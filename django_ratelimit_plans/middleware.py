@@ -101,7 +101,7 @@ def _step_before_view(request: Any, view: Any) -> tuple[RequestState, Step | Non
 
 
 def _needs_after_view(state: RequestState, status: int) -> bool:
-    """Whether _after_view() has anything to do. Under ASGI, asking it takes a thread."""
+    """Whether _after_view() has anything to do. Under ASGI, not calling it saves a thread."""
     if state.login_refusal is not None or state.device_tags:
         return True
     may_be_unreached = state.is_postponed or state.waiting or status in TURNED_AWAY

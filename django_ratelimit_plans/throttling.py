@@ -1,4 +1,4 @@
-"""The throttle for DRF. adapters/drf.py has how it works."""
+"""The throttle for DRF, under the path that projects put in their settings. See adapters/drf.py."""
 
 from .adapters.drf import PlanThrottle
 

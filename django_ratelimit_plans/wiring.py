@@ -60,8 +60,8 @@ def connect() -> None:
     rule_cache.on_clear.append(active_bans.clear)
 
     # Each of these listens to signals of its own.
-    of_features = saving, tracking, passwords, corrections, violations, known
-    for part in (stores, lifecycle, *of_features, backends, checks, isolation):
+    features = saving, tracking, passwords, corrections, violations, known
+    for part in (stores, lifecycle, *features, backends, checks, isolation):
         part.connect()
     pre_save.connect(banning.end_outdated_bans, BanRule)
     setting_changed.connect(_clear_cached_settings)

@@ -1,9 +1,11 @@
-"""Seeing the response that the client gets. No middleware can, unless it is the outermost.
+"""The work that is left once a view has answered.
 
-Ours is the innermost, so that it knows the user. One further out may still replace the response, as
-ConditionalGetMiddleware does with a 304. Refunds and status counters must follow the status that was sent.
+A request may be answered before it reaches its limits, as with a 401 or a 404. charge_unreached() charges it
+then, so that such requests are not free.
 
-Charging a request that was answered before it had reached its limits, as a 401 or a 404 may be.
+Refunds and ban rules must go by the status that the client gets. Our middleware is the innermost, so that it
+knows the user, and one further out may still replace the response, as ConditionalGetMiddleware does with a
+304. patch_django_handler() lets us see the final response.
 """
 
 from functools import cache, wraps
@@ -32,7 +34,10 @@ TURNED_AWAY = (401, 403, 404)
 
 
 def has_unreached_limits(state: RequestState, status: int) -> bool:
-    """A 429 from somebody else's limiter, such as a view's own throttle, costs nothing."""
+    """Whether the request was answered before it had met all of its limits.
+
+    A 429 from another limiter, such as one of the view's own throttles, is left uncharged.
+    """
     if state.refusal is not None or status == 429:
         return False
     is_due = state.is_postponed or status in TURNED_AWAY
@@ -40,7 +45,7 @@ def has_unreached_limits(state: RequestState, status: int) -> bool:
 
 
 def charge_unreached(request: Any, state: RequestState, response: HttpResponse) -> HttpResponse:
-    """Returns the response, or the refusal that takes its place."""
+    """Charges the limits that the request has missed. Returns the response, or a refusal in its place."""
     status = response.status_code
     step = _step_after_view(request, state, status) if has_unreached_limits(state, status) else None
     refusal = admit(request, state, step, may_sleep=False) if step else None
@@ -51,15 +56,15 @@ def charge_unreached(request: Any, state: RequestState, response: HttpResponse) 
 
 
 def step_without_view(request: Any, status: int = 404) -> Step | None:
-    """For a path that has no view."""
+    """The step for a path that has no view. None if Django is about to redirect it to one that has."""
     if status == 404 and _will_be_redirected(request):
         return None
     return step_for((), request.method, identified=not sends_credentials(request))
 
 
-@cache  # each handler makes a middleware of its own
+@cache  # each handler's middleware calls this, and one patch is enough
 def patch_django_handler() -> None:
-    """WSGI, ASGI and the test client all extend this class."""
+    """Wraps BaseHandler.get_response(), which WSGI, ASGI and the test client all go through."""
     handler: Any = BaseHandler
     get_response, get_response_async = handler.get_response, handler.get_response_async
 
@@ -105,7 +110,7 @@ def _has_session_user(request: Any, state: RequestState) -> bool:
 
 
 def _will_be_redirected(request: HttpRequest) -> bool:
-    """Such a request comes back with a slash or a language, and is counted then, for the right caller."""
+    """Whether Django will add a slash or a language to the path. The request is counted on its return."""
     urlconf = getattr(request, "urlconf", None) or settings.ROOT_URLCONF
     prefixes = ["", f"/{get_language()}"] if all(is_language_prefix_patterns_used(urlconf)) else [""]
     endings = ["", "/"] if settings.APPEND_SLASH else [""]
@@ -114,7 +119,7 @@ def _will_be_redirected(request: HttpRequest) -> bool:
 
 
 def _state_with_work(request: Any, status: int) -> RequestState | None:
-    """None if _after_response() would do nothing. Under ASGI, asking that takes a thread."""
+    """The request's state, or None if _after_response() would do nothing, which saves ASGI a thread."""
     state: RequestState | None = request.__dict__.get(STATE)
     if state is None or not state.finished:
         return None
@@ -130,5 +135,5 @@ def _after_response(request: Any, state: RequestState, response: Any) -> None:
     try:
         for counter in hooks.status_counters:
             counter.count_response(request, state, response.status_code)
-    except Exception:  # as from the SUBJECT resolver; out here Django would not even make a 500 of it
+    except Exception:  # the SUBJECT resolver may raise, and this is outside Django's error handling
         logger.exception("Cannot count a response by its status.")

@@ -1,7 +1,6 @@
 """DecisionPoint: where a view's stored limits are decided, and which limits in code go in that call.
 
-It is worked out once for each view and method. Requests obey it, and explain reads it. It has nothing to do
-with a customer's plan.
+A decision point is worked out once for each view and method. Requests follow it, and explain reads it.
 """
 
 from enum import Enum, auto
@@ -26,7 +25,7 @@ class Place(Enum):
     """Where the stored limits are decided: as early as possible, but not before the caller is known."""
 
     FIRST = auto()  # in the middleware, or without it in the first decorator
-    DECORATOR = auto()  # in the first one that names an endpoint, as what is around it may authenticate
+    DECORATOR = auto()  # in the first decorator that names an endpoint, as outer ones may authenticate
     DRF = auto()  # at DRF's throttling step
     NINJA = auto()  # after Ninja's own checks
 
@@ -59,9 +58,12 @@ class DecisionPoint:
             # A decorator on the very outside goes with the stored limits, so that the request makes one call.
             self.middleware_step = self.stored.with_limits(front)
 
-    @lru_cache(maxsize=4096)  # noqa: B019 (plans are cached for as long)
+    @lru_cache(maxsize=4096)  # noqa: B019 (decision points are cached for as long)
     def at_decorator(self, limits: Limits, passed: tuple[Step, ...]) -> Step | None:
-        """What is left to decide there. The decorator may also be on a function that the view calls."""
+        """The step for a decorator that has these limits, or None if the `passed` steps have left it nothing.
+
+        The decorator may be on the view, or on a function that the view calls.
+        """
         met = dict.fromkeys(each for step in passed for each in step.limits)
         limits = tuple(each for each in limits if each not in met)
         if not limits:
@@ -72,7 +74,7 @@ class DecisionPoint:
         else:  # with block=False a decorator refuses nothing, not even for the stored limits on its URL
             with_stored = bool(own.blocking or not own.non_blocking)
         if with_stored:
-            # Quotas that share a name are evaluated together, so that history has their use once.
+            # Quotas that share a name are evaluated together, so that their usage is recorded once.
             names = {each.limit.name for each in own.blocking} - {None}
             limits = tuple(each for each in met if each.limit.name in names and each.limit.block) + limits
             with_plans = all(step.with_plans for step in (self.stored, *passed))
@@ -80,7 +82,7 @@ class DecisionPoint:
         return own if own.blocking or own.non_blocking else None
 
     def steps(self) -> tuple[Step, ...]:
-        """Those of a request that gets as far as the view's own code, in order."""
+        """The steps, in order, of a request that gets as far as the view's own code."""
         passed: tuple[Step, ...] = (
             (self.middleware_step,) if self.middleware_step and self._has_middleware else ()
         )
@@ -102,7 +104,7 @@ class DecisionPoint:
         return passed
 
     def _names_endpoint(self, decorators: list[Limits]) -> bool:
-        """A bare decorator does, and so does one with a group or a name."""
+        """Whether any of the decorators names an endpoint: it has a group or a name, or it is bare."""
         return any(step_for(limits, self._method).groups for limits in decorators)
 
     def _decide_in_ninja(self) -> None:
@@ -118,22 +120,26 @@ decision_point = lru_cache(maxsize=4096)(DecisionPoint)
 
 
 def lifts_plans(view: Any) -> bool:
-    """Whether it is a DRF view with an empty throttle_classes."""
+    """Whether the view is a DRF view with empty throttle_classes, to which plans' limits do not apply."""
     return not decision_point(view, "GET", has_middleware=False).stored.with_plans
 
 
 def has_own_throttles(view: Any) -> bool:
+    """Whether the view is a DRF view that has throttles, but may not run PlanThrottle among them."""
     point = decision_point(view, "GET", has_middleware=False)
     return point.place is Place.DRF and point.is_postponed and point.stored.with_plans
 
 
 def _declared(view: Any, method: str) -> list[Limits]:
-    """The decorators on the view and its handler. One on an overridden method may never be reached."""
+    """The limits on the view and its handler, but not on an overridden method, which may never be reached."""
     return limits_on(view) + limits_on(_handler_of(view, method), class_of(view))
 
 
 def _decorators_of(view: Any, method: str) -> tuple[list[Limits], list[Limits]]:
-    """From the outside in: those that run before DRF or Ninja would authenticate, and the rest."""
+    """The limits of the decorators that run before DRF or Ninja would authenticate, and of those after.
+
+    Both lists go from the outside in.
+    """
     owner, handler = class_of(view), _handler_of(view, method)
     on_dispatch = stacks_on(getattr(owner, "dispatch", None))  # as_view() copies these to the view
     outer = [stack.limits_for[None] for stack in stacks_on(view) if stack not in on_dispatch]

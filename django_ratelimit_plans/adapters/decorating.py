@@ -25,6 +25,7 @@ from .stacks import Stack, outermost_stack, stacks_on
 
 
 def decorate(view: Any, limit: CodeLimit) -> Any:
+    """Wraps the view. If it is a @ratelimit wrapper itself, one new wrapper has the limits of both."""
     if isinstance(view, type):
         view.dispatch = decorate(view.dispatch, limit)  # type: ignore[attr-defined]
         return view
@@ -56,7 +57,9 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
                 outcome = charge_unreached(request, state, outcome)
             return outcome
         except LimitExceeded as error:
-            if not must_finish:  # then what is around the view answers, once its transaction has rolled back
+            # If something further out finishes the request, it also makes the refusal. By then the view's
+            # transaction has been rolled back.
+            if not must_finish:
                 raise
             return (outcome := _refusal_in_view(request, state, error))
         except BaseException as error:
@@ -91,7 +94,10 @@ def _wrapper(stack: Stack, is_async: bool) -> Callable[..., Any]:
 
 
 def _with_globals(function: Callable[..., Any], names: dict[str, Any]) -> Callable[..., Any]:
-    """Ninja looks up the names in a view's string annotations in the globals of its outermost wrapper."""
+    """Wraps the function in one whose globals are `names`, which are those of the view's module.
+
+    Ninja looks up the names in a view's string annotations in the globals of its outermost wrapper.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
@@ -104,7 +110,7 @@ def _with_globals(function: Callable[..., Any], names: dict[str, Any]) -> Callab
 
 
 def _instance_and_request(stack: Stack, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    """The instance is that of the view's class, if the view is a method."""
+    """Finds the request among a view's arguments, and the view's `self` if the view is a method."""
     first = args[0] if args else kwargs.get("request")
     if isinstance(first, HttpRequest) or isinstance(getattr(first, "_request", None), HttpRequest):
         return stack.instance, first

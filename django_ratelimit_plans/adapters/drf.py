@@ -57,7 +57,10 @@ class _Seconds(int):
 
 
 def arrive(request: Any, limits: Limits, view: Any = None) -> tuple[RequestState, Step | None]:
-    """At a decorator, for a request that DRF has authenticated. Any limits that waited for that go in too."""
+    """Returns the state, and the step for a decorator that is reached after DRF has authenticated.
+
+    The step also has the limits of any decorators around the view, which have been waiting for that.
+    """
     state = _follow_response(request, view or request.parser_context.get("view"))
     vars(django_request(request)).setdefault("limited", False)
     match = request.resolver_match
@@ -99,6 +102,7 @@ def decide_after_throttles(view_class: Any) -> None:
 
 
 def _decide(request: Any, view: Any, stored: Step) -> None:
+    """Decides the stored limits, those that are waiting and those on the handler, all in one step."""
     state, handler = _follow_response(request, view), getattr(view, request.method.lower(), None)
     limits = state.waiting + limits_of_handler(getattr(handler, "__func__", handler), view.__class__)
     state.waiting, state.is_postponed = (), False
@@ -108,7 +112,10 @@ def _decide(request: Any, view: Any, stored: Step) -> None:
 
 
 def _follow_response(request: Any, view: Any) -> RequestState:
-    """DRF never shows a throttle the response, so this patches the view object of this one request."""
+    """Patches this request's view object, so that a refusal is completed and the request is finished.
+
+    The patch is needed because DRF never shows a throttle the response. Returns the request's state.
+    """
     if not hasattr(view, "finalize_response") or "finalize_response" in vars(view):
         return state_of(request)
     state, must_finish = begin(django_request(request), VIEW)

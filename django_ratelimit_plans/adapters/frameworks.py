@@ -1,6 +1,7 @@
-"""Which framework a view belongs to, told without importing DRF or Ninja, which are optional.
+"""Inspecting a project: which framework a view belongs to, its DRF throttles, and where our classes are in
+MIDDLEWARE and AUTHENTICATION_BACKENDS.
 
-Finding classes in the project's MIDDLEWARE and AUTHENTICATION_BACKENDS.
+DRF and Ninja are optional, so importing this module imports neither.
 """
 
 import inspect
@@ -24,7 +25,7 @@ def is_drf_class(kind: object) -> bool:
 
 
 def is_drf_view(view: Any) -> bool:
-    """`view` is what as_view() returned."""
+    """Whether `view` is the function that a DRF class's as_view() has returned."""
     return is_drf_class(getattr(view, "cls", None))
 
 
@@ -46,7 +47,7 @@ def has_our_middleware() -> bool:
 
 
 def position_of(name: str, paths: Iterable[str]) -> int | None:
-    """Where the class with that dotted name, or a subclass of it, is listed."""
+    """The index in `paths` of the class with that dotted name, or of a subclass of it."""
     for position, path in enumerate(paths):
         try:
             ancestry = getattr(import_string(path), "__mro__", ())
@@ -58,14 +59,14 @@ def position_of(name: str, paths: Iterable[str]) -> int | None:
 
 
 def declared_step(view: Any, method: str) -> Step:
-    """The stored limits of an as_view() function, by its throttle_classes and its throttle_scope."""
+    """The step for a DRF view's stored limits, going by its throttle_classes and its throttle_scope."""
     scope, throttles = _option(view, "throttle_scope"), _option(view, "throttle_classes")
     return throttle_step(method, scope, may_run_plan_throttle(view), bool(throttles))
 
 
 def may_run_plan_throttle(view: Any) -> bool:
     throttles = _option(view, "throttle_classes")
-    # A property can be read only on a request, so it is taken to keep the default.
+    # If throttle_classes is a property, only a request can read it. It is taken to give the default.
     listed = throttles if isinstance(throttles, list | tuple) else default_throttles()
     return any(hasattr(each, "applies_plans") for each in listed)
 
@@ -73,7 +74,7 @@ def may_run_plan_throttle(view: Any) -> bool:
 def always_runs_plan_throttle(view: Any) -> bool:
     is_listed = isinstance(_option(view, "throttle_classes"), list | tuple) and may_run_plan_throttle(view)
     definers = [kind for kind in view.cls.__mro__ if vars(kind).keys() & {"get_throttles", "check_throttles"}]
-    return is_listed and len(definers) == 1  # which is APIView
+    return is_listed and len(definers) == 1  # only APIView itself defines those methods
 
 
 def default_throttles() -> Any:

@@ -27,7 +27,7 @@ class PlanThrottle(BaseThrottle):
 
 
 def operation_of(view: Any, method: str) -> Any:
-    """None if the path has no operation for the method."""
+    """The Ninja operation that serves this method on the view's path, or None."""
     path_view = (
         getattr(view, "__self__", None) or inspect.getclosurevars(inspect.unwrap(view)).nonlocals["self"]
     )
@@ -39,9 +39,10 @@ def groups_of(operation: Any) -> tuple[str, ...]:
 
 
 def decide_after_checks(operation: Any) -> None:
-    """Patches the operation. Doing so again changes nothing."""
+    """Patches the operation to decide its limits after Ninja's own checks. Doing so again changes nothing."""
     kind, groups = type(operation), groups_of(operation)
-    # Ninja would answer it with a 500 while DEBUG is on, or with the project's handler for all errors.
+    # LimitExceeded must reach our middleware. Without this handler, Ninja would answer it with a 500 while
+    # DEBUG is on, or with the project's handler for all errors.
     operation.api._exception_handlers.setdefault(LimitExceeded, _let_out)
 
     def run_checks_and_decide(request: Any) -> Any:
@@ -64,7 +65,7 @@ def _let_out(request: Any, error: Exception) -> NoReturn:
 
 
 def _postponed_step(request: Any, groups: tuple[str, ...]) -> Step | None:
-    """None for a request that no middleware has seen, or that has no limit to meet."""
+    """The step that the middleware has left for now. None if it has left none, or if no limit applies."""
     state = state_of(request)
     is_postponed, state.is_postponed, state.user_is_in_auth = state.is_postponed, False, True
     is_needed = is_postponed and (state.steps or not nothing_applies(request, groups))

@@ -1,4 +1,4 @@
-"""Stack: the @ratelimit decorators on a view, as its plan finds them."""
+"""Stack: the @ratelimit decorators on a view, in a form that a DecisionPoint can find and read."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -53,7 +53,7 @@ class Stack:
 
 
 class _ByOwner(dict[type | None, Limits]):
-    """A stack's limits, by the class whose method the view is. Each that inherits it has its own counters."""
+    """A stack's limits, by the class whose method is the view. Each subclass gets counters of its own."""
 
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
@@ -63,7 +63,7 @@ class _ByOwner(dict[type | None, Limits]):
 
 
 def outermost_stack(view: Any) -> Stack | None:
-    """The view's stack, if nothing has been put around it. Anything else must run before it is decided."""
+    """The view's stack, or None if another decorator is around it, since that one must run first."""
     view = getattr(view, "__func__", view)
     stack: Stack | None = getattr(view, _OUTERMOST, None)
     return stack if stack and stack.wrapper is view else None
@@ -76,13 +76,13 @@ def stacks_on(view: Any) -> list[Stack]:
 
 
 def limits_on(function: Any, owner: type | None = None) -> list[Limits]:
-    """Those of each stack. `owner` is the class, if the function is a method."""
+    """The limits of each stack on the function. `owner` is the class, if the function is a method."""
     return [stack.bind(owner, getattr(function, "__name__", "")) for stack in stacks_on(function)]
 
 
 @lru_cache(maxsize=4096)
 def limits_of_handler(handler: Any, owner: type) -> Limits:
-    """Those of the @ratelimit on its very outside, which go in one call with the stored limits."""
+    """The limits of a DRF handler's outermost stack, which go in one store call with the stored limits."""
     if stack := outermost_stack(handler):
         return stack.limits_for[owner]
     return stack.limits_for[None] if (stack := outermost_stack(function_of(handler))) else ()

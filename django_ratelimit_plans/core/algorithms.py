@@ -1,16 +1,10 @@
 """The counting algorithms, as pure functions. stores/redis/lua/algorithms/ mirrors them.
 
-Each takes a counter's state (None if it has none), the operation, the time, the room that is needed, and
-the change to make: a charge, a refund as a negative number, or 0. It returns the result and the new state.
-The result's `wait` is judged before the change, and the rest of it after.
+Each takes a counter's state (None if it has none), the operation, the time, the room that is needed, and the
+change to make: a charge, a refund as a negative number, or 0. It returns the result and the new state. The
+result's `wait` is judged before the change, and the rest of it after.
 
-The counter of one quota in one period. stores/redis/lua/algorithms/quota.lua mirrors it.
-
-It decides only whether to admit: used + held + cost <= ceiling. Who pays is worked out in billing/bill.py.
-
-Counting failed logins, in the form of algorithms.py. lockout.lua in the Redis store mirrors it.
-
-Deciding all the operations of one call together. stores/redis/lua/batch.lua mirrors it.
+decide() runs all the operations of one call together. stores/redis/lua/batch.lua mirrors it.
 """
 
 from collections.abc import Mapping
@@ -44,8 +38,8 @@ State = tuple[Any, ...] | None
 Outcome = tuple[CounterResult, State]
 
 MAX_VALUE = 10**14  # counts and times stop here, so that they fit the six bytes that Redis has for each
-GRACE = 7_200_000  # a counter outlasts its period by two hours, as workers' clocks may differ
-LEASE = 60_000  # after this long, a reservation is taken to have died with its worker
+GRACE = 7_200_000  # a quota's counter outlasts its period by two hours, as workers' clocks may differ
+LEASE = 60_000  # after this long, a login attempt's reservation is taken to have died with its worker
 MAX_DOUBLINGS = 40
 
 # The values of CounterResult.lock_status.
@@ -159,10 +153,15 @@ def bucket(state: State, operation: Operation, now: int, need: int, change: int)
 
 
 def quota(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
+    """The counter of one quota in one period.
+
+    It decides only whether to admit: used + held + cost <= ceiling. billing/bill.py works out who pays. If
+    the operation brings the ledger's totals, the counter is first brought up to date with them.
+    """
     options, action = operation.quota, operation.action
     _, used, refunded, last_reset_at, terms_id, ceiling, holds = state or (0, 0, 0, 0, 0, 0, ())
     last_reset_at = max(last_reset_at, options.period_start)
-    holds = tuple(hold for hold in holds if hold[0] > now)  # each is when it lapses, and its amount
+    holds = tuple(hold for hold in holds if hold[0] > now)  # a hold is (lapses at, amount)
 
     if ledger := options.ledger:
         if ledger.ceiling != SAME_CEILING:
@@ -194,10 +193,12 @@ def quota(state: State, operation: Operation, now: int, need: int, change: int) 
     else:
         if (hold := (operation.charged_at + options.lease, options.held)) in holds:
             holds = holds[: holds.index(hold)] + holds[holds.index(hold) + 1 :]
-        if not options.is_undo:  # or the counter would seem to have seen more charges than the ledger
+        # An undone charge never reaches the ledger. If it counted as a refund, the counter would seem to have
+        # seen more charges than the ledger has.
+        if not options.is_undo:
             refunded = min(refunded + min(max(-change, 0), used), MAX_VALUE)
         used = _clamp(used + change)
-        terms_id = terms_id if has_ceiling else 0  # use under other terms moves the ceiling
+        terms_id = terms_id if has_ceiling else 0  # usage under other terms moves the ceiling
 
     held = min(sum(amount for _, amount in holds), MAX_VALUE)
     result = CounterResult(
@@ -225,7 +226,7 @@ def is_locked(state: State, now: int) -> bool:
 
 
 def lockout(state: State, operation: Operation, now: int, need: int, change: int) -> Outcome:
-    """Reserves an attempt, or records how one ended.
+    """Counts failed logins. It reserves a place for an attempt, or records how one ended.
 
     Failures are kept after a lock ends, so the next one locks again. Otherwise a rule of 50 an hour with a
     one-minute lock would allow 50 a minute.

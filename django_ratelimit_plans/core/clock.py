@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 from time import time_ns
 
-# The times that we take. Nearer to the year 9999, a time zone or a period could carry one past it.
+# The range of times that the app accepts. Nearer to the year 9999, a time zone or a period could carry a time
+# past what datetime can hold.
 EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 

@@ -19,7 +19,7 @@ class Decision:
     reason: str = ""
     message: str = ""  # the limit's own text for a refusal, if it has one
     renews_at: int = 0  # for a quota that refuses, in milliseconds since the epoch
-    has_credits: bool = False  # credits have been granted on it, whether or not any are left
+    has_credits: bool = False  # credits have been granted on the quota, whether or not any are left
     limit_kind: str = ""  # rate, quota or concurrency; empty for a block, a login or an outage
     needs_payment: bool = False  # the quota answers 402
     cost: int = 0  # what was asked for

@@ -1,8 +1,7 @@
-"""The one seam at which a host project's tests are isolated from each other.
+"""What depends on where the app is running: in production, or in a host project's tests.
 
-`current` is the production environment until isolation.py replaces it as a test begins.
-
-Where the time of each call to the store is reported. contrib/otel.py sets `recorder`.
+`current` is the production environment until isolation.py replaces it as a test begins. That is the one place
+at which a project's tests are isolated from each other.
 """
 
 import os
@@ -39,7 +38,7 @@ class Environment:
         return nullcontext()
 
     def after_commit(self, job: Callable[[], None], on_commit: Callable[[Callable[[], None]], None]) -> None:
-        """`on_commit` is Django's."""
+        """Runs the job once the transaction commits. `on_commit` is Django's, which core/ may not import."""
         on_commit(job)
 
     def run_writer(self, writer: Writer) -> None:

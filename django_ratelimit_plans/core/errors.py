@@ -1,7 +1,4 @@
-"""The errors that every layer may raise or catch.
-
-The app's one logger. Projects configure it by its name.
-"""
+"""The errors that every layer may raise or catch, and the logger."""
 
 import logging
 

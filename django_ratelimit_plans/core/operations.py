@@ -66,12 +66,12 @@ class QuotaOptions(NamedTuple):
     period_start: int = 0
     period_end: int = 0
     never_refuses: bool = False
-    terms_id: int = 0  # of the terms whose ceiling applies; with 0, the ceiling is the amount
-    lease: int = 0  # with one, a charge is a hold, which lapses after so long
+    terms_id: int = 0  # names the terms whose ceiling applies; with 0, the ceiling is the amount
+    lease: int = 0  # if it is not 0, the charge is a hold, which lapses after this long
     held: int = 0  # SETTLE: the amount of the hold
-    last_reset_at: int = 0  # SETTLE and REFUND: as the counter answered the charge
-    is_undo: bool = False  # REFUND: the ledger hears of neither it nor its charge
-    ledger: LedgerTotal | None = None  # the counter first catches up with it, even if the call is refused
+    last_reset_at: int = 0  # SETTLE and REFUND: the counter's last_reset_at at the time of the charge
+    is_undo: bool = False  # REFUND: neither the charge nor this refund is recorded in the ledger
+    ledger: LedgerTotal | None = None  # the counter syncs with this first, even if the call is refused
 
 
 class LockoutOptions(NamedTuple):
@@ -109,13 +109,13 @@ class CounterResult(NamedTuple):
     wait: int  # until the operation would have had room; 0 if it had
     reset: int
     delay: int = 0  # a leaky bucket: how long the caller must pause before going ahead
-    lock_status: int = 0  # failed logins: lockout.BUSY or lockout.JUST_LOCKED
+    lock_status: int = 0  # failed logins: BUSY or JUST_LOCKED, of algorithms.py
     at: int = 0  # the store's time
-    # A quota has these.
+    # Only a quota's result has the fields below.
     last_reset_at: int = 0  # the start of its period, or its last reset
     ceiling: int = 0
     held: int = 0  # of `used`, what is in holds
-    needs_ledger: bool = False  # it is new, or its ceiling is for other terms, so the call was not run
+    needs_ledger: bool = False  # the call was not run: the counter is new, or has other terms' ceiling
 
 
 # One call to a store: the operation for each counter's key.
@@ -132,7 +132,7 @@ class Journal(NamedTuple):
     """Has the store note what a call charges and refunds, so that it is known even if this worker dies."""
 
     id: str
-    notes: Mapping[str, str]  # for each counter to note, what to file its amounts under; see journal_line()
+    notes: Mapping[str, str]  # by counter key, the note under which its amounts go; see journal_line()
 
 
 class OpenJournal(NamedTuple):
@@ -158,7 +158,10 @@ def amount_charged(operation: Operation, result: CounterResult) -> int:
 
 
 def journal_line(note: str, last_reset_at: int) -> str:
-    """Only the store knows whether a charge came before a reset or after it, so it adds that to the note."""
+    """The name of a line in a journal: the note, and the counter's last reset.
+
+    Only the store knows whether a charge came before a reset or after it, so the store adds that part.
+    """
     return f"{note}{last_reset_at}"
 
 

@@ -1,4 +1,17 @@
-"""Calendar periods for quotas."""
+"""Calendar periods for quotas: a day, a week or a month.
+
+A kind of period is known by its nominal length, which is DAY, WEEK or MONTH of rates.py. That length is the
+quota's window, and so is part of its counter's name. A new kind, such as a year, needs a case in _period()
+below, and these must know of it too:
+
+    core/rates.py           its length, and how it is read and written (Rate.monthly, write_rate())
+    core/specs.py           fits_calendar(), and the messages that say what a quota may be
+    models/                 Rate.monthly in limits.py and base.py, and its wording in describing.py
+    limiter/                whether it follows the billing day: Rule.follows_billing_day and bind()
+    core/terms.py           Terms.is_monthly, which usage lines store, tells only months from shorter periods
+    quotas/history.py       it takes a month to be the longest period
+    subscriptions/          a billing period is always a month, so a longer period spans several statements
+"""
 
 from calendar import monthrange
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -16,9 +29,11 @@ class Period(NamedTuple):
 class BillingDay(NamedTuple):
     """When a customer's months begin."""
 
-    day: int | None = None  # or else the first
-    time: int | None = None  # of an anchor, in milliseconds after midnight in UTC; or else local midnight
-    since: int = 0  # a change of either shortens a period, so that none reaches back past this
+    day: int | None = None  # the day of the month; None for the first
+    # The time of day of a billing anchor, in milliseconds after midnight in UTC. None for local midnight.
+    time: int | None = None
+    # When the day or the time was last changed. No period starts before this, so a change shortens one.
+    since: int = 0
 
     @classmethod
     def of_anchor(cls, anchor: int) -> "BillingDay":
@@ -29,7 +44,7 @@ FIRST_OF_MONTH = BillingDay()
 
 
 def period_at(now: int, window: int, zone: tzinfo, billing_day: BillingDay = FIRST_OF_MONTH) -> Period:
-    """Days begin at midnight, weeks on Monday, and months on the billing day."""
+    """The period that `now` is in. Days begin at midnight, weeks on Monday, and months on the billing day."""
     day, time_of_day, since = billing_day if window == MONTH * 1000 else FIRST_OF_MONTH
     zone, offset = (zone, 0) if time_of_day is None else (UTC, time_of_day)
     today = datetime.fromtimestamp((now - offset) // 1000, zone).date()
@@ -44,10 +59,12 @@ def midnight(day: date, zone: tzinfo) -> int:
 @lru_cache(maxsize=256)
 def _period(today: date, seconds: int, zone: tzinfo, quota_day: int) -> Period:
     def start(periods_on: int) -> int:
+        """The start of today's period, or with 1 of the next. Each kind of period has a case here."""
         if seconds == DAY:
             return midnight(today + timedelta(days=periods_on), zone)
         if seconds == WEEK:
             return midnight(today + timedelta(days=7 * periods_on - today.weekday()), zone)
+        # What is left is MONTH, since fits_calendar() lets no other length through.
         began_last_month = today < _billing_day(today, 0, quota_day)
         return midnight(_billing_day(today, periods_on - began_last_month, quota_day), zone)
 
@@ -55,6 +72,6 @@ def _period(today: date, seconds: int, zone: tzinfo, quota_day: int) -> Period:
 
 
 def _billing_day(today: date, months_on: int, quota_day: int) -> date:
-    """In a month that is too short for `quota_day`, its last day."""
+    """The billing day `months_on` months from today's month. A month that is too short uses its last day."""
     year, month = divmod(today.year * 12 + today.month - 1 + months_on, 12)
     return date(year, month + 1, min(quota_day, monthrange(year, month + 1)[1]))

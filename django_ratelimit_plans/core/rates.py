@@ -66,7 +66,7 @@ def parse_rate(value: object) -> Rate | None:
 
 
 def parse_duration(text: str) -> int:
-    """Returns seconds."""
+    """Reads a duration such as "5m", and returns it in seconds."""
     count, unit = _read_span(" ".join(text.split()), text, _BAD_DURATION)
     if unit == MONTH or not 1 <= count * unit <= MAX_SECONDS:
         raise RuleError(_BAD_DURATION, text=text)

@@ -1,9 +1,4 @@
-"""From a rate, an algorithm's name and a burst to a LimitSpec.
-
-Lists of the percentages at which a quota alerts, such as "80, 100".
-
-Lists of response statuses, such as "404, 5xx".
-"""
+"""Checking a limit's fields: its rate, algorithm and burst, which make a LimitSpec, and its other values."""
 
 import re
 
@@ -21,7 +16,7 @@ ALGORITHMS = {
     "quota": operations.QUOTA,
     "concurrency": operations.CONCURRENCY,
 }
-DEFAULT_QUEUE = 5  # of a leaky bucket; it is short because each waiting request holds a worker
+DEFAULT_QUEUE = 5  # a leaky bucket's queue is short, because each waiting request holds a worker
 DEFAULT_PERCENTS = "80, 100"
 MAX_PERCENT = 1000
 
@@ -64,7 +59,7 @@ def check_cost(cost: object) -> int:
 
 
 def parse_percents(text: str) -> tuple[int, ...]:
-    """In rising order."""
+    """Reads the percentages at which a quota alerts, such as "80, 100", and returns them in rising order."""
     percents = set()
     for item in text.replace(",", " ").replace("%", " ").split():
         if not re.fullmatch(r"[0-9]{1,4}", item) or not 1 <= int(item) <= MAX_PERCENT:
@@ -75,6 +70,7 @@ def parse_percents(text: str) -> tuple[int, ...]:
 
 
 def parse_statuses(text: str) -> frozenset[int]:
+    """Reads a list of response statuses, such as "404, 5xx"."""
     statuses: set[int] = set()
     for item in text.lower().replace(",", " ").split():
         if not re.fullmatch(r"[1-5](xx|[0-9][0-9])", item):

@@ -8,7 +8,7 @@ from .errors import RuleError, gettext_noop
 from .text import digest, printable
 
 MAX_ID_LENGTH = 190
-MEMBER_DAYS = 30  # for which the members of an organisation are remembered
+MEMBER_DAYS = 30  # how long the members of an organisation are remembered
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Subject:
     id: str
     plan: str | None = None
     label: str | None = None
-    anonymous: bool = field(init=False, repr=False, compare=False)  # it is an address
+    anonymous: bool = field(init=False, repr=False, compare=False)  # whether the id is an address
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id:
@@ -30,7 +30,7 @@ class Subject:
 
 
 def user_id(pk: object, schema: str = "") -> str:
-    """`schema` is that of the user's tenant."""
+    """The subject id of a user, such as `user:7`. `schema` is that of the user's tenant."""
     return f"user@{quote(schema)}:{pk}" if schema else f"user:{pk}"
 
 

@@ -30,7 +30,7 @@ def printable(text: object, length: int) -> str:
 
 
 def check_visible(text: str) -> str:
-    """A pasted name with an invisible character looks right and matches nothing."""
+    """Rejects an invisible character, with which a pasted name looks right but matches nothing."""
     if not text.isprintable():
         odd = next(each for each in text if not each.isprintable())
         message = gettext_noop("“%(text)s” has the invisible character %(code)s. Type it again.")

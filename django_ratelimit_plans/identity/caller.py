@@ -22,15 +22,15 @@ class Credentials:
     user_is_in_auth = False  # Ninja leaves request.user alone, and sets request.auth
     api_key: Any = None  # the row of djangorestframework-api-key that contrib/api_key.py verified
     api_key_checked = False
-    access_token: Any = None  # that of django-oauth-toolkit, which contrib/oauth2.py verified
+    access_token: Any = None  # the token of django-oauth-toolkit that contrib/oauth2.py verified
     access_token_checked = False
 
 
 class Caller:
-    """`request` is Django's or DRF's.
+    """The sender of one request, which is Django's or DRF's.
 
-    `identified` is False where credentials were sent but never checked, as to a path that has no view.
-    Such a caller is known by its address alone: guessing at its user would charge the wrong counter.
+    `identified` is False where credentials were sent but never checked, as on a path that has no view. Such a
+    caller is known by its address alone, since a guess at its user could charge the wrong counter.
     """
 
     # The key and the user that are spending another subject's allowance, such as an organisation's.
@@ -79,7 +79,9 @@ class Caller:
             raise ImproperlyConfigured(
                 f"RATELIMIT_PLANS['SUBJECT'] must return a Subject or None, not {found!r}."
             )
-        if resolver:  # now, as it may load the session, which an observer must not
+        # Finding the members may load the session. Observers read them and must do no I/O, so they are found
+        # here.
+        if resolver:
             self.members = self._members_of(found, self._verified_key())
         return found
 
@@ -89,8 +91,11 @@ class Caller:
         return self.subject and self._verified_key()  # finding the subject is what runs the resolver
 
     def knows_less_than(self, earlier: "Caller") -> bool:
-        """As when the view has logged the user out, or has called a DRF view that has no sessions."""
-        user, subject = vars(earlier).get("user"), vars(earlier).get("subject")  # only if a limit needed them
+        """Whether an earlier step of the request knew the customer, and this one does not.
+
+        That happens when the view has logged the user out, or has called a DRF view that has no sessions.
+        """
+        user, subject = vars(earlier).get("user"), vars(earlier).get("subject")  # if they were ever read
         if user is not None and self.user is None:
             return True
         return subject is not None and not subject.anonymous and self.subject.anonymous
@@ -122,9 +127,10 @@ class NamedCaller(Caller):
     `named` is that customer. `subject` is whose allowance they use, if not their own.
     """
 
-    as_of = 0  # when a request last showed whose allowance that is; 0 if the resolver says so now
-    has_own_allowance = False  # a member, some of whose recent requests have not been the organisation's
-    is_guess = False  # only a request could show it, and there has been none
+    # When a request last showed whose allowance they use. It is 0 if the resolver could be asked directly.
+    as_of = 0
+    has_own_allowance = False  # a member who has also made requests of their own lately
+    is_guess = False  # only a request could show their subject, and there has been none
 
     def __init__(
         self, named: Subject, subject: Subject | None = None, user: Any = None, request: Any = None
@@ -140,7 +146,7 @@ class NamedCaller(Caller):
 
     @property
     def is_only_a_member(self) -> bool:
-        """Then a plan, credits or a cap of their own would have no effect."""
+        """Whether they spend only another's allowance, so that their own plan or credits would do nothing."""
         return self.subject.id != self.named.id and not self.has_own_allowance
 
     @property

@@ -14,7 +14,8 @@ from ..core.text import digest, fold
 from .caller import Caller
 from .requests import as_method, meta_name, posted_field, users_schema
 
-# Takes the caller and the key's argument. It returns None if the value is missing, and the address is used.
+# A reader takes the caller and the key's argument. It returns None if the value is missing, and then the
+# caller is counted by address.
 # A value that the client chooses must go through _from_client().
 Reader = Callable[[Caller, str], str | None]
 
@@ -23,7 +24,7 @@ Reader = Callable[[Caller, str], str | None]
 class Key:
     text: str
     read: Callable[[Caller], Any]  # gives the key's value
-    hash: Callable[[Any], str]  # makes that a tag, which is all that is ever stored of it
+    hash: Callable[[Any], str]  # turns the value into a tag; the value itself is never stored
     needs_identity: bool = True
     shared: bool = False
 
@@ -65,6 +66,7 @@ def _from_client(value: object) -> str | None:
 
 
 def _api_key(caller: Caller, _: str) -> str | None:
+    """The value of the key `api_key`: the verified key, or else the token that authenticated the request."""
     if key := caller.key:
         return key.id
     credential = caller.credentials.access_token or getattr(caller.request, "auth", None)
@@ -103,7 +105,7 @@ def _url_argument(caller: Caller, name: str) -> str | None:
 
 
 def _in_tenant(caller: Caller, value: object) -> str | None:
-    """A username or a primary key means something else in each tenant."""
+    """Puts the tenant's schema in front, since a username or a primary key means something else in each."""
     text = _from_client(value)
     return text and users_schema(caller.request) + text
 

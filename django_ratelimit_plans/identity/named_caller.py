@@ -1,6 +1,7 @@
-"""A stand-in for a customer's request, for the functions, commands and pages that have only their name.
+"""Making a NamedCaller, for the functions, commands and pages that have a customer's id but no request.
 
-Whether a plan, credits or a cap would have any effect on a customer. What would have none is refused.
+The project's SUBJECT resolver expects a request, so it is given a synthetic one. Where that is not enough,
+the customer's KnownSubject row says what the resolver answered for their last real request.
 """
 
 from contextlib import suppress
@@ -49,12 +50,14 @@ def with_known_label(named: Subject) -> Subject:
 
 
 def remembered(row: KnownSubject) -> Subject:
+    """The subject as its latest request showed it."""
     return Subject(
         row.subject, row.resolver_plan if conf().subject and row.resolver_plan else None, row.label
     )
 
 
 def check_is_no_member(customer: NamedCaller, advice: str) -> None:
+    """Raises ValueError for a mere member, on whom a plan, credits or a cap would have no effect."""
     if customer.is_only_a_member:
         raise ValueError(f"{customer.named.id} spends the allowance of {customer.subject.id}. {advice}")
 
@@ -65,7 +68,11 @@ def check_exists(customer: NamedCaller) -> None:
 
 
 def _find_subject(caller: NamedCaller) -> None:
-    """The resolver is believed if it needs only the user. Otherwise what it last said to a request is."""
+    """Sets whose allowance the caller uses.
+
+    The resolver's answer is trusted if it has read only `request.user`. If it has read more, such as a
+    header, then its answer to the customer's last real request is used.
+    """
     if caller.user and _ask_resolver(caller):
         return
     known = primary(KnownSubject).filter(subject=caller.named.id).exclude(seen_at=0).first()
@@ -79,7 +86,7 @@ def _find_subject(caller: NamedCaller) -> None:
 
 
 def _ask_resolver(caller: NamedCaller) -> bool:
-    """Returns whether the answer is the one that a real request would get."""
+    """Sets the caller's subject from the resolver. Returns whether a real request would get the same."""
     resolver, request = conf().subject, caller.request
     assert resolver is not None
     used: set[str] = set()
@@ -95,7 +102,7 @@ def _ask_resolver(caller: NamedCaller) -> bool:
 
 
 class _SyntheticRequest(WSGIRequest):
-    """It notes which of its attributes are read."""
+    """A request that notes which of its attributes are read, in the set `used`."""
 
     def __getattribute__(self, name: str) -> Any:
         super().__getattribute__("__dict__").get("used", set()).add(name)

@@ -1,8 +1,10 @@
-"""Reading a request that may be Django's or DRF's.
+"""Reading a request, which may be Django's or DRF's: its body, its tenant and its client's address.
 
-django-tenants. Each schema may have a user 1 and a "sam" of its own, and those are different people.
+With django-tenants, each schema may have a user 1 and a "sam" of its own. Those are different people, so
+their ids include the schema.
 
-The client's address, behind proxies.
+Behind proxies, the client is the nearest address in the forwarding header that is not a trusted proxy.
+Addresses further out are never believed, since the client may have written them.
 """
 
 import json
@@ -43,7 +45,7 @@ def django_request(request: Any) -> Any:
 
 
 def sends_credentials(request: Any) -> bool:
-    """Until a view has checked them, the sender of such a request is unknown."""
+    """Whether the request has an Authorization header. Until a view has checked it, the sender is unknown."""
     return "HTTP_AUTHORIZATION" in request.META
 
 
@@ -125,7 +127,7 @@ class Client(NamedTuple):
 
 
 def client_at(text: str) -> Client:
-    """From an address, or its subject id."""
+    """The client that has this address, which may also be given as a subject id such as `ip:192.0.2.1`."""
     return Client(address := address_in(text), client_id(address, conf().ipv6_prefix))
 
 

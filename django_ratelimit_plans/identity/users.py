@@ -1,4 +1,4 @@
-"""Between subjects and the project's users."""
+"""Converting between subjects and the project's users."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -59,7 +59,7 @@ def in_tenant(subject: Subject, request: Any = None) -> Subject:
 
 
 def as_subject(value: Any) -> Subject:
-    """From a Subject, an id, an IP address or a user."""
+    """Makes a Subject of what a project's code has passed: a Subject, an id, an IP address or a user."""
     if isinstance(value, Subject):
         return in_tenant(value)
     if isinstance(value, str):
@@ -73,12 +73,12 @@ def as_subject(value: Any) -> Subject:
 
 
 def find_user(subject_id: str) -> Any:
-    """None if the id is not that of an existing user."""
+    """The user whom the subject id names, or None if there is no such user."""
     return users_by_subject([subject_id]).get(subject_id)
 
 
 def users_by_subject(subject_ids: Iterable[str]) -> dict[str, Any]:
-    """Takes one query for each tenant, or none if no id is a user's."""
+    """The users whom the ids name. It takes one query for each tenant, and none if no id is a user's."""
     by_schema: dict[str, set[str]] = {}
     for pk, schema in map(split_user_id, filter(is_user_id, subject_ids)):
         by_schema.setdefault(schema, set()).add(pk)
@@ -106,7 +106,7 @@ def user_labels(subject_ids: Iterable[str]) -> dict[str, str]:
 
 
 def labels_of(subject_ids: Sequence[str]) -> dict[str, str]:
-    """What people call them: a user's name, or else the label of the subject's latest request."""
+    """The names to show, by subject id: a username, or else the label from the subject's latest request."""
     labels: dict[str, str] = {}
     for start in range(0, len(subject_ids), 500):
         some = subject_ids[start : start + 500]

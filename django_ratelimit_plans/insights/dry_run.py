@@ -1,6 +1,6 @@
-"""A dry run: a request's own evaluation, step by step, which charges nothing.
+"""A dry run: what a request would meet, step by step, without charging anything.
 
-Blocks and bans, in words. Every page that tells of one asks here.
+This module also puts a block or a ban into words, so that every page describes one in the same way.
 """
 
 import math
@@ -76,7 +76,7 @@ class DryRun:
 def dry_run(
     method: str, url: str, named: Subject, address: str = "", user: Any = None, *, only_costs: bool = False
 ) -> DryRun:
-    """`user` is the customer's user, if it is at hand.
+    """Finds what the customer's request to this URL would meet. `user` is their user, if it is at hand.
 
     `only_costs` is for finding what the request would be charged, and not whether it would pass. Then the
     last step's counters are not read. Those of earlier steps are, since a refusal there ends the request.
@@ -91,24 +91,13 @@ def dry_run(
 
 
 def path_on(route: str) -> str:
-    """The log has a request's route, not its path. This makes one up, or is empty if that does not fit."""
+    """Makes up a path for a route, which is all that the violation log has. Empty if it leads to no view."""
     path = re.sub(r"<[^>]*>", "1", route).removesuffix("$")
     return path if is_valid_path(path) else ""
 
 
-def _steps_of(request: Any) -> list[Step]:
-    if match := request.resolver_match:
-        return list(decision_point(match.func, request.method, has_middleware=has_our_middleware()).steps())
-    return [step] if has_our_middleware() and (step := step_without_view(request)) else []
-
-
-def _without_computed(step: Step) -> Step:
-    """A project's functions expect a real request, so the limits that have any are left out."""
-    return step.with_limits(tuple(each for each in step.limits if not each.limit.is_computed))
-
-
 def describe_barrier(evaluation: Evaluation) -> str:
-    """Empty if the caller is neither blocked nor banned."""
+    """A sentence on the block or the ban that refuses the caller. Empty if there is neither."""
     ban, blocked_until = cause_of(evaluation)
     if blocked_until:
         assert isinstance(evaluation.caller, NamedCaller)
@@ -128,12 +117,23 @@ def describe_barrier(evaluation: Evaluation) -> str:
     return ""
 
 
-def _name_of(subject_id: str) -> str:
-    return labels_of([subject_id]).get(subject_id) or subject_id.removeprefix("ip:")
-
-
 def may_bar_an_address() -> bool:
     """Whether any address is blocked or banned, so that an answer depends on the caller's."""
     book = rule_cache.rulebook()
     has_bans = book.enforced_ban_rules and live_bans().filter(subject__startswith="ip:").exists()
     return book.blocks.names_addresses or bool(has_bans)
+
+
+def _steps_of(request: Any) -> list[Step]:
+    if match := request.resolver_match:
+        return list(decision_point(match.func, request.method, has_middleware=has_our_middleware()).steps())
+    return [step] if has_our_middleware() and (step := step_without_view(request)) else []
+
+
+def _without_computed(step: Step) -> Step:
+    """A project's functions expect a real request, so the limits that have any are left out."""
+    return step.with_limits(tuple(each for each in step.limits if not each.limit.is_computed))
+
+
+def _name_of(subject_id: str) -> str:
+    return labels_of([subject_id]).get(subject_id) or subject_id.removeprefix("ip:")

@@ -1,6 +1,6 @@
 """One request: evaluate which limits apply, decide in the store, finish, and respond.
 
-Start at admit() in admission.py. This folder imports no feature; seams.py has where they plug in.
+Start at admit() in admission.py. This folder imports no feature; hooks.py has where they plug in.
 
 A limit takes these forms on its way to the store:
 

@@ -54,6 +54,7 @@ _admit_in_thread = sync_to_async(admit)
 async def aadmit(
     request: Any, state: RequestState, step: Step, respond: Respond = refusal_response
 ) -> HttpResponse | None:
+    """As admit(), for async code. A leaky bucket's delay is slept on the event loop, and holds no thread."""
     refusal = await _admit_in_thread(request, state, step, respond, may_sleep=False)
     if state.delay and refusal is None:
         await asyncio.sleep(state.take_delay())
@@ -86,7 +87,7 @@ def prepare_step(caller: Caller, state: RequestState, step: Step) -> tuple[Evalu
 
 
 def charge_or_refuse(evaluation: Evaluation, state: RequestState, call: StoreCall) -> Decision | None:
-    """Charges all of the call's limits, or else none and returns the refusal."""
+    """Charges all of the call's limits and returns None, or charges none of them and returns the refusal."""
     if not call.operations:
         return None
     try:
@@ -102,7 +103,10 @@ def charge_or_refuse(evaluation: Evaluation, state: RequestState, call: StoreCal
 
 
 def nothing_applies(request: Any, groups: tuple[str, ...] = ()) -> bool:
-    """True if no gate or stored limit can apply, and no I/O is needed to tell. It saves a thread."""
+    """True if it is known, without any I/O, that no block, ban or stored limit applies to the request.
+
+    Async code asks this first, so that it need not enter a thread for such a request.
+    """
     book = hooks.stored_limits.warm_rulebook(clock.now())
     if book is None or any(gate.may_bar(request) for gate in book.gates):
         return False
@@ -116,16 +120,24 @@ def may_bar_address(request: Any) -> bool:
 
 
 def refuse_barred_address(request: Any, state: RequestState) -> HttpResponse | None:
-    """For a request whose limits are decided after authentication, which a barred address must not reach."""
+    """Refuses a banned address before the view authenticates it, so that it cannot go on guessing tokens.
+
+    The middleware calls this for the views whose limits are decided only after authentication.
+    """
     gates = hooks.stored_limits.rulebook(clock.now()).gates if conf().enabled else ()
     if not any(gate.bars_address(request) for gate in gates):
         return None
-    # An allow rule may name the session's user. A token's user is never looked up.
+    # An allow rule may name the session's user, so the caller is identified unless that would mean looking up
+    # a token.
     return admit(request, state, step_for((), request.method, (), BY_GROUP, not sends_credentials(request)))
 
 
 def _later_query(earlier: Evaluation, caller: Caller, query: LimitQuery) -> LimitQuery:
-    """A step that has lost sight of the customer leaves alone the stored limits that they have paid."""
+    """The query of a request's later step, which takes in what the earlier steps have asked for.
+
+    A later step may no longer know the customer, as when the view has logged them out. They have been charged
+    for the stored limits already, so such a step asks only for the endpoints that are new.
+    """
     if earlier.query.reach == BY_GROUP or not caller.knows_less_than(earlier.caller):
         return query.after(earlier.query)
     groups = tuple(name for name in query.groups if name not in earlier.matched.endpoints)
@@ -133,11 +145,15 @@ def _later_query(earlier: Evaluation, caller: Caller, query: LimitQuery) -> Limi
 
 
 def _charge_non_blocking(caller: Caller, state: RequestState, step: Step) -> None:
-    """For block=False. Each such limit gets a call of its own, so that being over it spares no other."""
+    """Charges the limits that have block=False, and sets `request.limited` if the caller is over any.
+
+    Each limit gets a store call of its own. In a shared call, one that is full would keep the others from
+    being charged.
+    """
     for each in step.non_blocking:
         evaluation = evaluate(caller, query_of([each], caller.request, BY_GROUP, each.limit.endpoints))
         checks, charged = still_to_decide(evaluation.checks(), (), [*state.checks, *state.unanswered])
-        # Where a blocking limit has charged the same counter, its charge stays.
+        # If a blocking limit has charged the same counter, that charge stands and no second one is made.
         by_key = {check.key: check for check in charged}
         is_over = any(_is_past(check, by_key[check.key]) for check in checks if check.key in by_key)
         call = StoreCall([check for check in checks if check.key not in by_key])
@@ -153,6 +169,6 @@ def _charge_non_blocking(caller: Caller, state: RequestState, step: Step) -> Non
 
 
 def _is_past(check: Check, charged: Check) -> bool:
-    """Whether a charge that another limit has admitted takes the counter past this one."""
+    """Whether the charge that a looser limit has admitted takes the shared counter past `check`'s limit."""
     spec = check.operation.spec
     return spec.is_stricter_than(charged.operation.spec) and charged.used > spec.capacity

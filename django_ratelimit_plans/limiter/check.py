@@ -1,6 +1,8 @@
 """Check: one limit on one caller's counter.
 
-Limits that come to one counter in one request. The counter is charged once, and each limit still holds.
+Several limits of one request may come to the same counter, such as a decorator and a stored limit of the same
+name. one_per_counter() and still_to_decide() make sure that the counter is charged once, and that the
+strictest limit holds.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,29 +40,34 @@ class QuotaContext(NamedTuple):
     subject: Subject | None = None
     members: Sequence[Subject] = ()
     query: LimitQuery = LimitQuery()
-    versions: Mapping[str, int] | None = None  # as Evaluation.versions
+    # See Evaluation.versions.
+    versions: Mapping[str, int] | None = None
 
 
 class Check:
-    """What to ask the store, and then what it said. Refusals, refunds, reservations and reports use these."""
+    """The question for the store, and then its answer. Refusals, refunds and reports all work from checks."""
 
     result = CounterResult(0, 0, 0)
     charged = 0  # what this check took and has not given back
     from_fallback = False  # it was counted in the fallback, so it must be refunded there
 
-    # A check on a quota has these.
+    # Only a check on a quota has the attributes below.
     terms: Terms | None = None
     decided_at = 0
-    owner: Subject | None = None  # whose history it is; None if it counts by something other than a subject
-    subject_id = ""  # under which its use is filed; empty if it is nobody's, or a longer quota files it
+    # The customer in whose history the usage goes. None if the key is not a customer's, such as `global`.
+    owner: Subject | None = None
+    # The id under which the usage is recorded. It is empty if there is no owner, or if a longer quota of the
+    # same name records the usage instead.
+    subject_id = ""
     context: QuotaContext
-    note = ""  # where billing/ has filed its use, and so will file its refund or settlement
+    # The note under which quotas/ has recorded the charge. Its refund or settlement uses the same note.
+    note = ""
     is_hold = False  # a reservation, which is not billed until it is settled
     is_late = False  # a refund or a settlement, which belongs to an earlier charge
-    balance: QuotaBalance | None = None  # only a report reads that
+    balance: QuotaBalance | None = None  # set only by reports, since it takes a query
 
     def __init__(self, limit: CompiledLimit, tag: str, context: QuotaContext | None = None) -> None:
-        """`tag` is the hash of the key's value. Only a quota needs the occasion."""
+        """`tag` is the hash of the key's value. Only a quota needs a `context`."""
         rule = self.rule = limit.rule
         self.limit, self.tag = limit, tag
         self.operation = limit.operation
@@ -81,12 +88,16 @@ class Check:
 
     @property
     def has_credits(self) -> bool:
-        """Whether any have been granted, though none may be left."""
+        """Whether the customer has been granted credits on this quota, even if none are left."""
         return bool(self.terms and self.terms.grants)
 
     @property
     def credits_left(self) -> int:
-        """A request knows only what the ceiling has beyond the amount. Past that, it counts a cap's rest."""
+        """Exact in a report, which has read the balance. A request works it out from the counter's ceiling.
+
+        Once usage is past the amount, a request cannot tell credits from the rest of a cap on overage, and
+        counts both.
+        """
         if self.balance:
             return self.balance.credits
         used, amount = self.result.used - self.result.held, self.operation.spec.amount
@@ -143,10 +154,11 @@ class Check:
         return self._with(self.operation._replace(action=action, cost=cost, quota=quota))
 
     def refund(self, amount: int) -> "Check":
-        """A hold is given back whole."""
+        """A check that gives back `amount` of this one's charge. A hold is always given back whole."""
         return self.settlement(0 if self.is_hold else amount)
 
     def settlement(self, cost: int) -> "Check":
+        """A check that ends this one's hold and charges `cost`. If there is no hold, it refunds `cost`."""
         return self._with(self.operation.refund(self.result)._replace(cost=cost))
 
     def _with(self, operation: Operation) -> "Check":
@@ -159,7 +171,7 @@ class Check:
 
 
 def one_per_counter(checks: Iterable[Check]) -> list[Check]:
-    """For limits that are decided together. The strictest on each counter is kept."""
+    """Keeps only the strictest check on each counter, among limits that are decided together."""
     kept: dict[str, Check] = {}
     for check in checks:
         _separate_buckets(check, kept.values())
@@ -191,17 +203,19 @@ def still_to_decide(
         for check in checks
         if not (same := by_key.get(check.key))
         or _asks_more(check, same)
-        # The subject differs where a longer quota of the same name has taken over the history.
+        # With a daily and a monthly quota of one name, only the monthly one records usage. If this step has
+        # brought in the monthly one, the daily one is charged again, so that it stops recording.
         or check.subject_id != same.subject_id
     ]
     return fresh, replaced + [by_key[check.key] for check in fresh if check.key in by_key]
 
 
 def _owner(key_text: str, context: QuotaContext) -> Subject | None:
-    """Whose history a quota's usage is: the subject's, or a member's where it is the member's share.
+    """The customer in whose history a quota's usage goes: the subject, or a member if the key counts members.
 
-    A key such as subject+post:model gives a customer several counters, which are all in their history. An
-    address is left out there, since such a key is often meant to keep no record of who has called.
+    A key such as subject+post:model gives a customer several counters, and all of them are in their history.
+    An anonymous caller gets no history from such a key, which is often chosen so as to keep no record of who
+    has called.
     """
     subject = context.subject
     if subject is None or key_text == "subject" or is_key_of(key_text, subject):
@@ -211,7 +225,7 @@ def _owner(key_text: str, context: QuotaContext) -> Subject | None:
 
 
 def _asks_more(check: Check, other: Check) -> bool:
-    """Of two checks on one counter: whether it is stricter, or as strict and costs more."""
+    """Whether `check` is stricter than `other` on the same counter, or is as strict and costs more."""
     spec, others = check.operation.spec, other.operation.spec
     is_costlier = check.operation.cost > other.operation.cost
     return spec.is_stricter_than(others) or (is_costlier and not others.is_stricter_than(spec))

@@ -1,6 +1,8 @@
 """Limits that are written in code, with @ratelimit.
 
-Telling apart the functions that a project gives to @ratelimit.
+A CodeLimit has one decorator's arguments, and a BoundLimit is that limit on one view. A limit that has no
+`name=` names its counters after its view and its key and cost functions, so this module also gives functions
+names that are stable.
 """
 
 import dis
@@ -147,13 +149,8 @@ class CodeLimit:
         return self.group or ".".join(filter(None, [view.dotted, view.method]))
 
     def _collides_with(self, other: "CodeLimit") -> bool:
-        if (
-            self.name
-            or other.name
-            or self.rate is None
-            or other.rate is None
-            or self._names() != other._names()
-        ):
+        """Whether the two limits would get one counter, although they count different things."""
+        if self.name or other.name or self.rate is None or other.rate is None:
             return False
         same_cost = bool(self.group) or _identity(self.cost) == _identity(other.cost)
         if same_cost and _identity(self.key) == _identity(other.key) and self.refund_on == other.refund_on:
@@ -217,14 +214,14 @@ class BoundLimit:
 
 
 def name_of(function: Any) -> str:
-    """A name that is the same in every worker, and under every version of Python.
+    """A name for the function that is the same in every worker, and under every version of Python.
 
-    Stored quota counters go by it, so it must never change.
+    Stored quota counters are named by it, so it must never change.
     """
     function = getattr(function, "func", function)
     name = getattr(function, "__qualname__", type(function).__name__)
     if name.endswith("<lambda>"):  # every lambda has this name, so the words in its code tell it apart
-        name = re.sub(r"<(list|set|dict)comp>\.", "", name)  # from Python 3.12 on they are no scope
+        name = re.sub(r"<(list|set|dict)comp>\.", "", name)  # Python 3.12 leaves these out
         name += digest(*sorted(set(_words_in(function.__code__))), size=6)
     return f"{getattr(function, '__module__', '')}.{name}"
 
@@ -241,7 +238,7 @@ def former_name_of(function: Any) -> str:
 
 
 def _words_in(code: CodeType) -> Iterator[str]:
-    """Its names, strings and whole numbers, which stay the same when Python's bytecode changes."""
+    """The code's names, strings and whole numbers, which stay the same when Python's bytecode changes."""
     yield from code.co_names
     for constant in _flattened(code.co_consts):
         if isinstance(constant, CodeType):
@@ -264,6 +261,7 @@ def _flattened(values: Iterable[object]) -> Iterator[object]:
 
 
 def _identity(function: Any) -> object:
+    """A value that is equal for functions which have the same code and have captured the same values."""
     if isinstance(function, partial):
         return _identity(function.func), function.args, function.keywords
     if isinstance(function, FunctionType):

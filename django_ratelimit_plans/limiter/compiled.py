@@ -20,23 +20,28 @@ MAX_VIEW_DELAY = 5000  # a leaky bucket refuses a request that it would have to 
 
 @dataclass(slots=True, eq=False)
 class CompiledLimit:
-    """It is never changed. It is compiled for a plan, and bind() gives a copy with a customer's own terms."""
+    """A rule with its cost and period, for all the callers on one plan.
+
+    Requests share it, so it is never changed. bind() gives a copy with one customer's own terms.
+    """
 
     rule: Rule
     operation: Operation
     counter: str
     terms: Terms | None = None  # every quota has them, and no other limit
-    limit_key: str = ""  # under which its use, credits and caps are filed
-    # These are of the callers for whom it was compiled.
+    limit_key: str = ""  # usage, credits and caps are stored under this
+    # The next three describe the callers for whom the limit was compiled.
     plan: str = ""
     plan_pk: int | None = None
     own: OwnTerms = NO_OWN_TERMS
-    longer_twins: tuple[str, ...] = ()  # the keys of the quotas of its name that record use in its place
+    # The `per` keys of the longer quotas that have the same name. With a daily and a monthly quota of one
+    # name, only the monthly one records usage.
+    longer_twins: tuple[str, ...] = ()
     # While a customer's plan cannot be read, a limit that only counts stands in for their likely quota.
     stands_in_for: "CompiledLimit | None" = None
-    # These follow from the rest.
+    # __post_init__() works out the last three.
     counter_in_store: str = field(init=False)
-    advertised: bool = field(init=False)  # in the RateLimit headers
+    advertised: bool = field(init=False)  # whether the RateLimit headers may describe it
     window_seconds: int = field(init=False)  # for a quota, the length of the current period
 
     def __post_init__(self) -> None:
@@ -110,7 +115,7 @@ def bind(limit: CompiledLimit, customer: CustomerTerms, now: int) -> CompiledLim
     return _bound(limit, period, is_anchored, customer.seats, grants, customer.caps.get(limit.limit_key))
 
 
-@lru_cache(maxsize=1024)  # for the customers who call all the time
+@lru_cache(maxsize=1024)  # so that a busy customer's requests share one copy
 def _bound(
     limit: CompiledLimit,
     period: Period | None,
@@ -129,7 +134,7 @@ def _bound(
     return replace(limit, rule=rule, operation=operation, terms=terms, own=own)
 
 
-@lru_cache(maxsize=4096)  # so that a report finds the very rules that its checks have
+@lru_cache(maxsize=4096)  # rules compare by identity, and a report looks its checks up by their rules
 def own_rule(rule: Rule, seats: int, cap: int | None) -> Rule:
     return rule.for_seats(seats).capped_at(cap)
 
@@ -156,16 +161,21 @@ def _terms_of(
 
 
 def _options_of(rule: Rule, terms: Terms) -> QuotaOptions:
-    """Only a customer's named quota has credits or overage, and so a ceiling that is not its amount."""
+    """The options for the store.
+
+    Only a named quota that counts by customer can have credits or overage. So only such a quota gets a
+    `terms_id`, which makes the store use a ceiling in place of the amount.
+    """
     is_billed = rule.is_replaceable and rule.per.text in CUSTOMER_KEYS and not (rule.shadow or rule.is_meter)
     never_refuses = terms.never_refuses or rule.is_meter
     return QuotaOptions(terms.period_start, terms.period_end, never_refuses, terms.id if is_billed else 0)
 
 
 def _draft_7_policy(limits: Sequence[CompiledLimit], described: CompiledLimit) -> str:
-    """The draft forbids two policies with one amount. Of those, the one that is described is kept.
+    """The RateLimit-Policy field of draft 7, for a response whose RateLimit field is about `described`.
 
-    It has no way to write a concurrency cap, which would read as a rate.
+    The draft forbids two policies with the same amount, so `described` wins such a tie. Concurrency limits
+    are left out, because the draft has no way to write them and they would read as rates.
     """
     rates = [limit for limit in (*limits, described) if limit.operation.spec.algorithm != CONCURRENCY]
     windows = {limit.operation.spec.amount: limit.window_seconds for limit in rates}

@@ -20,7 +20,7 @@ from .rule import Rule
 
 
 class Past(NamedTuple):
-    """The rules and the customers' rows as they were at some time, for use that has been made already."""
+    """The rules and the customers' policies as they once were, for finding the terms of past usage."""
 
     at: int
     book: Any
@@ -33,18 +33,20 @@ class Evaluation:
     caller: Caller
     query: LimitQuery
     now: int
-    book: Any  # the rulebook, of which the limiter uses only what hooks.Rulebook has
+    # The Rulebook of rules/rulebook.py. hooks.py lists what the limiter uses of it.
+    book: Any
     matched = NO_ENDPOINTS
-    in_admin = False  # so no gate or stored limit applies
+    in_admin = False  # in the admin, no block, ban or stored limit applies
     barrier: Barrier | None = None
-    limit_set = LimitSet(())  # of the plan. checks() and rules() bind the customer's own terms
+    limit_set = LimitSet(())  # the plan's limits; checks() and rules() add the customer's own terms
     past: Past | None = None
-    # Choosing the limits also finds these.
+    # rules/selection.py sets the attributes below while it chooses the limits.
     known_plan: PlanChoice | None = None
-    customer_terms: CustomerTerms | None = None  # None if they have none of their own
-    # Which edit of each subject's rows the limits go by, and under "" of the rules. None if no plan matters.
+    customer_terms: CustomerTerms | None = None  # None if the customer has no terms of their own
+    # The version of each subject's policy that the limits were chosen by, and under "" the version of the
+    # rules. It shows later whether the request had missed an edit. None if the plan made no difference.
     versions: Mapping[str, int] | None = None
-    has_allow_rule = False  # which lifts the stored limits
+    has_allow_rule = False  # an allow rule covers the caller, and lifts the stored limits
     has_read_policy = True  # False while the customer's plan, overrides and grants cannot be read
 
     def plan(self) -> PlanChoice:
@@ -72,6 +74,7 @@ class Evaluation:
 
 
 def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None) -> Evaluation:
+    """Matches the request's endpoints, looks for a block or a ban, and chooses the limits that apply."""
     evaluation, now = Evaluation(), past.at if past else clock.now()
     evaluation.caller, evaluation.query, evaluation.now, evaluation.past = caller, query, now, past
     book = past.book if past else hooks.stored_limits.warm_rulebook(now) or hooks.stored_limits.rulebook(now)
@@ -82,7 +85,7 @@ def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None) -> Eva
         evaluation.matched = book.everywhere
     elif (match := request.resolver_match) and match.app_names and is_in_admin(caller, match):
         evaluation.in_admin = True
-    # views.py marks the usage endpoint as free, and it keeps the empty scope.
+    # views.py marks the usage endpoint as free, so it matches no endpoint.
     elif reach != BY_URL or not (match and hasattr(match.func, "ratelimit_free")):
         evaluation.matched = book.match(request, match, query.groups, reach != BY_GROUP)
 
@@ -97,9 +100,10 @@ def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None) -> Eva
 
 
 def is_in_admin(caller: Caller, match: ResolverMatch | None) -> bool:
-    """Staff must always be able to log in to the admin and use it, so that they can undo a bad rule.
+    """Whether the request is to the admin, where no block, ban or stored limit applies.
 
-    The admin's own views send anyone else to its login page, so those are let through too.
+    Staff must always be able to log in and use the admin, so that they can undo a bad rule. The admin's own
+    views send anyone else to its login page, so those views are let through for everybody.
     """
     if not match or "admin" not in match.app_names:
         return False

@@ -1,6 +1,7 @@
 """What is done once the response is known: refunds, concurrency slots, observers and headers.
 
-Holding a request's concurrency slots for as long as its response is streaming.
+A streaming response is still at work after its view has returned. Its content is wrapped in a _Stream, which
+keeps the request's concurrency slots until the last chunk.
 """
 
 import _thread
@@ -22,11 +23,15 @@ from .responses import add_headers
 from .state import RequestState, is_streaming
 from .store_call import refund, run_checks
 
+# The statuses into which Django will turn these exceptions. Any other exception becomes a 500.
 _STATUSES = {Http404: 404, PermissionDenied: 403, BadRequest: 400, SuspiciousOperation: 400}
 
 
 def finish(state: RequestState, outcome: object) -> None:
-    """`outcome` is the response, or the exception that took its place."""
+    """Makes refunds, tells the observers and adds the headers.
+
+    `outcome` is the response, or the exception that was raised in its place.
+    """
     state.finisher, state.finished = None, True
     response = outcome if isinstance(outcome, HttpResponseBase) else None
     if state.refundable or state.slots:
@@ -34,7 +39,8 @@ def finish(state: RequestState, outcome: object) -> None:
     if state.evaluation:
         for observer in hooks.observers:
             observer(state)
-        # The evaluation refers to the request, which only the garbage collector could then free.
+        # The evaluation refers back to the request. Dropping it lets the request be freed at once, without
+        # waiting for the garbage collector.
         state.rulebook, state.evaluation = state.evaluation.book, None
     if response is not None and state.call:
         state.status = response.status_code
@@ -44,10 +50,10 @@ def finish(state: RequestState, outcome: object) -> None:
 
 
 async def afinish(state: RequestState, outcome: object) -> None:
-    """Finishes the request even if its client hangs up.
+    """As finish(), for async code. It finishes the request even if the client hangs up.
 
-    That cancels the request, but a thread that is deciding it or running its view goes on.
-    So this queues behind that thread, and cannot itself be cancelled.
+    Hanging up cancels the request's task, but a thread that is deciding it or running its view goes on. So
+    finish() is queued behind that thread, and is shielded from the cancellation.
     """
     if isinstance(outcome, HttpResponseBase) and not (state.refundable or state.slots):
         finish(state, outcome)  # there is nothing to wait for
@@ -62,7 +68,7 @@ async def afinish(state: RequestState, outcome: object) -> None:
 
 
 def finish_again(state: RequestState, response: HttpResponseBase, had_view: bool) -> None:
-    """For a response that a middleware further out has put in the place of the one that was finished."""
+    """Redoes the refunds and the headers, when a middleware further out has replaced the response."""
     # A path with no view that is redirected comes back as another request, and is counted then.
     if not had_view and response.has_header("Location"):
         state.give_back(state.checks)
@@ -73,7 +79,7 @@ def finish_again(state: RequestState, response: HttpResponseBase, had_view: bool
 
 
 def tell_observers(state: RequestState) -> None:
-    """For a reservation or a charge(), which no response finishes."""
+    """Tells the observers of a reservation or a charge(), for which finish() is never called."""
     for observer in hooks.observers:
         observer(state)
 

@@ -1,4 +1,4 @@
-"""LimitQuery: what a caller asks for."""
+"""What goes into evaluate(), which is a LimitQuery, and the small values that come out of it."""
 
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
@@ -25,10 +25,10 @@ class LimitQuery(NamedTuple):
     only: str = ""  # the name of the one stored limit that is wanted, if the others are not
 
     def after(self, earlier: "LimitQuery") -> "LimitQuery":
-        """For a request's later step, which keeps what an earlier one has asked for."""
+        """This query joined with that of the request's earlier step, so that nothing asked for is lost."""
         if BY_GROUP in (self.reach, earlier.reach):
             return self
-        # The earlier cost is not for an endpoint that only this step names.
+        # An earlier decorator's cost does not carry over if this step names an endpoint that is new.
         cost = max(self.cost, earlier.cost) if {*self.groups} <= {*earlier.groups, "default"} else self.cost
         groups = tuple(dict.fromkeys(earlier.groups + self.groups))
         return self._replace(groups=groups, cost=cost, with_plans=self.with_plans or earlier.with_plans)
@@ -36,7 +36,7 @@ class LimitQuery(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class MatchedEndpoints:
-    """What a request's endpoints add up to."""
+    """The endpoints that a request belongs to, and the stored limits and the cost that follow from them."""
 
     endpoints: frozenset[str] = frozenset()
     limit_names: tuple[str, ...] = ()  # of the stored limits that apply
@@ -54,8 +54,9 @@ class PlanChoice(NamedTuple):
 
 
 class Barrier(NamedTuple):
-    """A gate's refusal."""
+    """The refusal of a caller who is blocked or banned."""
 
     decision: Decision
-    is_by_address: bool  # then it is logged under the address, so that nobody's credentials are looked up
-    cause: Any  # the gate's own account of it, for reports
+    # A ban on an address is logged under that address, so that nobody's credentials are looked up.
+    is_by_address: bool
+    cause: Any  # the ban or the block, as a Cause of bans/gate.py, for reports

@@ -37,6 +37,7 @@ def refuse_over_limit(
 
 
 def refuse_at_gate(evaluation: Evaluation, state: RequestState) -> Decision:
+    """Refuses a caller who is blocked or banned."""
     assert evaluation.barrier is not None
     refusal = refuse(evaluation, state, evaluation.barrier.decision)
     if evaluation.barrier.is_by_address:
@@ -46,17 +47,17 @@ def refuse_at_gate(evaluation: Evaluation, state: RequestState) -> Decision:
 
 
 def refuse_in_view(state: RequestState, error: LimitExceeded) -> Decision:
-    """For a view that has let LimitExceeded out. Like any refused request, it costs nothing."""
+    """Refuses a request whose view has raised LimitExceeded. Like any refused request, it costs nothing."""
     state.refusal = error.decision
     state.give_back(state.checks)
     refusing = state.refused_by
-    if refusing and not state.check_on(refusing.key):  # the headers describe it, so it must be among them
+    if refusing and not state.check_on(refusing.key):  # the headers describe only the state's checks
         state.add(StoreCall.answered([refusing]))
     return error.decision
 
 
 def refusal_in_outage(checks: Sequence[Check]) -> Decision | None:
-    """For when the store has failed and there is no fallback."""
+    """The refusal that ON_STORE_FAILURE asks for, if any, when the store is down and has no fallback."""
     enforced = [check for check in checks if check.rule.can_refuse]
     return unavailable(enforced[0].rule.name) if enforced and conf().on_store_failure == "deny" else None
 
@@ -68,7 +69,11 @@ def report_shadows(evaluation: Evaluation, checks: Sequence[Check]) -> None:
 
 
 def _would_refuse(shadow: Check, checks: Sequence[Check]) -> bool:
-    """Once enforced, a quota takes over the real counter, which may hold usage from before its shadow."""
+    """Whether a shadow limit would have refused the request if it were enforced.
+
+    An enforced quota could spend the customer's credits. It would also take over the counter of the real
+    quota of its name, which may hold usage from before the shadow limit was made.
+    """
     spec, name = shadow.operation.spec, shadow.rule.name
     if shadow.terms and any(each.credits_left for each in checks if each.rule.name == name):
         return False
@@ -87,7 +92,8 @@ def _report(
     rule: Rule | None = None,
     is_reservation: bool = False,
 ) -> None:
-    if rule and rule.per.shared:  # the log has one row for each key, and a row names one customer
+    # A shared counter has one key for everyone, but the violation log needs a row for each customer.
+    if rule and rule.per.shared:
         key = digest(key, evaluation.caller.subject.id)
     limit_exceeded.send_robust(
         Decision,

@@ -1,6 +1,6 @@
-"""The response to a refused request.
+"""What the client is told: the response to a refused request, and the RateLimit headers of any response.
 
-The RateLimit header fields. They describe one caller, so no shared cache may keep them.
+The headers describe one caller, so they are kept out of every cache that callers share.
 """
 
 import json
@@ -29,7 +29,7 @@ from .state import RequestState
 
 LONG_WAIT = 86_400  # seconds, past which a message gives a date
 _STATUSES = {"blocked": 403, "unavailable": 503, "overloaded": 503}
-_FIELDS = {
+_RATELIMIT_HEADERS = {
     "ratelimit",
     "ratelimit-policy",
     "x-ratelimit-limit",
@@ -100,6 +100,7 @@ def custom_response(request: Any, refusal: Decision) -> HttpResponse | None:
 
 
 def complete_refusal(request: Any, response: Any, refusal: Decision) -> None:
+    """Adds the headers that every refusal has, whoever has made its body."""
     if refusal.reason == "overloaded":
         # Django would log a 503 as an error, and so email the admins for each request that is shed.
         plain = django_request(request)
@@ -110,7 +111,7 @@ def complete_refusal(request: Any, response: Any, refusal: Decision) -> None:
 
 
 def add_headers(response: HttpResponseBase, state: RequestState) -> None:
-    """They describe the limit that refused the request, or else the one with the least left."""
+    """Adds the RateLimit headers, for the limit that refused the request or else the one with least left."""
     call, headers = state.call, response.headers
     assert call is not None
     nearest, remaining, until_reset, now = None, 0, 0, 0
@@ -127,7 +128,8 @@ def add_headers(response: HttpResponseBase, state: RequestState) -> None:
     elif (refusing := state.refused_by) and refusing.limit.advertised:
         nearest, remaining = refusing.limit, state.refusal.remaining or 0
         until_reset, now = refusing.result.wait, refusing.result.at
-    # Setting a header checks its name and its value, which takes a tenth of our time. Ours are plain ASCII.
+    # Django checks each header's name and value as it is set, which would be a tenth of the time that this
+    # app adds to a request. Ours are plain ASCII, so they go straight into its dict.
     fields: dict[str, tuple[str, str]] = getattr(headers, "_store")  # noqa: B009 (it is private)
     if nearest is None or ("cache-control" in fields and _FOR_SHARED_CACHES.search(headers["Cache-Control"])):
         return
@@ -189,7 +191,7 @@ def _default_response(request: Any, refusal: Decision) -> HttpResponse:
 
 @lru_cache(maxsize=1024)
 def _json_body(name: str, reason: str, kind: str, retry_after: int, language: str | None) -> bytes:
-    """Cached, since translating and encoding it would be a third of the cost of a flood."""
+    """The body is cached, since translating and encoding it would be a third of the cost of a refusal."""
     refusal = Decision(False, name, retry_after=retry_after, reason=reason, limit_kind=kind)
     return json.dumps(body_of(refusal)).encode()
 
@@ -198,4 +200,6 @@ class _HeadersOfOneCaller(ResponseHeaders):
     """Each of Django's ways to cache a response pickles it. Our fields are left out of the pickle."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ResponseHeaders, ({name: text for name, text in self.items() if name.lower() not in _FIELDS},)
+        return ResponseHeaders, (
+            {name: text for name, text in self.items() if name.lower() not in _RATELIMIT_HEADERS},
+        )

@@ -1,6 +1,7 @@
 """Rule: one limit, parsed and checked, whether it came from a row or from code.
 
-What the project's @ratelimit decorators have declared, for code that has no request to find them by.
+This module also remembers the named rules that @ratelimit has declared, for the reports and commands that
+have no request by which to find them.
 """
 
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,9 @@ from ..identity.keys import Key
 _ALGORITHM_NAMES = {number: name for name, number in ALGORITHMS.items()}
 
 _named_rules: dict[object, "Rule"] = {}
-dotted_paths: set[str] = set()  # a system check imports these, which requests do only when they need them
+# The dotted paths that decorators give for their functions. A request imports one only when it needs it, so a
+# system check imports them all to find mistakes early.
+dotted_paths: set[str] = set()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,9 +40,9 @@ class Rule:
     soft: bool = False
     max_overage: int | None = None  # a soft quota refuses past this much overage in a period
     per_seat: bool = False
-    seats: int = 1  # by which the amount has been multiplied
+    seats: int = 1  # the amount in `spec` has been multiplied by this
     alert_at: tuple[int, ...] = parse_percents(DEFAULT_PERCENTS)
-    blocks: bool = True  # False for a decorator with block=False, which leaves that to its view
+    blocks: bool = True  # False for a decorator with block=False, whose view decides what to do
     is_meter: bool = False  # it stands in for an unlimited quota, to count usage and refuse nothing
     message: str = ""
     sheds_load: bool = False  # its refusal is a 503, and is held against nobody
@@ -48,7 +51,7 @@ class Rule:
     chosen_algorithm: str = ""  # as its row says, since an unlimited limit has no spec to hold it
     code_id: str = ""  # names the counters of a limit in code that has no `name=`
     former_code_ids: tuple[str, ...] = ()  # its ids in earlier releases, under which usage may be stored
-    counter_name: str = ""  # the key of a stored limit, if that is not its name
+    counter_name: str = ""  # the limit key of a stored limit that has been renamed
     shadow_id: str = ""  # tells a shadow limit's refusals from those of another row, or of its earlier forms
     plan_pk: int | None = None
     endpoint_form: str = ""  # changes with the requests that its endpoint takes in, but not with its slug
@@ -60,16 +63,20 @@ class Rule:
         object.__setattr__(self, "counter", self.counter_for(counted_as))
 
     def counter_for(self, text: str) -> str:
-        """Neither the amount nor the plan is in it, so changing those keeps what has been used.
+        """The name of the counter for a limit that is known by `text`.
 
-        Stored quota counters are named by it, so it must never change.
+        Neither the amount nor the plan is part of it, so a change of either keeps what has been used. Stored
+        quota counters have this name, so it must never change.
         """
         algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
         return digest(text, algorithm, window, self.shadow, size=6)
 
     @property
     def traffic_fingerprint(self) -> str:
-        """Recorded traffic still describes the limit while this is the same. The amount is not in it."""
+        """A hash of what the limit counts. Recorded traffic stays valid for as long as this is the same.
+
+        The amount is left out, so that the traffic can show what a new amount would do.
+        """
         algorithm, _, window, _ = self.spec or (0, 0, 0, 0)
         counted = (self.endpoint_form, self.per.text, self.counts, sorted(self.refund_on))
         return digest(algorithm, window, *counted, *["per seat"] * self.per_seat, size=6)
@@ -85,7 +92,7 @@ class Rule:
 
     @property
     def is_replaceable(self) -> bool:
-        """Whether a limit or an override of its name can replace it. All can but an unnamed one in code."""
+        """Whether a stored limit or an override can replace it. Only an unnamed limit in code cannot be."""
         return not self.code_id
 
     @property
@@ -132,16 +139,19 @@ class Rule:
         if not (self.per_seat and self.spec and seats > self.seats):
             return self
         amount, capacity = (min(each * seats, MAX_AMOUNT) for each in (self.spec.amount, self.spec.capacity))
-        capacity = self.spec.capacity if self.spec.algorithm == LEAKY_BUCKET else capacity  # its queue
+        capacity = self.spec.capacity if self.spec.algorithm == LEAKY_BUCKET else capacity  # a queue is kept
         return replace(self, spec=self.spec._replace(amount=amount, capacity=capacity), seats=seats)
 
     def capped_at(self, cap: int | None) -> "Rule":
-        """The lower of a customer's cap and its own holds."""
+        """The rule with a customer's cap on overage, if that is lower than the rule's own."""
         is_lower = self.soft and cap is not None and (self.max_overage is None or cap < self.max_overage)
         return replace(self, max_overage=cap) if is_lower else self
 
     def as_meter(self, window: int) -> "Rule":
-        """It has the counter of a quota of this name and window, so a change of plan keeps what was used."""
+        """A quota that counts usage and never refuses, to stand in for this unlimited rule.
+
+        It shares the counter of any quota with this name and window, so a change of plan keeps what was used.
+        """
         spec = LimitSpec(QUOTA, MAX_VALUE, window, MAX_VALUE)
         return replace(self, spec=spec, is_meter=True, soft=False, max_overage=None, per_seat=False)
 

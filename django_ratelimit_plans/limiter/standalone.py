@@ -105,7 +105,7 @@ class Limiter:
         yield decision
 
     def _decide(self, key: object, action: int, cost: int, max_delay: int = FOREVER) -> tuple[Decision, int]:
-        """Also returns how long it is until the call may go ahead, in milliseconds."""
+        """Returns the decision, and the milliseconds until the call may go ahead."""
         if self._rule.spec is None or not conf().enabled:
             return Decision(True, self.name), 0
         try:
@@ -123,5 +123,5 @@ class Limiter:
             run_checks([check], run)
         finally:
             if check.terms:
-                writer.write_due()  # no request will end to have the usage written
+                writer.write_due()  # outside a request, nothing else would start the write
         return check

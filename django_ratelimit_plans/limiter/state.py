@@ -33,19 +33,21 @@ class RequestState(Credentials):
 
     finisher: str | None = None  # None outside a request, and once it has been finished
     finished = False
-    status = 0  # of the response with which it was finished, if it had met a limit
+    status = 0  # the status of the response that finish() saw; 0 if the request met no limit
 
     # What is still to be decided. adapters/decision_point.py says where that will be.
     view: Any = None  # what the decorators pass to decision_point()
     is_postponed = False  # the middleware has left the stored limits to a later step
-    waiting: tuple[BoundLimit, ...] = ()  # of the decorators around a DRF view, which go in its step
+    waiting: tuple[BoundLimit, ...] = ()  # decorators around a DRF view wait for it to authenticate
 
     # What has been decided.
     steps: tuple[Step, ...] = ()  # a reservation or a charge() has a state of its own, with none
-    evaluation: Evaluation | None = None  # of the stored limits' step, or else the first; finish() clears it
-    rulebook: Any = None  # the evaluation's, once the request has been finished
-    call: StoreCall | None = None  # with those of later steps joined to it
-    unanswered: Sequence[Check] = ()  # the store failed, and there was no fallback
+    # The evaluation of the latest step that took in the stored limits, or else of the first step. finish()
+    # clears it, and keeps only its rulebook.
+    evaluation: Evaluation | None = None
+    rulebook: Any = None
+    call: StoreCall | None = None  # the answered calls of all the steps, joined into one
+    unanswered: Sequence[Check] = ()  # checks for which the store failed, with no fallback
     reserved: frozenset[str] = frozenset()  # the counters on which the view has called reserve()
     refusal: Decision | None = None
     refused_by: Check | None = None
@@ -72,7 +74,7 @@ class RequestState(Credentials):
         return next((check for check in self.checks if check.key == key), None)
 
     def add(self, call: StoreCall) -> None:
-        """Takes a call that the store has answered."""
+        """Records a call that the store has answered, with the refunds, slots and delay that it brings."""
         self.call = self.call.joined(call) if self.call else call
         if call.limit_set.may_refund:
             self.keep_for_refund(call.checks)
@@ -87,7 +89,7 @@ class RequestState(Credentials):
         self.keep_for_refund(checks)  # a quota's usage is recorded all the same
 
     def take_delay(self) -> float:
-        """In seconds."""
+        """Returns the seconds for which the request has yet to sleep. The caller must sleep them."""
         delay, self.delay = self.delay, 0
         return delay / 1000
 
@@ -104,7 +106,7 @@ class RequestState(Credentials):
         self.call = self.call and self.call.without(checks)
 
     def note_latest(self, done: Sequence[Check]) -> None:
-        """So that the headers say what is left after a later charge or a refund."""
+        """Records the results of a later charge or refund, so that the headers say what is left after it."""
         if self.call and done:
             results = {check.key: check.result for check in done}
             earlier = zip(self.call.checks, self.call.latest, strict=True)
@@ -112,7 +114,7 @@ class RequestState(Credentials):
 
 
 def state_of(request: Any) -> RequestState:
-    """`request` is Django's or DRF's."""
+    """The request's state, which is made if there is none. `request` is Django's or DRF's."""
     plain = django_request(request)
     state = getattr(plain, STATE, None)
     if not isinstance(state, RequestState):  # a test's Mock has every attribute
@@ -121,9 +123,10 @@ def state_of(request: Any) -> RequestState:
 
 
 def begin(request: Any, finisher: str) -> tuple[RequestState, bool]:
-    """The request's state, and whether the caller is the first to meet the request, and so must finish it.
+    """Returns the request's state, and whether the calling code must finish the request.
 
-    `request` is Django's own.
+    That duty falls to whatever meets the request first: the middleware, a decorator or a throttle. `request`
+    is Django's own, never DRF's.
     """
     attributes = request.__dict__
     state: RequestState | None = attributes.get(STATE)

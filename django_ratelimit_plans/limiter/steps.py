@@ -13,11 +13,11 @@ class Step:
 
     def __init__(
         self,
-        limits: tuple[BoundLimit, ...],  # those in code
+        limits: tuple[BoundLimit, ...],  # the decorators' limits
         method: str,
         groups: tuple[str, ...] = (),  # the endpoints that a throttle names
         reach: str = BY_URL,
-        identified: bool = True,  # as Caller.identified
+        identified: bool = True,  # see Caller
         with_plans: bool = True,
     ) -> None:
         self.limits, self.method, self.reach, self.identified = limits, method, reach, identified
@@ -44,7 +44,7 @@ step_for = lru_cache(maxsize=4096)(Step)
 def query_of(
     limits: Sequence[BoundLimit], request: Any, reach: str, groups: tuple[str, ...], with_plans: bool = True
 ) -> LimitQuery:
-    """Calls the limits' rate and cost functions, if they have any."""
+    """The query for these decorators' limits. It calls their rate and cost functions, if they have any."""
     in_code, stored_cost = [], 0
     for each in limits:
         cost = each.cost(request)
@@ -62,5 +62,5 @@ def groups_of(steps: Sequence[Step]) -> tuple[str, ...]:
 
 
 def has_stored_limits(steps: Sequence[Step]) -> bool:
-    """Whether one of them has taken in the stored limits on the request's URL."""
+    """Whether any of the steps has taken in the stored limits on the request's URL."""
     return any(step.reach != BY_GROUP for step in steps)

@@ -1,7 +1,4 @@
-"""StoreCall: one call to the store, and its answer.
-
-Giving back what checks took.
-"""
+"""StoreCall: one call to the store, and its answer. refund() gives back what a call has charged."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -75,7 +72,7 @@ def refusing_check(checks: Iterable[Check]) -> Check | None:
 
 
 def refund(checks: Sequence[Check], keep: int = 0) -> list[Check]:
-    """Gives back what each check took, but for `keep`. Returns the refunds that were made.
+    """Gives back what each check has charged, except for `keep` units. Returns the refunds that were made.
 
     If the store has failed since a charge, that charge stays until it expires, unless it is a quota's.
     """
@@ -96,4 +93,5 @@ def refund(checks: Sequence[Check], keep: int = 0) -> list[Check]:
 
 
 def store_of(check: Check) -> stores.Run:
+    """A charge is refunded or settled where it was made: in the store, or in this worker's fallback."""
     return stores.run_on_fallback if check.from_fallback else stores.run_without_fallback
