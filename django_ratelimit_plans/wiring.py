@@ -43,10 +43,10 @@ _CACHED_SETTINGS = {"RATELIMIT_PLANS", "CACHES", "ROOT_URLCONF", "DATABASE_ROUTE
 def connect() -> None:
     # A request.
     hooks.stored_limits = selection
-    hooks.gate_makers.append(gate_for)
+    hooks.gate_for = gate_for
     hooks.run_with_quotas = run_with_quotas
     hooks.observers.append(observe)
-    hooks.status_counters.append(banning)
+    hooks.status_counter = banning
 
     # The writer, which writes its buffers in this order.
     writer.add(unfinished, failed_logins, batches, violation_log, shed_log, known.known_subjects, statistics)

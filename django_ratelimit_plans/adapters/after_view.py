@@ -123,17 +123,14 @@ def _state_with_work(request: Any, status: int) -> RequestState | None:
     state: RequestState | None = request.__dict__.get(STATE)
     if state is None or not state.finished:
         return None
-    for counter in hooks.status_counters:
-        if counter.may_count(state, status):
-            return state
-    return None if state.status in (0, status) else state
+    is_replaced = state.status not in (0, status)
+    return state if is_replaced or hooks.status_counter.may_count(state, status) else None
 
 
 def _after_response(request: Any, state: RequestState, response: Any) -> None:
     if state.status not in (0, response.status_code):
         finish_again(state, response, had_view=request.resolver_match is not None)
     try:
-        for counter in hooks.status_counters:
-            counter.count_response(request, state, response.status_code)
+        hooks.status_counter.count_response(request, state, response.status_code)
     except Exception:  # the SUBJECT resolver may raise, and this is outside Django's error handling
         logger.exception("Cannot count a response by its status.")

@@ -108,7 +108,7 @@ def nothing_applies(request: Any, groups: tuple[str, ...] = ()) -> bool:
     Async code asks this first, so that it need not enter a thread for such a request.
     """
     book = hooks.stored_limits.warm_rulebook(clock.now())
-    if book is None or any(gate.may_bar(request) for gate in book.gates):
+    if book is None or (book.gate and book.gate.may_bar(request)):
         return False
     return not book.match(request, request.resolver_match, groups).limit_names
 
@@ -116,7 +116,7 @@ def nothing_applies(request: Any, groups: tuple[str, ...] = ()) -> bool:
 def may_bar_address(request: Any) -> bool:
     """False if refuse_barred_address() is sure to refuse nothing, and no I/O is needed to tell."""
     book = hooks.stored_limits.warm_rulebook(clock.now())
-    return book is None or (bool(book.gates) and any(gate.bars_address(request) for gate in book.gates))
+    return book is None or (book.gate is not None and book.gate.bars_address(request))
 
 
 def refuse_barred_address(request: Any, state: RequestState) -> HttpResponse | None:
@@ -124,8 +124,8 @@ def refuse_barred_address(request: Any, state: RequestState) -> HttpResponse | N
 
     The middleware calls this for the views whose limits are decided only after authentication.
     """
-    gates = hooks.stored_limits.rulebook(clock.now()).gates if conf().enabled else ()
-    if not any(gate.bars_address(request) for gate in gates):
+    gate = hooks.stored_limits.rulebook(clock.now()).gate if conf().enabled else None
+    if gate is None or not gate.bars_address(request):
         return None
     # An allow rule may name the session's user, so the caller is identified unless that would mean looking up
     # a token.

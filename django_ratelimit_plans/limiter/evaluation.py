@@ -89,8 +89,8 @@ def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None) -> Eva
     elif reach != BY_URL or not (match and hasattr(match.func, "ratelimit_free")):
         evaluation.matched = book.match(request, match, query.groups, reach != BY_GROUP)
 
-    for gate in () if evaluation.in_admin else book.gates:
-        evaluation.barrier = evaluation.barrier or gate.barrier(evaluation)
+    if book.gate and not evaluation.in_admin:
+        evaluation.barrier = book.gate.barrier(evaluation)
     if evaluation.barrier and reach != EVERYWHERE:
         return evaluation  # finding the plan might look up the very token that is being guessed
 

@@ -120,7 +120,7 @@ class RuleCache:
             self._postpone(cached, now)
         elif cached.value is not previous and not cached.is_uncommitted:
             save_rules(cached.value)
-        for gate in cached.value.gates:
+        if gate := cached.value.gate:
             gate.refresh(self._last_poll)
         fresh_until = cached.fresh_until if cached.generation == self._generation else 0
         cached.no_io_until = min(fresh_until, self._next_poll, self._known_as_of + MAX_DELAY)

@@ -112,8 +112,8 @@ class Rulebook:
         return isinstance(other, Rulebook) and self.rows == other.rows
 
     @cached_property
-    def gates(self) -> list[hooks.Gate]:
-        return [gate for make in hooks.gate_makers if (gate := make(self))]
+    def gate(self) -> Any:
+        return hooks.gate_for(self)
 
     def match(
         self, request: Any, match: ResolverMatch | None, groups: tuple[str, ...], by_url: bool = True

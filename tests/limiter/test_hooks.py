@@ -1,5 +1,7 @@
 """The request path works without its features, and tells each of them what it has promised."""
 
+from types import SimpleNamespace
+
 import pytest
 from django.http import HttpResponse
 from django.urls import path
@@ -24,8 +26,10 @@ urlpatterns = [path("api/leave/", leave)]
 
 @pytest.mark.parametrize("has_features", [True, False])
 def test_limits_hold_without_gates_and_observers(sam, client, monkeypatch, has_features):
-    for seam in () if has_features else ("gate_makers", "observers", "status_counters"):
-        monkeypatch.setattr(hooks, seam, [])
+    if not has_features:
+        monkeypatch.setattr(hooks, "gate_for", lambda book: None)
+        monkeypatch.setattr(hooks, "status_counter", SimpleNamespace(may_count=lambda state, status: False))
+        monkeypatch.setattr(hooks, "observers", [])
     limit("2/m")
     block("127.0.0.1")
     assert statuses(client, "/api/plain/", 1) == [403 if has_features else 200]
