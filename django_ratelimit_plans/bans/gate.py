@@ -151,7 +151,7 @@ class Cause(NamedTuple):
 
 
 class BlocksAndBans:
-    """The limiter.hooks.Gate that applies one rulebook's blocks and ban rules."""
+    """The gate that applies one rulebook's blocks and ban rules. limiter/hooks.py has its contract."""
 
     def __init__(self, book: Rulebook) -> None:
         self._blocks, self._allows, self._ban_rules = book.blocks, book.allows, book.enforced_ban_rules

@@ -1,11 +1,15 @@
-"""A dict of bounded size, so that no flood of new keys can grow a worker."""
+"""Keeping sizes bounded: a dict that no flood of new keys can grow, and batches that fit in one query."""
 
 from collections import OrderedDict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+BATCH_SIZE = 400
 
 
 class BoundedDict(OrderedDict[K, V]):
@@ -22,3 +26,9 @@ class BoundedDict(OrderedDict[K, V]):
             if len(self) > self.size:
                 self.popitem(last=False)
         return value
+
+
+def in_batches(items: Iterable[V], size: int = BATCH_SIZE) -> Iterator[list[V]]:
+    rest = iter(items)
+    while some := list(islice(rest, size)):
+        yield some

@@ -1,4 +1,4 @@
-"""What depends on where the app is running: in production, or in a host project's tests.
+"""What depends on where the app is running: in production or in a project's tests, and in which process.
 
 `current` is the production environment until isolation.py replaces it as a test begins. That is the one place
 at which a project's tests are isolated from each other.

@@ -2,26 +2,20 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, TypeVar
 
 from django.db import connections, models
 from django.db.models.constants import OnConflict
 
+from ..core.bounded import BATCH_SIZE as BATCH_SIZE
+from ..core.bounded import in_batches as in_batches
 from ..models.base import primary
 
 M = TypeVar("M", bound=models.Model)
 T = TypeVar("T")
-
-BATCH_SIZE = 400
-
-
-def in_batches(items: Iterable[T], size: int = BATCH_SIZE) -> Iterator[list[T]]:
-    rest = iter(items)
-    while some := list(islice(rest, size)):
-        yield some
 
 
 def in_pages(rows: Any, size: int, column: str = "pk", after: Any = 0) -> Iterator[list[Any]]:

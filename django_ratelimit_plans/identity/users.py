@@ -12,6 +12,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext
 
 from ..conf import conf
+from ..core.bounded import in_batches
 from ..core.errors import RuleError
 from ..core.subjects import Subject, is_user_id, parse_subject, split_user_id, user_id
 from ..models import KnownSubject
@@ -108,8 +109,7 @@ def user_labels(subject_ids: Iterable[str]) -> dict[str, str]:
 def labels_of(subject_ids: Sequence[str]) -> dict[str, str]:
     """The names to show, by subject id: a username, or else the label from the subject's latest request."""
     labels: dict[str, str] = {}
-    for start in range(0, len(subject_ids), 500):
-        some = subject_ids[start : start + 500]
+    for some in in_batches(subject_ids):
         labels.update(primary(KnownSubject).filter(subject__in=some).values_list("subject", "label"))
         labels.update(user_labels(some))
     return labels
