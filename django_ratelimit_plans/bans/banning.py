@@ -11,6 +11,7 @@ from .. import stores
 from ..conf import conf
 from ..core import clock
 from ..core.addresses import UNKNOWN_CLIENT
+from ..core.bounded import in_batches
 from ..core.decision import Decision
 from ..core.errors import StoreError, logger
 from ..core.operations import (
@@ -26,7 +27,6 @@ from ..core.operations import (
 from ..core.subjects import Subject
 from ..core.text import digest, printable
 from ..db.queries import SafeQuery, after_commit
-from ..db.rows import in_batches
 from ..db.times import to_datetime, to_milliseconds
 from ..identity.caller import Caller
 from ..identity.requests import sends_credentials

@@ -13,8 +13,8 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.utils import timezone
 
 from ..core import clock
+from ..core.bounded import in_batches
 from ..db.retention import USAGE_DAYS
-from ..db.rows import in_batches
 from ..db.times import local_day
 from ..identity.users import labels_of
 from ..quotas.history import Day, HistoryQuery, by_day, ledgers_in_pieces, unwritten_usage

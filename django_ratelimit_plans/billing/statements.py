@@ -21,9 +21,10 @@ from django.db import OperationalError
 from .. import models
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
+from ..core.bounded import BATCH_SIZE, in_batches
 from ..core.errors import logger
 from ..db.queries import current_transaction, write_transaction
-from ..db.rows import BATCH_SIZE, in_batches, in_pages
+from ..db.rows import in_pages
 from ..db.times import to_aware
 from ..models import UsageAccount
 from ..models.base import primary

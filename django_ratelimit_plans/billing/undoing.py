@@ -9,8 +9,8 @@ from django.db.models import Min, Q
 from django.utils.translation import gettext, ngettext
 
 from ..core import clock
+from ..core.bounded import BATCH_SIZE, in_batches
 from ..db.queries import after_commit
-from ..db.rows import BATCH_SIZE, in_batches
 from ..identity.users import labels_of
 from ..models import Revision, RuleChange, UsageAccount, UsageCorrection, UsageLine
 from ..models.base import primary

@@ -11,6 +11,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from ..conf import conf
 from ..core import clock
+from ..core.bounded import in_batches
 from ..core.rates import DAY
 from ..core.subjects import MEMBER_DAYS
 from ..models import (
@@ -33,7 +34,7 @@ from ..models import (
     Violation,
 )
 from ..models.base import primary
-from .rows import in_batches, in_pages
+from .rows import in_pages
 from .times import local_day, to_datetime
 
 BATCH_SIZE = 900

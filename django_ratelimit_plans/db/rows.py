@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 from django.db import connections, models
 from django.db.models.constants import OnConflict
 
-from ..core.bounded import BATCH_SIZE as BATCH_SIZE
-from ..core.bounded import in_batches as in_batches
+from ..core.bounded import BATCH_SIZE, in_batches
 from ..models.base import primary
 
 M = TypeVar("M", bound=models.Model)

@@ -10,9 +10,10 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef
 
+from ..core.bounded import in_batches
 from ..db.buffer import Buffer
 from ..db.queries import write_transaction
-from ..db.rows import add_to_rows, in_batches
+from ..db.rows import add_to_rows
 from ..db.times import SPANS, span_start, to_datetime
 from ..models import Tally, Violation
 from ..models.base import primary

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from .. import stores
+from ..core.bounded import in_batches
 from ..core.errors import StoreError
 from ..core.operations import (
     PEEK,
@@ -15,7 +16,6 @@ from ..core.operations import (
     Operation,
     QuotaOptions,
 )
-from ..db.rows import in_batches
 from ..limiter.check import Check
 from .balances import account_id_of, read_recorded_usage
 from .batches import MAX_COUNTERS, Batch, batches

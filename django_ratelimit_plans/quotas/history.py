@@ -10,9 +10,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ..billing.bill import Totals
+from ..core.bounded import in_batches
 from ..core.errors import StoreError, logger
 from ..core.rates import DAY, MONTH
-from ..db.rows import in_batches, in_pages
+from ..db.rows import in_pages
 from ..db.times import start_of_day
 from ..models import UsageAccount
 from ..models.base import primary

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..core import clock
+from ..core.bounded import BATCH_SIZE
 from ..core.clock import whole_seconds
 from ..core.operations import CounterResult
 from ..core.subjects import Subject
@@ -16,7 +17,6 @@ from ..core.text import printable
 from ..db.background import BackgroundWrites
 from ..db.queries import SafeQuery
 from ..db.retention import Forgotten
-from ..db.rows import BATCH_SIZE
 from ..db.times import to_datetime, to_milliseconds
 from ..db.writer import writer
 from ..limiter.check import Check

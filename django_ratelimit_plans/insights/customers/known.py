@@ -13,13 +13,13 @@ from django.apps import apps
 from django.db.models.signals import post_save, pre_delete
 
 from ...core import clock
-from ...core.bounded import BoundedDict
+from ...core.bounded import BoundedDict, in_batches
 from ...core.subjects import Subject
 from ...core.text import printable
 from ...db.buffer import Buffer
 from ...db.queries import SafeQuery, write_transaction
 from ...db.retention import Forgotten
-from ...db.rows import add_to_rows, in_batches, replace_rows, upsert
+from ...db.rows import add_to_rows, replace_rows, upsert
 from ...db.times import SPANS, local_day
 from ...identity.users import id_of_user, user_labels, user_models
 from ...models import (

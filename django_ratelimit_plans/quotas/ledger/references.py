@@ -14,8 +14,8 @@ from uuid import UUID
 from django.db import IntegrityError
 
 from ...core import clock
+from ...core.bounded import in_batches
 from ...db.queries import write_transaction
-from ...db.rows import in_batches
 from ...models import ChargeReference
 from ...models.base import primary
 from .pending import Amounts, PendingUsage

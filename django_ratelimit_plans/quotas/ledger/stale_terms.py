@@ -16,11 +16,11 @@ from django.utils import timezone
 
 from ...billing.bill import LONGEST_DAY
 from ...core.algorithms import MAX_VALUE
+from ...core.bounded import in_batches
 from ...core.periods import FIRST_OF_MONTH, period_at
 from ...core.rates import MONTH
 from ...core.subjects import Subject
 from ...core.terms import NO_GRANTS
-from ...db.rows import in_batches
 from ...identity.caller import NamedCaller
 from ...limiter.compiled import bind
 from ...limiter.evaluation import Past

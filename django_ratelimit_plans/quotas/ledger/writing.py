@@ -17,10 +17,11 @@ from ... import models
 from ...billing.bill import Spent, UsageLine
 from ...core import clock
 from ...core.algorithms import MAX_VALUE
+from ...core.bounded import BATCH_SIZE, in_batches
 from ...core.rates import DAY
 from ...db.queries import write_transaction
 from ...db.retention import USAGE_DAYS
-from ...db.rows import BATCH_SIZE, group_by, in_batches, in_pages, replace_rows, upsert
+from ...db.rows import group_by, in_pages, replace_rows, upsert
 from ...db.times import local_day, start_of_day
 from ...models import Checkpoint, Receipt, UsageAccount
 from ...models.base import primary

@@ -16,9 +16,9 @@ from django.db.models.signals import post_delete, post_save, pre_delete, pre_sav
 from django.dispatch import receiver
 
 from ...core import clock
+from ...core.bounded import BATCH_SIZE, in_batches
 from ...core.text import printable
 from ...db.queries import SafeQuery, after_commit, app_alias, write_transaction
-from ...db.rows import BATCH_SIZE, in_batches
 from ...limiter.state import current_request
 from ...models import Plan, Revision, RuleChange
 from ...models.base import primary
