@@ -2,15 +2,22 @@
 
 A kind of period is known by its nominal length, which is DAY, WEEK or MONTH of rates.py. That length is the
 quota's window, and so is part of its counter's name. A new kind, such as a year, needs a case in _period()
-below, and these must know of it too:
+below. It needs no migration unless it adds a field to Terms or BillingDay. Then go through these:
 
-    core/rates.py           its length, and how it is read and written (Rate.monthly, write_rate())
-    core/specs.py           fits_calendar(), and the messages that say what a quota may be
-    models/                 Rate.monthly in limits.py and base.py, and its wording in describing.py
-    limiter/                whether it follows the billing day: Rule.follows_billing_day and bind()
-    core/terms.py           Terms.is_monthly, which usage lines store, tells only months from shorter periods
-    quotas/history.py       it takes a month to be the longest period
-    subscriptions/          a billing period is always a month, so a longer period spans several statements
+    core/rates.py           Add its length and spellings, a flag like Rate.monthly, and a case in
+                            write_rate(). parse_duration() must refuse it, as it does a month.
+    core/specs.py           Let fits_calendar() and build_spec() take it, and update their messages.
+    models/, limiter/rule.py
+                            Treat it as Rate.monthly is treated, in limits.py, base.py and
+                            Rule.overridden(). Give it words in describing.py.
+    core/terms.py           Terms.is_monthly stays False for a period that does not turn with the billing
+                            period. Schedule.moment_of() then puts each day's usage in that day's statement.
+    quotas/                 Nothing, for history: lines are read from a checkpoint, which never falls inside
+                            a period. But USAGE_DAYS in db/retention.py must be longer than the period.
+
+To have it follow a customer's anchor, give BillingDay and FormerBillingDay a month. Then change period_at(),
+Rule.follows_billing_day, bind() in limiter/compiled.py and _as_of() in quotas/ledger/stale_terms.py, which
+all take that to mean a month.
 """
 
 from calendar import monthrange
@@ -65,8 +72,8 @@ def _period(today: date, seconds: int, zone: tzinfo, quota_day: int) -> Period:
         if seconds == WEEK:
             return midnight(today + timedelta(days=7 * periods_on - today.weekday()), zone)
         # What is left is MONTH, since fits_calendar() lets no other length through.
-        began_last_month = today < _billing_day(today, 0, quota_day)
-        return midnight(_billing_day(today, periods_on - began_last_month, quota_day), zone)
+        months_on = periods_on - 1 if today < _billing_day(today, 0, quota_day) else periods_on
+        return midnight(_billing_day(today, months_on, quota_day), zone)
 
     return Period(start(0), start(1))
 

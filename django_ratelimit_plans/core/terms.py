@@ -29,7 +29,9 @@ class Terms(NamedTuple):
     def id(self) -> int:
         """A hash of the terms, which is never 0.
 
-        A counter keeps it, to tell whether its ceiling was worked out for these terms.
+        A counter keeps it, to tell whether its ceiling was worked out for these terms. A new field would
+        change every id, so that each counter is loaded from the ledger once more. It would also need a column
+        of the same name in UsageLine.
         """
         return int.from_bytes(blake2b(repr(tuple(self)).encode(), digest_size=5).digest()) + 1
 

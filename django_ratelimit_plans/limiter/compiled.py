@@ -163,12 +163,14 @@ def _terms_of(
 def _options_of(rule: Rule, terms: Terms) -> QuotaOptions:
     """The options for the store.
 
-    Only a named quota that counts by customer can have credits or overage. So only such a quota gets a
-    `terms_id`, which makes the store use a ceiling in place of the amount.
+    Only a quota that has a name (`is_replaceable`) and counts by customer can have credits or overage. So
+    only such a quota gets a `terms_id`, which makes the store use a ceiling in place of the amount.
     """
-    is_billed = rule.is_replaceable and rule.per.text in CUSTOMER_KEYS and not (rule.shadow or rule.is_meter)
+    has_ceiling = (
+        rule.is_replaceable and rule.per.text in CUSTOMER_KEYS and not (rule.shadow or rule.is_meter)
+    )
     never_refuses = terms.never_refuses or rule.is_meter
-    return QuotaOptions(terms.period_start, terms.period_end, never_refuses, terms.id if is_billed else 0)
+    return QuotaOptions(terms.period_start, terms.period_end, never_refuses, terms.id if has_ceiling else 0)
 
 
 def _draft_7_policy(limits: Sequence[CompiledLimit], described: CompiledLimit) -> str:

@@ -19,7 +19,9 @@ class UsageAccount(Record):
     subject = models.CharField(max_length=MAX_ID_LENGTH, blank=True, db_index=True)
     # The payer of the latest line. It also applies to lines from version 0.2.0, which name no payer.
     payer = models.CharField(max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
-    stated_until = models.BigIntegerField(default=0, db_default=0)  # all earlier usage is in statements
+    # All usage before this time is in statements. It is 0 if no period has been closed, and MAX_VALUE if no
+    # usage is waiting for a statement.
+    stated_until = models.BigIntegerField(default=0, db_default=0)
     # quotas/ledger/ledgers.py's Total, as JSON. If it is None, the next write works it out from the lines.
     total = models.CharField(max_length=200, null=True)  # noqa: DJ001
     allowance = models.BigIntegerField(null=True)  # as QuotaBalance.allowance; None until bill() has said

@@ -68,7 +68,10 @@ def _needs_bill(batch: Batch, check: Check, ledger: UsageLedger) -> bool:
     total, terms = ledger.total, check.terms
     if not (total and terms):
         return True
-    is_same_count = total[:3] == (check.limit.counter, terms.id, check.result.last_reset_at)
+    is_same_count = (total.counter, total.terms_id) == (
+        check.limit.counter,
+        terms.id,
+    ) and total.last_reset_at == check.result.last_reset_at
     if ledger.allowance is None or not is_same_count or batch.saw_outage or check.store_key in batch.refused:
         return True
     return may_have_reached(check, total.used, ledger.allowance)
@@ -128,7 +131,7 @@ def _check_thresholds(
             continue
         balances.append((check, balance := each.balance(), check.store_key in refused))
         total = each.ledger.total
-        is_latest = total and total[:2] == (check.limit.counter, each.present.terms.id)
+        is_latest = total and (total.counter, total.terms_id) == (check.limit.counter, each.present.terms.id)
         if each.ledger.pk and is_latest and each.ledger.allowance != balance.allowance:
             share = balance.used / max(balance.allowance, 1)
             changes[each.ledger.pk] = each.ledger, {"allowance": balance.allowance, "share": share}

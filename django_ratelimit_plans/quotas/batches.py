@@ -37,7 +37,7 @@ class OpenNote(NamedTuple):
     """A note under which further usage may go, from `at` to `until`. Reusing it keeps a batch small."""
 
     identity: object  # what further usage must have in common with it
-    amount: int  # of its terms
+    quota_amount: int  # what its terms allow
     at: int
     until: int
     note: str
@@ -141,10 +141,13 @@ class Batches(Buffer[int, Batch]):
         key = check.tag, limit.limit_key if terms.grants else limit.counter
         with self.lock:
             earlier = batch.open_notes.get(key) or []
+            # Usage normally continues only the latest note, which keeps its order. If terms alternate so fast
+            # that there are MAX_LINES notes, it may join an earlier one. It never moves ahead of usage that
+            # had a smaller amount, since that usage could then become overage.
             for found in earlier[-1:] if len(earlier) < MAX_LINES else reversed(earlier):
                 if found.at <= now < found.until and found.identity == identity:
                     return found.note
-                if found.amount < terms.amount:
+                if found.quota_amount < terms.amount:
                     break
             batch.note_count += 1
             span = 1000 if batch.note_count < MAX_SHORT_NOTES else QUARTER_HOUR
@@ -154,6 +157,7 @@ class Batches(Buffer[int, Batch]):
             else:
                 note = own_note or note_of(self.pending_usage_of(check, until))
             if earlier or len(batch.open_notes) < MAX_COUNTERS:
+                # The notes of a second that has passed can take no more usage, so they are dropped.
                 running = earlier if earlier and now < earlier[0].until else ()
                 batch.open_notes[key] = [*running, OpenNote(identity, terms.amount, now, until, note)]
             return note

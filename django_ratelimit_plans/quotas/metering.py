@@ -1,4 +1,4 @@
-"""Calls to the store that have a quota in them. Every charge on a quota starts in run_with_quotas()."""
+"""Calls to the store that have a quota in them. Every charge on a quota passes through run_with_quotas()."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -76,9 +76,10 @@ def _mark_refusals(batch: Batch, quotas: list[tuple[int, Check]], reply: Reply) 
     A quota has not run out if the cost could never fit, or if only holds are in its way.
     """
     for index, check in quotas:
-        result, (_, action, cost, *_) = reply.results[index], check.operation
-        has_run_out = result.wait and cost <= result.ceiling < result.used - result.held + max(cost, 1)
-        if has_run_out and action == CONSUME and len(batch.refused) < MAX_COUNTERS:
+        result, operation = reply.results[index], check.operation
+        is_full_without_holds = result.used - result.held + max(operation.cost, 1) > result.ceiling
+        has_run_out = result.wait and is_full_without_holds and operation.cost <= result.ceiling
+        if has_run_out and operation.action == CONSUME and len(batch.refused) < MAX_COUNTERS:
             batch.refused.add(check.store_key)
             if (refusal := (check.store_key, result.ceiling)) not in batches.noticed:
                 batches.noticed.put(refusal, True)
@@ -138,7 +139,7 @@ def _without_ledger(check: Check, answer: CounterResult) -> Operation:
 
 def _batch_items(check: Check, result: CounterResult, reply: Reply) -> list[BatchItem]:
     """What the batch must record, given the store's answer for one quota's counter."""
-    _, action, cost, _, _, _, options, _ = check.operation
+    action, cost, options = check.operation.action, check.operation.cost, check.operation.quota
     if result.needs_ledger:
         return []
     if result.at and not check.is_late:
@@ -148,7 +149,8 @@ def _batch_items(check: Check, result: CounterResult, reply: Reply) -> list[Batc
     # A hold or a reset is recorded even with no amount, as its place in the order matters.
     has_line = amount or action not in ASKING_ACTIONS or (check.is_hold and not result.wait)
     if not (reply.admitted and has_line):
-        return [(check, "", 0, 0)]  # a counter that is out of date may be refusing wrongly
+        # There is no usage, but the counter is synced after the next write, in case it refused wrongly.
+        return [(check, "", 0, 0)]
     if action == CLEAR or has_passed_threshold(check.rule, result, amount):
         batches.hurry()
     if action == SETTLE and (reply.from_fallback or not result.at) and amount < options.held:

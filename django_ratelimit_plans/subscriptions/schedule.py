@@ -41,7 +41,8 @@ class Schedule(NamedTuple):
         """
         if not line.terms.is_monthly:
             return period_at(line.at, DAY * 1000, timezone.get_default_timezone()).end - 1
-        return line.at - (line.is_just_before(line.at) and self._is_anchored_at(line.at))
+        # A line that began just before an anchor was set, in the same millisecond, stays in the old period.
+        return line.at - 1 if line.is_just_before(line.at) and self._is_anchored_at(line.at) else line.at
 
     def _in_force(self, moment: int) -> tuple[BillingDay, int]:
         return next((billing_day, until) for billing_day, until in self.days if moment < until)

@@ -190,6 +190,7 @@ class UsageLedger:
             return before + after
         if len(of_day) < MAX_LINES:
             return before[:1] + after[:1]
+        # The day has so many lines that usage may join an earlier one. MAX_LINES says how far back it may go.
         return [*takewhile(lambda index: lines[index].terms.amount >= new.terms.amount, before), *after[:1]]
 
     def checkpoint(self, moment: int) -> tuple[int, Spent] | None:
@@ -255,11 +256,11 @@ def read_lines(
     for pk, end, spent in checkpoints.values_list("account", "end", "credits_spent") if by_pk else ():
         if by_pk[pk].read_from <= end <= since[pk]:
             by_pk[pk].read_from, by_pk[pk].credits_spent = end, dict(spent)
-    read_from_start(list(by_pk.values()), lock=lock, until=until)
+    load_lines(list(by_pk.values()), lock=lock, until=until)
 
 
-def read_from_start(ledgers: Sequence[UsageLedger], *, lock: bool = False, until: int = MAX_VALUE) -> None:
-    """Reads each account's lines from its `read_from` on."""
+def load_lines(ledgers: Sequence[UsageLedger], *, lock: bool = False, until: int = MAX_VALUE) -> None:
+    """Fills in each ledger's lines from its `read_from` on. read_lines() first sets that to a checkpoint."""
     if not ledgers:
         return
     by_pk = {ledger.pk: ledger for ledger in ledgers}
@@ -327,7 +328,7 @@ class RecordedUsage(NamedTuple):
         )
 
     def with_totals(self, operation: Operation) -> Operation:
-        """The operation, with the totals and the ceiling that its counter takes on first."""
+        """The operation, with the totals and ceiling that the store loads into the counter first."""
         ceiling = self.present.terms.amount
         if operation.quota.terms_id:
             balance = self.balance()

@@ -33,7 +33,7 @@ from .ledgers import (
     UsageLedger,
     by_account,
     ledgers_of,
-    read_from_start,
+    load_lines,
     read_grants,
     read_lines,
 )
@@ -69,7 +69,8 @@ def add_journal(journal: str, amounts: Amounts) -> None:
     worker, _, batch = journal.rpartition("-")
 
     def take(receipt: Receipt) -> Amounts:
-        # A reference's row is its own receipt.
+        # PENDING is no real journal. Its charges come from ChargeReference rows, which prevent duplicates
+        # themselves, so the receipt need not list them.
         if (new := not_yet_added(receipt, int(batch), amounts)) and journal != PENDING:
             receipt.recovered.setdefault(batch, {}).update({line: amounts[line] for line in new})
         return new
@@ -135,7 +136,12 @@ def update_accounts(changes: Iterable[tuple[UsageLedger, Mapping[str, Any]]]) ->
         {"tag": ledger.tag, "limit_key": ledger.limit_key, "subject": ledger.subject, **values}
         for ledger, values in sorted(changes, key=lambda each: each[0].id)
     ]
-    upsert(UsageAccount, rows, ACCOUNT_ID, list(rows[0])[3:] if rows else ())
+    upsert(
+        UsageAccount,
+        rows,
+        ACCOUNT_ID,
+        [name for row in rows[:1] for name in row if name not in (*ACCOUNT_ID, "subject")],
+    )
 
 
 def save_checkpoints(checkpoints: Iterable[tuple[Any, int, Spent]]) -> None:
@@ -171,18 +177,18 @@ def _add(worker: str, take: Callable[[Receipt], Amounts]) -> Ledgers:
 def _add_to_accounts(ledgers: Sequence[UsageLedger], usages: Mapping[int | None, list[PendingUsage]]) -> None:
     """Writes usage, which is by account pk, to the lines and rows of the locked accounts.
 
-    Most usage only adds to the account's total and to a line of its day, so only that day is read
-    (`added`). For any other usage, the whole period is read and the total is worked out again (`changed`).
+    Most usage only adds to the account's total and to a line of its day, so only that day is read.
+    For any other usage, the whole period is read and the total is worked out again.
     """
     since = {pk: min([usage.terms.period_start for usage in some]) for pk, some in usages.items()}
     checkpoints = [each for ledger in ledgers for each in _add_to_total(ledger, usages[ledger.pk])]
-    changed = [ledger for ledger in ledgers if not ledger.total]
-    added = [ledger for ledger in ledgers if ledger.total]
-    today = start_of_day(local_day(min((usages[ledger.pk][0].at for ledger in added), default=0)))
-    for ledger in added:
-        ledger.read_from = today
-    read_from_start(added, lock=True)
-    read_lines(changed, since, lock=True)
+    needs_all_lines = [ledger for ledger in ledgers if not ledger.total]
+    needs_one_day = [ledger for ledger in ledgers if ledger.total]
+    first_day = start_of_day(local_day(min((usages[ledger.pk][0].at for ledger in needs_one_day), default=0)))
+    for ledger in needs_one_day:
+        ledger.read_from = first_day
+    load_lines(needs_one_day, lock=True)
+    read_lines(needs_all_lines, since, lock=True)
 
     rows = []
     for ledger in ledgers:
@@ -199,11 +205,11 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], usages: Mapping[int | None,
     )
     upsert(models.UsageLine, [row for pk, row in rows if not pk])
 
-    if changed:  # usage that comes late changes the bill from its period on
+    if needs_all_lines:  # usage that comes late changes the bill from its period on
         primary(Checkpoint).filter(
-            by_account({each.pk: since[each.pk] for each in changed}, "end__gt")
+            by_account({each.pk: since[each.pk] for each in needs_all_lines}, "end__gt")
         ).delete()
-    save_checkpoints(checkpoints + _checkpoints(changed))
+    save_checkpoints(checkpoints + _checkpoints(needs_all_lines))
     update_accounts((ledger, _new_values(ledger, since[ledger.pk])) for ledger in ledgers)
 
 
