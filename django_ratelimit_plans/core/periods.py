@@ -2,7 +2,8 @@
 
 A kind of period is known by its nominal length, which is DAY, WEEK or MONTH of rates.py. That length is the
 quota's window, and so is part of its counter's name. A new kind, such as a year, needs a case in _period()
-below. It needs no migration unless it adds a field to Terms or BillingDay. Then go through these:
+below. It needs a migration only for a new field of Terms or BillingDay, or for Limit's help texts. Then go
+through these:
 
     core/rates.py           Add its length and spellings, a flag like Rate.monthly, and a case in
                             write_rate(). parse_duration() must refuse it, as it does a month.
@@ -12,8 +13,9 @@ below. It needs no migration unless it adds a field to Terms or BillingDay. Then
                             Rule.overridden(). Give it words in describing.py.
     core/terms.py           Terms.is_monthly stays False for a period that does not turn with the billing
                             period. Schedule.moment_of() then puts each day's usage in that day's statement.
-    quotas/                 Nothing, for history: lines are read from a checkpoint, which never falls inside
-                            a period. But USAGE_DAYS in db/retention.py must be longer than the period.
+    quotas/                 No change. read_back_from() goes back only two months, but read_lines() then
+                            starts at an earlier checkpoint, which is never inside a period. USAGE_DAYS in
+                            db/retention.py must be longer than the period.
 
 To have it follow a customer's anchor, give BillingDay and FormerBillingDay a month. Then change period_at(),
 Rule.follows_billing_day, bind() in limiter/compiled.py and _as_of() in quotas/ledger/stale_terms.py, which

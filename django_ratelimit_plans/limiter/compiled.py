@@ -98,7 +98,7 @@ def compile_limit(
     elif spec.algorithm == LEAKY_BUCKET:
         operation = operation._replace(max_delay=max_delay)
     counter = f"{rule.counter}p" if preflight else rule.counter  # preflights have counters of their own
-    return CompiledLimit(rule, operation, counter, terms, rule.counter_name or rule.name)
+    return CompiledLimit(rule, operation, counter, terms, limit_key=rule.counter_name or rule.name)
 
 
 def bind(limit: CompiledLimit, customer: CustomerTerms, now: int) -> CompiledLimit:

@@ -4,10 +4,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from django.conf import settings
-from django.db import migrations, models
-from django.db.models import Q, Value
-from django.db.models.functions import Cast
-from django.db.models.lookups import IsNull
+from django.db import migrations
+
+from ._readable_times import LATEST, IsOnTheCalendar, is_readable, readable_time
 
 APP = "django_ratelimit_plans"
 TIMES = [
@@ -17,11 +16,6 @@ TIMES = [
 ]
 
 
-def is_readable(field: str) -> Q:
-    is_date = IsNull(Cast(field, models.DateField()), False)
-    return Q(**{field: None}) | Q(is_date, **{f"{field}__range": (Value("1969-12-31"), Value("9000-01-03"))})
-
-
 def mend_times(apps: Any, schema_editor: Any) -> None:
     """A time in the far future becomes the latest that we take. Any other becomes the earliest, and so has passed."""
     earliest, latest = (
@@ -29,17 +23,11 @@ def mend_times(apps: Any, schema_editor: Any) -> None:
     )
     for name, field in TIMES:
         rows = apps.get_model(APP, name).objects.using(schema_editor.connection.alias)
-        is_date = IsNull(Cast(field, models.DateField()), False)
-        rows.filter(is_date, **{f"{field}__gt": Value("9000-01-03")}).update(**{field: latest})
+        rows.filter(IsOnTheCalendar(field), **{f"{field}__gt": LATEST}).update(**{field: latest})
         rows.exclude(is_readable(field)).update(**{field: earliest})
 
 
-ADD_CONSTRAINTS = [
-    migrations.AddConstraint(
-        name, models.CheckConstraint(condition=is_readable(field), name=f"ratelimit_{name}_{field}")
-    )
-    for name, field in TIMES
-]
+ADD_CONSTRAINTS = [migrations.AddConstraint(name, readable_time(field, name)) for name, field in TIMES]
 
 
 class Migration(migrations.Migration):

@@ -11,9 +11,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models, router, transaction
-from django.db.models import Case, Exists, F, OuterRef, Q, Value, When
-from django.db.models.functions import Cast
-from django.db.models.lookups import IsNull
+from django.db.models import Case, Exists, F, OuterRef, Q, When
 from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -24,6 +22,7 @@ from ..core.addresses import parse_network, resembles_address
 from ..core.rates import parse_rate
 from ..core.subjects import MAX_ID_LENGTH, parse_subject
 from ..core.text import printable
+from ..migrations._readable_times import readable_time
 from .base import Validated, as_field_error, generated_integer, primary
 from .plans import Plan
 
@@ -52,19 +51,6 @@ def _is_out_of_range(value: object) -> bool:
     # Without USE_TZ, a migration stores the latest time as if it were local.
     zones = [value.tzinfo] if value.tzinfo else [UTC, timezone.get_default_timezone()]
     return not any(clock.EARLIEST <= value.replace(tzinfo=zone) <= clock.LATEST for zone in zones)
-
-
-def readable_time(field: str) -> models.CheckConstraint:
-    """Keeps raw SQL from storing a time that Python cannot read, such as PostgreSQL's 'infinity'.
-
-    One such value would fail the query for all the rules. The bounds are a day wider than those of clean(),
-    to allow for any time zone. The cast is for SQLite, which would store any text.
-    """
-    is_date = IsNull(Cast(field, models.DateField()), False)
-    is_in_range = Q(is_date, **{f"{field}__range": (Value("1969-12-31"), Value("9000-01-03"))})
-    return models.CheckConstraint(
-        condition=Q(**{field: None}) | is_in_range, name=f"ratelimit_%(class)s_{field}"
-    )
 
 
 def expiry_slot() -> Any:

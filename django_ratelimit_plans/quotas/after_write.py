@@ -42,15 +42,15 @@ def after_write(batch: Batch, written: Ledgers) -> None:
         has_others |= recover_journals(batch.worker)
     if has_others:
         batches.write_again()
-    in_doubt, behind = [], []
+    in_doubt, out_of_step = [], []
     for check in batch.checks.values():
         ledger = written.get(account_id_of(check))
         if not (ledger and (total := ledger.total)) or _needs_bill(batch, check, ledger):
             in_doubt.append(check)
         elif total.used != check.used - check.result.held:
             right = LedgerTotal(max(total.used, 0), total.refunded, total.last_reset_at, SAME_CEILING)
-            behind.append((check, right))
-    for some in in_batches(behind, COUNTERS_AT_ONCE):
+            out_of_step.append((check, right))
+    for some in in_batches(out_of_step, COUNTERS_AT_ONCE):
         operations = {check.store_key: _peek(check, total) for check, total in some}
         sync_counters(operations, [check for check, _ in some])
     for checks in in_batches(in_doubt, COUNTERS_AT_ONCE):

@@ -67,7 +67,7 @@ class Batches(Buffer[int, Batch]):
 
     name = "quota usage"
     interval = 5000
-    max_size = 3
+    max_size = 3  # more than there can be, so that the buffer never counts as full
 
     def __init__(self) -> None:
         super().__init__()

@@ -55,7 +55,8 @@ def run_with_quotas(call: StoreCall, run: stores.Run) -> Reply:
         journal = Journal(batch.journal_id, notes)
         try:
             reply = run(call.operations, journal)
-            if not reply.admitted:  # also when a counter must first be loaded from the database
+            # A real refusal stands. A counter that only needs the ledger's totals is tried again.
+            if not reply.admitted:
                 reply = _again_with_ledger(call, reply, journal, run)
         except StoreError:
             batch.saw_outage, items = True, _batch_items_without_store(call)
@@ -146,7 +147,7 @@ def _batch_items(check: Check, result: CounterResult, reply: Reply) -> list[Batc
         batches.last_answers.pop(check.store_key, None)  # so that the latest are last, and are kept
         batches.last_answers[check.store_key] = options.terms_id, result
     amount = 0 if check.is_hold or result.wait else cost * SIGNS.get(action, 0)
-    # A hold or a reset is recorded even with no amount, as its place in the order matters.
+    # A hold or a reset is recorded even with no amount, since bill() must know when it came among the lines.
     has_line = amount or action not in ASKING_ACTIONS or (check.is_hold and not result.wait)
     if not (reply.admitted and has_line):
         # There is no usage, but the counter is synced after the next write, in case it refused wrongly.

@@ -60,13 +60,13 @@ followers: list[Callable[[str, str], None]] = []
 
 
 def connect() -> None:
-    pre_save.connect(_before_save, Limit)
-    post_save.connect(_after_save, Limit)
     for model in (Plan, Endpoint, Limit, LoginRule, AccessRule, BanRule):
         receiver([post_save, post_delete], sender=model)(_rule_changed)
     for subject_model in (Assignment, Override, CreditGrant, OverageCap):
         receiver([pre_save, pre_delete], sender=subject_model)(_before_subject_changes)
         receiver([post_save, post_delete], sender=subject_model)(_subject_changed)
+    pre_save.connect(_before_save, Limit)
+    post_save.connect(_after_save, Limit)
     post_migrate.connect(rule_cache.clear)  # `flush` sends it too, having emptied the tables
 
 

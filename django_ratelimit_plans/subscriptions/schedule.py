@@ -36,8 +36,8 @@ class Schedule(NamedTuple):
     def moment_of(self, line: UsageLine) -> int:
         """The moment that says which billing period has the line.
 
-        A period may turn in the middle of a day. A daily or weekly quota's line goes on past that, so the
-        whole of its day is in the later period.
+        A billing period may end in the middle of a day. The line of a quota that is not monthly can span that
+        moment, so its whole day goes in the later billing period.
         """
         if not line.terms.is_monthly:
             return period_at(line.at, DAY * 1000, timezone.get_default_timezone()).end - 1

@@ -81,7 +81,10 @@ def set_time(model, field, text):
 
 def unreadable_times():
     """The last day of the year 9999 is in the year 10000 east of UTC. MySQL itself refuses the others."""
-    odd = {"postgresql": ["infinity", "10000-01-01", "4000-01-01 BC"], "sqlite": ["2999-13-45", "soon"]}
+    odd = {
+        "postgresql": ["infinity", "10000-01-01", "4000-01-01 BC"],
+        "sqlite": ["2999-13-45", "soon", "2099-02-30 00:00:00", "2099-01-01 24:00:00"],
+    }
     return ["9999-12-31 23:59:59", *odd.get(connection.vendor, [])]
 
 
@@ -126,7 +129,11 @@ def test_migrating_mends_the_times_that_cannot_be_read(client):
                 cursor.execute(f"UPDATE {table} SET expires_at = '{text}' WHERE id = {row.pk}")
     finally:
         migrate_to()
-    years = {"postgresql": [9000, 9000, 9000, 1970], "sqlite": [9000, 1970, 1970], "mysql": [9000]}
+    years = {
+        "postgresql": [9000, 9000, 9000, 1970],
+        "sqlite": [9000, 1970, 1970, 1970, 1970],
+        "mysql": [9000],
+    }
     assert [row.expires_at.year for row in AccessRule.objects.order_by("pk")] == years[connection.vendor]
     rule_cache.clear()
     assert statuses(client, "/free/", 1, REMOTE_ADDR="192.0.2.0") == [403]
