@@ -148,6 +148,17 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "max_duration",
+                    models.CharField(
+                        blank=True,
+                        default="",
+                        help_text="A ban within a day of the end of the last one lasts twice as long, up to this. "
+                        "Leave empty for bans of equal length.",
+                        max_length=30,
+                        verbose_name="longest duration",
+                    ),
+                ),
+                (
                     "mode",
                     models.CharField(
                         choices=[

@@ -47,4 +47,16 @@ class Migration(migrations.Migration):
         migrations.AddField("chargereference", "tag", models.CharField(max_length=16, null=True)),
         migrations.AddField("chargereference", "lines", models.JSONField(null=True)),
         migrations.AddField("termschange", "before", models.JSONField(null=True)),
+        migrations.AddField(
+            "banrule",
+            "max_duration",
+            models.CharField(
+                blank=True,
+                default="",
+                help_text="A ban within a day of the end of the last one lasts twice as long, up to this. "
+                "Leave empty for bans of equal length.",
+                max_length=30,
+                verbose_name="longest duration",
+            ),
+        ),
     ]

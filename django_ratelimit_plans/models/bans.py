@@ -49,6 +49,16 @@ class BanRule(Validated):
     duration = models.CharField(
         _("duration"), max_length=30, default="10m", help_text=_("How long a ban lasts.")
     )
+    max_duration = models.CharField(
+        _("longest duration"),
+        max_length=30,
+        blank=True,
+        default="",
+        help_text=_(
+            "A ban within a day of the end of the last one lasts twice as long, up to this. "
+            "Leave empty for bans of equal length."
+        ),
+    )
     mode = models.CharField(
         _("mode"),
         max_length=10,
