@@ -28,7 +28,7 @@ class BanRuleAdmin(ShadowAdmin):
     list_display = ["name", "where", "on", "rate_in_words", "per", "length", "short_mode"]
     search_fields = ["name"]
     list_select_related = ["endpoint"]
-    fields = ["name", "endpoint", "on", "rate", "per", "duration", "mode", "shadow_report"]
+    fields = ["name", "endpoint", "on", "rate", "per", "duration", "max_duration", "mode", "shadow_report"]
     twin_fields = ["name"]
 
     @admin.display(description=_("endpoint"), ordering="endpoint")
@@ -41,7 +41,9 @@ class BanRuleAdmin(ShadowAdmin):
 
     @admin.display(description=_("duration"))
     def length(self, rule: BanRule) -> str:
-        return describe_duration(rule.duration)
+        return " \N{EN DASH} ".join(
+            describe_duration(each) for each in (rule.duration, rule.max_duration) if each
+        )
 
     def save_model(self, request: HttpRequest, obj: BanRule, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)

@@ -24,6 +24,7 @@ from ..core.operations import (
     Operations,
     counter_key,
 )
+from ..core.rates import DAY
 from ..core.subjects import Subject
 from ..core.text import digest, printable
 from ..db.queries import SafeQuery, after_commit
@@ -50,12 +51,13 @@ def end_outdated_bans(instance: BanRule, **kwargs: object) -> None:
     """Ends a rule's bans when it is edited, unless the rule is enforced both before and after.
 
     Otherwise old bans would come back when a rule is turned on again, or a shadow rule's bans would carry
-    over to its edited form.
+    over to its edited form. For the same reason, its past bans no longer make the next ones longer.
     """
     stored = primary(BanRule).filter(pk=instance.pk).first()
     stays_enforced = stored and stored.mode == instance.mode == "enforce"
     if stored and not stays_enforced and model_to_dict(stored) != model_to_dict(instance):
         _end(list(primary(Ban).filter(rule=stored, expires_at__gt=to_datetime(clock.now()), lifted_at=None)))
+        primary(Ban).filter(rule=stored).update(duration=None)
 
 
 def may_count(state: RequestState, status: int) -> bool:
@@ -108,10 +110,11 @@ def lift(rows: Any) -> int:
 
 
 def _count(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
+    if active_bans.find([rule], subject.id, clock.now()):  # as under a shadow rule, which refuses nobody
+        return
     reply = stores.run(_operations(rule, subject.id, FORCE, CONSUME, flag_cost=0))
-    if not reply.admitted:  # a ban is running
-        if not active_bans.find([rule], subject.id, clock.now()):
-            _clear_stale_flag(rule, subject, rule.duration - reply.results[1].reset)
+    if not reply.admitted:  # the flag is up
+        _clear_stale_flag(rule, subject, rule.duration - reply.results[1].reset)
         return
     is_over = reply.results[0].used >= rule.spec.amount
     # Several responses may pass the rate at once, but only one can raise the flag and start the ban.
@@ -132,7 +135,10 @@ def _clear_stale_flag(rule: ParsedBanRule, subject: Subject, age: int) -> None:
 def _operations(
     rule: ParsedBanRule, subject_id: str, on_count: int, on_flag: int, flag_cost: int = 1
 ) -> Operations:
-    """The count of responses, and a flag that is up for as long as a ban lasts."""
+    """The count of responses, and a flag that keeps other workers from starting the same ban again.
+
+    The flag is up for as long as a first ban lasts. By then every worker has read the row of a longer one.
+    """
     tag, name = digest(subject_id), digest(rule.pk, rule.shadow_id or False, rule.spec.window, size=6)
     return {
         counter_key(tag, f"ban{name}"): Operation(rule.spec, on_count, 1),
@@ -142,14 +148,30 @@ def _operations(
     }
 
 
+def _next_duration(rule: ParsedBanRule, subject: Subject, now: int) -> int:
+    """Twice the subject's last ban by this rule, if that ran its course and ended within the last day.
+
+    `ratelimit prune` keeps a ban's row for that day. It has the length, so no older row is needed.
+    """
+    if rule.max_duration == rule.duration:
+        return rule.duration
+    rows = primary(Ban).filter(rule=rule.pk, subject=subject.id).order_by("pk")
+    last = _query.run(rows.last)
+    if last is None or last.lifted_at or to_milliseconds(last.expires_at) < now - DAY * 1000:
+        return rule.duration
+    return min(max(2 * int(last.duration or 0), rule.duration), rule.max_duration)
+
+
 def _start(request: Any, rule: ParsedBanRule, subject: Subject) -> None:
     now = clock.now()
-    until = now + rule.duration
+    duration = _next_duration(rule, subject, now)
+    until = now + duration
     row = Ban(
         rule_id=rule.pk,
         subject=subject.id,
         label=printable(subject.label or "", 190),
         expires_at=to_datetime(until),
+        duration=duration,
     )
     active_bans.add(rule.pk, subject.id, until)
     _query.run(row.save)

@@ -73,6 +73,7 @@ def prune(days: int | None = None) -> dict[str, int]:
         "failed logins": primary(FailedLogin).filter(at__lt=kept_since),
         "quota notices": primary(QuotaNotice).filter(period_end__lt=cutoff),
         "expired overrides": primary(Override).filter(expires_at__lt=cutoff),
+        # For a day, a ban that has ended can make the next one longer.
         "ended bans": primary(Ban).filter(expires_at__lt=to_datetime(now - DAY * 1000)),
         "expired access rules": primary(AccessRule).filter(expires_at__lt=cutoff),
     }

@@ -569,6 +569,7 @@ class Migration(migrations.Migration):
                 ("label", models.CharField(blank=True, max_length=190)),
                 ("expires_at", models.DateTimeField(db_index=True)),
                 ("lifted_at", models.DateTimeField(db_index=True, null=True)),
+                ("duration", models.BigIntegerField(null=True)),
                 (
                     "rule",
                     models.ForeignKey(

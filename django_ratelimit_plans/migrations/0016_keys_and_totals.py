@@ -47,6 +47,7 @@ class Migration(migrations.Migration):
         migrations.AddField("chargereference", "tag", models.CharField(max_length=16, null=True)),
         migrations.AddField("chargereference", "lines", models.JSONField(null=True)),
         migrations.AddField("termschange", "before", models.JSONField(null=True)),
+        migrations.AddField("ban", "duration", models.BigIntegerField(null=True)),
         migrations.AddField(
             "banrule",
             "max_duration",

@@ -94,7 +94,11 @@ class BanRule(Validated):
         if self.on and not statuses:
             raise ValidationError({"on": gettext("Give at least one status, such as 401.")})
         with as_field_error("duration"):
-            parse_duration(self.duration)
+            first = parse_duration(self.duration)
+        with as_field_error("max_duration"):
+            longest = parse_duration(self.max_duration or self.duration)
+        if longest < first:
+            raise ValidationError({"max_duration": gettext("It cannot be shorter than the duration.")})
         check_fixed_rate(
             self.rate,
             MAX_RESPONSES,
@@ -111,6 +115,8 @@ class Ban(models.Model):
     label = models.CharField(max_length=190, blank=True)
     expires_at = models.DateTimeField(db_index=True)
     lifted_at = models.DateTimeField(null=True, db_index=True)  # the row stays, to tell the other workers
+    # How long the ban was for, in milliseconds. It is None if this ban must not make the next one longer.
+    duration = models.BigIntegerField(null=True)
 
     class Meta:
         verbose_name = _("ban")

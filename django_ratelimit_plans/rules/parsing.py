@@ -117,6 +117,7 @@ class ParsedBanRule(_ParsedProtection):
     endpoint: str  # empty for the whole site
     statuses: frozenset[int]
     duration: int  # in milliseconds
+    max_duration: int  # the same as `duration` if all bans are equal
 
     @property
     def logged_as(self) -> str:
@@ -125,8 +126,10 @@ class ParsedBanRule(_ParsedProtection):
 
 def parse_ban_rule(row: BanRule) -> ParsedBanRule:
     rate = _checked_rate(row)
+    # An empty max_duration adds nothing, so a shadow rule that is older than that field keeps its report.
+    lengths = filter(None, (row.duration, row.max_duration))
     form = digest(
-        row.endpoint and row.endpoint.pk, row.on, rate.amount, rate.seconds, row.per, row.duration, size=6
+        row.endpoint and row.endpoint.pk, row.on, rate.amount, rate.seconds, row.per, *lengths, size=6
     )
     return ParsedBanRule(
         per=row.per,
@@ -138,6 +141,7 @@ def parse_ban_rule(row: BanRule) -> ParsedBanRule:
         endpoint=row.endpoint.slug if row.endpoint else "",
         statuses=parse_statuses(row.on),
         duration=parse_duration(row.duration) * 1000,
+        max_duration=parse_duration(row.max_duration or row.duration) * 1000,
     )
 
 

@@ -54,6 +54,7 @@ FIELDS: dict[str, dict[str, type]] = {
         "rate": str,
         "per": str,
         "duration": str,
+        "max_duration": str,
         "mode": str,
     },
 }

@@ -55,6 +55,9 @@ def _bans(before: Snapshot, after: Snapshot) -> Iterator[str]:
                 "time": duration(new.duration // 1000),
                 "rate": describe_spec(new.spec),
             }
+            if new.max_duration > new.duration:
+                longest = duration(new.max_duration // 1000)
+                text += " " + gettext("Repeats double it, up to %(time)s.") % {"time": longest}
             if any(status < 400 for status in new.statuses):
                 text += " " + gettext("That includes requests that succeed.")
             yield text
@@ -77,7 +80,8 @@ def _locks_longer(new: ParsedLoginRule, old: ParsedLoginRule) -> bool:
 
 def _bans_more(new: ParsedBanRule, old: ParsedBanRule) -> bool:
     counts_more = not new.statuses <= old.statuses
-    return counts_more or new.per != old.per or new.duration > old.duration or _is_sooner(new.spec, old.spec)
+    lasts_longer = new.duration > old.duration or new.max_duration > old.max_duration
+    return counts_more or new.per != old.per or lasts_longer or _is_sooner(new.spec, old.spec)
 
 
 def _title(rule: ParsedLoginRule) -> LoginRule:

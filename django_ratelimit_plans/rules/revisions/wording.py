@@ -95,7 +95,7 @@ def _value(change: RuleChange, values: Values, name: str) -> str:
         return (
             describe_limit_rate(value, values["algorithm"]) if "algorithm" in values else describe_rate(value)
         )
-    if name in ("lockout", "max_lockout", "duration"):
+    if name in ("lockout", "max_lockout", "duration", "max_duration"):
         return describe_duration(value)
     if name in ("message", "description"):
         return f"“{value}”"
