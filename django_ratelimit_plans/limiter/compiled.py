@@ -87,7 +87,7 @@ limit_set_of = lru_cache(maxsize=1024)(LimitSet)
 
 
 def compile_limit(
-    rule: Rule, action: int, cost: int, now: int, *, preflight: bool = False, max_delay: int = MAX_VIEW_DELAY
+    rule: Rule, action: int, cost: int, now: int, *, suffix: str = "", max_delay: int = MAX_VIEW_DELAY
 ) -> CompiledLimit:
     spec = rule.spec
     assert spec is not None, "An unlimited rule has no counter."
@@ -97,8 +97,9 @@ def compile_limit(
         operation = operation._replace(quota=_options_of(rule, terms))
     elif spec.algorithm == LEAKY_BUCKET:
         operation = operation._replace(max_delay=max_delay)
-    counter = f"{rule.counter}p" if preflight else rule.counter  # preflights have counters of their own
-    return CompiledLimit(rule, operation, counter, terms, limit_key=rule.counter_name or rule.name)
+    return CompiledLimit(
+        rule, operation, rule.counter + suffix, terms, limit_key=rule.counter_name or rule.name
+    )
 
 
 def bind(limit: CompiledLimit, customer: CustomerTerms, now: int) -> CompiledLimit:

@@ -12,6 +12,11 @@ FAILED_AUTHENTICATION: Final = "failed"  # the same, even on the usage endpoint,
 BY_GROUP: Final = "group"  # only those that `groups` names
 EVERYWHERE: Final = "everywhere"  # all of them, for a report on a customer
 
+# These requests have counters of their own, whose names end in these marks. A client whose token has expired
+# may retry many times, and must then still be able to refresh it or to log in from the same address.
+PREFLIGHT: Final = "p"
+REJECTED_CREDENTIALS: Final = "!"  # no hash has this character, so a violation's key shows that it was one
+
 
 class LimitQuery(NamedTuple):
     """What a caller asks for, as far as the request's URL does not say."""

@@ -13,6 +13,7 @@ from ..core.operations import CONSUME, CONSUME_SHADOW, PEEK, QUOTA, LedgerTotal
 from ..core.rates import MONTH
 from ..core.terms import OwnTerms
 from ..limiter.compiled import CompiledLimit, LimitSet, compile_limit
+from ..limiter.query import PREFLIGHT
 from ..limiter.rule import CodeRule, Rule
 from .policy import Overrides
 
@@ -26,7 +27,7 @@ class Selection(NamedTuple):
     names: tuple[str, ...] = ()  # of the stored limits on the request's endpoints
     cost: int = 1  # for the stored limits that count cost
     in_code: tuple[CodeRule, ...] = ()
-    preflight: bool = False
+    suffix: str = ""  # of the counters' names, for requests that are counted apart; see limiter/query.py
     identified: bool = True
     plan: str | None = None
     anonymous: bool = False
@@ -157,12 +158,12 @@ def compile_limits(
     rules = stored.choose(selection)
     limits = []
     for rule in (*rules, *stored.meters(selection, rules)):
-        if rule.spec is None or (selection.preflight and rule.spec.algorithm == QUOTA):
+        if rule.spec is None or (selection.suffix == PREFLIGHT and rule.spec.algorithm == QUOTA):
             continue
         cost = _cost_of(rule, selection)
         is_free = cost == 0 and rule.counts == "cost"  # such a request passes even when nothing is left
         action = PEEK if is_free else CONSUME_SHADOW if rule.shadow else CONSUME
-        limit = compile_limit(rule, action, cost, now, preflight=selection.preflight)
+        limit = compile_limit(rule, action, cost, now, suffix=selection.suffix)
         if limit.terms and rule.source == "code":
             limit = replace(limit, longer_twins=_keys_of_longer_twins(rule, rules))
         if limit.terms and rule.is_meter and rule.name in selection.lifted_names:

@@ -7,9 +7,10 @@ from typing import Any
 
 from ..conf import conf
 from ..db.times import QUARTER_HOUR
+from ..identity.requests import sends_credentials
 from ..limiter.compiled import LimitSet
 from ..limiter.evaluation import Evaluation
-from ..limiter.query import EVERYWHERE, PlanChoice
+from ..limiter.query import EVERYWHERE, FAILED_AUTHENTICATION, PREFLIGHT, REJECTED_CREDENTIALS, PlanChoice
 from ..limiter.rule import Rule
 from .cache import RULES, rule_cache
 from .policy import EMPTY_POLICY, Overrides, SubjectPolicy
@@ -49,12 +50,15 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
     if not with_plans:
         names, lifted = book.stored.for_everyone(names), book.stored.for_everyone(lifted)
     cost = max(cost, evaluation.matched.cost)
-    is_options = reach != EVERYWHERE and caller.request.method == "OPTIONS"
-    preflight = is_options and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in caller.request.META
+    suffix = ""
+    if reach == FAILED_AUTHENTICATION and sends_credentials(caller.request) and caller.subject.anonymous:
+        suffix = REJECTED_CREDENTIALS
+    elif reach != EVERYWHERE and caller.request.method == "OPTIONS":
+        suffix = PREFLIGHT if "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in caller.request.META else ""
     # book.limits() takes the fields of a Selection, and caches compile_limits().
     # Finding the subject may load a session or run the resolver, so it is skipped where it cannot matter.
     if not (caller.identified and (names or needs_policy or lifted)):
-        return book.limits(today, names, cost, in_code, preflight, caller.identified)
+        return book.limits(today, names, cost, in_code, suffix, caller.identified)
 
     subject = caller.subject
     policy = policy_of(evaluation, subject.id)
@@ -79,7 +83,7 @@ def choose_limits(evaluation: Evaluation, names: tuple[str, ...] | None = None) 
     if not evaluation.has_read_policy:
         unusual["has_read_policy"] = False
     customer = plan.slug if with_plans else None, subject.anonymous
-    return book.limits(today, names, cost, in_code, preflight, True, *customer, **unusual)
+    return book.limits(today, names, cost, in_code, suffix, True, *customer, **unusual)
 
 
 def lifted_rules(evaluation: Evaluation) -> list[Rule]:

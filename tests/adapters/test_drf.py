@@ -16,6 +16,7 @@ from django_ratelimit_plans import (
     set_plan,
 )
 from django_ratelimit_plans.adapters import drf
+from tests.admin.helpers import customer_url, words
 from tests.project.urls import OwnThrottle
 from tests.shortcuts import (
     endpoint,
@@ -88,6 +89,16 @@ def test_drf_users_leave_the_anonymous_allowance_alone(tiers, sam, client, path,
 def test_bad_tokens_get_401_and_then_429(client, path):
     limit("5/m", of="anonymous")
     assert statuses(client, path, 8, headers={"Authorization": "Token no"}) == [401] * 5 + [429] * 3
+
+
+@pytest.mark.parametrize("rate", ["3/m", "3/month"])
+def test_rejected_credentials_are_counted_apart_from_the_addresss_other_calls(client, admin_client, rate):
+    limit(rate, of="anonymous")
+    assert statuses(client, "/api/drf/", 4, headers={"Authorization": "Bearer expired"}) == [401] * 3 + [429]
+    page = words(admin_client.get(customer_url("ip:127.0.0.1")))
+    assert "Its token or password was not accepted" in page
+    assert "The same call would pass" not in page
+    assert statuses(client, "/api/drf/", 4) == [200] * 3 + [429]
 
 
 def test_drf_may_leave_the_user_as_none(tiers, client, monkeypatch):

@@ -11,6 +11,7 @@ from ...core.rates import DAY
 from ...core.subjects import Subject
 from ...db.times import to_milliseconds
 from ...identity.caller import NamedCaller
+from ...limiter.query import REJECTED_CREDENTIALS
 from ...login.reporting import failed_logins
 from ...models import LoginRule, Violation
 from ...models.base import primary
@@ -33,6 +34,7 @@ class Event(NamedTuple):
     method: str = ""
     route: str = ""
     member: str = ""  # who sent it, if that is not the customer in question
+    had_bad_credentials: bool = False  # such calls have counters of their own
 
     @property
     def recent_address(self) -> str:
@@ -130,6 +132,8 @@ def _refusal_event(row: Violation, *, is_from_colleague: bool) -> Event:
     if row.cost and row.cost > 1 and row.remaining is not None:
         amounts = {"cost": describe_number(row.cost), "left": describe_number(row.remaining)}
         sentences.append(gettext("The call asked for %(cost)s, with %(left)s left.") % amounts)
+    if row.key_hash.endswith(REJECTED_CREDENTIALS):
+        sentences.append(gettext("Its token or password was not accepted. Such calls are counted apart."))
     if is_from_colleague:
         sentences.append(gettext("It came from %(member)s.") % {"member": row.member_label or row.member})
     return Event(
@@ -142,6 +146,7 @@ def _refusal_event(row: Violation, *, is_from_colleague: bool) -> Event:
         method=row.method,
         route=row.route,
         member=row.member if is_from_colleague else "",
+        had_bad_credentials=row.key_hash.endswith(REJECTED_CREDENTIALS),
     )
 
 

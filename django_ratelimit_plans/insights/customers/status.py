@@ -156,7 +156,7 @@ class NextCall:
             for each in rules
             if each.can_refuse and each not in (*self.customer_limits.lifted, *(self.checks or ()))
         ]
-        return not unasked and (
+        return not (unasked or refusal.had_bad_credentials) and (
             bool(rules) or self.customer_limits.evaluation.book.has_had_limit(refusal.name)
         )
 
