@@ -168,9 +168,7 @@ class PostgreSQL(Server):
         self.options = options
         self.bin = Path(find("initdb", "postgresql", *Path("/usr/lib/postgresql").glob("*/bin"))).parent
         super().__init__()
-        self.run(
-            self.bin / "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"
-        )
+        self.create()
         self.settings = {
             "ENGINE": "django.db.backends.postgresql",
             "NAME": "postgres",
@@ -178,6 +176,11 @@ class PostgreSQL(Server):
             "HOST": "127.0.0.1",
             "PORT": self.port,
         }
+
+    def create(self):
+        self.run(
+            self.bin / "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"
+        )
 
     def command(self):
         return [
@@ -196,6 +199,49 @@ class PostgreSQL(Server):
 
     def ready(self):
         return subprocess.call([self.bin / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]) == 0
+
+
+class PausedReplica(PostgreSQL):
+    """A streaming replica of the server on that port. It applies nothing that is written after its start."""
+
+    def __init__(self, primary_port):
+        self.primary_port = primary_port
+        super().__init__()
+
+    def create(self):
+        options = ["-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        self.run(self.bin / "pg_basebackup", *self.login(self.primary_port), *options)
+
+    def start(self):
+        super().start()
+        self.ask("SELECT pg_wal_replay_pause()")
+        until(lambda: self.ask("SELECT pg_get_wal_replay_pause_state()") == "paused")
+        return self
+
+    def ask(self, sql):
+        return self.run(self.bin / "psql", *self.login(self.port), "-XAtc", sql).strip()
+
+    def login(self, port):
+        return ["-h", "127.0.0.1", "-p", port, "-U", "postgres"]
+
+
+class PgBouncer(Server):
+    """In transaction mode. It resets a session after each transaction, as if the next one got another."""
+
+    user = "postgres"  # it refuses to run as root
+    stop_signal = signal.SIGKILL
+
+    def __init__(self, server_port, *lines):
+        self.program = find("pgbouncer", "pgbouncer")
+        super().__init__()
+        (self.directory / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server_port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_reset_query_always = 1\n" + "\n".join(lines)
+        )
+
+    def command(self):
+        return [self.program, "pgbouncer.ini"]
 
 
 class MariaDB(Server):
