@@ -252,7 +252,8 @@ class PageAdmin(BaseAdmin):
 @contextmanager
 def one_at_a_time() -> Iterator[None]:
     """A transaction that waits for other edits, so that the second of a double click sees the first."""
-    with transaction.atomic(router.db_for_write(LogEntry)), write_transaction():
+    # Ours is the outer transaction, as only that one can choose its isolation level.
+    with write_transaction(), transaction.atomic(router.db_for_write(LogEntry)):
         wait_for_other_edits()
         yield
 

@@ -16,9 +16,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
-from django.db import Error, OperationalError, connections, transaction
+from django.db import Error, OperationalError, connections
 
-from .queries import app_alias, is_sqlite_file
+from .queries import app_alias, is_sqlite_file, write_transaction
 
 # In seconds:
 SERVER_TIMEOUT = 5  # to wait for a lock, and for the server to end a transaction that has gone silent
@@ -33,8 +33,8 @@ PAUSE = 0.02
 
 _WRITES = ("INSERT", "UPDATE", "DELETE")
 _SET_TIMEOUTS = {
-    "postgresql": "SELECT set_config('lock_timeout', '{0}s', true), "
-    "set_config('idle_in_transaction_session_timeout', '{0}s', true)",
+    # After a SELECT of set_config(), the transaction could no longer choose its isolation level.
+    "postgresql": "SET LOCAL lock_timeout = '{0}s'; SET LOCAL idle_in_transaction_session_timeout = '{0}s'",
     "mysql": "SET @ratelimit_lock_wait = @@innodb_lock_wait_timeout, @ratelimit_wait = @@wait_timeout, "
     "SESSION innodb_lock_wait_timeout = {0}, wait_timeout = {0}",
 }
@@ -96,7 +96,7 @@ class BackgroundWrites:
         blocks = connection.atomic_blocks
         scope = connection.connection if connection.vendor == "mysql" else blocks[0] if blocks else None
         if scope is None and connection.vendor == "postgresql" and sql.startswith(_WRITES):
-            with transaction.atomic(connection.alias):  # only a transaction can have timeouts of its own
+            with write_transaction():  # only a transaction can have timeouts of its own
                 return self._on_server(execute, sql, params, many, context)
         if scope is not None and scope is not self._has_timeouts_on and connection.vendor in _SET_TIMEOUTS:
             self._has_timeouts_on = scope

@@ -21,6 +21,7 @@ from django.db import Error, IntegrityError, connections, router, transaction
 from ..core import environment
 from ..core.errors import logger
 from ..models import Plan
+from ..models.base import read_committed
 
 T = TypeVar("T")
 
@@ -41,13 +42,14 @@ def write_transaction() -> Iterator[None]:
     that writes first waits its turn, so this one begins with a write that changes nothing.
 
     Under MySQL's REPEATABLE READ it would read rows as they were before it locked them, so it asks for READ
-    COMMITTED.
+    COMMITTED, as it does on PostgreSQL.
     """
     connection = connections[app_alias()]
-    if connection.vendor == "mysql" and connection.get_autocommit():
+    is_nested = not connection.get_autocommit()
+    if connection.vendor == "mysql" and not is_nested:
         with connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")  # for one transaction
-    with transaction.atomic(app_alias()):
+    with read_committed(connection.alias), transaction.atomic(connection.alias, savepoint=is_nested):
         if connection.vendor == "sqlite":
             Plan.objects.using(app_alias()).filter(pk=0).update(slug="")
         yield

@@ -99,7 +99,7 @@ def _users(texts: Iterable[str]) -> dict[Any, Any]:
             pk = model._meta.pk.to_python(text)
             model._meta.pk.run_validators(pk)  # SQLite raises on a number that no column could hold
             pks.append(pk)
-    return model._default_manager.in_bulk(pks)
+    return dict(primary(model).in_bulk(pks))
 
 
 def user_labels(subject_ids: Iterable[str]) -> dict[str, str]:

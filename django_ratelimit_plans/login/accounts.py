@@ -28,6 +28,7 @@ from ..db.queries import SafeQuery
 from ..identity.requests import client_of, django_request, users_schema
 from ..identity.users import id_of_user
 from ..limiter.state import current_request, state_of
+from ..models.base import primary
 
 _SECRET = re.compile("pass|token|key|secret|signature|otp|code|pin", re.IGNORECASE)
 
@@ -131,7 +132,7 @@ def users_named(name: str, count: int = 2) -> list[Any]:
     for field in {field.name for field in model._meta.fields} & wanted:
         for spelling in spellings:
             query |= Q(**{f"{field}__iexact": spelling})
-    return list(model._default_manager.filter(query).order_by("pk")[:count])
+    return list(primary(model).filter(query).order_by("pk")[:count])
 
 
 def similar_users(name: str) -> list[Any]:
@@ -158,7 +159,7 @@ def _named_by_project(request: Any, name: str) -> LoginAccount | None:
 def _users_for(name: str) -> list[Any]:
     model: Any = get_user_model()
     users = []
-    # This is ModelBackend's own lookup, so the project's manager and its database's collation decide.
+    # This is ModelBackend's own lookup, so the project's manager, router and collation decide.
     with suppress(ObjectDoesNotExist, MultipleObjectsReturned, ValidationError, ValueError, DataError):
         users.append(model._default_manager.get_by_natural_key(name))
     backends = get_backends()

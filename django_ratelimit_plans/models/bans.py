@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from ..core.rates import parse_duration
 from ..core.specs import parse_statuses
 from ..core.subjects import MAX_ID_LENGTH
-from .base import Mode, Validated, as_field_error, check_fixed_rate, null_if_off, shadow_slot
+from .base import Mode, Table, Validated, as_field_error, check_fixed_rate, null_if_off, shadow_slot
 from .plans import Endpoint
 
 MAX_RESPONSES = 10_000  # a ban's counter keeps each response, so that it is exact
@@ -106,7 +106,7 @@ class BanRule(Validated):
         )
 
 
-class Ban(models.Model):
+class Ban(Table):
     # Deleting a rule ends its bans without touching their rows, of which there may be many.
     rule = models.ForeignKey(
         BanRule, models.DO_NOTHING, related_name="+", db_constraint=False, db_index=False

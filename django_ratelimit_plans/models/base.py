@@ -1,11 +1,12 @@
 """What the models share: base classes, generated columns and helpers for validation."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any, Self, cast
 
 from django.core.exceptions import ValidationError
-from django.db import models, router
+from django.db import connections, models, router, transaction
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -24,6 +25,23 @@ class Mode(models.TextChoices):
 def primary(model: type[models.Model]) -> Any:
     """Returns the model's rows on the database that takes its writes. A replica may lag behind."""
     return model._default_manager.using(router.db_for_write(model))
+
+
+@contextmanager
+def read_committed(alias: str) -> Iterator[None]:
+    """On PostgreSQL, runs the block in a transaction at READ COMMITTED, unless a transaction is open.
+
+    Our writes wait for a row's lock and then go on from its latest values. At a stricter level, which may be
+    the server's default, PostgreSQL would fail all but the first with "could not serialize access".
+    """
+    connection = connections[alias]
+    if connection.vendor != "postgresql" or not connection.get_autocommit():
+        yield
+        return
+    with transaction.atomic(alias):
+        with connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        yield
 
 
 @contextmanager
@@ -80,7 +98,56 @@ def collected_in(errors: dict[str, list[ValidationError]], field: str = "") -> I
         error.update_error_dict(errors)
 
 
-class Record(models.Model):
+def _check_related_row(field: Any, key: Any) -> None:
+    if not primary(field.related_model).filter(pk=field.to_python(key)).exists():
+        about = {"model": field.related_model._meta.verbose_name, "pk": key, "field": "id", "value": key}
+        error = ValidationError(field.error_messages["invalid"], "invalid", about)
+        raise ValidationError({field.name: error})
+
+
+def _at_read_committed(write: Callable[..., Any]) -> Any:
+    @wraps(write)
+    def run(rows: Any, *arguments: Any, **options: Any) -> Any:
+        with read_committed(rows.db):
+            return write(rows, *arguments, **options)
+
+    return run
+
+
+class PrimaryRows(models.QuerySet[Any]):
+    """Rows that are read where they are written, unless using() names another database.
+
+    Django's forms, admin and related fields would otherwise ask a replica, which may lag behind.
+    """
+
+    update = _at_read_committed(models.QuerySet.update)
+    delete = _at_read_committed(models.QuerySet.delete)
+    bulk_create = _at_read_committed(models.QuerySet.bulk_create)
+
+    @property
+    def db(self) -> str:
+        return self._db or router.db_for_write(self.model, **self._hints)  # type: ignore[attr-defined]
+
+
+class ChoiceRows(PrimaryRows):
+    """The rows of a small table that forms offer as choices."""
+
+    def iterator(self, chunk_size: int | None = None) -> Iterator[Any]:
+        """Reads all the rows at once. Django would use a server-side cursor, which PgBouncer loses."""
+        return iter(self.all())
+
+
+class Table(models.Model):
+    """The base of all this app's models."""
+
+    objects = PrimaryRows.as_manager()
+
+    class Meta:
+        abstract = True
+        base_manager_name = "objects"
+
+
+class Record(Table):
     """A table that only this app reads and writes. It has no page in the admin, and so no permissions."""
 
     class Meta:
@@ -88,7 +155,7 @@ class Record(models.Model):
         default_permissions = ()
 
 
-class Validated(models.Model):
+class Validated(Table):
     """A model that is validated on every save.
 
     The models of a rules file also have clean_alone(), for the checks that need no other row.
@@ -104,6 +171,21 @@ class Validated(models.Model):
     def save_unchecked(self) -> None:
         """Saves one of several rows that are valid only together. The caller validates them afterwards."""
         super().save()
+
+    def clean_fields(self, exclude: Collection[str] | None = None) -> None:
+        """Looks for the row of each foreign key on the primary. Django would look on a replica."""
+        errors: dict[str, list[ValidationError]] = {}
+        checked = set(exclude or ())
+        fields: Any = self._meta.fields
+        for field in fields:
+            if field.is_relation and field.name not in checked and getattr(self, field.attname):
+                checked.add(field.name)
+                with collected_in(errors):
+                    _check_related_row(field, getattr(self, field.attname))
+        with collected_in(errors):
+            super().clean_fields(checked)
+        if errors:
+            raise ValidationError(errors)
 
     def validate_constraints(self, exclude: Collection[str] | None = None) -> None:
         """Does nothing, as clean() checks the same things in plainer words.

@@ -4,10 +4,10 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from ..core.subjects import MAX_ID_LENGTH
-from .base import Record
+from .base import Record, Table
 
 
-class Violation(models.Model):
+class Violation(Table):
     """One limit refusing one key during one minute. The request's details are those of the first refusal."""
 
     class State(models.TextChoices):

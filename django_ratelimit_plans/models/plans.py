@@ -9,7 +9,7 @@ from django.db import models, router, transaction
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from .base import Validated
+from .base import ChoiceRows, Validated
 
 MAX_PATH_LENGTH = 500
 
@@ -37,6 +37,8 @@ class Endpoint(Validated):
     exempt = models.BooleanField(
         _("exempt"), default=False, help_text=_("No limit that is set here applies to these requests.")
     )
+
+    objects = ChoiceRows.as_manager()
 
     class Meta:
         verbose_name = _("endpoint")
@@ -136,6 +138,8 @@ class Plan(Validated):
             "From the cheapest plan up. Buying one ends a trial of a lower one. Leave empty to put it last."
         ),
     )
+
+    objects = ChoiceRows.as_manager()
 
     class Meta:
         verbose_name = _("plan")

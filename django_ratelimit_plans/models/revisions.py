@@ -3,10 +3,10 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from .base import Record
+from .base import Record, Table
 
 
-class Revision(models.Model):
+class Revision(Table):
     """One recorded edit of the rules: a form in the admin, a rules file or a transaction."""
 
     class Source(models.TextChoices):

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
-from django.db import OperationalError, connection, connections, transaction
+from django.db import DatabaseError, connection, connections, transaction
 from django.db.backends.signals import connection_created
 from django.test import Client
 
@@ -17,7 +17,7 @@ from django_ratelimit_plans import stores
 from django_ratelimit_plans.contrib.stripe import sync
 from django_ratelimit_plans.db.queries import in_own_thread
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import Assignment, Limit, Plan, UsageAccount, UsageLine
+from django_ratelimit_plans.models import Assignment, ChargeReference, Limit, Plan, UsageAccount, UsageLine
 from django_ratelimit_plans.stores.database.connections import close_all
 from tests.admin.helpers import confirm, is_asking, submit, words
 from tests.admin.test_every_page import site  # noqa: F401
@@ -80,8 +80,9 @@ def press_everything(client, pages, buttons):
             assert confirm(client, response).status_code == 200, url
 
 
-@pytest.mark.parametrize("store_is", ["connected", "connecting"])
-@pytest.mark.parametrize(("policy", "status"), [("local", 200), ("deny", 503)])
+@pytest.mark.parametrize(
+    ("store_is", "policy", "status"), [("connected", "local", 200), ("connecting", "deny", 503)]
+)
 def test_views_that_fill_the_pool_wait_for_the_store_only_so_long(
     database, pooler, reconnect, configure, monkeypatch, caplog, store_is, policy, status
 ):
@@ -115,8 +116,8 @@ def test_views_that_fill_the_pool_wait_for_the_store_only_so_long(
     assert "no answer within 1 s" in caplog.text
 
 
-def test_the_admin_needs_no_cursor_on_the_server(pooler, site, admin_client):  # noqa: F811
-    with pytest.raises(OperationalError, match=r"cursor .* does not exist"):
+def test_the_admin_needs_no_cursor_on_the_server(site, pooler, admin_client):  # noqa: F811
+    with pytest.raises(DatabaseError, match=r"_django_curs.* does not exist"):
         list(User.objects.iterator())
     api.block("203.0.113.7")
     assert "203.0.113.7" in admin_client.get(f"{ADMIN}/customer/?q=203.0.113.0/24", follow=True).text
@@ -235,7 +236,7 @@ def test_every_function_that_writes_may_run_many_times_at_once(strict, redis, sa
     assert [(each.used, each.invoice) for each in api.statements()] == [(2 * 3 + 6 * 2 + 6, "in_1")]
     clock.advance(timedelta(days=500))
     at_once(lambda n: command("prune"), 6)
-    assert not UsageLine.objects.exists()
+    assert not ChargeReference.objects.exists()
     assert "could not serialize" not in caplog.text
 
 

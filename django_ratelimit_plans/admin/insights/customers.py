@@ -158,7 +158,7 @@ class CustomerAdmin(PageAdmin):
         call = NextCall(customer, events.refusal)
         customer_limits, access_rules = call.customer_limits, access_rules_on(call.caller)
         is_unknown = plan_is_unknown(customer, customer_limits.evaluation)
-        history = LogEntry.objects.filter(content_type=content_type_of(Customer), object_id=named.id)
+        history = primary(LogEntry).filter(content_type=content_type_of(Customer), object_id=named.id)
         ledgers = read_customer_ledgers(named.id)
         members = members_of(named.id, MAX_MEMBERS + 1)
         return self.page(

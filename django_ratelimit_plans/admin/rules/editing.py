@@ -70,7 +70,7 @@ class RulesAdmin(BaseAdmin):
         if row is None and not changes.exists():
             raise Http404
         # Edits from before the first revision are only in Django's own log.
-        entries = LogEntry.objects.filter(content_type=content_type_of(self.model), object_id=object_id)
+        entries = primary(LogEntry).filter(content_type=content_type_of(self.model), object_id=object_id)
         began = primary(Revision).filter(pk=1, source=Revision.Source.FOUND).first()
         earlier = (
             entries.filter(action_time__lt=to_datetime(began.at)).select_related("user") if began else ()

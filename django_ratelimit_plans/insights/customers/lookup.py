@@ -138,7 +138,7 @@ def search(text: str) -> list[Subject]:
         query = Q()
         for word in text.split()[:4]:
             query &= Q(*[(f"{field}__icontains", word) for field in fields], _connector=Q.OR)
-        users = model._default_manager.filter(query).order_by("pk")[: MAX_RESULTS + 1]
+        users = primary(model).filter(query).order_by("pk")[: MAX_RESULTS + 1]
         subjects |= {each.id: each for each in map(user_subject, users)}
     return list(subjects.values())[: MAX_RESULTS + 1]
 
@@ -172,7 +172,7 @@ def _addresses_in(network: Network) -> list[Subject]:
     for model, column, prefix in columns:
         rows = primary(model).filter(**{f"{column}__startswith": prefix}).values_list(column, flat=True)
         rows = rows.filter(network__regex="/(32|128)$") if column == "network" else rows
-        inside = (each for each in rows.distinct().iterator() if (at := address_in(each)) and at in network)
+        inside = (each for each in rows.distinct() if (at := address_in(each)) and at in network)
         found |= {client_at(each).id for each in islice(inside, MAX_RESULTS + 1)}
     return [Subject(each) for each in sorted(found)[: MAX_RESULTS + 1]]
 

@@ -3,9 +3,14 @@
 A worker has one such connection, and only while it is in use. It is not taken from Django's connection pool:
 views that each held one connection and waited for a second would empty the pool. On SQLite it leads to a
 file of its own, so that counting never takes the project's write lock.
+
+A pooler such as PgBouncer can be emptied in that way too. It then keeps our first statement in its queue,
+where no timeout of the server's applies, and the drivers have none. So a thread watches the connection, and
+hangs up if a transaction takes too long to begin.
 """
 
 import random
+import socket
 import threading
 import time
 from collections import deque
@@ -30,6 +35,7 @@ T = TypeVar("T")
 LEAST_LOCK_WAIT = 1  # a healthy database under load can take longer than Redis ever does
 MAX_WAIT = 10  # how long a thread waits for its turn while those ahead of it are served
 IDLE_TIME = 3  # after which the connection is closed
+WATCH_INTERVAL = 0.1
 
 TRIES = 8
 
@@ -101,6 +107,8 @@ class _ProcessState:
         self.connection: Any = None
         self.used_at = self.failed_at = 0.0
         self.failure = ""
+        self.beginning: object = None  # stands for the transaction that is waiting to begin, if any
+        self.has_hung_up = False
 
 
 class Connections:
@@ -137,7 +145,9 @@ class Connections:
                 with ThreadPoolExecutor(1) as pool:
                     return pool.submit(self._with_retries, state, job).result()
         except db.Error as error:
-            state.failure, state.failed_at = str(error).strip(), time.monotonic()
+            silence = f"There was no answer within {self._lock_wait} s. A pooler may have no free connection."
+            state.failure = silence if state.has_hung_up else str(error).strip()
+            state.failed_at = time.monotonic()
             raise StoreError(state.failure) from error
         finally:
             state.used_at = time.monotonic()
@@ -158,11 +168,13 @@ class Connections:
         tries_left, deadline = TRIES, time.monotonic() + MAX_WAIT
         while True:
             may_retry, tries_left = False, tries_left - 1
+            state.beginning, state.has_hung_up = object(), False
             connection = state.connection or self._connect(state)
             try:
                 with connection.cursor() as cursor:
                     may_retry = tries_left > 0
                     self._start(cursor, deadline)
+                    state.beginning = None
                     result = job(transaction := Transaction(cursor))
                     may_retry = False  # a COMMIT that fails may have taken effect
                     cursor.execute("COMMIT" if transaction.has_written else self.dialect.end_unwritten)
@@ -171,7 +183,7 @@ class Connections:
                 raise
             except db.Error as error:
                 # A timeout is not tried again, as it would only be waited out once more.
-                is_transient = is_deadlock(error) or _was_dropped(connection)
+                is_transient = is_deadlock(error) or (not state.has_hung_up and _was_dropped(connection))
                 _close(state)
                 if not (may_retry and is_transient) or time.monotonic() > deadline:
                     raise
@@ -205,17 +217,32 @@ class Connections:
             settings["OPTIONS"]["isolation_level"] = "read committed"  # the higher levels lock gaps too
         connection = type(theirs)(settings, self._alias)
         connection.inc_thread_sharing()
-        connection.ensure_connection()
         state.connection = connection
         try:
+            if theirs.vendor != "sqlite":  # it starts first, as Django may send statements as it connects
+                with suppress(RuntimeError):  # an exiting process can start no thread
+                    threading.Thread(target=self._watch, args=[state, connection], daemon=True).start()
+            connection.ensure_connection()
             _set_up(connection, self._set_up)
         except BaseException:
             _close(state)
             raise
-        if theirs.vendor != "sqlite":
-            with suppress(RuntimeError):  # an exiting process can start no thread
-                threading.Thread(target=_close_when_idle, args=[state, connection], daemon=True).start()
         return connection
+
+    def _watch(self, state: _ProcessState, connection: Any) -> None:
+        """Hangs up on a transaction that does not begin, and closes the connection once it is idle.
+
+        It adds up its own sleeps, since the clock also runs while this process is frozen or busy.
+        """
+        waited = 0.0
+        while state.connection is connection:
+            beginning = connection.connection and state.beginning  # connecting has a timeout of its own
+            time.sleep(WATCH_INTERVAL)
+            waited = waited + WATCH_INTERVAL if beginning and beginning is state.beginning else 0
+            if waited >= self._lock_wait and connection.vendor == "postgresql":
+                state.has_hung_up = True
+                _hang_up(connection)
+            _close_if_idle(state, connection)
 
 
 def side_file(name: object) -> str:
@@ -252,15 +279,22 @@ def _was_dropped(connection: Any) -> bool:
     return False
 
 
-def _close_when_idle(state: _ProcessState, connection: Any) -> None:
-    while state.connection is connection:
-        time.sleep(max(state.used_at + IDLE_TIME - time.monotonic(), 0.5))
-        if time.monotonic() - state.used_at >= IDLE_TIME and state.turn.acquire(timeout=0):
-            try:
-                if state.connection is connection:
-                    _close(state)
-            finally:
-                state.turn.release()
+def _hang_up(connection: Any) -> None:
+    """Makes the driver's wait end in an error. Closing a connection that another thread uses is not safe."""
+    with (
+        suppress(OSError, AttributeError, connection.Database.Error),  # it has been closed meanwhile
+        socket.fromfd(connection.connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate,
+    ):
+        duplicate.shutdown(socket.SHUT_RDWR)
+
+
+def _close_if_idle(state: _ProcessState, connection: Any) -> None:
+    if time.monotonic() - state.used_at >= IDLE_TIME and state.turn.acquire(timeout=0):
+        try:
+            if state.connection is connection:
+                _close(state)
+        finally:
+            state.turn.release()
 
 
 def _close(state: _ProcessState) -> None:
