@@ -16,6 +16,7 @@ from .conf import conf
 from .db import lifecycle
 from .db.writer import writer
 from .insights import violations
+from .insights.alerts import first_refusals
 from .insights.customers import known
 from .insights.observer import observe
 from .insights.statistics import statistics
@@ -50,6 +51,7 @@ def connect() -> None:
 
     # The writer, which writes its buffers in this order.
     writer.add(unfinished, failed_logins, batches, violation_log, shed_log, known.known_subjects, statistics)
+    writer.add(first_refusals)
     batches.after_write = after_write
 
     # An edit of the rules, or of a customer's rows.

@@ -14,6 +14,7 @@ from django.core import mail
 from django.test import RequestFactory, SimpleTestCase, TestCase, TransactionTestCase
 from django_ratelimit_plans import Limiter, ratelimit, testing
 from django_ratelimit_plans.models import Endpoint, Limit, Violation
+from django_ratelimit_plans.signals import violation_started
 
 def passes():
     return sum(bool(Limiter("x", "2/h").hit("a")) for _ in range(5))
@@ -28,6 +29,16 @@ class TestRolledBack(Fresh, TestCase):
         Limit.objects.create(name="a", rate="0/m", endpoint=Endpoint.objects.create(slug="a", paths="/*"))
         assert self.client.get("/a/").status_code == 429
         assert Violation.objects.count() == 1
+
+    def test_a_violation_is_sent_at_once(self):
+        def tell(subject, **kwargs):
+            mail.send_mail(subject.id, "", None, ["ops@example.com"])
+        violation_started.connect(tell)
+        self.addCleanup(violation_started.disconnect, tell)
+        Limit.objects.create(name="a", rate="0/m", endpoint=Endpoint.objects.create(slug="a", paths="/*"))
+        assert [self.client.get("/a/").status_code for _ in range(2)] == [429, 429]
+        assert [each.subject for each in mail.outbox] == ["ip:127.0.0.1"]
+    test_and_again_in_the_next_test = test_a_violation_is_sent_at_once
 
     def test_and_is_gone_afterwards(self):
         with self.assertNumQueries(0):
@@ -122,7 +133,7 @@ def test_a_hosts_suite_is_not_made_flaky(tmp_path, redis, on_redis):
         manage("test", "--parallel", 2)
         manage("test", "test_host.TestWithoutDatabase")
         output = run(sys.executable, "-m", "pytest", "-n2", "--ds=mysite.settings", cwd=tmp_path / "site")
-        assert "30 passed" in output
+        assert "32 passed" in output
 
 
 def test_a_live_site_loads_no_test_code(tmp_path):

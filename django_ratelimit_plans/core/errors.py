@@ -4,7 +4,7 @@ import logging
 
 from .decision import Decision
 
-# Projects configure the app's one logger by this name.
+# Projects configure the app's logger by this name. insights/alerts.py has a child of it.
 logger = logging.getLogger("django_ratelimit_plans")
 
 

@@ -1,5 +1,6 @@
 """The log of violations, which gathers refusals into one row for each counter and minute."""
 
+import logging
 from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -19,7 +20,8 @@ from ..identity.users import user_labels
 from ..models import Violation
 from ..models.base import primary
 from ..rules import saving
-from ..signals import banned, limit_exceeded, login_locked
+from ..signals import banned, limit_exceeded, login_locked, violation_started
+from . import alerts
 from .statistics import add_to_tallies, rename_tallies
 
 MINUTE_MS = 60_000
@@ -139,9 +141,10 @@ shed_log = ShedLog()
 def connect() -> None:
     saving.followers.append(_rename_limit)
     limit_exceeded.connect(_record_refusal)
-    for signal in (login_locked, banned):
+    for event, signal in (("lock", login_locked), ("ban", banned)):
         # A row that has refused nobody yet, so that a lock or ban is on record even if nothing follows.
         signal.connect(partial(violation_log.record, count=0), weak=False)
+        signal.connect(partial(alerts.log_lock_or_ban, event), weak=False)
 
 
 def _blank_forgotten(rows: list[Violation]) -> None:
@@ -168,12 +171,15 @@ def _rename_limit(old: str, new: str) -> None:
 
 
 def _record_refusal(request: Any, decision: Decision, **arguments: Any) -> None:
+    plan, endpoint = arguments["plan"], arguments["endpoint"]
     if decision.reason == "overloaded" and not arguments["shadow"]:
         # Shedding load is not the customer's fault, so the row names only the plan.
-        plan = arguments["plan"]
-        shed_log.record(request, decision, None, digest(decision.name, plan), plan, arguments["endpoint"])
-    else:
-        violation_log.record(request, decision, **arguments)
+        shed_log.record(request, decision, None, digest(decision.name, plan), plan, endpoint)
+        return
+    violation_log.record(request, decision, **arguments)
+    is_wanted = violation_started.receivers or alerts.logger.isEnabledFor(logging.INFO)
+    if is_wanted and decision.limit_kind and not arguments["shadow"]:  # a block or a lock has no limit_kind
+        alerts.first_refusals.note(request, decision, arguments["subject"], plan, endpoint)
 
 
 def _blank_row(key: str, shadow: bool, minute: int, now: int, details: dict[str, str]) -> Violation:

@@ -20,7 +20,7 @@ from django_ratelimit_plans.core.rates import parse_rate
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Limit, UsageLine
 from django_ratelimit_plans.rules import applying, rules_file
-from django_ratelimit_plans.signals import quota_threshold
+from django_ratelimit_plans.signals import quota_threshold, violation_started
 from tests.admin.helpers import submit
 from tests.manual import PAGES, sample, samples
 from tests.project import settings as project
@@ -69,6 +69,8 @@ def test_every_sample_runs_and_every_link_leads_somewhere(starter, page):
             names = run(page, code)
             getattr(names, "stop", lambda: None)()
             quota_threshold.disconnect(getattr(names, "warn", print))
+            for receiver in ("mail_about", "post_to_chat"):
+                violation_started.disconnect(getattr(names, receiver, print))
     for rules in samples(page, "toml"):
         assert apply(rules)
     for target, _, anchor in re.findall(r"\]\(([^)#]+)(#([^)]+))?\)", page.read_text()):
