@@ -61,6 +61,8 @@ def django_db_setup(django_test_environment, django_db_blocker, tmp_path_factory
                 connection.settings_dict["TEST"]["NAME"] = str(tmp_path_factory.mktemp("db") / "db.sqlite3")
         with django_db_blocker.unblock():
             setup_databases(verbosity=0, interactive=False, serialized_aliases=())
+            for alias in connections:
+                empty_tables(alias)
         yield
         connections.close_all()
 
@@ -85,7 +87,7 @@ def other_db(db):
 
 
 def empty_tables(alias):
-    """Leaves what `migrate` does. Django's `flush` would take fifty times as long."""
+    """Leaves the default login rules, stored as by any first edit. `flush` would take fifty times as long."""
     connection = connections[alias]
     kept = {"django_content_type", "auth_permission"}
     with connection.constraint_checks_disabled(), transaction.atomic(alias), connection.cursor() as cursor:

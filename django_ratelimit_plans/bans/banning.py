@@ -47,13 +47,13 @@ UNSAVED_BAN = 60_000  # nobody can see or lift a ban that has no row, so it last
 _query = SafeQuery("Cannot save a ban, so it holds only in this worker, and for a minute.")
 
 
-def end_outdated_bans(instance: BanRule, **kwargs: object) -> None:
+def end_outdated_bans(instance: BanRule, raw: bool, **kwargs: object) -> None:
     """Ends a rule's bans when it is edited, unless the rule is enforced both before and after.
 
     Otherwise old bans would come back when a rule is turned on again, or a shadow rule's bans would carry
     over to its edited form. For the same reason, its past bans no longer make the next ones longer.
     """
-    stored = primary(BanRule).filter(pk=instance.pk).first()
+    stored = None if raw else primary(BanRule).filter(pk=instance.pk).first()
     stays_enforced = stored and stored.mode == instance.mode == "enforce"
     if stored and not stays_enforced and model_to_dict(stored) != model_to_dict(instance):
         _end(list(primary(Ban).filter(rule=stored, expires_at__gt=to_datetime(clock.now()), lifted_at=None)))

@@ -40,13 +40,14 @@ def connect() -> None:
         post_delete.connect(_end_corrections, model)
 
 
-def _end_corrections(using: str, **kwargs: object) -> None:
+def _end_corrections(using: str, raw: bool = False, **kwargs: object) -> None:
     """Ends the corrections that reach into the future when a plan or a limit is edited.
 
     A correction runs a little past its undo, for workers that still have the wrong rules, but this edit may
     set the same terms on purpose.
     """
-    UsageCorrection.objects.using(using).filter(until__gt=clock.now()).update(until=clock.now())
+    if not raw:
+        UsageCorrection.objects.using(using).filter(until__gt=clock.now()).update(until=clock.now())
 
 
 def corrections_from(moment: int) -> list[UsageCorrection]:

@@ -17,13 +17,15 @@ def connect() -> None:
         post_save.connect(_user_saved, model)
 
 
-def _user_saved(instance: Any, created: bool, using: str, update_fields: Any, **kwargs: object) -> None:
+def _user_saved(
+    instance: Any, created: bool, raw: bool, using: str, update_fields: Any, **kwargs: object
+) -> None:
     # set_password() keeps the raw password in `_password` until save() ends. When Django only upgrades the
     # hash, it clears that attribute first.
     is_new = getattr(instance, "_password", None) is not None and "password" in (
         update_fields or ["password"]
     )
-    if is_new and not created and conf().enabled:
+    if is_new and not (created or raw) and conf().enabled:
         after_commit(partial(_lift, instance), using)
 
 

@@ -306,6 +306,13 @@ def spare_key(name: str, taken: Container[str]) -> str:
     return spare_key(f"{name} +", taken) if name in taken else name
 
 
+def keys_and_names() -> Any:
+    """Returns the rows of RenamedLimit as pairs, with any that a fixture of the limits alone has left out."""
+    rows = primary(RenamedLimit)
+    renamed = primary(Limit).exclude(counter_name="").exclude(counter_name__in=rows.values("key")).order_by()
+    return rows.values_list("key", "name").union(renamed.values_list("counter_name", "name"), all=True)
+
+
 def keys_by_name(names_by_key: Mapping[str, str]) -> dict[str, str]:
     """Inverts the rows of RenamedLimit. A name that is not in the result is its own key."""
     spare = {name: spare_key(name, names_by_key) for name in names_by_key}
@@ -314,7 +321,7 @@ def keys_by_name(names_by_key: Mapping[str, str]) -> dict[str, str]:
 
 def unused_keys(name: str) -> list[str]:
     """Returns the keys that go by this name and that no limit has, with a deleted limit's key first."""
-    names = dict(primary(RenamedLimit).values_list("key", "name"))
+    names = dict(keys_and_names())
     in_use = {key or each for key, each in primary(Limit).values_list("counter_name", "name")}
     names[spare_key(name, names)] = name
     return [key for key, each in names.items() if each == name and key not in in_use]

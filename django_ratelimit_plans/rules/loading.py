@@ -4,6 +4,7 @@ A copy of the rows is kept in Redis, for a worker that starts while the database
 """
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from django.core.exceptions import ValidationError
 from .. import stores
 from ..core.errors import StoreError, logger
 from ..db.queries import PreparedQuery, app_alias
-from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan, RenamedLimit, Revision
+from ..models import AccessRule, BanRule, Endpoint, Limit, LoginRule, Plan, Revision, RuleChange
 from ..models.base import primary
 from ..models.customers import live
-from ..models.limits import keys_by_name
+from ..models.limits import keys_and_names, keys_by_name
+from .parsing import default_login_rules
 from .policy import subjects_in_tables
 from .rulebook import Rulebook
 
@@ -40,6 +42,23 @@ def load_rulebook(previous: Rulebook) -> Rulebook:
     tables = [_read(model) for model in reversed(_MODELS)][::-1]
     addresses = sorted(address for (address,) in _addresses.rows())
     return _build(RuleRows(version, tables, keys_by_name(dict(_names.rows())), addresses), previous)
+
+
+def unstored_login_rules(stored: Iterable[LoginRule]) -> list[LoginRule]:
+    """Returns the default login rules that apply although they have no row.
+
+    A new database has no rows, and `flush` or a partial dump may lose them. So a default applies until a row
+    has its `per` and action, or a revision shows that somebody removed such a row. A revision that only found
+    the row missing does not show that.
+    """
+    taken = {(row.per, row.action) for row in stored}
+    if missing := [rule for rule in default_login_rules() if (rule.per, rule.action) not in taken]:
+        edits = primary(RuleChange).filter(kind="login_rules").exclude(revision__source=Revision.Source.FOUND)
+        for edit in edits.values_list("before", "after"):
+            before, after = (row and (row["per"], row["action"]) for row in edit)
+            if before != after:
+                taken.add(before)
+    return [rule for rule in missing if (rule.per, rule.action) not in taken]
 
 
 def save_rules(book: Rulebook) -> None:
@@ -67,7 +86,11 @@ def _parse(text: str) -> Rulebook:
 
 
 def _read(model: Any) -> list[Any]:
-    """The query for access rules has the present time in its filter, so its SQL cannot be built just once."""
+    if model is LoginRule:  # one that is off is read too, since it keeps a default from applying
+        stored = list(primary(LoginRule))
+        rows = [row for row in (*stored, *unstored_login_rules(stored)) if row.mode != "off"]
+        return [[getattr(row, field.attname) for field in _fields(model)] for row in rows]
+    # The query for access rules has the present time in its filter, so its SQL cannot be built just once.
     return list(_in_force(model)) if model is AccessRule else _queries[model].rows()
 
 
@@ -82,7 +105,7 @@ def _build(rows: RuleRows, previous: Rulebook | None) -> Rulebook:
                 for field in fields:  # so that following a foreign key needs no query
                     if field.many_to_one and (pk := getattr(row, field.attname)):
                         field.set_cached_value(row, by_model[field.related_model][pk])
-                by_model[model][row.pk] = row
+                by_model[model][row.pk or -id(row)] = row  # a default login rule may have no pk
     book = Rulebook(*(list(table.values()) for table in by_model.values()), previous=previous)  # type: ignore[misc,arg-type]
     book.rows, book.version, book.keys = rows, rows.version, rows.keys
     book.addresses_with_policies = set(rows.addresses)
@@ -102,5 +125,5 @@ def _in_force(model: Any) -> Any:
 
 _queries = {model: PreparedQuery(partial(_in_force, model)) for model in _MODELS}
 _version = PreparedQuery(lambda: primary(Revision).order_by("-pk").values_list("pk")[:1])
-_names = PreparedQuery(lambda: primary(RenamedLimit).values_list("key", "name"))
+_names = PreparedQuery(keys_and_names)
 _addresses = PreparedQuery(partial(subjects_in_tables, subject__startswith="ip:"))

@@ -9,9 +9,9 @@ from ..identity.caller import Caller, NamedCaller
 from ..limiter.evaluation import Evaluation, Past, evaluate
 from ..limiter.query import EVERYWHERE, LimitQuery
 from ..limiter.rule import CodeRule, named_rules
-from ..models import Limit, RenamedLimit
+from ..models import Limit
 from ..models.base import primary
-from ..models.limits import keys_by_name
+from ..models.limits import keys_and_names, keys_by_name
 from .cache import rule_cache
 
 
@@ -19,7 +19,7 @@ class NamesByKey(dict[str, str]):
     """The present name for each limit key, read from the database when the mapping is made."""
 
     def __init__(self) -> None:
-        super().__init__(primary(RenamedLimit).values_list("key", "name"))
+        super().__init__(keys_and_names())
 
     def __missing__(self, key: str) -> str:
         return key.rstrip(" +")  # as spare_key() has made it

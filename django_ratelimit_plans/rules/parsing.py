@@ -49,8 +49,12 @@ def stored_rule(row: Limit) -> Rule:
 
 
 def shadow_id_of(row: Limit) -> str:
-    """Identifies a shadow limit since the last edit that reset its report. It is empty for other limits."""
-    return f"{row.pk} {row.shadow_since.timestamp():.6f}" if row.mode == "shadow" and row.shadow_since else ""
+    """Identifies a shadow limit since the last edit that reset its report. It is empty for other limits.
+
+    The time is cut to milliseconds, as it is in a JSON dump.
+    """
+    since = row.shadow_since if row.mode == "shadow" else None
+    return f"{row.pk} {since.timestamp():.6f}"[:-3] if since else ""
 
 
 def present_names(limits: Iterable[Limit]) -> dict[str, str]:
@@ -102,7 +106,7 @@ def parse_login_rule(row: LoginRule) -> ParsedLoginRule:
 
 
 def default_login_rules() -> list[LoginRule]:
-    """Returns the rules that protect logins until the table is read. Migration 0002 stores the same ones."""
+    """Returns the rules that protect logins until a site changes them, and while the table is unread."""
     return [
         LoginRule(per="username+ip", rate="5/m"),
         LoginRule(per="ip", rate="20/m"),

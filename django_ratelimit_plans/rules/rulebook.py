@@ -26,7 +26,7 @@ from .compiling import LimitsByName, Selection, compile_limits
 from .endpoints import Matcher
 from .parsing import parse_ban_rule, parse_login_rule, present_names, stored_rule
 from .policy import SubjectPolicy
-from .revisions.tracking import has_been_a_limit
+from .revisions.states import has_been_a_limit
 
 T = TypeVar("T")
 

@@ -2,6 +2,8 @@
 
 They tell the cache of the change, and keep a subject's earlier rows in a TermsChange. When a limit is
 renamed, they keep its limit key and move its overrides to the new name.
+
+A raw save, as by `loaddata`, only tells the cache. A dump has its own copy of whatever a save would write.
 """
 
 import secrets
@@ -89,14 +91,14 @@ def former_names_of(name: str, old_name: str, earlier: str) -> str:
 
 
 def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
-    instance._renamed_from = ""
     if raw:
         return
+    instance._renamed_from = ""
     stored = primary(Limit).filter(pk=instance.pk).first()
     if not stored or any(
         getattr(stored, field) != getattr(instance, field) for field in _RESETS_SHADOW_REPORT
     ):
-        earliest = stored.shadow_since + timedelta(microseconds=1) if stored and stored.shadow_since else None
+        earliest = stored.shadow_since + timedelta(milliseconds=1) if stored and stored.shadow_since else None
         instance.shadow_since = (
             max(filter(None, [timezone.now(), earliest])) if instance.mode == "shadow" else None
         )
@@ -129,8 +131,10 @@ def _new_counter_name(limit: Limit) -> str:
     return f"{limit.name} {secrets.token_hex(4)}"
 
 
-def _after_save(instance: Any, **kwargs: object) -> None:
+def _after_save(instance: Any, raw: bool, **kwargs: object) -> None:
     """Copies shared fields to the other limits of the name, if asked to, and completes a rename."""
+    if raw:
+        return
     old, new = instance._renamed_from, instance.name
     if instance.update_same_name:
         shared = {field: getattr(instance, field) for field in Limit.SHARED}

@@ -96,6 +96,19 @@ def follow_assignment(row: Assignment, subject_id: str, rows_before: list[Policy
         )
 
 
+def remove_assignments(subject_id: str) -> None:
+    """Deletes the assignments of a customer who is gone, and lets their last billing period run to its end.
+
+    An ordinary change of billing day could cut that period in two, which would make two invoices.
+    """
+    if rows := primary(Assignment).filter(subject=subject_id):
+        end = schedules_of([subject_id])[subject_id].period_at(clock.now()).end
+        former = primary(FormerBillingDay).filter(subject=subject_id)
+        earlier, until = list(former.values_list("pk", flat=True)), local_day(end)
+        rows.delete()
+        former.exclude(pk__in=earlier).update(until=until, until_time=end - start_of_day(until))
+
+
 def _start_of_new_periods(subject_id: str, old: BillingDay, new: BillingDay) -> int:
     """The moment from which the new billing day applies.
 

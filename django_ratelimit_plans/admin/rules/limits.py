@@ -115,7 +115,8 @@ class LimitAdmin(ShadowAdmin):
 
     def refusals(self, rule: Limit) -> Any:
         if shadow_id := shadow_id_of(rule):
-            return primary(Violation).filter(shadow_id=shadow_id)
+            # Earlier releases wrote three more digits, for the microseconds.
+            return primary(Violation).filter(shadow_id__range=(shadow_id, f"{shadow_id}999"))
         # Format 1 of the stored data gave violations no shadow_id.
         rows = primary(Violation).filter(limit_name=rule.name, shadow_id="")
         return rows.filter(plan=rule.plan.slug) if rule.plan else rows

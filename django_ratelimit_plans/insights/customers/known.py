@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from django.apps import apps
+from django.conf import settings
 from django.db.models.signals import post_save, pre_delete
 
 from ...core import clock
@@ -17,7 +18,7 @@ from ...core.bounded import BoundedDict, in_batches
 from ...core.subjects import Subject
 from ...core.text import printable
 from ...db.buffer import Buffer
-from ...db.queries import SafeQuery, write_transaction
+from ...db.queries import SafeQuery, after_commit, app_alias, write_transaction
 from ...db.retention import Forgotten
 from ...db.rows import add_to_rows, replace_rows, upsert
 from ...db.times import SPANS, local_day
@@ -31,6 +32,7 @@ from ...models import (
     ForgottenSubject,
     KnownSubject,
     MemberUsage,
+    OverageCap,
     Override,
     QuotaNotice,
     Revision,
@@ -38,11 +40,12 @@ from ...models import (
     Violation,
 )
 from ...models.base import primary
+from ...subscriptions.schedule import remove_assignments
 
 # Milliseconds after which a worker compares a subject with its row again, since another worker may have
 # changed the row.
 RECHECK_AFTER = 60_000
-_query = SafeQuery("Cannot remove a deleted user's name from the rate limit tables.")
+_query = SafeQuery("Cannot remove a deleted user from the rate limit tables.")
 
 
 class Known(NamedTuple):
@@ -164,8 +167,23 @@ def _add_to_list(instance: Any, created: bool, raw: bool, **kwargs: object) -> N
         primary(KnownSubject).bulk_create([row], ignore_conflicts=True)
 
 
-def _user_deleted(instance: Any, **kwargs: object) -> None:
+def _user_deleted(instance: Any, using: str, **kwargs: object) -> None:
     _query.run(partial(forget_customer, id_of_user(instance), instance))
+    # The row of a model that inherits from the user's can be deleted while the user stays.
+    if instance._meta.concrete_model is apps.get_model(settings.AUTH_USER_MODEL)._meta.concrete_model:
+        remove = partial(_remove_rules, id_of_user(instance))
+        if using == app_alias():
+            _query.run(remove)
+        else:  # a rollback in the users' database would not bring our rows back
+            after_commit(partial(_query.run, remove), using)  # type: ignore[arg-type]
+
+
+def _remove_rules(subject_id: str) -> None:
+    """Deletes the rules about a user. Their grants stay, because past bills are worked out from them."""
+    with write_transaction():
+        remove_assignments(subject_id)
+        for model in (Override, OverageCap, AccessRule):
+            primary(model).filter(subject=subject_id).delete()
 
 
 def _names_of(subject_id: str, user: Any) -> list[str]:

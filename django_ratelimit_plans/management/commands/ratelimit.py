@@ -34,7 +34,7 @@ from ...quotas.ledger.writing import prune_lines
 from ...quotas.thresholds import send_notice, take_due_notices
 from ...rules import applying, rules_file
 from ...rules.names import plan_is_unknown
-from ...rules.revisions.tracking import revising
+from ...rules.revisions.tracking import record_untracked_edits, revising
 from ...rules.wording import describe_as_of, describe_plan
 from .. import rule_edits
 
@@ -158,6 +158,7 @@ class Command(BaseCommand):
         return rule_edits.take_back(number, is_undo=False, corrects_usage=correct_usage, dry_run=dry_run)
 
     def _export(self, **options: Any) -> list[str]:
+        record_untracked_edits()  # which stores the default login rules
         return [rules_file.export()]
 
     def _export_usage(self, subject: str | None, name: str | None, by: str, **options: Any) -> list[str]:

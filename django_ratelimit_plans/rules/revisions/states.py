@@ -36,6 +36,10 @@ def recorded_state() -> State:
     return {(kind, pk): defaults_of(kind) | values for kind, pk, values in rows}
 
 
+def has_been_a_limit(name: str) -> bool:
+    return bool(primary(RuleChange).filter(kind="limits", after__name=name).exists())
+
+
 @cache
 def defaults_of(kind: str) -> Values:
     """Returns the default of each recorded field. A revision that is older than a field gets its default."""

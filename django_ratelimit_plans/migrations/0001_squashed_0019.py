@@ -1,4 +1,7 @@
-"""Makes the tables of a new database at once, as for each run of a project's tests. Others upgrade step by step."""
+"""Makes the tables of a new database at once, as for each run of a project's tests. Others upgrade step by step.
+
+It adds no rows, so that none can clash with those of a dump.
+"""
 
 from importlib import import_module
 
@@ -8,7 +11,6 @@ import django.db.models.expressions
 import django.db.models.functions.comparison
 from django.db import migrations, models
 
-add_login_rules = import_module(f"{__package__}.0002_login_rules").add_login_rules
 compare_ids_exactly = import_module(f"{__package__}.0014_update_rows").compare_ids_exactly
 ADD_CONSTRAINTS = import_module(f"{__package__}.0018_readable_times").ADD_CONSTRAINTS
 
@@ -37,6 +39,7 @@ class Migration(migrations.Migration):
             "0016_keys_and_totals",
             "0017_names_to_keys",
             "0018_readable_times",
+            "0019_deleted_login_rules",
         )
     ]
 
@@ -1620,7 +1623,6 @@ class Migration(migrations.Migration):
             index=models.Index(fields=["account", "at"], name="ratelimit_line_order"),
         ),
         *ADD_CONSTRAINTS,
-        migrations.RunPython(add_login_rules, migrations.RunPython.noop, hints={"model_name": "loginrule"}),
         migrations.RunPython(
             compare_ids_exactly, migrations.RunPython.noop, atomic=False, hints={"model_name": "assignment"}
         ),
