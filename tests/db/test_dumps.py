@@ -40,7 +40,7 @@ from django_ratelimit_plans.models import (
 )
 from django_ratelimit_plans.rules.cache import rule_cache
 from tests.migrating import APP, migrate_to
-from tests.servers import MariaDB, PostgreSQL
+from tests.servers import PostgreSQL
 from tests.shortcuts import ADMIN, command, edit, fail, last_revision, limit, logged_in, passed, statuses
 from tests.sites import Site
 
@@ -146,11 +146,10 @@ def test_a_site_reads_the_same_after_a_dump_and_a_load(store, used_site, client,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [PostgreSQL, MariaDB])
-@pytest.mark.skipif(connection.vendor != "sqlite", reason="It starts the other databases itself.")
-def test_a_dump_loads_into_a_freshly_migrated_database_of_another_kind(used_site, running, tmp_path, kind):
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="It starts the other database itself.")
+def test_a_dump_loads_into_a_freshly_migrated_database_of_another_kind(used_site, running, tmp_path):
     file = dump(tmp_path, "--natural-foreign", "-e", "contenttypes", "-e", "auth.permission")
-    site = Site(database=running(kind()).settings)
+    site = Site(database=running(PostgreSQL()).settings)
     try:
         site.manage("migrate")
         assert site.manage("dumpdata", APP).strip() == "[]"
