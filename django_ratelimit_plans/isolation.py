@@ -10,8 +10,8 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import wraps
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial, wraps
 from typing import Any
 
 from django.core import checks
@@ -24,6 +24,8 @@ from .core import clock, environment
 from .db.queries import app_alias
 from .db.writer import writer
 from .rules.cache import rule_cache
+
+MAX_WAIT = 5  # seconds
 
 
 class TestEnvironment(environment.Environment):
@@ -54,24 +56,23 @@ class TestEnvironment(environment.Environment):
             return False
         return True
 
-    @contextmanager
-    def around_queries(self) -> Iterator[None]:
-        with self._lock, self._unrecorded_in_transaction():
-            yield
-
     def after_commit(self, job: Callable[[], None], on_commit: Callable[[Callable[[], None]], None]) -> None:
         """A TestCase never commits, and may count the callbacks that wait for that."""
         job()
 
     def run_writer(self, writer: environment.Writer) -> None:
         """Rows go into the test's own transaction, where it can see them and they are rolled back."""
-        with self._unrecorded_in_transaction():
+        with self.around_queries():
             if self.may_query():
                 writer.write_here()
 
     @contextmanager
-    def _unrecorded_in_transaction(self) -> Iterator[None]:
+    def around_queries(self) -> Iterator[None]:
         with ExitStack() as undo:
+            # Threads take turns, as they may share a connection. The wait is bounded, because the thread
+            # whose turn it is may be running a signal's receiver that waits for this one.
+            if self._lock.acquire(timeout=MAX_WAIT):
+                undo.callback(self._lock.release)
             # Lend the test's connections to this thread. AsyncClient ends a request in a thread of its own.
             for lent in self._connections:
                 if lent.in_atomic_block:
@@ -96,6 +97,21 @@ def begin_test() -> None:
     rule_cache.clear()
     decision_point.cache_clear()  # a test may patch a view's throttles
     _wrap_test_cases()
+    if servers := sys.modules.get("django.core.servers.basehttp"):
+        servers.ThreadedWSGIServer.get_app = lambda server: partial(_finish_first, server.application)
+
+
+def _finish_first(application: Callable[..., Any], *arguments: Any) -> Any:
+    """Makes a live test server finish a request before it answers, as Django's test client does.
+
+    Usage and violations are written as a request finishes. If the test had its answer by then, it would miss
+    those rows, or would empty the tables in the middle of the write.
+    """
+    response = application(*arguments)
+    if getattr(response, "streaming", True):  # its client has to wait for the connection to close
+        return response
+    with closing(response):
+        return iter(list(response))
 
 
 def connect() -> None:

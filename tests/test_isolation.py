@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from tests.new_projects import run, start_project
+from tests.servers import PostgreSQL
 
 pytestmark = pytest.mark.slow
 HOST_TESTS = """
@@ -134,6 +135,66 @@ def test_a_hosts_suite_is_not_made_flaky(tmp_path, redis, on_redis):
         manage("test", "test_host.TestWithoutDatabase")
         output = run(sys.executable, "-m", "pytest", "-n2", "--ds=mysite.settings", cwd=tmp_path / "site")
         assert "32 passed" in output
+
+
+LIVE_SERVER_TESTS = """
+from concurrent.futures import ThreadPoolExecutor
+from io import StringIO
+from time import sleep
+import urllib3
+from django.contrib.staticfiles.testing import StaticLiveServerTestCase
+from django.core.management import call_command
+from django.db.backends.utils import CursorWrapper
+from django.test import LiveServerTestCase
+from django_ratelimit_plans.models import Endpoint, Limit, Violation
+
+def execute_slowly(cursor, sql, params=None, execute=CursorWrapper.execute):
+    if sql.startswith("INSERT") and "violation" in sql:
+        sleep(0.05)  # so that a write which follows the answer is sure to be late
+    return execute(cursor, sql, params)
+CursorWrapper.execute = execute_slowly
+
+def get(url):
+    with urllib3.PoolManager(retries=False, headers={"Connection": "close"}) as http:
+        return http.request("GET", url).status
+
+def meet_a_limit(url, threads=1):
+    call_command("ratelimit", "init", stdout=StringIO())
+    Limit.objects.create(name="few", rate="3/month", endpoint=Endpoint.objects.get())
+    with ThreadPoolExecutor(threads) as pool:
+        statuses = pool.map(get, [f"{url}/api/a/"] * 6)
+    assert sorted(statuses) == [404] * 3 + [429] * 3
+    assert sum(Violation.objects.values_list("count", flat=True)) == 3
+
+class Visits:
+    def test_one_at_a_time(self):
+        meet_a_limit(self.live_server_url)
+
+    def test_as_a_browser_does(self):
+        meet_a_limit(self.live_server_url, threads=4)
+
+class TestLive(Visits, LiveServerTestCase):
+    pass
+
+class TestStatic(Visits, StaticLiveServerTestCase):
+    pass
+
+def test_fixture(live_server):
+    meet_a_limit(live_server.url)
+
+def test_fixture_again(live_server):
+    meet_a_limit(live_server.url, threads=4)
+"""
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_a_live_server_has_written_everything_by_the_time_it_answers(tmp_path, running, database):
+    before = f"DATABASES = {{'default': {running(PostgreSQL()).settings}}}\n" if database != "sqlite" else ""
+    manage = start_project(sys.executable, tmp_path / "site", before=before)
+    (tmp_path / "site/test_host.py").write_text(LIVE_SERVER_TESTS)
+    manage("test")
+    output = run(sys.executable, "-m", "pytest", "--ds=mysite.settings", "-k_fixture", cwd=tmp_path / "site")
+    assert "2 passed" in output
 
 
 def test_a_live_site_loads_no_test_code(tmp_path):

@@ -243,6 +243,17 @@ def test_the_testing_page(db):
         getattr(case, case._testMethodName)()
 
 
+def test_loading_a_rules_file_in_tests(db, settings, tmp_path, client, clock):
+    (tmp_path / "rules.toml").write_text((ROOT / "django_ratelimit_plans/rules/starter.toml").read_text())
+    settings.BASE_DIR = tmp_path
+    case = run("docs/testing.md", "PlanTests").PlanTests()
+    case.client = client
+    with pytest.raises(AssertionError):
+        case.test_anonymous_callers_get_thirty_a_minute()
+    case.setUpTestData()
+    case.test_anonymous_callers_get_thirty_a_minute()
+
+
 def test_the_client_retries_once_at_the_advertised_time(start_site):
     rules = limits_for_everyone({"name": "requests", "rate": "1/2s", "algorithm": "fixed_window"})
     site = start_site(rules=rules, RATELIMIT_PLANS={"SINGLE_PROCESS": True})
