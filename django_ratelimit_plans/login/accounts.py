@@ -59,7 +59,8 @@ class Login(NamedTuple):
 
 class LoginAccount(NamedTuple):
     tag: str  # the hash that the account's counters are keyed by
-    user: Any = None  # None if LOGIN_ACCOUNT has named it
+    identity: str  # the text that `tag` is a hash of
+    user: Any  # None if LOGIN_ACCOUNT has named it
 
 
 def login_from(request: Any, name: str) -> Login:
@@ -97,11 +98,15 @@ def name_tag(name: str) -> str:
     return secret_tag(fold(name))
 
 
-def secret_tag(text: str) -> str:
-    """A hash that cannot be checked against guesses without SECRET_KEY. Each tenant has its own."""
+def secret_tag(text: str, secret: str | None = None) -> str:
+    """A hash that cannot be checked against guesses without the secret, which by default is SECRET_KEY.
+
+    Each tenant has its own.
+    """
     keyed = salted_hmac(
         f"django_ratelimit_plans.login{users_schema()}",
         text.encode(errors="surrogatepass"),
+        secret,
         algorithm="sha256",
     )
     return keyed.hexdigest()[:24]
@@ -111,16 +116,16 @@ def accounts_for(request: Any, names: Iterable[str]) -> list[LoginAccount]:
     """The accounts whose password a backend might check under one of these names."""
     found: list[LoginAccount] = []
     for name in names:
-        if named := _named_by_project(request, name):
-            found.append(named)
+        if identity := _named_by_project(request, name):
+            found.append(LoginAccount(secret_tag(identity), identity, None))
         else:
             found += [account_of(request, user) for user in _query.run(partial(_users_for, name)) or ()]
     return list({account.tag: account for account in found}.values())
 
 
 def account_of(request: Any, user: Any) -> LoginAccount:
-    named = _named_by_project(request, user.get_username())
-    return LoginAccount(named.tag if named else secret_tag(f"account {id_of_user(user, request)}"), user)
+    identity = _named_by_project(request, user.get_username()) or f"account {id_of_user(user, request)}"
+    return LoginAccount(secret_tag(identity), identity, user)
 
 
 def users_named(name: str, count: int = 2) -> list[Any]:
@@ -150,10 +155,10 @@ def _has_unknown_backend(backends: list[Any]) -> bool:
     return any(not module.startswith((_ALLAUTH, *_TAKE_NO_OTHER_NAMES)) for module in modules)
 
 
-def _named_by_project(request: Any, name: str) -> LoginAccount | None:
+def _named_by_project(request: Any, name: str) -> str | None:
     resolver = conf().login_account
     text = resolver(request, name) if resolver else None
-    return None if text is None or text == "" else LoginAccount(secret_tag(f"named account {text}"))
+    return None if text is None or text == "" else f"named account {text}"
 
 
 def _users_for(name: str) -> list[Any]:

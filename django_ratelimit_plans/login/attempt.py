@@ -161,7 +161,7 @@ class Attempt:
         for counter in forgiven:
             operations[counter.key] = counter.operation._replace(action=FORGIVE, charged_at=counters.read_at)
         if self.request is not None and self.login.name:
-            self.state.device_tags = tuple(devices.device_tag(self.login, each) for each in (None, *own))
+            self.state.device_tags = tuple(devices.device_tags(self.login, each)[0] for each in (None, *own))
             operations |= devices.known_address_operations(RESTART, self.login, self.state.device_tags)
         self._end(operations)
 

@@ -177,7 +177,7 @@ class LoginCounters:
         The same call reads whether the address is known for each of `accounts`, where None stands for the
         name.
         """
-        tags = [devices.device_tag(self._login, account) for account in accounts]
+        tags = [tag for account in accounts for tag in devices.device_tags(self._login, account)]
         flags = devices.known_address_operations(PEEK, self._login, tags)
         reply, self.store = stores.run_for_login({**operations, **flags})
         results = self._results = dict(zip([*operations, *flags], reply.results, strict=True))
@@ -188,9 +188,9 @@ class LoginCounters:
         return reply.admitted
 
     def _is_known(self, account: LoginAccount | None) -> bool:
-        tag = devices.device_tag(self._login, account)
-        if tag in self._cookie or devices.known_address_key(self._login, tag) in self._known_addresses:
-            return self._trusts_devices
+        for tag in devices.device_tags(self._login, account):
+            if tag in self._cookie or devices.known_address_key(self._login, tag) in self._known_addresses:
+                return self._trusts_devices
         # Being known for a name says nothing of an account, if the name leads to several.
         return account is not None and len(self.accounts) == 1 and self._is_known(None)
 
@@ -198,5 +198,6 @@ class LoginCounters:
         action = CONSUME_SHADOW if rule.shadow else CONSUME
         if rule.action == "challenge" and self._challenge_solved:
             action = FORCE
-        login, device = self._login, self._cookie.get(devices.device_tag(self._login, account), "")
+        login, cookie = self._login, self._cookie
+        device = next((cookie[tag] for tag in devices.device_tags(login, account) if tag in cookie), "")
         return login_counter(rule, action, (account or login).tag, login.client, login.host, device, account)

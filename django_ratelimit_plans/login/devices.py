@@ -24,13 +24,20 @@ MAX_TAGS = 10  # a login leaves two
 ADDRESS_AGE = 30 * DAY
 
 
-def device_tag(login: Login, account: LoginAccount | None = None) -> str:
-    """The hash under which a device is known: that of the account if one is given, or else of the name."""
-    return secret_tag(f"{login.host} {account.tag if account else login.name}")[:16]
+def device_tags(login: Login, account: LoginAccount | None) -> list[str]:
+    """The hashes under which a device may be known: the account's if one is given, or else the name's.
+
+    The first is made with SECRET_KEY, and is the one that a login leaves. The others find the devices that
+    last logged in before the key was rotated.
+    """
+    return [
+        secret_tag(f"{login.host} {secret_tag(account.identity, key) if account else login.name}", key)[:16]
+        for key in (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
+    ]
 
 
 def devices_in_cookie(request: Any) -> dict[str, str]:
-    """The id of this device, for each device_tag() that has logged in on it."""
+    """The id of this device, for each of the device_tags() that has logged in on it."""
     value = getattr(request, "COOKIES", {}).get(COOKIE, "")
     try:
         return signing.loads(value, salt=COOKIE, max_age=COOKIE_AGE) if value else {}

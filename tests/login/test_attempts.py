@@ -19,7 +19,7 @@ from django.views.debug import ExceptionReporter
 from django_ratelimit_plans import stores, unlock
 from django_ratelimit_plans.login.devices import COOKIE
 from django_ratelimit_plans.login.locks import current_locks
-from django_ratelimit_plans.models import Violation
+from django_ratelimit_plans.models import LoginRule, Violation
 from django_ratelimit_plans.signals import login_locked
 from tests.shortcuts import attempt, edit, fail
 
@@ -158,6 +158,44 @@ def test_a_device_is_known_for_a_year_though_its_cookie_is_kept_longer(monkeypat
     for number in range(50):
         attempt(ip=f"203.0.113.{number}")
     assert attempt("right", ip="198.51.100.9", client=laptop).status_code == status
+
+
+def rotate(settings, keeps_old_key=True):
+    settings.SECRET_KEY_FALLBACKS = [settings.SECRET_KEY] if keeps_old_key else []
+    settings.SECRET_KEY += "-rotated"
+
+
+@pytest.mark.parametrize("known_by", ["cookie", "address"])
+@pytest.mark.parametrize("name", ["sam", "sam@example.com"])
+@pytest.mark.parametrize(("keeps_old_key", "is_known"), [(True, True), (False, False)])
+def test_a_device_stays_known_when_the_secret_key_is_rotated(
+    settings, known_by, name, keeps_old_key, is_known
+):
+    """Under a name that it has not used, the device is known only by the account."""
+    LoginRule.objects.filter(per="username").update(rate="3/h")
+    laptop = Client()
+    attempt("right", client=laptop)
+    rotate(settings, keeps_old_key)
+    for number in range(3):
+        attempt(ip=f"203.0.113.{number}")
+    who = {"client": laptop, "ip": "198.51.100.9"} if known_by == "cookie" else {}
+    assert attempt("right", name, ip="198.51.100.1").status_code != 200
+    assert (attempt("right", name, **who).status_code == 200) == is_known
+
+
+def test_a_login_moves_a_device_to_the_new_secret_key(settings):
+    LoginRule.objects.filter(per="username").update(rate="3/h")
+    used, unused = Client(), Client()
+    attempt("right", client=used)
+    attempt("right", client=unused, ip="192.0.2.2")
+    rotate(settings)
+    attempt("right", client=used)
+    settings.SECRET_KEY_FALLBACKS = []
+    for number in range(3):
+        attempt(ip=f"203.0.113.{number}")
+    assert attempt("right", client=unused, ip="192.0.2.2").status_code == 429
+    assert attempt("right", client=used, ip="198.51.100.9").status_code == 200
+    assert attempt("right").status_code == 200
 
 
 def test_an_address_is_known_for_thirty_days(clock):
