@@ -93,7 +93,7 @@ class RedisStore(SharedStore):
         with self._reading():
             now, *found = self._send(script_call(OPEN_JOURNALS, 1, pack_time(clock.frozen)), [JOURNALS_KEY])
             opened = {name.decode(): int(float(at)) for name, at in zip(found[::2], found[1::2], strict=True)}
-            return [OpenJournal(journal_id, at, now - at) for journal_id, at in opened.items()]
+            return [OpenJournal(journal_id, at, int(now) - at) for journal_id, at in opened.items()]
 
     def read_journal(self, journal_id: str) -> dict[str, int]:
         found = self._command(b"HGETALL", JOURNALS_KEY + journal_id)
