@@ -21,7 +21,7 @@ from django.utils.translation import get_language
 
 from ..core.errors import logger
 from ..identity.caller import Caller
-from ..identity.requests import sends_credentials
+from ..identity.requests import match_of, sends_credentials
 from ..limiter import hooks
 from ..limiter.admission import admit
 from ..limiter.finishing import finish_again
@@ -86,7 +86,7 @@ def patch_django_handler() -> None:
 
 
 def _step_after_view(request: Any, state: RequestState, status: int) -> Step | None:
-    match, method = request.resolver_match, request.method
+    match, method = match_of(request), request.method
     if match is None and not state.waiting:
         return step_without_view(request, status)
     point = decision_point(

@@ -11,6 +11,7 @@ from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.http import HttpRequest
 
 from ..core.errors import LimitExceeded
+from ..identity.requests import match_of
 from ..limiter.admission import Respond, aadmit, admit
 from ..limiter.code_limits import CodeLimit
 from ..limiter.finishing import afinish, finish
@@ -134,7 +135,7 @@ def _arrive(stack: Stack, instance: Any, request: Any) -> tuple[RequestState, bo
         _drf().decide_after_throttles(view_class)
         return state, must_finish, None, refusal_response
     if state.view is None:  # a test that calls the view itself gives its request no resolver_match
-        state.view = request.resolver_match.func if request.resolver_match else stack.wrapper
+        state.view = match.func if (match := match_of(request)) else stack.wrapper
     point = decision_point(state.view, request.method, has_middleware=state.finisher == MIDDLEWARE)
     return state, must_finish, point.at_decorator(limits, state.steps), refusal_response
 

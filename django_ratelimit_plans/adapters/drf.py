@@ -7,7 +7,7 @@ from rest_framework.throttling import BaseThrottle
 
 from ..core.decision import Decision
 from ..core.errors import LimitExceeded
-from ..identity.requests import django_request
+from ..identity.requests import django_request, match_of
 from ..limiter.admission import admit
 from ..limiter.finishing import finish
 from ..limiter.refusing import refuse_in_view
@@ -63,7 +63,7 @@ def arrive(request: Any, limits: Limits, view: Any = None) -> tuple[RequestState
     """
     state = _follow_response(request, view or request.parser_context.get("view"))
     vars(django_request(request)).setdefault("limited", False)
-    match = request.resolver_match
+    match = match_of(request)
     point = decision_point(match and match.func, request.method, has_middleware=state.finisher == MIDDLEWARE)
     step, state.waiting = point.at_decorator(state.waiting + limits, state.steps), ()
     return state, step

@@ -224,7 +224,7 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def _finish(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         if not isinstance(response, TemplateResponse):
             return response
-        if request.resolver_match and str(request.resolver_match.url_name).endswith("_changelist"):
+        if str(getattr(request.resolver_match, "url_name", "")).endswith("_changelist"):
             response.context_data = {**(response.context_data or {}), "section": self._section_links(request)}
         if not getattr(request.user, "is_superuser", False):
             response.add_post_render_callback(partial(remove_forbidden_links, request))

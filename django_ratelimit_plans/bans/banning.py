@@ -30,7 +30,7 @@ from ..core.text import digest, printable
 from ..db.queries import SafeQuery, after_commit
 from ..db.times import to_datetime, to_milliseconds
 from ..identity.caller import Caller
-from ..identity.requests import sends_credentials
+from ..identity.requests import match_of, sends_credentials
 from ..limiter.evaluation import is_in_admin
 from ..limiter.state import RequestState
 from ..limiter.steps import groups_of
@@ -81,7 +81,7 @@ def count_response(request: Any, state: RequestState, status: int) -> None:
     is_barred = state.refusal is not None and state.refusal.reason == "blocked"
     if not (rules or book.shadow_ban_rules) or not conf().enabled or is_barred:
         return
-    match = request.resolver_match
+    match = match_of(request)
     caller = Caller(request, state, identified=bool(match) or not sends_credentials(request))
     if is_in_admin(caller, match) or (book.allows.until and book.allows.covers(caller, clock.now())):
         return

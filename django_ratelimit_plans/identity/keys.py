@@ -83,8 +83,7 @@ def _api_key(caller: Caller, _: str) -> str | None:
 
 
 def _view(caller: Caller, _: str) -> str:
-    match = caller.request.resolver_match
-    return f"view:{match.view_name if match else ''}"
+    return f"view:{getattr(caller.request.resolver_match, 'view_name', '')}"
 
 
 def _query_parameter(caller: Caller, name: str) -> str | None:
@@ -100,8 +99,7 @@ def _posted_field(caller: Caller, name: str) -> str | None:
 
 
 def _url_argument(caller: Caller, name: str) -> str | None:
-    match = caller.request.resolver_match
-    return _in_tenant(caller, match.kwargs.get(name)) if match else None
+    return _in_tenant(caller, getattr(caller.request.resolver_match, "kwargs", {}).get(name))
 
 
 def _in_tenant(caller: Caller, value: object) -> str | None:

@@ -20,6 +20,7 @@ from django.core.exceptions import BadRequest, SuspiciousOperation
 from django.db import connections
 from django.http import RawPostDataException
 from django.http.multipartparser import MultiPartParserError
+from django.urls import ResolverMatch
 
 from ..conf import Conf, Proxies, conf
 from ..core.addresses import Address, address_in, client_id, is_internal, parse_address
@@ -37,6 +38,12 @@ _UNREADABLE_BODY = (
 _PROXY_HEADERS = ("X-Forwarded-For", "X-Real-IP", "Forwarded", "X-Forwarded-Proto", "X-Forwarded-Host")
 MAX_HOPS = 32
 MAX_CACHED_HEADER = 200  # a client chooses the header's length, so longer ones are not kept in memory
+
+
+def match_of(request: Any) -> ResolverMatch | None:
+    """What the request's URL resolved to. A test's stand-in, which may lack any attribute, counts as None."""
+    match = getattr(request, "resolver_match", None)
+    return match if isinstance(match, ResolverMatch) else None
 
 
 def django_request(request: Any) -> Any:

@@ -15,7 +15,7 @@ from ..db.queries import after_commit, write_transaction
 from ..db.retention import Forgotten
 from ..db.rows import add_to_rows
 from ..db.times import to_datetime, to_milliseconds
-from ..identity.requests import client_of
+from ..identity.requests import client_of, match_of
 from ..identity.users import user_labels
 from ..models import Violation
 from ..models.base import primary
@@ -227,6 +227,6 @@ def _details(
 
 def route_of(request: Any) -> str:
     """The request's URL pattern. The path itself is never logged, as it can hold a password-reset token."""
-    match = getattr(request, "resolver_match", None)
+    match = match_of(request)
     route = match.route if match else request.path_info[1:].partition("/")[0]
     return printable(f"/{route.removeprefix('^')}", 200)

@@ -13,7 +13,7 @@ from ..core import clock
 from ..core.decision import Decision
 from ..core.errors import StoreError
 from ..identity.caller import Caller
-from ..identity.requests import django_request, sends_credentials
+from ..identity.requests import django_request, match_of, sends_credentials
 from . import hooks
 from .check import Check, still_to_decide
 from .evaluation import Evaluation, evaluate
@@ -110,7 +110,7 @@ def nothing_applies(request: Any, groups: tuple[str, ...] = ()) -> bool:
     book = hooks.stored_limits.warm_rulebook(clock.now())
     if book is None or (book.gate and book.gate.may_bar(request)):
         return False
-    return not book.match(request, request.resolver_match, groups).limit_names
+    return not book.match(request, match_of(request), groups).limit_names
 
 
 def may_bar_address(request: Any) -> bool:

@@ -12,6 +12,7 @@ from django.urls import ResolverMatch
 from ..core import clock
 from ..core.terms import CustomerTerms
 from ..identity.caller import Caller
+from ..identity.requests import match_of
 from . import hooks
 from .check import Check, QuotaContext, one_per_counter
 from .compiled import CompiledLimit, LimitSet, bind, own_rule
@@ -83,7 +84,7 @@ def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None) -> Eva
     request, reach = caller.request, query.reach
     if reach == EVERYWHERE:
         evaluation.matched = book.everywhere
-    elif (match := request.resolver_match) and match.app_names and is_in_admin(caller, match):
+    elif (match := match_of(request)) and match.app_names and is_in_admin(caller, match):
         evaluation.in_admin = True
     # views.py marks the usage endpoint as free, so it matches no endpoint.
     elif reach != BY_URL or not (match and hasattr(match.func, "ratelimit_free")):
