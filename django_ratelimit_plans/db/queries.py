@@ -21,7 +21,7 @@ from django.db import Error, IntegrityError, connections, router, transaction
 from ..core import environment
 from ..core.errors import logger
 from ..models import Plan
-from ..models.base import read_committed
+from ..models.base import can_choose_level, read_committed
 
 T = TypeVar("T")
 
@@ -45,11 +45,10 @@ def write_transaction() -> Iterator[None]:
     COMMITTED, as it does on PostgreSQL.
     """
     connection = connections[app_alias()]
-    is_nested = not connection.get_autocommit()
-    if connection.vendor == "mysql" and not is_nested:
+    if connection.vendor == "mysql" and connection.get_autocommit():
         with connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")  # for one transaction
-    with read_committed(connection.alias), transaction.atomic(connection.alias, savepoint=is_nested):
+    with read_committed(app_alias()) if can_choose_level(app_alias()) else transaction.atomic(app_alias()):
         if connection.vendor == "sqlite":
             Plan.objects.using(app_alias()).filter(pk=0).update(slug="")
         yield

@@ -1,7 +1,7 @@
 """What the models share: base classes, generated columns and helpers for validation."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any, Self, cast
 
@@ -27,19 +27,20 @@ def primary(model: type[models.Model]) -> Any:
     return model._default_manager.using(router.db_for_write(model))
 
 
+def can_choose_level(alias: str) -> bool:
+    """Whether read_committed() applies: the database is PostgreSQL, and no transaction is open."""
+    return connections[alias].vendor == "postgresql" and connections[alias].get_autocommit()
+
+
 @contextmanager
 def read_committed(alias: str) -> Iterator[None]:
-    """On PostgreSQL, runs the block in a transaction at READ COMMITTED, unless a transaction is open.
+    """Runs the block in a PostgreSQL transaction at READ COMMITTED.
 
     Our writes wait for a row's lock and then go on from its latest values. At a stricter level, which may be
     the server's default, PostgreSQL would fail all but the first with "could not serialize access".
     """
-    connection = connections[alias]
-    if connection.vendor != "postgresql" or not connection.get_autocommit():
-        yield
-        return
     with transaction.atomic(alias):
-        with connection.cursor() as cursor:
+        with connections[alias].cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         yield
 
@@ -108,7 +109,7 @@ def _check_related_row(field: Any, key: Any) -> None:
 def _at_read_committed(write: Callable[..., Any]) -> Any:
     @wraps(write)
     def run(rows: Any, *arguments: Any, **options: Any) -> Any:
-        with read_committed(rows.db):
+        with read_committed(rows.db) if can_choose_level(rows.db) else nullcontext():
             return write(rows, *arguments, **options)
 
     return run
