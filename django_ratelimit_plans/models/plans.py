@@ -1,7 +1,7 @@
 """Plans, and endpoints, which are the sets of requests that limits apply to."""
 
 from http import HTTPMethod
-from typing import Any
+from typing import Any, ClassVar
 
 from django.core.exceptions import ValidationError
 from django.core.validators import ProhibitNullCharactersValidator
@@ -38,7 +38,7 @@ class Endpoint(Validated):
         _("exempt"), default=False, help_text=_("No limit that is set here applies to these requests.")
     )
 
-    objects = ChoiceRows.as_manager()
+    objects: ClassVar[Any] = ChoiceRows.as_manager()
 
     class Meta:
         verbose_name = _("endpoint")
@@ -139,7 +139,7 @@ class Plan(Validated):
         ),
     )
 
-    objects = ChoiceRows.as_manager()
+    objects: ClassVar[Any] = ChoiceRows.as_manager()
 
     class Meta:
         verbose_name = _("plan")
