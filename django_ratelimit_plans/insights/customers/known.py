@@ -175,7 +175,7 @@ def _user_deleted(instance: Any, using: str, **kwargs: object) -> None:
         if using == app_alias():
             _query.run(remove)
         else:  # a rollback in the users' database would not bring our rows back
-            after_commit(partial(_query.run, remove), using)  # type: ignore[arg-type]
+            after_commit(partial(_query.run, remove), using)
 
 
 def _remove_rules(subject_id: str) -> None:
