@@ -98,7 +98,7 @@ def name_tag(name: str) -> str:
     return secret_tag(fold(name))
 
 
-def secret_tag(text: str, secret: str | None = None) -> str:
+def secret_tag(text: str, secret: str | bytes | None = None) -> str:
     """A hash that cannot be checked against guesses without the secret, which by default is SECRET_KEY.
 
     Each tenant has its own.
