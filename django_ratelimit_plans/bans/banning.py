@@ -159,7 +159,9 @@ def _next_duration(rule: ParsedBanRule, subject: Subject, now: int) -> int:
     last = _query.run(rows.last)
     if last is None or last.lifted_at or to_milliseconds(last.expires_at) < now - DAY * 1000:
         return rule.duration
-    return min(max(2 * int(last.duration or 0), rule.duration), rule.max_duration)
+    # While the store is down, each worker may start the same ban. That is no reason to double it.
+    factor = 1 if to_milliseconds(last.expires_at) > now else 2
+    return min(max(factor * int(last.duration or 0), rule.duration), rule.max_duration)
 
 
 def _start(request: Any, rule: ParsedBanRule, subject: Subject) -> None:

@@ -11,6 +11,7 @@ from ..identity.requests import django_request
 from ..signals import limit_exceeded
 from .check import Check
 from .evaluation import Evaluation
+from .query import REJECTED_CREDENTIALS
 from .rule import Rule
 from .state import RequestState
 from .store_call import StoreCall, refusing_check
@@ -94,7 +95,9 @@ def _report(
 ) -> None:
     # A shared counter has one key for everyone, but the violation log needs a row for each customer.
     if rule and rule.per.shared:
-        key = digest(key, evaluation.caller.subject.id)
+        key = digest(key, evaluation.caller.subject.id) + REJECTED_CREDENTIALS * key.endswith(
+            REJECTED_CREDENTIALS
+        )
     limit_exceeded.send_robust(
         Decision,
         request=evaluation.caller.request,

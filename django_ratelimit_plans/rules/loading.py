@@ -48,17 +48,25 @@ def unstored_login_rules(stored: Iterable[LoginRule]) -> list[LoginRule]:
     """Returns the default login rules that apply although they have no row.
 
     A new database has no rows, and `flush` or a partial dump may lose them. So a default applies until a row
-    has its `per` and action, or a revision shows that somebody removed such a row. A revision that only found
-    the row missing does not show that.
+    takes its place, or the revisions show that somebody has removed such a row and not brought it back. A
+    revision that only found the row missing does not show that.
     """
-    taken = {(row.per, row.action) for row in stored}
-    if missing := [rule for rule in default_login_rules() if (rule.per, rule.action) not in taken]:
-        edits = primary(RuleChange).filter(kind="login_rules").exclude(revision__source=Revision.Source.FOUND)
-        for edit in edits.values_list("before", "after"):
-            before, after = (row and (row["per"], row["action"]) for row in edit)
-            if before != after:
-                taken.add(before)
-    return [rule for rule in missing if (rule.per, rule.action) not in taken]
+    taken = {_place_of(vars(row)) for row in stored}
+    missing = [rule for rule in default_login_rules() if _place_of(vars(rule)) not in taken]
+    edits = primary(RuleChange).filter(kind="login_rules").order_by("pk")
+    removed: set[object] = set()
+    for before, after, source in edits.values_list("before", "after", "revision__source") if missing else ():
+        if source != Revision.Source.FOUND:
+            removed.add(_place_of(before))
+        removed.discard(_place_of(after))
+    return [rule for rule in missing if _place_of(vars(rule)) not in removed]
+
+
+def _place_of(login_rule: dict[str, Any] | None) -> tuple[str, str] | None:
+    """The default that a login rule replaces. One in shadow replaces none, since it protects nobody."""
+    if login_rule is None or login_rule["mode"] == "shadow":
+        return None
+    return login_rule["per"], login_rule["action"]
 
 
 def save_rules(book: Rulebook) -> None:

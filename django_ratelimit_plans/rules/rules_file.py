@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import IO, Any
@@ -115,12 +115,12 @@ def stored_rows(kind: str) -> Any:
     return rows.select_related("plan", "endpoint") if kind == "limits" else rows.all()
 
 
-def export() -> str:
+def export(unstored_login_rules: Iterable[Any] = ()) -> str:
     return "\n".join(
         (f"[{kind}.{row.slug}]\n" if kind in BY_SLUG else f"[[{kind}]]\n")
         + tomli_w.dumps(dict(_exported(kind, row)))
         for kind in MODELS
-        for row in stored_rows(kind)
+        for row in (*stored_rows(kind), *(unstored_login_rules if kind == "login_rules" else ()))
     )
 
 

@@ -91,9 +91,9 @@ def test_bad_tokens_get_401_and_then_429(client, path):
     assert statuses(client, path, 8, headers={"Authorization": "Token no"}) == [401] * 5 + [429] * 3
 
 
-@pytest.mark.parametrize("rate", ["3/m", "3/month"])
-def test_rejected_credentials_are_counted_apart_from_the_addresss_other_calls(client, admin_client, rate):
-    limit(rate, of="anonymous")
+@pytest.mark.parametrize(("rate", "per"), [("3/m", "subject"), ("3/month", "subject"), ("3/m", "global")])
+def test_rejected_credentials_are_counted_apart_from_other_calls(client, admin_client, rate, per):
+    limit(rate, of="anonymous", per=per)
     assert statuses(client, "/api/drf/", 4, headers={"Authorization": "Bearer expired"}) == [401] * 3 + [429]
     page = words(admin_client.get(customer_url("ip:127.0.0.1")))
     assert "Its token or password was not accepted" in page

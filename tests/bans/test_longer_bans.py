@@ -3,7 +3,8 @@
 import pytest
 from django.core.exceptions import ValidationError
 
-from django_ratelimit_plans import unblock
+from django_ratelimit_plans import Subject, unblock
+from django_ratelimit_plans.bans import banning
 from django_ratelimit_plans.bans.gate import active_bans
 from django_ratelimit_plans.core.text import digest
 from django_ratelimit_plans.models import Ban, BanRule, RuleChange
@@ -71,6 +72,13 @@ def test_another_rules_ban_makes_it_no_longer(serve_ban):
     first.delete()
     rule(max_duration="1h")
     assert serve_ban() == 10
+
+
+def test_a_ban_that_two_workers_start_at_once_is_not_doubled():
+    parsed = parse_ban_rule(rule(max_duration="1h"))
+    for _ in range(2):
+        banning._start(None, parsed, Subject("ip:192.0.2.1"))
+    assert list(Ban.objects.values_list("duration", flat=True)) == [600_000] * 2
 
 
 def test_a_worker_that_starts_late_in_a_long_ban_refuses_too(serve_ban, clock):

@@ -73,7 +73,8 @@ def our_rows():
 
 
 def login_rules_in_force():
-    return {row.per: row.rate for row in rule_cache.rulebook().login_rows if row.action == "lock"}
+    rows = rule_cache.rulebook().login_rows
+    return {row.per: row.rate for row in rows if row.action == "lock" and row.mode != "shadow"}
 
 
 def is_locked_at_the_sixth():
@@ -219,14 +220,14 @@ def test_logins_are_protected_after_a_flush(then_init):
 def test_the_default_login_rules_are_listed_and_exported():
     flush()
     assert command("export").count("[[login_rules]]") == 3
-    flush()
+    assert not LoginRule.objects.exists()  # or a dump could not be loaded afterwards
     page = logged_in(User.objects.create_superuser("admin")).get(f"{ADMIN}/loginrule/")
     assert {row.per: row.rate for row in page.context["cl"].result_list} == DEFAULTS
 
 
 @pytest.mark.parametrize(
     ("fields", "changed"),
-    [({"action": "challenge"}, {}), ({}, {"ip": "9/m"})],
+    [({"action": "challenge"}, {}), ({"mode": "shadow"}, {}), ({}, {"ip": "9/m"})],
 )
 @pytest.mark.parametrize("raw", [False, True])
 def test_adding_one_login_rule_keeps_the_other_defaults(fields, changed, raw):
@@ -239,6 +240,9 @@ def test_adding_one_login_rule_keeps_the_other_defaults(fields, changed, raw):
 
 def test_a_dump_that_leaves_out_the_login_rules_does_not_turn_them_off(tmp_path):
     edit(LoginRule.objects.get(per="ip"), rate="9/m")
+    LoginRule.objects.create(per="username+ip", rate="3/m", mode="shadow").delete()
+    LoginRule.objects.get(per="username").delete()
+    command("undo", last_revision())
     file = dump(tmp_path, APP, "-e", f"{APP}.loginrule")
     flush()
     load(file)
@@ -257,6 +261,12 @@ def test_login_rules_that_somebody_has_deleted_stay_off(tmp_path):
     assert "login_rules" not in command("export")
 
 
+def test_a_login_rule_that_somebody_has_put_in_shadow_stays_there():
+    edit(LoginRule.objects.get(per="ip"), mode="shadow")
+    command("init")
+    assert login_rules_in_force().keys() == DEFAULTS.keys() - {"ip"}
+
+
 def test_a_worker_that_reads_the_rules_before_a_delete_is_recorded_reads_them_again():
     seen = []
     with transaction.atomic():
@@ -268,6 +278,8 @@ def test_a_worker_that_reads_the_rules_before_a_delete_is_recorded_reads_them_ag
 
 @pytest.mark.slow
 def test_login_rules_that_were_deleted_before_an_upgrade_stay_off():
-    migrate_to("0018_readable_times").get_model(APP, "LoginRule").objects.exclude(per="ip").delete()
+    rules = migrate_to("0018_readable_times").get_model(APP, "LoginRule").objects
+    rules.filter(per="username").delete()
+    rules.filter(per="username+ip").update(mode="shadow")
     migrate_to()
     assert login_rules_in_force() == {"ip": "20/m"}

@@ -53,6 +53,8 @@ def post(rf, clock):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_sample_runs_and_every_link_leads_somewhere(starter, page):
     for code in samples(page):
+        if "LOGGING =" in code:  # it would close pytest's handlers, so test_alerts.py runs it with more care
+            continue
         if code.startswith("# settings.py"):
             changed = {
                 "INSTALLED_APPS": [],

@@ -273,6 +273,8 @@ def recipe(db):
 
 def test_the_admins_get_mail_about_a_paying_customer(recipe, settings, mailoutbox, calls, sam, clock):
     settings.ADMINS = ["ops@example.com"] if django.VERSION >= (6, 0) else [("Ops", "ops@example.com")]
+    if django.VERSION >= (6, 1):
+        settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
     recipe("mail_about")
     for slug in ("anonymous", "free", "pro"):
         limit("0/m", of=slug)

@@ -100,3 +100,9 @@ def test_a_delete_that_is_rolled_back_keeps_the_plan(other_db, alias):
     assert Assignment.objects.exists()
     users.delete()
     assert not Assignment.objects.exists()
+
+
+def test_deleting_a_copy_in_another_database_keeps_the_live_users_plan(other_db, sam):
+    set_plan(sam, plan("pro"))
+    User.objects.using("other").create(pk=sam.pk, username="sam").delete()
+    assert Assignment.objects.exists()

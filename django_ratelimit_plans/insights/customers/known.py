@@ -168,6 +168,9 @@ def _add_to_list(instance: Any, created: bool, raw: bool, **kwargs: object) -> N
 
 
 def _user_deleted(instance: Any, using: str, **kwargs: object) -> None:
+    live_users = primary(type(instance))
+    if using != live_users.db and live_users.filter(pk=instance.pk).exists():
+        return  # it is a copy in another database, such as an archive, and the id belongs to the live user
     _query.run(partial(forget_customer, id_of_user(instance), instance))
     # The row of a model that inherits from the user's can be deleted while the user stays.
     if instance._meta.concrete_model is apps.get_model(settings.AUTH_USER_MODEL)._meta.concrete_model:

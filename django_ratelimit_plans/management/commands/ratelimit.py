@@ -33,8 +33,9 @@ from ...quotas.ledger.reading import recover_charges, recover_journals
 from ...quotas.ledger.writing import prune_lines
 from ...quotas.thresholds import send_notice, take_due_notices
 from ...rules import applying, rules_file
+from ...rules.loading import unstored_login_rules
 from ...rules.names import plan_is_unknown
-from ...rules.revisions.tracking import record_untracked_edits, revising
+from ...rules.revisions.tracking import revising
 from ...rules.wording import describe_as_of, describe_plan
 from .. import rule_edits
 
@@ -158,8 +159,7 @@ class Command(BaseCommand):
         return rule_edits.take_back(number, is_undo=False, corrects_usage=correct_usage, dry_run=dry_run)
 
     def _export(self, **options: Any) -> list[str]:
-        record_untracked_edits()  # which stores the default login rules
-        return [rules_file.export()]
+        return [rules_file.export(unstored_login_rules(rules_file.stored_rows("login_rules")))]
 
     def _export_usage(self, subject: str | None, name: str | None, by: str, **options: Any) -> list[str]:
         query = api.history_query(subject and find_one(subject), name, options["start"], options["end"])

@@ -107,9 +107,7 @@ def record_untracked_edits(saving: Model | None = None) -> None:
 def _store_default_login_rules(saving: Model | None = None) -> None:
     """Gives rows to the defaults that apply without one, so that they can be listed, edited and undone."""
     if _needs_recording(app_alias()):  # otherwise one may be missing because this transaction has deleted it
-        rows = list(primary(LoginRule))
-        if isinstance(saving, LoginRule) and saving.mode != "shadow":  # it takes the place of a default
-            rows.append(saving)
+        rows = [*primary(LoginRule), *([saving] if isinstance(saving, LoginRule) else [])]
         primary(LoginRule).bulk_create(unstored_login_rules(rows), ignore_conflicts=True)
 
 
