@@ -13,6 +13,7 @@ PARTS = [
     "calls",
     "billing",
     "bans",
+    "tags",
     "memory",
     "load",
     "shedding",

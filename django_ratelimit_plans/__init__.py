@@ -21,6 +21,7 @@ __all__ = [
     "StoreError",
     "Subject",
     "ablock",
+    "abreakdown",
     "acharge",
     "aestimate",
     "aforget",
@@ -38,7 +39,9 @@ __all__ = [
     "aunblock",
     "aunlock",
     "ausage",
+    "awaive",
     "block",
+    "breakdown",
     "charge",
     "estimate",
     "forget",
@@ -59,6 +62,7 @@ __all__ = [
     "unblock",
     "unlock",
     "usage",
+    "waive",
 ]
 
 

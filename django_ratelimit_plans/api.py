@@ -4,7 +4,7 @@ docs/reference.md describes each. An import of the form `x as x` tells type chec
 exported.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from functools import partial
 from itertools import islice
@@ -14,7 +14,7 @@ from asgiref.sync import sync_to_async
 
 from .bans import banning as bans
 from .bans.gate import live_bans
-from .billing import credits
+from .billing import credits, waivers
 from .billing.credits import set_cap
 from .billing.statements import Statement
 from .billing.statements import statements as closed_statements
@@ -37,9 +37,11 @@ from .models import AccessRule, Override, Plan, UsageAccount
 from .models.base import primary
 from .models.customers import find_plan
 from .quotas import customer_limits
+from .quotas.breakdown import BreakdownRow, clean_names, usage_by
 from .quotas.charge import charge_caller, check_amount
 from .quotas.customer_limits import CustomerLimits, Usage
 from .quotas.history import Day, HistoryQuery, by_day
+from .quotas.ledger.groups import clean_tags
 from .quotas.ledger.references import clean_reference
 from .quotas.reservations import Reservation
 from .rules.access import naming
@@ -139,7 +141,14 @@ def reset(subject: Any, name: str | None = None) -> None:
     customer_limits.reset(_named(subject), name)
 
 
-def charge(request: Any, name: str, amount: int, *, reference: str | None = None) -> bool:
+def charge(
+    request: Any,
+    name: str,
+    amount: int,
+    *,
+    reference: str | None = None,
+    tags: Mapping[str, Any] | None = None,
+) -> bool:
     """Records a cost that is known only after the work, even past the limit.
 
     `request` may also be a subject. If the reference was used before, nothing is charged and the result is
@@ -147,12 +156,19 @@ def charge(request: Any, name: str, amount: int, *, reference: str | None = None
     """
     check_amount(amount)
     reference = None if reference is None else clean_reference(reference)
-    return not conf().enabled or charge_caller(*_caller_of(request), _name(name), amount, reference)
+    usage_tags = clean_tags(tags)
+    return not conf().enabled or charge_caller(
+        *_caller_of(request), _name(name), amount, reference, usage_tags
+    )
 
 
-def reserve(who: Any, name: str, amount: int = 1, *, lease: float = 3600) -> Reservation:
+def reserve(
+    who: Any, name: str, amount: int = 1, *, lease: float = 3600, tags: Mapping[str, Any] | None = None
+) -> Reservation:
     """A context manager, sync and async, that takes the amount or raises LimitExceeded."""
-    return Reservation(partial(_caller_of, who), clean_name(name), check_amount(amount), lease)
+    return Reservation(
+        partial(_caller_of, who), clean_name(name), check_amount(amount), lease, clean_tags(tags)
+    )
 
 
 def grant(
@@ -170,6 +186,15 @@ def revoke(subject: Any, name: str, reference: str) -> int:
     return credits.revoke(
         credits.find_grant(payer_of(subject).named.id, _name(name), clean_reference(reference))
     )
+
+
+def waive(
+    subject: Any, name: str, amount: int, *, reference: str, reason: str = "", author: str = ""
+) -> bool:
+    """Takes overage off what is invoiced, the latest first. Returns False for a repeated reference."""
+    check_amount(amount, least=1)
+    reason, author = _text("reason", reason, 500), _text("author", author, 150)
+    return waivers.waive(payer_of(subject), _name(name), amount, clean_reference(reference), reason, author)
 
 
 def set_overage_cap(subject: Any, name: str, amount: int | None) -> None:
@@ -195,6 +220,13 @@ def history(
 ) -> Iterator[Day]:
     """What was used on each day, by subject, name and day. Both dates are included."""
     return by_day(history_query(subject, name, start, end))
+
+
+def breakdown(
+    subject: Any, name: str, by: str | Sequence[str], *, start: date | None = None, end: date | None = None
+) -> list[BreakdownRow]:
+    """What was used of a quota, added up by tags, by "member" or by "day". Both dates are included."""
+    return usage_by(history_query(payer_of(subject).named, _name(name), start, end), clean_names(by))
 
 
 def ahistory(*arguments: Any, **options: Any) -> AsyncIterator[Day]:
@@ -260,6 +292,8 @@ def unblock(subject: Any) -> int:
     return removed + bans.lift(banned)
 
 
+abreakdown = sync_to_async(breakdown)
+awaive = sync_to_async(waive)
 agrant = sync_to_async(grant)
 ablock = sync_to_async(block)
 aunblock = sync_to_async(unblock)
@@ -281,9 +315,11 @@ def _name(name: object) -> str:
     return present_name(clean_name(name))
 
 
-def _text(name: str, value: object) -> str:
+def _text(name: str, value: object, length: int | None = None) -> str:
     """Converts any value, such as a lazy translation or a user, to text that a database can store."""
     text = "" if value is None else str(value)
+    if length and len(text) > length:
+        raise ValueError(f"`{name}` can have at most {length} characters, and has {len(text)}.")
     if any(each == "\0" or "\ud800" <= each <= "\udfff" for each in text):
         raise ValueError(
             f"`{name}` has a NUL or a lone surrogate, which a database cannot store: {text!r:.120}."

@@ -33,7 +33,7 @@ def search(request: Request) -> Response:
 @api_view(["POST"])
 def blurb(request: Request) -> Response:
     """Stands in for a language model, whose cost is known only once it has answered."""
-    with reserve(request, "tokens", 300) as reservation:
+    with reserve(request, "tokens", 300, tags={"model": "small"}) as reservation:
         text = " ".join(f"{book['author']} wrote {book['title']} in {book['year']}." for book in BOOKS)
         reservation.settle(len(text))
     return Response({"text": text, "tokens": len(text)})
@@ -48,7 +48,7 @@ def story(request: Request) -> StreamingHttpResponse:
             time.sleep(0.3)
             yield f"{book['author']} wrote {book['title']} in {book['year']}.\n"
 
-    chunks = reserve(request, "tokens", 300).stream(sentences())
+    chunks = reserve(request, "tokens", 300, tags={"model": "large"}).stream(sentences())
     return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8")
 
 

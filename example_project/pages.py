@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.cache import never_cache
 from rest_framework.authtoken.models import Token
 
-from django_ratelimit_plans import list_plans, ratelimit, statements, subscription, usage
+from django_ratelimit_plans import breakdown, list_plans, ratelimit, statements, subscription, usage
 from django_ratelimit_plans.forms import ChallengeMixin
 
 from . import organisations
@@ -46,8 +46,12 @@ def pricing(request: HttpRequest) -> HttpResponse:
 @never_cache
 def my_usage(request: HttpRequest) -> HttpResponse:
     payer = organisations.subject(request) or request.user
+    own = subscription(payer)
+    first_day = timezone.localdate(own.period_start)
     context = {
-        "subscription": subscription(payer),
+        "subscription": own,
+        "first_day": first_day,
+        "models": breakdown(payer, "tokens", "model", start=first_day),
         "quotas": [each for each in usage(payer) if each.period_end],
         "statements": list(statements(payer))[::-1],
     }

@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..billing.export import csv_response, usage_csv
+from ..billing.export import breakdown_names, csv_response, usage_csv
 from ..core import clock
 from ..core.subjects import Subject
 from ..db.times import local_day
@@ -31,6 +31,20 @@ class ExportForm(forms.Form):
         label=_("One row for each"), choices=[("day", _("Day")), ("period", _("Billing period"))]
     )
     subject = SubjectField(label=_("Only this customer"), required=False)
+    breakdown = forms.CharField(
+        label=_("Split by"),
+        required=False,
+        max_length=300,
+        help_text=_(
+            "Names of tags, with commas between. “member” gives each user or key of an organisation."
+        ),
+    )
+
+    def clean_breakdown(self) -> list[str]:
+        try:
+            return breakdown_names(self.cleaned_data["breakdown"])
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from error
 
     def clean_end(self) -> object:
         start, end = self.cleaned_data.get("start"), self.cleaned_data["end"]
@@ -44,7 +58,7 @@ def export_usage(admin: BaseAdmin, request: HttpRequest) -> HttpResponseBase:
     if form.is_valid():
         given = form.cleaned_data
         query = HistoryQuery(given["subject"] or None, None, given["start"], given["end"])
-        chunks = usage_csv(query, given["by"])
+        chunks = usage_csv(query, given["by"], given["breakdown"])
         # The first chunk is only the heading, so a second one means that there is usage.
         if len(first := list(islice(chunks, 2))) > 1:
             add_to_history(

@@ -99,7 +99,7 @@ class UsageLine(NamedTuple):
     refunded: int = 0
     paid_by: str = ""  # "included", "credits" or "overage", where version 0.2.0 has billed it already
     day: date = date.min
-    pk: int | None = None
+    pk: int = 0  # it is negative for a line that is only in memory
     plan: str = ""  # the customer's, by which a statement's overage is priced
     payer: str = ""  # whose billing periods it follows, if not its subject's: a member has the organisation's
     own: OwnTerms = NO_OWN_TERMS  # only corrections.py reads this

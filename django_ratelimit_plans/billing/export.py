@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import date, datetime, timedelta
 from io import StringIO
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIRequest
@@ -15,11 +15,14 @@ from django.utils import timezone
 from ..core import clock
 from ..core.bounded import in_batches
 from ..db.retention import USAGE_DAYS
+from ..db.rows import group_by
 from ..db.times import local_day
 from ..identity.users import labels_of
+from ..quotas.breakdown import Part, add_up_by, clean_names, parts_of
 from ..quotas.history import Day, HistoryQuery, by_day, ledgers_in_pieces, unwritten_usage
 from .bill import Totals
 from .period_bills import period_bills
+from .statements import stated_parts
 
 ROWS_A_CHUNK = 500
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -43,7 +46,7 @@ def by_period(query: HistoryQuery) -> Iterator[Period]:
     the sum of those of its days that are inside the dates.
     """
     now, (unwritten, is_current) = clock.now(), unwritten_usage(query.subject)
-    start, end = query.start or date.min, query.end or date.max
+    start, end = query.days
     oldest_day = local_day(now) - timedelta(days=USAGE_DAYS)
     # A period that begins before `start` may have been read only in part.
     pieces = ledgers_in_pieces(query, unwritten, with_unstated=True)
@@ -63,24 +66,60 @@ def by_period(query: HistoryQuery) -> Iterator[Period]:
             yield Period(bill.subject, bill.name, first, last, *figures)
 
 
+def broken_down(query: HistoryQuery, by: str, names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    """Splits the `used` of each row of by_day() or by_period() into a row for each group."""
+    start, end = query.days
+    for ledgers in ledgers_in_pieces(
+        query._replace(group_days=query.days), unwritten_usage(query.subject)[0]
+    ):
+        if by == "day":
+            for owner, own in group_by(ledgers, lambda each: (each.subject, each.name)).items():
+                rows = add_up_by(["day", *names], parts_of(own, query))
+                yield from ((*owner, *row.group.values(), row.used) for row in rows)
+            continue
+        for own, bill in ((own, bill) for own, bills in period_bills(ledgers) for bill in bills):
+            first, last = local_day(bill.start), local_day(bill.end - 1)
+            parts: Iterable[Part] = parts_of(own, query, {split.line.pk for _, split in bill.splits})
+            if start <= first and last <= end and bill.statements:
+                parts = chain(*(stated_parts(each.pk) for each in bill.statements))
+            for row in add_up_by(names, parts):
+                yield bill.subject, bill.name, first, last, *row.group.values(), row.used
+
+
+def breakdown_names(text: str) -> list[str]:
+    """Reads a list such as "member, model". Each row has its days already."""
+    names = clean_names([each.strip() for each in text.split(",")]) if text.strip() else []
+    if "day" in names:
+        raise ValueError("To have a row for each day, export by day.")
+    return names
+
+
 def csv_chunks(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    yield ",".join(columns) + "\r\n"
+    csv.writer(heading := StringIO()).writerow(columns)
+    yield heading.getvalue()
     for some in in_batches(rows, ROWS_A_CHUNK):
         text = StringIO()
         csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in some)
         yield text.getvalue()
 
 
-def usage_csv(query: HistoryQuery, by: str) -> Iterator[str]:
-    """The chunks of a CSV file of usage. `by` is "day" or "period"."""
+def usage_csv(query: HistoryQuery, by: str, names: Sequence[str] = ()) -> Iterator[str]:
+    """The chunks of a CSV file of usage. `by` is "day" or "period", and `names` are those of a breakdown."""
+    if names:
+        days = ["day"] if by == "day" else ["first_day", "last_day"]
+        # The prefix keeps a tag apart from a column of ours, and keeps its name from being a formula.
+        tags = [name if name == "member" else f"tag:{name}" for name in names]
+        headings = ["subject", "name", *days, *tags, "used", "customer"]
+        return csv_chunks(headings, _with_names(broken_down(query, by, names)))
     columns, rows = (Day._fields, by_day(query)) if by == "day" else (Period._fields, by_period(query))
     return csv_chunks([*columns, "customer"], _with_names(rows))
 
 
-def _with_names(rows: Iterator[Day | Period]) -> Iterator[Sequence[object]]:
+def _with_names(rows: Iterator[Sequence[Any]]) -> Iterator[Sequence[object]]:
+    """Adds the customer's name to each row, which begins with their id."""
     for some in in_batches(rows, ROWS_A_CHUNK):
-        labels = labels_of(list({row.subject for row in some}))
-        yield from ((*row, labels.get(row.subject, "")) for row in some)
+        labels = labels_of(list({row[0] for row in some}))
+        yield from ((*row, labels.get(row[0], "")) for row in some)
 
 
 def csv_response(request: HttpRequest, filename: str, chunks: Iterator[str]) -> StreamingHttpResponse:

@@ -13,6 +13,7 @@ from ..models import (
     Statement,
     UsageAccount,
     UsageLine,
+    Waiver,
 )
 from ..models.base import primary
 from ..models.limits import spare_key, unused_keys
@@ -46,7 +47,7 @@ def _move(old: str, new: str) -> None:
     accounts = primary(UsageAccount).exclude(subject="")
     for source in accounts.filter(limit_key=old, tag__in=accounts.filter(limit_key=new).values("tag")):
         _merge(source, accounts.select_for_update().get(tag=source.tag, limit_key=new))
-    for rows in (accounts, primary(Statement), primary(QuotaNotice)):
+    for rows in (accounts, primary(Statement), primary(Waiver), primary(QuotaNotice)):
         rows.filter(limit_key=old).update(limit_key=new)
     spare = spare_key(old, NamesByKey())
     if primary(RenamedLimit).filter(key=old).delete()[0]:  # a decorator of that name now has the name as key

@@ -7,19 +7,28 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 from operator import attrgetter
+from typing import NamedTuple
 
 from ..core import clock
 from ..core.periods import Period
 from ..core.rates import DAY
 from ..db.retention import USAGE_DAYS
 from ..db.rows import group_by
-from ..models import Statement
-from ..models.base import primary
-from ..quotas.ledger.ledgers import UsageLedger
+from ..models import Statement, Waiver
+from ..quotas.ledger.ledgers import UsageLedger, rows_of
 from ..subscriptions.schedule import Schedule, schedules_of
 from .bill import Split, Totals
 
 _owner = attrgetter("subject", "limit_key")  # of an account or a statement
+
+
+class WaivedPart(NamedTuple):
+    """The overage of one usage line that a waiver covers."""
+
+    moment: int  # as Schedule.moment_of(), so it is in the line's billing period whatever the schedule
+    plan: str
+    amount: int
+    stated: int | None = None  # how much of it statements have taken off; None before the first
 
 
 @dataclass(slots=True)
@@ -37,6 +46,20 @@ class PeriodBill:
     total: Totals = field(default_factory=Totals)
     overage_by_plan: Counter[str] = field(default_factory=Counter)
     adjusts: list["PeriodBill"] = field(default_factory=list)  # closed periods whose overage has changed
+    splits: list[tuple[int, Split]] = field(default_factory=list)  # each with its Schedule.moment_of()
+    is_whole: bool = False  # all its lines have been read, and none can have been pruned
+    waived: Counter[tuple[int, str]] = field(default_factory=Counter)  # of its overage, by moment and plan
+    # The waivers that its statement will account for, and the change that they make to what is due, by plan.
+    waivers: list[Waiver] = field(default_factory=list)
+    due_to_waivers: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def waivable(self) -> Counter[str]:
+        """The overage that is not yet waived, by plan."""
+        left = self.overage_by_plan.copy() if self.is_whole else Counter()
+        for (_, plan), amount in self.waived.items():
+            left[plan] -= amount
+        return left
 
     def unstated(self) -> dict[str, int]:
         """The overage that is in no statement yet, by plan. It is negative where some has gone since."""
@@ -47,10 +70,11 @@ class PeriodBill:
 
     @property
     def adjustment(self) -> int:
-        """The change in earlier, closed periods' overage, which this period's statement makes up for."""
-        return sum(sum(earlier.unstated().values()) for earlier in self.adjusts)
+        """What this period's statement makes up for: waivers, and changes in closed periods' overage."""
+        return sum(sum(earlier.unstated().values()) for earlier in self.adjusts) + self.due_to_waivers.total()
 
-    def add(self, split: Split) -> None:
+    def add(self, moment: int, split: Split) -> None:
+        self.splits.append((moment, split))
         if split.line.plan and (split.overage or not self.total.overage):
             self.plan = split.line.plan
         if split.overage:
@@ -74,17 +98,21 @@ def period_bills(
     }
     schedules = schedules_of(payers - {""})
     since = min((ledger.read_from for ledger in ledgers), default=0)
-    rows = primary(Statement).filter(subject__in={each.subject for each in ledgers}, end__gt=since).order_by()
-    in_order = sorted(rows.select_for_update() if lock else rows, key=attrgetter("start", "pk"))
-    closed = group_by(in_order, _owner)
+    subjects = {each.subject for each in ledgers}
+    rows = rows_of(Statement, lock).filter(subject__in=subjects, end__gt=since).defer("lines").order_by()
+    closed = group_by(sorted(rows, key=attrgetter("start", "pk")), _owner)
+    waivers = group_by(rows_of(Waiver, lock).filter(subject__in=subjects).order_by("pk"), _owner)
     # A `per` that is joined, or has been edited, gives an owner several accounts.
     by_name = sorted(ledgers, key=lambda each: (each.subject, each.name, each.pk or 0))
     for owner, group in group_by(by_name, _owner).items():
-        yield group, _bills_of(group, schedules, closed[owner])
+        yield group, _bills_of(group, schedules, closed[owner], waivers[owner])
 
 
 def _bills_of(
-    ledgers: Sequence[UsageLedger], schedules: dict[str, Schedule], closed: Sequence[Statement]
+    ledgers: Sequence[UsageLedger],
+    schedules: dict[str, Schedule],
+    closed: Sequence[Statement],
+    waivers: Sequence[Waiver],
 ) -> list[PeriodBill]:
     """Adds up the splits of one subject's ledgers on one quota by billing period.
 
@@ -112,13 +140,41 @@ def _bills_of(
                 line = split.line
                 schedule = schedules[(ledger.payer if line.paid_by else line.payer) or ledger.subject]
                 moment = schedule.moment_of(line)
-                bill_at(moment, partial(schedule.period_at, moment)).add(split)
+                bill_at(moment, partial(schedule.period_at, moment)).add(moment, split)
 
     # Older lines may have been pruned, so those periods are final.
     whole_from = max(clock.now() - USAGE_DAYS * DAY * 1000, *(ledger.read_from for ledger in ledgers))
-    if changed := [
-        each for each in bills if each.statements and each.start >= whole_from and each.unstated()
-    ]:
-        last_end = max(each.end for each in bills if each.statements)
-        bill_at(last_end, partial(schedules[ledgers[-1].payer_id].period_at, last_end)).adjusts = changed
+    for each in bills:
+        each.is_whole = each.start >= whole_from
+    last_end = max((each.end for each in bills if each.statements), default=clock.now())
+    after_last = partial(bill_at, last_end, partial(schedules[ledgers[-1].payer_id].period_at, last_end))
+    if changed := [each for each in bills if each.statements and each.is_whole and each.unstated()]:
+        after_last().adjusts = changed
+    due: Counter[str] = Counter()
+    if unstated := [waiver for waiver in waivers if _apply(waiver, bills, due)]:
+        read_from = max(ledger.read_from for ledger in ledgers)
+        unclosed = (each for each in bills if not each.statements and each.start >= read_from)
+        following = next(unclosed, None) or after_last()
+        following.waivers, following.due_to_waivers = unstated, due
     return bills
+
+
+def _apply(waiver: Waiver, bills: Sequence[PeriodBill], due: Counter[str]) -> bool:
+    """Marks the waiver's overage in the bills, and adds to `due` what statements have yet to make up for.
+
+    If there is any such thing, it updates the waiver's parts in memory and returns True. A waiver never takes
+    off more than its period has. So if a refund or a correction has since removed the overage, the customer
+    is not given it back twice.
+    """
+    before, after = [WaivedPart(*part) for part in waiver.parts], []
+    for part in before:
+        amount = part.amount if part.stated is None else part.stated
+        if bill := next(
+            (each for each in bills if each.is_whole and each.start <= part.moment < each.end), None
+        ):
+            amount = min(part.amount, bill.waivable[part.plan])
+            bill.waived[part.moment, part.plan] += amount
+        due[part.plan] += (part.stated or 0) - amount
+        after.append(part._replace(stated=amount))
+    waiver.parts = after
+    return after != before

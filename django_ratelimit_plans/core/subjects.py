@@ -8,7 +8,9 @@ from .errors import RuleError, gettext_noop
 from .text import digest, printable
 
 MAX_ID_LENGTH = 190
-MEMBER_DAYS = 30  # how long the members of an organisation are remembered
+MEMBER_DAYS = 30  # a member who has spent their own allowance within this time is taken to have one
+
+UsageTags = tuple[tuple[str, str], ...]  # the `tags` of charge() and reserve(), as names and values
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,6 @@ from ..conf import conf
 from ..core import clock
 from ..core.bounded import in_batches
 from ..core.rates import DAY
-from ..core.subjects import MEMBER_DAYS
 from ..models import (
     AccessRule,
     Assignment,
@@ -25,7 +24,6 @@ from ..models import (
     FormerBillingDay,
     KnownSubject,
     LimitTraffic,
-    MemberUsage,
     Override,
     QuotaNotice,
     Receipt,
@@ -60,9 +58,6 @@ def prune(days: int | None = None) -> dict[str, int]:
         "customers": primary(KnownSubject)
         .filter(seen_at__lt=forgotten)
         .exclude(Q(seen_at=0) & (Exists(assigned) | Exists(granted))),
-        "days of members' usage": primary(MemberUsage).filter(
-            day__lt=local_day(now - MEMBER_DAYS * DAY * 1000)
-        ),
         "former billing days": primary(FormerBillingDay).filter(until__lt=local_day(forgotten)),
         "references of charges": primary(ChargeReference).filter(at__lt=forgotten, pending_since=None),
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),

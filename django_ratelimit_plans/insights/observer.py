@@ -2,7 +2,7 @@
 
 from ..db.times import QUARTER_HOUR
 from ..limiter.state import RequestState
-from .customers.known import known_subjects, write_member_requests
+from .customers.known import known_subjects
 from .statistics import statistics, write_admitted
 from .traffic.recording import note_positions
 from .violations import MINUTE_MS
@@ -22,8 +22,6 @@ def observe(state: RequestState) -> None:
         known_subjects.note(subject, "", evaluation.now)
         for member in caller.members:
             known_subjects.note(member, subject.id, evaluation.now)
-            if is_admitted_request:
-                statistics.add((write_member_requests, subject.id, member.id, quarter_hour), 1)
 
     has_stored_limits = evaluation.matched.limit_names
     with statistics.lock:

@@ -22,7 +22,7 @@ from ..core.operations import (
     Operation,
     counter_key,
 )
-from ..core.subjects import Subject
+from ..core.subjects import Subject, UsageTags
 from ..core.terms import QuotaBalance, Terms
 from ..core.text import digest
 from ..identity.caller import is_key_of
@@ -62,6 +62,7 @@ class Check:
     context: QuotaContext
     # The note under which quotas/ has recorded the charge. Its refund or settlement uses the same note.
     note = ""
+    usage_tags: UsageTags = ()  # what charge() or reserve() has said the usage is for
     is_hold = False  # a reservation, which is not billed until it is settled
     is_late = False  # a refund or a settlement, which belongs to an earlier charge
     balance: QuotaBalance | None = None  # set only by reports, since it takes a query
@@ -152,6 +153,11 @@ class Check:
         """A check that does something else to the same counter. With a lease, a quota's charge is a hold."""
         quota = self.limit.operation.quota._replace(lease=lease if self.terms else 0)
         return self._with(self.operation._replace(action=action, cost=cost, quota=quota))
+
+    def with_tags(self, usage_tags: UsageTags) -> "Check":
+        other = copy(self)
+        other.usage_tags = usage_tags
+        return other
 
     def refund(self, amount: int) -> "Check":
         """A check that gives back `amount` of this one's charge. A hold is always given back whole."""

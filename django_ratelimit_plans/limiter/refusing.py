@@ -95,9 +95,8 @@ def _report(
 ) -> None:
     # A shared counter has one key for everyone, but the violation log needs a row for each customer.
     if rule and rule.per.shared:
-        key = digest(key, evaluation.caller.subject.id) + REJECTED_CREDENTIALS * key.endswith(
-            REJECTED_CREDENTIALS
-        )
+        mark = REJECTED_CREDENTIALS if key.endswith(REJECTED_CREDENTIALS) else ""
+        key = digest(key, evaluation.caller.subject.id) + mark
     limit_exceeded.send_robust(
         Decision,
         request=evaluation.caller.request,

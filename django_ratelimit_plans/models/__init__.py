@@ -12,7 +12,9 @@ from .billing import (
     TermsChange,
     UsageAccount,
     UsageCorrection,
+    UsageGroup,
     UsageLine,
+    Waiver,
 )
 from .customers import AccessRule, Assignment, Override
 from .insights import (
@@ -22,7 +24,6 @@ from .insights import (
     KnownSubject,
     LimitTraffic,
     Lockout,
-    MemberUsage,
     Overview,
     Tally,
     Violation,
@@ -55,7 +56,6 @@ __all__ = [
     "LimitTraffic",
     "Lockout",
     "LoginRule",
-    "MemberUsage",
     "OverageCap",
     "Override",
     "Overview",
@@ -71,6 +71,8 @@ __all__ = [
     "TermsChange",
     "UsageAccount",
     "UsageCorrection",
+    "UsageGroup",
     "UsageLine",
     "Violation",
+    "Waiver",
 ]

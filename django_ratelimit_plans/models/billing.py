@@ -69,6 +69,16 @@ class UsageLine(Record):
         indexes = [models.Index(fields=["account", "at"], name="ratelimit_line_order")]
 
 
+class UsageGroup(Record):
+    """What one member used of a usage line, with one set of tags. See quotas/ledger/groups.py."""
+
+    # Pruning deletes these rows itself. A cascade would have Django load every line that it deletes.
+    line = models.ForeignKey(UsageLine, models.DO_NOTHING, related_name="groups", db_constraint=False)
+    group = models.TextField()
+    used = models.BigIntegerField()
+    stated = models.BigIntegerField(null=True)  # `used` as it stood when the line's statement was closed
+
+
 class UsageCorrection(Record):
     """Says that one plan's usage of one counter was recorded under a wrong quota.
 
@@ -143,6 +153,23 @@ class CreditGrant(Record):
         unique_together = [("subject", "limit_key", "once")]
 
 
+class Waiver(Record):
+    """Overage of a subject on a quota that is not to be invoiced."""
+
+    subject = models.CharField(max_length=MAX_ID_LENGTH)
+    limit_key = models.CharField(max_length=100)
+    amount = models.BigIntegerField()
+    parts = models.JSONField()  # which overage it covers, each as a WaivedPart of billing/period_bills.py
+    reference = models.CharField(max_length=255)
+    once = models.CharField(max_length=64)  # a hash of the reference
+    reason = models.CharField(max_length=500, blank=True)
+    author = models.CharField(max_length=150, blank=True)
+    at = models.BigIntegerField()
+
+    class Meta(Record.Meta):
+        unique_together = [("subject", "limit_key", "once")]
+
+
 class OverageCap(Record):
     """The most overage in one period that a subject wants on a quota."""
 
@@ -178,10 +205,12 @@ class Statement(Record):
     included = models.BigIntegerField(default=0)
     credits = models.BigIntegerField(default=0)
     overage = models.BigIntegerField(default=0)
-    adjustment = models.BigIntegerField(default=0)  # the change in earlier periods' overage
+    adjustment = models.BigIntegerField(default=0)  # the change in earlier periods' overage, less waivers
     due_by_plan = models.JSONField(default=dict)  # the overage and the adjustment
     # This period's overage by plan, as far as this statement and later adjustments have stated it.
     stated_by_plan = models.JSONField(default=dict)
+    # For its breakdown: the pk, the day's ordinal and the usage of each line. Version 0.3.0 kept none.
+    lines = models.JSONField(null=True)
     invoice = models.CharField(max_length=255, blank=True)  # its reference, once it has been invoiced
 
     class Meta(Record.Meta):

@@ -144,18 +144,6 @@ class ForgottenSubject(Record):
     at = models.BigIntegerField()
 
 
-class MemberUsage(Record):
-    """The admitted requests of one user or key, on one day, that spent an organisation's allowance."""
-
-    subject = models.CharField(max_length=MAX_ID_LENGTH)
-    day = models.DateField(db_index=True)
-    member = models.CharField(max_length=MAX_ID_LENGTH)
-    requests = models.BigIntegerField(default=0)
-
-    class Meta(Record.Meta):
-        unique_together = [("subject", "day", "member")]
-
-
 class PageMeta:
     """The Meta of the proxy models that give admin pages a place in the index, permissions and history.
 
@@ -178,6 +166,7 @@ class Customer(Tally):
         permissions = [
             ("reset_counter", "Can reset a customer's counter"),
             ("grant_credits", "Can grant credits"),
+            ("waive_overage", "Can waive overage"),
             ("export_usage", "Can export usage"),
         ]
 

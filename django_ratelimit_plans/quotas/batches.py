@@ -18,8 +18,18 @@ from ..db.times import QUARTER_HOUR
 from ..db.writer import writer
 from ..limiter.check import Check
 from .ledger import writing
+from .ledger.groups import OTHER, group_of
 from .ledger.ledgers import Ledgers
-from .ledger.pending import MAX_LINES, Amounts, PendingUsage, TermsSource, note_again, note_of, refund_note
+from .ledger.pending import (
+    MAX_LINES,
+    Amounts,
+    PendingUsage,
+    TermsSource,
+    note_again,
+    note_of,
+    refund_note,
+    with_group,
+)
 
 MAX_COUNTERS = 50_000  # in one batch
 MAX_ANSWERS = 20_000  # in `last_answers`
@@ -52,6 +62,7 @@ class Batch:
         self.checks: dict[str, Check] = {}  # the latest on each counter, which is synced after the write
         self.open_notes: dict[tuple[str, str], list[OpenNote]] = {}  # the latest, in order, by tag and quota
         self.note_count = 0
+        self.groups: set[tuple[str, str]] = set()  # each with its tag
         self.refused: set[str] = set()  # the keys of the counters that have run out for a caller
         self.calls_in_flight = 0  # calls to the store that may still add to the batch's journal
         self.saw_outage = False  # then its journal may have calls that were given up on
@@ -126,6 +137,15 @@ class Batches(Buffer[int, Batch]):
         """
         if check.is_late and check.note:
             return refund_note(check.note) if check.operation.action == REFUND else check.note
+        note, group = self._open_note(batch, check), "" if check.note else group_of_check(check)
+        if group and (check.tag, group) not in batch.groups:
+            # A tag that differs with every call must not fill the memory while the database is down.
+            if len(batch.groups) >= MAX_COUNTERS:
+                return with_group(OTHER, note)
+            batch.groups.add((check.tag, group))
+        return with_group(group, note)
+
+    def _open_note(self, batch: Batch, check: Check) -> str:
         limit, now = check.limit.stands_in_for or check.limit, check.decided_at
         terms, own_note = limit.terms, check.note  # only a charge with a reference comes with a note
         assert terms is not None
@@ -223,6 +243,15 @@ class Batches(Buffer[int, Batch]):
         while batch.calls_in_flight and time.monotonic() < deadline:
             time.sleep(0.001)
         return not batch.calls_in_flight
+
+
+def group_of_check(check: Check) -> str:
+    """The check's tags, and the key or else the user who is spending an organisation's allowance."""
+    members = check.context.members
+    if not (check.subject_id and (members or check.usage_tags)):
+        return ""
+    is_shared = members and check.owner is check.context.subject
+    return group_of(check.usage_tags, members[0].id if is_shared else "")
 
 
 batches = Batches()

@@ -7,6 +7,7 @@ from ..core import clock
 from ..core.errors import StoreError, logger
 from ..core.operations import CONCURRENCY, FORCE, journal_line
 from ..core.rates import MAX_AMOUNT
+from ..core.subjects import UsageTags
 from ..db.queries import SafeQuery, after_commit
 from ..db.writer import writer
 from ..identity.caller import Caller, NamedCaller
@@ -20,7 +21,7 @@ from ..limiter.store_call import run_checks
 from ..models import KnownSubject
 from ..models.base import primary
 from ..rules.names import check_name, evaluate_everywhere, plan_is_unknown
-from .batches import batches
+from .batches import batches, group_of_check
 from .ledger.pending import Amounts, note_of
 from .ledger.reading import ABANDONED_AFTER
 from .ledger.references import PENDING, hash_of, is_first_charge
@@ -30,7 +31,9 @@ _query = SafeQuery("Cannot tell what the resolver has said of others, so the def
 _ledger = SafeQuery("Cannot add a charge to the ledger now, so a later write will.")
 
 
-def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, reference: str | None) -> bool:
+def charge_caller(
+    caller: Caller, state: RequestState, name: str, amount: int, reference: str | None, tags: UsageTags
+) -> bool:
     """Records `amount` on the limit of that name, even past the limit. False for a repeated reference."""
     met = [_as_of_now(check, caller) for check in state.checks if check.rule.name == name]
     checks = list({check.store_key: check for check in met}.values())
@@ -40,7 +43,7 @@ def charge_caller(caller: Caller, state: RequestState, name: str, amount: int, r
             check_name(name)
         elif name not in evaluation.book.stored.by_name and not checks:
             warn_of_name(name)  # the view's work is done, and raising would lose its response
-    checks = [check for check in checks if check.operation.spec.algorithm != CONCURRENCY]
+    checks = with_tags([check for check in checks if check.operation.spec.algorithm != CONCURRENCY], tags)
     if reference and checks:
         return _charge_once(caller, checks, amount, state, reference)
     if amount:
@@ -60,7 +63,9 @@ def _charge_once(
     once, lines = hash_of(caller.subject.id, real.limit.limit_key, reference), {}
     charges = [check.with_action(FORCE, amount) for check in checks if amount]
     for check in (each for each in charges if each.terms):
-        check.note = note_of(batches.pending_usage_of(check)._replace(reference=once))
+        check.note = note_of(
+            batches.pending_usage_of(check)._replace(reference=once, group=group_of_check(check))
+        )
         lines[journal_line(check.note, 0)] = amount
     if is_first_charge(once, real.tag, lines):
         after_commit(partial(_count_committed, charges, lines, state))
@@ -97,6 +102,12 @@ def _as_of_now(check: Check, caller: Caller) -> Check:
 def _identity(check: Check) -> tuple[str, ...]:
     rule = check.rule
     return check.tag, rule.shadow_id, rule.code_id or check.limit.limit_key
+
+
+def with_tags(checks: list[Check], tags: UsageTags) -> list[Check]:
+    if tags and checks and not any(check.terms for check in checks):
+        _warn_of_tags(checks[0].rule.name)  # raising would lose the response, as for a wrong name
+    return [check.with_tags(tags) for check in checks] if tags else checks
 
 
 def check_amount(amount: object, least: int = 0) -> int:
@@ -201,3 +212,8 @@ def warn_of_name(name: str) -> None:
     logger.warning(
         "Code names the limit %r, which does not exist or is off; nothing is limited or recorded.", name
     )
+
+
+@lru_cache(maxsize=100)
+def _warn_of_tags(name: str) -> None:
+    logger.warning("Code passes tags for the limit %r, which is no quota. They are not kept.", name)

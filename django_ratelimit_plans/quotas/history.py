@@ -46,10 +46,15 @@ class HistoryQuery(NamedTuple):
     limit_key: str | None = None
     start: date | None = None
     end: date | None = None
+    group_days: tuple[date, date] | None = None  # the first and last day for which a breakdown is wanted
+
+    @property
+    def days(self) -> tuple[date, date]:
+        return self.start or date.min, self.end or date.max
 
 
 def by_day(query: HistoryQuery) -> Iterator[Day]:
-    first, last = query.start or date.min, query.end or date.max
+    first, last = query.days
     for ledgers in ledgers_in_pieces(query, unwritten_usage(query.subject)[0]):
         yield from (row for row in days_of(ledgers) if first <= row.day <= last)
 
@@ -79,7 +84,7 @@ def ledgers_in_pieces(
 
     for subjects in [[query.subject]] if query.subject else _subjects(set(unwritten)):
         journals = journals_of(subjects, unwritten)
-        found = read_ledgers(rows.filter(subject__in=subjects), since, journals)
+        found = read_ledgers(rows.filter(subject__in=subjects), since, journals, group_days=query.group_days)
         ledgers = [each for each in found.values() if query.limit_key in (None, each.limit_key)]
         for ledger in ledgers:
             ledger.name = names[ledger.limit_key]

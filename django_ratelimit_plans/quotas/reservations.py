@@ -15,6 +15,7 @@ from asgiref.sync import sync_to_async
 from ..conf import conf
 from ..core.errors import LimitExceeded, StoreError
 from ..core.operations import CONCURRENCY, CONSUME, CONSUME_SHADOW, SLIDING_LOG
+from ..core.subjects import UsageTags
 from ..db.queries import off_event_loop
 from ..identity.caller import Caller, NamedCaller
 from ..limiter.admission import charge_or_refuse
@@ -24,7 +25,7 @@ from ..limiter.refusing import refuse_at_gate
 from ..limiter.state import RequestState
 from ..limiter.store_call import StoreCall, refund, run_checks, store_of
 from ..rules.names import check_name, present_name
-from .charge import check_amount, checks_named, force, warn_of_name, write_if_outside_request
+from .charge import check_amount, checks_named, force, warn_of_name, with_tags, write_if_outside_request
 from .streams import AsyncStream, Stream, is_making_chunks
 
 MAX_LEASE = 366 * 86_400
@@ -34,11 +35,16 @@ class Reservation:
     """What reserve() returns, and its `with` block gets."""
 
     def __init__(
-        self, find_caller: Callable[[], tuple[Caller, RequestState]], name: str, amount: int, lease: float
+        self,
+        find_caller: Callable[[], tuple[Caller, RequestState]],
+        name: str,
+        amount: int,
+        lease: float,
+        tags: UsageTags,
     ) -> None:
         if isinstance(lease, bool) or not isinstance(lease, int | float) or not 0 < lease <= MAX_LEASE:
             raise ValueError(f"A lease is a number of seconds, above 0 and at most a year, not {lease!r}.")
-        self._find_caller, self._name, self._amount = find_caller, name, amount
+        self._find_caller, self._name, self._amount, self._tags = find_caller, name, amount, tags
         self._lease = max(round(lease * 1000), 1)
         self._checks: list[Check] = []
         self._state = RequestState()
@@ -157,7 +163,7 @@ class Reservation:
         found = [each for each in found if not (_is_slot(each) and self._state.check_on(each.key))]
         checks = [
             each.with_action(CONSUME_SHADOW if each.rule.shadow else CONSUME, self._amount, self._lease)
-            for each in found
+            for each in with_tags(found, self._tags)
         ]
         own = RequestState()  # the request itself has been admitted, and the view may catch the refusal
         own.evaluation = evaluation

@@ -113,3 +113,48 @@ def test_a_new_cap_is_asked_about_and_a_copy_is_not_listed(admin_client):
     assert is_asking(submit(admin_client, f"limit/{plan('team').limits.get().pk}/change/", max_overage=5))
     admin_client.post(f"{ADMIN}/plan/{plan('team').pk}/copy/")
     assert not Plan.objects.get(slug="team-copy").listed
+
+
+def test_support_waives_overage_with_a_reason(page, admin_client, clock):
+    assert "Waive" not in page()
+    charge(ME, "tokens", 1500)
+    assert "Up to 500 of “tokens” can be waived." in page()
+    fields = {"name": "tokens", "amount": 200, "once": "abc"}
+    assert "Reason: This field is required." in press(admin_client, ME, "waive", **fields)
+    fields["reason"] = "Our outage"
+    assert "has 500 of overage" in press(admin_client, ME, "waive", **fields | {"amount": 501})
+    assert "Waived 200 of overage on “tokens”: Our outage" in press(admin_client, ME, "waive", **fields)
+    assert "That overage has been waived." in press(admin_client, ME, "waive", **fields)
+    assert "Up to 300 of “tokens” can be waived." in page()
+    assert "will have an adjustment of -200." in page()
+    go_to(clock, "2027-04-06")
+    assert [each.due_by_plan for each in statements()] == [{"team": 300}]
+
+
+def test_it_shows_what_each_tag_has_used_in_the_chosen_period(admin_client, clock):
+    def tables(query=""):
+        shown = admin_client.get(customer_url(ME) + query).context["breakdowns"]
+        return {each["tag"]: (each["rows"][:2], each["rest"]) for each in shown}
+
+    charge(ME, "tokens", 7)
+    assert tables() == {}
+    for number in range(12):
+        charge(ME, "tokens", 100 + number, tags={"job": number, "model": "<b>"})
+    first = {"job": ([("11", 111), ("10", 110)], 101 + 100 + 7), "model": ([("<b>", 1266), (None, 7)], 0)}
+    assert tables() == first
+    assert "&lt;b&gt;" in admin_client.get(customer_url(ME)).text
+    start = round(clock.now().timestamp() * 1000)
+    go_to(clock, "2027-08-06")
+    charge(ME, "tokens", 1, tags={"model": "small"})
+    assert tables() == {"model": ([("small", 1)], 0)}
+    assert tables(f"?period={start}") == first
+
+
+def test_the_export_can_be_split_by_a_tag(admin_client):
+    charge(ME, "tokens", 7, tags={"model": "large"})
+    fields = {"start": "2027-03-01", "end": "2027-03-31", "by": "day", "breakdown": " model "}
+    response = admin_client.post(f"{ADMIN}/customer/export/", fields)
+    assert b'"2027-03-05","large","7"' in b"".join(response.streaming_content)
+    assert "A tag's name is" in words(
+        admin_client.post(f"{ADMIN}/customer/export/", fields | {"breakdown": "a,"})
+    )

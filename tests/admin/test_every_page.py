@@ -14,7 +14,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils.timezone import now
 
-from django_ratelimit_plans import grant, set_override, set_plan
+from django_ratelimit_plans import charge, grant, set_override, set_plan, waive
 from django_ratelimit_plans.admin import PAGES
 from django_ratelimit_plans.admin.base import PageAdmin
 from django_ratelimit_plans.db.writer import writer
@@ -58,6 +58,9 @@ def site(sam):
     edit(sam, username=HOSTILE)
     add_customer(sam)
     grant(sam, "requests", 1, reference=HOSTILE)
+    limit("0/month", "tokens", mode="soft", counts="charges")
+    charge(sam, "tokens", 9, tags={HOSTILE[:40].replace(",", "").strip(): HOSTILE})
+    waive(sam, "tokens", 1, reference=HOSTILE, reason=HOSTILE)
     writer.stop()
     Violation.objects.update(note=HOSTILE, route=HOSTILE)
     customer, violation = f"customer/user:{sam.pk}", Violation.objects.earliest("pk").pk
@@ -82,6 +85,7 @@ def site(sam):
         (f"{customer}/plan/", {"plan": plan("pro").pk, "days": 3}, "change_assignment"),
         (f"{customer}/end-trial/", {}, "change_assignment"),
         (f"{customer}/grant/", {"name": "requests", "amount": 9}, "grant_credits"),
+        (f"{customer}/waive/", {"name": "tokens", "amount": 1, "reason": HOSTILE}, "waive_overage"),
         (f"{customer}/revoke/", {"grant": CreditGrant.objects.get().pk}, "grant_credits"),
         ("customer/export/", {"start": "2020-01-01", "end": "2099-01-31", "by": "day"}, "export_usage"),
         (f"{customer}/block/", {}, "add_accessrule"),

@@ -11,6 +11,7 @@ from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.test import Client
+from django.utils.html import strip_tags
 from rest_framework_api_key.models import APIKey
 
 from django_ratelimit_plans import Subject, block, reset, set_override, set_plan, usage
@@ -84,12 +85,15 @@ def test_where_nothing_is_known_it_says_so_and_offers_no_raise(acme, admin_clien
 
 
 def test_users_and_keys_are_listed_by_usage_and_named_in_violations(acme, admin_client, me):
+    limit("100/month", "monthly")
     row, key = APIKey.objects.create_key(name="Backend")
     assert passed(acme, API, 2) + passed(Client(), API, 4, headers={"Authorization": f"Api-Key {key}"}) == 5
     acme.get(API)
     writer.stop()
-    members = admin_client.get(customer_url("org:1")).context["members"]
-    assert [(member.label, total) for _, member, total in members] == [("Backend", 3), ("sam", 2)]
+    shown = admin_client.get(customer_url("org:1")).context
+    assert {member.label for _, member in shown["members"]} == {"Backend", "sam"}
+    (table,) = shown["breakdowns"]
+    assert [(strip_tags(link), used) for link, used in table["rows"]] == [("Backend", 3), ("sam", 2)]
     assert set(Violation.objects.values_list("member", flat=True)) == {me, f"key:{row.prefix}"}
     for member in (me, f"key:{row.prefix}"):
         page = admin_client.get(customer_url(member))

@@ -227,7 +227,7 @@ def test_an_organisation_is_found_on_its_real_plan_and_raised_from_there(support
     assert api.statuses("Acme: backend", 10) == [200] * 9 + [429]
 
     members = support.section("Users and keys").locator("tbody a")
-    support.reload_until(members, "Acme: backend alice")  # the busiest is first
+    support.reload_until(members, "Acme: backend alice")  # the last to be seen is first
 
 
 def test_a_member_is_refused_by_the_pool(support, api):

@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from .load import model_of
 from .replay import SCALE, could_run_out, replay
 
 
@@ -22,6 +23,11 @@ class Expected:
         self.customer, self.name, self.may_lose_usage = customer, name, may_lose_usage
         self.least_used = sum(use.amount for use in uses if use.is_certain)
         self.most_used = sum(use.amount for use in uses)
+        self.least_by_model, self.most_by_model = Counter(), Counter()
+        for use in uses:
+            model = model_of(use.amount) if name == "tokens" else None
+            self.least_by_model[model] += use.amount * use.is_certain
+            self.most_by_model[model] += use.amount
         self.least, self.most = [], []  # for each stage, as replay() takes them
         for stage in range(len(customer.events)):
             possible = [use for use in uses if stage in use.stages]
@@ -37,7 +43,9 @@ class Expected:
         )
         return f"{least}{f' to {most}' * (most != least)} ({stages})"
 
-    def allows(self, bill):
+    def allows(self, bill, by_model):
+        if by_model.total() != bill.used or not self.least_by_model <= by_model <= self.most_by_model:
+            return False
         if not self.least_used <= bill.used <= self.most_used:
             return False
         fewest_left = self._replay(self.most).credits_left
@@ -160,12 +168,16 @@ def audit(office, expected, seconds=30):
 
     What only a worker has a note of comes with its next write. No traffic helps that along.
     """
-    deadline, bills, wrong = time.monotonic() + seconds, {}, expected
+    deadline, bills, models, wrong = time.monotonic() + seconds, {}, {}, expected
     while True:
         bills |= office.bills({each.customer.subject for each in wrong})
         pairs = [(each, bills[each.customer.subject, each.name]) for each in expected]
-        wrong = {each: bill for each, bill in pairs if not each.allows(bill)}
+        models |= {each: office.by_model(each.customer.subject, each.name) for each in wrong}
+        wrong = {each: bill for each, bill in pairs if not each.allows(bill, models[each])}
         if not wrong or time.monotonic() > deadline:
-            mistakes = [f"{each.name} of {each.customer}: {bill}, not {each}" for each, bill in wrong.items()]
+            mistakes = [
+                f"{each.name} of {each.customer}: {bill} {models[each]}, not {each}"
+                for each, bill in wrong.items()
+            ]
             return sum((Counter(bill._asdict()) for _, bill in pairs), Counter()), mistakes
         time.sleep(0.5)

@@ -149,7 +149,9 @@ class Load:
                 return None
             customer.calls_under_way += 1
         try:
-            response = self.site.get(work.path, X_Subject=customer.subject)
+            response = self.site.get(
+                f"{work.path}&model={model_of(work.tokens) or ''}", X_Subject=customer.subject
+            )
             charged = {"True": True, "False": False}.get(response.headers["X-Charged"])
             answer = response.status, response.headers["X-Worker"], charged
         except ConnectionRefusedError:
@@ -164,6 +166,11 @@ class Load:
         if call.is_in_doubt:
             self._to_retry.append((customer, work.tokens, work.reference))
         return call
+
+
+def model_of(tokens):
+    """The tag of a call that costs so much. A third of the calls have none."""
+    return ["large", "small", None][tokens % 3]
 
 
 def referenced(prefix, tokens, reference):

@@ -101,6 +101,10 @@ class Office:
                 bills[key] = Bill(*(parts[key][part] for part in Bill._fields[:4]), item["credits"])
         return bills
 
+    def by_model(self, subject, quota):
+        rows = self.site.call("breakdown", subject, self.names[quota], "model")
+        return Counter({row["group"]["model"]: row["used"] for row in rows})
+
     def _new_customer(self, plan, anchor=None):
         customer = Customer(f"org:{next(self.numbers)}")
         customer.anchor = anchor

@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 
 from django_ratelimit_plans import Subject, charge, forget, history, set_override, statements
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import MemberUsage, QuotaNotice, Violation
+from django_ratelimit_plans.models import QuotaNotice, Violation
 from django_ratelimit_plans.quotas.batches import batches
 from tests.admin.helpers import press
 from tests.shortcuts import limit, logged_in, passed
@@ -43,7 +43,7 @@ def olivia(configure, admin_client):
 
 
 def test_an_organisation_loses_its_name_addresses_and_members_but_not_its_bill(olivia, clock):
-    traces = ("Acme", "203.0.113.77", f"'user:{olivia.pk}'")
+    traces = ("Acme", "203.0.113.77", f"'user:{olivia.pk}'", f'"user:{olivia.pk}"')
     assert tables_with("Acme") >= {
         "KnownSubject",
         "Violation",
@@ -56,7 +56,7 @@ def test_an_organisation_loses_its_name_addresses_and_members_but_not_its_bill(o
     passed(logged_in(olivia, REMOTE_ADDR="203.0.113.77"), "/api/plain/", 4)  # some of it is yet to be written
     forget(ORG)
     writer.stop()
-    assert [tables_with(each) for each in traces] == [set()] * 3
+    assert [tables_with(each) for each in traces] == [set()] * 4
     assert tables_with("bystander")
     assert tables_with("198.51.100.9")
     clock.advance(timedelta(days=32))
@@ -75,12 +75,10 @@ def test_a_notice_that_a_worker_has_yet_to_write_gets_no_name():
 
 
 def test_deleting_a_user_does_the_same(olivia):
-    assert MemberUsage.objects.exists()
     for user in User.objects.filter(username__in=["olivia", "bystander"]):
         user.delete()
     writer.stop()
     assert [tables_with(each) for each in ("olivia", "bystander", "203.0.113.77", "198.51.100.9")] == [
         set()
     ] * 4
-    assert not MemberUsage.objects.exists()
     assert tables_with("Acme")

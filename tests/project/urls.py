@@ -69,7 +69,7 @@ def work(request, **kwargs):
         with reserve(request.headers["X-Subject"], "tokens", int(wanted["reserve"])):
             pass
     if "charge" in wanted and "stream" not in wanted:
-        charge(request, "tokens", int(wanted["charge"]))
+        charge(request, "tokens", int(wanted["charge"]), tags={"model": wanted.get("model")})
 
     def chunks():
         for _ in range(int(wanted["stream"])):
@@ -86,7 +86,13 @@ def work(request, **kwargs):
 def metered(request):
     """Reserves tokens for some seconds, and then settles, gives them back or keeps them all."""
     wanted = request.GET
-    reservation = reserve(request, "tokens", int(wanted["amount"]), lease=float(wanted.get("lease", 3600)))
+    reservation = reserve(
+        request,
+        "tokens",
+        int(wanted["amount"]),
+        lease=float(wanted.get("lease", 3600)),
+        tags={"model": wanted.get("model")},
+    )
     try:
         with suppress(InterruptedError), reservation:
             if "announce" in wanted:
@@ -105,7 +111,13 @@ def referenced(request):
     """Charges tokens under a reference, and says in a header whether that was new."""
     wanted = request.GET
     try:
-        is_new = charge(request, "tokens", int(wanted["amount"]), reference=wanted["reference"])
+        is_new = charge(
+            request,
+            "tokens",
+            int(wanted["amount"]),
+            reference=wanted["reference"],
+            tags={"model": wanted.get("model")},
+        )
         response = HttpResponse("ok", status=int(wanted.get("status", 200)), headers={"X-Charged": is_new})
     except (InterfaceError, OperationalError):
         response = HttpResponse(status=424)  # a 5xx would have the request itself refunded
@@ -195,7 +207,7 @@ def call(request, name):
         key: datetime.fromisoformat(options[key]) for key in ("anchor", "expires_at") if options.get(key)
     }
     result = getattr(django_ratelimit_plans, name)(*json.loads(request.body), **options | times)
-    if name == "history":
+    if name in ("history", "breakdown"):
         result = [row._asdict() for row in result]
     return JsonResponse([asdict(item) for item in result] if name == "usage" else result, safe=False)
 

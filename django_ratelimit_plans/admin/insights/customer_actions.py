@@ -56,11 +56,9 @@ class RaiseForm(forms.Form):
     amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Amount"))
 
 
-class CreditsForm(forms.Form):
+class QuotaForm(forms.Form):
     name = forms.ChoiceField(label=_("Quota"))
-    amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Credits"))
-    days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Days until they expire"))
-    # This token is new each time that the page is shown, so a double click or a reload grants only once.
+    # This token is new each time that the page is shown, so a double click or a reload acts only once.
     once = forms.SlugField(
         required=False, max_length=40, widget=forms.HiddenInput, initial=lambda: token_hex(6)
     )
@@ -68,6 +66,16 @@ class CreditsForm(forms.Form):
     def __init__(self, names: list[str], *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self.fields["name"].choices = [(name, name) for name in names]  # type: ignore[attr-defined]
+
+
+class CreditsForm(QuotaForm):
+    amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Credits"))
+    days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Days until they expire"))
+
+
+class WaiverForm(QuotaForm):
+    amount = forms.IntegerField(min_value=1, max_value=MAX_AMOUNT, label=_("Overage"))
+    reason = forms.CharField(max_length=500, label=_("Reason"))
 
 
 class BlockForm(forms.Form):
@@ -245,6 +253,16 @@ def _revoke_credits(request: Any, customer: NamedCaller) -> str:
     }
 
 
+def _waive_overage(request: Any, customer: NamedCaller) -> str:
+    # A deleted limit's overage is still invoiced, so the name need not be that of a present one.
+    given = _cleaned(WaiverForm([request.POST.get("name", "")], request.POST))
+    reference = f"admin-{given['once'] or token_hex(6)}-{given['amount']}"
+    details = {"reference": reference, "reason": given["reason"], "author": username_of(request)}
+    if not api.waive(customer.named, given["name"], given["amount"], **details):
+        raise AlreadySo(gettext("That overage has been waived."))
+    return gettext("Waived %(amount)d of overage on “%(name)s”: %(reason)s") % given
+
+
 def _reset(request: Any, customer: NamedCaller) -> str:
     name = request.POST.get("name", "")
     rules = [rule for rule in CustomerLimits(customer).rules if rule.name == name]
@@ -314,6 +332,7 @@ ACTIONS = {
     "raise": Action(_raise_limit, "add_override"),
     "grant": Action(_grant_credits, "grant_credits"),
     "revoke": Action(_revoke_credits, "grant_credits"),
+    "waive": Action(_waive_overage, "waive_overage"),
     "reset": Action(_reset, "reset_counter", edits_rows=False),
     "block": Action(_block, "add_accessrule"),
     "unblock": Action(_unblock, "delete_accessrule"),

@@ -1,5 +1,6 @@
 """The plan and billing sections of a customer's page: subscription, grants, caps, statements and days."""
 
+from collections.abc import Iterator
 from datetime import date, timedelta
 from itertools import chain
 from typing import Any
@@ -9,24 +10,30 @@ from ...billing.period_bills import PeriodBill, period_bills
 from ...core import clock
 from ...core.terms import grant_has_ended
 from ...db.retention import USAGE_DAYS
+from ...db.rows import group_by
 from ...db.times import local_day, to_datetime
 from ...identity.caller import NamedCaller, is_key_of
+from ...identity.users import labels_of
 from ...insights.customers.status import NextCall
 from ...limiter.check import Check
-from ...models import Assignment, CreditGrant, OverageCap, Plan, Statement
+from ...models import Assignment, CreditGrant, OverageCap, Plan, Statement, Waiver
 from ...models.base import primary
 from ...models.customers import live
+from ...quotas.breakdown import add_up_by, parts_of
 from ...quotas.customer_limits import CustomerLimits
 from ...quotas.history import HistoryQuery, current_ledgers
+from ...quotas.ledger.groups import MEMBER, OTHER, values_of
 from ...quotas.ledger.ledgers import UsageLedger
 from ...rules.cache import rule_cache
 from ...rules.names import NamesByKey
 from ...rules.wording import describe_as_of, describe_plan_reason
 from ...subscriptions.assigning import subscription_of
-from .customer_actions import KEEP_TRIAL, CreditsForm, PlanForm
+from ..base import BaseAdmin
+from .customer_actions import KEEP_TRIAL, CreditsForm, PlanForm, WaiverForm
 
 MAX_GRANTS = 50  # older grants are listed only if they can still be spent
 MAX_STATEMENTS = 60
+MAX_BREAKDOWNS, MAX_ROWS = 8, 10  # tables for one quota, and rows in each; the export has them all
 
 
 def plan_section(customer: NamedCaller, customer_limits: CustomerLimits) -> dict[str, Any]:
@@ -63,13 +70,14 @@ def plan_section(customer: NamedCaller, customer_limits: CustomerLimits) -> dict
     }
 
 
-def read_customer_ledgers(subject_id: str) -> list[UsageLedger]:
+def read_customer_ledgers(subject_id: str, chosen_start: str) -> list[UsageLedger]:
     """Reads the ledgers that the page's charts, billing periods and grants all share."""
-    return current_ledgers(HistoryQuery(subject_id, start=_oldest_day()), with_unstated=True)
+    query = HistoryQuery(subject_id, start=_oldest_day(), group_days=_breakdown_days(chosen_start))
+    return current_ledgers(query, with_unstated=True)
 
 
 def billing_section(
-    customer: NamedCaller, call: NextCall, ledgers: list[UsageLedger], chosen_start: str
+    admin: BaseAdmin, customer: NamedCaller, call: NextCall, ledgers: list[UsageLedger], chosen_start: str
 ) -> dict[str, Any]:
     """The context for customer_billing.html.
 
@@ -81,20 +89,36 @@ def billing_section(
     ]
     bills = [each for _, some in period_bills(ledgers) for each in some] if ledgers else []
     periods = [each for each in bills if local_day(each.start) > _oldest_day()]
-    grants, caps, closed = _with_names(
+    grants, caps, waivers, closed = _with_names(
         ledgers,
         primary(CreditGrant).filter(subject=subject_id).order_by("-pk"),
         primary(OverageCap).filter(subject=subject_id),
-        primary(Statement).filter(subject=subject_id).order_by("-start")[:MAX_STATEMENTS],
+        primary(Waiver).filter(subject=subject_id).order_by("-pk")[:MAX_GRANTS],
+        primary(Statement).filter(subject=subject_id).defer("lines").order_by("-start")[:MAX_STATEMENTS],
     )
     starts = sorted({each.start for each in periods if each.days})
     shown = [each for each in starts if str(each) == chosen_start] or starts[-1:]
+    waivable = {
+        name: most
+        for name, some in group_by(bills, lambda each: each.name).items()
+        if (most := sum(each.waivable.total() for each in some))
+    }
+    first, last = _breakdown_days(chosen_start)
     return {
         "grant_form": customer.subject.id == subject_id
         and names
         and CreditsForm(sorted(names), initial={"name": _most_used_quota(call)}),
         "grants": _grants(grants, unspent_credits(ledgers) if grants else {}),
         "caps": sorted(caps, key=lambda cap: cap.name),
+        "waivable": waivable,
+        "waiver_form": waivable and WaiverForm(list(waivable), auto_id="waiver_%s"),
+        "waivers": [(row, to_datetime(row.at)) for row in waivers],
+        "breakdowns": [
+            table
+            for each in periods
+            if each.start in shown and each.days and first <= min(each.days) and max(each.days) <= last
+            for table in _breakdowns(admin, each, ledgers)
+        ],
         "statements": _statements(closed, periods),
         "periods": [_with_times(each) for each in periods if each.start in shown and each.days],
         "shows_latest_period": shown == starts[-1:],
@@ -103,6 +127,33 @@ def billing_section(
 
 def _oldest_day() -> date:
     return local_day(clock.now()) - timedelta(days=USAGE_DAYS)
+
+
+def _breakdown_days(chosen_start: str) -> tuple[date, date]:
+    """The days whose groups the page reads. A year of them could be too many.
+
+    They cover the period that was chosen by its start, or else this period and the one before.
+    """
+    today, month = local_day(clock.now()), timedelta(days=32)
+    if chosen_start.isdecimal() and len(chosen_start) < 15 and int(chosen_start) <= clock.now():
+        return local_day(int(chosen_start)), local_day(int(chosen_start)) + month
+    return today - 2 * month, today + month
+
+
+def _breakdowns(admin: BaseAdmin, bill: PeriodBill, ledgers: list[UsageLedger]) -> Iterator[dict[str, Any]]:
+    """The tables for one quota's period: one by member, and one for each tag. Each adds up to its usage."""
+    parts = list(parts_of(ledgers, HistoryQuery(), {split.line.pk for _, split in bill.splits}))
+    names = {name for _, group, used in parts if used for name in values_of(group)}
+    for name in sorted(names, key=lambda name: (name != MEMBER, name))[:MAX_BREAKDOWNS]:
+        rows = [(row.group[name], row.used) for row in add_up_by([name], parts)]
+        shown, rest = rows[:MAX_ROWS], sum(used for _, used in rows[MAX_ROWS:])
+        if name == MEMBER:
+            labels = labels_of([member for member, _ in shown if member])
+            shown = [
+                (each if each in (None, OTHER) else admin.customer_link(each, labels.get(each)), used)
+                for each, used in shown
+            ]
+        yield {"quota": bill.name, "tag": name != MEMBER and name, "rows": shown, "rest": rest}
 
 
 def _most_used_quota(call: NextCall) -> str:

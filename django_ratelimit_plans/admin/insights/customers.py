@@ -159,7 +159,7 @@ class CustomerAdmin(PageAdmin):
         customer_limits, access_rules = call.customer_limits, access_rules_on(call.caller)
         is_unknown = plan_is_unknown(customer, customer_limits.evaluation)
         history = primary(LogEntry).filter(content_type=content_type_of(Customer), object_id=named.id)
-        ledgers = read_customer_ledgers(named.id)
+        ledgers = read_customer_ledgers(named.id, request.GET.get("period", ""))
         members = members_of(named.id, MAX_MEMBERS + 1)
         return self.page(
             request,
@@ -183,13 +183,10 @@ class CustomerAdmin(PageAdmin):
             has_own_block=any(rule.action == "block" for rule in access_rules)
             and bool(live(primary(AccessRule)).filter(naming(named.id), action="block")),
             limits=[] if is_unknown else _limit_rows(customer, customer_limits, call.checks or {}),
-            members=[
-                (self.customer_link(each.id, each.label), each, total)
-                for each, total in members[:MAX_MEMBERS]
-            ],
+            members=[(self.customer_link(each.id, each.label), each) for each in members[:MAX_MEMBERS]],
             has_more_members=len(members) > MAX_MEMBERS,
             quotas=_quota_charts(ledgers),
-            **billing_section(customer, call, ledgers, request.GET.get("period", "")),
+            **billing_section(self, customer, call, ledgers, request.GET.get("period", "")),
             violations=[
                 (row, describe_logged_name(row.limit_name), self.customer_link(row.member, row.member_label))
                 for row in violations

@@ -1,11 +1,10 @@
 """Keeps the list of known customers, and removes a customer's personal data when they are forgotten.
 
-A customer gets a KnownSubject row at their first request, or when they are given a plan or credits. The
-requests of each member of an organisation are counted here too.
+A customer gets a KnownSubject row at their first request, or when they are given a plan or credits. A
+member of an organisation gets one too.
 """
 
 import re
-from collections import Counter
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from ...core.text import printable
 from ...db.buffer import Buffer
 from ...db.queries import SafeQuery, after_commit, app_alias, write_transaction
 from ...db.retention import Forgotten
-from ...db.rows import add_to_rows, replace_rows, upsert
+from ...db.rows import replace_rows, upsert
 from ...db.times import SPANS, local_day
 from ...identity.users import id_of_user, user_labels, user_models
 from ...models import (
@@ -31,15 +30,16 @@ from ...models import (
     FailedLogin,
     ForgottenSubject,
     KnownSubject,
-    MemberUsage,
     OverageCap,
     Override,
     QuotaNotice,
     Revision,
     Tally,
     Violation,
+    Waiver,
 )
 from ...models.base import primary
+from ...quotas.ledger import group_rows
 from ...subscriptions.schedule import remove_assignments
 
 # Milliseconds after which a worker compares a subject with its row again, since another worker may have
@@ -101,20 +101,6 @@ class KnownSubjects(Buffer[str, Sighting]):
             ]
             upsert(KnownSubject, kept, ["subject"], Known._fields[1:])
         return {}
-
-
-def write_member_requests(counts: dict[tuple[str, str, int], int]) -> None:
-    by_row: Counter[tuple[Any, ...]] = Counter()
-    forgotten = Forgotten(each for key in counts for each in key[:2])
-    for (subject_id, member_id, moment), requests in counts.items():
-        if not forgotten.since(moment, subject_id, member_id):
-            by_row[subject_id, local_day(moment), member_id] += requests
-
-    def add(row: MemberUsage, key: Any) -> None:
-        row.requests += by_row[key]
-
-    blanks = [MemberUsage(subject=subject, day=day, member=member) for subject, day, member in by_row]
-    add_to_rows(blanks, ["subject", "day", "member"], ["requests"], add)
 
 
 known_subjects = KnownSubjects()
@@ -200,8 +186,7 @@ def _names_of(subject_id: str, user: Any) -> list[str]:
 def _remove_members(subject_id: str) -> None:
     """Removes who is a member of the subject, and whose member it is. A later request records that again."""
     primary(KnownSubject).filter(counted_as=subject_id).delete()
-    primary(MemberUsage).filter(subject=subject_id).delete()
-    primary(MemberUsage).filter(member=subject_id).delete()
+    group_rows.remove_members(subject_id)
     primary(Violation).filter(subject=subject_id).update(member="", member_label="")
 
 
@@ -223,7 +208,7 @@ def _remove_from_texts(subject_id: str, names: list[str]) -> None:
     texts = [
         (primary(Violation).filter(subject=subject_id, has_note=1), "note"),
         (primary(Violation).filter(member=subject_id, has_note=1), "note"),
-        *((primary(model).filter(subject=subject_id), "reason") for model in (Override, AccessRule)),
+        *((primary(model).filter(subject=subject_id), "reason") for model in (Override, AccessRule, Waiver)),
     ]
     if apps.is_installed("django.contrib.admin"):
         history = _admin_history().filter(content_type__model="customer", object_id=subject_id)
@@ -239,7 +224,7 @@ def _remove_from_texts(subject_id: str, names: list[str]) -> None:
 
 def _remove_as_author(user: Any) -> None:
     name = str(user.get_username())
-    for model in (Override, CreditGrant, Revision):
+    for model in (Override, CreditGrant, Waiver, Revision):
         primary(model).filter(author=name).update(author="")
     has_used_admin = getattr(user, "is_staff", False) or (
         apps.is_installed("django.contrib.admin") and _admin_history().filter(user=user).exists()

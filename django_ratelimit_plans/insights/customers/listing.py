@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, Sum
+from django.db.models import Exists, OuterRef
 
 from ...conf import conf
 from ...core import clock
 from ...core.errors import StoreError
-from ...core.subjects import MEMBER_DAYS, Subject
+from ...core.subjects import Subject
 from ...db.times import local_day, span_start, to_datetime
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import remembered
 from ...identity.users import user_labels
 from ...limiter.check import Check
-from ...models import KnownSubject, MemberUsage, Plan, QuotaNotice, Tally, UsageAccount
+from ...models import KnownSubject, Plan, QuotaNotice, Tally, UsageAccount
 from ...models.base import primary
 from ...models.customers import assignments_in_force, winning_assignments
 from ...quotas.customer_limits import CustomerLimits
@@ -93,19 +92,10 @@ def near_their_quota(count: int) -> list[Row]:
     )
 
 
-def members_of(subject_id: str, count: int) -> list[tuple[Subject, int]]:
-    """The users and keys that have spent its allowance lately, each with its requests, the most first."""
-    since = local_day(clock.now()) - timedelta(days=MEMBER_DAYS - 1)
-    sums = primary(MemberUsage).filter(subject=subject_id, day__gte=since).values_list("member")
-    requests = dict(sums.annotate(total=Sum("requests")).order_by("-total", "member")[:count])
-    known = primary(KnownSubject).values_list("subject", "label")
-    labels = {
-        **dict(known.filter(counted_as=subject_id)[:count]),
-        **dict(known.filter(subject__in=list(requests))),
-    }
-    members = {**dict.fromkeys(labels, 0), **requests}
-    ranked = sorted(members.items(), key=lambda item: (-item[1], item[0]))[:count]
-    return [(Subject(member, label=labels.get(member)), total) for member, total in ranked]
+def members_of(subject_id: str, count: int) -> list[Subject]:
+    """The users and keys that spend its allowance, those who were seen last coming first."""
+    known = primary(KnownSubject).filter(counted_as=subject_id).order_by("-seen_at", "subject")
+    return [Subject(member, label=label) for member, label in known.values_list("subject", "label")[:count]]
 
 
 def _id_lists(order: str, filters: Filters, count: int) -> Iterator[list[str]]:

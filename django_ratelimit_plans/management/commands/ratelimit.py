@@ -14,7 +14,7 @@ from django.db import DatabaseError
 from django.utils import timezone
 
 from ... import api, stores
-from ...billing.export import usage_csv
+from ...billing.export import breakdown_names, usage_csv
 from ...core import clock
 from ...core.addresses import address_in, resembles_address
 from ...core.errors import StoreError
@@ -88,6 +88,7 @@ class Command(BaseCommand):
         )
         option("--subject", help=_SUBJECT)
         option("--name", help="one quota's name (default: all)")
+        option("--breakdown", default="", help="split each row by tags or by member, such as member,model")
         option = add("unlock", "Lift login locks.")
         option("--username")
         option("--ip")
@@ -163,7 +164,7 @@ class Command(BaseCommand):
 
     def _export_usage(self, subject: str | None, name: str | None, by: str, **options: Any) -> list[str]:
         query = api.history_query(subject and find_one(subject), name, options["start"], options["end"])
-        for chunk in usage_csv(query, by):
+        for chunk in usage_csv(query, by, breakdown_names(options["breakdown"])):
             self.stdout.write(chunk, ending="")
         return []
 

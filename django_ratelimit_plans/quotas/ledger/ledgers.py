@@ -9,7 +9,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import count, takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from ...db.times import local_day, to_milliseconds
 from ...identity.keys import subject_tag
 from ...models import Checkpoint, CreditGrant, UsageCorrection
 from ...models.base import primary
+from .groups import Groups
 from .pending import MAX_LINES, PendingUsage
 
 CHECKPOINTS_APART = 27 * DAY * 1000  # so a daily quota gets about one a month
@@ -35,6 +36,7 @@ _LINE_COLUMNS = [name for name in UsageLine._fields if name not in ("terms", "ow
 # Usage continues a line only if they have all of these in common.
 _kind_of_line = attrgetter("cycle", "terms", "paid_by", "plan", "payer", "own")
 _in_order = attrgetter("order")
+_unsaved_pks = count(-1, -1)
 
 
 class Total(NamedTuple):
@@ -102,6 +104,7 @@ class UsageLedger:
     lines: list[UsageLine] = field(default_factory=list)
     grants: list[Grant] = field(default_factory=list)
     corrections: Sequence[UsageCorrection] = ()
+    groups: Groups | None = None  # only for a breakdown, or a write of usage that has a group
 
     @property
     def id(self) -> tuple[str, str]:
@@ -138,6 +141,7 @@ class UsageLedger:
             terms=usage.terms,
             paid_by=usage.paid_by,
             day=local_day(usage.at),
+            pk=next(_unsaved_pks),
             plan=usage.plan,
             payer=usage.payer,
             own=usage.own,
@@ -166,6 +170,8 @@ class UsageLedger:
             refunded = line.refunded - change * usage.is_refund
             lines[index] = line._replace(at=at, sequence=sequence, used=line.used + change, refunded=refunded)
             amount -= change
+            if self.groups:
+                self.groups.add(line, usage.group, change)
         lines.sort(key=_in_order)
 
     def _last_reset(self, usage: PendingUsage) -> int:
@@ -199,15 +205,15 @@ class UsageLedger:
             [moment, *(line.terms.period_start for line in self.lines if line.terms.period_end > moment)]
         )
         later = [line for line in self.lines if line.at >= end]
-        count = len(self.lines) - len(later)
-        if not count or any(line.terms.period_start < end for line in later):
+        earlier = len(self.lines) - len(later)
+        if not earlier or any(line.terms.period_start < end for line in later):
             return None
         whole = self.bill()
-        spent = add_up([self.credits_spent.items(), *(split.spent for split in whole.splits[:count])])
+        spent = add_up([self.credits_spent.items(), *(split.spent for split in whole.splits[:earlier])])
         # No checkpoint follows a debt that is carried over, since a grant will change its bill.
         is_in_debt = any(split.owed and not split.line.terms.amount for split in whole.splits) and whole.owed
         is_same = bill(corrected(later, self.corrections), self.grants, spent)[:2] == (
-            whole.splits[count:],
+            whole.splits[earlier:],
             whole.credits,
         )
         return (end, spent) if is_same and not is_in_debt else None
@@ -252,7 +258,7 @@ def read_lines(
     an old snapshot.
     """
     by_pk = {ledger.pk: ledger for ledger in ledgers if ledger.pk}
-    checkpoints = _rows(Checkpoint, lock).filter(account__in=by_pk)
+    checkpoints = rows_of(Checkpoint, lock).filter(account__in=by_pk)
     for pk, end, spent in checkpoints.values_list("account", "end", "credits_spent") if by_pk else ():
         if by_pk[pk].read_from <= end <= since[pk]:
             by_pk[pk].read_from, by_pk[pk].credits_spent = end, dict(spent)
@@ -265,7 +271,7 @@ def load_lines(ledgers: Sequence[UsageLedger], *, lock: bool = False, until: int
         return
     by_pk = {ledger.pk: ledger for ledger in ledgers}
     wanted = by_account({pk: ledger.read_from for pk, ledger in by_pk.items()}, "at__gte")
-    lines = _rows(models.UsageLine, lock).filter(wanted, at__lt=until).order_by("pk")
+    lines = rows_of(models.UsageLine, lock).filter(wanted, at__lt=until).order_by("pk")
     own_at, terms_at = -len(OwnTerms._fields), -len(Terms._fields + OwnTerms._fields)
     for pk, at, sequence, last_reset_at, counter, *rest in lines.values_list(
         "account", *_LINE_COLUMNS, *Terms._fields, *OwnTerms._fields
@@ -285,7 +291,7 @@ def by_account(times: Mapping[Any, int], lookup: str) -> Q:
     return Q(Q(pk__in=[]), *parts, _connector=Q.OR)
 
 
-def _rows(model: Any, lock: bool) -> Any:
+def rows_of(model: Any, lock: bool) -> Any:
     return primary(model).select_for_update() if lock else primary(model)
 
 

@@ -62,6 +62,7 @@ class PendingUsage(NamedTuple):
     until: int = 0  # all of the usage came before this time
     reference: str = ""  # the `once` of its ChargeReference, if it was charged with a reference
 
+    group: str = ""  # the member and the tags, as groups.py writes them; it goes in front of the note
     # A journal line and its amount add these to the note.
     last_reset_at: int = 0
     amount: int = 0
@@ -99,7 +100,12 @@ def store_key_of(tag: str, counter: str, terms: Terms) -> str:
 
 
 def note_of(usage: PendingUsage) -> str:
-    return _encode([*usage[:12], *usage.own, usage.until, usage.reference])
+    return with_group(usage.group, _encode([*usage[:12], *usage.own, usage.until, usage.reference]))
+
+
+def with_group(group: str, note: str) -> str:
+    """Puts a group in front of a note that has none. So usage of several groups can share one open note."""
+    return f"{group}\t{note}" if group else note
 
 
 def note_again(note: str, at: int, sequence: int, until: int) -> str:
@@ -119,6 +125,7 @@ def parse_journals(*journals: Amounts) -> list[PendingUsage]:
 
 def parse_journal_line(line: str, amount: int) -> PendingUsage | None:
     """The reverse of note_of() and journal_line(). Returns None for a 0.2.0 line that holds no usage."""
+    group, _, line = line.rpartition("\t")
     fields, end = _decode(line)
     if end == len(line):
         return _of_format_2(fields, amount)
@@ -127,7 +134,7 @@ def parse_journal_line(line: str, amount: int) -> PendingUsage | None:
         fields[4], fields[5], fields[-2] = times
     fields[6], fields[7] = Terms(*fields[6]), fields[7] and TermsSource(*fields[7])
     fields[12:16] = [OwnTerms(*fields[12:16])]
-    return PendingUsage(*fields, last_reset_at=last_reset_at, amount=amount)  # type: ignore[misc]
+    return PendingUsage(*fields, group=group, last_reset_at=last_reset_at, amount=amount)  # type: ignore[misc]
 
 
 def _of_format_2(fields: list[str], amount: int) -> PendingUsage | None:

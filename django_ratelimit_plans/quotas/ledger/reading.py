@@ -4,6 +4,7 @@ Pending usage is in a worker's batch, in the store's journal of that batch, or i
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from datetime import date
 from typing import Any
 
 from ... import stores
@@ -11,6 +12,7 @@ from ...core import clock
 from ...core.algorithms import MAX_VALUE
 from ...models import ChargeReference, Receipt
 from ...models.base import primary
+from .group_rows import read_groups
 from .ledgers import Ledgers, UsageLedger, ledgers_of, read_grants, read_lines
 from .pending import Amounts, PendingUsage, parse_journals
 from .references import pending_charges, still_pending
@@ -22,12 +24,16 @@ ABANDONED_AFTER = 10_000
 
 
 def read_ledgers(
-    rows: Any, since: Callable[[UsageLedger], int], journals: Journals, blanks: Iterable[UsageLedger] = ()
+    rows: Any,
+    since: Callable[[UsageLedger], int],
+    journals: Journals,
+    blanks: Iterable[UsageLedger] = (),
+    group_days: tuple[date, date] | None = None,
 ) -> Ledgers:
     """Reads the accounts in `rows` with their lines and grants, and adds the journals' usage in memory.
 
     `since` gives the time from which a ledger's lines are needed. `blanks` stand in for accounts that are
-    wanted even if they have no usage.
+    wanted even if they have no usage. `group_days` are the first and last day whose groups are read too.
 
     Nothing is written or locked. If one of the journals is written during the read, its usage might be
     counted twice, so the read is made again.
@@ -41,8 +47,11 @@ def read_ledgers(
         read_lines(stored, {each.pk: min(since(each), first.get(each.tag, MAX_VALUE)) for each in stored})
         ledgers = {each.id: each for each in stored}
         for usage in usages:
-            blank = UsageLedger(None, *usage.account_id, usage.subject)
-            ledgers.setdefault(blank.id, blank).add(usage)
+            ledgers.setdefault(usage.account_id, UsageLedger(None, *usage.account_id, usage.subject))
+        if group_days:
+            read_groups(list(ledgers.values()), *group_days)
+        for usage in usages:
+            ledgers[usage.account_id].add(usage)
         unwritten, read_with = _unwritten(journals), unwritten
     ledgers = {each.id: each for each in blanks} | ledgers
     read_grants(list(ledgers.values()))

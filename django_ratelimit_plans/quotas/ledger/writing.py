@@ -20,11 +20,13 @@ from ...core.algorithms import MAX_VALUE
 from ...core.bounded import BATCH_SIZE, in_batches
 from ...core.rates import DAY
 from ...db.queries import write_transaction
-from ...db.retention import USAGE_DAYS
+from ...db.retention import USAGE_DAYS, Forgotten
 from ...db.rows import group_by, in_pages, replace_rows, upsert
 from ...db.times import local_day, start_of_day
 from ...models import Checkpoint, Receipt, UsageAccount
 from ...models.base import primary
+from .group_rows import lock_groups, save_groups
+from .groups import without_member
 from .ledgers import (
     CHECKPOINTS_APART,
     Ledgers,
@@ -190,6 +192,8 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], usages: Mapping[int | None,
     load_lines(needs_one_day, lock=True)
     read_lines(needs_all_lines, since, lock=True)
 
+    if grouped := [ledger for ledger in ledgers if any(usage.group for usage in usages[ledger.pk])]:
+        _prepare_groups(grouped, usages)
     rows = []
     for ledger in ledgers:
         stored = set(ledger.lines)
@@ -199,11 +203,13 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], usages: Mapping[int | None,
         rows += [(line.pk, _row(ledger, line)) for line in ledger.lines if line not in stored]
     upsert(
         models.UsageLine,
-        [{"id": pk, **row} for pk, row in rows if pk],
+        [{"id": pk, **row} for pk, row in rows if pk > 0],
         ["id"],
         ["at", "sequence", "used", "refunded"],
     )
-    upsert(models.UsageLine, [row for pk, row in rows if not pk])
+    upsert(models.UsageLine, [row for pk, row in rows if pk < 0])
+    if grouped:
+        save_groups(grouped)
 
     if needs_all_lines:  # usage that comes late changes the bill from its period on
         primary(Checkpoint).filter(
@@ -211,6 +217,16 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], usages: Mapping[int | None,
         ).delete()
     save_checkpoints(checkpoints + _checkpoints(needs_all_lines))
     update_accounts((ledger, _new_values(ledger, since[ledger.pk])) for ledger in ledgers)
+
+
+def _prepare_groups(grouped: Sequence[UsageLedger], usages: Mapping[int | None, list[PendingUsage]]) -> None:
+    """Reads the ledgers' groups. Usage from before its organisation was forgotten loses its member."""
+    lock_groups(grouped, local_day(min(usages[ledger.pk][0].at for ledger in grouped)))
+    forgotten = Forgotten(ledger.subject for ledger in grouped)
+    for ledger in grouped:
+        for index, usage in enumerate(usages[ledger.pk]):
+            if forgotten.since(usage.at, ledger.subject):
+                usages[ledger.pk][index] = usage._replace(group=without_member(usage.group))
 
 
 def _add_to_total(ledger: UsageLedger, usages: Sequence[PendingUsage]) -> list[tuple[Any, int, Spent]]:
@@ -317,7 +333,9 @@ def _prune(pks: list[int], cutoff: int) -> int:
         ledger.grants = [grant for grant in ledger.grants if grant.at < cutoff]
     checkpoints = {each.pk: checkpoint for each in ledgers if (checkpoint := each.checkpoint(cutoff))}
     ends = {pk: end for pk, (end, _) in checkpoints.items()}
-    deleted: int = primary(models.UsageLine).filter(by_account(ends, "at__lt")).delete()[0]
+    lines = primary(models.UsageLine).filter(by_account(ends, "at__lt"))
+    primary(models.UsageGroup).filter(line__in=lines).delete()
+    deleted: int = lines.delete()[0]
     primary(Checkpoint).filter(by_account(ends, "end__lte")).delete()
     save_checkpoints((pk, 0, spent) for pk, (_, spent) in checkpoints.items() if spent)
     without_credits = [pk for pk, (_, spent) in checkpoints.items() if not spent]

@@ -60,10 +60,10 @@ def _bill_last_month() -> None:
         set_subscription(pro, "pro", anchor=clock.now())
         grant(pro, "tokens", 1500, reference="top-up", expires_at=clock.now() + timedelta(days=20))
         for _ in range(13):
-            charge(pro, "tokens", dice.randint(900, 3200))
+            charge(pro, "tokens", dice.randint(900, 3200), tags={"model": "large"})
             charge(pro, "monthly", dice.randint(20, 60))
             clock.advance(timedelta(days=3))
-    charge(pro, "tokens", 2400)
+    charge(pro, "tokens", 2400, tags={"model": "small"})
     for statement in statements(pro):
         statement.mark_invoiced(f"sample-{statement.id}" if statement.overage else "nothing due")
 
