@@ -1,5 +1,6 @@
 """The manual's samples run, and do what it says."""
 
+import json
 import re
 import unittest
 from copy import deepcopy
@@ -13,6 +14,8 @@ from django.test import Client, override_settings
 from django.urls import path
 from django_otp.oath import totp
 from django_otp.plugins.otp_totp.models import TOTPDevice
+from ninja import NinjaAPI
+from rest_framework.decorators import api_view
 
 import django_ratelimit_plans
 from django_ratelimit_plans import conf, ratelimit, set_plan, usage
@@ -143,6 +146,55 @@ def test_metering_and_pacing(starter, post, clock):
     for _ in range(11):
         geocode("Seoul")
     assert (clock.now() - start).total_seconds() == 1
+
+
+@pytest.fixture(params=["django", "drf", "ninja"])
+def chat(request, starter, sam, settings, clock):
+    """Asks a model for so many tokens, through the recipe's view or one like it."""
+    apply(sample("docs/recipes.md", "endpoints.large", "toml"))
+    recipe, api = run("docs/recipes.md", "def chat"), NinjaAPI(urls_namespace="chat")
+
+    def view(request):
+        body = json.loads(request.body)
+        return recipe.MODELS[body["model"]](request, body["model"], body["prompt"])
+
+    api.post("/")(view)
+    views = {"django": recipe.chat, "drf": api_view(["POST"])(view)}
+    route = path("api/chat/", views.get(request.param) or api.urls)
+    settings.ROOT_URLCONF = type("Urls", (), {"urlpatterns": [route]})
+    client = with_token(sam) if request.param == "drf" else logged_in(sam)
+    return lambda model, tokens=1: client.post(
+        "/api/chat/", {"model": model, "prompt": "word " * tokens}, content_type="application/json"
+    )
+
+
+def test_spending_one_models_requests_leaves_the_others(chat, sam):
+    responses = [chat("large") for _ in range(6)] + [chat("small")]
+    assert [each.status_code for each in responses] == [200] * 5 + [429, 200]
+    assert responses[5].json()["limit_name"] == "large-requests"
+    assert [each["RateLimit"].rpartition(",")[0] for each in responses] == [
+        *(f"limit=5, remaining={left}" for left in (4, 3, 2, 1, 0, 0)),
+        "limit=20, remaining=19",
+    ]
+    assert {each.name: each.used for each in usage(sam)}["monthly"] == 6
+
+
+def test_spending_one_models_tokens_leaves_the_others(chat, sam):
+    responses = [chat("large", 3500), chat("large", 3500), chat("large"), chat("small", 3500)]
+    assert [each.status_code for each in responses] == [200, 200, 429, 200]
+    assert responses[2].json()["limit_name"] == "large-tokens"
+    assert responses[2]["RateLimit"].startswith("limit=10000, remaining=3000")
+    listed = [{*each["RateLimit-Policy"].split(", ")} & {"10000;w=60", "100000;w=60"} for each in responses]
+    assert listed == [{"10000;w=60"}] * 3 + [{"100000;w=60"}]
+    used = {each.name: each.used for each in usage(sam)}
+    assert (used["large-requests"], used["large-tokens"], used["small-tokens"]) == (2, 7000, 3500)
+
+
+@pytest.mark.parametrize("chat", ["django"], indirect=True)
+@pytest.mark.parametrize("model", ["LARGE", "default", None, ["large"]])
+def test_an_unknown_model_is_turned_away_with_the_plans_headers(chat, model):
+    response = chat(model)
+    assert (response.status_code, response["RateLimit"]) == (400, "limit=60, remaining=59, reset=60")
 
 
 def test_the_decorated_views(db, post):
