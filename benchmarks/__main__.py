@@ -12,6 +12,7 @@ PARTS = [
     "crowd",
     "calls",
     "billing",
+    "years",
     "bans",
     "memory",
     "load",

@@ -59,6 +59,6 @@ def _merge(source: UsageAccount, target: UsageAccount) -> None:
     checkpoints = primary(Checkpoint).filter(account__in=[source, target])
     pruned = add_up(checkpoints.filter(end=0).values_list("credits_spent", flat=True))
     checkpoints.delete()
-    save_checkpoints([(target.pk, 0, pruned)])
+    save_checkpoints([(target.pk, 0, pruned, None)])
     bill_again_from(0, [target.pk])
     source.delete()

@@ -13,6 +13,7 @@ from ..core.periods import Period
 from ..core.rates import DAY
 from ..db.retention import USAGE_DAYS
 from ..db.rows import group_by
+from ..db.times import local_day, start_of_day
 from ..models import Statement
 from ..models.base import primary
 from ..quotas.ledger.ledgers import UsageLedger
@@ -116,9 +117,9 @@ def _bills_of(
 
     # Older lines may have been pruned, so those periods are final.
     whole_from = max(clock.now() - USAGE_DAYS * DAY * 1000, *(ledger.read_from for ledger in ledgers))
-    if changed := [
-        each for each in bills if each.statements and each.start >= whole_from and each.unstated()
-    ]:
+    # A period that begins in the middle of a day may have lines from earlier that day.
+    whole = [each for each in bills if each.statements and start_of_day(local_day(each.start)) >= whole_from]
+    if changed := [each for each in whole if each.unstated()]:
         last_end = max(each.end for each in bills if each.statements)
         bill_at(last_end, partial(schedules[ledgers[-1].payer_id].period_at, last_end)).adjusts = changed
     return bills

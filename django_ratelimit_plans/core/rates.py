@@ -10,6 +10,7 @@ from .operations import QUOTA, LimitSpec
 DAY = 86_400
 WEEK = 7 * DAY
 MONTH = 31 * DAY  # the longest month; real months come from the calendar
+YEAR = 12 * MONTH  # so that 12,000 a year compares as equal to 1,000 a month
 MAX_AMOUNT = 10**12
 MAX_SECONDS = 366 * DAY
 
@@ -22,6 +23,7 @@ _UNITS = {
         DAY: "d day days",
         WEEK: "w wk week weeks",
         MONTH: "mo month months",
+        YEAR: "y yr yrs year years",
     }.items()
     for spelling in spellings.split()
 }
@@ -42,7 +44,7 @@ _BAD_DURATION = gettext_noop("“%(text)s” is not a duration. Write one like 3
 class Rate(NamedTuple):
     amount: int
     seconds: int
-    monthly: bool = False
+    is_calendar: bool = False  # it is per month or per year, which only a quota can count
 
 
 def parse_rate(value: object) -> Rate | None:
@@ -56,7 +58,7 @@ def parse_rate(value: object) -> Rate | None:
             rate = _read_rate(" ".join(value.split()))
         case _:
             raise RuleError(_BAD_RATE, "rate", text=value)
-    if not (0 <= rate.amount <= MAX_AMOUNT and 1 <= rate.seconds <= MAX_SECONDS):
+    if not (0 <= rate.amount <= MAX_AMOUNT and (rate.is_calendar or 1 <= rate.seconds <= MAX_SECONDS)):
         message = gettext_noop(
             "“%(text)s” is out of range: the amount goes from 0 to 1,000,000,000,000 and the window "
             "from a second to 366 days."
@@ -76,8 +78,8 @@ def parse_duration(text: str) -> int:
 def write_rate(amount: int, spec: LimitSpec) -> str:
     """The text of a rate with this amount and the spec's window, as parse_rate() reads it."""
     seconds = spec.window // 1000
-    if seconds == MONTH and spec.algorithm == QUOTA:
-        return f"{amount}/month"
+    if seconds >= MONTH and spec.algorithm == QUOTA:
+        return f"{amount}/{'month' if seconds == MONTH else 'year'}"
     size, unit = next(
         each for each in ((DAY, "d"), (3600, "h"), (60, "m"), (1, "s")) if seconds % each[0] == 0
     )
@@ -92,10 +94,12 @@ def _read_rate(text: str) -> Rate:
     count, unit = _read_span(found[3], text, _BAD_RATE)
     if amount != int(amount):
         raise RuleError(_BAD_RATE, "rate", text=text)
-    if unit == MONTH and count != 1:
-        message = gettext_noop("“%(text)s”: a quota covers one month. For longer, count days, as in 100/90d.")
+    if unit >= MONTH and count != 1:
+        message = gettext_noop(
+            "“%(text)s”: a quota covers one month or one year. For another length, count days, as in 100/90d."
+        )
         raise RuleError(message, "rate", text=text)
-    return Rate(int(amount), count * unit, unit == MONTH)
+    return Rate(int(amount), count * unit, unit >= MONTH)
 
 
 def _read_span(span: str, text: str, error_message: str) -> tuple[int, int]:

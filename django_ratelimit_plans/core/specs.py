@@ -23,7 +23,7 @@ MAX_PERCENT = 1000
 
 def fits_calendar(rate: Rate) -> bool:
     """Whether a quota can have this rate."""
-    return rate.monthly or rate.seconds in (DAY, WEEK)
+    return rate.is_calendar or rate.seconds in (DAY, WEEK)
 
 
 def build_spec(rate: Rate | None, algorithm: str | None = None, burst: int | None = None) -> LimitSpec | None:
@@ -35,12 +35,14 @@ def build_spec(rate: Rate | None, algorithm: str | None = None, burst: int | Non
         _check_burst(burst, algorithm)
     if rate is None:
         return None
-    kind = ALGORITHMS[algorithm or ("quota" if rate.monthly else "sliding_window")]
-    if rate.monthly and kind != operations.QUOTA:
-        message = gettext_noop("A monthly rate is a quota. For another algorithm, count days: 100/30d.")
+    kind = ALGORITHMS[algorithm or ("quota" if rate.is_calendar else "sliding_window")]
+    if rate.is_calendar and kind != operations.QUOTA:
+        message = gettext_noop(
+            "A yearly or monthly rate is a quota. For another algorithm, count days: 100/365d or 100/30d."
+        )
         raise RuleError(message, "algorithm")
     if kind == operations.QUOTA and not fits_calendar(rate):
-        raise RuleError(gettext_noop("A quota is per day, week or month."), "rate")
+        raise RuleError(gettext_noop("A quota is per day, week, month or year."), "rate")
     capacity = rate.amount
     if rate.amount and kind == operations.TOKEN_BUCKET:
         capacity = burst or rate.amount

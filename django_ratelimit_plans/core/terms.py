@@ -6,6 +6,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from .periods import BillingDay
+from .rates import DAY, MONTH
 
 
 class Terms(NamedTuple):
@@ -21,7 +22,7 @@ class Terms(NamedTuple):
     is_lifted: bool = False
     ended_grants: int = 0  # of those grants, how many had expired or been revoked
     max_overage: int | None = None  # in one period of a soft quota
-    is_monthly: bool = True  # or else daily or weekly; a shortened month may be as short as those
+    is_monthly: bool = True  # or else daily, weekly or yearly; a shortened period may have any length
     is_anchored: bool = False  # the period follows a subscription's anchor
 
     @property
@@ -34,6 +35,11 @@ class Terms(NamedTuple):
         of the same name in UsageLine.
         """
         return int.from_bytes(blake2b(repr(tuple(self)).encode(), digest_size=5).digest()) + 1
+
+    @property
+    def is_long(self) -> bool:
+        """Whether the period is longer than any month, so that its lines are too many to read each time."""
+        return self.period_end - self.period_start > (MONTH + DAY) * 1000
 
     @property
     def never_refuses(self) -> bool:

@@ -63,6 +63,8 @@ def prune(days: int | None = None) -> dict[str, int]:
         "days of members' usage": primary(MemberUsage).filter(
             day__lt=local_day(now - MEMBER_DAYS * DAY * 1000)
         ),
+        # `until` is at most a month before the change, and a year that the change cut short ends within 366
+        # days of it. So no running year depends on such a row.
         "former billing days": primary(FormerBillingDay).filter(until__lt=local_day(forgotten)),
         "references of charges": primary(ChargeReference).filter(at__lt=forgotten, pending_since=None),
         "receipts of workers": primary(Receipt).filter(written_at__lt=now - RECEIPT_DAYS * DAY * 1000),

@@ -109,7 +109,9 @@ def bind(limit: CompiledLimit, customer: CustomerTerms, now: int) -> CompiledLim
         return limit
     period, is_anchored = terms and Period(terms.period_start, terms.period_end), False
     if terms and rule.follows_billing_day:
-        period = period_at(now, MONTH * 1000, timezone.get_default_timezone(), customer.billing_day)
+        period = period_at(
+            now, limit.operation.spec.window, timezone.get_default_timezone(), customer.billing_day
+        )
         is_anchored = customer.billing_day.time is not None
     has_credits = not rule.shadow and rule.per.text in CUSTOMER_KEYS
     grants = customer.grants.get(limit.limit_key, NO_GRANTS) if has_credits else NO_GRANTS

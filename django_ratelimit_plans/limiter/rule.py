@@ -98,7 +98,7 @@ class Rule:
     @property
     def follows_billing_day(self) -> bool:
         """A counter that several subjects share cannot follow the billing day of any one of them."""
-        return self.per.needs_identity and self.spec is not None and self.spec.window == MONTH * 1000
+        return self.per.needs_identity and self.spec is not None and self.spec.window >= MONTH * 1000
 
     @property
     def algorithm(self) -> str:
@@ -114,7 +114,7 @@ class Rule:
     def overridden(self, rate: Rate | None, default_algorithm: str = "") -> "Rule":
         """The same limit at another rate. It keeps its algorithm and its burst where those fit the rate."""
         algorithm, burst = self.algorithm or self.chosen_algorithm or default_algorithm, None
-        if rate and (rate.monthly or (algorithm == "quota" and not fits_calendar(rate))):
+        if rate and (rate.is_calendar or (algorithm == "quota" and not fits_calendar(rate))):
             algorithm = ""
         elif rate and self.spec:
             burst = _scaled_burst(self.spec, rate)

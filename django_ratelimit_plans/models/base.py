@@ -85,7 +85,7 @@ def check_fixed_rate(text: str, most: int, message: Any) -> None:
     """
     with as_field_error("rate"):
         rate = parse_rate(text)
-    if rate is None or rate.monthly or not 1 <= rate.amount <= most:
+    if rate is None or rate.is_calendar or not 1 <= rate.amount <= most:
         raise ValidationError({"rate": message})
 
 

@@ -92,6 +92,9 @@ class Checkpoint(Record):
     account = models.ForeignKey(UsageAccount, models.CASCADE, db_index=False)
     end = models.BigIntegerField()
     credits_spent = models.JSONField(default=list)  # ever, up to then, as pairs of a grant's pk and an amount
+    # Inside a yearly quota's period, a summary of the earlier lines, which UsageLedger.summary() describes.
+    # `credits_spent` is then what had been spent before those lines.
+    summary = models.JSONField(null=True)
 
     class Meta(Record.Meta):
         unique_together = [("account", "end")]
@@ -209,6 +212,8 @@ class FormerBillingDay(Record):
     # When the first period of the next billing day began: the day, and milliseconds after its midnight.
     until = models.DateField()
     until_time = models.IntegerField(default=0, db_default=0)
+    # When the first year of the next billing day began, in milliseconds. Older versions left it None.
+    year_until = models.BigIntegerField(null=True)
 
 
 class TermsChange(Record):

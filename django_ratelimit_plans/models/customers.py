@@ -196,7 +196,10 @@ class Assignment(SubjectRule):
         _("billing anchor"),
         null=True,
         blank=True,
-        help_text=_("In place of a billing day: monthly quotas start again at this day and time."),
+        help_text=_(
+            "In place of a billing day: monthly quotas start again at this day and time, and yearly ones on "
+            "its anniversary."
+        ),
     )
     quantity = models.PositiveIntegerField(
         _("seats"),

@@ -9,7 +9,7 @@ from django.utils.translation import gettext, ngettext
 
 from ..core.errors import RuleError
 from ..core.operations import CONCURRENCY, FIXED_WINDOW, LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
-from ..core.rates import DAY, WEEK, parse_duration, parse_rate
+from ..core.rates import DAY, WEEK, YEAR, parse_duration, parse_rate
 from ..core.specs import build_spec
 
 
@@ -17,7 +17,7 @@ def describe_rate(text: str) -> str:
     """Describes the rate of a login rule or a ban rule. Text that is no such rate is returned as it is."""
     with suppress(RuleError):
         rate = parse_rate(text)
-        if rate is not None and not rate.monthly:
+        if rate is not None and not rate.is_calendar:
             return describe_spec(LimitSpec(FIXED_WINDOW, rate.amount, rate.seconds * 1000, rate.amount))
     return text
 
@@ -70,6 +70,7 @@ def describe_spec(spec: LimitSpec | None) -> str:
         3600: gettext("%(amount)s an hour"),
         DAY: gettext("%(amount)s a day"),
         WEEK: gettext("%(amount)s a week"),
+        YEAR: gettext("%(amount)s a year"),
     }
     other = gettext("%(amount)s a month") if spec.algorithm == QUOTA else gettext("%(amount)s every %(span)s")
     rate = each.get(spec.window // 1000, other) % values

@@ -74,8 +74,8 @@ class Limit(Validated):
         _("rate"),
         max_length=60,
         help_text=_(
-            "Such as 60/m (60 a minute), 10/5m, 10k/day, 10000/month or unlimited. A new amount keeps what "
-            "customers have used. A new period or algorithm starts everyone from 0."
+            "Such as 60/m (60 a minute), 10/5m, 10k/day, 10000/month, 12000/year or unlimited. A new amount "
+            "keeps what customers have used. A new period or algorithm starts everyone from 0."
         ),
     )
     algorithm = models.CharField(
@@ -203,7 +203,7 @@ class Limit(Validated):
     @property
     def is_quota(self) -> bool:
         rate = parse_rate(self.rate)
-        return rate is not None and (rate.monthly or self.algorithm == "quota")
+        return rate is not None and (rate.is_calendar or self.algorithm == "quota")
 
     def save(self, **options: Any) -> None:
         with transaction.atomic(router.db_for_write(Limit)):  # rules/saving.py may change other rows

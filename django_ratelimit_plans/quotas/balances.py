@@ -10,7 +10,7 @@ from ..limiter.check import Check
 from ..models import UsageAccount
 from ..models.base import primary
 from .batches import batches
-from .ledger.ledgers import RecordedUsage, Total, UsageLedger, account_columns, ledgers_of
+from .ledger.ledgers import RecordedUsage, Total, UsageLedger, account_columns, ledgers_of, needed_from
 from .ledger.pending import Amounts, account_id, parse_journals
 from .ledger.reading import read_ledgers
 
@@ -66,11 +66,15 @@ def _from_total(check: Check, same_tag: Sequence[UsageLedger], unwritten_until: 
 
 def _from_lines(checks: Sequence[Check], journals: Mapping[str, Amounts]) -> list[RecordedUsage]:
     since: dict[str, int] = {}
+    periods: dict[tuple[str, str], set[int]] = {}
     for check in checks:
-        since[check.tag] = min(check.operation.quota.period_start, since.get(check.tag, check.decided_at))
+        assert check.terms is not None
+        first = needed_from(check.terms, check.decided_at)
+        since[check.tag] = min(first, since.get(check.tag, first))
+        periods.setdefault(account_id_of(check), set()).add(check.terms.period_start)
 
     rows, blanks = primary(UsageAccount).filter(tag__in=since), list(map(_blank, checks))
-    found = read_ledgers(rows, lambda ledger: since[ledger.tag], journals, blanks)
+    found = read_ledgers(rows, lambda ledger: since[ledger.tag], journals, blanks, periods)
     by_tag = group_by(found.values(), lambda ledger: ledger.tag)
     return [_with_usage_elsewhere(check, found[account_id_of(check)], by_tag[check.tag]) for check in checks]
 

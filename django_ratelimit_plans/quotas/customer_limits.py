@@ -17,7 +17,7 @@ from ..limiter.compiled import bind, compile_limit
 from ..limiter.rule import Rule, named_rules
 from ..limiter.state import state_of
 from ..limiter.store_call import run_checks
-from ..models import UsageAccount, UsageLine
+from ..models import Checkpoint, UsageAccount, UsageLine
 from ..models.base import primary
 from ..rules.cache import rule_cache
 from ..rules.compiling import counted_apart
@@ -47,6 +47,7 @@ def reset_every_quota() -> None:
         row.pk, row.used, row.refunded, row.sequence = None, 0, 0, row.sequence + 1
         row.last_reset_at = max(now, row.last_reset_at + 1, row.period_start + 1)
     primary(UsageLine).bulk_create(latest.values())
+    primary(Checkpoint).filter(summary__isnull=False).delete()  # a summary would hide the new lines
     primary(UsageAccount).update(total=None, allowance=None)
 
 

@@ -143,12 +143,15 @@ class LimitsByName:
 
 
 def _quota_window(same_name: Sequence[Rule]) -> int:
-    """Returns the longest window among the quotas of one name, or 0 if none of the limits is a quota."""
+    """Returns the window in which to meter a name, or 0 if none of its limits is a quota.
+
+    That is a month if any of its quotas is monthly, so that adding a yearly plan moves nobody's meter.
+    Otherwise it is the longest.
+    """
     rules = [rule for rule in same_name if not rule.shadow]
     windows = [rule.spec.window for rule in rules if rule.spec and rule.algorithm == "quota"]
-    return max(
-        windows, default=MONTH * 1000 if any(rule.chosen_algorithm == "quota" for rule in rules) else 0
-    )
+    default = MONTH * 1000 if any(rule.chosen_algorithm == "quota" for rule in rules) else 0
+    return max(windows, key=lambda window: (window == MONTH * 1000, window), default=default)
 
 
 def compile_limits(

@@ -41,7 +41,7 @@ class PolicyRow(NamedTuple):
     plan_pk: Any
     then_pk: Any
     quota_day: Any
-    grants_end_at: Any
+    grants_end_at: Any  # or a former billing day's `year_until`
     expires_at: Any
     anchor: Any
     ends_at: Any
@@ -112,7 +112,8 @@ def policy_from(rows: Sequence[PolicyRow], plans: Iterable[Plan], now: int) -> S
     )
     if former_days:
         policy.billing_day = policy.billing_day._replace(
-            since=max(row.until + row.number for row in former_days)
+            since=max(row.until + row.number for row in former_days),
+            year_since=max(row.grants_end_at or 0 for row in former_days),
         )
     for row in assignments:
         if row.number > 1:  # seats go on under the plan that follows, unless that is a default one
@@ -223,7 +224,7 @@ def _union(subject_id: str) -> Any:
         ),
         _select(counts, name="limit_key", number="count", grants_end_at="end"),
         _select(caps, name="limit_key", number="amount"),
-        _select(former_days, number="until_time", until="until"),
+        _select(former_days, number="until_time", until="until", grants_end_at="year_until"),
         _select(changes.values("subject").annotate(latest=Max("pk")), number="latest"),
     ]
     return first.union(*others, all=True)

@@ -2,7 +2,7 @@
 
 When the billing day or anchor changes, follow_assignment() keeps the old one as a FormerBillingDay, so
 that past periods stay as they were. Usage that is inside both the old period and the new one counts in the
-new one.
+new one. The same holds for the periods of yearly quotas, which also move when only the anchor's month does.
 """
 
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from ..billing.bill import UsageLine
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.periods import BillingDay, Period, period_at
-from ..core.rates import DAY, MONTH
+from ..core.rates import DAY, MONTH, YEAR
 from ..db.times import local_day, start_of_day, to_milliseconds
 from ..models import Assignment, FormerBillingDay, KnownSubject
 from ..models.base import primary
@@ -37,10 +37,11 @@ class Schedule(NamedTuple):
         """The moment that says which billing period has the line.
 
         A billing period may end in the middle of a day. The line of a quota that is not monthly can span that
-        moment, so its whole day goes in the later billing period.
+        moment, so its whole day goes in the later billing period. The last hours of a year stay in that year.
         """
         if not line.terms.is_monthly:
-            return period_at(line.at, DAY * 1000, timezone.get_default_timezone()).end - 1
+            day = period_at(line.at, DAY * 1000, timezone.get_default_timezone())
+            return min(day.end, line.terms.period_end) - 1
         # A line that began just before an anchor was set, in the same millisecond, stays in the old period.
         return line.at - 1 if line.is_just_before(line.at) and self._is_anchored_at(line.at) else line.at
 
@@ -84,8 +85,8 @@ def follow_assignment(row: Assignment, subject_id: str, rows_before: list[Policy
     if not (old.day or row.anchor or row.quota_day):
         return
     new = policy_from(read_policy_rows(subject_id), (), 0).billing_day
-    if (old.day or 1, old.time) != (new.day or 1, new.time):
-        moment = _start_of_new_periods(subject_id, old, new)
+    if (old.day or 1, old.time, old.month) != (new.day or 1, new.time, new.month):
+        moment = _start_of_new_periods(subject_id, old, new, MONTH * 1000)
         until = local_day(moment)
         primary(FormerBillingDay).create(
             subject=subject_id,
@@ -93,6 +94,7 @@ def follow_assignment(row: Assignment, subject_id: str, rows_before: list[Policy
             time=old.time,
             until=until,
             until_time=moment - start_of_day(until),
+            year_until=_start_of_new_periods(subject_id, old, new, YEAR * 1000),
         )
 
 
@@ -109,25 +111,25 @@ def remove_assignments(subject_id: str) -> None:
         former.exclude(pk__in=earlier).update(until=until, until_time=end - start_of_day(until))
 
 
-def _start_of_new_periods(subject_id: str, old: BillingDay, new: BillingDay) -> int:
-    """The moment from which the new billing day applies.
+def _start_of_new_periods(subject_id: str, old: BillingDay, new: BillingDay, window: int) -> int:
+    """The moment from which the new billing day applies to months, or to years.
 
     It does not reach back into a period that has ended, except for the first anchor of a customer with no
     usage before the present period.
     """
     now, zone = clock.now(), timezone.get_default_timezone()
-    old_start, new_start = (period_at(now, MONTH * 1000, zone, each).start for each in (old, new))
+    old_start, new_start = (period_at(now, window, zone, each).start for each in (old, new))
     is_first_anchor = old.time is None and new.time is not None
-    if new_start < old_start and is_first_anchor and not _has_used_before(subject_id, old_start):
+    if new_start < old_start and is_first_anchor and not _has_used_before(subject_id, old_start, window):
         return new_start
     return max(old_start, new_start)
 
 
-def _has_used_before(subject_id: str, moment: int) -> bool:
-    """Whether the subject has usage before that moment.
+def _has_used_before(subject_id: str, moment: int, window: int) -> bool:
+    """Whether the subject has usage before that moment, looking back for at least the window.
 
     An organisation with members is assumed to have, since their shares follow its periods.
     """
     has_members = primary(KnownSubject).filter(counted_as=subject_id).exists()
-    ledgers = current_ledgers(HistoryQuery(subject_id, start=local_day(moment - MONTH * 1000)))
+    ledgers = current_ledgers(HistoryQuery(subject_id, start=local_day(moment - window)))
     return has_members or any(line.at < moment for ledger in ledgers for line in ledger.lines)

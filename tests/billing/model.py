@@ -21,15 +21,21 @@ PLANS = {
 }
 PER_SEAT = {"team", "free"}
 CAPS = {"team": 50}
-NEVER = datetime.max.replace(tzinfo=UTC)
+WINDOWS = ("month", "year")
+LONG_AGO, NEVER = datetime(2000, 1, 1, tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+
+
+def midnight_before(moment):
+    return moment.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
 @cache
-def month_around(moment, billing_day, time_of_day):
+def period_around(moment, months, billing_day, time_of_day):
+    """A period begins in each of the months: all twelve, or for a year only one."""
     starts = [
         datetime(year, month, min(billing_day, monthrange(year, month)[1]), tzinfo=UTC) + time_of_day
         for year in (moment.year - 1, moment.year, moment.year + 1)
-        for month in range(1, 13)
+        for month in months
     ]
     return max(each for each in starts if each <= moment), min(each for each in starts if each > moment)
 
@@ -39,6 +45,8 @@ class Event:
     kind: str  # use, grant, revoke, plan, subscribe, day, cap or reset
     at: datetime
     value: object = 0
+    window: str = "month"  # of the quota that a use was under
+    period_end: datetime = NEVER  # as it stood at the time of a use
 
 
 @dataclass(eq=False)
@@ -47,9 +55,14 @@ class Debt:
     amount: int
     forgiven_at: datetime | None  # never, on a prepaid plan
 
+    def stands(self, use, period_start):
+        is_cut_short = self.use.window == use.window and self.use.at < period_start
+        return not self.forgiven_at or (use.at < self.forgiven_at and not is_cut_short)
+
 
 @dataclass
 class RecordedUsage:
+    yearly_plans: frozenset = frozenset()
     plan: str = "free"
     seats: int = 1
     ends_at: datetime = NEVER
@@ -58,11 +71,12 @@ class RecordedUsage:
     billing_day: int = 1
     time_of_day: timedelta = timedelta()
     is_anchored: bool = False
-    earliest_start: datetime = datetime(2000, 1, 1, tzinfo=UTC)
+    first_month: int = 1
+    earliest_start: dict = field(default_factory=lambda: dict.fromkeys(WINDOWS, LONG_AGO))
     resets: int = 0
     grants: dict = field(default_factory=dict)  # what is left, by the event of each that has not ended
     since_reset: list = field(default_factory=list)  # of uses
-    in_period: list = field(default_factory=list)
+    overages: list = field(default_factory=list)  # each with its time
     taken: Counter = field(default_factory=Counter)  # from the amount, by each use
     debts: list = field(default_factory=list)
     paid: dict = field(default_factory=lambda: defaultdict(Counter))  # for each use, by whom
@@ -80,21 +94,32 @@ class RecordedUsage:
         caps = [each for each in (CAPS.get(self.plan), self.own_cap) if each is not None]
         return min(caps) if caps and PLANS[self.plan][1] else None
 
-    def period(self, moment):
-        start, end = month_around(moment, self.billing_day, self.time_of_day)
-        return max(start, self.earliest_start), end
+    @property
+    def windows(self):
+        return WINDOWS if self.yearly_plans else WINDOWS[:1]
+
+    @property
+    def window(self):
+        return "year" if self.plan in self.yearly_plans else "month"
+
+    def period(self, moment, window=None):
+        window = window or self.window
+        months = (self.first_month,) if window == "year" else range(1, 13)
+        start, end = period_around(moment, months, self.billing_day, self.time_of_day)
+        return max(start, self.earliest_start[window]), end
 
     def uses(self, moment):
         start, _ = self.period(moment)
-        return [use for use in self.since_reset if use.at >= start]
+        return [use for use in self.since_reset if use.at >= start and use.window == self.window]
 
     def left(self, moment):
         return max(self.amount - sum(self.taken[use] for use in self.uses(moment)), 0)
 
-    def overage_left(self):
+    def overage_left(self, moment):
         if self.cap is None:
             return float("inf") if PLANS[self.plan][1] else 0
-        return max(self.cap - sum(self.paid[use]["overage"] for use in self.in_period), 0)
+        start, _ = self.period(moment)
+        return max(self.cap - sum(use_overage for at, use_overage in self.overages if at >= start), 0)
 
     def pass_time(self, moment):
         if self.ends_at <= moment:
@@ -104,10 +129,10 @@ class RecordedUsage:
     def change_plan(self, plan):
         self.plan, self.ends_at, self.seats = plan, NEVER, 1 if plan == "free" else self.seats
 
-    def move_periods(self, moment, billing_day, time_of_day):
-        self.earliest_start, _ = self.period(moment)
-        self.billing_day, self.time_of_day = billing_day, time_of_day
-        self.earliest_start, _ = self.period(moment)
+    def move_periods(self, moment, first_month, billing_day, time_of_day):
+        self.earliest_start = {window: self.period(moment, window)[0] for window in WINDOWS}
+        self.first_month, self.billing_day, self.time_of_day = first_month, billing_day, time_of_day
+        self.earliest_start = {window: self.period(moment, window)[0] for window in WINDOWS}
 
     def play(self, event):
         self.pass_time(event.at)
@@ -115,12 +140,10 @@ class RecordedUsage:
             self.change_plan(event.value)
         elif event.kind == "subscribe":
             self.plan, self.seats, anchor, self.ends_at, self.then = event.value
-            self.move_periods(
-                event.at, anchor.day, anchor - anchor.replace(hour=0, minute=0, second=0, microsecond=0)
-            )
+            self.move_periods(event.at, anchor.month, anchor.day, anchor - midnight_before(anchor))
             self.is_anchored = True
         elif event.kind == "day":
-            self.move_periods(event.at, event.value, timedelta())
+            self.move_periods(event.at, 1, event.value, timedelta())
             self.is_anchored = False
         elif event.kind == "cap":
             self.own_cap = event.value
@@ -136,13 +159,10 @@ class RecordedUsage:
 
     def use(self, use):
         start, end = self.period(use.at)
-        self.debts = [
-            debt
-            for debt in self.debts
-            if debt.amount and (not debt.forgiven_at or (use.at < debt.forgiven_at and debt.use.at >= start))
-        ]
-        self.since_reset = [*self.uses(use.at), use]
-        self.in_period = [*(each for each in self.in_period if each.at >= start), use]
+        use.window, use.period_end = self.window, end
+        self.debts = [debt for debt in self.debts if debt.amount and debt.stands(use, start)]
+        earliest = min(self.period(use.at, window)[0] for window in self.windows)
+        self.since_reset = [*(each for each in self.since_reset if each.at >= earliest), use]
         left = self.left(use.at)
         self.taken[use] += self.pay_debts(left, "included")
         included = min(use.value, left - self.taken[use])
@@ -151,7 +171,8 @@ class RecordedUsage:
         for grant in sorted(self.grants, key=lambda each: each.value[1]):
             spent = min(rest, self.grants[grant])
             self.grants[grant], rest = self.grants[grant] - spent, rest - spent
-        credits, overage = use.value - included - rest, min(rest, self.overage_left())
+        credits, overage = use.value - included - rest, min(rest, self.overage_left(use.at))
+        self.overages += [(use.at, overage)] if overage else []
         self.paid[use].update(included=included, credits=credits, overage=overage, owed=rest - overage)
         if rest > overage:
             self.debts.append(Debt(use, rest - overage, end if self.amount else None))
@@ -166,8 +187,8 @@ class RecordedUsage:
 
 
 class Model:
-    def __init__(self, now):
-        self.now, self.events = now, []
+    def __init__(self, now, yearly_plans=frozenset()):
+        self.now, self.yearly_plans, self.events = now, yearly_plans, []
         self.holds = {}  # for each one's event: its amount, when it lapses, and which count it is on
 
     def add(self, kind, value=0):
@@ -184,14 +205,14 @@ class Model:
         self.holds.pop(event, None)
 
     def books(self, *more):
-        books = RecordedUsage()
+        books = RecordedUsage(self.yearly_plans)
         for event in (*self.events, *more):
             books.play(event)
         return books
 
     def terms(self):
         """The books without any use, which are quicker to get."""
-        books = RecordedUsage()
+        books = RecordedUsage(self.yearly_plans)
         for event in self.events:
             if event.kind not in ("use", "grant"):
                 books.play(event)
@@ -201,7 +222,7 @@ class Model:
     def count(self):
         """A new period or a reset begins a new one."""
         books = self.terms()
-        return books.period(self.now())[0], books.resets
+        return books.period(self.now())[0], books.resets, books.window
 
     def held(self):
         now, count = self.now(), self.count()
@@ -224,7 +245,8 @@ class Model:
 
     def admits(self, cost):
         books = self.books(Event("use", self.now()))
-        return books.left(self.now()) + books.credits + books.overage_left() - self.held() >= max(cost, 1)
+        room = books.left(self.now()) + books.credits + books.overage_left(self.now())
+        return room - self.held() >= max(cost, 1)
 
     def unspent(self, grant):
         return self.books(Event("use", self.now())).grants.get(grant, 0)
@@ -232,7 +254,9 @@ class Model:
     def totals(self, start, end):
         totals = Counter()
         for use, paid in self.books().paid.items():
-            if start <= use.at < end:
+            # A day of a yearly quota is not divided between two statements, unless the year ends in it.
+            day_end = min(midnight_before(use.at) + timedelta(days=1), use.period_end)
+            if start < day_end <= end if use.window == "year" else start <= use.at < end:
                 totals.update(paid, used=use.value)
         return {name: totals[name] for name in ("used", "included", "credits", "overage")}
 

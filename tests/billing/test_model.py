@@ -30,7 +30,7 @@ from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Checkpoint
 from tests.shortcuts import limit, seeds
 
-from .model import CAPS, NEVER, PER_SEAT, PLANS, Model
+from .model import CAPS, NEVER, PER_SEAT, PLANS, Model, midnight_before
 
 STEPS = {
     "charge": 10,
@@ -57,14 +57,16 @@ STEPS = {
 class Customer:
     """Does each step to the package and to the model."""
 
-    def __init__(self, user, store, clock, rf, seed):
+    steps = STEPS
+
+    def __init__(self, user, store, clock, rf, seed, yearly_plans):
         self.user, self.store, self.clock, self.rf = user, store, clock, rf
-        self.dice, self.model = random.Random(seed), Model(clock.now)
+        self.dice, self.model = random.Random(seed), Model(clock.now, yearly_plans)
         self.open, self.answers = [], Counter()
         self.grants, self.references, self.closed, self.subscribed_at = [], set(), {}, None
 
     def step(self):
-        (name,) = self.dice.choices(list(STEPS), list(STEPS.values()))
+        (name,) = self.dice.choices(list(self.steps), list(self.steps.values()))
         getattr(self, name)()
 
     def charge(self):
@@ -111,8 +113,8 @@ class Customer:
 
     def after_late_change(self, event, count):
         """A change to another period's use reaches this period's counter with the next write."""
-        start, _ = self.model.count()
-        if start != count[0]:
+        start, _, window = self.model.count()
+        if (start, window) != (count[0], count[2]):
             while event.at >= start and self.open:  # a counter that must catch up drops its holds
                 self.settle()
             writer.stop()
@@ -129,13 +131,15 @@ class Customer:
         set_plan(self.user, plan := self.dice.choice(list(PLANS)))
         self.model.add("plan", plan)
 
-    def subscribe(self):
+    def choose_anchor(self):
         """The ledger cannot split a day that has passed, so an anchor is now or at a midnight."""
+        now = self.clock.now()
+        anchor = midnight_before(now) + timedelta(days=self.dice.randint(-20, 9))
+        return now if self.dice.random() < 0.6 or not self.model.terms().is_anchored else anchor
+
+    def subscribe(self):
         self.clock.advance(0.001)
-        now, books, dice = self.clock.now(), self.model.terms(), self.dice
-        anchor = now.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=dice.randint(-20, 9))
-        if dice.random() < 0.6 or not books.is_anchored:
-            anchor = now
+        anchor, now, dice = self.choose_anchor(), self.clock.now(), self.dice
         plan, seats, then = dice.choice([*PLANS, "team"]), dice.randint(1, 4), dice.choice([None, "team"])
         end = dice.choice([None, max(anchor, now) + timedelta(hours=dice.randint(1, 200))])
         options = {"anchor": anchor, "quantity": seats, "ends_at": end, "then": end and then}
@@ -148,7 +152,8 @@ class Customer:
             assert not set_subscription(self.user, "plus", as_of=self.subscribed_at - timedelta(seconds=1))
 
     def charge_with_reference(self):
-        reference, amount = f"job-{self.dice.randrange(15)}", self.dice.randint(1, 25)
+        # A reference is kept for 400 days, so each year has its own.
+        reference, amount = f"job-{self.clock.now().year}-{self.dice.randrange(15)}", self.dice.randint(1, 25)
         is_new = reference not in self.references
         assert charge(self.user, "tokens", amount, reference=reference) == is_new
         self.references.add(reference)
@@ -182,7 +187,8 @@ class Customer:
         assert len(found) == len(self.closed)
         edges = [edge for each in found for edge in (each.start, each.end)]
         assert edges == sorted(edges)
-        assert all(edge <= self.model.count()[0] for edge in edges)
+        this_month, _ = self.model.terms().period(self.clock.now(), "month")
+        assert all(edge <= this_month for edge in edges)
 
     def reset(self):
         reset(self.user, "tokens")
@@ -214,7 +220,7 @@ class Customer:
             books.seats,
             books.ends_at,
         )
-        assert (found.period_start, found.period_end) == (item.period_start, item.period_end)
+        assert (found.period_start, found.period_end) == books.period(self.clock.now(), "month")
 
     def compare_history(self):
         first = self.clock.now().date() - timedelta(days=self.dice.choice([3, 40, 390]))
@@ -225,21 +231,67 @@ class Customer:
         assert found == {day: row for day, row in self.model.history().items() if day >= first}
 
 
+class YearlyCustomer(Customer):
+    """Lives through several years, in which periods move seldom enough for some to run to their end."""
+
+    steps = STEPS | {"subscribe": 1.5, "change_billing_day": 0.4, "reset": 0.5, "skip_weeks": 9, "prune": 2}
+
+    def skip_weeks(self):
+        self.go_to(self.clock.now() + timedelta(days=self.dice.randint(7, 45)))
+
+    def go_to_period_end(self):
+        self.go_to(self.model.usage()["period_end"] - timedelta(seconds=2))
+
+    def go_to(self, moment):
+        """A statement is adjusted only for 400 days, so old holds are settled and months are closed."""
+        while (left := moment - self.clock.now()) > timedelta():
+            self.clock.advance(min(left, timedelta(days=60)))
+            while self.open and self.open[0][1].at < self.clock.now() - timedelta(days=120):
+                self.settle()
+            if left > timedelta(days=35):
+                self.close()
+
+    def choose_anchor(self):
+        books, dice = self.model.terms(), self.dice
+        if self.model.yearly_plans != set(PLANS):
+            # A day of a yearly quota is not divided, so a month's cap could not tell which part is its own.
+            self.clock.advance(midnight_before(self.clock.now()) + timedelta(days=1) - self.clock.now())
+        now = self.clock.now()
+        anchors = [
+            now,
+            midnight_before(now) + timedelta(days=dice.randint(-300, 60)),
+            datetime(now.year - 1, dice.choice([1, 3, 5, 7, 8, 10, 12]), books.billing_day, tzinfo=UTC),
+            datetime(2024, 2, 29, tzinfo=UTC),
+        ]
+        return dice.choice(anchors) if books.is_anchored else now
+
+    def prune(self):
+        self.close()
+        call_command("ratelimit", "prune", stdout=StringIO())
+
+
+YEARLY_PLANS = {"months": set(), "years": set(PLANS), "both": {"plus", "pro", "team"}}
+
+
 @pytest.mark.parametrize("seed", seeds(6, quick=2))
-def test_the_bill_is_that_of_charging_one_event_at_a_time(store, sam, rf, seed):
+@pytest.mark.parametrize("periods", YEARLY_PLANS)
+def test_the_bill_is_that_of_charging_one_event_at_a_time(store, sam, rf, periods, seed):
+    yearly = YEARLY_PLANS[periods]
     for plan, (amount, is_soft) in PLANS.items():
         mode = "soft" if is_soft else "enforce"
         billing = {"mode": mode, "per_seat": plan in PER_SEAT, "max_overage": CAPS.get(plan)}
-        limit(f"{amount}/month", "tokens", of=plan, counts="charges", refund_on="5xx", **billing)
+        rate = f"{amount}/{'year' if plan in yearly else 'month'}"
+        limit(rate, "tokens", of=plan, counts="charges", refund_on="5xx", **billing)
     with testing.clock(datetime(2027, 1, 20, 12, tzinfo=UTC)) as clock:
-        customer = Customer(sam, store, clock, rf, seed)
+        customer = (YearlyCustomer if yearly else Customer)(sam, store, clock, rf, seed, yearly)
         for _ in range(400):
             customer.step()
         customer.compare_history()
         totals = sum(map(Counter, customer.model.history().values()), Counter())
         assert totals.keys() >= {"credits", "overage"}
         assert min(customer.answers[True], customer.answers[False]) > 0
-        assert Checkpoint.objects.exists()
+        assert Checkpoint.objects.filter(summary__isnull=not yearly).exists()
+        assert not yearly or clock.now() > datetime(2029, 3, 1, tzinfo=UTC)
 
         while customer.open:
             customer.settle()

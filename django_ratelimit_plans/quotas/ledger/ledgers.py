@@ -6,32 +6,38 @@
 """
 
 import json
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import takewhile
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby, takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django.db.models import Q
+from django.utils import timezone
 
 from ... import models
 from ...billing.bill import Bill, Grant, Spent, UsageLine, balance, bill, with_every_grant
 from ...billing.corrections import corrected, corrections_from
 from ...core.algorithms import MAX_VALUE
 from ...core.operations import CounterResult, LedgerTotal, Operation
-from ...core.rates import DAY
+from ...core.periods import period_at
+from ...core.rates import DAY, MONTH
 from ...core.terms import OwnTerms, QuotaBalance, Terms
 from ...db.rows import group_by
-from ...db.times import local_day, to_milliseconds
+from ...db.times import local_day, start_of_day, to_milliseconds
 from ...identity.keys import subject_tag
 from ...models import Checkpoint, CreditGrant, UsageCorrection
 from ...models.base import primary
 from .pending import MAX_LINES, PendingUsage
 
 CHECKPOINTS_APART = 27 * DAY * 1000  # so a daily quota gets about one a month
+MAX_SUMMARY = 100  # lines; each read of an account loads the summaries of all its checkpoints
 # The columns of a line, but for those of its two tuples of terms.
 _LINE_COLUMNS = [name for name in UsageLine._fields if name not in ("terms", "own")]
+# A line of a summary has no day, so no usage joins it, and history does not list it.
+_SUMMARY_FIELDS = [name for name in UsageLine._fields if name not in ("day", "pk")]
 # Usage continues a line only if they have all of these in common.
 _kind_of_line = attrgetter("cycle", "terms", "paid_by", "plan", "payer", "own")
 _in_order = attrgetter("order")
@@ -53,6 +59,8 @@ class Total(NamedTuple):
     # The time of the latest line when the lines last had to be read, as after a new plan or a reset. It is 0
     # if the whole period has had the same terms, and no credits.
     changed_at: int = 0
+    # In a long period, the summary_time() of the latest line. Usage with another one has the lines read.
+    summed_until: int = 0
 
     def plus(self, usage: PendingUsage) -> "Total | None":
         """The total with the usage added, or None if the lines must be read to tell.
@@ -97,8 +105,8 @@ class UsageLedger:
     total: Total | None = None
     name: str = ""  # of its limit; only history.py fills it in
     had_stale_terms: bool = False  # some usage in this write had its terms replaced
-    read_from: int = 0  # the lines from before this have not been read
-    credits_spent: Spent = field(default_factory=dict)  # by the lines before `read_from`
+    read_from: int = 0  # the lines from before this have not been read, though a summary may stand for some
+    credits_spent: Spent = field(default_factory=dict)  # before the first of `lines`
     lines: list[UsageLine] = field(default_factory=list)
     grants: list[Grant] = field(default_factory=list)
     corrections: Sequence[UsageCorrection] = ()
@@ -212,8 +220,48 @@ class UsageLedger:
         )
         return (end, spent) if is_same and not is_in_debt else None
 
+    def summary(self, moment: int) -> tuple[Spent, dict[str, Any]] | None:
+        """What lets the bill start at a moment inside a long period: the credits spent, and a summary.
+
+        The summary has the earlier `lines` that still affect the bill, with each run of like ones added up
+        into one. So a year under the same terms is one line, and bill() takes it as it would any other. A run
+        cannot be divided again, so the summary serves only periods that begin at one of its `starts`, or
+        after the moment. Returns None if the summary would be large, or would change the bill.
+        """
+        start, spent = self.checkpoint(moment) or (0, self.credits_spent)
+        lines = [line for line in self.lines if line.at >= start]
+        edges = sorted({edge for line in lines for edge in line.terms[:2]})
+
+        def run_of(line: UsageLine) -> object:
+            place = bisect_left(edges, line.at), bisect_right(edges, line.at)
+            return _kind_of_line(line), corrected([line], self.corrections)[0].terms, place, line.used < 0
+
+        runs = [list(run) for _, run in groupby((line for line in lines if line.at < moment), run_of)]
+        sums = [
+            run[0]._replace(used=sum(each.used for each in run), refunded=sum(each.refunded for each in run))
+            for run in runs
+        ]
+        short = replace(self, lines=sums + [line for line in lines if line.at >= moment], credits_spent=spent)
+        if len(sums) > MAX_SUMMARY or short.bill()[1:] != self.bill()[1:]:
+            return None
+        rows = [{name: getattr(line, name) for name in _SUMMARY_FIELDS} for line in sums]
+        return spent, {"starts": sorted({line.terms.period_start for line in lines}), "lines": rows}
+
 
 Ledgers = dict[tuple[str, str], UsageLedger]  # by their `id`
+
+
+def needed_from(terms: Terms, at: int) -> int:
+    """The time from which lines must be read in order to add or bill usage at that time.
+
+    It is the start of the period. In a long one it is the start of the day, as a summary can give the rest.
+    """
+    return max(terms.period_start, start_of_day(local_day(at))) if terms.is_long else terms.period_start
+
+
+def summary_time(terms: Terms, at: int) -> int:
+    """Where a summary may end, given the latest usage. It moves on with each calendar month."""
+    return period_at(needed_from(terms, at), MONTH * 1000, timezone.get_default_timezone()).start
 
 
 def add_up(parts: Iterable[Iterable[Sequence[int]]]) -> Spent:
@@ -242,20 +290,29 @@ def ledgers_of(rows: Any) -> list[UsageLedger]:
 def read_lines(
     ledgers: Sequence[UsageLedger],
     since: Mapping[int | None, int],
+    periods: Mapping[int | None, Collection[int]] = {},
     *,
     lock: bool = False,
     until: int = MAX_VALUE,
 ) -> None:
     """Fills in each ledger's lines, starting at its last checkpoint that is not after its time in `since`.
 
-    `since` is by the account's pk. A read with `lock` is current even in a transaction that otherwise sees
-    an old snapshot.
+    `since` and `periods` are by the account's pk. `periods` has the starts of those that the caller will add
+    usage to or ask about. A read with `lock` is current even in a transaction that otherwise sees an old
+    snapshot.
     """
     by_pk = {ledger.pk: ledger for ledger in ledgers if ledger.pk}
-    checkpoints = _rows(Checkpoint, lock).filter(account__in=by_pk)
-    for pk, end, spent in checkpoints.values_list("account", "end", "credits_spent") if by_pk else ():
-        if by_pk[pk].read_from <= end <= since[pk]:
-            by_pk[pk].read_from, by_pk[pk].credits_spent = end, dict(spent)
+    checkpoints = _rows(Checkpoint, lock).values_list("account", "end", "credits_spent", "summary")
+    summed: dict[int, list[dict[str, Any]]] = {}
+    for pk, end, spent, summary in checkpoints.filter(account__in=by_pk) if by_pk else ():
+        starts, rows = (summary["starts"], summary["lines"]) if summary else ((), [])
+        is_enough = all(start >= end or start in starts for start in periods.get(pk, ()))
+        if by_pk[pk].read_from <= end <= since[pk] and is_enough:
+            by_pk[pk].read_from, by_pk[pk].credits_spent, summed[pk] = end, dict(spent), rows
+    for pk, rows in summed.items():
+        for row in rows:
+            row.update(terms=Terms(*row["terms"]), own=OwnTerms(*row["own"]))
+            by_pk[pk].lines.append(UsageLine(**row))
     load_lines(list(by_pk.values()), lock=lock, until=until)
 
 

@@ -3,15 +3,15 @@
 Pending usage is in a worker's batch, in the store's journal of that batch, or in a charge's reference.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from ... import stores
 from ...core import clock
-from ...core.algorithms import MAX_VALUE
+from ...db.rows import group_by
 from ...models import ChargeReference, Receipt
 from ...models.base import primary
-from .ledgers import Ledgers, UsageLedger, ledgers_of, read_grants, read_lines
+from .ledgers import Ledgers, UsageLedger, ledgers_of, needed_from, read_grants, read_lines
 from .pending import Amounts, PendingUsage, parse_journals
 from .references import pending_charges, still_pending
 from .writing import add_journal, not_yet_added, with_true_terms
@@ -22,12 +22,16 @@ ABANDONED_AFTER = 10_000
 
 
 def read_ledgers(
-    rows: Any, since: Callable[[UsageLedger], int], journals: Journals, blanks: Iterable[UsageLedger] = ()
+    rows: Any,
+    since: Callable[[UsageLedger], int],
+    journals: Journals,
+    blanks: Iterable[UsageLedger] = (),
+    periods: Mapping[tuple[str, str], Collection[int]] = {},
 ) -> Ledgers:
     """Reads the accounts in `rows` with their lines and grants, and adds the journals' usage in memory.
 
     `since` gives the time from which a ledger's lines are needed. `blanks` stand in for accounts that are
-    wanted even if they have no usage.
+    wanted even if they have no usage. `periods` is as in read_lines(), but by the ledger's id.
 
     Nothing is written or locked. If one of the journals is written during the read, its usage might be
     counted twice, so the read is made again.
@@ -35,10 +39,13 @@ def read_ledgers(
     unwritten, read_with = _unwritten(journals), None
     while unwritten != read_with:
         stored = ledgers_of(rows.all())
-        usages, first = with_true_terms(unwritten), dict[str, int]()
-        for usage in usages:  # usage that comes late changes the bill from there on
-            first[usage.tag] = min(usage.terms.period_start, first.get(usage.tag, MAX_VALUE))
-        read_lines(stored, {each.pk: min(since(each), first.get(each.tag, MAX_VALUE)) for each in stored})
+        usages, first, starts = with_true_terms(unwritten), {}, {}
+        by_id = group_by(usages, lambda usage: usage.account_id)
+        for each in stored:  # usage that comes late changes the bill from there on
+            own = by_id[each.id]
+            first[each.pk] = min([since(each), *(needed_from(usage.terms, usage.at) for usage in own)])
+            starts[each.pk] = {*periods.get(each.id, ()), *(usage.terms.period_start for usage in own)}
+        read_lines(stored, first, starts)
         ledgers = {each.id: each for each in stored}
         for usage in usages:
             blank = UsageLedger(None, *usage.account_id, usage.subject)

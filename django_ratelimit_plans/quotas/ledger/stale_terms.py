@@ -18,7 +18,7 @@ from ...billing.bill import LONGEST_DAY
 from ...core.algorithms import MAX_VALUE
 from ...core.bounded import in_batches
 from ...core.periods import FIRST_OF_MONTH, period_at
-from ...core.rates import MONTH
+from ...core.rates import MONTH, YEAR
 from ...core.subjects import Subject
 from ...core.terms import NO_GRANTS
 from ...identity.caller import NamedCaller
@@ -145,7 +145,8 @@ def _as_of(past: Past, usage: PendingUsage) -> PendingUsage | None:
     # What is left is a limit in code that only a request can find. It keeps its amount.
     terms, day = usage.terms, own.billing_day if own else FIRST_OF_MONTH
     if source.follows_billing_day:
-        start, end = period_at(past.at, MONTH * 1000, timezone.get_default_timezone(), day)
+        window = (MONTH if terms.is_monthly else YEAR) * 1000
+        start, end = period_at(past.at, window, timezone.get_default_timezone(), day)
         terms = terms._replace(period_start=start, period_end=end, is_anchored=day.time is not None)
     made, ended = own.grants.get(usage.limit_key, NO_GRANTS) if own else NO_GRANTS
     return usage._replace(terms=terms._replace(grants=made, ended_grants=ended))

@@ -6,11 +6,11 @@ usage, so each adds only what the other has not.
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from django.db import connections
-from django.db.models import Exists, OuterRef, Value
+from django.db.models import Exists, Min, OuterRef, Value
 from django.db.models.functions import Least
 
 from ... import models
@@ -34,8 +34,10 @@ from .ledgers import (
     by_account,
     ledgers_of,
     load_lines,
+    needed_from,
     read_grants,
     read_lines,
+    summary_time,
 )
 from .pending import Amounts, PendingUsage, parse_journals
 from .references import PENDING, still_pending
@@ -43,6 +45,9 @@ from .stale_terms import Edits
 
 ACCOUNT_ID = ("tag", "limit_key")
 _EMPTY_TOTAL = json.dumps(Total())
+
+# An account's pk, a time, the credits spent, and any summary. models.Checkpoint describes them.
+NewCheckpoint = tuple[Any, int, Spent, dict[str, Any] | None]
 
 
 def add_batch(worker: str, batch: int, amounts: Amounts) -> Ledgers:
@@ -144,12 +149,13 @@ def update_accounts(changes: Iterable[tuple[UsageLedger, Mapping[str, Any]]]) ->
     )
 
 
-def save_checkpoints(checkpoints: Iterable[tuple[Any, int, Spent]]) -> None:
-    """Stores checkpoints, each given as an account's pk, a time, and the credits spent by then."""
-    rows = [
-        Checkpoint(account_id=pk, end=end, credits_spent=[*spent.items()]) for pk, end, spent in checkpoints
-    ]
-    replace_rows(rows, ["account_id", "end"], ["credits_spent"])
+def save_checkpoints(checkpoints: Iterable[NewCheckpoint]) -> None:
+    """Stores the checkpoints. Of two with the same account and time, the later one wins."""
+    rows = {
+        (pk, end): Checkpoint(account_id=pk, end=end, credits_spent=[*spent.items()], summary=summary)
+        for pk, end, spent, summary in checkpoints
+    }
+    replace_rows(list(rows.values()), ["account_id", "end"], ["credits_spent", "summary"])
 
 
 def _add(worker: str, take: Callable[[Receipt], Amounts]) -> Ledgers:
@@ -178,17 +184,19 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], usages: Mapping[int | None,
     """Writes usage, which is by account pk, to the lines and rows of the locked accounts.
 
     Most usage only adds to the account's total and to a line of its day, so only that day is read.
-    For any other usage, the whole period is read and the total is worked out again.
+    For any other usage, the lines are read from a checkpoint and the total is worked out again. In a long
+    period they are also read once a month, to make the next checkpoint.
     """
-    since = {pk: min([usage.terms.period_start for usage in some]) for pk, some in usages.items()}
+    since = {pk: min([needed_from(usage.terms, usage.at) for usage in some]) for pk, some in usages.items()}
     checkpoints = [each for ledger in ledgers for each in _add_to_total(ledger, usages[ledger.pk])]
-    needs_all_lines = [ledger for ledger in ledgers if not ledger.total]
-    needs_one_day = [ledger for ledger in ledgers if ledger.total]
+    by_need = group_by(ledgers, lambda ledger: _only_adds(ledger, usages[ledger.pk]))
+    needs_one_day, needs_all_lines = by_need[True], by_need[False]
     first_day = start_of_day(local_day(min((usages[ledger.pk][0].at for ledger in needs_one_day), default=0)))
     for ledger in needs_one_day:
         ledger.read_from = first_day
     load_lines(needs_one_day, lock=True)
-    read_lines(needs_all_lines, since, lock=True)
+    periods = {each.pk: {usage.terms.period_start for usage in usages[each.pk]} for each in needs_all_lines}
+    read_lines(needs_all_lines, since, periods, lock=True)
 
     rows = []
     for ledger in ledgers:
@@ -205,15 +213,21 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], usages: Mapping[int | None,
     )
     upsert(models.UsageLine, [row for pk, row in rows if not pk])
 
-    if needs_all_lines:  # usage that comes late changes the bill from its period on
+    if needs_all_lines:  # usage that comes late changes the bill from there on
         primary(Checkpoint).filter(
-            by_account({each.pk: since[each.pk] for each in needs_all_lines}, "end__gt")
+            by_account({each.pk: each.read_from for each in needs_all_lines}, "end__gt")
         ).delete()
-    save_checkpoints(checkpoints + _checkpoints(needs_all_lines))
+    save_checkpoints([*checkpoints, *_checkpoints(needs_all_lines)])
     update_accounts((ledger, _new_values(ledger, since[ledger.pk])) for ledger in ledgers)
 
 
-def _add_to_total(ledger: UsageLedger, usages: Sequence[PendingUsage]) -> list[tuple[Any, int, Spent]]:
+def _only_adds(ledger: UsageLedger, usages: Sequence[PendingUsage]) -> bool:
+    """Whether the usage has gone into the total, and neither changes a summary nor makes a new one due."""
+    times = {summary_time(usage.terms, usage.at) for usage in usages if usage.terms.is_long}
+    return ledger.total is not None and times <= {ledger.total.summed_until}
+
+
+def _add_to_total(ledger: UsageLedger, usages: Sequence[PendingUsage]) -> list[NewCheckpoint]:
     """Adds the usage to the ledger's total, or sets the total to None if the lines must be read.
 
     Returns a list with one checkpoint if a new period has begun and one is due, or else an empty list.
@@ -229,7 +243,7 @@ def _add_to_total(ledger: UsageLedger, usages: Sequence[PendingUsage]) -> list[t
         terms.is_monthly
         or terms.period_start // CHECKPOINTS_APART > (before.ends_at - 1) // CHECKPOINTS_APART
     )
-    return [(ledger.pk, terms.period_start, {})] if before.ends_at and is_due else []
+    return [(ledger.pk, terms.period_start, {}, None)] if before.ends_at and is_due else []
 
 
 def _new_values(ledger: UsageLedger, since: int) -> dict[str, Any]:
@@ -242,6 +256,8 @@ def _new_values(ledger: UsageLedger, since: int) -> dict[str, Any]:
     allowance = ledger.allowance or latest.terms.amount
     if not ledger.total:
         ledger.total, ledger.allowance = _total_of(ledger), None
+    if latest.terms.is_long:
+        ledger.total = ledger.total._replace(summed_until=summary_time(latest.terms, latest.at))
     return {
         "payer": ledger.payer,
         "stated_until": min(ledger.stated_until, since),
@@ -269,16 +285,22 @@ def _total_of(ledger: UsageLedger) -> Total:
     )
 
 
-def _checkpoints(ledgers: Iterable[UsageLedger]) -> list[tuple[Any, int, Spent]]:
+def _checkpoints(ledgers: Iterable[UsageLedger]) -> Iterator[NewCheckpoint]:
     """New checkpoints for ledgers with old lines, so that a bill need not start from the very first line."""
-    due = [
-        (ledger, latest.terms.period_start)
-        for ledger in ledgers
-        if not (latest := ledger.lines[-1]).paid_by
-        and ledger.lines[0].at < latest.terms.period_start - CHECKPOINTS_APART
-    ]
-    read_grants([ledger for ledger, _ in due])
-    return [(ledger.pk, *checkpoint) for ledger, moment in due if (checkpoint := ledger.checkpoint(moment))]
+    due = []
+    for ledger in (each for each in ledgers if not each.lines[-1].paid_by):
+        first, latest = ledger.lines[0], ledger.lines[-1]
+        if not any(line.terms.is_long for line in ledger.lines):
+            if first.at < latest.terms.period_start - CHECKPOINTS_APART:
+                due.append((ledger, latest.terms.period_start, False))
+        elif max(first.at, ledger.read_from) < (moment := summary_time(latest.terms, latest.at)):
+            due.append((ledger, moment, True))
+    read_grants([ledger for ledger, _, _ in due])
+    for ledger, moment, is_long in due:
+        if is_long and (summary := ledger.summary(moment)):
+            yield ledger.pk, moment, *summary
+        elif (checkpoint := ledger.checkpoint(moment)) and checkpoint[0] > ledger.read_from:
+            yield ledger.pk, *checkpoint, None
 
 
 def _row(ledger: UsageLedger, line: UsageLine) -> dict[str, Any]:
@@ -315,11 +337,15 @@ def _prune(pks: list[int], cutoff: int) -> int:
     read_grants(ledgers)
     for ledger in ledgers:
         ledger.grants = [grant for grant in ledger.grants if grant.at < cutoff]
-    checkpoints = {each.pk: checkpoint for each in ledgers if (checkpoint := each.checkpoint(cutoff))}
+    # After an anchor has moved, old lines may count in a period whose own lines all come after the cutoff.
+    kept = primary(models.UsageLine).filter(account__in=pks, at__gte=cutoff, period_start__lt=cutoff)
+    moments: dict[int | None, int] = dict.fromkeys(pks, cutoff)
+    moments.update(kept.values_list("account").annotate(Min("period_start")))
+    checkpoints = {each.pk: found for each in ledgers if (found := each.checkpoint(moments[each.pk]))}
     ends = {pk: end for pk, (end, _) in checkpoints.items()}
     deleted: int = primary(models.UsageLine).filter(by_account(ends, "at__lt")).delete()[0]
     primary(Checkpoint).filter(by_account(ends, "end__lte")).delete()
-    save_checkpoints((pk, 0, spent) for pk, (_, spent) in checkpoints.items() if spent)
+    save_checkpoints((pk, 0, spent, None) for pk, (_, spent) in checkpoints.items() if spent)
     without_credits = [pk for pk, (_, spent) in checkpoints.items() if not spent]
     primary(UsageAccount).filter(pk__in=without_credits, usageline=None).delete()
     return deleted
