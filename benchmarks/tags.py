@@ -1,4 +1,4 @@
-"""What two tags cost a charge, on Redis and PostgreSQL. It counts all processor time, the writer's included."""
+"""What two tags cost a charge, on Redis and PostgreSQL. It counts the writer's processor time too."""
 
 import random
 import time

@@ -14,6 +14,7 @@ from ..core.periods import Period
 from ..core.rates import DAY
 from ..db.retention import USAGE_DAYS
 from ..db.rows import group_by
+from ..db.times import local_day, start_of_day
 from ..models import Statement, Waiver
 from ..quotas.ledger.ledgers import UsageLedger, rows_of
 from ..subscriptions.schedule import Schedule, schedules_of
@@ -145,7 +146,8 @@ def _bills_of(
     # Older lines may have been pruned, so those periods are final.
     whole_from = max(clock.now() - USAGE_DAYS * DAY * 1000, *(ledger.read_from for ledger in ledgers))
     for each in bills:
-        each.is_whole = each.start >= whole_from
+        # A period that begins in the middle of a day may have lines from earlier that day.
+        each.is_whole = start_of_day(local_day(each.start)) >= whole_from
     last_end = max((each.end for each in bills if each.statements), default=clock.now())
     after_last = partial(bill_at, last_end, partial(schedules[ledgers[-1].payer_id].period_at, last_end))
     if changed := [each for each in bills if each.statements and each.is_whole and each.unstated()]:
