@@ -12,7 +12,7 @@ from django.db.models.signals import post_delete, post_save
 from ..core import clock
 from ..core.algorithms import MAX_VALUE
 from ..core.rates import MAX_AMOUNT
-from ..core.terms import Terms
+from ..core.terms import NEVER_SOFT, Terms
 from ..models import Limit, Plan, UsageCorrection
 from ..models.base import primary
 from .bill import UsageLine
@@ -27,11 +27,12 @@ class Quota(NamedTuple):
     max_overage: int | None = None
 
     def terms_for(self, line: UsageLine) -> Terms:
-        """Returns the line's terms under this quota, keeping its own seats, override and cap."""
+        """Returns the line's terms under this quota, keeping its own seats, override, cap and trial."""
         amount = min(self.amount * line.own.seats, MAX_AMOUNT) if self.per_seat else self.amount
         amount = line.terms.amount if line.own.has_override else max(amount, line.own.raised_to)
-        caps = [cap for cap in (self.max_overage, line.own.own_cap) if cap is not None and self.is_soft]
-        return line.terms._replace(amount=amount, is_soft=self.is_soft, max_overage=min(caps, default=None))
+        is_soft = self.is_soft and line.own.own_cap != NEVER_SOFT
+        caps = [cap for cap in (self.max_overage, line.own.own_cap) if cap is not None and is_soft]
+        return line.terms._replace(amount=amount, is_soft=is_soft, max_overage=min(caps, default=None))
 
 
 def connect() -> None:

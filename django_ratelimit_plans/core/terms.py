@@ -47,7 +47,7 @@ class OwnTerms(NamedTuple):
     """
 
     seats: int = 1
-    own_cap: int | None = None
+    own_cap: int | None = None  # or NEVER_SOFT
     has_override: bool = False  # which has set the amount
     raised_to: int = 0  # by an override that only raises, whether or not the plan has more
 
@@ -66,8 +66,15 @@ class CustomerTerms(NamedTuple):
     seats: int
     grants: Mapping[str, GrantCount]
     caps: Mapping[str, int]
+    is_in_trial: bool = False  # that of a subscription, and not one from set_plan()
+
+    def cap_on(self, limit_key: str) -> int | None:
+        return NEVER_SOFT if self.is_in_trial else self.caps.get(limit_key)
 
 
+# The cap that makes a soft quota hard, so that a free trial is never invoiced. Usage lines store it as they
+# do any cap, which is how a later correction knows of the trial.
+NEVER_SOFT = -1
 NO_GRANTS = GrantCount()
 NO_OWN_TERMS = OwnTerms()
 

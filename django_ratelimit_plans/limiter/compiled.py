@@ -113,7 +113,7 @@ def bind(limit: CompiledLimit, customer: CustomerTerms, now: int) -> CompiledLim
         is_anchored = customer.billing_day.time is not None
     has_credits = not rule.shadow and rule.per.text in CUSTOMER_KEYS
     grants = customer.grants.get(limit.limit_key, NO_GRANTS) if has_credits else NO_GRANTS
-    return _bound(limit, period, is_anchored, customer.seats, grants, customer.caps.get(limit.limit_key))
+    return _bound(limit, period, is_anchored, customer.seats, grants, customer.cap_on(limit.limit_key))
 
 
 @lru_cache(maxsize=1024)  # so that a busy customer's requests share one copy

@@ -71,7 +71,7 @@ class Evaluation:
         own, rules = self.customer_terms, (limit_set or self.limit_set).rules
         if own is None:
             return list(rules)
-        return [own_rule(rule, own.seats, own.caps.get(self.book.key_of(rule))) for rule in rules]
+        return [own_rule(rule, own.seats, own.cap_on(self.book.key_of(rule))) for rule in rules]
 
 
 def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None) -> Evaluation:

@@ -15,6 +15,7 @@ from ..core.errors import RuleError
 from ..core.operations import LEAKY_BUCKET, QUOTA, TOKEN_BUCKET, LimitSpec
 from ..core.rates import MAX_AMOUNT, MONTH, Rate
 from ..core.specs import ALGORITHMS, DEFAULT_PERCENTS, build_spec, fits_calendar, parse_percents
+from ..core.terms import NEVER_SOFT
 from ..core.text import digest
 from ..identity.keys import Key
 
@@ -144,6 +145,8 @@ class Rule:
 
     def capped_at(self, cap: int | None) -> "Rule":
         """The rule with a customer's cap on overage, if that is lower than the rule's own."""
+        if self.soft and cap == NEVER_SOFT:
+            return replace(self, soft=False, max_overage=None)
         is_lower = self.soft and cap is not None and (self.max_overage is None or cap < self.max_overage)
         return replace(self, max_overage=cap) if is_lower else self
 

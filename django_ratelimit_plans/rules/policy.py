@@ -73,6 +73,7 @@ class SubjectPolicy:
     billing_day: BillingDay = FIRST_OF_MONTH
     seats: int = 1
     seats_until: float = 0
+    trial_until: float = 0  # the end of the subscription's own trial, in which soft quotas are hard
     overrides: tuple[OverriddenRate, ...] = ()
     grants: Mapping[str, GrantCount] = field(default_factory=dict)  # by limit key, when the policy was read
     expiries: tuple[tuple[int, str, int], ...] = ()  # later ends of grants: time, limit key, count
@@ -84,13 +85,14 @@ class SubjectPolicy:
         return tuple([(name, rate, raises) for name, rate, raises, until in self.overrides if until > now])
 
     def terms_at(self, now: int) -> CustomerTerms | None:
-        """Returns the customer's billing day, seats, grants and caps, or None if all are the defaults."""
+        """Returns the customer's billing day, seats, grants, caps and trial, or None for the defaults."""
         seats, grants = self.seats if now < self.seats_until else 1, self.grants
         for expires_at, key, count in self.expiries:
             if expires_at <= now:
                 grants = {**grants, key: grants[key]._replace(ended=grants[key].ended + count)}
-        is_usual = seats == 1 and self.billing_day == FIRST_OF_MONTH and not (grants or self.caps)
-        return None if is_usual else CustomerTerms(self.billing_day, seats, grants, self.caps)
+        in_trial = now < self.trial_until
+        is_usual = seats == 1 and self.billing_day == FIRST_OF_MONTH and not (grants or self.caps or in_trial)
+        return None if is_usual else CustomerTerms(self.billing_day, seats, grants, self.caps, in_trial)
 
 
 EMPTY_POLICY = SubjectPolicy()
@@ -115,6 +117,8 @@ def policy_from(rows: Sequence[PolicyRow], plans: Iterable[Plan], now: int) -> S
             since=max(row.until + row.number for row in former_days)
         )
     for row in assignments:
+        if row.trial_ends_at:
+            policy.trial_until = min(row.trial_ends_at, _end(row.ends_at))
         if row.number > 1:  # seats go on under the plan that follows, unless that is a default one
             go_on = any(plan.pk == row.then_pk and plan.default_for == "nobody" for plan in plans)
             policy.seats, policy.seats_until = row.number, math.inf if go_on else _end(row.ends_at)

@@ -76,7 +76,7 @@ def set_subscription(
 ) -> bool:
     """Replaces the customer's subscription. Returns False if one with a later `as_of` is stored.
 
-    Only contrib/stripe.py gives `trial_ends_at`.
+    Only contrib/stripe.py gives `trial_ends_at`. Until then the customer's soft quotas are hard.
     """
     if isinstance(quantity, bool) or not isinstance(quantity, int) or not 1 <= quantity <= MAX_SEATS:
         raise ValueError(f"The quantity is a whole number of seats from 1 to 1,000,000, not {quantity!r}.")
