@@ -47,6 +47,8 @@ class Event:
     value: object = 0
     window: str = "month"  # of the quota that a use was under
     period_end: datetime = NEVER  # as it stood at the time of a use
+    plan: str = ""  # of a use
+    tag: str | None = None
 
 
 @dataclass(eq=False)
@@ -159,7 +161,7 @@ class RecordedUsage:
 
     def use(self, use):
         start, end = self.period(use.at)
-        use.window, use.period_end = self.window, end
+        use.window, use.period_end, use.plan = self.window, end, self.plan
         self.debts = [debt for debt in self.debts if debt.amount and debt.stands(use, start)]
         earliest = min(self.period(use.at, window)[0] for window in self.windows)
         self.since_reset = [*(each for each in self.since_reset if each.at >= earliest), use]
@@ -190,6 +192,7 @@ class Model:
     def __init__(self, now, yearly_plans=frozenset()):
         self.now, self.yearly_plans, self.events = now, yearly_plans, []
         self.holds = {}  # for each one's event: its amount, when it lapses, and which count it is on
+        self.waived = Counter()  # by use
 
     def add(self, kind, value=0):
         self.events.append(event := Event(kind, self.now(), value))
@@ -251,14 +254,41 @@ class Model:
     def unspent(self, grant):
         return self.books(Event("use", self.now())).grants.get(grant, 0)
 
-    def totals(self, start, end):
-        totals = Counter()
+    def paid_in(self, start, end):
+        """Who has paid for each use of a statement's period."""
         for use, paid in self.books().paid.items():
             # A day of a yearly quota is not divided between two statements, unless the year ends in it.
             day_end = min(midnight_before(use.at) + timedelta(days=1), use.period_end)
             if start < day_end <= end if use.window == "year" else start <= use.at < end:
-                totals.update(paid, used=use.value)
+                yield use, paid
+
+    def totals(self, start, end):
+        totals = Counter()
+        for use, paid in self.paid_in(start, end):
+            totals.update(paid, used=use.value)
         return {name: totals[name] for name in ("used", "included", "credits", "overage")}
+
+    def by_day_and_tag(self, uses):
+        sums = Counter()
+        for use in uses:
+            sums[use.at.date(), use.tag] += use.value
+        return +sums
+
+    def due(self, start, end):
+        """A period's overage by plan, less its waivers. Those never make it negative."""
+        due = Counter()
+        for use, paid in self.paid_in(start, end):
+            due[use.plan] += paid["overage"] - self.waived[use]
+        return +due
+
+    def waive(self, amount, periods):
+        for period in reversed(periods):
+            due = self.due(*period)
+            for use, paid in reversed(list(self.paid_in(*period))):
+                taken = max(min(amount, due[use.plan], paid["overage"] - self.waived[use]), 0)
+                self.waived[use] += taken
+                due[use.plan] -= taken
+                amount -= taken
 
     def history(self):
         days = defaultdict(Counter)

@@ -11,6 +11,7 @@ from django.http import HttpResponse
 
 from django_ratelimit_plans import (
     LimitExceeded,
+    breakdown,
     charge,
     grant,
     history,
@@ -25,12 +26,13 @@ from django_ratelimit_plans import (
     subscription,
     testing,
     usage,
+    waive,
 )
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Checkpoint
 from tests.shortcuts import limit, seeds
 
-from .model import CAPS, NEVER, PER_SEAT, PLANS, Model, midnight_before
+from .model import CAPS, LONG_AGO, NEVER, PER_SEAT, PLANS, Model, midnight_before
 
 STEPS = {
     "charge": 10,
@@ -52,6 +54,11 @@ STEPS = {
     "lose_the_store": 2,
     "compare": 8,
 }
+TAGS = ["large", "small", None]
+
+
+def as_counts(rows):
+    return Counter({(row.group["day"], row.group["model"]): row.used for row in rows})
 
 
 class Customer:
@@ -63,27 +70,33 @@ class Customer:
         self.user, self.store, self.clock, self.rf = user, store, clock, rf
         self.dice, self.model = random.Random(seed), Model(clock.now, yearly_plans)
         self.open, self.answers = [], Counter()
+        self.extra_dice = random.Random(1000 + seed)  # for tags and waivers, which change no usage
+        self.breakdowns = {}  # by the statement's id
         self.grants, self.references, self.closed, self.subscribed_at = [], set(), {}, None
 
     def step(self):
         (name,) = self.dice.choices(list(self.steps), list(self.steps.values()))
         getattr(self, name)()
+        if self.extra_dice.random() < 0.03:
+            self.waive()
 
     def charge(self):
-        charge(self.user, "tokens", amount := self.dice.randint(1, 25))
-        self.model.add("use", amount)
+        amount, tag = self.dice.randint(1, 25), self.extra_dice.choice(TAGS)
+        charge(self.user, "tokens", amount, tags={"model": tag})
+        self.model.add("use", amount).tag = tag
 
     def reserve(self):
         amount, lease = self.dice.randint(1, 30), self.dice.choice([60, 3600, 10 * 86_400])
-        expected = self.model.admits(amount)
+        expected, tag = self.model.admits(amount), self.extra_dice.choice(TAGS)
         try:
-            reservation = reserve(self.user, "tokens", amount, lease=lease).__enter__()
+            reservation = reserve(self.user, "tokens", amount, lease=lease, tags={"model": tag}).__enter__()
         except LimitExceeded:
             reservation = None
         assert bool(reservation) == expected
         self.answers[expected] += 1
         if reservation:
             self.open.append((reservation, self.model.hold(amount, lease), self.model.count()))
+            self.open[-1][1].tag = tag
 
     def settle(self):
         if self.open:
@@ -99,8 +112,10 @@ class Customer:
 
         @ratelimit
         def view(request):
-            charge(request, "tokens", amount := self.dice.randint(1, 25))
+            amount, tag = self.dice.randint(1, 25), self.extra_dice.choice(TAGS)
+            charge(request, "tokens", amount, tags={"model": tag})
             events.extend([self.model.add("use", amount), self.model.count()])
+            events[0].tag = tag
             for _ in range(self.dice.randrange(4)):
                 self.step()
             return HttpResponse(status=status)
@@ -155,10 +170,10 @@ class Customer:
         # A reference is kept for 400 days, so each year has its own.
         reference, amount = f"job-{self.clock.now().year}-{self.dice.randrange(15)}", self.dice.randint(1, 25)
         is_new = reference not in self.references
-        assert charge(self.user, "tokens", amount, reference=reference) == is_new
+        assert charge(self.user, "tokens", amount, reference=reference, tags={"model": "job"}) == is_new
         self.references.add(reference)
         if is_new:
-            self.model.add("use", amount)
+            self.model.add("use", amount).tag = "job"
 
     def change_cap(self):
         set_overage_cap(self.user, "tokens", cap := self.dice.choice([None, None, 0, 20, 90]))
@@ -182,6 +197,10 @@ class Customer:
             if each.id not in self.closed:
                 expected = self.model.totals(each.start, each.end)
                 assert {name: getattr(each, name) for name in expected} == expected
+                uses = [use for use, _ in self.model.paid_in(each.start, each.end)]
+                self.breakdowns[each.id] = self.model.by_day_and_tag(uses)
+            if each.start > self.clock.now() - timedelta(days=100):
+                assert as_counts(each.breakdown(["day", "model"])) == self.breakdowns[each.id]
             assert sum(each.due_by_plan.values()) == each.overage + each.adjustment
             assert each == self.closed.setdefault(each.id, each)
         assert len(found) == len(self.closed)
@@ -189,6 +208,25 @@ class Customer:
         assert edges == sorted(edges)
         this_month, _ = self.model.terms().period(self.clock.now(), "month")
         assert all(edge <= this_month for edge in edges)
+
+    def periods(self):
+        """Those of the statements, and then all that is to come."""
+        closed = [(each.start, each.end) for each in self.closed.values()]
+        return [*closed, (closed[-1][1] if closed else LONG_AGO, NEVER)]
+
+    def waive(self):
+        self.close()
+        periods, reference = self.periods(), f"waiver-{self.answers['waivers']}"
+        due = {period: self.model.due(*period).total() for period in periods}
+        with pytest.raises(ValueError, match="not yet waived"):
+            waive(self.user, "tokens", sum(due.values()) + 1, reference=reference)
+        # Older periods may be pruned before a late change to them is stated.
+        if most := sum(due[each] for each in periods if each[1] > self.clock.now() - timedelta(days=200)):
+            amount = self.extra_dice.choice([most, self.extra_dice.randint(1, most), min(most, 10)])
+            assert waive(self.user, "tokens", amount, reference=reference)
+            assert not waive(self.user, "tokens", amount, reference=reference)
+            self.model.waive(amount, periods)
+            self.answers["waivers"] += 1
 
     def reset(self):
         reset(self.user, "tokens")
@@ -229,6 +267,9 @@ class Customer:
             row.day: {name: getattr(row, name) for name in columns} for row in history(self.user, start=first)
         }
         assert found == {day: row for day, row in self.model.history().items() if day >= first}
+        uses = [each for each in self.model.events if each.kind == "use" and each.at.date() >= first]
+        rows = breakdown(self.user, "tokens", ["day", "model"], start=first)
+        assert as_counts(rows) == self.model.by_day_and_tag(uses)
 
 
 class YearlyCustomer(Customer):
@@ -299,7 +340,11 @@ def test_the_bill_is_that_of_charging_one_event_at_a_time(store, sam, rf, period
         clock.advance(timedelta(days=63))
         customer.close()
         overage = sum(each["overage"] for each in customer.model.history().values())
-        assert sum(each.overage + each.adjustment for each in statements(sam)) == overage
+        due, stated = sum((customer.model.due(*each) for each in customer.periods()), Counter()), Counter()
+        for each in statements(sam):
+            stated.update(each.due_by_plan)
+        assert stated == due
+        assert due.total() < overage  # so something has been waived
         clock.advance(timedelta(days=307))
         call_command("ratelimit", "prune", stdout=StringIO())
         customer.compare_history()

@@ -41,7 +41,7 @@ def move_members(apps: Any, schema_editor: Any) -> None:
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("django_ratelimit_plans", "0019_deleted_login_rules"),
+        ("django_ratelimit_plans", "0020_yearly_quotas"),
     ]
 
     operations = [

@@ -40,6 +40,8 @@ class Migration(migrations.Migration):
             "0017_names_to_keys",
             "0018_readable_times",
             "0019_deleted_login_rules",
+            "0020_yearly_quotas",
+            "0021_groups_and_waivers",
         )
     ]
 
@@ -346,6 +348,7 @@ class Migration(migrations.Migration):
                 ("time", models.IntegerField(null=True)),
                 ("until", models.DateField()),
                 ("until_time", models.IntegerField(db_default=0, default=0)),
+                ("year_until", models.BigIntegerField(null=True)),
             ],
             options={
                 "abstract": False,
@@ -780,26 +783,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="MemberUsage",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("subject", models.CharField(max_length=190)),
-                ("day", models.DateField(db_index=True)),
-                ("member", models.CharField(max_length=190)),
-                ("requests", models.BigIntegerField(default=0)),
-            ],
-            options={
-                "abstract": False,
-                "default_permissions": (),
-                "unique_together": {("subject", "day", "member")},
-            },
-        ),
-        migrations.CreateModel(
             name="OverageCap",
             fields=[
                 (
@@ -914,7 +897,7 @@ class Migration(migrations.Migration):
                 (
                     "rate",
                     models.CharField(
-                        help_text="Such as 60/m (60 a minute), 10/5m, 10k/day, 10000/month or unlimited. A new amount keeps what customers have used. A new period or algorithm starts everyone from 0.",
+                        help_text="Such as 60/m (60 a minute), 10/5m, 10k/day, 10000/month, 12000/year or unlimited. A new amount keeps what customers have used. A new period or algorithm starts everyone from 0.",
                         max_length=60,
                         verbose_name="rate",
                     ),
@@ -1158,7 +1141,7 @@ class Migration(migrations.Migration):
                     "anchor",
                     models.DateTimeField(
                         blank=True,
-                        help_text="In place of a billing day: monthly quotas start again at this day and time.",
+                        help_text="In place of a billing day: monthly quotas start again at this day and time, and yearly ones on its anniversary.",
                         null=True,
                         verbose_name="billing anchor",
                     ),
@@ -1305,6 +1288,7 @@ class Migration(migrations.Migration):
                 ("due_by_plan", models.JSONField(default=dict)),
                 ("stated_by_plan", models.JSONField(default=dict)),
                 ("invoice", models.CharField(blank=True, max_length=255)),
+                ("lines", models.JSONField(null=True)),
             ],
             options={
                 "abstract": False,
@@ -1348,6 +1332,7 @@ class Migration(migrations.Migration):
                 "permissions": [
                     ("reset_counter", "Can reset a customer's counter"),
                     ("grant_credits", "Can grant credits"),
+                    ("waive_overage", "Can waive overage"),
                     ("export_usage", "Can export usage"),
                 ],
                 "proxy": True,
@@ -1460,6 +1445,7 @@ class Migration(migrations.Migration):
                         to="django_ratelimit_plans.usageaccount",
                     ),
                 ),
+                ("summary", models.JSONField(null=True)),
             ],
             options={
                 "abstract": False,
@@ -1621,6 +1607,58 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="usageline",
             index=models.Index(fields=["account", "at"], name="ratelimit_line_order"),
+        ),
+        migrations.CreateModel(
+            name="UsageGroup",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("group", models.TextField()),
+                ("used", models.BigIntegerField()),
+                ("stated", models.BigIntegerField(null=True)),
+                (
+                    "line",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="groups",
+                        to="django_ratelimit_plans.usageline",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Waiver",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("subject", models.CharField(max_length=190)),
+                ("limit_key", models.CharField(max_length=100)),
+                ("amount", models.BigIntegerField()),
+                ("parts", models.JSONField()),
+                ("reference", models.CharField(max_length=255)),
+                ("once", models.CharField(max_length=64)),
+                ("reason", models.CharField(blank=True, max_length=500)),
+                ("author", models.CharField(blank=True, max_length=150)),
+                ("at", models.BigIntegerField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "unique_together": {("subject", "limit_key", "once")},
+            },
         ),
         *ADD_CONSTRAINTS,
         migrations.RunPython(
