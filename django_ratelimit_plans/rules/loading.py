@@ -51,14 +51,16 @@ def unstored_login_rules(stored: Iterable[LoginRule]) -> list[LoginRule]:
     takes its place, or the revisions show that somebody has removed such a row and not brought it back. A
     revision that only found the row missing does not show that.
     """
-    taken = {_place_of(vars(row)) for row in stored}
-    missing = [rule for rule in default_login_rules() if _place_of(vars(rule)) not in taken]
+    places = {row.pk: _place_of(vars(row)) for row in stored}
+    missing = [rule for rule in default_login_rules() if _place_of(vars(rule)) not in places.values()]
     edits = primary(RuleChange).filter(kind="login_rules").order_by("pk")
     removed: set[object] = set()
-    for before, after, source in edits.values_list("before", "after", "revision__source") if missing else ():
-        if source != Revision.Source.FOUND:
+    columns = ("row_id", "before", "after", "revision__source")
+    for pk, before, after, source in edits.values_list(*columns) if missing else ():
+        if source != Revision.Source.FOUND or pk in places:
             removed.add(_place_of(before))
-        removed.discard(_place_of(after))
+        # A row that is still there was not lost, so somebody has changed it, if only with update().
+        removed = removed | {_place_of(after)} if pk in places else removed - {_place_of(after)}
     return [rule for rule in missing if _place_of(vars(rule)) not in removed]
 
 

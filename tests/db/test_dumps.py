@@ -261,8 +261,14 @@ def test_login_rules_that_somebody_has_deleted_stay_off(tmp_path):
     assert "login_rules" not in command("export")
 
 
-def test_a_login_rule_that_somebody_has_put_in_shadow_stays_there():
-    edit(LoginRule.objects.get(per="ip"), mode="shadow")
+@pytest.mark.parametrize("sends_signal", [True, False])
+def test_a_login_rule_that_somebody_has_put_in_shadow_stays_there(sends_signal):
+    flush()
+    command("init")
+    rules = LoginRule.objects.filter(per="ip")
+    edit(rules.get(), mode="shadow") if sends_signal else rules.update(mode="shadow")
+    rule_cache.clear()
+    assert "ip" not in login_rules_in_force()
     command("init")
     assert login_rules_in_force().keys() == DEFAULTS.keys() - {"ip"}
 

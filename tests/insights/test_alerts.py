@@ -30,7 +30,7 @@ from django_ratelimit_plans.models import BanRule, LoginRule, Violation
 from django_ratelimit_plans.signals import violation_started
 from tests.manual import sample
 from tests.servers import Redis, find, free_port, missing
-from tests.shortcuts import fail, limit, logged_in, ok, send, statuses, with_token
+from tests.shortcuts import command, fail, limit, logged_in, ok, send, statuses, with_token
 from tests.sites import rules_file
 
 LOGGER = "django_ratelimit_plans.violations"
@@ -217,6 +217,7 @@ def test_the_lines_and_their_fields(lines, sam, caplog):
 
 
 def test_a_shadow_lock_or_ban_writes_no_line(lines):
+    command("init")
     LoginRule.objects.update(mode="shadow")
     BanRule.objects.create(name="scanners", on="404", rate="2/m", mode="shadow")
     fail(8)
