@@ -11,6 +11,10 @@ def migrate_to(name=None):
     """Returns the models as they then are. With no name, it goes to the latest."""
     executor = MigrationExecutor(connection)
     executor.loader = MigrationLoader(connection, replace_migrations=False)
+    for key in executor.loader.replacements:  # or its models would be in the state of every other migration
+        if key[0] == APP:
+            executor.loader.graph.node_map.pop(key)
+            executor.loader.graph.nodes.pop(key)
     (target,) = [(APP, name)] if name else [max(executor.loader.graph.leaf_nodes(APP))]
     executor.migrate([target])
     return executor.loader.project_state(target).apps

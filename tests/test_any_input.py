@@ -65,6 +65,7 @@ GOOD = {
     **dict.fromkeys(["subject", "who", "request", "id", "key"], "org:7"),
     **dict.fromkeys(["expires_at", "ends_at"], SOON),
     **{"name": "tokens", "plan": "pro", "amount": 1, "rate": "9/month", "reference": "r", "username": "sam"},
+    "by": "model",
 }
 
 
@@ -125,6 +126,8 @@ def finish(result):
     "name", [each for each in package.__all__ if each in vars(api) and each[0] not in "aL"]
 )
 def test_functions(name):
+    if name == "waive":
+        api.charge(Subject("org:7", "pro"), "tokens", 9000)
     api.grant("org:7", "tokens", 5, reference="r")
     call_with_anything(getattr(package, name), use=finish)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from copy import copy
 from itertools import product
 from typing import Any
 
@@ -37,6 +38,15 @@ def move_members(apps: Any, schema_editor: Any) -> None:
                     group = json.dumps({"member": member}, separators=(",", ":"))
                     rows.append(groups.model(line=line, group=group, used=amount))
         groups.bulk_create(rows, 500)
+
+
+def compare_ids_exactly(apps: Any, schema_editor: Any) -> None:
+    """Does for the new table what 0014 has done for the others."""
+    if (connection := schema_editor.connection).vendor == "mysql":
+        model = apps.get_model(APP, "Waiver")
+        exact = copy(field := model._meta.get_field("subject"))
+        exact.db_collation = "utf8mb4_nopad_bin" if connection.mysql_is_mariadb else "utf8mb4_0900_bin"
+        schema_editor.alter_field(model, field, exact)
 
 
 class Migration(migrations.Migration):
@@ -115,6 +125,9 @@ class Migration(migrations.Migration):
             model_name="statement",
             name="lines",
             field=models.JSONField(null=True),
+        ),
+        migrations.RunPython(
+            compare_ids_exactly, migrations.RunPython.noop, atomic=False, hints={"model_name": "waiver"}
         ),
         migrations.RunPython(move_members, migrations.RunPython.noop, hints={"model_name": "usagegroup"}),
         migrations.DeleteModel(name="MemberUsage"),
