@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.db import OperationalError
@@ -41,6 +41,7 @@ from ..subscriptions.schedule import Schedule, schedules_of
 from .period_bills import PeriodBill, period_bills
 
 MAX_DEADLOCKS = 5
+T = TypeVar("T")
 ROWS_AT_ONCE = 500
 
 
@@ -122,17 +123,17 @@ def close_periods(subject_id: str | None) -> None:
     if not is_current:
         logger.warning("No period is closed until the store can be reached.")
         return
-    _despite_deadlock(partial(write_pending, unwritten, _subjects_with_late_usage(unwritten, now)))
+    despite_deadlock(partial(write_pending, unwritten, _subjects_with_late_usage(unwritten, now)))
     accounts = primary(UsageAccount).filter(stated_until__lt=now).exclude(subject="")
     for pks in in_pages(accounts.filter(subject=subject_id) if subject_id else accounts, SUBJECTS_AT_ONCE):
         ledgers = ledgers_of(accounts.filter(pk__in=pks))
         schedules = schedules_of({each.payer_id for each in ledgers})
         if due := [each for each in ledgers if _is_due(each, schedules[each.payer_id], now)]:
-            _despite_deadlock(partial(write_pending, unwritten, {each.subject for each in due}))
-            _despite_deadlock(partial(_close, due, now))
+            despite_deadlock(partial(write_pending, unwritten, {each.subject for each in due}))
+            despite_deadlock(partial(_close, due, now))
 
 
-def _despite_deadlock(job: Callable[[], None]) -> None:
+def despite_deadlock(job: Callable[[], T]) -> T:
     """Runs the job, and tries again after a deadlock unless the caller has a transaction open.
 
     MySQL also locks the gaps between rows, so it can deadlock with a worker whatever the order of locking.

@@ -6,6 +6,7 @@ adjustment on the next statement.
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from ..core import clock
 from ..db.queries import write_transaction
@@ -19,11 +20,15 @@ from ..quotas.ledger.references import hash_of
 from ..quotas.ledger.writing import update_accounts
 from ..rules.names import check_name, key_of
 from .period_bills import PeriodBill, WaivedPart, period_bills
-from .statements import lock_and_read, write_pending
+from .statements import despite_deadlock, lock_and_read, write_pending
 
 
 def waive(customer: NamedCaller, name: str, amount: int, reference: str, reason: str, author: str) -> bool:
     """Returns False if the reference has been used before."""
+    return despite_deadlock(partial(_waive, customer, name, amount, reference, reason, author))
+
+
+def _waive(customer: NamedCaller, name: str, amount: int, reference: str, reason: str, author: str) -> bool:
     subject_id, once = customer.named.id, hash_of(reference)
     owner = {"subject": subject_id, "limit_key": key_of(name)}
     write_pending(unwritten_usage(subject_id)[0], [subject_id])

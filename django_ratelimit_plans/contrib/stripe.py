@@ -207,7 +207,11 @@ def _plan_in_force(subscription: Json, named: Plan | None, plan_of: PlanOf | Non
     if status in (*_NEVER_BEGUN, "canceled"):
         return None
     if plan_of:
-        return find_plan(plan_of(stripe.Subscription.construct_from(subscription, None)))
+        try:
+            return find_plan(plan_of(stripe.Subscription.construct_from(subscription, None)))
+        except (LookupError, ValueError):  # a retry would find the same price, and the same lack of a plan
+            logger.exception("The Stripe subscription %s gives no plan, as `plan_of` has none.", stripe_id)
+            return None
     if status not in (*_WITH_ACCESS, *_ENDED):
         logger.error(
             "The Stripe subscription %s gives no plan, as its status %r is unknown.", stripe_id, status

@@ -14,6 +14,7 @@ from django_ratelimit_plans import (
     subscription,
     testing,
 )
+from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Assignment, CreditGrant, Plan, Statement
 from tests.quotas.helpers import ME, at, go_to, quota
 from tests.shortcuts import ADMIN, edit, limit, plan
@@ -144,7 +145,9 @@ def test_it_shows_what_each_tag_has_used_in_the_chosen_period(admin_client, cloc
     assert tables() == first
     assert "&lt;b&gt;" in admin_client.get(customer_url(ME)).text
     start = round(clock.now().timestamp() * 1000)
+    writer.stop()
     go_to(clock, "2027-08-06")
+    assert tables() == first
     charge(ME, "tokens", 1, tags={"model": "small"})
     assert tables() == {"model": ([("small", 1)], 0)}
     assert tables(f"?period={start}") == first

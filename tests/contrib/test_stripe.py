@@ -430,14 +430,24 @@ def test_plan_of_decides_until_the_subscription_is_cancelled(change, server, sta
 
 
 @pytest.mark.parametrize(
-    ("subject", "given", "slug", "cause"),
-    [("sam", "sub_1", "team", "not an id"), (ME, {}, "team", "Expected a"), (ME, "sub_1", "gold", "no plan")],
+    ("subject", "given", "cause"), [("sam", "sub_1", "not an id"), (ME, {}, "Expected a")]
 )
-def test_a_mistake_in_the_call_is_raised_and_changes_nothing(change, deliver, subject, given, slug, cause):
+def test_a_mistake_in_the_call_is_raised_and_changes_nothing(change, deliver, subject, given, cause):
     deliver(change())
     with pytest.raises(ValueError, match=cause):
-        sync(subject, given, plan_of=lambda _: slug)
+        sync(subject, given, plan_of=lambda _: "team")
     assert plans() == ["pro"]
+
+
+@pytest.mark.parametrize("plan_of", [lambda _: "gold", lambda each: {}[each.id]])
+def test_a_plan_of_that_finds_no_plan_leaves_nobody_with_their_old_one(change, deliver, caplog, plan_of):
+    deliver(change())
+    with pytest.raises(ZeroDivisionError):
+        sync(ME, "sub_1", plan_of=lambda _: 1 / 0)
+    assert plans() == ["pro"]
+    sync(ME, "sub_1", plan_of=plan_of)
+    assert plans() == ["free"]
+    assert "`plan_of` has none" in caplog.text
 
 
 @pytest.mark.parametrize(("status", "plan"), [("active", "pro"), ("canceled", "free")])

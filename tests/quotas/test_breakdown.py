@@ -157,6 +157,16 @@ def test_forgetting_an_organisation_removes_its_members_and_keeps_the_tags(token
     assert by("member", "model") == [(None, "large", 42)]
 
 
+def test_forgetting_a_member_removes_them_alone(tokens, members):
+    for member in members:
+        charge(member, "tokens", 40, tags=LARGE)
+    writer.stop()
+    charge(members[0], "tokens", 2, tags=LARGE)
+    forget(members[0])
+    writer.stop()
+    assert by("member", "model") == [(None, "large", 42), (f"user:{members[1].pk}", "large", 40)]
+
+
 def test_past_the_most_combinations_of_a_day_the_rest_are_other(tokens, clock):
     for number in range(1002):
         charge(ME, "tokens", 1, tags={"job": number})
@@ -178,7 +188,9 @@ def test_a_batch_holds_only_so_many_groups(tokens, monkeypatch):
     assert by("job")[0] == ("(other)", 3)
 
 
-@pytest.mark.parametrize("text", ["Large", "large ", '"]\\{}[', "모델 🙂", "=1+1", "<b>", "x" * 100])
+@pytest.mark.parametrize(
+    "text", ["Large", "large ", '"]\\{}[', "모델\u3000👩\u200d💻", "=1+1", "<b>", "x" * 100]
+)
 def test_a_tag_stays_text(store, tokens, text):
     name = text.strip()[:40]
     charge(ME, "tokens", 5, tags={name: text})

@@ -5,6 +5,8 @@ from datetime import date, timedelta
 from itertools import chain
 from typing import Any
 
+from django.db.models import Max
+
 from ...billing.credits import unspent_credits
 from ...billing.period_bills import PeriodBill, period_bills
 from ...core import clock
@@ -16,7 +18,7 @@ from ...identity.caller import NamedCaller, is_key_of
 from ...identity.users import labels_of
 from ...insights.customers.status import NextCall
 from ...limiter.check import Check
-from ...models import Assignment, CreditGrant, OverageCap, Plan, Statement, Waiver
+from ...models import Assignment, CreditGrant, OverageCap, Plan, Statement, UsageLine, Waiver
 from ...models.base import primary
 from ...models.customers import live
 from ...quotas.breakdown import add_up_by, parts_of
@@ -72,7 +74,9 @@ def plan_section(customer: NamedCaller, customer_limits: CustomerLimits) -> dict
 
 def read_customer_ledgers(subject_id: str, chosen_start: str) -> list[UsageLedger]:
     """Reads the ledgers that the page's charts, billing periods and grants all share."""
-    query = HistoryQuery(subject_id, start=_oldest_day(), group_days=_breakdown_days(chosen_start))
+    query = HistoryQuery(
+        subject_id, start=_oldest_day(), group_days=_breakdown_days(subject_id, chosen_start)
+    )
     return current_ledgers(query, with_unstated=True)
 
 
@@ -103,7 +107,6 @@ def billing_section(
         for name, some in group_by(bills, lambda each: each.name).items()
         if (most := sum(each.waivable.total() for each in some))
     }
-    first, last = _breakdown_days(chosen_start)
     return {
         "grant_form": customer.subject.id == subject_id
         and names
@@ -116,7 +119,7 @@ def billing_section(
         "breakdowns": [
             table
             for each in periods
-            if each.start in shown and each.days and first <= min(each.days) and max(each.days) <= last
+            if each.start in shown and chosen_start in ("", str(each.start))
             for table in _breakdowns(admin, each, ledgers)
         ],
         "statements": _statements(closed, periods),
@@ -129,15 +132,16 @@ def _oldest_day() -> date:
     return local_day(clock.now()) - timedelta(days=USAGE_DAYS)
 
 
-def _breakdown_days(chosen_start: str) -> tuple[date, date]:
-    """The days whose groups the page reads. A year of them could be too many.
+def _breakdown_days(subject_id: str, chosen_start: str) -> tuple[date, date]:
+    """The days whose groups the page reads, since a year of them could be too many.
 
-    They cover the period that was chosen by its start, or else this period and the one before.
+    They cover the period that was chosen by its start, or else the latest one with usage.
     """
-    today, month = local_day(clock.now()), timedelta(days=32)
+    month = timedelta(days=32)
     if chosen_start.isdecimal() and len(chosen_start) < 15 and int(chosen_start) <= clock.now():
         return local_day(int(chosen_start)), local_day(int(chosen_start)) + month
-    return today - 2 * month, today + month
+    lines = primary(UsageLine).filter(account__subject=subject_id, used__gt=0)
+    return lines.aggregate(last=Max("day", default=local_day(clock.now())))["last"] - month, date.max
 
 
 def _breakdowns(admin: BaseAdmin, bill: PeriodBill, ledgers: list[UsageLedger]) -> Iterator[dict[str, Any]]:

@@ -187,6 +187,8 @@ def _remove_members(subject_id: str) -> None:
     """Removes who is a member of the subject, and whose member it is. A later request records that again."""
     primary(KnownSubject).filter(counted_as=subject_id).delete()
     group_rows.remove_members(subject_id)
+    for row in primary(KnownSubject).filter(subject=subject_id).exclude(counted_as=""):
+        group_rows.remove_members(row.counted_as, subject_id)
     primary(Violation).filter(subject=subject_id).update(member="", member_label="")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from ... import models
 from ...db.rows import upsert
 from ...models.base import primary
-from .groups import MEMBER, Groups, without_member
+from .groups import MEMBER, Groups, group_of, without_member
 from .ledgers import UsageLedger
 
 
@@ -57,9 +57,10 @@ def save_groups(ledgers: Sequence[UsageLedger]) -> None:
     _write([row for row in rows if not row[0]])
 
 
-def remove_members(subject_id: str) -> None:
-    """Takes the members out of an organisation's groups. The tags and the amounts stay."""
-    rows = primary(models.UsageGroup).filter(line__account__subject=subject_id, group__contains=MEMBER)
+def remove_members(organisation: str, member: str = "") -> None:
+    """Takes one member, or all, out of an organisation's groups. The tags and the amounts stay."""
+    text = group_of((), member)[1:-1] if member else MEMBER
+    rows = primary(models.UsageGroup).filter(line__account__subject=organisation, group__contains=text)
     values = rows.values_list("pk", "line", "group", "used")
     _write([(pk, line, without_member(group), used) for pk, line, group, used in values], "group")
 

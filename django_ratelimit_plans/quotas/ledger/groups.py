@@ -7,6 +7,7 @@ site that has no organisations and passes no tags stores nothing here. bill() ne
 """
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from datetime import date
@@ -20,6 +21,8 @@ DAY, MEMBER = "day", "member"  # a breakdown can be by these too, so no tag may 
 MAX_TAGS, MAX_NAME, MAX_TEXT = 4, 40, 100
 MAX_GROUPS = 1000  # of one account on one day
 OTHER = "(other)"  # the group of all usage past MAX_GROUPS, and the value of each of its tags
+# Control characters, line breaks and lone surrogates. isprintable() would also refuse other scripts' spaces.
+_NOT_IN_A_LINE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def clean_tags(tags: object) -> UsageTags:
@@ -35,7 +38,7 @@ def clean_tags(tags: object) -> UsageTags:
         if check_name(name) in (DAY, MEMBER):
             raise ValueError(f"A tag cannot be called {name!r}, since every breakdown has that already.")
         text = str(value) if isinstance(value, str | int | UUID) else "" if value is None else None
-        if text is None or len(text) > MAX_TEXT or not text.isprintable():
+        if text is None or not _is_line(text, MAX_TEXT):
             raise ValueError(
                 f"The tag {name!r} must be one line of at most {MAX_TEXT} characters, not {value!r:.120}."
             )
@@ -46,13 +49,17 @@ def clean_tags(tags: object) -> UsageTags:
 
 def check_name(name: object) -> str:
     """The export takes names with commas between them, so a name has none, and no space at either end."""
-    is_short_line = isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable()
+    is_short_line = isinstance(name, str) and name and _is_line(name, MAX_NAME)
     if not is_short_line or "," in str(name) or name != str(name).strip():
         raise ValueError(
             f"A tag's name is 1 to {MAX_NAME} characters, with no comma and no space at either end, "
             f"not {name!r:.120}."
         )
     return str(name)
+
+
+def _is_line(text: str, length: int) -> bool:
+    return len(text) <= length and not _NOT_IN_A_LINE.search(text)
 
 
 @lru_cache(maxsize=4096)
@@ -66,6 +73,10 @@ def group_of(tags: UsageTags, member: str = "") -> str:
 def values_of(group: str) -> Mapping[str, str]:
     """The group's member and tags, by name. OTHER has none of its own."""
     return json.loads(group) if group not in ("", OTHER) else {}
+
+
+def member_of(group: str) -> str:
+    return values_of(group).get(MEMBER, "")
 
 
 def without_member(group: str) -> str:

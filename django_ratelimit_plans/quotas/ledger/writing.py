@@ -26,7 +26,7 @@ from ...db.times import local_day, start_of_day
 from ...models import Checkpoint, Receipt, UsageAccount
 from ...models.base import primary
 from .group_rows import lock_groups, save_groups
-from .groups import without_member
+from .groups import member_of, without_member
 from .ledgers import (
     CHECKPOINTS_APART,
     Ledgers,
@@ -228,12 +228,14 @@ def _add_to_accounts(ledgers: Sequence[UsageLedger], usages: Mapping[int | None,
 
 
 def _prepare_groups(grouped: Sequence[UsageLedger], usages: Mapping[int | None, list[PendingUsage]]) -> None:
-    """Reads the ledgers' groups. Usage from before its organisation was forgotten loses its member."""
+    """Reads the ledgers' groups. Usage loses its member if they, or their organisation, are forgotten."""
     lock_groups(grouped, local_day(min(usages[ledger.pk][0].at for ledger in grouped)))
-    forgotten = Forgotten(ledger.subject for ledger in grouped)
+    members = {usage.group: member_of(usage.group) for ledger in grouped for usage in usages[ledger.pk]}
+    organisations = [ledger.subject for ledger in grouped] if any(members.values()) else []
+    forgotten = Forgotten([*organisations, *members.values()])
     for ledger in grouped:
         for index, usage in enumerate(usages[ledger.pk]):
-            if forgotten.since(usage.at, ledger.subject):
+            if forgotten.since(usage.at, ledger.subject, members[usage.group]):
                 usages[ledger.pk][index] = usage._replace(group=without_member(usage.group))
 
 
