@@ -4,6 +4,7 @@ It counts all the processor time, the writer's included. Each customer calls onc
 timed include the first of a month, when the ledger sums up the year so far.
 """
 
+import gc
 import os
 from collections import Counter
 from contextlib import contextmanager
@@ -36,6 +37,8 @@ seconds = Counter()
 
 @contextmanager
 def timed(*case):
+    if clock.now() >= START:
+        gc.collect()  # or a full collection would fall to one group by chance
     began = process_time()
     yield
     seconds[case] += process_time() - began
