@@ -1,6 +1,9 @@
 """Django system checks of the settings, the middleware, the proxies, the database and the store.
 
 docs/reference.md lists their ids.
+
+A project that sets SECURE_PROXY_SSL_HEADER or USE_X_FORWARDED_HOST surely has a proxy. So there a missing
+TRUSTED_PROXIES fails the ordinary check too, and not only `check --deploy`.
 """
 
 import os

@@ -6,6 +6,9 @@ then, so that such requests are not free.
 Refunds and ban rules must go by the status that the client gets. Our middleware is the innermost, so that it
 knows the user, and one further out may still replace the response, as ConditionalGetMiddleware does with a
 304. patch_django_handler() lets us see the final response.
+
+On a DRF view without PlanThrottle, a cached or failed response is charged on the way out too. A request
+whose response fails to render is refunded.
 """
 
 from functools import cache, wraps

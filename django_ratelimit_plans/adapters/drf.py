@@ -1,4 +1,8 @@
-"""DRF. It authenticates inside the view, so limits on its views are decided at its throttling step."""
+"""DRF. It authenticates inside the view, so limits on its views are decided at its throttling step.
+
+A view whose throttles are empty meets only the limits for everyone. If the caller's plan replaces such a
+limit on other views, it has a counter of its own here.
+"""
 
 from typing import Any, NoReturn
 

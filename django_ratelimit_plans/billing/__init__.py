@@ -14,4 +14,7 @@ Around those:
 - joining.py merges the records of two limits that come to have one name.
 - wrong_quotas.py finds usage that was recorded under a mistaken quota, undoing.py stores a correction for
   it, and corrections.py applies that on the way to bill().
+
+A request only records how much was used and under which plan. The bill is worked out from that record when
+it is asked for, so it is the same whether or not requests overlap, and whether or not Redis was up.
 """

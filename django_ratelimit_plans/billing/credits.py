@@ -1,6 +1,8 @@
 """Granting and revoking prepaid credits, and setting a customer's own cap on overage.
 
 This module only stores them. bill.py spends the credits and applies the cap.
+
+A deleted user's grants stay, since past bills are worked out from them.
 """
 
 import secrets

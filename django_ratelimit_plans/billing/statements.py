@@ -6,6 +6,8 @@ and the difference is an adjustment on the next statement. So is a waiver.
 
 An account's `stated_until` says up to when its usage is in statements, and late usage moves it back. So
 only the accounts that have something to state are read.
+
+Statements are never pruned, which is why an anonymous address gets one only if it has overage.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

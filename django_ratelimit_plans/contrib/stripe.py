@@ -1,4 +1,8 @@
-"""Subscriptions from Stripe, and invoices to it. It needs the extra `stripe`."""
+"""Subscriptions from Stripe, and invoices to it. It needs the extra `stripe`.
+
+A subscription keeps its plan if its price is the same but no longer names one. A draft invoice that a
+crashed run left behind gets the new run's price.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime

@@ -1,4 +1,9 @@
-"""IP addresses as text, and as the ids of anonymous subjects."""
+"""IP addresses as text, and as the ids of anonymous subjects.
+
+block() takes an address as a log has it, with a port, brackets or `::ffff:` in front. It refuses a
+wildcard, a range, a list, a URL, a host name or part of an address. It also refuses an unknown id that
+looks like a host and port, such as `acme.com:42`, unless that is passed as a Subject.
+"""
 
 import re
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network

@@ -1,4 +1,9 @@
-"""Keeping sizes bounded: a dict that no flood of new keys can grow, and batches that fit in one query."""
+"""Keeping sizes bounded: a dict that no flood of new keys can grow, and batches that fit in one query.
+
+A worker's largest caches hold 50,000 entries. A busy worker also keeps the ids of the customers who have a
+plan, an override, credits or a cap of their own, so that it makes no query for anybody else. Those take
+about 10 MB for 100,000, and are read again once a minute.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator

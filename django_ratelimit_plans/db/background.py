@@ -6,6 +6,11 @@ wait for a moment instead of failing.
 
 On PostgreSQL and MySQL, a process that is frozen in the middle of a write would hold its locks for good. So
 each background write sets timeouts on the server.
+
+A database server ends a frozen transaction after about 5 seconds. On SQLite, a worker that is frozen while
+it holds the lock stops the others. A background write can also still fail a view there in two cases. It
+goes ahead after 10 seconds with no gap, or after two minutes of one transaction in its own process. And in
+WAL mode it cannot see another worker's reads.
 """
 
 import sqlite3

@@ -3,6 +3,10 @@
 SafeQuery runs a query whose failure must not fail a request. The query runs in the calling thread and on its
 connection, so it sees that thread's transaction and waits in no queue. PreparedQuery saves building the same
 SQL again and again.
+
+Our own transactions run at READ COMMITTED, whatever the project's default is. Our tables and the customers'
+user rows are read from the database that takes their writes, so that grant() finds a user who signed up a
+moment ago. A login's account and an API key are looked up wherever the project's authentication looks.
 """
 
 import asyncio

@@ -1,6 +1,12 @@
 """Removes data: old records, and what workers still hold about a forgotten customer.
 
 prune() deletes in batches, so that it holds no lock for long.
+
+On PostgreSQL, with indexes, a row takes about 220 bytes for quota history, 110 for a breakdown, 250 for a
+customer, 430 for each of their quotas, 610 for a violation and 220 for one of the overview's totals. `make
+bench ONLY=database_size` measures them. History has a row for each customer, quota and day of use, and one
+more after a change of plan or rules. A breakdown has one for each of those and each combination of member
+and tags, and is kept as long. A violation's customer has up to four of the overview's totals.
 """
 
 from collections.abc import Iterable

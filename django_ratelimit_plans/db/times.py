@@ -1,4 +1,7 @@
-"""Converts between the limiter's milliseconds and the datetimes in rows, with or without USE_TZ."""
+"""Converts between the limiter's milliseconds and the datetimes in rows, with or without USE_TZ.
+
+Without USE_TZ, a time in the hour that autumn repeats is stored as the first of the two.
+"""
 
 from datetime import UTC, date, datetime, timedelta
 

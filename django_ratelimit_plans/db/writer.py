@@ -7,6 +7,9 @@ looks for work once a second, which is called a tick.
 In two cases a request that ends while a write is due does wait briefly. A serverless host freezes threads
 between requests, which shows as a tick that comes far too late. And on SQLite, once views have kept the
 writer out, it would hardly ever find a gap between them by itself.
+
+The connection is closed after each write. While the database is down, a write is tried again every 2
+seconds.
 """
 
 import atexit

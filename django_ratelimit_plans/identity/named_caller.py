@@ -2,6 +2,10 @@
 
 The project's SUBJECT resolver expects a request, so it is given a synthetic one. Where that is not enough,
 the customer's KnownSubject row says what the resolver answered for their last real request.
+
+For a customer who has sent no request, charge() and reserve() raise ValueError if their overage or credits
+could depend on a plan that the resolver supplies. Until the resolver has named a plan for anybody, it is
+taken to supply none. They also raise it for such a key or user who may belong to an organisation.
 """
 
 from contextlib import suppress

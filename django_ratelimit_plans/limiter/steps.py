@@ -1,4 +1,8 @@
-"""Step: the limits that a request meets together, in one call to the store. Most requests have one."""
+"""Step: the limits that a request meets together, in one call to the store. Most requests have one.
+
+If a later decorator or throttle finds another customer or a higher cost, its charge replaces the earlier
+one, which takes two more calls to the store.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache

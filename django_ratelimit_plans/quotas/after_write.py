@@ -1,4 +1,8 @@
-"""After a batch is written: correcting its counters from the ledger, and checking thresholds."""
+"""After a batch is written: correcting its counters from the ledger, and checking thresholds.
+
+This also corrects a counter from an old snapshot, or from an earlier stay in the same store, within seconds
+of its first use. A counter that is corrected drops its open reservations.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

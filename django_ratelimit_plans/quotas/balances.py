@@ -1,4 +1,7 @@
-"""Finding the RecordedUsage of quota counters, from the ledger and this worker's unwritten batches."""
+"""Finding the RecordedUsage of quota counters, from the ledger and this worker's unwritten batches.
+
+A new counter costs one query, and about five more if it has credits, or new terms within its period.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

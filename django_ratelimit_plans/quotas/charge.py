@@ -1,4 +1,7 @@
-"""charge(): recording a cost that is known only after the work."""
+"""charge(): recording a cost that is known only after the work.
+
+In a view, an unknown name is logged instead of raised, so that the response is not lost.
+"""
 
 from contextlib import suppress
 from functools import lru_cache, partial

@@ -2,6 +2,9 @@
 
 A threshold that is reached is stored as a QuotaNotice, so that it is reported once among all workers. The
 signal is then sent, and sent again until no receiver fails.
+
+The pauses between tries grow to an hour. A threshold that is passed under terms that the worker had missed
+is sent at the customer's next use.
 """
 
 from collections.abc import Sequence

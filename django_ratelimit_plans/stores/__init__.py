@@ -1,4 +1,9 @@
-"""Where counters live. base.py has the contract, config.py chooses a store, and this module calls it."""
+"""Where counters live. base.py has the contract, config.py chooses a store, and this module calls it.
+
+The store also tells workers of edits, and Redis keeps a copy of the rules for a worker that starts while
+the database is down. While the store is down, workers read rules and plans again every 5 seconds instead. A
+worker that starts while both are down has no stored rules until either is back.
+"""
 
 import os
 from collections.abc import Callable

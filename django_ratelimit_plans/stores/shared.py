@@ -2,6 +2,8 @@
 
 A circuit breaker keeps requests from waiting for a store that is failing. A cache of refusals answers a
 flooding client from memory. Only refusals are ever repeated, and for at most a second.
+
+A refusal is repeated from memory once one client has had 20 of them in a second.
 """
 
 import threading

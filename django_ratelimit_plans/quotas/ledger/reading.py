@@ -1,6 +1,8 @@
 """Reading ledgers as they will be once pending usage is written, and recovering dead workers' usage.
 
 Pending usage is in a worker's batch, in the store's journal of that batch, or in a charge's reference.
+
+A worker that is metering recovers another's journal once that has been left for 10 seconds.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping

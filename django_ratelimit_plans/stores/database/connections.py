@@ -7,6 +7,8 @@ file of its own, so that counting never takes the project's write lock.
 A pooler such as PgBouncer can be emptied in that way too. It then keeps our first statement in its queue,
 where no timeout of the server's applies, and the drivers have none. So a thread watches the connection, and
 hangs up if a transaction takes too long to begin.
+
+The connection is closed after 3 idle seconds.
 """
 
 import random

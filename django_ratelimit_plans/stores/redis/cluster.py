@@ -1,4 +1,9 @@
-"""Sending each command to the Cluster node that has its key."""
+"""Sending each command to the Cluster node that has its key.
+
+One client's counters share a slot. Limits with different keys take a call each, and a late refusal refunds
+the earlier ones. A call with several keys in a moving slot waits until one node has them all, and after
+STORE_TIMEOUT is an outage.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import partial

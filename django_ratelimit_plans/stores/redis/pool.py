@@ -5,6 +5,8 @@ and under ASGI is rebuilt for every request. Holding bare connections also halve
 
 Whatever a client raises becomes a StoreError. No library's exception classes are imported: valkey-py has
 other ones than redis-py, and a credential provider or a connect function may raise anything.
+
+A call waits at most STORE_TIMEOUT to connect and as long to hear back, and is never sent twice.
 """
 
 import re

@@ -2,6 +2,12 @@
 
 The check names exactly what the ACL lacks. Redis's own errors may name neither the key nor the script's
 command, and a command that is seldom used would otherwise fail only much later.
+
+Every counter expires once its window or period no longer counts. Beyond its own size, it takes some 55
+bytes for its expiry and Redis's tables.
+
+Of the manual's ACL line, `+select` is needed only for a database other than 0, `+client|setname` only with
+`client_name`, and `+cluster|slots` and `+asking` only on a cluster.
 """
 
 import re

@@ -2,6 +2,11 @@
 
 The client may be of redis-py or of valkey-py. We make connections of our own from it: the address, the
 credentials and the handshake come from the project, and the timeouts and retries are ours.
+
+From the client we take the address or unix socket, the database, TLS options, the password or credential
+provider, `client_name`, the connect function, `driver_info`, `lib_name` and `lib_version`. The async,
+Sentinel and cluster caches of django-valkey all work. A worker finds out with one call, when it first
+connects, whether its server is in cluster mode, and learns the other nodes from that one.
 """
 
 from collections.abc import Callable, Iterator, Mapping
