@@ -10,7 +10,16 @@ from asgiref.sync import async_to_sync
 from asgiref.testing import ApplicationCommunicator
 from django.contrib.auth.models import AnonymousUser
 
-from django_ratelimit_plans import LimitExceeded, Subject, charge, grant, reserve, statements, usage
+from django_ratelimit_plans import (
+    LimitExceeded,
+    Subject,
+    charge,
+    grant,
+    reserve,
+    set_override,
+    statements,
+    usage,
+)
 from django_ratelimit_plans.rules import applying, rules_file
 from tests.manual import sample
 from tests.servers import ROOT, PostgreSQL, Server, until
@@ -32,19 +41,17 @@ def item(who, name):
     return next(each for each in usage(who) if each.name == name)
 
 
-def test_reserving_tokens_and_charging_a_graphql_query(starter, rf, clock):
+def test_reserving_tokens(starter, rf, clock):
     apply("100k")
 
-    def send(view, **body):
-        request = rf.post("/", body, "application/json")
+    def send(view):
+        request = rf.post("/")
         request.user = AnonymousUser()
         return view(request)
 
     complete = recipe("def complete").complete
     assert send(complete).status_code == 200
-    answer = send(recipe("def graphql").graphql, query="{ title author }")
-    assert json.loads(answer.content) == {"data": {"title": "Emma", "author": None}}
-    assert item("127.0.0.1", "tokens").used == 4 + 2
+    assert item("127.0.0.1", "tokens").used == 4
     charge("127.0.0.1", "tokens", 99_000)
     assert "Buy more" in json.loads(send(complete).content)["message"]
 
@@ -92,8 +99,9 @@ def test_the_whole_example(starter, clock):
 
 
 def test_capping_a_key(starter):
-    apply('"per-key"')
-    recipe("def cap_key").cap_key(SimpleNamespace(prefix="abc"), 7)
+    limit = {"name": "per-key", "rate": "unlimited", "algorithm": "quota", "per": "api_key"}
+    applying.apply(rules_file.read(BytesIO(limits_for_everyone(limit).encode())))
+    set_override("key:abc", "per-key", "7/month")
     assert item("key:abc", "per-key").limit == 7
 
 

@@ -74,8 +74,7 @@ def test_every_sample_runs_and_every_link_leads_somewhere(starter, page):
             names = run(page, code)
             getattr(names, "stop", lambda: None)()
             quota_threshold.disconnect(getattr(names, "warn", print))
-            for receiver in ("mail_about", "post_to_chat"):
-                violation_started.disconnect(getattr(names, receiver, print))
+            violation_started.disconnect(getattr(names, "mail_about", print))
     for rules in samples(page, "toml"):
         assert apply(rules)
     for target, _, anchor in re.findall(r"\]\(([^)#]+)(#([^)]+))?\)", page.read_text()):
@@ -99,7 +98,7 @@ def test_the_webhook_is_exempt(starter, client):
 
 
 def test_a_customer_who_is_out_of_tokens_keeps_the_rest_of_the_api(starter, client):
-    apply(sample("docs/recipes.md", '"tokens"', "toml"))
+    apply(sample("docs/billing.md", "100k", "toml"))
     client.get("/api/plain/?charge=100000")
     assert [client.get(path).status_code for path in ("/api/complete/", "/api/plain/")] == [429, 200]
 
@@ -140,10 +139,7 @@ def test_the_organisation_resolver(starter, sam, rf, configure):
     assert ratelimit(ok)(request)["RateLimit-Policy"] == "200;w=60, 1000;w=60"
 
 
-def test_metering_and_pacing(starter, post, clock):
-    apply(sample("docs/recipes.md", '"tokens"', "toml"))
-    post(run("docs/recipes.md", "def complete").complete, 2)
-    assert usage("127.0.0.1")[-1].used == 8
+def test_pacing(starter, clock):
     geocode, start = run("docs/recipes.md", "def geocode").geocode, clock.now()
     for _ in range(11):
         geocode("Seoul")
