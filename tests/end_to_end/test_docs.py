@@ -74,7 +74,8 @@ def test_every_sample_runs_and_every_link_leads_somewhere(starter, page):
             names = run(page, code)
             getattr(names, "stop", lambda: None)()
             quota_threshold.disconnect(getattr(names, "warn", print))
-            violation_started.disconnect(getattr(names, "mail_about", print))
+            for receiver in ("mail_about", "post_to_chat"):
+                violation_started.disconnect(getattr(names, receiver, print))
     for rules in samples(page, "toml"):
         assert apply(rules)
     for target, _, anchor in re.findall(r"\]\(([^)#]+)(#([^)]+))?\)", page.read_text()):

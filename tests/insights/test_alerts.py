@@ -1,10 +1,12 @@
 """The logger of violations, `violation_started`, and the recipes of docs/alerts.md."""
 
+import json
 import logging
 import logging.config
 import re
 import subprocess
 import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.util import find_spec
 from urllib.request import urlopen
 
@@ -286,6 +288,27 @@ def test_the_admins_get_mail_about_a_paying_customer(recipe, settings, mailoutbo
     (mail,) = mailoutbox
     assert (mail.to, mail.subject) == (["ops@example.com"], f"[Django] user:{sam.pk} is being refused")
     assert mail.body == "sam, on pro, has reached the limit requests."
+
+
+def test_the_chat_webhook(recipe, settings, configure):
+    posts = []
+
+    class Chat(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    configure(SUBJECT="tests.project.hooks.named_in_header")
+    recipe("post_to_chat")
+    limit("0/m")
+    with HTTPServer(("127.0.0.1", 0), Chat) as server:
+        settings.CHAT_WEBHOOK = f"http://127.0.0.1:{server.server_port}/"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        refuse()
+        refuse(count=3, X_Subject="org:<!channel>")
+        server.shutdown()
+    assert posts == [{"text": "org:&lt;!channel&gt; has reached the limit requests."}]
 
 
 NOTE_SIGNALS = """
