@@ -107,7 +107,9 @@ class Run:
             self.audited.append((faults, expected))
         usual = {200, 503} | ({None} if ENDING_A_WORKER.intersection(faults) else set())
         mistakes += witness.wrong_answers(usual | ({424} if DATABASE in faults else set()))
-        if self.redis and "kill -9" in faults:  # or the next fault of Redis would make the exception of it
+        # A worker that ended without writing has left its usage only in Redis. To lose that in the next
+        # fault would be the manual's one exception, so this waits until another worker has taken it in.
+        if self.redis and ("kill -9" in faults or (DATABASE in faults and ENDING_A_WORKER & set(faults))):
             until(lambda: self.office.site.shell(OPEN_JOURNALS) == "0", 60)
         statuses = Counter(call.status for call in self.load.calls)
         return Outcome(faults, statuses, billed, *self._count_draws(witness, expected, began_at), mistakes)

@@ -66,7 +66,9 @@ def test_it_writes_nothing_so_it_holds_up_no_worker_from_inside_a_transaction(st
     with CaptureQueriesContext(connection) as queries:
         assert total() == 21
     assert [
-        each["sql"] for each in queries if not each["sql"].startswith("SELECT") or "UPDATE" in each["sql"]
+        each["sql"]
+        for each in queries
+        if not each["sql"].lstrip("(").startswith("SELECT") or "UPDATE" in each["sql"]
     ] == []
 
 
