@@ -18,6 +18,7 @@ from .billing import credits, waivers
 from .billing.credits import set_cap
 from .billing.statements import Statement
 from .billing.statements import statements as closed_statements
+from .billing.usage import usage_of
 from .conf import conf
 from .core.addresses import Address, Network, is_inside, parse_network, resembles_address
 from .core.text import check_visible
@@ -131,7 +132,7 @@ def set_override(
 
 def usage(subject: Any) -> list[Usage]:
     """The limits on the subject's requests. For a member of an organisation, they include its pool."""
-    return CustomerLimits(_named(subject)).usage()
+    return usage_of(CustomerLimits(_named(subject)))
 
 
 def reset(subject: Any, name: str | None = None) -> None:

@@ -8,7 +8,7 @@ from .views import usage_view
 app_name = "django_ratelimit_plans"
 
 if apps.is_installed("rest_framework"):
-    from .quotas.drf_view import UsageView
+    from .billing.drf_view import UsageView
 
     urlpatterns = [path("usage/", UsageView.as_view(), name="usage")]
 else:

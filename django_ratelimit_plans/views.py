@@ -4,10 +4,10 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from .billing.usage import usage_report
 from .core.decision import unavailable
 from .core.errors import StoreError
 from .limiter.responses import refusal_response
-from .quotas.customer_limits import usage_report
 
 
 @never_cache

@@ -52,7 +52,8 @@ def my_usage(request: HttpRequest) -> HttpResponse:
         "subscription": own,
         "first_day": first_day,
         "models": breakdown(payer, "tokens", "model", start=first_day),
-        "quotas": [each for each in usage(payer) if each.period_end],
+        # A member has limits of their own, besides those that the organisation shares.
+        "limits": usage(request.user),
         "statements": list(statements(payer))[::-1],
     }
     return render(request, "usage.html", context)

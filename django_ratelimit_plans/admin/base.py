@@ -28,6 +28,7 @@ from django.utils.translation import gettext
 from django.views.decorators.http import require_POST
 
 from .. import models, stores
+from ..core.text import printable
 from ..db.queries import write_transaction
 from ..insights.customers import lookup
 from ..rules.cache import rule_cache
@@ -295,6 +296,9 @@ def log_action(request: Any, model: type[Model], about: str, title: str, message
 
 
 def add_to_history(request: Any, model: type[Model], about: str, title: str, message: str) -> None:
+    """Adds an entry, with the reason if the form that was posted has one."""
+    if reason := printable(" ".join(request.POST.get("reason", "").split()), 500):
+        message += " " + gettext("Reason: %(reason)s") % {"reason": reason}
     LogEntry.objects.create(
         user_id=request.user.pk,
         content_type=content_type_of(model),

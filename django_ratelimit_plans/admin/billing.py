@@ -36,7 +36,8 @@ class ExportForm(forms.Form):
         required=False,
         max_length=300,
         help_text=_(
-            "Names of tags, with commas between. “member” gives each user or key of an organisation."
+            "Optional. “member” gives a row for each user or API key of an organisation. You can also name "
+            "tags that the site puts on usage, such as “model”, with commas between."
         ),
     )
 

@@ -11,6 +11,7 @@ Around those:
 
 - credits.py grants and revokes credits, and sets a customer's cap on overage.
 - export.py writes usage as CSV.
+- usage.py is behind usage() and the usage endpoint (views.py and drf_view.py).
 - joining.py merges the records of two limits that come to have one name.
 - wrong_quotas.py finds usage that was recorded under a mistaken quota, undoing.py stores a correction for
   it, and corrections.py applies that on the way to bill().

@@ -1,7 +1,7 @@
 """Exporting usage by day or by billing period, as CSV that streams and is safe to open in a spreadsheet."""
 
 import csv
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from io import StringIO
 from itertools import chain
@@ -113,6 +113,23 @@ def usage_csv(query: HistoryQuery, by: str, names: Sequence[str] = ()) -> Iterat
         return csv_chunks(headings, _with_names(broken_down(query, by, names)))
     columns, rows = (Day._fields, by_day(query)) if by == "day" else (Period._fields, by_period(query))
     return csv_chunks([*columns, "customer"], _with_names(rows))
+
+
+def statement_csv(
+    subject: str, name: str, days: Mapping[date, Totals], stated: Any, adjustment: int
+) -> Iterator[str]:
+    """The chunks of a CSV file of one statement's days, whose columns add up to the figures of `stated`.
+
+    A period can begin at any time of day, so the first and the last day may be only parts of days. An extra
+    row makes up for any days that have changed or been pruned since the period was closed.
+    """
+    columns = ("used", "included", "credits", "overage")
+    rows = [[day, *(getattr(days[day], each) for each in columns), 0] for day in sorted(days)]
+    rest = [getattr(stated, each) - sum(getattr(day, each) for day in days.values()) for each in columns]
+    others = [["difference from the statement", *rest, 0], ["adjustment", 0, 0, 0, 0, adjustment]]
+    rows += [row for row in others if any(row[1:])]
+    headings = ["subject", "name", "day", *columns, "adjustment", "customer"]
+    return csv_chunks(headings, _with_names([subject, name, *row] for row in rows))
 
 
 def _with_names(rows: Iterator[Sequence[Any]]) -> Iterator[Sequence[object]]:

@@ -55,6 +55,10 @@ class PeriodBill:
     due_to_waivers: Counter[str] = field(default_factory=Counter)
 
     @property
+    def is_current(self) -> bool:
+        return self.start <= clock.now() < self.end
+
+    @property
     def waivable(self) -> Counter[str]:
         """The overage that is not yet waived, by plan."""
         left = self.overage_by_plan.copy() if self.is_whole else Counter()
@@ -106,10 +110,15 @@ def period_bills(
     # A `per` that is joined, or has been edited, gives an owner several accounts.
     by_name = sorted(ledgers, key=lambda each: (each.subject, each.name, each.pk or 0))
     for owner, group in group_by(by_name, _owner).items():
-        yield group, _bills_of(group, schedules, closed[owner], waivers[owner])
+        yield group, _add_up(group, schedules, closed[owner], waivers[owner])
 
 
-def _bills_of(
+def bills_of(ledgers: Sequence[UsageLedger]) -> list[PeriodBill]:
+    """All the bills of period_bills(), in one list."""
+    return [each for _, some in period_bills(ledgers) for each in some] if ledgers else []
+
+
+def _add_up(
     ledgers: Sequence[UsageLedger],
     schedules: dict[str, Schedule],
     closed: Sequence[Statement],

@@ -87,7 +87,7 @@ class Override(SubjectRule):
     rate = models.CharField(
         _("rate"),
         max_length=60,
-        help_text=_("Keep the limit's period, such as a month, or they start from 0."),
+        help_text=_("Such as 5000/month. Keep the limit's own period, or what they have used starts from 0."),
     )
     reason = models.CharField(_("reason"), max_length=500, blank=True, help_text=_("For your colleagues."))
     only_raises = models.BooleanField(
@@ -100,8 +100,8 @@ class Override(SubjectRule):
     slot = expiry_slot()
 
     class Meta:
-        verbose_name = _("override")
-        verbose_name_plural = _("overrides")
+        verbose_name = _("custom limit")
+        verbose_name_plural = _("custom limits")
         constraints = [
             models.UniqueConstraint(fields=["subject", "name", "slot"], name="ratelimit_one_override"),
             readable_time("expires_at"),
@@ -127,18 +127,22 @@ class Override(SubjectRule):
             .exists()
         ):
             message = gettext(
-                "A customer has one lasting override of a limit and one that expires. Edit the existing one."
+                "A customer can have one lasting custom limit of a name, and one that expires. Edit the "
+                "existing one."
             )
             raise ValidationError({"name": message})
 
 
 class AccessRule(SubjectRule):
     class Action(models.TextChoices):
-        ALLOW = "allow", _("Allow: no limit that is set here applies")
+        ALLOW = "allow", _("Allow: lift the limits that are set in this admin")
         BLOCK = "block", _("Block: refuse everything")
 
     action = models.CharField(
-        _("action"), max_length=10, choices=Action, help_text=_("A block beats an allow.")
+        _("action"),
+        max_length=10,
+        choices=Action,
+        help_text=_("Somebody who is both blocked and allowed is blocked."),
     )
     subject = models.CharField(
         _("customer"), max_length=MAX_ID_LENGTH, blank=True, db_index=True, help_text=_SUBJECT_HELP
@@ -193,7 +197,7 @@ class Assignment(SubjectRule):
         help_text=_("The day of the month on which monthly quotas start again. Leave empty for the first."),
     )
     anchor = models.DateTimeField(
-        _("billing anchor"),
+        _("exact start of billing"),
         null=True,
         blank=True,
         help_text=_(
@@ -285,16 +289,20 @@ class Assignment(SubjectRule):
         if self.plan_id is None and needs_plan:
             raise ValidationError({"plan": gettext("Choose a plan.")})
         if self.expires_at and (self.anchor or self.ends_at or self.then_id or self.quantity > 1):
-            message = gettext("Only a trial expires. A subscription's seats, anchor and end need this empty.")
+            message = gettext(
+                "Only a trial expires. Leave this empty to set seats, a start of billing or an end."
+            )
             raise ValidationError({"expires_at": message})
         if self.anchor and self.quota_day:
-            raise ValidationError({"quota_day": gettext("Give a billing day or an anchor, but not both.")})
+            raise ValidationError(
+                {"quota_day": gettext("Give a billing day or an exact start, but not both.")}
+            )
         if self.then_id and not self.ends_at:
             raise ValidationError(
                 {"ends_at": gettext("Say when the subscription ends, for another to follow.")}
             )
         if self.anchor and self.ends_at and self.ends_at < self.anchor:
-            raise ValidationError({"ends_at": gettext("The subscription ends before its anchor.")})
+            raise ValidationError({"ends_at": gettext("The subscription ends before its billing starts.")})
         if (
             live(self.others())
             .filter(subject=self.subject, expires_at__isnull=self.expires_at is None)

@@ -10,5 +10,5 @@ A charge passes through these modules, in this order:
 Besides a request, charge.py and reservations.py (with streams.py) start a charge.
 
 The rest only read, or reset: balances.py finds what is on record for a counter, history.py gives usage by
-day, and customer_limits.py is behind usage(), reset() and the usage endpoint (views.py and drf_view.py).
+day, and customer_limits.py reads and resets one customer's counters.
 """

@@ -1,9 +1,8 @@
 """One customer's counters on all their limits: reading them for usage() and the admin, and resetting them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
 
 from .. import stores
 from ..core import clock
@@ -15,7 +14,6 @@ from ..identity.caller import Caller, NamedCaller, is_key_of
 from ..limiter.check import Check, QuotaContext
 from ..limiter.compiled import bind, compile_limit
 from ..limiter.rule import Rule, named_rules
-from ..limiter.state import state_of
 from ..limiter.store_call import run_checks
 from ..models import Checkpoint, UsageAccount, UsageLine
 from ..models.base import primary
@@ -94,6 +92,8 @@ class Usage:
     period_start: datetime | None = None  # of a quota, as is `period_end`
     period_end: datetime | None = None
     max_overage: int | None = None  # the lower of the limit's cap and the customer's
+    # Of a soft quota. `overage` starts again whenever the quota renews or is reset, and this does not.
+    billing_period_overage: int | None = None
 
 
 class CustomerLimits:
@@ -132,8 +132,8 @@ class CustomerLimits:
         endpoint = self.evaluation.book.endpoint(rule.endpoint)
         return endpoint.cost if endpoint and rule.counts == "cost" else 1
 
-    def usage(self) -> list[Usage]:
-        """Where the caller stands on each of their own limits.
+    def usage(self) -> list[tuple[Usage, Check | None]]:
+        """Where the caller stands on each of their own limits, with the check that has read it.
 
         A lifted limit reads as unlimited. A limit in code is listed only while some of it is used.
         """
@@ -142,13 +142,15 @@ class CustomerLimits:
         for rule in self.rules:
             if rule.shadow or not self.caller.owns(rule.per.text):
                 continue
-            item = _usage(rule.name, checks.get(rule) or meters.get(rule.name))
+            item = _usage(rule.name, check := checks.get(rule) or meters.get(rule.name))
             if item.used or item.credits or item.owed or rule.source != "code":
-                listed.append(item)
+                listed.append((item, check))
         # Usage is also metered under names for which the caller's plan has no limit.
         unnamed = sorted(meters.keys() - {rule.name for rule in self.rules if not rule.shadow})
         metered = [_usage(name, meters[name]) for name in unnamed]
-        return listed + [item for item in metered if item.used or item.credits or item.owed]
+        return listed + [
+            (item, meters[item.name]) for item in metered if item.used or item.credits or item.owed
+        ]
 
 
 def _usage(name: str, check: Check | None) -> Usage:
@@ -172,12 +174,3 @@ def _usage(name: str, check: Check | None) -> Usage:
         period_end=to_aware(check.terms.period_end),
         max_overage=check.terms.max_overage,
     )
-
-
-def usage_report(request: Any) -> dict[str, Any]:
-    """The body of the usage endpoint's response. Raises StoreError while the store is down."""
-    customer_limits = CustomerLimits(Caller(request, state_of(request)))
-    return {
-        "plan": customer_limits.evaluation.plan().slug,
-        "limits": [asdict(item) for item in customer_limits.usage()],
-    }

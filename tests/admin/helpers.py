@@ -69,5 +69,9 @@ def customer_url(subject_id, action="change"):
     return f"{ADMIN}/customer/{quote(subject_id)}/{action}/"
 
 
+def history_of(client, subject_id, query=""):
+    return words(client.get(customer_url(subject_id, "history") + query))
+
+
 def press(client, subject_id, action, **fields):
     return words(client.post(customer_url(subject_id, action), fields, follow=True))

@@ -53,11 +53,12 @@ def test_support_finds_a_refused_customer_and_helps(start_site, redis, page):
     page.get_by_role("button", name="Find a customer").click()
     full = page.locator(".rl-limit", has_text="60 of 60 used")
     expect(full).to_contain_text("from the plan “free”")
-    full.get_by_role("button", name="Raise for 24 hours").click()
-    expect(page.locator(".rl-limit", has_text="120 a minute")).to_contain_text("from an override")
+    page.locator(".rl-status").get_by_role("button", name="Raise for 24 hours").click()
+    expect(page.locator(".rl-limit", has_text="120 a minute")).to_contain_text("of 120 used")
     assert call().status == 200
 
-    violations = page.locator("section", has_text="Recent violations").get_by_role("link")
+    page.get_by_role("link", name="History").click()
+    violations = page.locator("section", has_text="Recent refusals").get_by_role("link")
     until(lambda: page.reload() and violations.count())
     violations.first.click()
     page.get_by_label("State").select_option("reviewed")
@@ -173,6 +174,10 @@ def test_a_wrong_edit_is_explained_and_undone_on_several_workers(start_site, run
             url
         )
         assert phone.evaluate("document.documentElement.scrollWidth") <= 390, url
+    phone.goto(customer.replace("change", "usage"))
+    for figure in phone.locator(".rl-figures .rl-number:visible").all():
+        assert figure.evaluate("cell => cell.getBoundingClientRect().right") <= 390
+    expect(phone.locator(".rl-total .rl-number:visible")).to_have_text(["450", "100", "0", "350", "0"])
     phone.close()
 
     page.goto(f"{pages}/revision/")

@@ -19,7 +19,16 @@ from django_ratelimit_plans.admin import PAGES
 from django_ratelimit_plans.admin.base import PageAdmin
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.login.locks import current_locks
-from django_ratelimit_plans.models import AccessRule, Ban, BanRule, CreditGrant, Override, Revision, Violation
+from django_ratelimit_plans.models import (
+    AccessRule,
+    Ban,
+    BanRule,
+    CreditGrant,
+    Override,
+    Revision,
+    Statement,
+    Violation,
+)
 from tests.servers import ROOT
 from tests.shortcuts import ADMIN, edit, endpoint, limit, logged_in, passed, plan, with_token
 
@@ -62,10 +71,18 @@ def site(sam):
     charge(sam, "tokens", 9, tags={HOSTILE[:40].replace(",", "").strip(): HOSTILE})
     waive(sam, "tokens", 1, reference=HOSTILE, reason=HOSTILE)
     writer.stop()
+    statement = Statement.objects.create(
+        account_id=0,
+        subject=f"user:{sam.pk}",
+        limit_key="tokens",
+        start=10**12,
+        end=10**12 + 1,
+        invoice=HOSTILE,
+    )
     Violation.objects.update(note=HOSTILE, route=HOSTILE)
     customer, violation = f"customer/user:{sam.pk}", Violation.objects.earliest("pk").pk
     pages = [f"{name}/" for name in LISTS.split()] + [
-        f"{customer}/change/",
+        *(f"{customer}/{tab}/" for tab in ("change", "usage", "billing", "history")),
         f"customer/{quote(f'org:{HOSTILE}')}/change/",
         f"explain/?path=/api/{HOSTILE}&subject=user:{sam.pk}",
         f"explain/login/?subject=user:{sam.pk}",
@@ -78,6 +95,8 @@ def site(sam):
         f"revision/{renaming}/change/",
     ]
     buttons = [
+        (f"{customer}/seats/", {"seats": 2}, "change_assignment"),
+        (f"{customer}/statement/", {"statement": statement.pk}, "export_usage"),
         (f"{customer}/plan/", {}, "change_assignment"),
         (f"{customer}/raise/", {"name": "requests", "amount": 9}, "add_override"),
         (f"{customer}/reset/", {"name": "requests"}, "reset_counter"),
@@ -168,6 +187,13 @@ def test_every_button_needs_a_post_a_token_and_its_permission_and_is_in_the_hist
         if not (response := client.post(url, data)).streaming and is_asking(response):
             confirm(client, response)
         assert LogEntry.objects.count() > before, button
+
+
+def test_every_button_of_a_customers_page_keeps_its_reason(site, admin_client):
+    for button, data, _ in site[1]:
+        if button.startswith(("customer/user", "ban/", "lockout/")):
+            admin_client.post(f"{ADMIN}/{button}", {**data, "reason": f"For {button}"})
+            assert LogEntry.objects.latest("pk").change_message.endswith(f"Reason: For {button}")
 
 
 def test_every_page_opens_while_redis_is_down_and_says_so(own_redis, site, admin_client):

@@ -46,6 +46,6 @@ def test_a_customers_page_makes_a_fixed_number_of_queries(admin_client, customer
     admin_client.get(customer_url(customer))  # fills the caches of a worker that has just started
     with CaptureQueriesContext(connection) as queries:
         page = words(admin_client.get(customer_url(customer)))
-    for text in ("Team (assigned)", "Refused now by “requests”", "Their own cap", "in_123", "GET /api/drf/"):
+    for text in ("Team (assigned)", "Refused now by “requests”", "Credits: 20 left", "GET /api/drf/"):
         assert text in page
     assert len(queries) == 42, "\n".join(query["sql"] for query in queries)

@@ -52,12 +52,15 @@ def test_support_can_work_under_a_theme(start_site, page, theme):
 
     page.goto(f"{pages}/customer/user_3A1/change/")
     limit = page.locator(".rl-limit", has_text="requests")
-    fill(limit.get_by_label("Amount"), "900")
-    press(limit.get_by_role("button", name="Raise for 24 hours"))
+    raising = page.locator("details", has_text="Raise a limit")
+    raising.locator("summary").click()
+    raising.locator("select").select_option("requests", force=True)
+    fill(raising.get_by_label("New amount"), "900")
+    press(raising.get_by_role("button", name="Raise for 24 hours"))
     expect(limit).to_contain_text("900 a minute")
 
     page.goto(f"{pages}/customer/")
-    expect(page.locator(".rl-section").get_by_role("link", name="Overrides")).to_be_visible()
+    expect(page.locator(".rl-section").get_by_role("link", name="Custom limits")).to_be_visible()
     page.goto(f"{pages}/plan/")
     with page.expect_navigation():
         page.locator(".rl-section").get_by_role("link", name="Limits").click()

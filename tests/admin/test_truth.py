@@ -90,15 +90,15 @@ def test_users_and_keys_are_listed_by_usage_and_named_in_violations(acme, admin_
     assert passed(acme, API, 2) + passed(Client(), API, 4, headers={"Authorization": f"Api-Key {key}"}) == 5
     acme.get(API)
     writer.stop()
-    shown = admin_client.get(customer_url("org:1")).context
-    assert {member.label for _, member in shown["members"]} == {"Backend", "sam"}
+    shown = admin_client.get(customer_url("org:1", "usage")).context
+    assert {strip_tags(link) for link in shown["members"]} == {"Backend", "sam"}
     (table,) = shown["breakdowns"]
     assert [(strip_tags(link), used) for link, used in table["rows"]] == [("Backend", 3), ("sam", 2)]
     assert set(Violation.objects.values_list("member", flat=True)) == {me, f"key:{row.prefix}"}
     for member in (me, f"key:{row.prefix}"):
         page = admin_client.get(customer_url(member))
         assert "Refused now by “requests” (5 a minute)" in words(page)
-        assert len(page.context["violations"]) == 1
+        assert len(admin_client.get(customer_url(member, "history")).context["violations"]) == 1
 
 
 def test_a_member_is_told_of_their_share_and_of_a_block_on_the_organisation(acme, admin_client, me):
@@ -191,8 +191,11 @@ def test_a_raise_is_made_once_keeps_its_author_and_is_taken_back_in_one_step(tie
     row = Override.objects.get()
     submit(logged_in(User.objects.create_superuser("other")), f"override/{row.pk}/change/", rate="8/m")
     assert Override.objects.values_list("rate", "author").get() == ("8/m", "admin")
-    text = press(admin_client, me, "take-back", override=row.pk).partition("History")[2]
-    assert [word in text for word in ("Set “requests”", "Changed the override", "Took back")] == [True] * 3
+    press(admin_client, me, "take-back", override=row.pk)
+    text = words(admin_client.get(customer_url(me, "history")))
+    assert [word in text for word in ("Set “requests”", "Changed the custom limit", "Took back")] == [
+        True
+    ] * 3
     assert usage(sam)[0].limit == 3
 
 

@@ -220,4 +220,4 @@ def test_support_grants_credits_once_and_sees_where_they_went(sam, calls, admin_
     page = words(admin_client.get(customer_url(me)))
     assert "Credits: 3 left, 2 spent this period" in page
     assert "Not refused" in page
-    assert admin_client.get(customer_url(me)).context["periods"][0]["bill"].total.credits == 2
+    assert admin_client.get(customer_url(me, "usage")).context["periods"][0]["bill"].total.credits == 2

@@ -31,7 +31,10 @@ from django.test import Client
 client = Client(SERVER_NAME="localhost")
 client.force_login(User.objects.get(username="pro"))
 closed = Statement.objects.get(limit_key="tokens", invoice__startswith="sample")
-print(closed.overage > 0 and f"<td>{closed.overage:,}</td>" in client.get("/usage/").text)
+print(closed.overage > 0 and f"<dd>{closed.overage:,}</dd>" in client.get("/usage/").text)
+client.force_login(User.objects.get(username="member-2"))
+page = client.get("/usage/").text
+print(all(f"<h2>{name}</h2>" in page for name in ("member", "requests", "monthly")))
 """
 
 
@@ -54,7 +57,7 @@ def test_the_demo(running):
     running(site)
     assert [site.get(path).status for path in ("/", "/contact/", "/login/", "/clock/")] == [200] * 4
     assert b"200,000 a month per seat" in site.get("/pricing/").body
-    assert site.shell(USAGE_PAGE) == "True"
+    assert site.shell(USAGE_PAGE).split() == ["True", "True"]
     assert [site.get("/api/books/", Authorization=token).status for _ in range(61)] == [200] * 60 + [429]
     assert Counter(in_parallel(lambda _: site.get("/api/export/").status, 4)) == {200: 2, 429: 2}
     assert site.get("/api/blurb/", "").status == 200

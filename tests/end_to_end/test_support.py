@@ -171,13 +171,26 @@ class Support:
     def section(self, heading):
         return self.page.locator("section", has=self.page.get_by_role("heading", name=heading, exact=True))
 
+    def unfold(self, action):
+        """Opens one of the actions of a customer's page, and returns it."""
+        details = self.page.locator("details", has=self.page.locator("summary", has_text=action))
+        details.locator("summary").click()
+        return details
+
+    def offer_requests(self, amount):
+        """Fills in the form that raises the limit, and returns it."""
+        form = self.unfold("Raise a limit")
+        form.locator("select").select_option("requests")
+        form.get_by_label("New amount").fill(str(amount))
+        return form
+
     def raise_requests(self, amount):
-        self.limit("requests").get_by_label("Amount").fill(str(amount))
-        self.press("Raise for 24 hours", self.limit("requests"))
+        self.press("Raise for 24 hours", self.offer_requests(amount))
 
     def change_plan(self, plan, trial_days=""):
+        self.unfold("Change the plan")
         self.page.locator("#id_plan").select_option(label=plan)
-        self.page.get_by_label("Trial days").fill(trial_days)
+        self.page.get_by_label("Days, if it is a trial").fill(trial_days)
         self.press("Change the plan")
 
     def double_click(self, button):
@@ -221,12 +234,13 @@ def test_an_organisation_is_found_on_its_real_plan_and_raised_from_there(support
     expect(support.section("Plan")).to_contain_text("Pro (set by the site's code)")
     expect(support.limit("requests")).to_contain_text("3 of 6 used")
 
-    support.press("Raise for 24 hours", support.limit("requests"))
+    support.raise_requests(12)
     support.reload_until(support.limit("requests"), "3 of 12 used")
     api.wait_for_limit("alice", "requests", 12)
     assert api.statuses("Acme: backend", 10) == [200] * 9 + [429]
 
-    members = support.section("Users and keys").locator("tbody a")
+    support.follow("Usage")
+    members = support.section("Users and API keys").locator("a")
     support.reload_until(members, "Acme: backend alice")  # the last to be seen is first
 
 
@@ -234,12 +248,15 @@ def test_a_member_is_refused_by_the_pool(support, api):
     assert api.statuses("Globex: backend", 6) == [200] * 6
     assert api.get("bruno").status == 429
     support.open_customer("bruno")
-    support.reload_until(support.section("Recent violations"), "requests")
     expect(support.answer).to_contain_text("Refused now by “requests” (6 a day)")
+    support.follow("History")
+    support.reload_until(support.section("Recent refusals"), "requests")
 
     support.follow("Globex")
-    expect(support.section("Recent violations")).to_contain_text("bruno")
-    support.press("Reset", support.limit("requests"))
+    support.follow("History")
+    expect(support.section("Recent refusals")).to_contain_text("bruno")
+    support.follow("Summary")
+    support.press("Reset to 0 used", support.section("Are their calls refused?"))
     support.open_customer("bruno")
     expect(support.answer).to_contain_text("Not refused now.")
     until(lambda: api.get("bruno").status == 200)
@@ -249,7 +266,8 @@ def test_a_member_is_refused_by_a_block_on_the_organisation(support, api):
     assert api.get("carla").status == 200
     support.open_customer("carla")
     support.follow("Initech")
-    support.press("Block")
+    support.press("Block", support.unfold("Block this customer"))
+    support.press("Yes, make this change")
     api.wait_for_status("carla", 403)
     assert [api.get(caller).status for caller in ("carla", "Initech: backend")] == [403, 403]
     support.open_customer("carla")
@@ -299,9 +317,10 @@ def test_a_raise_is_taken_back_and_holds_nobody_below_their_plan(support, api):
     support.raise_requests(5)
     expect(support.messages).to_contain_text("They have used 6 already")
 
-    support.press("Take back")
+    support.press("Take back", support.unfold("Take back"))
     support.reload_until(support.answer, "by “requests” (3 a day)")
-    expect(support.section("History")).to_contain_text("Took back the override")
+    support.follow("History")
+    expect(support.section("What staff have done")).to_contain_text("Took back the custom limit")
     api.wait_for_limit("erin", "requests", 3)
     assert api.get("erin").status == 429
 
@@ -332,12 +351,12 @@ def test_a_trial_outlasts_the_prefilled_form_and_ends_by_its_button(support, api
     support.change_plan("Pro", trial_days="7")
     api.wait_for_limit("greta", "requests", 6)
 
-    support.press("Change the plan")
+    support.press("Change the plan", support.unfold("Change the plan"))
     expect(support.messages).to_contain_text("nothing was changed")
     expect(support.section("Plan")).to_contain_text(re.compile(r"Pro \(a trial\).*then Free", re.S))
     assert api.statuses("greta", 3) == [200] * 3
 
-    support.press("End the trial now")
+    support.press("End the trial now", support.unfold("End the trial"))
     support.reload_until(support.answer, "by “requests” (3 a day)")
     api.wait_for_limit("greta", "requests", 3)
     assert api.get("greta").status == 429
@@ -402,9 +421,10 @@ def test_a_shadow_report_names_whom_a_double_click_on_enforce_then_refuses(suppo
 def test_a_double_click_raises_once(support, api):
     assert api.get("nadia").status == 200
     support.open_customer("nadia")
-    support.double_click(support.button("Raise for 24 hours", support.limit("requests")))
+    support.double_click(support.button("Raise for 24 hours", support.offer_requests(6)))
     support.open_customer("nadia")
-    expect(support.section("History").locator("tr")).to_have_count(1)
+    support.follow("History")
+    expect(support.section("What staff have done").locator("tr")).to_have_count(1)
     api.wait_for_limit("nadia", "requests", 6)
 
 
@@ -447,7 +467,7 @@ def test_what_matters_is_in_view(support, api, page, width, address):
 
     support.open_customer(LONG_NAME)
     expect_in_view(support.answer)
-    expect_in_view(support.button("Reset", support.limit("requests")))
+    expect_in_view(support.button("Reset to 0 used", support.section("Are their calls refused?")))
 
     support.open(f"explain/?path={API}&subject={LONG_NAME}")
     expect(page.locator(".rl-callout")).to_contain_text("429 from “requests”")

@@ -10,39 +10,46 @@ from secrets import token_hex
 from typing import Any, NamedTuple
 
 from django import forms
+from django.http import HttpResponse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ... import api
 from ...billing import credits
 from ...core import clock
+from ...core.addresses import parse_network
 from ...core.errors import StoreError
 from ...core.rates import DAY, MAX_AMOUNT, parse_rate, write_rate
+from ...core.subjects import is_user_id
 from ...core.text import digest
 from ...db.times import to_datetime
 from ...identity.caller import NamedCaller, is_key_of
+from ...identity.requests import client_of
+from ...identity.users import labels_of
 from ...insights.customers.events import latest_refusal
 from ...insights.customers.status import NextCall
 from ...limiter.check import Check
 from ...limiter.rule import Rule
 from ...models import AccessRule, Assignment, CreditGrant, Override, Plan
 from ...models.base import primary
-from ...models.customers import live, now
+from ...models.customers import MAX_SEATS, live, now
 from ...models.describing import describe_number, describe_spec
 from ...quotas.customer_limits import CustomerLimits
 from ...rules.access import access_rules_on, naming
-from ...rules.cache import rule_cache
-from ...rules.names import NamesByKey, key_of, limit_names, plan_is_unknown
-from ..base import CONFIRMED, has_perms, username_of
+from ...rules.names import NamesByKey, limit_names, plan_is_unknown
+from ...rules.wording import describe_override
+from ..base import CONFIRMED, BaseAdmin, has_perms, username_of
 
 KEEP_TRIAL = "trial"
-# A grant needs confirming if it is over this, and over ten times every plan's amount and every earlier grant.
-LARGE_GRANT = 100_000
+_SEATS_CHANGED = _("Their seats went from %(before)s to %(after)s.")
+# A grant needs confirming if it is over this many times the customer's amount, or if they have no amount and
+# it is over LARGE_GRANT.
+MANY_TIMES, LARGE_GRANT = 10, 100_000
 
 
 class PlanForm(forms.Form):
     plan = forms.ChoiceField(required=False, label=_("Plan"))
-    days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Trial days"))
+    days = forms.IntegerField(required=False, min_value=1, max_value=3650, label=_("Days, if it is a trial"))
 
     def offer_plans(self, trial: Assignment | None, offered: Iterable[Plan]) -> None:
         """Sets the choices. During a trial the first keeps the trial, since every other choice ends it."""
@@ -78,7 +85,13 @@ class WaiverForm(QuotaForm):
     reason = forms.CharField(max_length=500, label=_("Reason"))
 
 
-class BlockForm(forms.Form):
+class SeatsForm(forms.Form):
+    seats = forms.IntegerField(min_value=1, max_value=MAX_SEATS, label=_("Seats"))
+
+
+class ReasonForm(forms.Form):
+    """Every button takes a reason, which add_to_history() puts in the customer's history."""
+
     reason = forms.CharField(required=False, max_length=500, label=_("Reason"))
 
 
@@ -110,6 +123,36 @@ class AskFirst(Exception):
 
     If the person agrees, the form is posted again with the digest() of the question.
     """
+
+    def page(self, admin: BaseAdmin, request: Any, back: str) -> HttpResponse:
+        return admin.ask(request, [{"text": str(self), "is_risky": True}], digest(self), back)
+
+
+def ask_first(request: Any, question: str) -> None:
+    """Raises AskFirst, unless there is no question or the person has agreed to it."""
+    if question and request.POST.get(CONFIRMED) != digest(question):
+        raise AskFirst(question)
+
+
+def question_before_block(request: Any, subject_id: str, network: str = "") -> str:
+    """What to ask if the block would stop many people or the person who makes it. Otherwise it is empty."""
+    own, values = client_of(request.META), {"name": network or subject_id.removeprefix("ip:")}
+    if subject_id == own.id or (network and own.address and own.address in parse_network(network)):
+        text = gettext("You are at %(name)s yourself. This blocks you, and everyone who shares your address.")
+    elif network or subject_id.startswith(("ip:", "key:")) or is_user_id(subject_id):
+        return ""
+    else:
+        values["name"] = labels_of([subject_id]).get(subject_id) or subject_id
+        text = gettext("This blocks every user and API key of %(name)s.")
+    return text % values
+
+
+def subscription_row(subject_id: str) -> Any:
+    """The customer's lasting assignment as it holds now, which has their seats, or else a blank one."""
+    row = primary(Assignment).filter(subject=subject_id, expires_at=None).first() or Assignment()
+    if row.has_ended:
+        row.apply_ending()
+    return row
 
 
 def check_is_no_member(customer: NamedCaller) -> None:
@@ -143,8 +186,8 @@ def _change_plan(request: Any, customer: NamedCaller) -> str:
             raise AlreadySo(gettext("That trial has been started."))
         api.set_plan(customer.named, plan, expires_at=until)
         return gettext("Started a trial of %(plan)s. Days: %(days)d.") % {"plan": plan, "days": days}
-    permanent = assignments.filter(expires_at=None).first()  # this applies again when any trial ends
-    is_permanent_plan = plan == (permanent and permanent.present_plan)
+    permanent = subscription_row(customer.named.id)  # this applies again when any trial ends
+    is_permanent_plan = plan == permanent.plan
     if keeps_trial or (is_permanent_plan and not trial):
         raise AlreadySo(gettext("That is their plan already, so nothing was changed."))
     if is_permanent_plan:
@@ -155,7 +198,22 @@ def _change_plan(request: Any, customer: NamedCaller) -> str:
     else:
         api.set_plan(customer.named, plan)
     assignments.exclude(expires_at=None).delete()  # or the trial would hide the change
-    return gettext("Changed the plan to %(plan)s.") % {"plan": plan or gettext("the default")}
+    done = gettext("Changed the plan to %(plan)s.") % {"plan": plan or gettext("the default")}
+    if (seats := subscription_row(customer.named.id).quantity) != permanent.quantity:
+        done += " " + _SEATS_CHANGED % {"before": permanent.quantity, "after": seats}
+    return done
+
+
+def _set_seats(request: Any, customer: NamedCaller) -> str:
+    check_is_no_member(customer)
+    seats, row = _cleaned(SeatsForm(request.POST))["seats"], subscription_row(customer.named.id)
+    if not row.plan:
+        raise ValueError(gettext("Give them a plan first. A trial or the default plan has no seats to set."))
+    if seats == row.quantity:
+        raise AlreadySo(gettext("They have that many seats already."))
+    before, row.quantity = row.quantity, seats
+    row.save()
+    return _SEATS_CHANGED % {"before": before, "after": seats}
 
 
 def _end_trial(request: Any, customer: NamedCaller) -> str:
@@ -196,10 +254,11 @@ def _raise_limit(request: Any, customer: NamedCaller) -> str:
         )
         raise ValueError(text % {"used": check.result.used, "cost": check.operation.cost})
     if current and (current.expires_at > until or not has_perms(request, "change_override")):
-        raise ValueError(gettext("This limit already has an override that expires. Edit that instead."))
-    api.set_override(
-        customer.named, name, rate, expires_at=until, author=username_of(request), only_raises=True
-    )
+        raise ValueError(
+            gettext("They already have a custom limit of that name that expires. Edit that instead.")
+        )
+    details = {"reason": reason_of(request), "author": username_of(request)}
+    api.set_override(customer.named, name, rate, expires_at=until, only_raises=True, **details)
     words = describe_spec(rule.overridden(parse_rate(rate)).spec)
     return gettext("Set “%(name)s” to %(rate)s for 24 hours.") % {"name": name, "rate": words}
 
@@ -216,9 +275,12 @@ def _room_under(amount: int, check: Check) -> int:
 def _take_back_override(request: Any, customer: NamedCaller) -> str:
     row = _chosen_row(request, customer, Override, "override")
     if row is None:
-        raise AlreadySo(gettext("That override has been taken back."))
+        raise AlreadySo(gettext("That custom limit has been taken back."))
     row.delete()
-    return gettext("Took back the override of “%(name)s”, %(rate)s.") % {"name": row.name, "rate": row.rate}
+    return gettext("Took back the custom limit on “%(name)s”, %(rate)s.") % {
+        "name": row.name,
+        "rate": describe_override(row),
+    } + former_reasons([row])
 
 
 def _grant_credits(request: Any, customer: NamedCaller) -> str:
@@ -232,15 +294,14 @@ def _grant_credits(request: Any, customer: NamedCaller) -> str:
 
 
 def _ask_if_large(request: Any, customer: NamedCaller, name: str, amount: int) -> None:
-    rules = rule_cache.rulebook().stored.by_name.get(name, ())
-    grants = primary(CreditGrant).filter(subject=customer.named.id, limit_key=key_of(name), revoked_at=None)
-    usual = max(
-        [0, *(rule.spec.amount for rule in rules if rule.spec), *grants.values_list("amount", flat=True)]
-    )
-    question = gettext("%(amount)s credits on “%(name)s” is far more than any plan includes.")
-    question %= {"amount": describe_number(amount), "name": name}
-    if amount > max(LARGE_GRANT, 10 * usual) and request.POST.get(CONFIRMED) != digest(question):
-        raise AskFirst(question)
+    rules = [rule for rule in CustomerLimits(customer, name).rules if rule.name == name and not rule.shadow]
+    usual = max((rule.spec.amount for rule in rules if rule.spec and not rule.is_meter), default=0)
+    values = {"amount": describe_number(amount), "name": name, "usual": describe_number(usual)}
+    if usual and amount > MANY_TIMES * usual:
+        text = gettext("%(amount)s credits on “%(name)s” is many times the %(usual)s that they have.")
+        ask_first(request, text % values)
+    elif not usual and amount > LARGE_GRANT:
+        ask_first(request, gettext("%(amount)s credits on “%(name)s” is a very large grant.") % values)
 
 
 def _revoke_credits(request: Any, customer: NamedCaller) -> str:
@@ -260,7 +321,7 @@ def _waive_overage(request: Any, customer: NamedCaller) -> str:
     details = {"reference": reference, "reason": given["reason"], "author": username_of(request)}
     if not api.waive(customer.named, given["name"], given["amount"], **details):
         raise AlreadySo(gettext("That overage has been waived."))
-    return gettext("Waived %(amount)d of overage on “%(name)s”: %(reason)s") % given
+    return gettext("Waived %(amount)d of overage on “%(name)s”.") % given
 
 
 def _reset(request: Any, customer: NamedCaller) -> str:
@@ -274,18 +335,20 @@ def _reset(request: Any, customer: NamedCaller) -> str:
         raise ValueError(gettext("Nothing was reset.")) from error
     done = gettext("Reset “%(name)s”.") % {"name": name}
     if any(rule.soft for rule in rules):
-        done += " " + gettext("The overage so far stays in history and in exports.")
+        done += " " + gettext("Any overage so far will still be invoiced.")
     return done
 
 
 def _block(request: Any, customer: NamedCaller) -> str:
     if primary(AccessRule).filter(naming(customer.named.id), action="block", expires_at=None).exists():
         raise AlreadySo(gettext("Blocked."))
-    api.block(customer.named, reason=_cleaned(BlockForm(request.POST))["reason"])
+    ask_first(request, question_before_block(request, customer.named.id))
+    api.block(customer.named, reason=reason_of(request))
     return gettext("Blocked.")
 
 
 def _unblock(request: Any, customer: NamedCaller) -> str:
+    reasons = former_reasons(primary(AccessRule).filter(naming(customer.named.id), action="block"))
     removed = api.unblock(customer.named)
     done = gettext("Unblocked.")
     if left := [rule.network or rule.subject for rule in access_rules_on(customer) if rule.action == "block"]:
@@ -294,7 +357,18 @@ def _unblock(request: Any, customer: NamedCaller) -> str:
         }
     if not removed:
         raise AlreadySo(done)
-    return done
+    return done + reasons
+
+
+def former_reasons(rows: Iterable[Any]) -> str:
+    """Words to add to the history when rows are deleted, whose reasons would otherwise go with them."""
+    text = " " + gettext("Its reason was “%(reason)s”.")
+    return "".join(text % {"reason": row.reason} for row in rows if getattr(row, "reason", ""))
+
+
+def reason_of(request: Any) -> str:
+    """The reason that was typed. Raises ValueError if it cannot be stored."""
+    return str(_cleaned(ReasonForm(request.POST))["reason"])
 
 
 def _chosen_row(request: Any, customer: NamedCaller, model: Any, field: str) -> Any:
@@ -324,9 +398,10 @@ class Action(NamedTuple):
     edits_rows: bool = True
 
 
-# Each gets the URL <customer>/<name>/. A new one also needs its form in the template customer.html.
+# Each gets the URL <customer>/<name>/. A new one also needs its form in one of the customer's templates.
 ACTIONS = {
     "plan": Action(_change_plan, "change_assignment"),
+    "seats": Action(_set_seats, "change_assignment"),
     "end-trial": Action(_end_trial, "change_assignment"),
     "take-back": Action(_take_back_override, "delete_override"),
     "raise": Action(_raise_limit, "add_override"),

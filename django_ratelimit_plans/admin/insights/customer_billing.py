@@ -1,14 +1,16 @@
-"""The plan and billing sections of a customer's page: subscription, grants, caps, statements and days."""
+"""A customer's Usage and Billing pages, which show their ledgers: days, breakdowns, grants and statements."""
 
 from collections.abc import Iterator
 from datetime import date, timedelta
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 from django.db.models import Max
+from django.utils.formats import date_format
+from django.utils.translation import gettext
 
 from ...billing.credits import unspent_credits
-from ...billing.period_bills import PeriodBill, period_bills
+from ...billing.period_bills import PeriodBill
 from ...core import clock
 from ...core.terms import grant_has_ended
 from ...db.retention import USAGE_DAYS
@@ -16,115 +18,108 @@ from ...db.rows import group_by
 from ...db.times import local_day, to_datetime
 from ...identity.caller import NamedCaller, is_key_of
 from ...identity.users import labels_of
-from ...insights.customers.status import NextCall
-from ...limiter.check import Check
-from ...models import Assignment, CreditGrant, OverageCap, Plan, Statement, UsageLine, Waiver
+from ...models import CreditGrant, OverageCap, Statement, UsageLine, Waiver
 from ...models.base import primary
-from ...models.customers import live
 from ...quotas.breakdown import add_up_by, parts_of
-from ...quotas.customer_limits import CustomerLimits
-from ...quotas.history import HistoryQuery, current_ledgers
+from ...quotas.history import HistoryQuery, current_ledgers, days_of
 from ...quotas.ledger.groups import MEMBER, OTHER, values_of
 from ...quotas.ledger.ledgers import UsageLedger
 from ...rules.cache import rule_cache
 from ...rules.names import NamesByKey
-from ...rules.wording import describe_as_of, describe_plan_reason
-from ...subscriptions.assigning import subscription_of
 from ..base import BaseAdmin
-from .customer_actions import KEEP_TRIAL, CreditsForm, PlanForm, WaiverForm
+from .charts import bar_chart
+from .customer_actions import CreditsForm, WaiverForm
 
 MAX_GRANTS = 50  # older grants are listed only if they can still be spent
 MAX_STATEMENTS = 60
+HISTORY_DAYS = 60
 MAX_BREAKDOWNS, MAX_ROWS = 8, 10  # tables for one quota, and rows in each; the export has them all
 
 
-def plan_section(customer: NamedCaller, customer_limits: CustomerLimits) -> dict[str, Any]:
-    book, choice = customer_limits.evaluation.book, customer_limits.evaluation.plan()
-    plans = {plan.slug: plan for plan in book.plans}
-    policy = rule_cache.subject_policy(book, customer.subject.id)
-    subscription = subscription_of(customer_limits.evaluation)
+def read_customer_ledgers(subject_id: str, group_days: tuple[date, date] | None = None) -> list[UsageLedger]:
+    """Reads all of a customer's usage that is kept.
 
-    def plan_from(moment: Any) -> Plan | None:
-        """The plan that they will have at that moment, or None if only the project's resolver could say."""
-        later = book.plan_of(customer.subject, policy, round(moment.timestamp() * 1000))
-        is_guess = customer.is_guess and later.reason in ("default", "resolver")
-        return None if is_guess else plans.get(later.slug or "")
-
-    changes = sorted({each for each in (subscription.trial_ends_at, subscription.ends_at) if each})
-    rows = live(primary(Assignment)).filter(subject=customer.subject.id).select_related("plan", "then")
-    assigned = {bool(row.expires_at): row for row in rows}
-    trial, permanent = assigned.get(True), assigned[False].present_plan if False in assigned else None
-    form = PlanForm(initial={"plan": KEEP_TRIAL if trial else getattr(permanent, "pk", "")})
-    form.offer_plans(trial, book.plans)
-    return {
-        "plan": plans.get(choice.slug or ""),
-        "why": describe_plan_reason(choice),
-        "as_of": customer.as_of
-        and (choice.reason in ("default", "resolver") or customer.subject.id != customer.named.id)
-        and describe_as_of(customer.as_of),
-        "subscription": subscription,
-        "period": [_for_template(each) for each in (subscription.period_start, subscription.period_end)],
-        "scheduled": [
-            (_for_template(each), each == subscription.ends_at, plan_from(each)) for each in changes
-        ],
-        "can_end_trial": trial is not None,
-        "plan_form": form,
-    }
-
-
-def read_customer_ledgers(subject_id: str, chosen_start: str) -> list[UsageLedger]:
-    """Reads the ledgers that the page's charts, billing periods and grants all share."""
-    query = HistoryQuery(
-        subject_id, start=_oldest_day(), group_days=_breakdown_days(subject_id, chosen_start)
-    )
+    No page closes a billing period, so that opening one cannot change what goes on which invoice.
+    """
+    query = HistoryQuery(subject_id, start=_oldest_day(), group_days=group_days)
     return current_ledgers(query, with_unstated=True)
 
 
-def billing_section(
-    admin: BaseAdmin, customer: NamedCaller, call: NextCall, ledgers: list[UsageLedger], chosen_start: str
-) -> dict[str, Any]:
-    """The context for customer_billing.html.
+def has_billing(subject_id: str, bills: list[PeriodBill]) -> bool:
+    """Whether the site sells overage, or the customer has had overage, credits or a statement."""
+    return (
+        any(rule.soft for rule in rule_cache.rulebook().stored.rules)
+        or any(each.total.overage for each in bills)
+        or any(primary(model).filter(subject=subject_id).exists() for model in (CreditGrant, Statement))
+    )
 
-    It closes no billing period, so that opening the page cannot change what goes on which invoice.
-    """
-    subject_id, stored = customer.named.id, call.customer_limits.evaluation.book.stored
+
+def to_be_invoiced(bills: list[PeriodBill]) -> list[PeriodBill]:
+    """The bills of the present billing period that have overage or an adjustment."""
+    return [each for each in bills if each.is_current and (each.total.overage or each.adjustment)]
+
+
+def grant_form(customer: NamedCaller, chosen: str = "") -> CreditsForm | None:
+    """The form for the quotas on which the customer can be given credits, or None if there are none."""
+    stored = rule_cache.rulebook().stored
     names = [
         name for name in stored.quota_windows if is_key_of(stored.by_name[name][0].per.text, customer.named)
     ]
-    bills = [each for _, some in period_bills(ledgers) for each in some] if ledgers else []
-    periods = [each for each in bills if local_day(each.start) > _oldest_day()]
-    grants, caps, waivers, closed = _with_names(
+    if names and not customer.is_only_a_member:
+        return CreditsForm(sorted(names), initial={"name": chosen}, auto_id=False)
+    return None
+
+
+def billing_page(
+    customer: NamedCaller, ledgers: list[UsageLedger], bills: list[PeriodBill]
+) -> dict[str, Any]:
+    """The context for customer_billing.html."""
+    subject_id = customer.named.id
+    grants, caps, waivers = _with_names(
         ledgers,
         primary(CreditGrant).filter(subject=subject_id).order_by("-pk"),
         primary(OverageCap).filter(subject=subject_id),
         primary(Waiver).filter(subject=subject_id).order_by("-pk")[:MAX_GRANTS],
-        primary(Statement).filter(subject=subject_id).defer("lines").order_by("-start")[:MAX_STATEMENTS],
     )
-    starts = sorted({each.start for each in periods if each.days})
-    shown = [each for each in starts if str(each) == chosen_start] or starts[-1:]
     waivable = {
         name: most
         for name, some in group_by(bills, lambda each: each.name).items()
         if (most := sum(each.waivable.total() for each in some))
     }
+    listed = _grants(grants, unspent_credits(ledgers) if grants else {})
     return {
-        "grant_form": customer.subject.id == subject_id
-        and names
-        and CreditsForm(sorted(names), initial={"name": _most_used_quota(call)}),
-        "grants": _grants(grants, unspent_credits(ledgers) if grants else {}),
+        "due": to_be_invoiced(bills),
+        "grant_form": grant_form(customer),
+        "grants": listed,
+        "revocable": [each for each in listed if each["unspent"] and not each["has_ended"]],
         "caps": sorted(caps, key=lambda cap: cap.name),
         "waivable": waivable,
-        "waiver_form": waivable and WaiverForm(list(waivable), auto_id="waiver_%s"),
+        "waiver_form": waivable and WaiverForm(list(waivable), auto_id=False),
         "waivers": [(row, to_datetime(row.at)) for row in waivers],
+        "statements": statement_rows(subject_id, ledgers, bills),
+    }
+
+
+def usage_page(
+    admin: BaseAdmin, ledgers: list[UsageLedger], bills: list[PeriodBill], chosen_start: str
+) -> dict[str, Any]:
+    """The context for customer_usage.html. It shows the period with that start, or else the latest."""
+    periods = [each for each in bills if each.days and local_day(each.start) > _oldest_day()]
+    starts = sorted({each.start for each in periods})
+    start = next((each for each in starts if str(each) == chosen_start), max(starts, default=0))
+    shown = [each for each in periods if each.start == start]
+    return {
+        "charts": _quota_charts(ledgers),
         "breakdowns": [
             table
-            for each in periods
-            if each.start in shown and chosen_start in ("", str(each.start))
+            for each in shown
+            if chosen_start
+            in ("", str(start))  # groups have been read only for the period that was asked for
             for table in _breakdowns(admin, each, ledgers)
         ],
-        "statements": _statements(closed, periods),
-        "periods": [_with_times(each) for each in periods if each.start in shown and each.days],
-        "shows_latest_period": shown == starts[-1:],
+        "periods": [_with_times(each) for each in shown],
+        "earlier": max((each for each in starts if each < start), default=None),
+        "later": min((each for each in starts if each > start), default=None),
     }
 
 
@@ -132,7 +127,7 @@ def _oldest_day() -> date:
     return local_day(clock.now()) - timedelta(days=USAGE_DAYS)
 
 
-def _breakdown_days(subject_id: str, chosen_start: str) -> tuple[date, date]:
+def breakdown_days(subject_id: str, chosen_start: str) -> tuple[date, date]:
     """The days whose groups the page reads, since a year of them could be too many.
 
     They cover the period that was chosen by its start, or else the latest one with usage.
@@ -158,16 +153,6 @@ def _breakdowns(admin: BaseAdmin, bill: PeriodBill, ledgers: list[UsageLedger]) 
                 for each, used in shown
             ]
         yield {"quota": bill.name, "tag": name != MEMBER and name, "rows": shown, "rest": rest}
-
-
-def _most_used_quota(call: NextCall) -> str:
-    """The name of the quota that refuses them, or else of the one that is nearest to it."""
-    quotas = [each for each in (call.checks or {}).values() if each.balance and not each.rule.shadow]
-
-    def nearness(check: Check) -> tuple[bool, float]:
-        return bool(check.result.wait), check.used / max(check.balance.allowance if check.balance else 0, 1)
-
-    return max(quotas, key=nearness).rule.name if quotas else ""
 
 
 def _with_names(ledgers: list[UsageLedger], *tables: Any) -> list[list[Any]]:
@@ -202,12 +187,17 @@ def _grants(rows: list[CreditGrant], unspent: dict[int, int]) -> list[dict[str, 
     ]
 
 
-def _statements(closed: list[Statement], periods: list[PeriodBill]) -> list[dict[str, Any]]:
+def statement_rows(
+    subject_id: str, ledgers: list[UsageLedger], bills: list[PeriodBill]
+) -> list[dict[str, Any]]:
     """The rows for the table of statements, the latest first.
 
     A period that has ended, but has not been closed, is listed with its current figures.
     """
-    with_days = {(each.name, each.start) for each in periods if each.days}
+    stored = primary(Statement).filter(subject=subject_id).defer("lines").order_by("-start")
+    (closed,) = _with_names(ledgers, stored[:MAX_STATEMENTS])
+    periods = [each for each in bills if local_day(each.start) > _oldest_day()]
+    days = {(each.name, each.start): each.days for each in periods}
     rows: list[dict[str, Any]] = [{"of": row, "figures": row, "is_closed": True} for row in closed]
     rows += [
         {"of": each, "figures": each.total}
@@ -217,7 +207,10 @@ def _statements(closed: list[Statement], periods: list[PeriodBill]) -> list[dict
     for row in rows:
         of = row["of"]
         row.update(
-            start=to_datetime(of.start), end=to_datetime(of.end), has_days=(of.name, of.start) in with_days
+            id=str(of.pk) if "is_closed" in row else f"{of.name}:{of.start}",
+            first_day=local_day(of.start),
+            last_day=local_day(of.end - 1),
+            days=days.get((of.name, of.start), {}),
         )
     return sorted(rows, key=lambda row: (-row["of"].start, row["of"].name))[:MAX_STATEMENTS]
 
@@ -233,6 +226,13 @@ def _with_times(bill: PeriodBill) -> dict[str, Any]:
     }
 
 
-def _for_template(moment: Any) -> Any:
-    """Converts an aware time to the project's kind. Without USE_TZ, a template would show it in UTC."""
-    return to_datetime(round(moment.timestamp() * 1000))
+def _quota_charts(ledgers: list[UsageLedger]) -> list[tuple[str, dict[str, Any]]]:
+    """A chart of daily usage for each quota that has been used in the last HISTORY_DAYS."""
+    days = [local_day(clock.now()) - timedelta(days=back) for back in reversed(range(HISTORY_DAYS))]
+    recent = [row for row in days_of(ledgers) if row.day >= days[0]]
+    charts = []
+    for name, rows in groupby(recent, lambda row: row.name):
+        used = {row.day: row.used for row in rows}
+        columns = [(date_format(day, "MONTH_DAY_FORMAT"), used.get(day, 0), 0) for day in days]
+        charts.append((name, bar_chart(columns, gettext("Used a day"))))
+    return charts

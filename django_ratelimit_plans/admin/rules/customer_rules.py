@@ -7,7 +7,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.utils import display_for_value
 from django.core.exceptions import NON_FIELD_ERRORS
 from django.db.models import Q
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -28,7 +28,14 @@ from ...rules.access import covering
 from ...rules.names import limit_names
 from ...rules.wording import describe_override
 from ..base import BaseAdmin, CappedPaginator, add_to_history, marked, search_subjects, username_of
-from ..insights.customer_actions import belongs_to_organisation, check_is_no_member
+from ..insights.customer_actions import (
+    AskFirst,
+    ask_first,
+    belongs_to_organisation,
+    check_is_no_member,
+    former_reasons,
+    question_before_block,
+)
 
 
 class SubjectField(forms.CharField):
@@ -98,6 +105,10 @@ class CustomerRuleForm(forms.ModelForm):  # type: ignore[type-arg]
 
 
 class AssignmentForm(CustomerRuleForm):
+    reason = forms.CharField(
+        label=_("Reason"), required=False, max_length=500, help_text=_("It goes in the customer's history.")
+    )
+
     def clean_anchor(self) -> Any:
         """Keeps an unedited anchor as stored. The form drops milliseconds, which would move the period."""
         return self.cleaned_data["anchor"] if "anchor" in self.changed_data else self.instance.anchor
@@ -153,10 +164,12 @@ class CustomerRuleAdmin(BaseAdmin):
 
     def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
         for row in queryset:
-            self._add_to_customer_history(request, row, gettext("Deleted the %(kind)s %(row)s."))
+            self._add_to_customer_history(
+                request, row, gettext("Deleted the %(kind)s %(row)s."), former_reasons([row])
+            )
         return super().log_deletions(request, queryset)
 
-    def _add_to_customer_history(self, request: HttpRequest, row: Any, text: str) -> None:
+    def _add_to_customer_history(self, request: HttpRequest, row: Any, text: str, more: str = "") -> None:
         """Puts an edit in the history on the customer's page, as well as in the row's own."""
         if row.subject:
             add_to_history(
@@ -164,7 +177,7 @@ class CustomerRuleAdmin(BaseAdmin):
                 Customer,
                 row.subject,
                 row.subject,
-                text % {"kind": self.opts.verbose_name, "row": row},
+                text % {"kind": self.opts.verbose_name, "row": row} + more,
             )
 
     @admin.display(description=_("expires at"))
@@ -177,6 +190,10 @@ class CustomerRuleAdmin(BaseAdmin):
         for row in rows:
             row.label = labels.get(row.subject, "")
 
+    @admin.display(description=_("id"))
+    def customer_id(self, row: Any) -> str:
+        return str(row.subject)
+
     @admin.display(description=_("customer"))
     def customer(self, row: Any) -> str:
         return self.customer_link(row.subject, row.label)
@@ -185,10 +202,10 @@ class CustomerRuleAdmin(BaseAdmin):
 class AssignmentAdmin(CustomerRuleAdmin):
     form = AssignmentForm
     fieldsets = [
-        (None, {"fields": ["subject", "plan", "expires_at", "quota_day"]}),
+        (None, {"fields": ["subject", "plan", "expires_at", "quota_day", "reason"]}),
         (_("Subscription"), {"fields": ["quantity", "anchor", "ends_at", "then"]}),
     ]
-    list_display = ["subject", "customer", "plan", "expiry", "ending", "renewal"]
+    list_display = ["customer_id", "customer", "plan", "quantity", "expiry", "ending", "renewal"]
     list_filter = ["plan"]
     list_select_related = ["plan"]
 
@@ -207,7 +224,7 @@ class AssignmentAdmin(CustomerRuleAdmin):
 class OverrideAdmin(CustomerRuleAdmin):
     fields = ["subject", "name", "rate", "only_raises", "expires_at", "reason", "author"]
     readonly_fields = ["author"]
-    list_display = ["subject", "customer", "name", "rate_in_words", "expiry", "reason", "author"]
+    list_display = ["customer_id", "customer", "name", "rate_in_words", "expiry", "reason", "author"]
 
     @admin.display(description=_("rate"))
     def rate_in_words(self, row: Override) -> str:
@@ -228,6 +245,17 @@ class AccessRuleAdmin(CustomerRuleAdmin):
     fields = ["action", "subject", "network", "expires_at", "reason"]
     list_display = ["__str__", "customer", "expiry", "reason"]
     list_filter = ["action"]
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except AskFirst as question:
+            return question.page(self, request, request.get_full_path())
+
+    def save_model(self, request: Any, obj: Any, form: Any, change: bool) -> None:
+        if obj.action == "block" and not obj.has_expired and set(form.changed_data) - {"reason"}:
+            ask_first(request, question_before_block(request, obj.subject, obj.network))
+        super().save_model(request, obj, form, change)
 
     def matching(self, text: str, subject_ids: list[str]) -> Q:
         found = super().matching(text, subject_ids) | Q(network__startswith=text.strip())

@@ -11,7 +11,7 @@ from rest_framework.views import APIView
 from ..adapters.drf import PlanThrottle, raise_refusal
 from ..core.decision import unavailable
 from ..core.errors import StoreError
-from .customer_limits import usage_report
+from .usage import usage_report
 
 
 class UsageView(APIView):

@@ -1,0 +1,38 @@
+"""What usage() and the usage endpoint answer: a caller's counters, and their billing period's overage."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from ..core import clock
+from ..db.times import local_day
+from ..identity.caller import Caller
+from ..limiter.check import Check
+from ..limiter.state import state_of
+from ..quotas.customer_limits import CustomerLimits, Usage
+from ..quotas.history import HistoryQuery, current_ledgers, read_back_from
+from .period_bills import bills_of
+
+
+def usage_of(customer_limits: CustomerLimits) -> list[Usage]:
+    """Only a soft quota's ledger is read, so that a caller who has none pays nothing for the overage."""
+    return [
+        replace(item, billing_period_overage=_overage_so_far(check)) if check and item.soft else item
+        for item, check in customer_limits.usage()
+    ]
+
+
+def _overage_so_far(check: Check) -> int:
+    """A counter knows only the overage since it last renewed or was reset, but all of it is invoiced."""
+    if check.owner is None:  # a counter that is no customer's own is not billed
+        return 0
+    query = HistoryQuery(check.owner.id, check.limit.limit_key, local_day(read_back_from(clock.now())))
+    return sum(each.total.overage for each in bills_of(current_ledgers(query)) if each.is_current)
+
+
+def usage_report(request: Any) -> dict[str, Any]:
+    """The body of the usage endpoint's response. Raises StoreError while the store is down."""
+    customer_limits = CustomerLimits(Caller(request, state_of(request)))
+    return {
+        "plan": customer_limits.evaluation.plan().slug,
+        "limits": [asdict(item) for item in usage_of(customer_limits)],
+    }
