@@ -177,7 +177,8 @@ def test_a_wrong_edit_is_explained_and_undone_on_several_workers(start_site, run
     phone.goto(customer.replace("change", "usage"))
     for figure in phone.locator(".rl-figures .rl-number:visible").all():
         assert figure.evaluate("cell => cell.getBoundingClientRect().right") <= 390
-    expect(phone.locator(".rl-total .rl-number:visible")).to_have_text(["450", "100", "0", "350", "0"])
+    total = phone.locator(".rl-total", has_text="tokens")
+    expect(total.locator(".rl-number:visible")).to_have_text(["450", "100", "0", "350", "0"])
     phone.close()
 
     page.goto(f"{pages}/revision/")

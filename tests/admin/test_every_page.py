@@ -189,6 +189,7 @@ def test_every_button_needs_a_post_a_token_and_its_permission_and_is_in_the_hist
         assert LogEntry.objects.count() > before, button
 
 
+@pytest.mark.slow
 def test_every_button_of_a_customers_page_keeps_its_reason(site, admin_client):
     for button, data, _ in site[1]:
         if button.startswith(("customer/user", "ban/", "lockout/")):

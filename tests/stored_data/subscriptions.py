@@ -91,4 +91,6 @@ def figures():
         "usage": [asdict(item) for subject in DAILY for item in usage(subject) if item.name == "phrases"],
         "subscriptions": [asdict(subscription(subject)) for subject in DAILY],
     }
+    for item in found["usage"]:
+        item.pop("billing_period_overage", None)  # version 0.3.0 had no such field
     return json.loads(json.dumps(found, default=str))
