@@ -38,6 +38,9 @@ _LINK = re.compile(r'<a href="(/[^"]*/django_ratelimit_plans/[^"]+)">(.*?)</a>',
 APP = "django_ratelimit_plans"
 MAX_LISTED = 2000
 CONFIRMED = "_confirmed_impact"  # the form field that says that the person has confirmed an edit
+GOING_BACK = (
+    "_going_back"  # the one that says that they have declined, and want their form again as they typed it
+)
 
 
 def link(url: str, text: object) -> str:
@@ -153,7 +156,11 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return self._finish(request, response)
 
     def ask(self, request: HttpRequest, changes: list[dict[str, Any]], token: str, back: str) -> HttpResponse:
-        """The page that asks for confirmation. It offers the posted form again, with the token added."""
+        """The page that asks for confirmation. It offers the posted form again, with the token added.
+
+        "No" leads to the URL `back`. If that is empty, it posts the form with GOING_BACK instead, and
+        the view must then show the form and save nothing.
+        """
         skipped = ("csrfmiddlewaretoken", CONFIRMED)
         fields = [
             (name, each) for name, values in request.POST.lists() if name not in skipped for each in values

@@ -39,7 +39,11 @@ class ShadowAdmin(RulesAdmin):
         shared = {name: getattr(rule, name) for name in self.twin_fields}
         return rule.others().filter(**shared, mode__in=["enforce", "soft"]).first()
 
-    @admin.display(description=_("shadow"))
+    def why_nobody_meets(self, rule: Any) -> str:
+        """A hook for a sentence that says that the rule reaches nobody, if that is so."""
+        return ""
+
+    @admin.display(description=_("report"))
     def shadow_report(self, rule: Any) -> str:
         if not rule.pk or rule.mode != "shadow":
             return "-"
@@ -49,7 +53,7 @@ class ShadowAdmin(RulesAdmin):
     def short_mode(self, rule: Any) -> str:
         if rule.mode != "shadow":
             return str(rule.get_mode_display())
-        return link(self.own_url("shadow", rule.pk), gettext("Shadow"))
+        return link(self.own_url("shadow", rule.pk), gettext("Watch only"))
 
     def review(self, request: HttpRequest, pk: int) -> HttpResponse:
         rule = get_object_or_404(primary(self.model), pk=pk, mode="shadow")
@@ -61,10 +65,11 @@ class ShadowAdmin(RulesAdmin):
         return self.page(
             request,
             "shadow",
-            gettext("In shadow: %(rule)s") % {"rule": rule},
+            gettext("Watching only: %(rule)s") % {"rule": rule},
             refused=[(self.customer_link(row["subject"], row["name"]), row) for row in rows],
             total=len(rows) == MAX_SUBJECTS and refusals.distinct().count(),
             since=getattr(rule, "shadow_since", None),
+            reaches_nobody=self.why_nobody_meets(rule),
             twin=self.enforced_rule(rule),
             enforce_url=has_perms(request, f"change_{self.opts.model_name}") and self.own_url("enforce", pk),
         )
@@ -83,5 +88,6 @@ class ShadowAdmin(RulesAdmin):
                 enforced.delete()
             rule.save()
             self.log_change(request, rule, done)
-        messages.success(request, done)
+        if not self.why_nobody_meets(rule):  # otherwise the edit's impact says that, and this would mislead
+            messages.success(request, done)
         return HttpResponseRedirect(self.own_url("changelist"))

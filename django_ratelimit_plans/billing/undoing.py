@@ -132,7 +132,9 @@ def _report(effects: list[Effect]) -> list[Change]:
         customers = tuple(
             (each, labels.get(each, ""), _figures(before, after)) for each, before, after in own
         )
-        report.append(Change(text, is_risky=True, about=f"bill {name}", customers=customers))
+        report.append(
+            Change(text, is_risky=True, about=f"bill {name}", customers=customers, billed_quota=name)
+        )
     adjusted = gettext("A statement that is closed stays as it is, and the next one gets the adjustment.")
     return [*report, Change(adjusted)]
 

@@ -14,7 +14,7 @@ class KeyKind(NamedTuple):
 
 
 # A new kind also needs a reader in identity/keys.py, and a place in the texts that list the kinds: the
-# message below, the help text of Limit.per (which takes a migration), and docs/concepts.md. One that names
+# message below, describe_key() in models/describing.py, and docs/concepts.md. One that names
 # a customer also needs a case in is_key_of() in identity/caller.py.
 KINDS = {
     "subject": KeyKind(needs_identity=True, names_customer=True),

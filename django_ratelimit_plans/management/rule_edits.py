@@ -57,6 +57,7 @@ def list_revisions(count: int) -> list[str]:
     ):
         for each in some:
             changes = [*map(describe_change, each.shown), *[f"and {each.more} more"] * bool(each.more)]
+            changes += each.impact if each.corrects_usage else []
             when = f"{to_aware(each.at):%Y-%m-%d %H:%M:%S} UTC"
             lines.append(
                 printable(f"{each.number}  {when}  {describe_origin(each)}: {' | '.join(changes)}", 10**5)

@@ -1,5 +1,6 @@
 """Rates and lengths of time in plain words, for the titles of rules and for reports."""
 
+import re
 from contextlib import suppress
 from datetime import datetime
 
@@ -53,12 +54,17 @@ def describe_key(text: str) -> str:
     return gettext("for each %(key)s") % {"key": " + ".join(parts)}
 
 
+def describe_statuses(text: str) -> str:
+    """Spells out each class in a list of statuses, so that "404, 5xx" reads "404, 500-599"."""
+    return re.sub(r"([1-5])xx", r"\g<1>00-\g<1>99", text, flags=re.IGNORECASE)
+
+
 def describe_number(value: int) -> str:
     return number_format(value, force_grouping=True)
 
 
 def describe_spec(spec: LimitSpec | None) -> str:
-    """Describes a parsed rate, such as "60 a minute, bursts of 120"."""
+    """Describes a parsed rate, such as "60 a minute, up to 120 at once"."""
     if spec is None:
         return gettext("unlimited")
     values = {"amount": describe_number(spec.amount), "span": duration(spec.window // 1000)}
@@ -75,7 +81,7 @@ def describe_spec(spec: LimitSpec | None) -> str:
     other = gettext("%(amount)s a month") if spec.algorithm == QUOTA else gettext("%(amount)s every %(span)s")
     rate = each.get(spec.window // 1000, other) % values
     if spec.algorithm == TOKEN_BUCKET and spec.capacity != spec.amount:
-        return gettext("%(rate)s, bursts of %(burst)s") % {
+        return gettext("%(rate)s, up to %(burst)s at once") % {
             "rate": rate,
             "burst": describe_number(spec.capacity),
         }

@@ -15,7 +15,7 @@ from ..core.rates import MAX_AMOUNT, parse_rate
 from ..core.specs import DEFAULT_PERCENTS, build_spec, parse_percents, parse_statuses
 from .base import Record, Validated, collected_in, null_if_off, primary
 from .billing import CreditGrant
-from .describing import describe_limit_rate
+from .describing import describe_key, describe_limit_rate
 from .plans import Endpoint, Plan
 
 
@@ -24,12 +24,12 @@ from .plans import Endpoint, Plan
 # the list in rules/saving.py. If it changes what callers may do, see rules/impact/callers.py.
 class Limit(Validated):
     class Algorithm(models.TextChoices):
-        SLIDING_WINDOW = "sliding_window", _("Sliding window")
-        FIXED_WINDOW = "fixed_window", _("Fixed window")
-        SLIDING_LOG = "sliding_log", _("Sliding log")
-        TOKEN_BUCKET = "token_bucket", _("Token bucket")
-        LEAKY_BUCKET = "leaky_bucket", _("Leaky bucket")
-        QUOTA = "quota", _("Calendar quota")
+        SLIDING_WINDOW = "sliding_window", _("Sliding window: the past minute, hour or day")
+        FIXED_WINDOW = "fixed_window", _("Fixed window: starts again when each window ends")
+        SLIDING_LOG = "sliding_log", _("Sliding log: exact, for small amounts")
+        TOKEN_BUCKET = "token_bucket", _("Token bucket: what is unused can be saved up")
+        LEAKY_BUCKET = "leaky_bucket", _("Leaky bucket: requests wait in line")
+        QUOTA = "quota", _("Calendar quota: renews on a date")
         CONCURRENCY = "concurrency", _("Concurrency: how many at once")
 
     class Counts(models.TextChoices):
@@ -39,8 +39,8 @@ class Limit(Validated):
 
     class Mode(models.TextChoices):
         ENFORCE = "enforce", _("Enforce")
-        SOFT = "soft", _("Soft: count overage, up to any cap")
-        SHADOW = "shadow", _("Shadow: log, but never refuse")
+        SOFT = "soft", _("Soft: allow use past the amount, as overage")
+        SHADOW = "shadow", _("Watch only: log, but never refuse")
         OFF = "off", _("Off")
 
     class Status(models.IntegerChoices):
@@ -75,7 +75,7 @@ class Limit(Validated):
         max_length=60,
         help_text=_(
             "Such as 60/m (60 a minute), 10/5m, 10k/day, 10000/month, 12000/year or unlimited. A new amount "
-            "keeps what customers have used. A new period or algorithm starts everyone from 0."
+            "keeps what customers have used. Another period or algorithm has a count of its own."
         ),
     )
     algorithm = models.CharField(
@@ -83,13 +83,10 @@ class Limit(Validated):
         max_length=20,
         choices=Algorithm,
         blank=True,
-        help_text=_(
-            "Usually empty, which counts the past minute or hour, or the billing month. A calendar quota "
-            "renews on a date, a token bucket allows bursts, and a leaky bucket makes requests wait in line."
-        ),
+        help_text=_("Usually empty, which counts the past minute or hour, or the billing month."),
     )
     burst = models.PositiveIntegerField(
-        _("burst"),
+        _("most at once"),
         null=True,
         blank=True,
         help_text=_(
@@ -97,29 +94,31 @@ class Limit(Validated):
         ),
     )
     per = models.CharField(
-        _("per"),
+        _("counted"),
         max_length=200,
         default="subject",
-        help_text=_(
-            "subject counts each customer, user each person, ip each address, and global everyone together. "
-            "Developers can also use api_key, view, method, header:X, get:X, post:X and url:X, joined with +."
-        ),
+        help_text=_("Who gets the whole amount. A customer may be an organisation of several users."),
     )
     counts = models.CharField(
         _("counts"), max_length=20, choices=Counts, default=Counts.REQUESTS, help_text=_("What uses it up.")
     )
     refund_on = models.CharField(
-        _("refund on"),
+        _("not counted on"),
         max_length=100,
         blank=True,
-        help_text=_("Requests that end in these statuses do not count. 5xx means the site's own failures."),
+        help_text=_(
+            "Requests whose answer has one of these statuses do not count. "
+            "For the site's own failures, write 5xx."
+        ),
     )
     mode = models.CharField(
         _("mode"),
         max_length=10,
         choices=Mode,
         default=Mode.ENFORCE,
-        help_text=_("A shadow limit runs beside the enforced one, to show whom it would refuse."),
+        help_text=_(
+            "A limit that is watching only runs beside the enforced one, to show whom it would refuse."
+        ),
     )
     message = models.CharField(
         _("message"),
@@ -174,7 +173,9 @@ class Limit(Validated):
     )
     is_on = null_if_off()
 
-    update_same_name = False  # if set, save() copies the name and SHARED to the other limits of this name
+    update_same_name = (
+        False  # if set, save() copies SHARED to the other limits of this name, as it does a name
+    )
     is_named_already = False  # if set, save() keeps `counter_name` as it is, and moves no overrides
 
     class Meta:
@@ -212,20 +213,17 @@ class Limit(Validated):
     def clean(self) -> None:
         self.clean_alone()
         same_name = list(self.others().filter(name=self.name).select_related("endpoint", "plan"))
-        if (
-            self.update_same_name
-            and same_name
-            and not primary(Limit).filter(pk=self.pk, name=self.name).exists()
-        ):
-            message = gettext(
-                "Other limits are called “%(name)s” already, so these cannot all take that name."
-            )
-            raise ValidationError({"name": message % {"name": self.name}})
+        stored = primary(Limit).filter(pk=self.pk).first()
+        if stored and stored.name != self.name:
+            # Only a limit that is alone under its name, and changes no other, can join those of another name.
+            if same_name and (self.update_same_name or self.others().filter(name=stored.name).exists()):
+                message = gettext("Other limits are called “%(name)s” already, so choose another name.")
+                raise ValidationError({"name": message % {"name": self.name}})
+            if not same_name:
+                check_credits_can_follow(stored.key, self.name)
+            same_name += self.others().filter(name=stored.name)  # they take the new name too
         for other in same_name:
             self.check_against(other)
-        stored = primary(Limit).filter(pk=self.pk).first()
-        if stored and stored.name != self.name and not same_name:
-            check_credits_can_follow(stored.key, self.name)
 
     def clean_alone(self) -> None:
         self.name, self.rate = self.name.lower(), " ".join(self.rate.split())
@@ -254,12 +252,16 @@ class Limit(Validated):
             raise ValidationError({"mode": message})
         if self.mode == "soft" and self.per not in ("", "subject", "user", "api_key"):
             message = gettext(
-                "Overage is billed to a customer, so a soft quota is per subject, user or api_key."
+                "Overage is billed to a customer, so a soft quota counts each customer, user or API key."
             )
             raise ValidationError({"per": message})
         if self.mode == "soft" and self.status == 503:
             raise ValidationError(
-                {"mode": gettext("A soft quota is one customer's, so it cannot shed load.")}
+                {
+                    "mode": gettext(
+                        "A soft quota is one customer's, so it cannot say that the site is too busy."
+                    )
+                }
             )
         never_refuses = self.mode == "soft" and self.max_overage is None
         if self.status == 402 and (never_refuses or not self.is_quota):
@@ -273,7 +275,9 @@ class Limit(Validated):
             raise ValidationError({"alert_at": gettext("Only a soft quota can be used past 100 percent.")})
         kinds = [KINDS[part.kind] for part in parse_key_parts(self.per or "subject")]
         if self.per_seat and not any(kind.needs_identity for kind in kinds):
-            message = gettext("Seats are a customer's, so a limit per seat is per subject, user or api_key.")
+            message = gettext(
+                "Seats are a customer's, so a limit per seat counts each customer, user or API key."
+            )
             raise ValidationError({"per_seat": message})
 
     def check_against(self, other: "Limit") -> None:
@@ -284,7 +288,8 @@ class Limit(Validated):
         for name in () if self.update_same_name else self.SHARED:
             if getattr(self, name, None) not in (None, "", getattr(other, name)):
                 message = gettext("Limits of one name must agree here, and %(limit)s has “%(value)s”.")
-                raise ValidationError({name: message % {"limit": other, "value": getattr(other, name)}})
+                value = describe_key(other.per) if name == "per" else getattr(other, name)
+                raise ValidationError({name: message % {"limit": other, "value": value}})
 
 
 class RenamedLimit(Record):

@@ -16,9 +16,9 @@ MAX_PATH_LENGTH = 500
 
 class Endpoint(Validated):
     slug = models.SlugField(
-        _("slug"),
+        _("short name"),
         unique=True,
-        help_text=_("A short name. The site's code may use it, so ask before changing it."),
+        help_text=_("The site's code may use it, so ask before changing it."),
     )
     paths = models.TextField(
         _("paths"),
@@ -26,7 +26,7 @@ class Endpoint(Validated):
         help_text=_("One a line, such as /api/*. A * stands for anything, slashes too."),
     )
     views = models.TextField(
-        _("views"), blank=True, help_text=_("URL names, one a line, such as shop:search.")
+        _("views"), blank=True, help_text=_("For developers: URL names, one a line, such as shop:search.")
     )
     methods = models.CharField(
         _("methods"), max_length=100, blank=True, help_text=_("Such as GET, POST. Leave empty for all.")
@@ -95,9 +95,9 @@ class Plan(Validated):
         AUTHENTICATED = "authenticated", _("Signed-in customers")
 
     slug = models.SlugField(
-        _("slug"),
+        _("short name"),
         unique=True,
-        help_text=_("A short name. The site's code may use it, so ask before changing it."),
+        help_text=_("The site's code may use it, so ask before changing it."),
     )
     name = models.CharField(
         _("name"),

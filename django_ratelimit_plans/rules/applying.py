@@ -52,6 +52,7 @@ def _rename(rules: Rules) -> list[str]:
         # The file may also have a new limit under the old name.
         is_done = old in present_names(taken) or (taken and old in listed and new not in renames)
         if old != new and not is_done and limits.filter(name=printable(old, 60)).exists():
+            _check_none_is_left(rules, old, new)
             waiting[old] = file_row
         elif not taken:  # as on a new site, or after a typing mistake
             changes.append(f"no limit is called {old[:60]!r}, so {new} is a new one")
@@ -67,6 +68,24 @@ def _rename(rules: Rules) -> list[str]:
             limit.save()
         changes.append(f"rename limit {old} -> {limit.name}")
     return changes
+
+
+def _check_none_is_left(rules: Rules, old: str, new: str) -> None:
+    """Refuses a file that renames a limit on some plans, and still has it under the old name on another.
+
+    That one would become a new limit, and code that charges the old name would then reach no other plan.
+    """
+    stored = {limit.plan.slug if limit.plan else "" for limit in stored_rows("limits").filter(name=old)}
+    left = stored - {each.values.get("plan", "") for each in rules["limits"] if _name_of(each) == new}
+    for each in rules["limits"]:
+        if (
+            _name_of(each) == old
+            and each.values.get("plan", "") in left
+            and "renamed_from" not in each.values
+        ):
+            raise RulesFileError(
+                f"{each.place}: a rename takes every limit of a name, so call this {new} too."
+            )
 
 
 def _name_of(file_row: FileRow) -> str:

@@ -153,6 +153,11 @@ class Rulebook:
     def endpoint(self, slug: str) -> Endpoint | None:
         return self._endpoints.get(slug)
 
+    def rules_on(self, plan: Plan | None, names: Iterable[str] | None = None) -> list[Rule]:
+        """Returns the stored limits that a plan's callers meet, of some names or of all."""
+        is_anonymous = plan is not None and plan.default_for == "anonymous"
+        return self.stored.for_plan(names or self.stored.by_name, plan.slug if plan else None, is_anonymous)
+
     def plan_of(self, subject: Subject, policy: SubjectPolicy, now: int) -> PlanChoice:
         for plan_pk, until, is_trial in policy.plans:
             if until > now and plan_pk in self._assigned:

@@ -113,7 +113,7 @@ def _name_counters(instance: Any, stored: Limit | None) -> None:
         instance.counter_name, instance.former_names = stored.counter_name, stored.former_names
     elif sibling := instance.others().filter(name=instance.name).first():
         instance.counter_name, instance.former_names = sibling.counter_name, sibling.former_names
-    elif stored and (instance.update_same_name or not instance.others().filter(name=stored.name).exists()):
+    elif stored:
         # A decorator that has the old name goes back to its own rate, and keeps that name's counters.
         is_in_code = not stored.counter_name and any(rule.name == stored.name for rule in named_rules())
         instance.counter_name = (
@@ -132,11 +132,11 @@ def _new_counter_name(limit: Limit) -> str:
 
 
 def _after_save(instance: Any, raw: bool, **kwargs: object) -> None:
-    """Copies shared fields to the other limits of the name, if asked to, and completes a rename."""
+    """Gives the other limits of the name its new name and shared fields, and completes a rename."""
     if raw:
         return
     old, new = instance._renamed_from, instance.name
-    if instance.update_same_name:
+    if old or instance.update_same_name:
         shared = {field: getattr(instance, field) for field in Limit.SHARED}
         others = instance.others().filter(name=old or new)
         others.filter(mode="shadow").exclude(**shared).update(shadow_since=timezone.now())

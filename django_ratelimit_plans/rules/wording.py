@@ -24,7 +24,7 @@ def describe_rule(rule: Rule) -> str:
         values = {"rate": words, "cap": describe_number(rule.max_overage)}
         return gettext("%(rate)s, then up to %(cap)s of overage") % values
     if rule.sheds_load and rule.spec and not rule.is_meter:
-        return gettext("%(rate)s, then 503") % {"rate": words}
+        return gettext("%(rate)s, then “too busy”") % {"rate": words}
     return gettext("%(rate)s, then overage") % {"rate": words} if rule.soft else words
 
 
@@ -39,7 +39,7 @@ def describe_source(rule: Rule) -> str:
     if rule.is_meter:
         return gettext("no limit")
     return {
-        "override": gettext("an override"),
+        "override": gettext("a custom limit"),
         "plan": gettext("the plan “%(plan)s”") % {"plan": rule.plan},
         "everyone": gettext("the limit for everyone"),
         "code": gettext("the site's code"),

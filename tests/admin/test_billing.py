@@ -17,7 +17,7 @@ from django_ratelimit_plans import (
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import Assignment, CreditGrant, Plan, Statement
 from tests.quotas.helpers import ME, at, go_to, quota
-from tests.shortcuts import ADMIN, edit, limit, plan
+from tests.shortcuts import ADMIN, limit, plan
 
 from .helpers import customer_url, is_asking, press, submit, words
 
@@ -88,12 +88,6 @@ def test_a_dispute_is_settled_from_a_statements_days(page, admin_client, clock):
     ]
     assert "in_123" in page()
     assert "The overage has changed by 30 since this period was closed" in page(march)
-
-
-def test_a_plans_page_says_why_a_capped_quota_cannot_be_made_hard_there(admin_client):
-    edit(plan("team").limits.get(), max_overage=5)
-    page = submit(admin_client, f"plan/{plan('team').pk}/change/", **{"limits-0-mode": "enforce"})
-    assert "has overage to cap. Change that on the limit's own page." in words(page)
 
 
 def test_saving_an_assignment_keeps_its_anchor_to_the_millisecond(admin_client):

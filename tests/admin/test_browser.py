@@ -54,7 +54,7 @@ def test_support_finds_a_refused_customer_and_helps(start_site, redis, page):
     full = page.locator(".rl-limit", has_text="60 of 60 used")
     expect(full).to_contain_text("from the plan “free”")
     full.get_by_role("button", name="Raise for 24 hours").click()
-    expect(page.locator(".rl-limit", has_text="120 a minute")).to_contain_text("from an override")
+    expect(page.locator(".rl-limit", has_text="120 a minute")).to_contain_text("from a custom limit")
     assert call().status == 200
 
     violations = page.locator("section", has_text="Recent violations").get_by_role("link")
@@ -66,8 +66,10 @@ def test_support_finds_a_refused_customer_and_helps(start_site, redis, page):
     expect(page.locator("#result_list")).to_contain_text("Reviewed")
 
     page.goto(f"{pages}/plan/")
-    page.locator(".rl-pricing").get_by_role("link", name="Anonymous").click()
-    page.locator("#id_limits-0-rate").fill("7/m")
+    page.get_by_label("requests (Anonymous)").fill("7")
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="No, go back to the form").click()
+    expect(page.get_by_label("requests (Anonymous)")).to_have_value("7")
     page.get_by_role("button", name="Save", exact=True).click()
     click("Yes, make this change")
     assert site.get("/api/drf/").headers["RateLimit"].startswith("limit=7,")
@@ -147,6 +149,7 @@ def test_a_wrong_edit_is_explained_and_undone_on_several_workers(start_site, run
     page.get_by_label("Cap on overage").fill("400")
     press("Save")
     press("Yes, make this change")
+    colleague.get_by_text("What customers are told").click()
     colleague.get_by_label("Message").fill("Buy more.")
     colleague.get_by_role("button", name="Save", exact=True).click()
     expect(colleague.get_by_text("1,000 a month → 100 a month")).to_be_visible()

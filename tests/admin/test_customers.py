@@ -22,7 +22,7 @@ def test_a_customers_page_says_why(admin_client, sam, known_by):
     page = text_of(admin_client, "customer/", q=known_by.format(pk=sam.pk))
     for words in (
         "(assigned)",
-        "2 a minute, bursts of 3",
+        "2 a minute, up to 3 at once",
         "from the plan “pro”",
         "3 of 3 used",
         "GET /api/drf/",
@@ -78,7 +78,7 @@ def test_explain_shows_what_applies_and_what_was_replaced_for_nothing(admin_clie
     set_override(sam, "signup", "0/m")
     page = text_of(admin_client, "explain/", path="/signup/", subject="sam@example.com")
     assert "429 from “signup”" in page
-    assert page.count("replaced by an override") == 2
+    assert page.count("replaced by a custom limit") == 2
     set_override(sam, "signup", None)
     assert "Allowed." in text_of(admin_client, "explain/", path="/signup/", subject="sam")
     assert usage(sam)[0].used == 0

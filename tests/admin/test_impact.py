@@ -48,18 +48,17 @@ def _a_customer(sam, starter, clock):
         ("requests", {"rate": "unlimited"}, "60 a minute → no limit"),
         ("requests", {"rate": "0/m"}, "No request can pass"),
         ("monthly", {"rate": "500/d", "algorithm": "quota"}, "starts again from 0"),
-        ("monthly", {"per": "ip", "update_same_name": "on"}, "starts again from 0"),
+        ("monthly", {"per": "ip"}, "starts again from 0"),
         ("requests", {"refund_on": "2xx"}, "Requests that succeed no longer count"),
         (
             "requests",
-            {"counts": "charges", "update_same_name": "on"},
+            {"counts": "charges"},
             "Requests that succeed no longer count",
         ),
-        ("requests", {"per": "global", "update_same_name": "on"}, "All callers now share one counter"),
+        ("requests", {"per": "global"}, "All callers now share one counter"),
         ("monthly", {"rate": "2/month"}, "Whoever has used more than that is refused"),
         ("monthly", {"mode": "soft"}, "10,000 a month, then overage"),
-        ("requests", {"name": "signup", "update_same_name": "on"}, "use the name “signup” already"),
-        ("monthly", {"name": "other"}, "monthly, 10,000 a month → no limit"),
+        ("requests", {"name": "signup"}, "use the name “signup” already"),
     ],
 )
 def test_a_limits_form_asks_first(admin_client, name, changes, line):
@@ -91,20 +90,13 @@ def test_a_cost_that_no_limit_can_meet(admin_client):
     response = submit(admin_client, "endpoint/add/", slug="dear", paths="/api/plain/", cost="11")
     assert "Requests that cost 11 can never pass" in words(response)
     response = submit(admin_client, "endpoint/add/", slug="dear", paths="/api/plain/", cost="10")
-    assert "(a request takes up to 10). Some requests that pass now may be refused" in words(response)
+    assert "a request takes up to 10. Some requests that pass now may be refused" in words(response)
 
 
 def test_a_harmless_edit_saves_at_once_and_says_what_it_did(admin_client):
     response = submit(admin_client, page_of("requests"), rate="90 a minute")
     assert "Free (1 customer): requests, 60 a minute → 90 a minute" in words(response)
     assert Limit.objects.filter(rate="90 a minute").exists()
-
-
-def test_an_inline_asks_too(admin_client):
-    response = submit(admin_client, f"plan/{plan('free').pk}/change/", **{"limits-0-DELETE": "on"})
-    assert "monthly, 10,000 a month → no limit" in words(response)
-    confirm(admin_client, response)
-    assert plan("free").limits.count() == 1
 
 
 def test_deleting_shows_the_impact_on_djangos_own_page(admin_client):
@@ -119,7 +111,9 @@ def test_so_does_the_bulk_action_with_the_overrides_that_it_strands(admin_client
     set_override(sam, "requests", "5/m")
     chosen = list(Limit.objects.filter(name="requests").values_list("pk", flat=True))
     action = {"action": "delete_selected", "_selected_action": chosen}
-    assert "Overrides of “requests” will have no effect" in admin_client.post(f"{ADMIN}/limit/", action).text
+    assert (
+        "Custom limits on “requests” will have no effect" in admin_client.post(f"{ADMIN}/limit/", action).text
+    )
     admin_client.post(f"{ADMIN}/limit/", {**action, "post": "yes"})
     assert not Limit.objects.filter(name="requests").exists()
 
@@ -149,7 +143,7 @@ def test_the_default_plan_changes_in_one_step(admin_client, sam):
 def test_a_new_name_carries_overrides_usage_and_history(store, admin_client, sam):
     set_override(sam, "monthly", "5/month")
     passed(with_token(sam), "/api/drf/", 9)
-    assert not is_asking(submit(admin_client, page_of("monthly"), name="calls", update_same_name="on"))
+    assert not is_asking(submit(admin_client, page_of("monthly"), name="calls"))
     assert {item.name: (item.limit, item.used) for item in usage(sam)}["calls"] == (5, 5)
     writer.stop()
     assert Limit.objects.filter(name="calls").count() == 4
@@ -162,10 +156,7 @@ def test_a_new_name_carries_overrides_usage_and_history(store, admin_client, sam
 
 def test_all_of_a_name_cannot_take_another_that_is_in_use(admin_client):
     before = stored()
-    assert (
-        "cannot all take"
-        in submit(admin_client, page_of("monthly"), name="requests", update_same_name="on").text
-    )
+    assert "so choose another name" in submit(admin_client, page_of("monthly"), name="requests").text
     assert stored() == before
 
 
@@ -222,9 +213,9 @@ def test_a_shadow_limit_can_be_turned_off_and_still_exported(admin_client, tmp_p
 
 
 def test_the_plans_table_shows_what_an_exempt_endpoint_lifts(admin_client):
-    assert "Lifted" not in words(admin_client.get(f"{ADMIN}/plan/"))
+    assert "reaches nobody" not in words(admin_client.get(f"{ADMIN}/plan/"))
     edit(endpoint(), exempt=True)
-    assert "Lifted: its endpoint is exempt." in words(admin_client.get(f"{ADMIN}/plan/"))
+    assert "It reaches nobody: its endpoint is exempt." in words(admin_client.get(f"{ADMIN}/plan/"))
 
 
 def test_a_plan_can_go_between_two_others(admin_client):
@@ -277,9 +268,9 @@ def test_an_edit_that_strands_credits_says_so(admin_client, sam):
         ({"rate": "1/s"}, True),
         ({"rate": "30/m", "algorithm": "token_bucket"}, True),
         ({"algorithm": "concurrency"}, True),
-        ({"per": "ip", "update_same_name": "on"}, True),
+        ({"per": "ip"}, True),
         ({"rate": "2/m"}, True),
-        ({"rate": "3/m"}, False),
+        ({"rate": "3/m"}, True),
         ({"rate": "60/s"}, False),
         ({"rate": "3600/h"}, False),
         ({"algorithm": "token_bucket", "burst": "120"}, False),

@@ -1,13 +1,14 @@
 """The record of changes, the buttons that put one back, and forms that a colleague has overtaken."""
 
 import pytest
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from django_ratelimit_plans import Subject, charge, history
+from django_ratelimit_plans import Subject, charge, history, usage
 from django_ratelimit_plans.models import BanRule, Limit, LoginRule, Plan, Revision
-from tests.shortcuts import ADMIN, edit, last_revision, limit, logged_in, plan
+from tests.shortcuts import ADMIN, command, edit, last_revision, limit, logged_in, plan
 
 from .helpers import Forms, confirm, is_asking, submit, words
 
@@ -99,34 +100,70 @@ def test_correcting_the_bill_names_the_customers_and_takes_its_own_permission(ad
     assert "Acme" not in str(list(Revision.objects.values()))
 
 
+def test_a_bill_that_is_corrected_after_the_undo_is_in_changes_and_in_the_customers_history(admin_client):
+    edit(limit("1000/month", "tokens", mode="soft", counts="charges"), rate="100/month")
+    url = f"{ADMIN}/revision/{last_revision()}/undo/"
+    charge("org:1", "tokens", 700)
+    for form in ({}, {"correct_usage": "on"}):
+        confirm(admin_client, admin_client.post(url, form))
+    line = "The bill for “tokens” changes for 1 customer: overage 600 → 0."
+    assert line in words(admin_client.get(f"{ADMIN}/revision/"))
+    assert line in command("revisions")
+    assert LogEntry.objects.get(content_type__model="customer", object_id="org:1").change_message == (
+        "Corrected the bill for “tokens” after a mistake in the rules: overage 600 → 0."
+    )
+
+
+def test_undoing_a_change_of_period_says_that_the_earlier_use_returns(admin_client):
+    row = limit("1000/month", "tokens", counts="charges")
+    charge("org:1", "tokens", 700)
+    asking = submit(admin_client, f"limit/{row.pk}/change/", rate="1000/day", algorithm="quota")
+    assert "starts again from 0" in words(asking)
+    confirm(admin_client, asking)
+    charge("org:1", "tokens", 5)
+    asking = admin_client.post(f"{ADMIN}/revision/{last_revision()}/undo/")
+    assert "in the present period counts again" in words(asking)
+    assert "from 0" not in words(asking)
+    confirm(admin_client, asking)
+    assert {each.name: each.used for each in usage("org:1")}["tokens"] == 700
+
+
+def test_undoing_a_change_to_a_deleted_limit_names_the_deletion(admin_client):
+    edit(free(), rate="6/m")
+    number = last_revision()
+    free().delete()
+    told = words(admin_client.post(f"{ADMIN}/revision/{number}/undo/", follow=True))
+    assert f"has been deleted since. To bring it back, undo change {number + 1} first." in told
+
+
 def test_a_form_does_not_overwrite_a_colleagues_rate(admin_client, colleague):
-    save = opened(admin_client, f"plan/{plan('free').pk}/change/")
+    save = opened(admin_client, f"limit/{free().pk}/change/")
     submit(colleague, f"limit/{free().pk}/change/", rate="90/m")
-    told = words(save(name="Starter"))
+    told = words(save(message="Hello"))
     assert "kim, in the admin Limit “requests” (Free) was changed. Rate: 60 a minute → 90 a minute" in told
     assert "successfully" not in told
-    assert (free().rate, plan("free").name) == ("90/m", "Free")
+    assert (free().rate, free().message) == ("90/m", "")
 
 
-@pytest.mark.parametrize("page", ["plan/{0.plan_id}/change/", "limit/{0.pk}/change/"])
-def test_nor_bring_back_a_deleted_row(admin_client, page):
-    save = opened(admin_client, page.format(free()))
+def test_nor_bring_back_a_deleted_row(admin_client):
+    save = opened(admin_client, f"limit/{free().pk}/change/")
     free().delete()
     assert "Limit “requests” (Free) was deleted" in words(save(name="starter"))
 
 
 def test_nor_overwrite_an_update_or_a_position(admin_client):
-    save, sort = opened(admin_client, f"limit/{free().pk}/change/"), opened(admin_client, "plan/")
+    save = opened(admin_client, f"limit/{free().pk}/change/")
+    sort = opened(admin_client, f"plan/{plan('pro').pk}/change/")
     Limit.objects.filter(pk=free().pk).update(rate="90/m")
     edit(plan("pro"), position=99)
     assert "Nothing has been saved" in words(save(message="Hello"))
-    assert "Nothing has been saved" in words(sort(_save="Save", **{"form-0-position": "1"}))
+    assert "Nothing has been saved" in words(sort(position="1"))
     assert (free().rate, Plan.objects.last().slug) == ("90/m", "pro")
 
 
 def test_an_edit_elsewhere_and_a_double_click_are_in_nobodys_way(admin_client):
     save = opened(admin_client, f"plan/{plan('free').pk}/change/")
-    edit(Limit.objects.get(name="requests", plan__slug="pro"), rate="2000/m")
+    edit(Limit.objects.get(name="requests", plan__slug="free"), rate="2000/m")
     for _ in range(2):
         assert "successfully" in words(save(name="Starter"))
 

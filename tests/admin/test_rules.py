@@ -2,7 +2,7 @@ import pytest
 from django.contrib.admin.models import LogEntry
 
 from django_ratelimit_plans import set_plan
-from django_ratelimit_plans.models import Endpoint, Limit, LoginRule, Plan
+from django_ratelimit_plans.models import Endpoint, Limit, LoginRule
 from tests.shortcuts import ADMIN, endpoint, limit, passed, plan, with_token
 
 from .helpers import confirm
@@ -16,42 +16,8 @@ def text_of(client, page, **query):
     return " ".join(response.text.split())
 
 
-def plan_form(*rows):
-    data = {
-        "slug": "gold",
-        "default_for": "nobody",
-        "limits-TOTAL_FORMS": len(rows),
-        "limits-INITIAL_FORMS": 0,
-    }
-    for number, row in enumerate(rows):
-        row = {
-            "name": "requests",
-            "endpoint": endpoint().pk,
-            "per": "subject",
-            "counts": "requests",
-            "mode": "enforce",
-            **row,
-        }
-        data.update({f"limits-{number}-{name}": value for name, value in row.items()})
-    return data
-
-
-@pytest.mark.parametrize(
-    ("rows", "cause"),
-    [
-        ([{"rate": "5/banana"}], "is not a rate"),
-        ([{"rate": "1/m"}, {"rate": "2/m"}], "already the limit"),
-        ([{"rate": "1/m", "endpoint": ""}], "required"),
-    ],
-)
-def test_a_plans_page_refuses_bad_limits(admin_client, rows, cause):
-    assert cause in admin_client.post(f"{ADMIN}/plan/add/", plan_form(*rows)).text
-    assert not Plan.objects.exists()
-
-
-def test_a_plan_is_made_with_its_limits_copied_and_kept_while_it_has_customers(admin_client):
-    limit("9/m")
-    admin_client.post(f"{ADMIN}/plan/add/", plan_form({"rate": "5/m"}))
+def test_a_plan_is_copied_with_its_limits_and_kept_while_it_has_customers(admin_client):
+    limit("5/m", of="gold")
     for _ in range(2):
         admin_client.post(f"{ADMIN}/plan/{plan('gold').pk}/copy/")
         LogEntry.objects.all().delete()  # or the next would be taken for a double click
@@ -75,10 +41,8 @@ def test_limits_of_one_name_can_move_together(admin_client):
         "status": 429,
         "mode": "enforce",
     }
-    assert "must agree" in admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", form).text
-    confirm(
-        admin_client, admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", {**form, "update_same_name": "on"})
-    )
+    assert "must agree" in admin_client.post(f"{ADMIN}/limit/add/", {**form, "plan": plan("free").pk}).text
+    confirm(admin_client, admin_client.post(f"{ADMIN}/limit/{row.pk}/change/", form))
     assert set(Limit.objects.values_list("per", flat=True)) == {"ip"}
 
 

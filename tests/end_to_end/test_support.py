@@ -346,6 +346,7 @@ def test_a_trial_outlasts_the_prefilled_form_and_ends_by_its_button(support, api
 def test_a_risky_edit_by_form_asks_first(support, api, page):
     assert api.statuses("hana", 2, REPORTS) == [200, 429]
     support.open_limit("reports")
+    page.get_by_text("Watch only, allow overage, or turn off").click()
     page.locator("#id_mode").select_option("off")
     support.press("Save")
     expect(page.locator(".rl-changes")).to_contain_text("reports, 1 a day → no limit")
@@ -373,7 +374,6 @@ def test_a_rename_carries_the_override_and_the_usage(support, api, page):
     assert api.get("jonas", FEED).status == 200
     support.open_limit("feed")
     page.locator("#id_name").fill("news")
-    page.get_by_label("Change all limits of this name").check()
     support.press("Save")
     expect(support.messages).to_contain_text("successfully")
     api.wait_for_limit("jonas", "news", 2)
@@ -388,7 +388,7 @@ def test_a_shadow_report_names_whom_a_double_click_on_enforce_then_refuses(suppo
     # Karim goes over the shadow limit, Lucia stays under it, and Mateo is on another plan.
     assert api.statuses("karim", 3) + api.statuses("lucia", 1) + api.statuses("mateo", 3) == [200] * 7
     support.open("limit/?mode__exact=shadow")
-    support.follow("Shadow")
+    support.follow("Watch only")
     listed = page.locator("#content tbody a")
     until(lambda: page.reload() and listed.count())
     expect(listed).to_have_text(["karim"])

@@ -91,6 +91,9 @@ def test_an_estimate_equals_a_replay_or_for_a_sliding_limit_bounds_it(clock, mon
     }
     print("estimate / replay", algorithm, kind.__name__, ratios)
     assert len(ratios) >= 3
+    for amount, count in refused.items():
+        least = estimate("requests", amount, days=30).refused_at_least
+        assert least <= count if "sliding" in algorithm else least == count
     assert all(1 <= ratio <= (5 if "sliding" in algorithm else 1) for ratio in ratios.values()), ratios
 
 
@@ -121,6 +124,17 @@ def test_written_and_unwritten_traffic_add_up():
     assert async_to_sync(aestimate)("Requests", 10) == before
     spend("org:21", 12)
     assert estimate("requests", 10).refused == 57
+
+
+@pytest.mark.parametrize(("algorithm", "least"), [("sliding_window", 23), ("fixed_window", 55)])
+def test_a_sliding_limits_estimate_is_a_range(admin_client, algorithm, least):
+    """The 15 that were refused count in full, and the 10 at position 11 for 1/11 each, and so on up to 15."""
+    row = limit("15/m", algorithm=algorithm)
+    one_to_twenty()
+    assert (estimate("requests", 10).refused_at_least, estimate("requests", 10).refused) == (least, 55)
+    assert [estimate("requests", amount).refused_at_least for amount in (15, 16)] == [15, None]
+    page = words(admin_client.get(f"{ADMIN}/limit/{row.pk}/change/"))
+    assert ("halved, to 7: Between 38 (18.1%) and 91" in page) == (algorithm == "sliding_window")
 
 
 def test_rows_do_not_grow_with_the_clients():
@@ -323,7 +337,7 @@ def test_a_lower_shadow_gives_its_estimate_and_asks_only_if_it_is_enforced(admin
     one_to_twenty()
     saved = submit(admin_client, page, rate="15/m")
     assert not is_asking(saved)
-    assert "At most 15 (7.1%) of the 210" in saved.text
+    assert "Between 2 (1.0%) and 15 (7.1%) of the 210" in saved.text
     asked = submit(admin_client, page, rate="10/m", mode="enforce")
     assert is_asking(asked)
     assert "the enforced limit" not in words(asked)
@@ -347,12 +361,20 @@ def test_enforcing_a_shadow_asks_if_it_would_refuse_more(admin_client, enforced,
     [
         ({}, {"name": "calls", "rate": "10/m"}, "55 (26.2%) of the 210"),
         ({"rate": "10/month", "mode": "shadow"}, {"mode": "soft"}, "would have been overage"),
-        ({"rate": "10/m", "mode": "shadow"}, {"mode": "enforce", "rate": "11/m"}, "In shadow, 55 (26.2%)"),
-        ({"rate": "10/m", "mode": "shadow"}, {"mode": "enforce", "rate": "10/h"}, "In shadow, 55 (26.2%)"),
+        (
+            {"rate": "10/m", "mode": "shadow"},
+            {"mode": "enforce", "rate": "11/m"},
+            "watching only, 55 (26.2%)",
+        ),
+        (
+            {"rate": "10/m", "mode": "shadow"},
+            {"mode": "enforce", "rate": "10/h"},
+            "watching only, 55 (26.2%)",
+        ),
         (
             {"rate": "10/m", "mode": "shadow", "algorithm": "token_bucket"},
             {"mode": "enforce"},
-            "In shadow, 55 (26.2%)",
+            "watching only, 55 (26.2%)",
         ),
     ],
 )
@@ -386,7 +408,7 @@ def test_enforcing_a_smaller_burst_asks(admin_client):
 def test_limits_that_move_together_all_start_afresh(admin_client, clock):
     free, pro = limit("30/month", of="free"), limit("90/month", of="pro")
     clock.advance(28 * DAY)
-    submit(admin_client, f"limit/{pro.pk}/change/", counts="cost", update_same_name="on")
+    submit(admin_client, f"limit/{pro.pk}/change/", counts="cost")
     free.refresh_from_db()
     one_to_twenty()
     clock.advance(4 * DAY)
@@ -429,9 +451,7 @@ def test_a_limit_for_everyone_is_estimated_over_all_plans(admin_client):
     for slug in ("free", "pro"):
         set_plan(f"org:{slug}", plan(slug))
         spend(f"org:{slug}", 60)
-    assert "At most 100 (83.3%) of the 120" in words(
-        submit(admin_client, f"limit/{row.pk}/change/", rate="10/m")
-    )
+    assert "and 100 (83.3%) of the 120" in words(submit(admin_client, f"limit/{row.pk}/change/", rate="10/m"))
 
 
 @pytest.mark.parametrize(
@@ -485,7 +505,7 @@ def test_lowering_an_amount_asks_first_if_it_would_have_refused_more(admin_clien
     assert not is_asking(saved)
     assert "An estimated 0 of the 210 requests" in saved.text
     asked = submit(admin_client, page, rate="10/m")
-    assert "requests, 10 a minute: At most 55 (26.2%) of the 210 requests since March 1" in words(asked)
+    assert "60 a minute → 10 a minute. Between 14 (6.7%) and 55 (26.2%) of the 210 requests" in words(asked)
     spend("org:21", 15)  # the figures move while the question is open
     assert "successfully" in confirm(admin_client, asked).text
 

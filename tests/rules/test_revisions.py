@@ -54,10 +54,12 @@ def test_a_change_is_listed_with_its_old_and_new_values():
     edit(row, rate="60/d", mode="shadow")
     assert newest().endswith(
         "by the site's code: Limit “requests” (Free) was changed. "
-        "Rate: 60 a minute → 60 a day; Mode: Enforce → Shadow"
+        "Rate: 60 a minute → 60 a day; Mode: Enforce → Watch only"
     )
     row.delete()
-    assert "Limit “requests” (Free) was deleted. Endpoint: default; Rate: 60 a day; Mode: Shadow" in newest()
+    assert (
+        "Limit “requests” (Free) was deleted. Endpoint: default; Rate: 60 a day; Mode: Watch only" in newest()
+    )
     numbers = [int(line.split()[0]) for line in command("revisions").splitlines()]
     assert numbers == list(range(len(numbers), 0, -1))
 
@@ -215,7 +217,7 @@ def test_a_file_can_rename_in_a_chain_but_not_in_a_circle(tokens, tmp_path):
 
 def test_a_file_cannot_rename_a_limit_to_one_that_is_there(tokens, tmp_path):
     limit("1/m")
-    with pytest.raises(CommandError, match="cannot all take that name"):
+    with pytest.raises(CommandError, match="so choose another name"):
         apply(tmp_path, '[[limits]]\nname = "requests"\nrenamed_from = "tokens"\nrate = "1/m"')
 
 

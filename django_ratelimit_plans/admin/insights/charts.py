@@ -9,7 +9,13 @@ from django.utils.formats import number_format
 from django.utils.translation import gettext
 
 from ...identity.users import labels_of
-from ...insights.traffic.estimates import describe_need, describe_share, describe_suggestion, why_unrecorded
+from ...insights.traffic.estimates import (
+    describe_estimate,
+    describe_need,
+    describe_range,
+    describe_suggestion,
+    why_unrecorded,
+)
 from ...insights.traffic.report import PERCENTS, SLIDING, TrafficReport
 from ...models import Limit
 from ...models.describing import describe_number
@@ -64,15 +70,16 @@ def traffic_section(admin: BaseAdmin, request: HttpRequest, limit: Limit) -> dic
     if has_perms(request, "view_customer"):
         section["nearest"] = _nearest(admin, report)
     if report.estimate(report.spec.amount).refused is not None:
+        half = report.spec.amount // 2
         section |= {
+            "at_half": gettext("If the amount were halved, to %(amount)s: %(estimate)s")
+            % {"amount": describe_number(half), "estimate": describe_estimate(report, half, rule.soft)},
             "chart": _refusals_by_amount(report),
             "needs": [
                 (
                     number_format(need.percent),
                     describe_need(need),
-                    ""
-                    if need.amount is None
-                    else describe_share(report.refused(need.amount), report.requests),
+                    "" if need.amount is None else describe_range(report, need.amount),
                 )
                 for need in map(report.need, PERCENTS)
             ],

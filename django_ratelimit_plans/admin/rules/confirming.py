@@ -14,7 +14,7 @@ from ...core.text import digest
 from ...models import Revision
 from ...rules.impact import Change, Snapshot, compare
 from ...rules.revisions.tracking import revising
-from ..base import CONFIRMED, BaseAdmin, has_perms, one_at_a_time, username_of
+from ..base import CONFIRMED, GOING_BACK, BaseAdmin, has_perms, one_at_a_time, username_of
 
 MAX_MESSAGES = 20
 MAX_CUSTOMERS = 20
@@ -29,13 +29,15 @@ def with_impact(
     request: HttpRequest,
     edit: Callable[[], HttpResponse],
     reported: Sequence[Change] = (),
+    *,
+    has_form: bool = False,
 ) -> HttpResponse:
     """Runs `edit` and keeps it as a revision, or rolls it back and asks first if it is risky.
 
     `edit` may append its own description of what it did to `reported`. If it does, the person is always
-    asked.
+    asked. With `has_form`, "No" comes back here with GOING_BACK, and `edit` then only shows its form.
     """
-    if request.method != "POST":
+    if request.method != "POST" or (has_form and GOING_BACK in request.POST):
         return edit()
     confirmed = {request.POST.get(CONFIRMED), "post" in request.POST and request.session.pop(CONFIRMED, None)}
     try:
@@ -48,7 +50,10 @@ def with_impact(
                 raise _NotConfirmed
             draft.impact += [change.text for change in changes]
     except _NotConfirmed:
-        return _ask(admin, request, [*reported, *changes], _token(changes, reported))
+        back = "" if has_form else admin.own_url("changelist")
+        return admin.ask(
+            request, _lines(admin, request, [*reported, *changes]), _token(changes, reported), back
+        )
     _show_changes(request, changes)
     return response
 
@@ -62,9 +67,9 @@ def show_impact_of_deleting(request: HttpRequest, rows: Sequence[object]) -> Non
         _show_changes(request, changes, with_names=has_perms(request, "view_customer"))
 
 
-def _ask(admin: BaseAdmin, request: HttpRequest, changes: list[Change], token: str) -> HttpResponse:
+def _lines(admin: BaseAdmin, request: HttpRequest, changes: list[Change]) -> list[dict[str, object]]:
     may_name = has_perms(request, "view_customer")
-    lines = [
+    return [
         {
             "text": change.text,
             "is_risky": change.is_risky,
@@ -76,7 +81,6 @@ def _ask(admin: BaseAdmin, request: HttpRequest, changes: list[Change], token: s
         }
         for change in changes
     ]
-    return admin.ask(request, lines, token, admin.own_url("changelist"))
 
 
 def _token(changes: Sequence[Change], reported: Sequence[Change] = ()) -> str:

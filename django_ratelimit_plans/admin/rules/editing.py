@@ -10,17 +10,16 @@ from typing import Any
 
 from django.contrib.admin.models import LogEntry
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext
 
 from ...db.times import to_datetime
-from ...models import Revision, RuleChange
+from ...models import Revision
 from ...models.base import primary
 from ...rules.revisions.states import stored_state
 from ...rules.revisions.tracking import changes_to, latest_number, newest_revisions, record_untracked_edits
-from ..base import BaseAdmin, content_type_of, whole_number
+from ..base import GOING_BACK, BaseAdmin, content_type_of, whole_number
 from .confirming import show_impact_of_deleting, with_impact
 from .revisions import revision_rows, show_revisions
 
@@ -44,13 +43,32 @@ class RulesAdmin(BaseAdmin):
     def changeform_view(
         self, request: HttpRequest, object_id: Any = None, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        view = partial(super().changeform_view, request, object_id, form_url)
-        return self._edit(request, view, extra_context, changes_to(self.model, whole_number(object_id)))
+        if request.method != "POST":
+            record_untracked_edits()
+        opened_on = request.POST.get(OPENED_ON) if request.method == "POST" else latest_number()
+        context = {"opened_on": opened_on, **(extra_context or {})}
+        edit: Any = partial(super().changeform_view, request, object_id, form_url, context)
+        missed = changes_to(self.model, whole_number(object_id)).filter(revision__gt=whole_number(opened_on))
+        is_saving = request.POST.get(OPENED_ON) and GOING_BACK not in request.POST
+        if is_saving and self.has_change_permission(request):
+            edit = partial(_unless_overtaken, edit, missed)
+        try:
+            return with_impact(self, request, edit, has_form=True)
+        except _Overtaken:
+            record_untracked_edits()
+            rows = revision_rows(self, newest_revisions(20, changes=missed))
+            return self.unsaved_page(request, "overtaken", gettext("Nothing has been saved"), revisions=rows)
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        form: Any = super().get_form(request, obj, change, **kwargs)  # a new class for each request
+        if GOING_BACK in request.POST:
+            form.is_valid = lambda _: False  # Django then shows the form as it was posted, and saves nothing
+        return form
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        # The only list that can be saved is that of plans, whose positions are editable.
-        form_changes = primary(RuleChange).filter(kind="plans") if "_save" in request.POST else None
-        return self._edit(request, partial(super().changelist_view, request), extra_context, form_changes)
+        if request.method != "POST":
+            record_untracked_edits()
+        return with_impact(self, request, partial(super().changelist_view, request, extra_context))
 
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return with_impact(self, request, partial(super().delete_view, request, *args, **kwargs))
@@ -66,7 +84,8 @@ class RulesAdmin(BaseAdmin):
         if not self.has_view_or_change_permission(request):
             raise PermissionDenied
         record_untracked_edits()
-        row, changes = self.get_object(request, object_id), changes_to(self.model, whole_number(object_id))
+        row = self.get_object(request, object_id)
+        changes = changes_to(self.model, whole_number(object_id), with_limits=True)
         if row is None and not changes.exists():
             raise Http404
         # Edits from before the first revision are only in Django's own log.
@@ -78,25 +97,6 @@ class RulesAdmin(BaseAdmin):
         title = gettext("History of %(rule)s") % {"rule": row or self.opts.verbose_name}
         return show_revisions(self, request, title, changes, earlier=earlier[:100])
 
-    def _edit(
-        self, request: HttpRequest, view: Callable[[Any], HttpResponse], context: Any, form_changes: Any
-    ) -> HttpResponse:
-        """Runs a view that has a form. `form_changes` is a queryset of all changes to the form's rows."""
-        if request.method != "POST":
-            record_untracked_edits()
-            return view({"opened_on": latest_number(), **(context or {})})
-        opened_on = request.POST.get(OPENED_ON)
-        edit = partial(view, {"opened_on": opened_on, **(context or {})})
-        if not opened_on or form_changes is None or not self.has_change_permission(request):
-            return with_impact(self, request, edit)
-        missed = form_changes.filter(revision__gt=whole_number(opened_on))
-        try:
-            return with_impact(self, request, partial(_unless_overtaken, edit, missed))
-        except _Overtaken:
-            record_untracked_edits()
-            rows = revision_rows(self, newest_revisions(20, changes=missed))
-            return self.unsaved_page(request, "overtaken", gettext("Nothing has been saved"), revisions=rows)
-
 
 def _unless_overtaken(edit: Callable[[], HttpResponse], missed: Any) -> HttpResponse:
     """Runs the edit, and raises _Overtaken if it would overwrite any of the `missed` changes.
@@ -105,8 +105,7 @@ def _unless_overtaken(edit: Callable[[], HttpResponse], missed: Any) -> HttpResp
     """
     if not missed.exists():
         return edit()
-    # A row has been added or deleted, so the form no longer has the right rows.
-    if missed.filter(Q(after__isnull=True) | Q(before__isnull=True)).exists():
+    if missed.filter(after__isnull=True).exists():  # the row has been deleted
         raise _Overtaken
     before, response = stored_state(), edit()
     if stored_state() != before or response.status_code == 200:

@@ -4,10 +4,10 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.core.exceptions import NON_FIELD_ERRORS
 from django.db.models import TextField
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html, format_html_join
+from django.utils.text import capfirst
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -15,50 +15,65 @@ from ...adapters.decision_point import has_own_throttles, lifts_plans
 from ...models import Endpoint, Limit, Violation
 from ...models.base import primary
 from ...models.describing import describe_key, describe_limit_rate
-from ...rules.lint import endpoint_mistakes, key_mistakes, routes_of, unmatched_lines, unreached_names
+from ...rules.impact import Snapshot
+from ...rules.lint import endpoint_mistakes, key_mistakes, routes_of, unmatched_lines
 from ...rules.parsing import shadow_id_of
-from ..base import marked
+from ..base import link, marked
 from ..insights.charts import traffic_section
 from ..shadow import ShadowAdmin
 from .editing import RulesAdmin
 
+USUAL_KEYS = ("subject", "user", "api_key", "ip", "global", "subject+view")
+# The parts of a limit's form. One that has a heading is folded away, unless something in it is set.
+PARTS = [
+    ("", ["name", "plan", "endpoint", "rate", "traffic"]),
+    (_("Watch only, allow overage, or turn off"), ["mode", "shadow_report", "max_overage"]),
+    (_("What it counts, and for whom"), ["per", "other_per", "key", "per_seat", "counts", "refund_on"]),
+    (_("How it counts"), ["algorithm", "burst"]),
+    (_("What customers are told"), ["message", "status", "alert_at"]),
+]
 
-class InlineLimitForm(forms.ModelForm):  # type: ignore[type-arg]
+
+class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
+    other_per = forms.CharField(
+        required=False,
+        max_length=200,
+        label=_("Or counted by"),
+        help_text=_(
+            "For developers: a choice that is not in the list, such as header:X-Team or user+url:pk."
+        ),
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "per" in self.fields:  # it is not, for someone who may only look
+            keys = {key: capfirst(describe_key(key)) for key in USUAL_KEYS}
+            keys.setdefault(self.initial.get("per", "subject"), self.initial.get("per"))
+            self.fields["per"].widget = forms.Select(choices=list(keys.items()))
+
     def clean(self) -> dict[str, Any] | None:
-        """Refuses a key that can match nothing on the limit's endpoint.
+        """Takes a typed key in place of the chosen one, and refuses one that can match nothing.
 
         The model itself accepts such a key, so that stored limits and old rules files still load.
         """
         given = self.cleaned_data
-        if given.get("per") and given.get("endpoint") and "per" in self.changed_data:
+        self.instance.update_same_name = bool(self.instance.pk)
+        if given.get("other_per") and "per" in self.changed_data:
+            self.add_error("other_per", gettext("Choose from the list or type here, but not both."))
+        elif given.get("other_per"):
+            given["per"] = given["other_per"]
+        if given.get("per") and given.get("endpoint") and {"per", "other_per"} & {*self.changed_data}:
             for text in key_mistakes(Limit(per=given["per"], endpoint=given["endpoint"])):
                 self.add_error("per", text)
         return super().clean()
 
-    def add_error(self, field: str | None, error: Any) -> None:
-        """Shows an error about a field that is not in this form as an error of the whole form.
-
-        A plan's page has only some of a limit's fields, but the model's validation may object to any.
-        """
-        if field is None and hasattr(error, "error_dict"):
-            for name, errors in error.message_dict.items():
-                is_hidden = name not in (*self.fields, NON_FIELD_ERRORS)
-                hint = gettext("Change that on the limit's own page.") if is_hidden else ""
-                super().add_error(None if is_hidden else name, [f"{each} {hint}".strip() for each in errors])
-        else:
-            super().add_error(field, error)
-
-
-class LimitForm(InlineLimitForm):
-    update_same_name = forms.BooleanField(
-        required=False,
-        label=_("Change all limits of this name"),
-        help_text=_("They all get this name, this endpoint, what it is per, and what it counts."),
-    )
-
-    def clean(self) -> dict[str, Any] | None:
-        self.instance.update_same_name = self.cleaned_data.get("update_same_name", False)
-        return super().clean()
+    def has_any_set(self, names: list[str]) -> bool:
+        """Whether any of these fields has an error, was just changed, or differs from its default."""
+        return bool({*names} & {*self.errors, *(self.changed_data if self.is_bound else ())}) or any(
+            getattr(self.instance, field.name) != field.get_default()
+            for field in Limit._meta.fields
+            if field.name in names
+        )
 
 
 class LimitAdmin(ShadowAdmin):
@@ -68,37 +83,57 @@ class LimitAdmin(ShadowAdmin):
     list_select_related = ["plan", "endpoint"]
     search_fields = ["name"]
     twin_fields = ["name", "plan"]
-    fieldsets = [
-        (None, {"fields": ["name", "plan", "rate", "mode", "shadow_report", "status", "message"]}),
-        (_("What it counts"), {"fields": ["endpoint", "per", "counts", "update_same_name"]}),
-        (_("How it counts"), {"fields": ["algorithm", "burst", "refund_on"]}),
-        (_("Billing"), {"fields": ["per_seat", "max_overage", "alert_at"]}),
-    ]
+    readonly_fields = ["shadow_report", "traffic", "key"]
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
-        fieldsets: Any = super().get_fieldsets(request, obj)
-        hidden = () if obj and self.has_change_permission(request, obj) else ("update_same_name",)
-        return [
-            (title, {"fields": [f for f in part["fields"] if f not in hidden]}) for title, part in fieldsets
-        ]
+        may_edit = obj is None or self.has_change_permission(request, obj)
+        applies = {
+            "traffic": obj is not None,
+            "shadow_report": obj is not None and obj.mode == "shadow",
+            "per": may_edit,
+            "other_per": may_edit,
+            "key": not may_edit,
+        }
+        return [(None, {"fields": [name for name in names if applies.get(name, True)]}) for _, names in PARTS]
 
     def render_change_form(
         self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
     ) -> HttpResponse:
-        if limit := kwargs.get("obj"):
-            context["traffic"] = traffic_section(self, request, limit)
-            if limit.pk and hasattr(limit, "endpoint") and unreached_names([limit]):
-                context["unreached"] = gettext("Its endpoint matches no URL.")
+        form = context["adminform"].form
+        context["parts"] = [
+            (heading, heading and form.has_any_set(names), fieldset)
+            for (heading, names), fieldset in zip(PARTS, context["adminform"], strict=True)
+        ]
+        snapshot = Snapshot.of_database()
+        # The form's own instance has whatever was typed, and these are facts about the stored limit.
+        if stored := next((each for each in snapshot.limits if each.pk == form.instance.pk), None):
+            context["traffic"] = form.instance.traffic_section = traffic_section(self, request, stored)
+            context["reaches_nobody"] = snapshot.why_nobody_meets(stored)
+            context["reached"] = snapshot.who_meets(stored)
+            context["is_shared"] = sum(each.name == stored.name for each in snapshot.limits) > 1
         return super().render_change_form(request, context, *args, **kwargs)
 
     def prepare_rows(self, rows: Any) -> None:
-        unreached = unreached_names(rows)
+        snapshot = Snapshot.of_database()
         for row in rows:
-            row.unreached = unreached
+            row.snapshot = snapshot
+
+    def why_nobody_meets(self, rule: Limit) -> str:
+        return Snapshot.of_database().why_nobody_meets(rule)
+
+    @admin.display(description=_("Traffic"))
+    def traffic(self, limit: Any) -> str:
+        section = limit.traffic_section
+        more = (
+            link("#traffic", gettext("See the traffic"))
+            if section.get("nearest") or "chart" in section
+            else ""
+        )
+        return format_html("{} {} {}", section["suggestion"], section.get("at_half", ""), more)
 
     @admin.display(description=_("plan"), ordering="plan")
-    def plan_name(self, limit: Limit) -> str:
-        return str(limit.plan or gettext("everyone"))
+    def plan_name(self, limit: Any) -> str:
+        return marked(limit.plan or gettext("everyone"), limit.snapshot.why_replaced(limit))
 
     @admin.display(description=_("rate"), ordering="rate")
     def rate_in_words(self, limit: Limit) -> str:
@@ -106,10 +141,9 @@ class LimitAdmin(ShadowAdmin):
 
     @admin.display(description=_("endpoint"), ordering="endpoint")
     def where(self, limit: Any) -> str:
-        unreached = limit.name in limit.unreached and gettext("matches no URL")
-        return marked(limit.endpoint, (limit.endpoint.exempt and gettext("exempt")) or unreached)
+        return marked(limit.endpoint, limit.snapshot.why_no_requests(limit))
 
-    @admin.display(description=_("per"), ordering="per")
+    @admin.display(description=_("counted"), ordering="per")
     def key(self, limit: Limit) -> str:
         return marked(describe_key(limit.per), key_mistakes(limit) and gettext("matches nothing"))
 

@@ -1,12 +1,13 @@
-"""The pages of plans: a table that compares them, a form with their limits, and a button that copies one."""
+"""The pages of plans: the grid of their limits, each one's form, and a button that copies one."""
 
 from datetime import timedelta
-from itertools import combinations, count
+from functools import partial
+from itertools import count
 from typing import Any
 
-from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.models import LogEntry
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
@@ -17,76 +18,49 @@ from ...identity.users import labels_of
 from ...models import Limit, Plan
 from ...models.base import primary
 from ...models.customers import assignments_that_need, clear_ended_assignments
-from ...models.describing import describe_key
-from ...rules.impact import Snapshot
-from ...rules.lint import unreached_names
-from ...rules.wording import describe_rule, describe_source
-from ..base import content_type_of, has_perms
-from .confirming import show_impact_of_deleting
+from ..base import GOING_BACK, content_type_of, has_perms
+from .confirming import show_impact_of_deleting, with_impact
 from .editing import RulesAdmin
-from .limits import InlineLimitForm
+from .grid import Grid
 
 DOUBLE_CLICK = timedelta(seconds=3)
 MAX_NAMED = 10
-
-
-class LimitFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
-    def clean(self) -> None:
-        """Checks the edited limits against each other. Each form has checked only against the stored ones."""
-        super().clean()
-        edited = [form for form in self.forms if form.is_valid() and form.has_changed()]
-        kept = [form for form in edited if not form.cleaned_data.get("DELETE")]
-        for first, second in combinations(kept, 2):
-            if first.instance.name == second.instance.name:
-                try:
-                    second.instance.check_against(first.instance)
-                except forms.ValidationError as error:
-                    second.add_error(None, error.messages)
-
-
-class LimitInline(admin.TabularInline):  # type: ignore[type-arg]
-    model = Limit
-    form = InlineLimitForm
-    formset = LimitFormSet
-    fields = ["name", "rate", "endpoint", "per", "counts", "algorithm", "burst", "mode"]
-    extra = 0
-    show_change_link = True
-    classes = ["rl-limits"]
+MAX_CELLS = 400  # on one page; each is two fields, and by default Django refuses a form of over 1,000
 
 
 class PlanAdmin(RulesAdmin):
-    list_display = ["name", "slug", "default_for", "listed", "position"]
-    list_editable = ["position"]
     fields = ["name", "slug", "default_for", "position", "listed", "description"]
-    inlines = [LimitInline]
 
     def get_urls(self) -> list[URLPattern]:
         return [
+            self.page_route(
+                "",
+                "changelist",
+                lambda request: with_impact(self, request, partial(self.grid, request), has_form=True),
+            ),
             self.edit_route("copy", self.copy, "add_plan", "add_limit"),
             *super().get_urls(),
         ]
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        snapshot = (
-            Snapshot.of_database()
-        )  # this worker's cache may not have the edit that has just been saved
-        plans, stored = snapshot.plans, snapshot.book.stored
-        table, unreached = [], unreached_names(snapshot.limits)
-        for name, same_name in sorted(stored.by_name.items()):
-            cells = [
-                [
-                    {
-                        "rule": rule,
-                        "words": describe_rule(rule),
-                        "source": "" if rule.plan == plan.slug else describe_source(rule),
-                    }
-                    for rule in stored.for_plan([name], plan.slug, plan.default_for == "anonymous")
-                ]
-                for plan in plans
-            ]
-            first, is_lifted = same_name[0], name in snapshot.book.everywhere.exempt_limit_names
-            table.append((first, describe_key(first.per.text), is_lifted, name in unreached, cells))
-        return super().changelist_view(request, {"plans": plans, "table": table, **(extra_context or {})})
+    def grid(self, request: HttpRequest) -> HttpResponse:
+        """Shows the grid. For a POST it saves all the cells that were changed, or if any is faulty, none."""
+        grid = Grid(request)
+        edits = grid.read_form()
+        if request.method != "POST" or grid.errors or GOING_BACK in request.POST:
+            per_page = max(MAX_CELLS // (len(grid.columns) or 1), 1)
+            names = Paginator(sorted(grid.cells), per_page).get_page(request.GET.get("page"))
+            rows = [grid.row(name) for name in names]
+            return self.page(request, "plan/grid", gettext("Plans"), grid=grid, names=names, rows=rows)
+        done = gettext("The plans have been saved.")
+        for cell, limit in edits:
+            if cell.typed:
+                limit.save()
+                (self.log_change if cell.own else self.log_addition)(request, limit, done)
+            else:
+                self.log_deletions(request, [limit])  # type: ignore[arg-type]
+                limit.delete()
+        messages.success(request, done if edits else gettext("There was nothing new to save."))
+        return HttpResponseRedirect(request.get_full_path())
 
     def copy(self, request: HttpRequest, pk: int) -> HttpResponse:
         original = get_object_or_404(primary(Plan), pk=pk)
@@ -124,10 +98,6 @@ class PlanAdmin(RulesAdmin):
     def delete_model(self, request: HttpRequest, obj: Plan) -> None:
         clear_ended_assignments([obj])
         super().delete_model(request, obj)
-
-    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
-        clear_ended_assignments(queryset)
-        super().delete_queryset(request, queryset)
 
 
 def _recent_copy(request: Any, message: str) -> Plan | None:

@@ -11,12 +11,12 @@ from django.utils.translation import gettext
 
 from ...billing.undoing import put_back
 from ...db.times import to_datetime
-from ...models import Revision
+from ...models import Customer, Revision
 from ...rules.impact import Change
 from ...rules.revisions.states import CannotPutBack
 from ...rules.revisions.tracking import newest_revisions, record_untracked_edits
 from ...rules.revisions.wording import describe_change, describe_origin
-from ..base import BaseAdmin, PageAdmin, has_perms, log_action, whole_number
+from ..base import BaseAdmin, PageAdmin, add_to_history, has_perms, log_action, whole_number
 from .confirming import with_impact
 
 PAGE_SIZE = 25
@@ -66,6 +66,7 @@ class RevisionAdmin(PageAdmin):
                 )
                 title = gettext("Change %(number)d") % {"number": number}
                 log_action(request, Revision, str(number), title, done % {"number": number})
+                _note_corrected_bills(request, reported)
             return HttpResponseRedirect(self.own_url("changelist"))
 
         try:
@@ -73,6 +74,15 @@ class RevisionAdmin(PageAdmin):
         except CannotPutBack as error:
             messages.error(request, gettext("Nothing was changed. %(reason)s") % {"reason": error})
             return HttpResponseRedirect(self.own_url("changelist"))
+
+
+def _note_corrected_bills(request: HttpRequest, changes: list[Change]) -> None:
+    """Adds a line to the History of each customer whose bill an undo has corrected."""
+    text = gettext("Corrected the bill for “%(name)s” after a mistake in the rules: %(figures)s.")
+    for change in changes:
+        for subject_id, label, figures in change.customers:
+            line = text % {"name": change.billed_quota, "figures": figures}
+            add_to_history(request, Customer, subject_id, label or subject_id, line)
 
 
 def show_revisions(

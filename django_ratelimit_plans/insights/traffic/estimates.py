@@ -24,10 +24,9 @@ from ...rules.cache import rule_cache
 from ...rules.impact.callers import PREDICTABLE
 from ...rules.impact.snapshot import Change, Customers, Snapshot
 from ...rules.names import check_name, clean_name, present_name
-from ...rules.rulebook import Rulebook
 from ...rules.wording import describe_rule
 from .recording import unwritten_traffic
-from .report import DAYS, PERCENTS, SLIDING, Estimate, Need, TrafficReport, check_days, too_little
+from .report import DAYS, PERCENTS, Estimate, Need, TrafficReport, check_days, estimate_from, too_little
 
 MAX_NAMED = 10
 Rules = tuple[Rule, ...]
@@ -43,15 +42,7 @@ def estimate(name: str, amount: int, *, plan: Plan | str | None = None, days: in
     if not reports:
         return Estimate(0, None, reason=why_unrecorded())
     # A plan that has sent nothing must not stand in the way of an estimate for the others.
-    reports = [report for report in reports if report.requests] or reports[:1]
-    requests = sum(report.requests for report in reports)
-    since = min((report.since for report in reports if report.since), default=None)
-    reasons = [report.why_not(amount) for report in reports]
-    if len({report.spec.window for report in reports}) > 1:
-        reasons.insert(0, gettext("Its window differs from plan to plan, so choose a plan."))
-    if reason := next(filter(None, reasons), too_little(requests)):
-        return Estimate(requests, None, since, reason)
-    return Estimate(requests, sum(report.refused(amount) for report in reports), since)
+    return estimate_from([report for report in reports if report.requests] or reports[:1], amount)
 
 
 aestimate = sync_to_async(estimate)
@@ -64,7 +55,7 @@ def suggestions(name: str | None, slug: str | None, days: int | None) -> list[st
         check_name(name := present_name(clean_name(name)))
     days = None if days is None else check_days(days)
     every_row = [rule for rule in book.stored.rules if name in (None, rule.name)]
-    rules = _rules_on(book, plan, name) if plan else every_row
+    rules = book.rules_on(plan, [name] if name else None) if plan else every_row
     for report in (TrafficReport(rule, [plan] if plan else None, days) for rule in rules if rule.spec):
         rule = report.rule
         whose = f"{rule.plan or 'everyone'}{', in shadow' if rule.shadow else ''}"
@@ -76,7 +67,7 @@ def suggestions(name: str | None, slug: str | None, days: int | None) -> list[st
 
 
 def why_unrecorded() -> str:
-    return gettext("Traffic is recorded only for a stored limit that has an amount and is not off.")
+    return gettext("Traffic is recorded only for a limit that is set here, has an amount, and is not off.")
 
 
 def describe_estimate(report: TrafficReport, amount: int, is_soft: bool) -> str:
@@ -87,9 +78,10 @@ def describe_estimate(report: TrafficReport, amount: int, is_soft: bool) -> str:
         text = gettext(
             "An estimated %(refused)s of the %(requests)s requests since %(date)s would have been overage."
         )
-    elif report.spec.algorithm in SLIDING and found.refused > report.refused(report.spec.amount):
+    elif found.refused_at_least != found.refused:
         text = gettext(
-            "At most %(refused)s of the %(requests)s requests since %(date)s would have been refused."
+            "Between %(least)s and %(refused)s of the %(requests)s requests since %(date)s "
+            "would have been refused."
         )
     else:
         text = gettext(
@@ -104,10 +96,18 @@ def describe_estimate(report: TrafficReport, amount: int, is_soft: bool) -> str:
             "If costs vary it may be far fewer, as refusing a costly request leaves room for others."
         )
     return text % {
+        "least": describe_share(found.refused_at_least or 0, found.requests),
         "refused": describe_share(found.refused, found.requests),
         "requests": describe_number(found.requests),
         "date": date_format(found.since),
     }
+
+
+def describe_range(report: TrafficReport, amount: int) -> str:
+    """How many requests that amount would have refused, such as "40 (0.5%) to 120 (1.5%)"."""
+    counts = report.refused_at_least(amount), report.refused(amount)
+    least, most = (describe_share(count, report.requests) for count in counts)
+    return most if least == most else gettext("%(least)s to %(most)s") % {"least": least, "most": most}
 
 
 def describe_share(count: int, total: int) -> str:
@@ -177,19 +177,19 @@ def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
         added, sentence, report = max(effects, key=lambda effect: -1 if effect[0] is None else effect[0])
         over, customers = _customers_over(report, new.spec.amount) if added else ("", ())
         if sentence:
-            text = f"{new.name}, {describe_rule(new)}: {sentence} {over}".strip()
-            yield Change(
-                text, bool(added) and not new.shadow, f"{old_rules[0].pk} {new.spec.amount}", customers
-            )
+            is_risky, about = bool(added) and not new.shadow, f"{old_rules[0].pk} {new.spec.amount}"
+            yield Change(f"{sentence} {over}".strip(), is_risky, about, customers, new)
 
 
 def has_traffic(rule: Rule, plan: Plan | None) -> bool:
-    """Whether the limit has had the chance to record the plan's traffic.
+    """Whether the limit has recorded enough of the plan's traffic to judge an edit by.
 
-    That is so if it has recorded some, or if the plan has sent nothing to any limit.
+    An enforced limit needs enough for an estimate. A shadow limit has tried the very amount, so it is enough
+    that it has had the chance: it has recorded some, or the plan has sent nothing to any limit.
     """
-    if TrafficReport(rule, [plan]).requests:
-        return True
+    requests = TrafficReport(rule, [plan]).requests
+    if requests or not rule.shadow:
+        return rule.shadow or not too_little(requests)
     key, since = str(plan.pk) if plan else "", local_day(clock.now()) - timedelta(days=DAYS)
     is_stored = primary(LimitTraffic).filter(plan=key, day__gte=since).exists()
     return not (is_stored or any(each.plan == key for each, _ in unwritten_traffic()))
@@ -197,16 +197,9 @@ def has_traffic(rule: Rule, plan: Plan | None) -> bool:
 
 def _rule_to_go_by(name: str, plan: Plan | None) -> Rule | None:
     """The enforced limit, or else a shadow one. Each sees the same requests, so only one may count."""
-    rules = [rule for rule in _rules_on(rule_cache.rulebook(), plan, name) if rule.spec]
+    rules = [rule for rule in rule_cache.rulebook().rules_on(plan, [name]) if rule.spec]
     predictable = [rule for rule in rules if rule.spec and rule.spec.algorithm in PREDICTABLE]
     return next(iter(predictable or rules), None)
-
-
-def _rules_on(book: Rulebook, plan: Plan | None, name: str | None = None) -> list[Rule]:
-    """The stored limits that a plan's callers meet, of one name or of all."""
-    names = [each for each in book.stored.by_name if name in (None, each)]
-    is_anonymous = plan is not None and plan.default_for == "anonymous"
-    return book.stored.for_plan(names, plan.slug if plan else None, is_anonymous)
 
 
 def _customers_over(report: TrafficReport, amount: int) -> tuple[str, Customers]:
@@ -235,7 +228,9 @@ def _effect(report: TrafficReport, new: Rule, amount: int) -> tuple[int | None, 
     is_alike = report.rule.traffic_fingerprint == new.traffic_fingerprint
     text = describe_estimate(report, amount, new.soft) if is_alike else ""
     if report.rule.shadow and recorded and (report.why_not(amount) or not is_alike):
-        in_shadow = gettext("In shadow, %(refused)s of its requests were over the limit.") % share
+        in_shadow = (
+            gettext("While it was watching only, %(refused)s of its requests were over the limit.") % share
+        )
         return recorded, f"{text} {in_shadow}".strip()
     refused = report.refused(amount) if is_alike and not report.why_not(amount) else None
     if refused and too_little(report.requests):
@@ -258,10 +253,10 @@ def _lowered_rules(before: Snapshot, after: Snapshot) -> dict[tuple[Rules, Rule]
         later_plan = plan and after.plan("pk", plan.pk)
         if plan and not later_plan:
             continue
-        earlier = _rules_on(before.book, plan)
+        earlier = before.book.rules_on(plan)
         by_row = {rule.pk: rule for rule in earlier}
         by_name = {rule.name: rule for rule in earlier if not rule.shadow}
-        for new in _rules_on(after.book, later_plan):
+        for new in after.book.rules_on(later_plan):
             if old_rules := _rules_with_relevant_traffic(new, by_row.get(new.pk), by_name.get(new.name)):
                 found.setdefault((old_rules, new), []).append(plan)
     return found

@@ -49,6 +49,18 @@ def count_above(histogram: Mapping[int, int], value: int, highest: int) -> float
     return above + (histogram.get(own, 0) * (top - value) / (top - below) if value < top else 0)
 
 
+def surely_refused(histogram: Mapping[int, int], amount: int) -> float:
+    """The fewest of the requests at these positions that a sliding limit of that amount would have refused.
+
+    A caller who keeps up a position of 20 under an amount of 10 has half of their requests refused, and one
+    who gets there in bursts has more. Each position is taken to be the lowest in its bin.
+    """
+    lowest = {each - _width(each) + 1: count for each, count in histogram.items()}
+    return sum(
+        count * (position - amount) / position for position, count in lowest.items() if position > amount
+    )
+
+
 def highest_but(histogram: Mapping[int, int], exceptions: float) -> int:
     """The highest bin once that many values are left out from the top, or 0 if none are left."""
     seen = 0

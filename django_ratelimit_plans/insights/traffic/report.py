@@ -1,6 +1,6 @@
 """TrafficReport, which works out from a limit's recorded traffic what other amounts would have refused."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from math import ceil
@@ -28,6 +28,7 @@ from .recording import (
     form_of,
     highest_but,
     key_of,
+    surely_refused,
     unwritten_traffic,
 )
 
@@ -49,6 +50,7 @@ class Estimate:
     refused: int | None  # None if there is no estimate
     since: date | None = None  # the first day with traffic
     reason: str = ""  # why there is none
+    refused_at_least: int | None = None  # below `refused` only for a sliding limit
 
 
 class Need(NamedTuple):
@@ -108,9 +110,14 @@ class TrafficReport:
         positions = self._traffic.positions
         return positions.get(REFUSED, 0) + round(count_above(positions, amount, self._highest))
 
+    def refused_at_least(self, amount: int) -> int:
+        if self.spec.algorithm not in SLIDING:
+            return self.refused(amount)
+        positions = self._traffic.positions
+        return positions.get(REFUSED, 0) + int(surely_refused(positions, amount))
+
     def estimate(self, amount: int) -> Estimate:
-        reason = self.why_not(amount) or too_little(self.requests)
-        return Estimate(self.requests, None if reason else self.refused(amount), self.since, reason)
+        return estimate_from([self], amount)
 
     def why_not(self, amount: int) -> str:
         """Why there can be no estimate for that amount, however much traffic there is, or "" if there can."""
@@ -161,6 +168,19 @@ class TrafficReport:
             is_wanted = first <= day <= last and (self._plans is None or key.plan in self._plans)
             if is_alike and is_wanted and key.amount >= self.spec.capacity:
                 yield key, day, traffic
+
+
+def estimate_from(reports: Sequence[TrafficReport], amount: int) -> Estimate:
+    """Adds up the reports of one name, of which no two may have seen the same request."""
+    requests = sum(report.requests for report in reports)
+    since = min((report.since for report in reports if report.since), default=None)
+    reasons = [report.why_not(amount) for report in reports]
+    if len({report.spec.window for report in reports}) > 1:
+        reasons.insert(0, gettext("Its window differs from plan to plan, so choose a plan."))
+    if reason := next(filter(None, reasons), too_little(requests)):
+        return Estimate(requests, None, since, reason)
+    at_least = sum(report.refused_at_least(amount) for report in reports)
+    return Estimate(requests, sum(each.refused(amount) for each in reports), since, refused_at_least=at_least)
 
 
 def too_little(requests: int) -> str:

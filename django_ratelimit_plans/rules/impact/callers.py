@@ -6,22 +6,26 @@ compared by what they let a caller do, whichever fields differ.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from django.db.models import Count, Exists, OuterRef
+from django.db.models import Count, Exists, OuterRef, Q
 from django.utils.functional import cached_property
 from django.utils.translation import gettext, ngettext
 
 from ...conf import conf
+from ...core.errors import RuleError
 from ...core.operations import CONCURRENCY, FIXED_WINDOW, QUOTA, SLIDING_LOG, SLIDING_WINDOW, LimitSpec
+from ...core.rates import parse_rate
+from ...core.specs import build_spec
 from ...identity.users import labels_of
 from ...limiter.rule import Rule
-from ...models import KnownSubject, Limit, Plan
+from ...models import KnownSubject, Limit, Plan, RuleChange
 from ...models.base import primary
 from ...models.customers import assignments_in_force, winning_assignments
-from ...models.describing import describe_key, describe_number
+from ...models.describing import describe_key, describe_number, describe_statuses
 from ..wording import describe_rule
 from .snapshot import Change, Customers, Snapshot
 from .urls import highest_costs
@@ -31,8 +35,8 @@ from .urls import highest_costs
 PREDICTABLE = frozenset({SLIDING_WINDOW, SLIDING_LOG, FIXED_WINDOW, QUOTA})
 MAX_NAMED = 5  # the most customers that one change names
 
-# Features add functions here. Each says whether it has recorded a limit's traffic on a plan. If so, that
-# feature reports what a lower amount would refuse, and this module gives no general warning.
+# Features add functions here. Each says whether it has recorded enough of a limit's traffic on a plan. If so,
+# that feature reports what a lower amount would refuse, and this module gives no general warning.
 traffic_records: list[Callable[[Rule, Plan | None], bool]] = []
 
 
@@ -69,6 +73,10 @@ class Allowance(NamedTuple):
             and bool(self.cost) <= bool(other.cost)
         )
         return not is_counted_alike or any(a < b for a, b in zip(self._pace(), other._pace(), strict=True))
+
+    def is_far_below(self, other: "Allowance") -> bool:
+        """Whether it allows under a tenth as much over time, as after a slip in typing."""
+        return self._pace()[1] * 10 < other._pace()[1]
 
     def _pace(self) -> tuple[Fraction, Fraction]:
         """How many of its most costly requests may come at once, and how many in a millisecond over time."""
@@ -144,41 +152,67 @@ def _title(move: PlanMove, count: int) -> str:
     return f"{move.before or gettext('Customers with no plan')} ({customers})"
 
 
+class Effect(NamedTuple):
+    """What an edit does to a group of callers. All the groups that have the same effect share one line."""
+
+    text: str
+    is_risky: bool = False
+
+
 def changes_for_callers(before: Snapshot, after: Snapshot) -> Iterator[Change]:
-    renamed, costs = before.new_names(after), (highest_costs(before), highest_costs(after))
-    shadows = {rule.pk: rule for rule in before.book.stored.rules if rule.shadow}
-    for old_name, new_name in renamed.items():
-        text = gettext("“%(old)s” is now called “%(new)s”. Its overrides, usage and history follow it.")
+    for old_name, new_name in before.new_names(after).items():
+        text = gettext(
+            "“%(old)s” is now called “%(new)s” on every plan. Its custom limits, usage and history follow it."
+        )
         yield Change(text % {"old": old_name, "new": new_name})
-    for move, group in _groups(before, after).items():
-        title = _title(move, group.count)
-        if move.before != move.after:
-            plan = move.after or gettext("no plan")
-            yield Change(gettext("%(who)s: moved to %(plan)s") % {"who": title, "plan": plan})
-        allowed = _allowances(before, move.before, move.anonymous, costs[0])
-        was = {renamed.get(name, name): each for name, each in allowed.items()}
-        now = _allowances(after, move.after, move.anonymous, costs[1])
-        # Anyone may be on a default plan without being known.
-        has_callers = bool(group.count) or move.after is None or move.after.default_for != "nobody"
-        for name in sorted(was.keys() | now.keys()):
-            old, new = was.get(name), now.get(name)
-            may_be_spent = bool(group.count) and name in before.book.stored.quota_windows
-            danger = _danger(old, new, may_be_spent) if new else ""
-            is_stricter = new and (new.may_refuse_more_than(old) if old else new.rule.can_refuse)
-            if (
-                new
-                and is_stricter
-                and has_callers
-                and not danger
-                and not _is_on_record(new, old, move, shadows)
-            ):
+    groups, costs = _groups(before, after), (highest_costs(before), highest_costs(after))
+    shared: defaultdict[Effect, dict[PlanMove, Rule | None]] = defaultdict(dict)
+    for move, group in groups.items():
+        for effect, rule in _effects(before, after, move, group, costs):
+            shared[effect][move] = rule
+    for effect, moves in shared.items():
+        who = ", ".join(_title(move, groups[move].count) for move in moves)
+        customers = [each for move in moves if effect.is_risky for each in groups[move].examples]
+        rule, *others = {*moves.values()}
+        yield Change(
+            f"{who}: {effect.text}",
+            effect.is_risky,
+            f"{[*moves]} {effect.text}",
+            tuple(customers[:MAX_NAMED]),
+            None if others else rule,
+        )
+
+
+def _effects(
+    before: Snapshot, after: Snapshot, move: PlanMove, group: Group, costs: tuple[dict[str, int], ...]
+) -> Iterator[tuple[Effect, Rule | None]]:
+    """Yields each effect on one group, with the limit that the group gets, if the effect is about one."""
+    if move.before != move.after:
+        yield Effect(gettext("moved to %(plan)s") % {"plan": move.after or gettext("no plan")}), None
+    renamed, allowed = before.new_names(after), _allowances(before, move.before, move.anonymous, costs[0])
+    was = {renamed.get(name, name): each for name, each in allowed.items()}
+    now = _allowances(after, move.after, move.anonymous, costs[1])
+    # Anyone may be on a default plan without being known.
+    has_callers = bool(group.count) or move.after is None or move.after.default_for != "nobody"
+    for name in sorted(was.keys() | now.keys()):
+        old, new = was.get(name), now.get(name)
+        may_be_spent = bool(group.count) and name in before.book.stored.quota_windows
+        danger = _danger(old, new, may_be_spent) if new else ""
+        is_stricter = new and (new.may_refuse_more_than(old) if old else new.rule.can_refuse)
+        if new and is_stricter and not danger and not _is_on_record(new, old, move, before):
+            if has_callers:
                 danger = gettext("Some requests that pass now may be refused.")
-            words = _in_words(old, new)
-            is_risky = bool(danger) or new is None or bool(new.rule.soft and old and not old.rule.soft)
-            if is_risky or words[0] != words[1]:
-                text = ". ".join(filter(None, [" → ".join(dict.fromkeys(words)), danger]))
-                customers = group.examples if is_risky else ()
-                yield Change(f"{title}: {name}, {text}", is_risky, f"{move} {name} {text}", customers)
+            elif old and new.is_far_below(old):
+                danger = gettext("That is less than a tenth of what it was.")
+        words = _in_words(old, new)
+        is_risky = bool(danger) or new is None or bool(new.rule.soft and old and not old.rule.soft)
+        if is_risky or words[0] != words[1]:
+            text = ". ".join(filter(None, [" → ".join(dict.fromkeys(words)), danger]))
+            yield Effect(f"{name}, {text}", is_risky), new.rule if new else None
+        if new and new.rule.message not in ("", old and old.rule.message):
+            # A message in the limit for everyone is often written with only one plan in mind.
+            text = gettext("when “%(name)s” refuses them, they are told “%(message)s”")
+            yield Effect(text % {"name": name, "message": new.rule.message}, new.rule.plan is None), None
 
 
 def _allowances(
@@ -193,14 +227,13 @@ def _allowances(
     }
 
 
-def _is_on_record(
-    new: Allowance, old: Allowance | None, move: PlanMove, shadows: dict[int | None, Rule]
-) -> bool:
+def _is_on_record(new: Allowance, old: Allowance | None, move: PlanMove, before: Snapshot) -> bool:
     """Whether recorded traffic shows what the new limit will refuse.
 
     If so, the report on that traffic decides whether the admin asks for confirmation.
     """
-    rule, shadow = new.rule, shadows.get(new.rule.pk)
+    rule = new.rule
+    shadow = next((each for each in before.book.stored.rules if each.shadow and each.pk == rule.pk), None)
     recorded = [old.rule] if old and old.cost == new.cost and _has_same_traffic(old.rule, rule) else []
     if shadow and (shadow.spec, shadow.plan_pk, shadow.traffic_fingerprint) == (
         rule.spec,
@@ -216,9 +249,11 @@ def _is_on_record(
 def _in_words(old: Allowance | None, new: Allowance | None) -> list[str]:
     words = [describe_rule(each.rule) if each else gettext("no limit") for each in (old, new)]
     if old and new:
-        for was, now in zip(_details(old), _details(new), strict=True):
-            if was != now:
-                words = [f"{words[0]} ({was})", f"{words[1]} ({now})"]
+        differing = [pair for pair in zip(_details(old), _details(new), strict=True) if pair[0] != pair[1]]
+        details = [", ".join(side) for side in zip(*differing, strict=True)]
+        if details and words[0] == words[1]:
+            return details  # without the rate, which is unchanged, plans with different rates share the line
+        words = [f"{rate} ({more})" for rate, more in zip(words, details, strict=False)] or words
     elif new and new.rule.per.text != "subject":
         words[1] += f" ({describe_key(new.rule.per.text)})"
     return words
@@ -238,10 +273,24 @@ def _details(allowance: Allowance) -> list[str]:
         describe_key(rule.per.text),
         Limit.Algorithm(rule.algorithm).label.partition(":")[0].lower(),
         costing if rule.counts == "cost" else Limit.Counts(rule.counts).label.lower(),
-        gettext("not counted on %(statuses)s") % {"statuses": ", ".join(refunded)}
+        gettext("not counted if the answer's status is %(statuses)s")
+        % {"statuses": describe_statuses(", ".join(refunded))}
         if refunded
         else gettext("every request counts"),
     ]
+
+
+def _was_counted_so_before(now: Allowance) -> bool:
+    """Whether the limit has had this period, algorithm and key before, and so gets those counters back."""
+    rule, spec = now.rule, now.spec
+    changes = primary(RuleChange).filter(Q(row_id=rule.pk) | Q(before__name=rule.name), kind="limits")
+    for row in filter(None, changes.values_list("before", flat=True)):
+        with suppress(RuleError):  # SQL may have stored any rate
+            then = build_spec(parse_rate(row["rate"]), row["algorithm"])
+            is_alike = then and (then.algorithm, then.window) == (spec.algorithm, spec.window)
+            if is_alike and row["per"] == rule.per.text and row["mode"] in ("enforce", "soft"):
+                return True
+    return False
 
 
 def _danger(was: Allowance | None, now: Allowance, may_be_spent: bool) -> str:
@@ -265,6 +314,11 @@ def _danger(was: Allowance | None, now: Allowance, may_be_spent: bool) -> str:
     if old and new.per.shared and not old.per.shared:
         return gettext("All callers now share one counter.")
     if old and old.algorithm == "quota" and (old.counter, old.per.text) != (new.counter, new.per.text):
+        if _was_counted_so_before(now):
+            return gettext(
+                "It has been counted this way before. Whatever was used that way in the present period "
+                "counts again, and what has been used since does not."
+            )
         return gettext("What has been used of the quota starts again from 0.")
     is_lower = not was or now.spec.amount < was.spec.amount or (was.rule.per_seat and not new.per_seat)
     if may_be_spent and old and new.soft and old.capped_at(new.max_overage) is not old:

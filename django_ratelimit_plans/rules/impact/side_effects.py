@@ -96,11 +96,12 @@ def _limits(before: Snapshot, after: Snapshot) -> Iterator[str]:
     )
     for name, count in overrides:
         if name in gone - in_code:
-            text = gettext("Overrides of “%(name)s” will have no effect. There are %(count)d.")
+            text = gettext("Custom limits on “%(name)s” will have no effect. There are %(count)d.")
             yield text % {"name": name, "count": count}
     for name in sorted({*before.new_names(after).values()} & (in_code | before.overridden)):
         yield gettext(
-            "The site's code or some overrides use the name “%(name)s” already, and are joined to this limit."
+            "The site's code or some custom limits use the name “%(name)s” already, "
+            "and are joined to this limit."
         ) % {"name": name}
     for name in sorted(gone):
         if name in in_code:

@@ -1,15 +1,18 @@
 """Snapshot, which has the rules at one moment, and Change, which describes one difference between two."""
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from django.forms import model_to_dict
+from django.utils.translation import gettext
 
+from ...adapters.decision_point import lifts_plans
 from ...limiter.rule import Rule
 from ...models import BanRule, Endpoint, Limit, LoginRule, Override, Plan
 from ...models.base import primary
 from ...models.customers import live
-from ..lint import Route
+from ..lint import Route, routes_of, unreached_names
 from ..revisions.states import State, as_attributes
 from ..rulebook import Rulebook
 
@@ -23,6 +26,8 @@ class Change(NamedTuple):
     is_risky: bool = False  # the admin asks for confirmation before it saves such a change
     about: str = ""  # the text without its count of customers, if it has one
     customers: Customers = ()
+    rule: Rule | None = None  # the limit that callers get, if the change is about just one
+    billed_quota: str = ""  # the name of the quota whose bill is corrected for `customers`
 
 
 class Snapshot:
@@ -77,6 +82,42 @@ class Snapshot:
             self.book.everywhere.limit_names, plan.slug if plan else None, anonymous
         )
         return {rule.name: rule for rule in rules if rule.spec and not rule.shadow}
+
+    def who_meets(self, limit: Limit) -> list[str]:
+        """Names the plans whose callers meet the limit, and any other callers who do."""
+
+        def is_among(rules: list[Rule]) -> bool:
+            return any(rule.pk == limit.pk for rule in rules)
+
+        found = [str(plan) for plan in self.plans if is_among(self.book.rules_on(plan, [limit.name]))]
+        if not self.plan("default_for", "anonymous") and is_among(
+            self.book.stored.for_plan([limit.name], None, anonymous=True)
+        ):
+            found.append(gettext("Anonymous callers"))
+        if is_among(self.book.rules_on(None, [limit.name])):
+            if not self.plan("default_for", "authenticated"):
+                found.append(gettext("Customers with no plan"))
+            if not found and any(lifts_plans(route.view) for route in routes_of(limit.endpoint)):
+                found.append(gettext("Callers of the URLs where plans' limits do not apply"))
+        return found
+
+    def why_nobody_meets(self, limit: Limit) -> str:
+        """Returns a sentence if the limit is on and yet no request can meet it, and otherwise ""."""
+        return self.why_no_requests(limit) or self.why_replaced(limit)
+
+    def why_no_requests(self, limit: Limit) -> str:
+        if limit.endpoint.exempt:
+            return gettext("It reaches nobody: its endpoint is exempt.")
+        is_unreached = limit.name in self._unreached_names
+        return gettext("It reaches nobody: its endpoint matches no URL.") if is_unreached else ""
+
+    def why_replaced(self, limit: Limit) -> str:
+        is_replaced = limit.plan is None and limit.mode != "off" and not self.who_meets(limit)
+        return gettext("It reaches nobody: every plan has its own limit of this name.") if is_replaced else ""
+
+    @cached_property
+    def _unreached_names(self) -> set[str]:
+        return unreached_names(self.limits)
 
     def new_names(self, after: "Snapshot") -> dict[str, str]:
         """Maps each old name to its new one, where all the limits of a name have taken an unused name."""

@@ -56,7 +56,8 @@ def restore(number: int) -> None:
 def undo(number: int) -> list[str]:
     """Takes back one revision.
 
-    Returns a sentence for each row with fields that it keeps, because they have been changed again since.
+    Returns a sentence for each row with fields that it keeps, because they have been changed again since,
+    and for each that has been deleted since.
     """
     if _find(number).is_baseline:
         raise CannotPutBack(gettext("That is where the record begins, so there is nothing before it."))
@@ -65,6 +66,10 @@ def undo(number: int) -> list[str]:
     _write_state(present, wanted)
     for change in changes:
         before, row = change.before or {}, wanted.get((change.kind, change.row_id), {})
+        if before and change.after and not row:
+            last = primary(RuleChange).filter(kind=change.kind, row_id=change.row_id).latest("pk")
+            text = gettext("%(rule)s has been deleted since. To bring it back, undo change %(number)d first.")
+            sentences.append(text % {"rule": title_of(change), "number": last.revision_id})
         left = [
             name
             for name in differing_fields(before, change.after or {})

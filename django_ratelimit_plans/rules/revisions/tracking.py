@@ -33,11 +33,11 @@ _draft: ContextVar[Revision | None] = ContextVar("ratelimit_revision", default=N
 _query = SafeQuery("Cannot record a change to the rules. It will be part of the next revision.")
 
 
-def changes_to(model: type[Model], pk: int) -> Any:
-    """Returns the RuleChange rows of one rule. A plan's changes include those to its limits."""
+def changes_to(model: type[Model], pk: int, *, with_limits: bool = False) -> Any:
+    """Returns the RuleChange rows of one rule. `with_limits` adds those of a plan's limits."""
     kind = _kind_of(model)
     wanted = Q(kind=kind, row_id=pk)
-    if kind == "plans":
+    if with_limits and kind == "plans":
         wanted |= Q(kind="limits") & (Q(before__plan=pk) | Q(after__plan=pk))
     return primary(RuleChange).filter(wanted)
 

@@ -5,7 +5,14 @@ from typing import Any
 from django.utils.translation import gettext
 
 from ...models import LoginRule, Revision, RuleChange
-from ...models.describing import describe_duration, describe_limit_rate, describe_number, describe_rate
+from ...models.describing import (
+    describe_duration,
+    describe_key,
+    describe_limit_rate,
+    describe_number,
+    describe_rate,
+    describe_statuses,
+)
 from ..rules_file import MODELS
 from .states import NAMING, REFERENCES, Values, defaults_of, differing_fields
 
@@ -97,6 +104,8 @@ def _value(change: RuleChange, values: Values, name: str) -> str:
         )
     if name in ("lockout", "max_lockout", "duration", "max_duration"):
         return describe_duration(value)
+    if name in ("per", "refund_on"):  # only a limit's `per` has no choices
+        return describe_key(value) if name == "per" else describe_statuses(value)
     if name in ("message", "description"):
         return f"“{value}”"
     return describe_number(value) if isinstance(value, int) else ", ".join(value.splitlines())
