@@ -121,7 +121,7 @@ def test_so_does_the_bulk_action_with_the_overrides_that_it_strands(admin_client
 def test_a_confirmation_holds_only_for_what_was_shown(admin_client):
     response = submit(admin_client, page_of("requests"), mode="off")
     Limit.objects.get(name="requests", plan__slug="anonymous").delete()
-    assert "Anonymous callers: requests" in words(confirm(admin_client, response))
+    assert "Anonymous callers, Free (1 customer): requests" in words(confirm(admin_client, response))
     assert not Limit.objects.filter(mode="off").exists()
 
 
@@ -270,7 +270,6 @@ def test_an_edit_that_strands_credits_says_so(admin_client, sam):
         ({"algorithm": "concurrency"}, True),
         ({"per": "ip"}, True),
         ({"rate": "2/m"}, True),
-        ({"rate": "3/m"}, True),
         ({"rate": "60/s"}, False),
         ({"rate": "3600/h"}, False),
         ({"algorithm": "token_bucket", "burst": "120"}, False),

@@ -120,4 +120,4 @@ def test_a_limit_that_reaches_nobody_says_so(admin_client, cause):
         assert (said in text, "Nobody so far" in text) == (True, False), page
     response = admin_client.post(f"{ADMIN}/limit/{row.pk}/enforce/", follow=True)
     text = words(confirm(admin_client, response) if is_asking(response) else response)
-    assert (f"pace: {said}" in text, "is now enforced" in text) == (True, False)
+    assert (f"“pace”: {said}" in text, "is now enforced" in text) == (True, False)

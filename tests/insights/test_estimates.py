@@ -134,7 +134,7 @@ def test_a_sliding_limits_estimate_is_a_range(admin_client, algorithm, least):
     assert (estimate("requests", 10).refused_at_least, estimate("requests", 10).refused) == (least, 55)
     assert [estimate("requests", amount).refused_at_least for amount in (15, 16)] == [15, None]
     page = words(admin_client.get(f"{ADMIN}/limit/{row.pk}/change/"))
-    assert ("halved, to 7: Between 38 (18.1%) and 91" in page) == (algorithm == "sliding_window")
+    assert ("halved, to 7: Between 40 (19.0%) and 91" in page) == (algorithm == "sliding_window")
 
 
 def test_rows_do_not_grow_with_the_clients():
@@ -337,7 +337,7 @@ def test_a_lower_shadow_gives_its_estimate_and_asks_only_if_it_is_enforced(admin
     one_to_twenty()
     saved = submit(admin_client, page, rate="15/m")
     assert not is_asking(saved)
-    assert "Between 2 (1.0%) and 15 (7.1%) of the 210" in saved.text
+    assert "Between 1 (0.5%) and 15 (7.1%) of the 210" in saved.text
     asked = submit(admin_client, page, rate="10/m", mode="enforce")
     assert is_asking(asked)
     assert "the enforced limit" not in words(asked)
@@ -489,9 +489,9 @@ def test_the_page_shows_the_curve_the_needs_and_the_nearest(admin_client, sam):
     bars = {bar["label"]: bar["first"] for bar in shown.context["traffic"]["chart"]["bars"]}
     assert (bars["10"], bars["20"], bars["25"]) == (70, 5, 0)
     assert shown.context["traffic"]["needs"][:3] == [
-        ("50", "7", "109 (46.4%)"),
-        ("95", "18", "10 (4.3%)"),
-        ("99", "23", "2 (0.9%)"),
+        ("50", "7", "43 (18.3%) to 109 (46.4%)"),
+        ("95", "18", "1 (0.4%) to 10 (4.3%)"),
+        ("99", "23", "0 to 2 (0.9%)"),
     ]
     assert "These are estimates" in shown.text
     assert [used for _, used, _ in shown.context["traffic"]["nearest"]] == [25, 20, 19, 18, 17]

@@ -51,7 +51,8 @@ class Cell:
 
     @property
     def links(self) -> list[tuple[Rule, str]]:
-        return [(rule, describe_rule(rule)) for rule in self.rules]
+        """The limits to link to. One for everyone is only in its own column, lest it pass for a plan's."""
+        return [(rule, describe_rule(rule)) for rule in self.rules if rule.plan or not self.plan]
 
     def edited_limit(self) -> Limit:
         """Returns the plan's limit with the rate that was typed, not yet validated or saved."""

@@ -160,7 +160,8 @@ def describe_suggestion(report: TrafficReport) -> str:
 def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     """Yields a Change for each limit that an edit makes stricter.
 
-    The change is risky if the new limit would have refused more requests than the old one did.
+    The change is risky if the new limit would have refused more requests than the old one did, or if
+    there is too little traffic to tell.
     """
     for (old_rules, new), plans in _lowered_rules(before, after).items():
         assert new.spec is not None
@@ -177,19 +178,21 @@ def lowered_amounts(before: Snapshot, after: Snapshot) -> Iterator[Change]:
         added, sentence, report = max(effects, key=lambda effect: -1 if effect[0] is None else effect[0])
         over, customers = _customers_over(report, new.spec.amount) if added else ("", ())
         if sentence:
-            is_risky, about = bool(added) and not new.shadow, f"{old_rules[0].pk} {new.spec.amount}"
+            is_unknown = too_little(report.requests) and not report.rule.shadow
+            is_risky, about = (
+                bool(added or is_unknown) and not new.shadow,
+                f"{old_rules[0].pk} {new.spec.amount}",
+            )
             yield Change(f"{sentence} {over}".strip(), is_risky, about, customers, new)
 
 
 def has_traffic(rule: Rule, plan: Plan | None) -> bool:
-    """Whether the limit has recorded enough of the plan's traffic to judge an edit by.
+    """Whether the limit has had the chance to record the plan's traffic.
 
-    An enforced limit needs enough for an estimate. A shadow limit has tried the very amount, so it is enough
-    that it has had the chance: it has recorded some, or the plan has sent nothing to any limit.
+    That is so if it has recorded some, or if the plan has sent nothing to any limit.
     """
-    requests = TrafficReport(rule, [plan]).requests
-    if requests or not rule.shadow:
-        return rule.shadow or not too_little(requests)
+    if TrafficReport(rule, [plan]).requests:
+        return True
     key, since = str(plan.pk) if plan else "", local_day(clock.now()) - timedelta(days=DAYS)
     is_stored = primary(LimitTraffic).filter(plan=key, day__gte=since).exists()
     return not (is_stored or any(each.plan == key for each, _ in unwritten_traffic()))

@@ -55,4 +55,4 @@ def _unmet_limits(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     for limit in after.limits:
         is_edited = limit.mode != "off" and earlier.get(limit.pk) != model_to_dict(limit)
         if is_edited and (problem := after.why_nobody_meets(limit)):
-            yield Change(f"{limit.name}: {problem}")
+            yield Change(f"“{limit.name}”: {problem}")

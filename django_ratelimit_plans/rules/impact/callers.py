@@ -35,8 +35,8 @@ from .urls import highest_costs
 PREDICTABLE = frozenset({SLIDING_WINDOW, SLIDING_LOG, FIXED_WINDOW, QUOTA})
 MAX_NAMED = 5  # the most customers that one change names
 
-# Features add functions here. Each says whether it has recorded enough of a limit's traffic on a plan. If so,
-# that feature reports what a lower amount would refuse, and this module gives no general warning.
+# Features add functions here. Each says whether it has recorded a limit's traffic on a plan. If so, that
+# feature reports what a lower amount would refuse, and this module gives no general warning.
 traffic_records: list[Callable[[Rule, Plan | None], bool]] = []
 
 
@@ -73,10 +73,6 @@ class Allowance(NamedTuple):
             and bool(self.cost) <= bool(other.cost)
         )
         return not is_counted_alike or any(a < b for a, b in zip(self._pace(), other._pace(), strict=True))
-
-    def is_far_below(self, other: "Allowance") -> bool:
-        """Whether it allows under a tenth as much over time, as after a slip in typing."""
-        return self._pace()[1] * 10 < other._pace()[1]
 
     def _pace(self) -> tuple[Fraction, Fraction]:
         """How many of its most costly requests may come at once, and how many in a millisecond over time."""
@@ -199,11 +195,8 @@ def _effects(
         may_be_spent = bool(group.count) and name in before.book.stored.quota_windows
         danger = _danger(old, new, may_be_spent) if new else ""
         is_stricter = new and (new.may_refuse_more_than(old) if old else new.rule.can_refuse)
-        if new and is_stricter and not danger and not _is_on_record(new, old, move, before):
-            if has_callers:
-                danger = gettext("Some requests that pass now may be refused.")
-            elif old and new.is_far_below(old):
-                danger = gettext("That is less than a tenth of what it was.")
+        if new and is_stricter and has_callers and not danger and not _is_on_record(new, old, move, before):
+            danger = gettext("Some requests that pass now may be refused.")
         words = _in_words(old, new)
         is_risky = bool(danger) or new is None or bool(new.rule.soft and old and not old.rule.soft)
         if is_risky or words[0] != words[1]:
