@@ -75,7 +75,7 @@ class Grid:
         # This worker's cache may not have the edit that has just been saved.
         self.snapshot = Snapshot.of_database()
         self.request = request
-        self._limits = {limit.pk: limit for limit in self.snapshot.limits}
+        self._limits: dict[int | None, Limit] = {limit.pk: limit for limit in self.snapshot.limits}
         stored = self.snapshot.book.stored
         has_shared = any(rule.plan is None for rule in stored.rules)
         self.columns: list[Plan | None] = [*[None] * has_shared, *self.snapshot.plans]

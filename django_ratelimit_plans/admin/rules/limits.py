@@ -47,7 +47,7 @@ class LimitForm(forms.ModelForm):  # type: ignore[type-arg]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if "per" in self.fields:  # it is not, for someone who may only look
-            keys = {key: capfirst(describe_key(key)) for key in USUAL_KEYS}
+            keys: dict[str, Any] = {key: capfirst(describe_key(key)) for key in USUAL_KEYS}
             keys.setdefault(self.initial.get("per", "subject"), self.initial.get("per"))
             self.fields["per"].widget = forms.Select(choices=list(keys.items()))
 
