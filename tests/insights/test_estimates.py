@@ -505,7 +505,7 @@ def test_lowering_an_amount_asks_first_if_it_would_have_refused_more(admin_clien
     assert not is_asking(saved)
     assert "An estimated 0 of the 210 requests" in saved.text
     asked = submit(admin_client, page, rate="10/m")
-    assert "60 a minute → 10 a minute. Between 14 (6.7%) and 55 (26.2%) of the 210 requests" in words(asked)
+    assert "20 a minute → 10 a minute. Between 14 (6.7%) and 55 (26.2%) of the 210 requests" in words(asked)
     spend("org:21", 15)  # the figures move while the question is open
     assert "successfully" in confirm(admin_client, asked).text
 
