@@ -57,7 +57,7 @@ def charge_unreached(request: Any, state: RequestState, response: HttpResponse) 
 
 def step_without_view(request: Any, status: int = 404) -> Step | None:
     """The step for a path that has no view. None if Django is about to redirect it to one that has."""
-    if status == 404 and _will_be_redirected(request):
+    if status == 404 and redirect_target(request):
         return None
     return step_for((), request.method, identified=not sends_credentials(request))
 
@@ -109,13 +109,13 @@ def _has_session_user(request: Any, state: RequestState) -> bool:
     return not sends_credentials(request) and Caller(request, state).user is not None
 
 
-def _will_be_redirected(request: HttpRequest) -> bool:
-    """Whether Django will add a slash or a language to the path. The request is counted on its return."""
+def redirect_target(request: HttpRequest) -> str:
+    """The path once Django has added a slash or a language, or "". The request is counted on its return."""
     urlconf = getattr(request, "urlconf", None) or settings.ROOT_URLCONF
     prefixes = ["", f"/{get_language()}"] if all(is_language_prefix_patterns_used(urlconf)) else [""]
     endings = ["", "/"] if settings.APPEND_SLASH else [""]
     paths = {f"{prefix}{request.path_info}{ending}" for prefix in prefixes for ending in endings}
-    return any(is_valid_path(path, urlconf) for path in paths - {request.path_info})
+    return next((path for path in paths - {request.path_info} if is_valid_path(path, urlconf)), "")
 
 
 def _state_with_work(request: Any, status: int) -> RequestState | None:

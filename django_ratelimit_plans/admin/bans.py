@@ -35,7 +35,7 @@ class BanRuleAdmin(ShadowAdmin):
     def where(self, rule: BanRule) -> str:
         return str(rule.endpoint or gettext("the whole site"))
 
-    @admin.display(description=_("rate"))
+    @admin.display(description=_("errors before a ban"))
     def rate_in_words(self, rule: BanRule) -> str:
         return describe_rate(rule.rate)
 

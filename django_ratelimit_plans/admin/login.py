@@ -31,8 +31,8 @@ class LoginRuleAdmin(ShadowAdmin):
         """On a new rule, admin.css hides the lock's fields once a CAPTCHA is chosen."""
         lengths = [] if obj and obj.action == "challenge" else ["lockout", "max_lockout"]
         about = gettext(
-            "Known devices skip the rules per address and per username, CAPTCHAs included. Those are the "
-            "browsers and addresses from which that user has logged in before."
+            "Rules that count by address alone or by username alone never stop a browser or an address from "
+            "which that user has logged in before, provided that a lock by username and address is enforced."
         )
         return [
             (
@@ -44,7 +44,7 @@ class LoginRuleAdmin(ShadowAdmin):
             )
         ]
 
-    @admin.display(description=_("lockout"))
+    @admin.display(description=_("length of a lock"))
     def lock_length(self, rule: LoginRule) -> str:
         if rule.action != "lock":
             return "-"
@@ -73,9 +73,9 @@ class LockoutAdmin(PageAdmin):
         )
 
     def unlock(self, request: HttpRequest) -> HttpResponse:
-        customer = request.POST.get("customer", "")
+        customer, owner = request.POST.get("customer", ""), request.POST.get("owner", "")
         try:
-            listed = indexed_locks(index_of(customer) if customer else ALL_LOCKS)
+            listed = indexed_locks(index_of(owner) if owner else ALL_LOCKS)
             if lock := next((each for each in listed if each.key == request.POST.get("key")), None):
                 lift(lock)
                 _report_lifted(request, lock)
@@ -104,10 +104,13 @@ def lock_rows(page: BaseAdmin, locks: list[tuple[Lock, int]]) -> list[dict[str, 
     return [
         {
             "key": lock.key,
+            "owner": lock.account or lock.tag or lock.client,  # whose index it is in
             "account": page.customer_link(lock.account, names.get(lock.account, ""))
-            if lock.account or not lock.tag
-            else unknown,
-            "address": page.customer_link(lock.client, lock.client.removeprefix("ip:")),
+            if lock.account
+            else (unknown if lock.tag else gettext("everybody")),
+            "address": page.customer_link(lock.client, lock.client.removeprefix("ip:"))
+            if lock.client
+            else gettext("any new device"),
             "per": _rule_of(lock),
             "left": rough_duration(seconds),
         }

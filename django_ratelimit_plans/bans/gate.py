@@ -21,7 +21,7 @@ from ..core.rates import DAY
 from ..db.queries import SafeQuery, current_transaction
 from ..db.times import to_datetime, to_milliseconds
 from ..identity.caller import Caller
-from ..identity.requests import client_of
+from ..identity.requests import client_of, match_of, sends_credentials
 from ..limiter.evaluation import Evaluation
 from ..limiter.query import Barrier
 from ..models import Ban
@@ -163,7 +163,7 @@ class BlocksAndBans:
         blocked_until: float = 0
         if self._blocks.until:
             blocked_until = self._blocks.covers_until(caller, not ban or _may_resolve(caller, ban))
-        if not ban and blocked_until <= now:
+        if (not ban and blocked_until <= now) or _is_logging_out(caller):
             return None
         until = max(blocked_until, ban.until if ban else 0)
         seconds = 0 if until == math.inf else clock.whole_seconds(int(until) - now)
@@ -204,6 +204,18 @@ def gate_for(book: Rulebook) -> BlocksAndBans | None:
 def cause_of(evaluation: Evaluation) -> Cause:
     cause = evaluation.barrier and evaluation.barrier.cause
     return cause if isinstance(cause, Cause) else Cause()
+
+
+def _is_logging_out(caller: Caller) -> bool:
+    """Whether the request ends a session, which a blocked user must be able to do, as on a shared computer.
+
+    A request with a token is not let through, because its answer would show whether the token is valid.
+    """
+    if (match := match_of(caller.request)) is None or sends_credentials(caller.request):
+        return False
+    # Django, allauth and dj-rest-auth each have a class of this name.
+    classes = [each.__name__ for each in getattr(match.func, "view_class", object).__mro__]
+    return (match.url_name == "logout" or "LogoutView" in classes) and caller.user is not None
 
 
 def _may_resolve(caller: Caller, ban: ActiveBan) -> bool:

@@ -1,6 +1,7 @@
 """A dry run: what a request would meet, step by step, without charging anything.
 
-This module also puts a block or a ban into words, so that every page describes one in the same way.
+This module also puts a block, a ban and a closed account into words, so that every page describes them in
+the same way.
 """
 
 import math
@@ -8,6 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import UUID
 
 from django.urls import is_valid_path
 from django.utils.translation import gettext
@@ -20,13 +22,14 @@ from ..conf import conf
 from ..core.decision import Decision
 from ..core.errors import StoreError
 from ..core.operations import PEEK
-from ..core.subjects import Subject
+from ..core.subjects import Subject, is_user_id
 from ..identity.caller import NamedCaller
 from ..identity.named_caller import named_caller
 from ..identity.users import labels_of
 from ..limiter.admission import prepare_step
 from ..limiter.check import Check
 from ..limiter.evaluation import Evaluation
+from ..limiter.rule import Rule
 from ..limiter.state import RequestState
 from ..limiter.steps import Step
 from ..limiter.store_call import StoreCall, refusing_check
@@ -34,6 +37,9 @@ from ..models.describing import describe_moment
 from ..quotas.metering import peek
 from ..rules.access import access_rules_on
 from ..rules.cache import rule_cache
+
+_FROM_URL = ("global", "view", "method", "url")  # the kinds of key whose value needs no real request
+_PARAMETER = re.compile(r"\(\?P<\w+>[^)]*\)|<[^>]*>")  # of re_path(), as DRF's routers use, or of path()
 
 
 @dataclass
@@ -47,12 +53,13 @@ class DryRun:
     refusal: Decision | None = None
     store_is_down: bool = False
 
-    def pass_through(self, step: Step, *, reads_counters: bool = True) -> None:
+    def pass_through(self, step: Step) -> None:
+        self.caller.identified = step.identified
         evaluation, checks = prepare_step(self.caller, self.state, step)
         self.evaluations.append(evaluation)
         if evaluation.barrier:
             self.refusal = evaluation.barrier.decision
-        elif reads_counters:
+        else:
             self._peek(checks)
         # The next step must find these checks in the state. None is charged, so none is ever refunded.
         self.state.add(StoreCall.answered(checks))
@@ -60,6 +67,11 @@ class DryRun:
     @property
     def checks(self) -> Sequence[Check]:
         return self.state.checks
+
+    def knows_counter(self, rule: Rule) -> bool:
+        """Whether this run has found the same counter for the limit as a real request would."""
+        kinds = [part.partition(":")[0] for part in rule.per.text.split("+")]
+        return all(kind in _FROM_URL or self.caller.owns(kind) for kind in kinds)
 
     def _peek(self, checks: list[Check]) -> None:
         peeks = [check.with_action(PEEK, check.operation.cost) for check in checks]
@@ -74,26 +86,36 @@ class DryRun:
 
 
 def dry_run(
-    method: str, url: str, named: Subject, address: str = "", user: Any = None, *, only_costs: bool = False
+    method: str, url: str, named: Subject, address: str = "", user: Any = None, *, has_token: bool = False
 ) -> DryRun:
     """Finds what the customer's request to this URL would meet. `user` is their user, if it is at hand.
 
-    `only_costs` is for finding what the request would be charged, and not whether it would pass. Then the
-    last step's counters are not read. Those of earlier steps are, since a refusal there ends the request.
+    `has_token` matters only on a path that has no view. Nothing checks a token there, so the request is
+    known by its address alone.
     """
     caller = named_caller(named, user, method.upper(), url, address)
+    if has_token:
+        caller.request.META["HTTP_AUTHORIZATION"] = ""
     run = DryRun(caller, _steps_of(caller.request))
     for step in run.steps if conf().enabled else ():
         if run.refusal is None:
-            skips_counters = only_costs and step is run.steps[-1]
-            run.pass_through(_without_computed(step), reads_counters=not skips_counters)
+            run.pass_through(_without_computed(step))
     return run
 
 
 def path_on(route: str) -> str:
     """Makes up a path for a route, which is all that the violation log has. Empty if it leads to no view."""
-    path = re.sub(r"<[^>]*>", "1", route).removesuffix("$")
+    path = _PARAMETER.sub(lambda found: str(UUID(int=1)) if "uuid:" in found[0] else "1", route).rstrip("$")
     return path if is_valid_path(path) else ""
+
+
+def describe_closed_account(customer: NamedCaller) -> str:
+    """A sentence on a user who is deleted or inactive, whom no limit ever meets. Empty for anybody else."""
+    if customer.user is None and is_user_id(customer.named.id):
+        return gettext("This account has been deleted.")
+    if not getattr(customer.user, "is_active", True):
+        return gettext("Their account is inactive, so even the right password or token is refused.")
+    return ""
 
 
 def describe_barrier(evaluation: Evaluation) -> str:

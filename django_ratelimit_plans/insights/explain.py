@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
 
+from django.conf import settings
 from django.utils.translation import gettext
 
+from ..adapters.after_view import redirect_target
 from ..adapters.decision_point import has_own_throttles
-from ..adapters.frameworks import has_our_middleware
+from ..adapters.frameworks import has_our_middleware, position_of
 from ..bans.gate import ActiveBan, cause_of
 from ..conf import conf
 from ..core.decision import Decision
 from ..core.errors import StoreError
 from ..core.subjects import Subject
-from ..identity.caller import NamedCaller
 from ..limiter.check import Check
 from ..limiter.evaluation import Evaluation, evaluate
 from ..limiter.query import BY_GROUP, LimitQuery
@@ -25,10 +28,8 @@ from ..rules.cache import rule_cache
 from ..rules.names import evaluate_everywhere
 from ..rules.wording import describe_as_of, describe_plan, describe_rule, describe_source
 from .customers.events import latest_refusal
-from .dry_run import DryRun, describe_barrier, dry_run, may_bar_an_address
+from .dry_run import DryRun, describe_barrier, describe_closed_account, dry_run, may_bar_an_address
 from .violations import route_of
-
-_FROM_URL = ("global", "view", "method", "url")  # the kinds of key whose value needs no real request
 
 
 @dataclass
@@ -61,6 +62,11 @@ class Explanation:
 def explain(method: str, url: str, named: Subject, address: str = "") -> Explanation:
     run = dry_run(method, url, named, address)
     caller, request = run.caller, run.caller.request
+    if target := _redirect(request):
+        found = explain(method, f"{quote(target)}?{request.META['QUERY_STRING']}", named, address)
+        text = gettext("The site redirects that to %(path)s. There: %(answer)s")
+        found.answer = text % {"path": target, "answer": found.answer}
+        return found
     # Where nothing was decided, an evaluation of no endpoint still gives the plan.
     plan = evaluate(caller, LimitQuery(BY_GROUP)).plan()
     return Explanation(
@@ -70,15 +76,44 @@ def explain(method: str, url: str, named: Subject, address: str = "") -> Explana
         applied=_applied_limits(run),
         replaced=_replaced_limits(run.evaluations),
         notes=_notes(run, plan.reason),
-        answer=_answer(run, plan.reason),
+        answer=_answer(run, plan.reason)
+        if request.resolver_match
+        else _answer_without_view(run, plan.reason),
         refusal=run.refusal,
         ban=cause_of(run.evaluations[-1]).ban if run.evaluations else None,
     )
 
 
+def _redirect(request: Any) -> str:
+    """The path to which the project's middleware sends a request that has no view, or ""."""
+    target = "" if request.resolver_match else redirect_target(request)
+    adds = "common.CommonMiddleware" if target == f"{request.path}/" else "locale.LocaleMiddleware"
+    return target if position_of(f"django.middleware.{adds}", settings.MIDDLEWARE) is not None else ""
+
+
+def _answer_without_view(run: DryRun, plan_reason: str) -> str:
+    """Only a view checks a token. So where there is none, a customer's limits meet only their session."""
+    caller, answer = run.caller, _answer(run, plan_reason)
+    if caller.named.anonymous:
+        return answer
+    visitor = Subject(caller.client.id)
+    address = str(caller.client.address or "")
+    by_token = _answer(
+        dry_run(caller.request.method, quote(caller.request.path), visitor, address, has_token=True), ""
+    )
+    if by_token == answer or caller.user is None:
+        return by_token
+    text = gettext("With a token or a key: %(token)s Signed in with a browser: %(session)s")
+    return text % {"token": by_token, "session": answer}
+
+
 def _answer(run: DryRun, plan_reason: str) -> str:
     """One sentence that says whether the request would be allowed, and if not, why."""
     refusal = run.refusal
+    if refusal is None and not run.caller.request.resolver_match:
+        return gettext("404. The site has no such page.")
+    if closed := describe_closed_account(run.caller):
+        return closed
     if not conf().enabled:
         return gettext("Allowed: limits are turned off in the settings.")
     if refusal is not None and refusal.reason == "blocked":
@@ -110,11 +145,7 @@ def _refused_reservation(run: DryRun) -> Check | None:
 
     The view does not run here, so what it reserves is known only from an earlier refusal on this route.
     """
-    request = run.caller.request
-    refusal = request.resolver_match and latest_refusal(
-        run.caller, route=route_of(request), is_reservation=True
-    )
-    if refusal:
+    if refusal := latest_refusal(run.caller, route=route_of(run.caller.request), is_reservation=True):
         with suppress(StoreError):
             checks = CustomerLimits(run.caller).next_request({refusal.name: refusal.cost}).values()
             full = [each for each in checks if each.rule.name == refusal.name and each.result.wait]
@@ -125,10 +156,9 @@ def _refused_reservation(run: DryRun) -> Check | None:
 def _reservable_names(run: DryRun) -> list[str]:
     """The limits that count what code charges, on this request's endpoints or on one that has no URLs."""
     book, names = rule_cache.rulebook(), {check.rule.name for check in run.checks}
-    rules = evaluate_everywhere(run.caller).rules() if run.caller.request.resolver_match else ()
     return [
         rule.name
-        for rule in rules
+        for rule in evaluate_everywhere(run.caller).rules()
         if rule.counts == "charges" and rule.can_refuse and (endpoint := book.endpoint(rule.endpoint))
         if rule.name in names or not (endpoint.paths or endpoint.views)
     ]
@@ -140,7 +170,7 @@ def _unknowns(run: DryRun) -> list[str]:
         gettext("“%(name)s”, which counts %(key)s")
         % {"name": check.rule.name, "key": describe_key(check.rule.per.text)}
         for check in run.checks
-        if check.rule.can_refuse and not _is_counter_known(check.rule, run.caller)
+        if check.rule.can_refuse and not run.knows_counter(check.rule)
     ]
     if any(each.limit.is_computed for step in run.steps for each in step.blocking):
         found.append(gettext("a limit that the site's code works out"))
@@ -152,16 +182,10 @@ def _unknowns(run: DryRun) -> list[str]:
     return found
 
 
-def _is_counter_known(rule: Rule, caller: NamedCaller) -> bool:
-    """Whether the dry run has found the same counter for this limit as a real request would."""
-    kinds = [part.partition(":")[0] for part in rule.per.text.split("+")]
-    return all(kind in _FROM_URL or caller.owns(kind) for kind in kinds)
-
-
 def _applied_limits(run: DryRun) -> list[ExplainedLimit]:
     checks = [check for check in run.checks if not check.rule.is_meter]
     counted = [
-        ExplainedLimit(check.rule, "" if run.store_is_down else _describe_usage(check, run.caller))
+        ExplainedLimit(check.rule, "" if run.store_is_down else _describe_usage(check, run))
         for check in checks
     ]
     passed = [each for each in run.evaluations if not each.barrier]
@@ -169,14 +193,18 @@ def _applied_limits(run: DryRun) -> list[ExplainedLimit]:
     return counted + [ExplainedLimit(rule) for rule in unlimited.values()]
 
 
-def _describe_usage(check: Check, caller: NamedCaller) -> str:
-    values = {"used": check.used, "limit": check.operation.spec.capacity, "cost": check.operation.cost}
+def _describe_usage(check: Check, run: DryRun) -> str:
+    values = {
+        "used": describe_number(check.used),
+        "limit": describe_number(check.operation.spec.capacity),
+        "cost": describe_number(check.operation.cost),
+    }
     text = gettext("%(used)s of %(limit)s used; this request takes %(cost)s") % values
     if check.rule.counts == "charges":
         text = gettext("%(used)s of %(limit)s used; the site's code decides what this takes") % values
     if check.has_credits:
-        text += "; " + gettext("credits left: %(credits)s") % {"credits": check.credits_left}
-    if not _is_counter_known(check.rule, caller):
+        text += "; " + gettext("credits left: %(credits)s") % {"credits": describe_number(check.credits_left)}
+    if not run.knows_counter(check.rule):
         return gettext("It is counted %(key)s.") % {"key": describe_key(check.rule.per.text)}
     return text
 
@@ -223,7 +251,8 @@ def _notes(run: DryRun, plan_reason: str) -> list[str]:
         (
             run.steps and not any(step.with_plans for step in run.steps),
             gettext(
-                "Plans' limits do not apply here, only those for everyone (its throttle_classes is empty)."
+                "Plans' limits do not apply here, only those for everyone. The site's code says so, with an "
+                "empty throttle_classes."
             ),
         ),
         (
@@ -236,18 +265,18 @@ def _notes(run: DryRun, plan_reason: str) -> list[str]:
             not run.steps and not has_our_middleware(),
             gettext("RateLimitMiddleware is not installed, so nothing limits this view."),
         ),
-        (not match, gettext("The site has no such page.")),
+        (not match and run.refusal is not None, gettext("The site has no such page.")),
         (
             any(each.matched.exempt for each in run.evaluations),
-            gettext("An exempt endpoint lifts the stored limits."),
+            gettext("This page is exempt from the limits that are set in the admin."),
         ),
         (
             any(each.has_allow_rule for each in run.evaluations),
-            gettext("An allow rule lifts the stored limits."),
+            gettext("An allow rule frees them from the limits that are set in the admin."),
         ),
         (
             any(each.in_admin for each in run.evaluations),
-            gettext("The admin's login page, and its pages for staff, escape stored limits."),
+            gettext("The limits that are set in the admin never apply to the admin itself."),
         ),
         (
             run.caller.as_of and plan_reason in ("default", "resolver"),

@@ -10,9 +10,11 @@ from ..adapters.frameworks import OUR_BACKEND, has_our_middleware, position_of
 from ..conf import conf
 from ..core.errors import StoreError
 from ..core.subjects import Subject
+from ..db.times import to_milliseconds
 from ..identity.caller import NamedCaller
 from ..identity.requests import client_at
 from ..login.locks import Lock, current_locks
+from ..login.reporting import failed_logins
 from ..login.status import LoginStatus, login_status
 from ..models import LoginRule
 from ..models.describing import rough_duration
@@ -20,7 +22,7 @@ from ..rules.cache import rule_cache
 from ..rules.names import evaluate_everywhere
 from ..rules.parsing import parse_login_rule
 from .customers.status import NextCall
-from .dry_run import describe_barrier, may_bar_an_address
+from .dry_run import describe_barrier, describe_closed_account, may_bar_an_address
 
 
 @dataclass
@@ -42,41 +44,55 @@ def explain_login(
     """
     named, user, answer = customer.named, customer.user, LoginAnswer()
     if user is None and not named.anonymous:
-        return LoginAnswer(sentence=gettext("An organisation or a key does not log in. Ask about a user."))
+        text = gettext("An organisation or a key does not log in. Ask about a user.")
+        return LoginAnswer(sentence=describe_closed_account(customer) or text)
     address = named.id.removeprefix("ip:") if named.anonymous else address
     client = address and client_at(address).id
     is_unsure = not named.anonymous and (is_guess or not address)
     is_guarded = conf().enabled and has_our_middleware()
     if address and is_guarded:
         _add_refusals_of_visitor(answer, address)
-    unchecked = [gettext("a block or a ban")] if is_guarded and may_bar_an_address() else []
+    depends_on_address = is_guarded and may_bar_an_address()
     if conf().enabled and position_of(OUR_BACKEND, settings.AUTHENTICATION_BACKENDS) is not None:
         try:
             _add_locks(answer, login_status(request, user, client), client, has_name=bool(user))
-            if is_unsure and any(not lock.tag for lock, _ in current_locks()):
-                unchecked.insert(0, gettext("a lock"))
+            depends_on_address |= is_unsure and any(not lock.tag for lock, _ in current_locks())
         except StoreError:
             answer.locks = None
     if user is not None:
         answer.causes += _account_causes(customer)
 
-    if is_unsure and unchecked:
-        text = gettext("Not checked: %(what)s on their address. Ask them for it.")
+    if is_unsure and depends_on_address:
+        text = gettext("Some addresses are locked, banned or blocked. Ask for theirs, and enter it here.")
         if address:
-            text = gettext("That address is where a login last failed. Not checked: %(what)s on any other.")
-        answer.notes.append(text % {"what": ", ".join(unchecked)})
+            text = gettext(
+                "Checked for %(address)s, where their last login failed. "
+                "If they use another address, enter it here."
+            ) % {"address": address}
+        answer.notes.append(text)
     if answer.causes:
         answer.sentence = answer.causes[0]
     elif answer.locks is None:
         answer.sentence = gettext("Unknown: the counters cannot be reached.")
-    elif not client and unchecked:
-        answer.sentence = gettext("Their account is not locked, but it depends on their address.")
+    elif not client and depends_on_address:
+        answer.sentence = gettext("Their account is not locked.")
     elif client:
         text = gettext("No lock, ban or block stops a login from %(address)s now.")
         answer.sentence = text % {"address": address}
     else:
         answer.sentence = gettext("No lock, ban or block stops their login now.")
+    if not answer.causes and user is not None and _last_tried_email(customer):
+        answer.notes.insert(0, answer.sentence)
+        text = gettext("They typed their email address, but this site wants their username, “%(name)s”.")
+        answer.sentence = text % {"name": user.get_username()}
     return answer
+
+
+def _last_tried_email(customer: NamedCaller) -> bool:
+    failure, last_login = failed_logins.latest(customer.named.id), getattr(customer.user, "last_login", None)
+    return bool(
+        failure and failure.by_email and not (last_login and to_milliseconds(last_login) > failure.at)
+    )
 
 
 def _add_refusals_of_visitor(answer: LoginAnswer, address: str) -> None:
@@ -86,7 +102,7 @@ def _add_refusals_of_visitor(answer: LoginAnswer, address: str) -> None:
     call = NextCall(visitor, None)
     if barrier := describe_barrier(call.customer_limits.evaluation):
         answer.causes.append(barrier)
-    elif check := call.refusing():
+    elif check := call.refusing() or next(iter(call.full_elsewhere), None):
         text = gettext(
             "The limit “%(name)s” refuses visitors from this address on “%(endpoint)s”. "
             "If that includes the login page, they cannot log in."
@@ -96,8 +112,8 @@ def _add_refusals_of_visitor(answer: LoginAnswer, address: str) -> None:
 
 def _account_causes(customer: NamedCaller) -> list[str]:
     user, causes = customer.user, []
-    if not getattr(user, "is_active", True):
-        causes.append(gettext("Their account is inactive, so even the right password is refused."))
+    if closed := describe_closed_account(customer):
+        causes.append(closed)
     if hasattr(user, "has_usable_password") and not user.has_usable_password():
         causes.append(gettext("Their account has no password, so they can log in only in some other way."))
     if conf().enabled and (barrier := describe_barrier(evaluate_everywhere(customer))):

@@ -14,6 +14,7 @@ from ..core.clock import whole_seconds
 from ..core.decision import Decision
 from ..core.errors import StoreError
 from ..core.subjects import Subject
+from ..core.text import digest
 from ..db.buffer import Buffer
 from ..db.retention import Forgotten
 from ..db.rows import replace_rows
@@ -24,7 +25,7 @@ from ..models.base import primary
 from ..rules.parsing import ParsedLoginRule
 from ..signals import limit_exceeded, login_locked
 from ..stores import Store
-from .accounts import Login, LoginAccount, similar_users
+from .accounts import Login, LoginAccount, name_tag, similar_users
 from .counters import LoginCounter
 from .locks import Lock, add_to_index
 
@@ -40,9 +41,17 @@ class FailedLogins(Buffer[str, FailedLogin]):
     merge = staticmethod(lambda older, newer: newer)
 
     def note(self, login: Login, accounts: list[LoginAccount]) -> None:
-        for subject_id in (id_of_user(each.user, login.request) for each in accounts if each.user):
+        users, by_email = [each.user for each in accounts if each.user], False
+        # The search is made even if the name has an account, or the time taken would show whether it has.
+        if "@" in login.name and (owners := similar_users(login.name)) and not accounts:
+            users, by_email = (
+                [each for each in owners if name_tag(str(each.get_username())) != login.tag],
+                True,
+            )
+        for subject_id in (id_of_user(user, login.request) for user in users):
             address = str(client_of(login.request.META).address) if login.client else ""
-            self.add(subject_id, FailedLogin(subject=subject_id, at=clock.now(), address=address))
+            row = FailedLogin(subject=subject_id, at=clock.now(), address=address, by_email=by_email)
+            self.add(subject_id, row)
 
     def latest(self, subject_id: str) -> FailedLogin | None:
         return self.pending.get(subject_id) or primary(FailedLogin).filter(subject=subject_id).first()
@@ -50,7 +59,7 @@ class FailedLogins(Buffer[str, FailedLogin]):
     def write(self, items: dict[str, FailedLogin]) -> dict[str, FailedLogin]:
         forgotten = Forgotten(items)
         rows = [row for row in items.values() if not forgotten.since(row.at, row.subject)]
-        replace_rows(rows, ["subject"], ["at", "address"])
+        replace_rows(rows, ["subject"], ["at", "address", "by_email"])
         return {}
 
 
@@ -97,7 +106,7 @@ def refused(login: Login, counter: LoginCounter, wait: int, store: Store) -> Dec
         subject=Subject(accounts[0] if accounts else login.client or UNKNOWN_CLIENT),
         plan=None,
         endpoint="",
-        key_hash=counter.key,
+        key_hash=_log_key(login, counter),
         shadow=counter.rule.shadow,
         shadow_id=counter.rule.shadow_id,
     )
@@ -137,8 +146,13 @@ def _signal_lock(login: Login, counter: LoginCounter, user: Any) -> None:
         seconds=decision.retry_after,
         decision=decision,
         subject=user_subject(user) if user else Subject(login.client or UNKNOWN_CLIENT),
-        key_hash=counter.key,
+        key_hash=_log_key(login, counter),
     )
+
+
+def _log_key(login: Login, counter: LoginCounter) -> str:
+    """A name's counter is met from many addresses, and each needs its own row among the violations."""
+    return digest(counter.key, login.client)
 
 
 def _account_index(login: Login) -> str:

@@ -31,11 +31,13 @@ def login_status(request: Any, user: Any, client: str) -> LoginStatus:
     met = attempt.not_skipped(counters)
     skipped = [each for each in counters if each not in met]
 
-    # The index also has the locks on the user's other names, devices and addresses.
+    # The index also has the locks on the user's other names, devices and addresses. One on a name that
+    # leads to no account, such as an email address that the site does not take, stops no login of theirs.
     locks = {
         lock.group: (lock, seconds)
         for lock, seconds in locks_in_the_way(id_of_user(user) if user else "", client)
-        if (lock.per == "username+ip" or not skipped) and (user or not lock.tag)
+        if (lock.per == "username+ip" or not skipped)
+        and (not lock.tag or (user and (lock.account_tag or lock.tag == login.tag)))
     }
     for counter in (each for each in met if each.stops):
         lock = lock_of(login, counter, None if counter.rule.per == "ip" else user, attempt.accounts)

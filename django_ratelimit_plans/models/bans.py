@@ -28,26 +28,34 @@ class BanRule(Validated):
         blank=True,
         verbose_name=_("endpoint"),
         help_text=_(
-            "Where responses count. Leave empty for the whole site. A ban always covers the whole site."
+            "Where errors count. Leave empty for the whole site. A ban always covers the whole site."
         ),
     )
     on = models.CharField(
-        _("statuses"),
+        _("errors that count"),
         max_length=100,
-        help_text=_("Those that count, such as 401 (not signed in) or 404 (no such page)."),
+        help_text=_(
+            "Their numbers, with commas between: 401 (not signed in), 403 (not permitted) or "
+            "404 (no such page)."
+        ),
     )
     rate = models.CharField(
-        _("rate"), max_length=60, help_text=_("With 20/m, the twentieth in a minute starts the ban.")
+        _("errors before a ban"),
+        max_length=60,
+        help_text=_("With 20/m, the twentieth in a minute starts the ban."),
     )
     per = models.CharField(
-        _("per"),
+        _("count by"),
         max_length=10,
         choices=Per,
         default=Per.IP,
         help_text=_("Who is counted and banned. A whole office may share one address."),
     )
     duration = models.CharField(
-        _("duration"), max_length=30, default="10m", help_text=_("How long a ban lasts.")
+        _("duration"),
+        max_length=30,
+        default="10m",
+        help_text=_("How long a ban lasts, such as 10m for ten minutes, or 1d for a day."),
     )
     max_duration = models.CharField(
         _("longest duration"),
@@ -65,7 +73,8 @@ class BanRule(Validated):
         choices=Mode,
         default=Mode.ENFORCE,
         help_text=_(
-            "A shadow rule only shows whom it would ban. Bans hold only while their rule is enforced."
+            "A rule that is watching only bans nobody, and shows whom it would have banned. "
+            "Bans hold only while their rule is enforced."
         ),
     )
     slot = shadow_slot()
@@ -92,7 +101,7 @@ class BanRule(Validated):
         with as_field_error("on"):
             statuses = parse_statuses(self.on)
         if self.on and not statuses:
-            raise ValidationError({"on": gettext("Give at least one status, such as 401.")})
+            raise ValidationError({"on": gettext("Give the number of at least one error, such as 401.")})
         with as_field_error("duration"):
             first = parse_duration(self.duration)
         with as_field_error("max_duration"):
@@ -102,7 +111,7 @@ class BanRule(Validated):
         check_fixed_rate(
             self.rate,
             MAX_RESPONSES,
-            _("Give from 1 to 10,000 responses in a fixed time, such as 20/m. Or turn the mode off."),
+            _("Give from 1 to 10,000 errors in a fixed time, such as 20/m. Or turn the mode off."),
         )
 
 

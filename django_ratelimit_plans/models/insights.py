@@ -21,7 +21,7 @@ class Violation(Table):
     endpoint = models.CharField(_("endpoint"), max_length=100, blank=True)
     key_hash = models.CharField(_("key hash"), max_length=32)
     subject = models.CharField(_("customer id"), max_length=MAX_ID_LENGTH, blank=True)
-    label = models.CharField(_("label"), max_length=190, blank=True)
+    label = models.CharField(_("name"), max_length=190, blank=True)
     # The user or the key, where the subject is an organisation.
     member = models.CharField(_("member"), max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
     member_label = models.CharField(max_length=190, blank=True, default="", db_default="")
@@ -34,15 +34,15 @@ class Violation(Table):
     method = models.CharField(_("method"), max_length=10, blank=True)
     route = models.CharField(_("page"), max_length=200, blank=True)
     minute = models.DateTimeField(_("minute"))
-    first_seen = models.DateTimeField(_("first seen"))
-    last_seen = models.DateTimeField(_("last seen"))
-    count = models.PositiveBigIntegerField(_("count"), default=1)
+    first_seen = models.DateTimeField(_("first refused"))
+    last_seen = models.DateTimeField(_("last refused"))
+    count = models.PositiveBigIntegerField(_("refusals"), default=1)
     # Of the latest refusal: what it asked for, what was left, and the seconds that it was told to wait.
     cost = models.BigIntegerField(_("asked for"), null=True)
     remaining = models.BigIntegerField(_("left"), null=True)
     retry_after = models.BigIntegerField(null=True)
     is_reservation = models.BooleanField(null=True)  # the code chose that cost, with reserve()
-    shadow = models.BooleanField(_("shadow"), default=False)
+    shadow = models.BooleanField(_("watching only"), default=False)
     state = models.CharField(_("state"), max_length=10, choices=State, default=State.NEW)
     # A name, not a foreign key: a router may keep this app in another database than the users.
     reviewer = models.CharField(_("reviewer"), max_length=150, blank=True)

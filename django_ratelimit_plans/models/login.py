@@ -24,33 +24,35 @@ class LoginRule(Validated):
         CHALLENGE = "challenge", _("Ask for a CAPTCHA")
 
     per = models.CharField(
-        _("per"), max_length=20, choices=Per, help_text=_("Whose failures count together.")
+        _("count by"), max_length=20, choices=Per, help_text=_("Whose failures count together.")
     )
     rate = models.CharField(
-        _("rate"), max_length=60, help_text=_("Failed logins allowed, such as 5/m or 50/h.")
+        _("failed logins"),
+        max_length=60,
+        help_text=_("How many are allowed, such as 5/m for 5 a minute, or 50/h for 50 an hour."),
     )
     action = models.CharField(
         _("action"),
         max_length=20,
         choices=Action,
         default=Action.LOCK,
-        help_text=_("What happens past the rate."),
+        help_text=_("What happens after that many."),
     )
     lockout = models.CharField(
-        _("lockout"),
+        _("first lock"),
         max_length=30,
         default="1m",
-        help_text=_("How long the first lock lasts. Repeats double it."),
+        help_text=_("Such as 1m for a minute, or 2h for two hours. Each lock that follows is twice as long."),
     )
     max_lockout = models.CharField(
-        _("longest lockout"), max_length=30, default="1h", help_text=_("Where the doubling stops.")
+        _("longest lock"), max_length=30, default="1h", help_text=_("Where the doubling stops.")
     )
     mode = models.CharField(
         _("mode"),
         max_length=10,
         choices=Mode,
         default=Mode.ENFORCE,
-        help_text=_("A shadow rule runs beside the enforced one, to show whom it would stop."),
+        help_text=_("A rule that is watching only stops nobody, and shows whom it would have stopped."),
     )
     slot = shadow_slot()
     is_on = null_if_off()
@@ -91,7 +93,7 @@ class LoginRule(Validated):
         with as_field_error("max_lockout"):
             longest = parse_duration(self.max_lockout)
         if longest < first:
-            raise ValidationError({"max_lockout": gettext("It cannot be shorter than the first lockout.")})
+            raise ValidationError({"max_lockout": gettext("It cannot be shorter than the first lock.")})
 
 
 class FailedLogin(Record):
@@ -100,3 +102,5 @@ class FailedLogin(Record):
     subject = models.CharField(max_length=MAX_ID_LENGTH, unique=True)
     at = models.BigIntegerField()  # in milliseconds
     address = models.CharField(max_length=45, blank=True)
+    # The account's email address was typed, on a site that takes only the username.
+    by_email = models.BooleanField(default=False, db_default=False)

@@ -47,7 +47,7 @@ def test_a_captcha_rules_page_has_only_what_applies(admin_client):
     rule = LoginRule.objects.create(per="username+ip", rate="8/m", action="challenge")
     page = admin_client.get(f"{ADMIN}/loginrule/{rule.pk}/change/").text
     assert "Ask for a CAPTCHA after 8 a minute, per username and address" in page
-    assert "Known devices skip" in page
+    assert "has logged in before" in page
     assert 'name="lockout"' not in page
     assert (
         'name="lockout"' in admin_client.get(f"{ADMIN}/loginrule/{LoginRule.objects.first().pk}/change/").text

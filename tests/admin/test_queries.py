@@ -48,4 +48,4 @@ def test_a_customers_page_makes_a_fixed_number_of_queries(admin_client, customer
         page = words(admin_client.get(customer_url(customer)))
     for text in ("Team (assigned)", "Refused now by “requests”", "Their own cap", "in_123", "GET /api/drf/"):
         assert text in page
-    assert len(queries) == 42, "\n".join(query["sql"] for query in queries)
+    assert len(queries) == 50, "\n".join(query["sql"] for query in queries)

@@ -127,7 +127,7 @@ def test_a_grant_that_would_do_nothing_for_a_member_is_refused(acme, admin_clien
 def test_the_wait_is_the_apis(admin_client, sam, me, clock, algorithm, pause):
     limit("12/month" if algorithm == "quota" else "12/m", algorithm=algorithm)
     client = with_token(sam)
-    assert answer(admin_client, me).startswith("Not refused")
+    assert answer(admin_client, me) == "Their calls are passing."
     passed(client, API, 12)
     clock.advance(pause)
     passed(client, API, 12)
@@ -170,10 +170,11 @@ def test_a_member_who_also_calls_alone_is_shown_as_both(acme, admin_client, sam,
 def test_a_dearer_request_may_be_refused_where_a_cheap_one_is_not(admin_client, sam, me):
     limit("20/m", "points", counts="cost")
     endpoint("dear", "/api/plain/", cost=15)
-    passed(with_token(sam), API, 5)
-    assert "“points”" not in answer(admin_client, me)
-    passed(with_token(sam), API, 1)
-    assert "“points” has 14 left, so a call that needs more is refused" in answer(admin_client, me)
+    passed(with_token(sam), API, 6)
+    assert answer(admin_client, me) == "Their calls are passing."
+    assert passed(logged_in(sam), "/api/plain/", 1) == 0
+    assert "if a call asks for 15" in answer(admin_client, me)
+    assert "One of up to 14 would fit." in answer(admin_client, me)
 
 
 def test_a_raise_to_less_than_is_used_says_so_first(tiers, admin_client, sam, me):

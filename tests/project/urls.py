@@ -16,7 +16,7 @@ from django.contrib import admin
 from django.contrib.auth import aauthenticate, authenticate
 from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.models import Group
-from django.contrib.auth.views import LoginView
+from django.contrib.auth.views import LoginView, LogoutView
 from django.contrib.staticfiles.views import serve
 from django.core.management import call_command
 from django.db import InterfaceError, OperationalError
@@ -247,6 +247,7 @@ urlpatterns = [
     path("signup/", ratelimit("2/m", name="signup")(work)),
     path("in-code/", ratelimit("2/m", key="ip")(work)),
     path("login/", LoginView.as_view(template_name="admin/login.html")),
+    path("logout/", LogoutView.as_view(next_page="/login/")),
     path("password/", check_password),
     path("password/async/", acheck_password),
     path("password/alone/", check_password_alone),

@@ -23,7 +23,9 @@ from ..rules.customer_rules import SubjectField, found_subject
 
 
 class AddressForm(forms.Form):
-    address = forms.CharField(label=_("Address"), required=False, max_length=80)
+    address = forms.CharField(
+        label=_("IP address"), required=False, max_length=80, help_text=_("Where they are, if you know it.")
+    )
 
     def clean_address(self) -> str:
         if (text := self.cleaned_data["address"]) and address_in(text) is None:
@@ -38,7 +40,10 @@ class CallerForm(AddressForm):
 
 class ExplainForm(CallerForm):
     method = forms.ChoiceField(
-        label=_("Method"), choices=[(name, name) for name in HTTPMethod.__members__], initial="GET"
+        label=_("Method"),
+        choices=[(name, name) for name in HTTPMethod.__members__],
+        initial="GET",
+        help_text=_("GET reads, and POST sends."),
     )
     path = forms.CharField(label=_("Path"), max_length=2000, help_text=_("Such as /api/search/."))
     field_order = ["method", "path", "subject"]
@@ -84,7 +89,7 @@ class ExplainAdmin(PageAdmin):
             )
             groups = [
                 (gettext("Limits that apply"), found.applied),
-                (gettext("Limits that were replaced"), found.replaced),
+                (gettext("Limits that others replace"), found.replaced),
             ]
             shown = {
                 "found": found,

@@ -96,11 +96,9 @@ class Range(NamedTuple):
 
 
 RANGES = {
-    "hour": Range(_("Last hour"), "minute", 60, "H:i", _("Refusals a minute"), _("Admitted a minute")),
-    "day": Range(_("Last day"), "hour", 24, "D H:i", _("Refusals an hour"), _("Admitted an hour")),
-    "month": Range(
-        _("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT", _("Refusals a day"), _("Admitted a day")
-    ),
+    "hour": Range(_("Last hour"), "minute", 60, "H:i", _("Refusals a minute"), _("Passed a minute")),
+    "day": Range(_("Last day"), "hour", 24, "D H:i", _("Refusals an hour"), _("Passed an hour")),
+    "month": Range(_("Last 30 days"), "day", 30, "MONTH_DAY_FORMAT", _("Refusals a day"), _("Passed a day")),
 }
 
 

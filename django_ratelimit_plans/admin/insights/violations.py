@@ -1,15 +1,16 @@
 """Violations for review: search, filters, review states and CSV export."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.contrib.admin.helpers import ActionForm
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME, ActionForm
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.db.models import Case, Q, TextField, Value, When
 from django.db.models.functions import Concat
-from django.http import HttpRequest, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.http import urlencode
@@ -22,7 +23,7 @@ from ...billing.export import csv_chunks, csv_response
 from ...core import clock
 from ...core.text import printable
 from ...db.times import to_datetime
-from ...insights.customers.events import LOGIN_RULES, describe_logged_name
+from ...insights.customers.events import LOGIN_NAMES, LOGIN_RULES, describe_logged_name
 from ...insights.dry_run import path_on
 from ...models import Violation
 from ...rules.cache import rule_cache
@@ -39,6 +40,7 @@ from ..base import (
 )
 
 BATCH_SIZE = 500
+_UNSAVED_NOTE = "ratelimit_unsaved_note"  # a key of the session
 _DETAIL_FIELDS = [
     "limit_name",
     "endpoint",
@@ -98,19 +100,17 @@ class ViolationAdmin(BaseAdmin):
     list_display = ["last_seen", "customer", "limit", "count", "request", "review"]
     list_filter = ["state", "shadow", AgeFilter, LimitFilter]
     search_fields = ["subject"]
-    search_help_text = _(
-        "A name, an email address, an IP address, an id such as org:7, a limit's name, or words of a note."
-    )
+    search_help_text = _("A customer, an IP address, a limit as the list shows it, or words of a note.")
     action_form = ReviewForm
     paginator = CappedPaginator
     list_per_page = 50
     show_full_result_count = False
     ordering = ["-pk"]
     sortable_by = ()
-    actions = ["mark_reviewed", "mark_ignored", "mark_new", "export"]
-    readonly_fields = ["customer", "why", *_DETAIL_FIELDS, "cost", "remaining", "reviewer"]
+    actions = ["mark_reviewed", "mark_ignored", "mark_new", "add_note", "export"]
+    readonly_fields = ["customer", "limit", "why", *_DETAIL_FIELDS, "cost", "remaining", "reviewer"]
     fieldsets = [
-        (None, {"fields": ["customer", "limit_name", "count", "cost", "remaining", "why"]}),
+        (None, {"fields": ["customer", "limit", "count", "cost", "remaining", "why"]}),
         (_("Review"), {"fields": ["state", "note", "reviewer"]}),
         (
             _("Details"),
@@ -128,15 +128,29 @@ class ViolationAdmin(BaseAdmin):
     def has_export_permission(self, request: HttpRequest) -> bool:
         return has_perms(request, "export_violation")
 
+    def changelist_view(self, request: Any, extra_context: Any = None) -> HttpResponse:
+        """Django drops what was typed unless both an action and some rows are chosen."""
+        if note := self._note(request):
+            request.POST = request.POST.copy()
+            request.POST.setlist("action", [each or "add_note" for each in request.POST.getlist("action")])
+            if ACTION_CHECKBOX_NAME not in request.POST:
+                request.session[_UNSAVED_NOTE] = note
+        response = super().changelist_view(request, extra_context)
+        if form := (getattr(response, "context_data", None) or {}).get("action_form"):
+            form.initial["note"] = request.session.pop(_UNSAVED_NOTE, "")
+            if not self.has_change_permission(request):
+                del form.fields["note"]
+        return response
+
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not (text := printable(search_term.strip(), 300)):
             return queryset, False
+        by_rule = Q(limit_name__in=[text, text.lower(), f"ban:{text.lower()}", *_codes_shown_as(text)])
         if text.lower() in limit_names():
-            return queryset.filter(limit_name=text.lower()), False
+            return queryset.filter(by_rule), False
         subjects = search_subjects(request, text)
         addresses = [text, *(each.removeprefix("ip:") for each in subjects if each.startswith("ip:"))]
         by_customer = Q(subject__in=subjects) | Q(member__in=subjects) | Q(address__in=addresses)
-        by_rule = Q(limit_name__in=[text, f"ban:{text.lower()}"])
         return queryset.filter(by_customer | by_rule | Q(has_note=1, note__icontains=text)), False
 
     def save_model(self, request: Any, obj: Violation, form: Any, change: bool) -> None:
@@ -155,12 +169,12 @@ class ViolationAdmin(BaseAdmin):
 
     @admin.display(description=_("request"))
     def request(self, row: Violation) -> str:
-        return f"{row.method} {row.route}"
+        return f"{row.method} {row.route.removesuffix('$')}"
 
     @admin.display(description=_("limit"))
     def limit(self, row: Violation) -> str:
         name = describe_logged_name(row.limit_name)
-        return f"{name} ({gettext('Shadow')})" if row.shadow else name
+        return f"{name} ({gettext('watching only')})" if row.shadow else name
 
     @admin.display(description=_("state"))
     def review(self, row: Violation) -> str:
@@ -195,9 +209,18 @@ class ViolationAdmin(BaseAdmin):
     def mark_new(self, request: HttpRequest, queryset: Any) -> None:
         self._mark(request, queryset, Violation.State.NEW)
 
+    @admin.action(description=_("Only add the note"), permissions=["change"])
+    def add_note(self, request: HttpRequest, queryset: Any) -> None:
+        if self._note(request):
+            self._review(request, queryset, gettext("Added the note."))
+        else:
+            messages.warning(request, gettext("Type the note first."))
+
     @admin.action(description=_("Export as CSV"), permissions=["export"])
     def export(self, request: HttpRequest, queryset: Any) -> StreamingHttpResponse:
         log_action(request, Violation, "", gettext("CSV export"), gettext("Exported violations."))
+        if self._note(request):
+            self.add_note(request, queryset)
         rows = (
             [*(getattr(row, name) for name in _COLUMNS), timezone.get_current_timezone_name()]
             for batch in _batches(queryset)
@@ -205,12 +228,19 @@ class ViolationAdmin(BaseAdmin):
         )
         return csv_response(request, "violations.csv", csv_chunks([*_COLUMNS, "time_zone"], rows))
 
+    def _note(self, request: HttpRequest) -> str:
+        """What was typed beside the list of actions, if this person may write notes."""
+        return request.POST.get("note", "").strip() if self.has_change_permission(request) else ""
+
     def _mark(self, request: Any, queryset: Any, state: Violation.State) -> None:
-        done, total = gettext("Marked as “%(state)s”.") % {"state": state.label}, 0
-        note = request.POST.get("note", "").strip()
+        done = gettext("Marked as “%(state)s”.") % {"state": state.label}
+        self._review(request, queryset, done, state=state)
+
+    def _review(self, request: Any, queryset: Any, done: str, **changes: object) -> None:
+        note, total = self._note(request), 0
         for rows in _batches(queryset):
             marked = Violation.objects.filter(pk__in=[row.pk for row in rows])
-            total += marked.update(state=state, reviewer=username_of(request))
+            total += marked.update(**changes, reviewer=username_of(request))
             if note:  # the note is appended to any that a colleague has written
                 added = Concat("note", Value(f"\n{note}"), output_field=TextField())
                 marked.update(
@@ -218,6 +248,14 @@ class ViolationAdmin(BaseAdmin):
                 )
             LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, done)
         messages.success(request, f"{done} ({total})")
+
+
+def _codes_shown_as(text: str) -> list[str]:
+    """The codes of the locks, bans and blocks that the list describes with these words."""
+    bans = [rule.logged_as for rule in rule_cache.rulebook().ban_rules]
+    words = re.compile(rf"(?<!\w){re.escape(text)}(?!\w)", re.IGNORECASE)
+    codes = [*LOGIN_NAMES, *bans, BLOCKED, Violation.OVERFLOW]
+    return [code for code in codes if words.search(describe_logged_name(code))]
 
 
 def _batches(queryset: Any) -> Iterator[list[Violation]]:

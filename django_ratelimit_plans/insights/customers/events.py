@@ -21,7 +21,9 @@ from ..dry_run import path_on
 
 MAX_LISTED = 10
 LOGIN_RULES = ("login:", "challenge:")  # the prefixes of a violation's `limit_name` for login rules
-_IS_LOGIN = Q(limit_name__in=[kind + per for kind in LOGIN_RULES for per in LoginRule.Per.values])
+LOGIN_NAMES = [kind + per for kind in LOGIN_RULES for per in LoginRule.Per.values]
+_IS_LOGIN = Q(limit_name__in=LOGIN_NAMES)
+_ENFORCED = Q(shadow=False)
 
 
 class Event(NamedTuple):
@@ -35,6 +37,7 @@ class Event(NamedTuple):
     route: str = ""
     member: str = ""  # who sent it, if that is not the customer in question
     had_bad_credentials: bool = False  # such calls have counters of their own
+    endpoint: str = ""  # of the limit
 
     @property
     def recent_address(self) -> str:
@@ -67,13 +70,15 @@ def latest_events(customer: NamedCaller, listed: list[Violation]) -> Events:
     may_have_login = len(listed) == MAX_LISTED or any(
         row.limit_name.startswith(LOGIN_RULES) for row in listed
     )
-    logins = (
-        [_login_event(row) for row in _own_violations(customer.named, _IS_LOGIN)[:1]]
-        if may_have_login
-        else []
-    )
+    rows = violations_of(customer.named, _IS_LOGIN, _ENFORCED) if may_have_login else []
+    logins = [_login_event(row) for row in rows[:1]]
     if failure := failed_logins.latest(customer.named.id):
         text = gettext("A login failed on %(time)s, from %(address)s.")
+        if failure.by_email:  # any lock that followed is on the email address, and is not the reason
+            text, logins = (
+                gettext("A login with their email address failed on %(time)s, from %(address)s."),
+                [],
+            )
         logins.append(Event(failure.at, text % _when_and_where(failure.at, failure.address), failure.address))
     return Events(latest_refusal(customer), max(logins, key=lambda event: event.at, default=None))
 
@@ -81,14 +86,15 @@ def latest_events(customer: NamedCaller, listed: list[Violation]) -> Events:
 def latest_refusal(customer: NamedCaller, **conditions: object) -> Event | None:
     """The customer's latest refusal.
 
-    For a member who has had none, it may be a colleague's, by a limit that the organisation shares.
+    For a member who has had none, it may be a colleague's, by a limit that the organisation shares. For an
+    address, it may be that of somebody who had signed in there.
     """
-    named, wanted = customer.named, Q(**conditions) & ~_IS_LOGIN
-    rows = _own_violations(named, wanted)
+    named, wanted = customer.named, Q(**conditions) & ~_IS_LOGIN & _ENFORCED
+    rows = violations_of(named, wanted)
     if not rows and customer.subject.id != named.id:
         shared = [rule.name for rule in rule_cache.rulebook().stored.rules if rule.per.text == "subject"]
-        rows = _own_violations(customer.subject, wanted & Q(limit_name__in=set(shared)))
-    return _refusal_event(rows[0], is_from_colleague=rows[0].member not in ("", named.id)) if rows else None
+        rows = violations_of(customer.subject, wanted & Q(limit_name__in=set(shared)))
+    return _refusal_event(rows[0], named) if rows else None
 
 
 def describe_logged_name(name: str) -> str:
@@ -105,16 +111,10 @@ def describe_logged_name(name: str) -> str:
     return {BLOCKED: gettext("Blocked"), Violation.OVERFLOW: gettext("Too many to list")}.get(name, name)
 
 
-def _own_violations(named: Subject, wanted: Q) -> list[Violation]:
-    """The subject's violations, without those in shadow.
-
-    For an address it also leaves out those of signed-in users there, whose limits are not the address's.
-    """
-    return violations_of(named, wanted, Q(shadow=False, **{"subject": named.id} if named.anonymous else {}))
-
-
-def _refusal_event(row: Violation, *, is_from_colleague: bool) -> Event:
-    at, name = round(to_milliseconds(row.last_seen)), row.limit_name
+def _refusal_event(row: Violation, named: Subject) -> Event:
+    at, name, route = round(to_milliseconds(row.last_seen)), row.limit_name, row.route.removesuffix("$")
+    sender, label = (row.member, row.member_label) if row.member else (row.subject, row.label)
+    is_from_other = sender != named.id and bool(row.member or named.anonymous)
     if name == BLOCKED:
         cause = gettext("a block")
     elif name.startswith("ban:"):
@@ -127,26 +127,26 @@ def _refusal_event(row: Violation, *, is_from_colleague: bool) -> Event:
         text = gettext("Last refused on %(time)s, by %(cause)s, for %(request)s.")
     else:
         text = gettext("Last refused on %(time)s, by %(cause)s.")
-    request = f"{row.method} {row.route.removesuffix('$')}"
-    sentences = [text % {"time": describe_moment(at), "cause": cause, "request": request}]
+    sentences = [text % {"time": describe_moment(at), "cause": cause, "request": f"{row.method} {route}"}]
     if row.cost and row.cost > 1 and row.remaining is not None:
         amounts = {"cost": describe_number(row.cost), "left": describe_number(row.remaining)}
         sentences.append(gettext("The call asked for %(cost)s, with %(left)s left.") % amounts)
     if row.key_hash.endswith(REJECTED_CREDENTIALS):
         sentences.append(gettext("Its token or password was not accepted. Such calls are counted apart."))
-    if is_from_colleague:
-        sentences.append(gettext("It came from %(member)s.") % {"member": row.member_label or row.member})
+    if is_from_other:
+        sentences.append(gettext("It came from %(member)s.") % {"member": label or sender})
     return Event(
         at,
         " ".join(sentences),
-        "" if is_from_colleague else row.address,
+        "" if is_from_other else row.address,
         name,
-        cost=row.cost if row.cost and (row.is_reservation or path_on(row.route) != row.route) else 0,
+        cost=row.cost if row.cost and (row.is_reservation or not route or path_on(route) != route) else 0,
         retry_at=at + row.retry_after * 1000 if row.retry_after else 0,
         method=row.method,
         route=row.route,
-        member=row.member if is_from_colleague else "",
+        member=sender if is_from_other else "",
         had_bad_credentials=row.key_hash.endswith(REJECTED_CREDENTIALS),
+        endpoint=row.endpoint,
     )
 
 

@@ -1,7 +1,7 @@
-"""Whether a customer's calls are being refused now, by the same evaluation as a real request gets.
+"""Whether a customer's calls are being refused now, by the same dry run as Explain makes.
 
-Only a view knows what it will reserve, and only a request has an address. So both are taken from the
-customer's latest refusal. If there is none, the answer says what could not be checked.
+The call in question is the one that was last refused: its route, its address and what it reserved. A limit
+that this call does not meet is never blamed, however full it is.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from ...core.errors import StoreError
 from ...core.operations import CONCURRENCY
 from ...core.rates import DAY
 from ...db.times import to_milliseconds
-from ...identity.caller import NamedCaller
+from ...identity.caller import NamedCaller, is_key_of
 from ...identity.requests import client_at
 from ...limiter.check import Check
 from ...limiter.responses import LONG_WAIT
@@ -29,7 +29,7 @@ from ...models.describing import describe_moment, describe_number, rough_duratio
 from ...quotas.customer_limits import CustomerLimits
 from ...rules.names import plan_is_unknown
 from ...rules.wording import describe_rule
-from ..dry_run import describe_barrier, dry_run, may_bar_an_address, path_on
+from ..dry_run import describe_barrier, describe_closed_account, dry_run, may_bar_an_address, path_on
 from .events import Event
 
 
@@ -42,7 +42,9 @@ class Status(NamedTuple):
 class NextCall:
     """What the customer's next call would meet.
 
-    The call is taken to be like the one that was last refused, if any was.
+    The call is taken to be like the one that was last refused. If none was, it may go to any endpoint that
+    they have used. `checks` has their counter on every limit, but only those that refuse this call have a
+    `wait`. It is None while the store is down.
     """
 
     def __init__(self, customer: NamedCaller, refusal: Event | None) -> None:
@@ -51,26 +53,71 @@ class NextCall:
             self.caller = copy(customer)
             self.caller.client = client_at(refusal.recent_address)
         self.customer_limits = CustomerLimits(self.caller)
-        self.checks: dict[Rule, Check] | None = None  # None while the store is down
+        self.closed_account = describe_closed_account(customer)
+        self.checks: dict[Rule, Check] | None = None
+        self.full_elsewhere: list[Check] = []  # their limits that have no room, but that this call misses
+        self._met: list[Check] = []  # the checks of this call
+        self._unknown: list[Rule] = []  # its limits whose counters only a real request could find
         with suppress(StoreError):
-            self.checks = self.customer_limits.next_request(self._costs())
+            self._read_counters()
 
-    def _costs(self) -> dict[str, int]:
-        """What the last refused call would cost today, by the name of each limit."""
-        refusal, costs = self.refusal, {}
-        if refusal and (path := path_on(refusal.route)):
-            run = dry_run(refusal.method, path, self.caller.named, user=self.caller.user, only_costs=True)
-            costs = {check.rule.name: check.operation.cost for check in run.checks}
-        return costs | ({refusal.name: refusal.cost} if refusal and refusal.cost else {})
+    def _read_counters(self) -> None:
+        # The limits of somebody who has signed in at an address are not those of the address.
+        call = None if self._is_about_signed_in_user() else self.refusal
+        checks = self.customer_limits.next_request({call.name: call.cost} if call else {})
+        full = [each for each in checks.values() if _refuses(each) and self._is_theirs(each.rule)]
+        if call:
+            self._repeat(call, checks)
+        else:
+            self._met = [each for each in full if each.used]
+        refusing = {each.store_key: each for each in self._met if _refuses(each) and not self.closed_account}
+        self.full_elsewhere = [each for each in full if not self._has_met(each.rule.name)]
+        self.checks = {
+            rule: refusing.pop(check.store_key, None) or _without_wait(check)
+            for rule, check in checks.items()
+        }
+        self.checks |= {each.rule: each for each in refusing.values()}  # such as a limit in the site's code
+
+    def _repeat(self, call: Event, checks: dict[Rule, Check]) -> None:
+        """Finds the limits of the refused call. `checks` are those of all the customer's limits."""
+        if path := path_on(call.route):
+            address = "" if self.caller.named.anonymous else call.recent_address
+            run = dry_run(call.method, path, self.caller.named, address, self.caller.user)
+            for check in run.checks:
+                # The log has no paths, so any parameter in this one is made up.
+                if run.knows_counter(check.rule) and "url:" not in check.rule.per.text:
+                    self._met.append(check)
+                else:
+                    self._unknown.append(check.rule)
+        # The view does not run here, so a limit that only its code asks for is taken from the log.
+        endpoint = self.customer_limits.evaluation.book.endpoint(call.endpoint)
+        is_by_url = endpoint and (endpoint.paths or endpoint.views)
+        if call.cost or not (is_by_url or self._has_met(call.name)):
+            logged = [each for each in checks.values() if each.rule.name == call.name]
+            if logged:
+                self._met = [each for each in self._met if each.rule.name != call.name] + logged
+            elif not self._has_met(call.name):
+                self._unknown += self.customer_limits.evaluation.rules()
+
+    def _has_met(self, name: str) -> bool:
+        return any(each.rule.name == name for each in self._met)
+
+    def _is_about_signed_in_user(self) -> bool:
+        return bool(self.refusal and self.refusal.member and self.caller.named.anonymous)
+
+    def _is_theirs(self, rule: Rule) -> bool:
+        """Whether the limit is one that others cannot spend, or one that protects the whole site."""
+        return rule.per.text == "subject" or is_key_of(rule.per.text, self.caller.named) or rule.sheds_load
 
     def refusing(self) -> Check | None:
         """The check that would refuse the call, or None."""
-        checks = (self.checks or {}).values()
-        full = [each for each in checks if each.result.wait and each.rule.can_refuse and each.rule.blocks]
+        full = filter(_refuses, (self.checks or {}).values())
         return max(full, key=lambda check: check.refusal_rank, default=None)
 
     def status(self) -> Status:
         evaluation = self.customer_limits.evaluation
+        if self.closed_account:
+            return Status(self.caller.user is not None, self.closed_account)
         if not conf().enabled:
             return Status(False, gettext("Not refused: limits are turned off in the settings."))
         if barrier := describe_barrier(evaluation):
@@ -81,15 +128,17 @@ class NextCall:
             return Status(False, gettext("Unknown: no request has shown this customer's plan yet."))
         if check := self.refusing():
             return Status(True, self._describe_refusing(check))
-        return Status(False, self._describe_passing(), " ".join(self._unchecked()))
+        return Status(
+            False, " ".join([self._describe_passing(), *self._elsewhere()]), " ".join(self._unchecked())
+        )
 
     def _unchecked(self) -> Iterator[str]:
         if not self.caller.named.anonymous and may_bar_an_address():
             if address := self.caller.client.address:
-                text = gettext("Not checked: a block or a ban on any other address than %(address)s.")
+                text = gettext("Checked for %(address)s, where they were last refused.")
                 yield text % {"address": address}
             else:
-                yield gettext("Not checked: a block or a ban on the address that they call from.")
+                yield gettext("To check for a block or a ban on their address, use “Explain a request”.")
         shedding = [rule.name for rule in self.customer_limits.rules if rule.sheds_load]
         latest = (
             shedding
@@ -125,52 +174,60 @@ class NextCall:
         return sentence
 
     def _describe_passing(self) -> str:
-        refusal, warnings = self.refusal, list(self._cost_warnings())
-        if refusal and not self._can_repeat(refusal):
-            first = gettext(
-                "This page cannot tell whether that still holds, as it depends on who calls, and how."
+        refusal = self.refusal
+        if self._is_about_signed_in_user():
+            return gettext(
+                "Visitors here are not refused now. For whoever has signed in, see their own page."
             )
-            if refusal.retry_at:
-                is_over = refusal.retry_at <= clock.now()
-                text = (
-                    gettext("Their wait ended on %(time)s.")
-                    if is_over
-                    else gettext("They were told to wait until %(time)s.")
-                )
-                first += " " + text % {"time": describe_moment(refusal.retry_at)}
-        elif refusal:
-            first = gettext("Not refused now. The same call would pass.")
-        elif warnings:
-            first = gettext("No refusal is on record.")
-        else:
-            first = gettext("Not refused now. No refusal is on record.")
-        return " ".join([first, *warnings])
+        if refusal is None and self.full_elsewhere:
+            return gettext("No refusal is on record.")
+        if refusal is None:
+            return gettext("Their calls are passing.")
+        if self._can_repeat(refusal):
+            # A call that was refused before its view ran has not shown how much it would reserve.
+            may_reserve = not refusal.cost and any(rule.counts == "charges" for rule in self.checks or ())
+            return (
+                gettext("Not refused now.")
+                if may_reserve
+                else gettext("Not refused now. The same call would pass.")
+            )
+        unsure = gettext(
+            "This page cannot tell whether that still holds, as it depends on who calls, and how."
+        )
+        if not refusal.retry_at:
+            return unsure
+        text = gettext("They were told to wait until %(time)s.")
+        if refusal.retry_at <= clock.now():
+            text = gettext("Their wait ended on %(time)s.")
+        return " ".join([unsure, text % {"time": describe_moment(refusal.retry_at)}])
 
     def _can_repeat(self, refusal: Event) -> bool:
         """Whether this page has been able to check the limit, block or ban that caused the refusal."""
         if refusal.name == BLOCKED or refusal.name.startswith("ban:"):
             return not refusal.member and (self.caller.client.address is not None or not may_bar_an_address())
-        rules = [rule for rule in self.customer_limits.rules if rule.name == refusal.name and not rule.shadow]
-        unasked = [
-            each
-            for each in rules
-            if each.can_refuse and each not in (*self.customer_limits.lifted, *(self.checks or ()))
-        ]
-        return not (unasked or refusal.had_bad_credentials) and (
-            bool(rules) or self.customer_limits.evaluation.book.has_had_limit(refusal.name)
-        )
+        if refusal.had_bad_credentials or any(
+            rule.name == refusal.name and rule.can_refuse for rule in self._unknown
+        ):
+            return False
+        # A stored limit that the call no longer meets has been lifted or deleted. One in code may be hidden
+        # inside the view.
+        return self._has_met(refusal.name) or self.customer_limits.evaluation.book.has_had_limit(refusal.name)
 
-    def _cost_warnings(self) -> Iterator[str]:
-        """Yields a sentence for each partly used limit that a more costly call might not fit."""
-        evaluation = self.customer_limits.evaluation
-        costs = [
-            each.cost for slug in evaluation.matched.endpoints if (each := evaluation.book.endpoint(slug))
-        ]
-        for rule, check in (self.checks or {}).items():
-            is_tight = rule.counts == "cost" and (check.decision().remaining or 0) < max(costs, default=1)
-            if rule.is_stored and rule.can_refuse and check.used and (is_tight or rule.counts == "charges"):
-                text = gettext("“%(name)s” has %(left)s left, so a call that needs more is refused.")
-                yield text % {"name": rule.name, "left": describe_number(_room_left(check))}
+    def _elsewhere(self) -> Iterator[str]:
+        for check in self.full_elsewhere:
+            text = gettext("“%(name)s” has no room for calls to “%(endpoint)s”: %(when)s.")
+            name = check.rule.name
+            yield text % {"name": name, "endpoint": check.rule.endpoint or name, "when": describe_wait(check)}
+
+
+def _refuses(check: Check) -> bool:
+    return bool(check.result.wait) and check.rule.can_refuse and check.rule.blocks
+
+
+def _without_wait(check: Check) -> Check:
+    check = copy(check)
+    check.result = check.result._replace(wait=0)
+    return check
 
 
 def smaller_call_fits(check: Check) -> bool:
