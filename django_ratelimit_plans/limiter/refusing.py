@@ -93,8 +93,8 @@ def _report(
     rule: Rule | None = None,
     is_reservation: bool = False,
 ) -> None:
-    # A shared counter has one key for everyone, but the violation log needs a row for each customer.
-    if rule and rule.per.shared:
+    # Customers may share a counter, as neighbours do at one address, but each needs a row in the log.
+    if rule and rule.per.text != "subject":
         mark = REJECTED_CREDENTIALS if key.endswith(REJECTED_CREDENTIALS) else ""
         key = digest(key, evaluation.caller.subject.id) + mark
     limit_exceeded.send_robust(

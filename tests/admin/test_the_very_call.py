@@ -61,6 +61,13 @@ def test_a_neighbours_use_of_another_endpoint_refuses_nobody(page, sam, clock):
     assert red_limits(page()) == []
 
 
+def test_neighbours_whom_one_limit_refuses_in_one_minute_each_have_their_refusal(page, sam):
+    limit("1/h", per="ip")
+    assert passed(logged_in(User.objects.create_user("kim")), "/api/plain/", 2) == 1
+    assert passed(logged_in(sam), "/api/plain/", 1) == 0
+    assert page().context["status"].is_refused
+
+
 def test_a_healthy_customer_reads_as_one(page, sam):
     limit("50000/month", "tokens", counts="charges")
     charge(sam, "tokens", 400)
@@ -128,6 +135,12 @@ def test_a_lock_on_an_address_is_lifted_from_a_customers_page(admin_client, me):
     assert attempt("right").status_code == 200
 
 
+@pytest.fixture
+def usernames_only(settings):
+    settings.ACCOUNT_LOGIN_METHODS = {"username"}
+
+
+@pytest.mark.usefixtures("usernames_only")
 @pytest.mark.parametrize("count", [1, 6])
 def test_an_email_address_in_place_of_the_username_is_the_reason(page, count):
     fail(count, name="Sam@example.com", password="right")
@@ -140,6 +153,12 @@ def test_an_email_address_in_place_of_the_username_is_the_reason(page, count):
     assert "email" not in page().context["login"].sentence
 
 
+def test_an_email_address_is_no_reason_on_a_site_that_takes_it(page):
+    fail(5, name="sam@example.com")
+    assert "by a lock" in page().context["login"].sentence
+
+
+@pytest.mark.usefixtures("usernames_only")
 def test_an_email_address_of_nobody_is_not_stored(me):
     for name in ("hunter2@secret", "sam@example.com"):
         fail(1, name=name)

@@ -85,7 +85,7 @@ def test_the_page_tells_of_the_very_call_that_was_refused(dice, users, clock, ad
     for number, url in enumerate(urls):
         on = endpoint(f"part{number}", url)
         for per in dice.sample(["subject", "ip", "global", "user+view"], 2):
-            rate = f"{dice.randint(1, 3)}/{dice.choice(['m', '5m', 'h'])}"
+            rate = f"{dice.randint(1, 3)}/{dice.choice(['m', '2m', '5m'])}"
             limit(rate, f"{per[:2]}{number}", on, per=per, algorithm="sliding_log")
     users = [*users, User.objects.create_user("lee")]
     homes = dict(zip(users, [ADDRESSES[0], ADDRESSES[0], dice.choice(ADDRESSES)], strict=True))
@@ -98,7 +98,7 @@ def test_the_page_tells_of_the_very_call_that_was_refused(dice, users, clock, ad
         return response
 
     for _ in range(30):
-        clock.advance(dice.choice([1, 1, 20, 70, 400]))
+        clock.advance(dice.choice([1, 1, 1, 20, 70, 400]))
         for _ in range(2):
             call(dice.choice(users), dice.choice(urls))
             clock.advance(61 if dice.random() < 0.3 else 1)
