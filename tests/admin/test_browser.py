@@ -46,7 +46,7 @@ def test_support_finds_a_refused_customer_and_helps(start_site, redis, page):
     page.get_by_label("Username").fill("support")
     page.get_by_label("Password").fill("right")
     page.get_by_role("button", name="Log in").click()
-    expect(page.get_by_text("Redis is healthy.")).to_be_visible()
+    expect(page.get_by_text("Limits are being counted.")).to_be_visible()
 
     assert [call().status for _ in range(61)][-1] == 429
     page.get_by_placeholder("Name, email").fill("sam@example.com")

@@ -171,9 +171,9 @@ def test_every_button_needs_a_post_a_token_and_its_permission_and_is_in_the_hist
 
 
 def test_every_page_opens_while_redis_is_down_and_says_so(own_redis, site, admin_client):
-    assert "Redis is healthy." in admin_client.get(f"{ADMIN}/overview/").text
+    assert "Limits are being counted." in admin_client.get(f"{ADMIN}/overview/").text
     own_redis.kill()
-    assert "Redis is down." in admin_client.get(f"{ADMIN}/overview/").text
+    assert "Redis, which holds the counters, is down." in admin_client.get(f"{ADMIN}/overview/").text
     for page in site[0]:
         assert "The counters cannot be reached" in admin_client.get(f"{ADMIN}/{page}").text, page
     assert {admin_client.post(f"{ADMIN}/{button}", data).status_code for button, data, _ in site[1]} == {

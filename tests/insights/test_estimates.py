@@ -498,7 +498,7 @@ def test_the_overview_shows_admitted_requests_beside_refusals(admin_client, path
     passed(Client(REMOTE_ADDR="192.0.2.1"), path, 4)
     writer.stop()
     for span in ("hour", "day", "month"):
-        assert "Admitted: 7 Refused: 2" in words(admin_client.get(f"{ADMIN}/overview/?range={span}"))
+        assert "Passed: 7 Refused: 2" in words(admin_client.get(f"{ADMIN}/overview/?range={span}"))
 
 
 def test_bins_keep_round_amounts_exact_and_share_out_the_others():

@@ -96,7 +96,7 @@ def test_a_dropped_connection_demotes_nobody(tiers):
 
 
 def test_the_overview_says_where_counters_are(admin_client):
-    assert "Counting in the database." in admin_client.get(f"{ADMIN}/overview/").text
+    assert "(database)" in admin_client.get(f"{ADMIN}/overview/").text
 
 
 def test_parallel_calls_that_write_nothing_to_a_new_counter_do_not_deadlock():

@@ -135,7 +135,9 @@ class ViolationAdmin(BaseAdmin):
             request.POST.setlist("action", [each or "add_note" for each in request.POST.getlist("action")])
             if ACTION_CHECKBOX_NAME not in request.POST:
                 request.session[_UNSAVED_NOTE] = note
-        response = super().changelist_view(request, extra_context)
+        response = super().changelist_view(
+            request, {"title": gettext("Violations: who was refused"), **(extra_context or {})}
+        )
         if form := (getattr(response, "context_data", None) or {}).get("action_form"):
             form.initial["note"] = request.session.pop(_UNSAVED_NOTE, "")
             if not self.has_change_permission(request):

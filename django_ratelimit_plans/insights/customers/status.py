@@ -58,12 +58,13 @@ class NextCall:
         self.full_elsewhere: list[Check] = []  # their limits that have no room, but that this call misses
         self._met: list[Check] = []  # the checks of this call
         self._unknown: list[Rule] = []  # its limits whose counters only a real request could find
+        # The limits of somebody who has signed in at an address are not those of the address.
+        self._was_signed_in = bool(refusal and refusal.member and customer.named.anonymous)
         with suppress(StoreError):
             self._read_counters()
 
     def _read_counters(self) -> None:
-        # The limits of somebody who has signed in at an address are not those of the address.
-        call = None if self._is_about_signed_in_user() else self.refusal
+        call = None if self._was_signed_in else self.refusal
         checks = self.customer_limits.next_request({call.name: call.cost} if call else {})
         full = [each for each in checks.values() if _refuses(each) and self._is_theirs(each.rule)]
         if call:
@@ -101,9 +102,6 @@ class NextCall:
 
     def _has_met(self, name: str) -> bool:
         return any(each.rule.name == name for each in self._met)
-
-    def _is_about_signed_in_user(self) -> bool:
-        return bool(self.refusal and self.refusal.member and self.caller.named.anonymous)
 
     def _is_theirs(self, rule: Rule) -> bool:
         """Whether the limit is one that others cannot spend, or one that protects the whole site."""
@@ -175,14 +173,16 @@ class NextCall:
 
     def _describe_passing(self) -> str:
         refusal = self.refusal
-        if self._is_about_signed_in_user():
+        if self._was_signed_in:
             return gettext(
                 "Visitors here are not refused now. For whoever has signed in, see their own page."
             )
-        if refusal is None and self.full_elsewhere:
-            return gettext("No refusal is on record.")
         if refusal is None:
-            return gettext("Their calls are passing.")
+            return (
+                gettext("No refusal is on record.")
+                if self.full_elsewhere
+                else gettext("Their calls are passing.")
+            )
         if self._can_repeat(refusal):
             # A call that was refused before its view ran has not shown how much it would reserve.
             may_reserve = not refusal.cost and any(rule.counts == "charges" for rule in self.checks or ())
