@@ -219,5 +219,5 @@ def test_support_grants_credits_once_and_sees_where_they_went(sam, calls, admin_
     writer.stop()
     page = words(admin_client.get(customer_url(me)))
     assert "Credits: 3 left, 2 spent this period" in page
-    assert "Not refused" in page
+    assert "Their calls are passing." in page
     assert admin_client.get(customer_url(me)).context["periods"][0]["bill"].total.credits == 2

@@ -217,7 +217,7 @@ def test_an_organisation_is_found_on_its_real_plan_and_raised_from_there(support
     assert api.statuses("alice", 1) + api.statuses("Acme: backend", 2) == [200] * 3
     support.open_when("customer/?q=acme", support.link("Acme"))
     support.follow("Acme")
-    expect(support.answer).to_contain_text("Not refused now.")
+    expect(support.answer).to_contain_text("Their calls are passing.")
     expect(support.section("Plan")).to_contain_text("Pro (set by the site's code)")
     expect(support.limit("requests")).to_contain_text("3 of 6 used")
 
