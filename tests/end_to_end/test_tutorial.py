@@ -50,7 +50,7 @@ def test_the_tutorial(running, page):
     page.get_by_role("button", name="Log in").click()
     page.get_by_role("link", name="Overview").click()
     page.get_by_role("link", name="ip:127.0.0.1").click()
-    expect(page.locator("#content")).to_contain_text("Their calls are passing.")
+    expect(page.locator("#content")).to_contain_text("Not refused now.")
     expect(page.locator("#content")).to_contain_text("Pro (assigned)")
     page.get_by_role("link", name="Plans").click()
     page.get_by_role("link", name="30 a minute").click()

@@ -74,8 +74,7 @@ class NextCall:
         refusing = {each.store_key: each for each in self._met if _refuses(each) and not self.closed_account}
         self.full_elsewhere = [each for each in full if not self._has_met(each.rule.name)]
         self.checks = {
-            rule: refusing.pop(check.store_key, None) or _without_wait(check)
-            for rule, check in checks.items()
+            rule: refusing.pop(check.store_key, _without_wait(check)) for rule, check in checks.items()
         }
         self.checks |= {each.rule: each for each in refusing.values()}  # such as a limit in the site's code
 
