@@ -51,7 +51,7 @@ def test_login_rules_and_ban_rules_have_revisions_too(admin_client):
     confirm(admin_client, submit(admin_client, "banrule/add/", name="scanners", on="404", rate="9/m"))
     page = words(admin_client.get(f"{ADMIN}/revision/"))
     assert "First lock: 1 minute → 5 minutes" in page
-    assert "Ban rule “scanners” was added. Statuses: 404; Rate: 9 a minute" in page
+    assert "Ban rule “scanners” was added. Errors that count: 404; Errors before a ban: 9 a minute" in page
     confirm(admin_client, admin_client.post(f"{ADMIN}/revision/{last_revision()}/undo/"))
     assert not BanRule.objects.exists()
 
