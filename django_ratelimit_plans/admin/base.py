@@ -39,9 +39,7 @@ _LINK = re.compile(r'<a href="(/[^"]*/django_ratelimit_plans/[^"]+)">(.*?)</a>',
 APP = "django_ratelimit_plans"
 MAX_LISTED = 2000
 CONFIRMED = "_confirmed_impact"  # the form field that says that the person has confirmed an edit
-GOING_BACK = (
-    "_going_back"  # the one that says that they have declined, and want their form again as they typed it
-)
+GOING_BACK = "_going_back"  # the one that says that they have declined, and want their form back as it was
 
 
 def link(url: str, text: object) -> str:

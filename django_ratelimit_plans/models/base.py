@@ -18,7 +18,7 @@ class Mode(models.TextChoices):
     """The modes of a login rule or a ban rule. A limit has its own, since it can also be soft."""
 
     ENFORCE = "enforce", _("Enforce")
-    SHADOW = "shadow", _("Shadow: log, but never refuse")
+    SHADOW = "shadow", _("Watch only: log, but never refuse")
     OFF = "off", _("Off")
 
 

@@ -79,6 +79,7 @@ def summary_page(
         and bool(live(primary(AccessRule)).filter(naming(named.id), action="block")),
         **_login_section(admin, request, customer, events, status),
         "is_unknown": is_unknown,
+        "is_deleted": bool(call.closed_account) and customer.user is None,
         **_plan_section(customer, customer_limits),
         "limits": limits,
         "other_limits": [row for row in limits if not row["is_in_use"]],

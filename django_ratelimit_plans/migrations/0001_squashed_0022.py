@@ -11,8 +11,9 @@ import django.db.models.expressions
 import django.db.models.functions.comparison
 from django.db import migrations, models
 
+from . import _readable_times
+
 compare_ids_exactly = import_module(f"{__package__}.0014_update_rows").compare_ids_exactly
-ADD_CONSTRAINTS = import_module(f"{__package__}.0018_readable_times").ADD_CONSTRAINTS
 
 
 class Migration(migrations.Migration):
@@ -42,71 +43,11 @@ class Migration(migrations.Migration):
             "0019_deleted_login_rules",
             "0020_yearly_quotas",
             "0021_groups_and_waivers",
+            "0022_plainer_words",
         )
     ]
 
     operations = [
-        migrations.CreateModel(
-            name="AccessRule",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                (
-                    "expires_at",
-                    models.DateTimeField(
-                        blank=True,
-                        help_text="It ends by itself then. Leave empty to keep it.",
-                        null=True,
-                        verbose_name="expires at",
-                    ),
-                ),
-                (
-                    "action",
-                    models.CharField(
-                        choices=[
-                            ("allow", "Allow: no limit that is set here applies"),
-                            ("block", "Block: refuse everything"),
-                        ],
-                        help_text="A block beats an allow.",
-                        max_length=10,
-                        verbose_name="action",
-                    ),
-                ),
-                (
-                    "subject",
-                    models.CharField(
-                        blank=True,
-                        db_index=True,
-                        help_text="An id such as user:42, org:7 or ip:203.0.113.7.",
-                        max_length=190,
-                        verbose_name="customer",
-                    ),
-                ),
-                (
-                    "network",
-                    models.CharField(
-                        blank=True,
-                        help_text="Or an address or network, such as 203.0.113.0/24.",
-                        max_length=50,
-                        verbose_name="network",
-                    ),
-                ),
-                (
-                    "reason",
-                    models.CharField(
-                        blank=True, help_text="For your colleagues.", max_length=500, verbose_name="reason"
-                    ),
-                ),
-            ],
-            options={
-                "verbose_name": "access rule",
-                "verbose_name_plural": "access rules",
-            },
-        ),
         migrations.CreateModel(
             name="BanRule",
             fields=[
@@ -120,9 +61,9 @@ class Migration(migrations.Migration):
                 (
                     "on",
                     models.CharField(
-                        help_text="Those that count, such as 401 (not signed in) or 404 (no such page).",
+                        help_text="Their numbers, with commas between: 401 (not signed in), 403 (not permitted) or 404 (no such page).",
                         max_length=100,
-                        verbose_name="statuses",
+                        verbose_name="errors that count",
                     ),
                 ),
                 (
@@ -130,7 +71,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         help_text="With 20/m, the twentieth in a minute starts the ban.",
                         max_length=60,
-                        verbose_name="rate",
+                        verbose_name="errors before a ban",
                     ),
                 ),
                 (
@@ -140,14 +81,14 @@ class Migration(migrations.Migration):
                         default="ip",
                         help_text="Who is counted and banned. A whole office may share one address.",
                         max_length=10,
-                        verbose_name="per",
+                        verbose_name="count by",
                     ),
                 ),
                 (
                     "duration",
                     models.CharField(
                         default="10m",
-                        help_text="How long a ban lasts.",
+                        help_text="How long a ban lasts, such as 10m for ten minutes, or 1d for a day.",
                         max_length=30,
                         verbose_name="duration",
                     ),
@@ -157,8 +98,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         default="",
-                        help_text="A ban within a day of the end of the last one lasts twice as long, up to this. "
-                        "Leave empty for bans of equal length.",
+                        help_text="A ban within a day of the end of the last one lasts twice as long, up to this. Leave empty for bans of equal length.",
                         max_length=30,
                         verbose_name="longest duration",
                     ),
@@ -168,11 +108,11 @@ class Migration(migrations.Migration):
                     models.CharField(
                         choices=[
                             ("enforce", "Enforce"),
-                            ("shadow", "Shadow: log, but never refuse"),
+                            ("shadow", "Watch only: log, but never refuse"),
                             ("off", "Off"),
                         ],
                         default="enforce",
-                        help_text="A shadow rule only shows whom it would ban. Bans hold only while their rule is enforced.",
+                        help_text="A rule that is watching only bans nobody, and shows whom it would have banned. Bans hold only while their rule is enforced.",
                         max_length=10,
                         verbose_name="mode",
                     ),
@@ -246,9 +186,9 @@ class Migration(migrations.Migration):
                 (
                     "slug",
                     models.SlugField(
-                        help_text="A short name. The site's code may use it, so ask before changing it.",
+                        help_text="The site's code may use it, so ask before changing it.",
                         unique=True,
-                        verbose_name="slug",
+                        verbose_name="short name",
                     ),
                 ),
                 (
@@ -263,7 +203,7 @@ class Migration(migrations.Migration):
                     "views",
                     models.TextField(
                         blank=True,
-                        help_text="URL names, one a line, such as shop:search.",
+                        help_text="For developers: URL names, one a line, such as shop:search.",
                         verbose_name="views",
                     ),
                 ),
@@ -311,6 +251,7 @@ class Migration(migrations.Migration):
                 ("subject", models.CharField(max_length=190, unique=True)),
                 ("at", models.BigIntegerField()),
                 ("address", models.CharField(blank=True, max_length=45)),
+                ("by_email", models.BooleanField(db_default=False, default=False)),
             ],
             options={
                 "abstract": False,
@@ -394,9 +335,9 @@ class Migration(migrations.Migration):
                 (
                     "slug",
                     models.SlugField(
-                        help_text="A short name. The site's code may use it, so ask before changing it.",
+                        help_text="The site's code may use it, so ask before changing it.",
                         unique=True,
-                        verbose_name="slug",
+                        verbose_name="short name",
                     ),
                 ),
                 (
@@ -563,6 +504,83 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="AccessRule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "expires_at",
+                    models.DateTimeField(
+                        blank=True,
+                        help_text="It ends by itself then. Leave empty to keep it.",
+                        null=True,
+                        verbose_name="expires at",
+                    ),
+                ),
+                (
+                    "action",
+                    models.CharField(
+                        choices=[
+                            ("allow", "Allow: lift the limits that are set in this admin"),
+                            ("block", "Block: refuse everything"),
+                        ],
+                        help_text="Somebody who is both blocked and allowed is blocked.",
+                        max_length=10,
+                        verbose_name="action",
+                    ),
+                ),
+                (
+                    "subject",
+                    models.CharField(
+                        blank=True,
+                        db_index=True,
+                        help_text="An id such as user:42, org:7 or ip:203.0.113.7.",
+                        max_length=190,
+                        verbose_name="customer",
+                    ),
+                ),
+                (
+                    "network",
+                    models.CharField(
+                        blank=True,
+                        help_text="Or an address or network, such as 203.0.113.0/24.",
+                        max_length=50,
+                        verbose_name="network",
+                    ),
+                ),
+                (
+                    "reason",
+                    models.CharField(
+                        blank=True, help_text="For your colleagues.", max_length=500, verbose_name="reason"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "access rule",
+                "verbose_name_plural": "access rules",
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            ("expires_at", None),
+                            models.Q(
+                                _readable_times.IsOnTheCalendar("expires_at"),
+                                (
+                                    "expires_at__range",
+                                    (models.Value("1969-12-31"), models.Value("9000-01-03")),
+                                ),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="ratelimit_accessrule_expires_at",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Ban",
             fields=[
                 (
@@ -623,7 +641,7 @@ class Migration(migrations.Migration):
             name="endpoint",
             field=models.ForeignKey(
                 blank=True,
-                help_text="Where responses count. Leave empty for the whole site. A ban always covers the whole site.",
+                help_text="Where errors count. Leave empty for the whole site. A ban always covers the whole site.",
                 null=True,
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="ban_rules",
@@ -699,15 +717,15 @@ class Migration(migrations.Migration):
                         ],
                         help_text="Whose failures count together.",
                         max_length=20,
-                        verbose_name="per",
+                        verbose_name="count by",
                     ),
                 ),
                 (
                     "rate",
                     models.CharField(
-                        help_text="Failed logins allowed, such as 5/m or 50/h.",
+                        help_text="How many are allowed, such as 5/m for 5 a minute, or 50/h for 50 an hour.",
                         max_length=60,
-                        verbose_name="rate",
+                        verbose_name="failed logins",
                     ),
                 ),
                 (
@@ -715,7 +733,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         choices=[("lock", "Lock"), ("challenge", "Ask for a CAPTCHA")],
                         default="lock",
-                        help_text="What happens past the rate.",
+                        help_text="What happens after that many.",
                         max_length=20,
                         verbose_name="action",
                     ),
@@ -724,9 +742,9 @@ class Migration(migrations.Migration):
                     "lockout",
                     models.CharField(
                         default="1m",
-                        help_text="How long the first lock lasts. Repeats double it.",
+                        help_text="Such as 1m for a minute, or 2h for two hours. Each lock that follows is twice as long.",
                         max_length=30,
-                        verbose_name="lockout",
+                        verbose_name="first lock",
                     ),
                 ),
                 (
@@ -735,7 +753,7 @@ class Migration(migrations.Migration):
                         default="1h",
                         help_text="Where the doubling stops.",
                         max_length=30,
-                        verbose_name="longest lockout",
+                        verbose_name="longest lock",
                     ),
                 ),
                 (
@@ -743,11 +761,11 @@ class Migration(migrations.Migration):
                     models.CharField(
                         choices=[
                             ("enforce", "Enforce"),
-                            ("shadow", "Shadow: log, but never refuse"),
+                            ("shadow", "Watch only: log, but never refuse"),
                             ("off", "Off"),
                         ],
                         default="enforce",
-                        help_text="A shadow rule runs beside the enforced one, to show whom it would stop.",
+                        help_text="A rule that is watching only stops nobody, and shows whom it would have stopped.",
                         max_length=10,
                         verbose_name="mode",
                     ),
@@ -837,7 +855,7 @@ class Migration(migrations.Migration):
                 (
                     "rate",
                     models.CharField(
-                        help_text="Keep the limit's period, such as a month, or they start from 0.",
+                        help_text="Such as 5000/month. Keep the limit's own period, or what they have used starts from 0.",
                         max_length=60,
                         verbose_name="rate",
                     ),
@@ -871,10 +889,26 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
-                "verbose_name": "override",
-                "verbose_name_plural": "overrides",
+                "verbose_name": "custom limit",
+                "verbose_name_plural": "custom limits",
                 "constraints": [
-                    models.UniqueConstraint(fields=("subject", "name", "slot"), name="ratelimit_one_override")
+                    models.UniqueConstraint(
+                        fields=("subject", "name", "slot"), name="ratelimit_one_override"
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            ("expires_at", None),
+                            models.Q(
+                                _readable_times.IsOnTheCalendar("expires_at"),
+                                (
+                                    "expires_at__range",
+                                    (models.Value("1969-12-31"), models.Value("9000-01-03")),
+                                ),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="ratelimit_override_expires_at",
+                    ),
                 ],
             },
         ),
@@ -897,7 +931,7 @@ class Migration(migrations.Migration):
                 (
                     "rate",
                     models.CharField(
-                        help_text="Such as 60/m (60 a minute), 10/5m, 10k/day, 10000/month, 12000/year or unlimited. A new amount keeps what customers have used. A new period or algorithm starts everyone from 0.",
+                        help_text="Such as 60/m (60 a minute), 10/5m, 10k/day, 10000/month, 12000/year or unlimited. A new amount keeps what customers have used. Another period or algorithm has a count of its own.",
                         max_length=60,
                         verbose_name="rate",
                     ),
@@ -907,15 +941,15 @@ class Migration(migrations.Migration):
                     models.CharField(
                         blank=True,
                         choices=[
-                            ("sliding_window", "Sliding window"),
-                            ("fixed_window", "Fixed window"),
-                            ("sliding_log", "Sliding log"),
-                            ("token_bucket", "Token bucket"),
-                            ("leaky_bucket", "Leaky bucket"),
-                            ("quota", "Calendar quota"),
+                            ("sliding_window", "Sliding window: the past minute, hour or day"),
+                            ("fixed_window", "Fixed window: starts again when each window ends"),
+                            ("sliding_log", "Sliding log: exact, for small amounts"),
+                            ("token_bucket", "Token bucket: what is unused can be saved up"),
+                            ("leaky_bucket", "Leaky bucket: requests wait in line"),
+                            ("quota", "Calendar quota: renews on a date"),
                             ("concurrency", "Concurrency: how many at once"),
                         ],
-                        help_text="Usually empty, which counts the past minute or hour, or the billing month. A calendar quota renews on a date, a token bucket allows bursts, and a leaky bucket makes requests wait in line.",
+                        help_text="Usually empty, which counts the past minute or hour, or the billing month.",
                         max_length=20,
                         verbose_name="algorithm",
                     ),
@@ -926,16 +960,16 @@ class Migration(migrations.Migration):
                         blank=True,
                         help_text="Usually empty. How many may come at once to a token bucket, or wait in line at a leaky one.",
                         null=True,
-                        verbose_name="burst",
+                        verbose_name="most at once",
                     ),
                 ),
                 (
                     "per",
                     models.CharField(
                         default="subject",
-                        help_text="subject counts each customer, user each person, ip each address, and global everyone together. Developers can also use api_key, view, method, header:X, get:X, post:X and url:X, joined with +.",
+                        help_text="Who gets the whole amount. A customer may be an organisation of several users.",
                         max_length=200,
-                        verbose_name="per",
+                        verbose_name="counted",
                     ),
                 ),
                 (
@@ -956,9 +990,9 @@ class Migration(migrations.Migration):
                     "refund_on",
                     models.CharField(
                         blank=True,
-                        help_text="Requests that end in these statuses do not count. 5xx means the site's own failures.",
+                        help_text="Requests whose answer has one of these statuses do not count. For the site's own failures, write 5xx.",
                         max_length=100,
-                        verbose_name="refund on",
+                        verbose_name="not counted on",
                     ),
                 ),
                 (
@@ -966,12 +1000,12 @@ class Migration(migrations.Migration):
                     models.CharField(
                         choices=[
                             ("enforce", "Enforce"),
-                            ("soft", "Soft: count overage, up to any cap"),
-                            ("shadow", "Shadow: log, but never refuse"),
+                            ("soft", "Soft: allow use past the amount, as overage"),
+                            ("shadow", "Watch only: log, but never refuse"),
                             ("off", "Off"),
                         ],
                         default="enforce",
-                        help_text="A shadow limit runs beside the enforced one, to show whom it would refuse.",
+                        help_text="A limit that is watching only runs beside the enforced one, to show whom it would refuse.",
                         max_length=10,
                         verbose_name="mode",
                     ),
@@ -1143,7 +1177,7 @@ class Migration(migrations.Migration):
                         blank=True,
                         help_text="In place of a billing day: monthly quotas start again at this day and time, and yearly ones on its anniversary.",
                         null=True,
-                        verbose_name="billing anchor",
+                        verbose_name="exact start of billing",
                     ),
                 ),
                 (
@@ -1287,8 +1321,8 @@ class Migration(migrations.Migration):
                 ("adjustment", models.BigIntegerField(default=0)),
                 ("due_by_plan", models.JSONField(default=dict)),
                 ("stated_by_plan", models.JSONField(default=dict)),
-                ("invoice", models.CharField(blank=True, max_length=255)),
                 ("lines", models.JSONField(null=True)),
+                ("invoice", models.CharField(blank=True, max_length=255)),
             ],
             options={
                 "abstract": False,
@@ -1318,6 +1352,7 @@ class Migration(migrations.Migration):
                 ("count", models.PositiveBigIntegerField(default=0)),
             ],
             options={
+                "abstract": False,
                 "default_permissions": (),
                 "indexes": [models.Index(fields=["kind", "span", "start", "-count"], name="ratelimit_t_top")],
                 "unique_together": {("kind", "span", "value", "start", "shadow")},
@@ -1437,6 +1472,7 @@ class Migration(migrations.Migration):
                 ),
                 ("end", models.BigIntegerField()),
                 ("credits_spent", models.JSONField(default=list)),
+                ("summary", models.JSONField(null=True)),
                 (
                     "account",
                     models.ForeignKey(
@@ -1445,7 +1481,6 @@ class Migration(migrations.Migration):
                         to="django_ratelimit_plans.usageaccount",
                     ),
                 ),
-                ("summary", models.JSONField(null=True)),
             ],
             options={
                 "abstract": False,
@@ -1500,6 +1535,33 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="UsageGroup",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("group", models.TextField()),
+                ("used", models.BigIntegerField()),
+                ("stated", models.BigIntegerField(null=True)),
+                (
+                    "line",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="groups",
+                        to="django_ratelimit_plans.usageline",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Violation",
             fields=[
                 (
@@ -1512,7 +1574,7 @@ class Migration(migrations.Migration):
                 ("endpoint", models.CharField(blank=True, max_length=100, verbose_name="endpoint")),
                 ("key_hash", models.CharField(max_length=32, verbose_name="key hash")),
                 ("subject", models.CharField(blank=True, max_length=190, verbose_name="customer id")),
-                ("label", models.CharField(blank=True, max_length=190, verbose_name="label")),
+                ("label", models.CharField(blank=True, max_length=190, verbose_name="name")),
                 (
                     "member",
                     models.CharField(
@@ -1530,14 +1592,14 @@ class Migration(migrations.Migration):
                 ("method", models.CharField(blank=True, max_length=10, verbose_name="method")),
                 ("route", models.CharField(blank=True, max_length=200, verbose_name="page")),
                 ("minute", models.DateTimeField(verbose_name="minute")),
-                ("first_seen", models.DateTimeField(verbose_name="first seen")),
-                ("last_seen", models.DateTimeField(verbose_name="last seen")),
-                ("count", models.PositiveBigIntegerField(default=1, verbose_name="count")),
+                ("first_seen", models.DateTimeField(verbose_name="first refused")),
+                ("last_seen", models.DateTimeField(verbose_name="last refused")),
+                ("count", models.PositiveBigIntegerField(default=1, verbose_name="refusals")),
                 ("cost", models.BigIntegerField(null=True, verbose_name="asked for")),
                 ("remaining", models.BigIntegerField(null=True, verbose_name="left")),
                 ("retry_after", models.BigIntegerField(null=True)),
                 ("is_reservation", models.BooleanField(null=True)),
-                ("shadow", models.BooleanField(default=False, verbose_name="shadow")),
+                ("shadow", models.BooleanField(default=False, verbose_name="watching only")),
                 (
                     "state",
                     models.CharField(
@@ -1582,59 +1644,6 @@ class Migration(migrations.Migration):
                 "unique_together": {("minute", "key_hash")},
             },
         ),
-        migrations.AddConstraint(
-            model_name="banrule",
-            constraint=models.UniqueConstraint(
-                fields=("name", "slot", "is_on"), name="ratelimit_one_ban_rule"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="limit",
-            constraint=models.UniqueConstraint(fields=("name", "slot", "is_on"), name="ratelimit_one_limit"),
-        ),
-        migrations.AddConstraint(
-            model_name="assignment",
-            constraint=models.UniqueConstraint(fields=("subject", "slot"), name="ratelimit_one_assignment"),
-        ),
-        migrations.AddIndex(
-            model_name="rulechange",
-            index=models.Index(fields=["kind", "row_id", "id"], name="ratelimit_rule_history"),
-        ),
-        migrations.AlterUniqueTogether(
-            name="checkpoint",
-            unique_together={("account", "end")},
-        ),
-        migrations.AddIndex(
-            model_name="usageline",
-            index=models.Index(fields=["account", "at"], name="ratelimit_line_order"),
-        ),
-        migrations.CreateModel(
-            name="UsageGroup",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("group", models.TextField()),
-                ("used", models.BigIntegerField()),
-                ("stated", models.BigIntegerField(null=True)),
-                (
-                    "line",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="groups",
-                        to="django_ratelimit_plans.usageline",
-                    ),
-                ),
-            ],
-            options={
-                "abstract": False,
-                "default_permissions": (),
-            },
-        ),
         migrations.CreateModel(
             name="Waiver",
             fields=[
@@ -1660,7 +1669,88 @@ class Migration(migrations.Migration):
                 "unique_together": {("subject", "limit_key", "once")},
             },
         ),
-        *ADD_CONSTRAINTS,
+        migrations.AddConstraint(
+            model_name="banrule",
+            constraint=models.UniqueConstraint(
+                fields=("name", "slot", "is_on"), name="ratelimit_one_ban_rule"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="limit",
+            constraint=models.UniqueConstraint(fields=("name", "slot", "is_on"), name="ratelimit_one_limit"),
+        ),
+        migrations.AddConstraint(
+            model_name="assignment",
+            constraint=models.UniqueConstraint(fields=("subject", "slot"), name="ratelimit_one_assignment"),
+        ),
+        migrations.AddConstraint(
+            model_name="assignment",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    ("expires_at", None),
+                    models.Q(
+                        _readable_times.IsOnTheCalendar("expires_at"),
+                        ("expires_at__range", (models.Value("1969-12-31"), models.Value("9000-01-03"))),
+                    ),
+                    _connector="OR",
+                ),
+                name="ratelimit_assignment_expires_at",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="assignment",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    ("anchor", None),
+                    models.Q(
+                        _readable_times.IsOnTheCalendar("anchor"),
+                        ("anchor__range", (models.Value("1969-12-31"), models.Value("9000-01-03"))),
+                    ),
+                    _connector="OR",
+                ),
+                name="ratelimit_assignment_anchor",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="assignment",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    ("ends_at", None),
+                    models.Q(
+                        _readable_times.IsOnTheCalendar("ends_at"),
+                        ("ends_at__range", (models.Value("1969-12-31"), models.Value("9000-01-03"))),
+                    ),
+                    _connector="OR",
+                ),
+                name="ratelimit_assignment_ends_at",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="assignment",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    ("trial_ends_at", None),
+                    models.Q(
+                        _readable_times.IsOnTheCalendar("trial_ends_at"),
+                        ("trial_ends_at__range", (models.Value("1969-12-31"), models.Value("9000-01-03"))),
+                    ),
+                    _connector="OR",
+                ),
+                name="ratelimit_assignment_trial_ends_at",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="rulechange",
+            index=models.Index(fields=["kind", "row_id", "id"], name="ratelimit_rule_history"),
+        ),
+        migrations.AlterUniqueTogether(
+            name="checkpoint",
+            unique_together={("account", "end")},
+        ),
+        migrations.AddIndex(
+            model_name="usageline",
+            index=models.Index(fields=["account", "at"], name="ratelimit_line_order"),
+        ),
         migrations.RunPython(
             compare_ids_exactly, migrations.RunPython.noop, atomic=False, hints={"model_name": "assignment"}
         ),
