@@ -4,12 +4,13 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ..core import clock
+from ..core.rates import DAY, MONTH
 from ..db.times import local_day
 from ..identity.caller import Caller
 from ..limiter.check import Check
 from ..limiter.state import state_of
 from ..quotas.customer_limits import CustomerLimits, Usage
-from ..quotas.history import HistoryQuery, current_ledgers, read_back_from
+from ..quotas.history import HistoryQuery, current_ledgers
 from .period_bills import bills_of
 
 
@@ -25,7 +26,8 @@ def _overage_so_far(check: Check) -> int:
     """A counter knows only the overage since it last renewed or was reset, but all of it is invoiced."""
     if check.owner is None:  # a counter that is no customer's own is not billed
         return 0
-    query = HistoryQuery(check.owner.id, check.limit.limit_key, local_day(read_back_from(clock.now())))
+    earliest_start = local_day(clock.now() - (MONTH + DAY) * 1000)
+    query = HistoryQuery(check.owner.id, check.limit.limit_key, earliest_start)
     return sum(each.total.overage for each in bills_of(current_ledgers(query)) if each.is_current)
 
 

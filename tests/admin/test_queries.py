@@ -48,4 +48,4 @@ def test_a_customers_page_makes_a_fixed_number_of_queries(admin_client, customer
         page = words(admin_client.get(customer_url(customer)))
     for text in ("Team (assigned)", "Refused now by “requests”", "Credits: 20 left", "GET /api/drf/"):
         assert text in page
-    assert len(queries) == 35, "\n".join(query["sql"] for query in queries)
+    assert len(queries) == 43, "\n".join(query["sql"] for query in queries)

@@ -35,7 +35,7 @@ def explained(admin_client):
 
 
 def red_limits(response):
-    return [row["rule"].name for row in response.context["limits"] if "refusing" in row]
+    return [row["rule"].name for row in response.context["limits"] if row["is_refusing"]]
 
 
 def test_the_limit_and_the_wait_are_those_of_the_call_that_was_refused(page, sam, clock):

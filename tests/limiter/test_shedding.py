@@ -67,7 +67,7 @@ def test_it_is_not_logged_as_an_error_which_would_email_the_admins(capacity, pat
 
 
 def test_only_a_limit_that_refuses_can_shed():
-    with pytest.raises(ValidationError, match="cannot shed"):
+    with pytest.raises(ValidationError, match="cannot say that the site is too busy"):
         limit("5/month", mode="soft", status=503)
     with pytest.raises(ValidationError, match="500"):
         limit("5/m", status=500)

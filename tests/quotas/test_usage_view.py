@@ -27,6 +27,7 @@ def test_the_usage_endpoint_costs_nothing_and_answers_an_exhausted_caller(sam, r
                 "period_start": None,
                 "period_end": None,
                 "max_overage": None,
+                "billing_period_overage": None,
             }
         ],
     }

@@ -323,4 +323,4 @@ def test_the_twelfth_month_reads_no_more_than_the_fifth(contract, clock, monkeyp
     # Each month's grant leaves a line or two in the summary.
     assert {name: months[-1][name] - months[4][name] < 20 for name in jobs} == dict.fromkeys(jobs, True)
     assert months[-1]["a write"] == 1
-    assert months[-1]["usage()"] < 40
+    assert months[-1]["usage()"] < 80  # for its overage, from the summary before the billing period
