@@ -215,7 +215,8 @@ def _is_logging_out(caller: Caller) -> bool:
         return False
     # Django, allauth and dj-rest-auth each have a class of this name.
     classes = [each.__name__ for each in getattr(match.func, "view_class", object).__mro__]
-    return (match.url_name == "logout" or "LogoutView" in classes) and caller.user is not None
+    is_headless = caller.request.method == "DELETE" and match.url_name == "current_session"  # allauth's API
+    return (match.url_name == "logout" or "LogoutView" in classes or is_headless) and caller.user is not None
 
 
 def _may_resolve(caller: Caller, ban: ActiveBan) -> bool:

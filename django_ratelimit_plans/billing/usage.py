@@ -15,9 +15,15 @@ from .period_bills import bills_of
 
 
 def usage_of(customer_limits: CustomerLimits) -> list[Usage]:
-    """Only a soft quota's ledger is read, so that a caller who has none pays nothing for the overage."""
+    """The ledger is read only for a quota that is soft on some plan, so other sites pay nothing for it.
+
+    It need not be soft on the caller's, who may have changed plans since they ran up overage.
+    """
+    by_name = customer_limits.evaluation.book.stored.by_name
     return [
-        replace(item, billing_period_overage=_overage_so_far(check)) if check and item.soft else item
+        replace(item, billing_period_overage=_overage_so_far(check))
+        if check and check.terms and any(rule.soft for rule in (check.rule, *by_name.get(item.name, ())))
+        else item
         for item, check in customer_limits.usage()
     ]
 

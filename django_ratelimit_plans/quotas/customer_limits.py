@@ -92,7 +92,7 @@ class Usage:
     period_start: datetime | None = None  # of a quota, as is `period_end`
     period_end: datetime | None = None
     max_overage: int | None = None  # the lower of the limit's cap and the customer's
-    # Of a soft quota. `overage` starts again whenever the quota renews or is reset, and this does not.
+    # Of a quota that is soft on any plan. `overage` starts again at a renewal or a reset, and this does not.
     billing_period_overage: int | None = None
 
 

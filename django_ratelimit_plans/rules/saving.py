@@ -90,7 +90,7 @@ def former_names_of(name: str, old_name: str, earlier: str) -> str:
     )
 
 
-def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
+def _before_save(instance: Any, raw: bool, update_fields: Any, **kwargs: object) -> None:
     if raw:
         return
     instance._renamed_from = ""
@@ -103,7 +103,7 @@ def _before_save(instance: Any, raw: bool, **kwargs: object) -> None:
             max(filter(None, [timezone.now(), earliest])) if instance.mode == "shadow" else None
         )
 
-    if not instance.is_named_already:
+    if not instance.is_named_already and (update_fields is None or "name" in update_fields):
         _name_counters(instance, stored)
 
 

@@ -22,11 +22,11 @@ from django_ratelimit_plans import (
     waive,
 )
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import Assignment, CreditGrant, Plan, Statement
+from django_ratelimit_plans.models import Assignment, CreditGrant, Limit, Plan, Statement
 from tests.quotas.helpers import ME, at, go_to, quota
-from tests.shortcuts import ADMIN, limit, plan, with_token
+from tests.shortcuts import ADMIN, edit, limit, plan, with_token
 
-from .helpers import customer_url, is_asking, press, submit, words
+from .helpers import Forms, customer_url, is_asking, press, submit, words
 
 
 @pytest.fixture(autouse=True)
@@ -223,7 +223,7 @@ def test_a_daily_quotas_overage_adds_up_over_the_billing_period(admin_client, sa
     assert overage() == (0, 0)
 
 
-def test_usage_reads_no_bill_for_a_customer_with_no_soft_quota():
+def test_usage_reads_no_bill_for_a_quota_that_is_soft_on_no_plan():
     def reads_bill(who):
         charge(who, "tokens", 5)
         writer.stop()
@@ -233,7 +233,9 @@ def test_usage_reads_no_bill_for_a_customer_with_no_soft_quota():
 
     limit("100/month", "tokens", of="basic")
     set_plan("org:2", "basic")
-    assert {who: reads_bill(who) for who in (ME, "org:2")} == {ME: True, "org:2": False}
+    assert reads_bill(ME)
+    edit(Limit.objects.get(mode="soft"), mode="enforce")
+    assert not reads_bill(ME)
     assert quota("org:2").billing_period_overage is None
 
 
@@ -250,3 +252,21 @@ def test_lost_seats_are_told_and_can_be_set_again(admin_client):
 def test_setting_seats_keeps_a_cancellation(admin_client):
     press(admin_client, ME, "seats", seats=3)
     assert (subscription(ME).quantity, subscription(ME).ends_at) == (3, at("2027-06-05 14:37"))
+
+
+@pytest.mark.parametrize("action", ["waive", "grant"])
+def test_what_was_typed_is_kept_after_an_error_or_a_no(admin_client, action):
+    def form():
+        fields = Forms(admin_client.get(customer_url(ME, "billing"))).by_action[customer_url(ME, action)]
+        return fields["amount"], fields["reason"]
+
+    charge(ME, "tokens", 1500)
+    admin_client.post(customer_url(ME, action), {"name": "tokens", "amount": 900_000, "reason": "<Ours>"})
+    assert [form(), form()] == [("900000", "<Ours>"), ("", "")]
+
+
+def test_usage_gives_the_periods_overage_after_a_move_to_a_plan_that_has_none(clock):
+    charge(ME, "tokens", 1400)
+    clock.advance(5)
+    set_subscription(ME, limit("unlimited", "tokens", of="large").plan, anchor=at("2027-03-05 14:37"))
+    assert (quota().soft, quota().billing_period_overage) == (False, 400)

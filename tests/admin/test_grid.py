@@ -57,6 +57,29 @@ def test_a_cell_with_no_limit_counts_as_the_others_do_but_takes_none_of_their_te
     assert added == ("quota", "user", "enforce", "")
 
 
+def test_moving_everyones_limit_to_the_plans_keeps_its_former_names(admin_client):
+    row = limit("100/month", "first", counts="charges")
+    for name in ("tokens", "units"):
+        edit(row, name=name)
+    typed = {box("units", None): "", box("units", "free"): "100", box("units", "pro"): "900"}
+    confirm(admin_client, submit(admin_client, "plan/", **typed))
+    assert [each.former_names for each in Limit.objects.filter(name="units")] == ["tokens first"] * 2
+
+
+def test_a_soft_quota_can_be_made_unlimited_for_one_plan(admin_client):
+    limit("100/month", "tokens", mode="soft", max_overage=5, status=402)
+    confirm(admin_client, submit(admin_client, "plan/", **{box("tokens", "pro"): "Unlimited"}))
+    assert rates("tokens")["pro"].lower() == "unlimited"
+
+
+def test_saving_only_a_rate_renames_nothing():
+    free, pro = (Limit.objects.get(name="requests", plan__slug=slug) for slug in ("free", "pro"))
+    edit(free, name="calls")
+    pro.rate = "5/m"  # this copy still has the old name
+    pro.save(update_fields=["rate"])
+    assert (rates("calls")["pro"], rates("requests")) == ("5/m", {})
+
+
 def test_one_faulty_cell_saves_none_and_keeps_what_was_typed(admin_client):
     before, typed = rates("requests"), {box("requests", "free"): "90/m", box("requests", "pro"): "<b>fast"}
     response = submit(admin_client, "plan/", **typed)

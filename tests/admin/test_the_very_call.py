@@ -234,3 +234,11 @@ def test_whoever_is_blocked_or_banned_can_log_out(sam, url, barred):
     assert client.post(url, headers={"Authorization": "Token guess"}).status_code == 403
     assert client.post(url).status_code == 302
     assert "_auth_user_id" not in client.session
+
+
+def test_a_blocked_user_can_end_a_session_of_allauths_api(sam):
+    client, url = logged_in(sam), "/_allauth/browser/v1/auth/session"
+    block(sam)
+    assert client.get(url).status_code == 403
+    client.delete(url)
+    assert "_auth_user_id" not in client.session

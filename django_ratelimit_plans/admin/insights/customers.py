@@ -42,7 +42,6 @@ from ..base import (
 from ..billing import export_usage
 from .customer_actions import (
     ACTIONS,
-    Action,
     AlreadySo,
     AskFirst,
     reason_of,
@@ -69,6 +68,8 @@ _REVERSED_ORDERS = ("-name", "-plan")
 # Each has the URL <customer>/<name>/. Django's own links to an object lead to "change".
 TABS = {"change": _("Summary"), "usage": _("Usage"), "billing": _("Billing"), "history": _("History")}
 MAX_MEMBERS = 100
+TYPED = "ratelimit_typed"  # the session's key for what _keep_typed() has kept
+TYPED_FIELDS = ("name", "amount", "plan", "days", "seats", "reason")
 
 
 class ListForm(forms.Form):
@@ -131,9 +132,7 @@ def show_list(admin: BaseAdmin, request: HttpRequest) -> HttpResponse:
 class CustomerAdmin(PageAdmin):
     def get_urls(self) -> list[URLPattern]:
         buttons = [
-            self.button_route(
-                f"<path:object_id>/{name}/", name, partial(self.press, action), action.permission
-            )
+            self.button_route(f"<path:object_id>/{name}/", name, partial(self.press, name), action.permission)
             for name, action in ACTIONS.items()
         ]
         return [
@@ -162,6 +161,10 @@ class CustomerAdmin(PageAdmin):
             context = self._history(request, named)
         else:
             context = summary_page(self, request, customer, bills)
+        typed = request.session.pop(TYPED, {}).get(named.id, {})  # by the action's name
+        for action, values in typed.items():
+            if form := context.get({"waive": "waiver_form"}.get(action, f"{action}_form")):
+                form.initial |= values
         shows_billing = tab == "billing" or has_billing(named.id, bills)
         return self.page(
             request,
@@ -171,6 +174,7 @@ class CustomerAdmin(PageAdmin):
             email=getattr(customer.user, "email", ""),
             organisation=subject.id != named.id and self.customer_link(subject.id, subject.label),
             shows_billing=shows_billing,
+            typed=typed,
             tabs=[
                 (title, self.own_url(name, named.id), name == tab)
                 for name, title in TABS.items()
@@ -210,10 +214,11 @@ class CustomerAdmin(PageAdmin):
         chunks = statement_csv(named.id, row["of"].name, row["days"], row["figures"], row["of"].adjustment)
         return csv_response(request, f"statement-{row['first_day']}-{row['last_day']}.csv", chunks)
 
-    def press(self, action: Action, request: HttpRequest, object_id: str) -> HttpResponse:
+    def press(self, name: str, request: HttpRequest, object_id: str) -> HttpResponse:
         """Answers a button of the page: runs its action, and tells the person what came of it."""
-        customer = _customer_or_404(object_id)
+        customer, action = _customer_or_404(object_id), ACTIONS[name]
         back = self.own_url("billing" if "from_billing" in request.POST else "change", customer.named.id)
+        request.session.pop(TYPED, None)
         try:
             reason_of(request)  # a reason that cannot be kept stops the action
             with one_at_a_time() if action.edits_rows else nullcontext():
@@ -222,12 +227,20 @@ class CustomerAdmin(PageAdmin):
                     request, Customer, customer.named.id, customer.named.label or customer.named.id, done
                 )
         except AskFirst as question:
+            _keep_typed(request, customer, name)
             return question.page(self, request, back)
         except AlreadySo as nothing:
             messages.info(request, str(nothing))
         except ValueError as error:
+            _keep_typed(request, customer, name)
             messages.error(request, str(error))
         return HttpResponseRedirect(back)
+
+
+def _keep_typed(request: HttpRequest, customer: NamedCaller, action: str) -> None:
+    """Lets the page show a form again as it was typed, after an error or a "No"."""
+    typed = {field: request.POST[field][:500] for field in TYPED_FIELDS if field in request.POST}
+    request.session[TYPED] = {customer.named.id: {action.replace("-", "_"): typed}}
 
 
 def _ordered_subjects(order: str, filters: Filters, found: list[Subject] | None, count: int) -> list[Subject]:

@@ -67,6 +67,9 @@ class Cell:
         spec = next((rule.spec for rule in self.rules if rule.spec and not rule.shadow), None)
         if spec and _AMOUNT_ALONE.fullmatch(limit.rate):
             limit.rate += write_rate(0, spec).removeprefix("0")
+        if limit.rate.lower() == "unlimited":  # it has no overage, and refuses nobody
+            limit.mode, limit.max_overage = "enforce", None
+            limit.status = 429 if limit.status == 402 else limit.status
         return limit
 
 

@@ -52,7 +52,8 @@ class PlanAdmin(RulesAdmin):
             rows = [grid.row(name) for name in names]
             return self.page(request, "plan/grid", gettext("Plans"), grid=grid, names=names, rows=rows)
         done = gettext("The plans have been saved.")
-        for cell, limit in edits:
+        # Deletions come last, since a new limit takes its counters and former names from one that is there.
+        for cell, limit in sorted(edits, key=lambda edit: not edit[0].typed):
             if cell.typed:
                 limit.save()
                 (self.log_change if cell.own else self.log_addition)(request, limit, done)
