@@ -215,7 +215,7 @@ def _is_logging_out(caller: Caller) -> bool:
         return False
     # Django, allauth and dj-rest-auth each have a class of this name.
     classes = [each.__name__ for each in getattr(match.func, "view_class", object).__mro__]
-    is_headless = caller.request.method == "DELETE" and match.url_name == "current_session"  # allauth's API
+    is_headless = caller.request.method == "DELETE" and "SessionView" in classes  # allauth's API
     return (match.url_name == "logout" or "LogoutView" in classes or is_headless) and caller.user is not None
 
 

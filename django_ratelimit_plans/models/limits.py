@@ -207,6 +207,8 @@ class Limit(Validated):
         return rate is not None and (rate.is_calendar or self.algorithm == "quota")
 
     def save(self, **options: Any) -> None:
+        if "name" in (fields := [*(options.get("update_fields") or ())]):  # a rename sets these too
+            options["update_fields"] = [*fields, "counter_name", "former_names"]
         with transaction.atomic(router.db_for_write(Limit)):  # rules/saving.py may change other rows
             super().save(**options)
 

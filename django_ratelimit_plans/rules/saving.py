@@ -131,9 +131,9 @@ def _new_counter_name(limit: Limit) -> str:
     return f"{limit.name} {secrets.token_hex(4)}"
 
 
-def _after_save(instance: Any, raw: bool, **kwargs: object) -> None:
+def _after_save(instance: Any, raw: bool, update_fields: Any, **kwargs: object) -> None:
     """Gives the other limits of the name its new name and shared fields, and completes a rename."""
-    if raw:
+    if raw or (update_fields is not None and "name" not in update_fields):  # its name may be out of date
         return
     old, new = instance._renamed_from, instance.name
     if old or instance.update_same_name:

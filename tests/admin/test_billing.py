@@ -270,3 +270,10 @@ def test_usage_gives_the_periods_overage_after_a_move_to_a_plan_that_has_none(cl
     clock.advance(5)
     set_subscription(ME, limit("unlimited", "tokens", of="large").plan, anchor=at("2027-03-05 14:37"))
     assert (quota().soft, quota().billing_period_overage) == (False, 400)
+
+
+def test_a_raise_that_fails_comes_back_with_the_same_limit(admin_client):
+    limit("5/m")
+    admin_client.post(customer_url(ME, "raise"), {"name": "tokens", "amount": 1})
+    fields = Forms(admin_client.get(customer_url(ME))).by_action[customer_url(ME, "raise")]
+    assert (fields["name"], fields["amount"]) == ("tokens", "1")

@@ -3,7 +3,9 @@
 import pytest
 from django.contrib.auth.models import Permission, User
 
+from django_ratelimit_plans import charge, usage
 from django_ratelimit_plans.models import Limit
+from django_ratelimit_plans.rules.names import NamesByKey
 from tests.shortcuts import ADMIN, edit, last_revision, limit, logged_in, plan
 
 from .helpers import Forms, confirm, is_asking, submit, words
@@ -67,9 +69,11 @@ def test_moving_everyones_limit_to_the_plans_keeps_its_former_names(admin_client
 
 
 def test_a_soft_quota_can_be_made_unlimited_for_one_plan(admin_client):
-    limit("100/month", "tokens", mode="soft", max_overage=5, status=402)
+    limit("100/month", "tokens", mode="soft", max_overage=5, status=402, alert_at="50")
     confirm(admin_client, submit(admin_client, "plan/", **{box("tokens", "pro"): "Unlimited"}))
     assert rates("tokens")["pro"].lower() == "unlimited"
+    assert "Only a quota" in words(submit(admin_client, "plan/", **{box("tokens", None): "unlimited"}))
+    assert Limit.objects.get(name="tokens", plan=None).max_overage == 5
 
 
 def test_saving_only_a_rate_renames_nothing():
@@ -78,6 +82,15 @@ def test_saving_only_a_rate_renames_nothing():
     pro.rate = "5/m"  # this copy still has the old name
     pro.save(update_fields=["rate"])
     assert (rates("calls")["pro"], rates("requests")) == ("5/m", {})
+    assert NamesByKey()["requests"] == "calls"
+
+
+def test_saving_only_a_name_keeps_the_usage():
+    row = limit("100/month", "tokens", counts="charges")
+    charge("org:1", "tokens", 7)
+    row.name = "units"
+    row.save(update_fields=["name"])
+    assert [each.used for each in usage("org:1") if each.name == "units"] == [7]
 
 
 def test_one_faulty_cell_saves_none_and_keeps_what_was_typed(admin_client):

@@ -69,7 +69,7 @@ _REVERSED_ORDERS = ("-name", "-plan")
 TABS = {"change": _("Summary"), "usage": _("Usage"), "billing": _("Billing"), "history": _("History")}
 MAX_MEMBERS = 100
 TYPED = "ratelimit_typed"  # the session's key for what _keep_typed() has kept
-TYPED_FIELDS = ("name", "amount", "plan", "days", "seats", "reason")
+TYPED_FIELDS = ("name", "amount", "plan", "days", "seats", "reason", "override", "grant")
 
 
 class ListForm(forms.Form):

@@ -15,6 +15,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 
 from ...core.rates import write_rate
+from ...core.specs import DEFAULT_PERCENTS
 from ...limiter.rule import Rule
 from ...models import Limit, Plan
 from ...models.describing import describe_key
@@ -67,8 +68,9 @@ class Cell:
         spec = next((rule.spec for rule in self.rules if rule.spec and not rule.shadow), None)
         if spec and _AMOUNT_ALONE.fullmatch(limit.rate):
             limit.rate += write_rate(0, spec).removeprefix("0")
-        if limit.rate.lower() == "unlimited":  # it has no overage, and refuses nobody
-            limit.mode, limit.max_overage = "enforce", None
+        # An unlimited copy has no use for a quota's terms. The plan's own limit never loses them unasked.
+        if limit.rate.lower() == "unlimited" and not self.own:
+            limit.mode, limit.max_overage, limit.alert_at = "enforce", None, DEFAULT_PERCENTS
             limit.status = 429 if limit.status == 402 else limit.status
         return limit
 
