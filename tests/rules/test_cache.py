@@ -193,6 +193,7 @@ def test_nobody_gets_another_plan_while_theirs_is_being_read(tiers, redis, seen_
 
 def test_a_plan_that_cannot_be_read_is_the_last_one_known(tiers, redis, clock):
     set_plan("org:1", "pro")
+    clock.advance(1)  # so that the worker has heard of its own edit, even if it polled just before that
     limit_of("org:1")
     clock.advance(60)
     with failing_queries():
