@@ -134,9 +134,11 @@ class RuleCache:
         self.rulebook()
 
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
+        # This comes first, since it may replace the cached value.
+        own = self._uncommitted_value(subject_id) if self._uncommitted else None
         cached = self._subjects.get(subject_id)
         may_have_none = cached is None or (cached.has_loaded and cached.value is EMPTY_POLICY)
-        if self._uncommitted and (own := self._uncommitted_value(subject_id)):
+        if own:
             cached = own
         elif cached is None:
             if subject_id.startswith("ip:") and subject_id not in book.addresses_with_policies:

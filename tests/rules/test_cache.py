@@ -191,9 +191,12 @@ def test_nobody_gets_another_plan_while_theirs_is_being_read(tiers, redis, seen_
     assert meanwhile == [5]
 
 
-def test_a_plan_that_cannot_be_read_is_the_last_one_known(tiers, redis, clock):
-    set_plan("org:1", "pro")
-    clock.advance(1)  # so that the worker has heard of its own edit, even if it polled just before that
+@pytest.mark.parametrize("keeps_callbacks", [False, True])
+def test_a_plan_that_cannot_be_read_is_the_last_one_known(tiers, redis, clock, keeps_callbacks):
+    """A commit's callback may outlive its transaction, until the garbage collector comes to it."""
+    with transaction.atomic():
+        set_plan("org:1", "pro")
+        _kept = list(connection.run_on_commit) if keeps_callbacks else None
     limit_of("org:1")
     clock.advance(60)
     with failing_queries():
