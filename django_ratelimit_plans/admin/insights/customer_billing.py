@@ -136,7 +136,7 @@ def breakdown_days(subject_id: str, chosen_start: str) -> tuple[date, date]:
     if chosen_start.isdecimal() and len(chosen_start) < 15 and int(chosen_start) <= clock.now():
         return local_day(int(chosen_start)), local_day(int(chosen_start)) + month
     lines = primary(UsageLine).filter(account__subject=subject_id, used__gt=0)
-    return lines.aggregate(last=Max("day", default=local_day(clock.now())))["last"] - month, date.max
+    return (lines.aggregate(last=Max("day"))["last"] or local_day(clock.now())) - month, date.max
 
 
 def _breakdowns(admin: BaseAdmin, bill: PeriodBill, ledgers: list[UsageLedger]) -> Iterator[dict[str, Any]]:
