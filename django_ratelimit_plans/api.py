@@ -159,7 +159,7 @@ def charge(
     reference = None if reference is None else clean_reference(reference)
     usage_tags = clean_tags(tags)
     return not conf().enabled or charge_caller(
-        *_caller_of(request), _name(name), amount, reference, usage_tags
+        *_caller_of(request), clean_name(name), amount, reference, usage_tags
     )
 
 

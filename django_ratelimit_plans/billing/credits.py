@@ -30,7 +30,7 @@ from ..quotas.customer_limits import CustomerLimits
 from ..quotas.history import HistoryQuery, current_ledgers
 from ..quotas.ledger.ledgers import UsageLedger
 from ..quotas.ledger.references import hash_of
-from ..rules.names import check_name, evaluate_everywhere, key_of, plan_is_unknown
+from ..rules.names import check_name, evaluate_named, key_of, plan_is_unknown
 
 MAX_GRANTED = MAX_VALUE // 2  # to one subject on one quota, ever
 
@@ -54,7 +54,7 @@ def grant(
         raise ValueError(f"These credits would have expired already, at {to_aware(expires_at)}.")
     if (earlier.aggregate(total=Sum("amount"))["total"] or 0) + amount > MAX_GRANTED:
         raise ValueError("With the earlier grants, that is too large to count exactly.")
-    evaluation = evaluate_everywhere(customer, name)
+    evaluation = evaluate_named(customer, name)
     if not plan_is_unknown(customer, evaluation):
         _record_terms(evaluation)
     row = CreditGrant(

@@ -74,11 +74,15 @@ class Evaluation:
         return [own_rule(rule, own.seats, own.cap_on(self.book.key_of(rule))) for rule in rules]
 
 
-def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None) -> Evaluation:
-    """Matches the request's endpoints, looks for a block or a ban, and chooses the limits that apply."""
+def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None, book: Any = None) -> Evaluation:
+    """Matches the request's endpoints, looks for a block or a ban, and chooses the limits that apply.
+
+    `book` is the rulebook to go by, if the caller has already looked something up in one.
+    """
     evaluation, now = Evaluation(), past.at if past else clock.now()
     evaluation.caller, evaluation.query, evaluation.now, evaluation.past = caller, query, now, past
-    book = past.book if past else hooks.stored_limits.warm_rulebook(now) or hooks.stored_limits.rulebook(now)
+    source = hooks.stored_limits
+    book = past.book if past else book or source.warm_rulebook(now) or source.rulebook(now)
     evaluation.book = book
 
     request, reach = caller.request, query.reach
@@ -96,7 +100,7 @@ def evaluate(caller: Caller, query: LimitQuery, past: Past | None = None) -> Eva
         return evaluation  # finding the plan might look up the very token that is being guessed
 
     if evaluation.matched.limit_names or query.in_code or query.needs_policy:
-        evaluation.limit_set = hooks.stored_limits.choose_limits(evaluation)
+        evaluation.limit_set = source.choose_limits(evaluation)
     return evaluation
 
 

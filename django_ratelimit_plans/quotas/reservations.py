@@ -24,7 +24,7 @@ from ..limiter.finishing import tell_observers
 from ..limiter.refusing import refuse_at_gate
 from ..limiter.state import RequestState
 from ..limiter.store_call import StoreCall, refund, run_checks, store_of
-from ..rules.names import check_name, present_name
+from ..rules.names import check_name
 from .charge import check_amount, checks_named, force, warn_of_name, with_tags, write_if_outside_request
 from .streams import AsyncStream, Stream, is_making_chunks
 
@@ -148,8 +148,8 @@ class Reservation:
             self._is_taken = self._is_open = True
             return 0.0
         caller, self._state = self._find_caller()
-        name = present_name(self._name)
-        evaluation, found = checks_named(caller, self._state, name)
+        evaluation, found = checks_named(caller, self._state, self._name)
+        name = evaluation.query.only
         if isinstance(caller, NamedCaller):
             caller.request = None  # a synthetic one must not reach the log or a receiver
             if not found:

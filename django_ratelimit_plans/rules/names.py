@@ -13,6 +13,7 @@ from ..models import Limit
 from ..models.base import primary
 from ..models.limits import keys_and_names, keys_by_name
 from .cache import rule_cache
+from .rulebook import Rulebook
 
 
 class NamesByKey(dict[str, str]):
@@ -47,9 +48,9 @@ def clean_name(name: object) -> str:
     return check_visible(name).lower()
 
 
-def present_name(name: str) -> str:
+def present_name(name: str, book: Rulebook | None = None) -> str:
     """Returns the name that a limit has now. Code may use a former name until another limit takes it."""
-    book = rule_cache.rulebook()
+    book = book or rule_cache.rulebook()
     if name in book.stored.by_name or any(rule.name == name for rule in named_rules()):
         return name
     return book.present_names.get(name, name)
@@ -62,12 +63,26 @@ def check_name(name: str) -> None:
 
 
 def evaluate_everywhere(
-    caller: Caller, only: str = "", *, with_plans: bool = True, past: Past | None = None
+    caller: Caller,
+    only: str = "",
+    *,
+    with_plans: bool = True,
+    past: Past | None = None,
+    book: Rulebook | None = None,
 ) -> Evaluation:
     """Evaluates the caller's limits on all endpoints. A site may have very many, so `only` picks one name."""
     in_code = tuple(CodeRule(rule) for rule in named_rules() if only in ("", rule.name))
     query = LimitQuery(EVERYWHERE, in_code=in_code, needs_policy=True, with_plans=with_plans, only=only)
-    return evaluate(caller, query, past)
+    return evaluate(caller, query, past, book)
+
+
+def evaluate_named(caller: Caller, name: str) -> Evaluation:
+    """Evaluates the limits that have or once had this name. `query.only` is their present name.
+
+    One rulebook serves both steps. Otherwise a rename could arrive between them, and no limit be found.
+    """
+    book = rule_cache.rulebook()
+    return evaluate_everywhere(caller, present_name(name, book), book=book)
 
 
 def plan_is_unknown(caller: NamedCaller, evaluation: Evaluation) -> bool:

@@ -4,10 +4,20 @@ import json
 
 import pytest
 
-from django_ratelimit_plans import charge, grant, history, ratelimit, set_overage_cap, statements, testing
+from django_ratelimit_plans import (
+    charge,
+    grant,
+    history,
+    ratelimit,
+    reserve,
+    set_overage_cap,
+    statements,
+    testing,
+)
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import CreditGrant, OverageCap, Statement, UsageAccount, UsageLine
 from django_ratelimit_plans.quotas.ledger.writing import add_journal
+from django_ratelimit_plans.rules import names
 from tests.shortcuts import command, edit, last_revision, limit
 
 from ..quotas.helpers import ME, at, go_to, quota
@@ -43,6 +53,26 @@ def test_a_rename_writes_no_row_of_billing_and_all_of_them_follow(clock):
     assert [list(rows.all()) for rows in tables] == before
     assert (quota(name="words").credits, quota(name="words").max_overage) == (7, 40)
     assert [each.name for each in statements()] == [row.name for row in history(ME, "words")] == ["words"]
+
+
+@pytest.mark.parametrize("in_view", [True, False], ids=["view", "task"])
+@pytest.mark.parametrize("way", ["charge", "reserve"])
+def test_usage_is_billed_if_a_rename_arrives_while_its_name_is_looked_up(monkeypatch, rf, way, in_view):
+    row, evaluate = limit("100/month", "tokens", counts="charges"), names.evaluate
+
+    def rename_and_evaluate(*arguments):
+        monkeypatch.setattr(names, "evaluate", evaluate)
+        edit(row, name="words")
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(names, "evaluate", rename_and_evaluate)
+    who = rf.get("/") if in_view else ME
+    if way == "charge":
+        charge(who, "tokens", 23)
+    else:
+        with reserve(who, "tokens", 23):
+            pass
+    assert [(day.name, day.used) for day in history()] == [("words", 23)]
 
 
 @pytest.mark.parametrize("name", ["calls", "words"])
