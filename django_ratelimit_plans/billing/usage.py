@@ -1,6 +1,6 @@
 """What usage() and the usage endpoint answer: a caller's counters, and their billing period's overage."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from ..core import clock
@@ -20,12 +20,12 @@ def usage_of(customer_limits: CustomerLimits) -> list[Usage]:
     It need not be soft on the caller's, who may have changed plans since they ran up overage.
     """
     by_name = customer_limits.evaluation.book.stored.by_name
-    return [
-        replace(item, billing_period_overage=_overage_so_far(check))
-        if check and check.terms and any(rule.soft for rule in (check.rule, *by_name.get(item.name, ())))
-        else item
-        for item, check in customer_limits.usage()
-    ]
+
+    def period_overage(check: Check) -> int | None:
+        rules = check.rule, *by_name.get(check.rule.name, ())
+        return _overage_so_far(check) if any(rule.soft for rule in rules) else None
+
+    return customer_limits.usage(period_overage)
 
 
 def _overage_so_far(check: Check) -> int:

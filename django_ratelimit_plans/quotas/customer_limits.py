@@ -1,6 +1,6 @@
 """One customer's counters on all their limits: reading them for usage() and the admin, and resetting them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -132,28 +132,33 @@ class CustomerLimits:
         endpoint = self.evaluation.book.endpoint(rule.endpoint)
         return endpoint.cost if endpoint and rule.counts == "cost" else 1
 
-    def usage(self) -> list[tuple[Usage, Check | None]]:
-        """Where the caller stands on each of their own limits, with the check that has read it.
+    def usage(self, period_overage: Callable[[Check], int | None] = lambda _: None) -> list[Usage]:
+        """Where the caller stands on each of their own limits. `period_overage` reads a quota's bill.
 
-        A lifted limit reads as unlimited. A limit in code is listed only while some of it is used.
+        A lifted limit reads as unlimited. A limit in code is listed only while it has something to show.
+        So is a quota that the caller's plan lacks, whose usage is metered all the same.
         """
-        checks, listed = self.read_counters(), []
+        checks = self.read_counters()
         meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
-        for rule in self.rules:
-            if rule.shadow or not self.caller.owns(rule.per.text):
-                continue
-            item = _usage(rule.name, check := checks.get(rule) or meters.get(rule.name))
-            if item.used or item.credits or item.owed or rule.source != "code":
-                listed.append((item, check))
-        # Usage is also metered under names for which the caller's plan has no limit.
-        unnamed = sorted(meters.keys() - {rule.name for rule in self.rules if not rule.shadow})
-        metered = [_usage(name, meters[name]) for name in unnamed]
-        return listed + [
-            (item, meters[item.name]) for item in metered if item.used or item.credits or item.owed
+        rules = [rule for rule in self.rules if not rule.shadow]
+        found = [
+            (
+                _usage(rule.name, checks.get(rule) or meters.get(rule.name), period_overage),
+                rule.source != "code",
+            )
+            for rule in rules
+            if self.caller.owns(rule.per.text)
+        ]
+        unnamed = sorted(meters.keys() - {rule.name for rule in rules})
+        found += [(_usage(name, meters[name], period_overage), False) for name in unnamed]
+        return [
+            item
+            for item, is_always_listed in found
+            if is_always_listed or item.used or item.credits or item.owed or item.billing_period_overage
         ]
 
 
-def _usage(name: str, check: Check | None) -> Usage:
+def _usage(name: str, check: Check | None, period_overage: Callable[[Check], int | None]) -> Usage:
     if check is None:
         return Usage(name, None, 0, None, 0)
     decision = check.decision()
@@ -173,4 +178,5 @@ def _usage(name: str, check: Check | None) -> Usage:
         period_start=to_aware(check.terms.period_start),
         period_end=to_aware(check.terms.period_end),
         max_overage=check.terms.max_overage,
+        billing_period_overage=period_overage(check),
     )

@@ -272,6 +272,14 @@ def test_usage_gives_the_periods_overage_after_a_move_to_a_plan_that_has_none(cl
     assert (quota().soft, quota().billing_period_overage) == (False, 400)
 
 
+def test_usage_keeps_yesterdays_overage_on_a_quota_that_the_new_plan_lacks(clock):
+    set_plan(ME, limit("100/day", "calls", of="small", algorithm="quota", mode="soft", counts="charges").plan)
+    charge(ME, "calls", 130)
+    clock.advance(86_400)
+    set_plan(ME, None)
+    assert (quota(name="calls").used, quota(name="calls").billing_period_overage) == (0, 30)
+
+
 def test_a_raise_that_fails_comes_back_with_the_same_limit(admin_client):
     limit("5/m")
     admin_client.post(customer_url(ME, "raise"), {"name": "tokens", "amount": 1})

@@ -176,7 +176,7 @@ class Command(BaseCommand):
             yield "No request has shown this customer's plan yet, so these are the default plan's limits."
         elif caller.as_of:
             yield describe_as_of(caller.as_of)
-        for item, _ in limits.usage():
+        for item in limits.usage():
             figures = [f"{item.used} of {item.limit} used, {item.remaining} left"]
             if item.limit is None:
                 figures = ["unlimited", *[f"{item.used} used"] * bool(item.used)]
