@@ -33,6 +33,23 @@ def test_a_part_is_open_only_if_something_in_it_is_set_or_faulty(admin_client):
     assert open_parts(admin_client.get(f"{ADMIN}/{page_of(row)}")) == ["What customers are told"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "is_offered"),
+    [
+        ({"rate": "9/m"}, False),
+        ({"rate": "9/month"}, True),
+        ({"rate": "unlimited"}, True),
+        ({"rate": "?"}, True),
+        ({"alert_at": "50"}, True),
+    ],
+)
+def test_alerts_and_a_cap_are_not_offered_on_a_sound_limit_that_is_no_quota(admin_client, fields, is_offered):
+    row = requests_of("free")
+    Limit.objects.filter(pk=row.pk).update(**fields)
+    shown = Forms(admin_client.get(f"{ADMIN}/{page_of(row)}")).by_action[""]
+    assert ["alert_at" in shown, "max_overage" in shown] == [is_offered, is_offered]
+
+
 def test_a_key_that_is_not_in_the_list_can_be_typed_and_is_kept(admin_client):
     row = limit("5/m", "pace", of="pro")
     assert "For each address" in words(admin_client.get(f"{ADMIN}/{page_of(row)}"))

@@ -1,5 +1,6 @@
 """The pages of limits and of endpoints. Both point out what matches no URL of the project."""
 
+from copy import copy
 from typing import Any
 
 from django import forms
@@ -12,6 +13,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ...adapters.decision_point import has_own_throttles, lifts_plans
+from ...core.rates import parse_rate
 from ...models import Endpoint, Limit, Violation
 from ...models.base import primary
 from ...models.describing import describe_key, describe_limit_rate
@@ -87,12 +89,15 @@ class LimitAdmin(ShadowAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         may_edit = obj is None or self.has_change_permission(request, obj)
+        may_be_quota = obj is None or _may_be_quota(obj)
         applies = {
             "traffic": obj is not None,
             "shadow_report": obj is not None and obj.mode == "shadow",
             "per": may_edit,
             "other_per": may_edit,
             "key": not may_edit,
+            "alert_at": may_be_quota,
+            "max_overage": may_be_quota,
         }
         return [(None, {"fields": [name for name in names if applies.get(name, True)]}) for _, names in PARTS]
 
@@ -210,6 +215,15 @@ class EndpointAdmin(RulesAdmin):
             messages.warning(request, _no_match(obj))
         for text in endpoint_mistakes(obj, unmatched_lines([obj])):
             messages.warning(request, text)
+
+
+def _may_be_quota(limit: Limit) -> bool:
+    """An unlimited limit may be about to become one, and a faulty one needs every field to be mended."""
+    try:
+        copy(limit).clean_alone()
+    except forms.ValidationError:
+        return True
+    return limit.is_quota or parse_rate(limit.rate) is None
 
 
 def _throttle_note(view: Any) -> str:
