@@ -66,6 +66,8 @@ def _correct_usage(draft: Revision, changes: list[RuleChange]) -> list[Change]:
     changed = [(before | after)[each] for each in before.keys() ^ after.keys()]
     effects = list(_effects(changed, found.corrections)) if changed else []
     draft.corrects_usage = bool(changed or changes)
+    for subject, name, *sums in effects:
+        draft.bills.setdefault(subject, []).append([name, _figures(*sums)])
     if changed:
         for each in found.just_ended:  # the report may have taken a while
             each.until += clock.now() - draft.at if each.until > draft.at else 0
@@ -132,9 +134,7 @@ def _report(effects: list[Effect]) -> list[Change]:
         customers = tuple(
             (each, labels.get(each, ""), _figures(before, after)) for each, before, after in own
         )
-        report.append(
-            Change(text, is_risky=True, about=f"bill {name}", customers=customers, billed_quota=name)
-        )
+        report.append(Change(text, is_risky=True, about=f"bill {name}", customers=customers))
     adjusted = gettext("A statement that is closed stays as it is, and the next one gets the adjustment.")
     return [*report, Change(adjusted)]
 

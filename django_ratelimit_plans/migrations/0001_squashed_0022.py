@@ -453,6 +453,7 @@ class Migration(migrations.Migration):
                 ("undoes", models.PositiveBigIntegerField(null=True)),
                 ("restores", models.PositiveBigIntegerField(null=True)),
                 ("corrects_usage", models.BooleanField(default=False)),
+                ("bills", models.JSONField(default=dict)),
             ],
             options={
                 "verbose_name": "change",

@@ -1,4 +1,4 @@
-"""Plainer labels for the admin, and whether a failed login gave an email address."""
+"""Plainer labels for the admin, whether a failed login gave an email address, and corrected bills."""
 
 import django.db.models.deletion
 from django.db import migrations, models
@@ -10,6 +10,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AddField(model_name="revision", name="bills", field=models.JSONField(default=dict)),
         migrations.AlterModelOptions(
             name="override",
             options={"verbose_name": "custom limit", "verbose_name_plural": "custom limits"},

@@ -24,6 +24,8 @@ class Revision(Table):
     undoes = models.PositiveBigIntegerField(null=True)
     restores = models.PositiveBigIntegerField(null=True)
     corrects_usage = models.BooleanField(default=False)
+    # For each customer whose bill it has changed, by their id: a list of a quota's name and the figures.
+    bills = models.JSONField(default=dict)
 
     class Meta:
         verbose_name = _("change")

@@ -1,7 +1,6 @@
 """The record of changes, the buttons that put one back, and forms that a colleague has overtaken."""
 
 import pytest
-from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -10,9 +9,10 @@ from django_ratelimit_plans import Subject, charge, history, usage
 from django_ratelimit_plans.models import BanRule, Limit, LoginRule, Plan, Revision
 from tests.shortcuts import ADMIN, command, edit, last_revision, limit, logged_in, plan
 
-from .helpers import Forms, confirm, is_asking, submit, words
+from .helpers import Forms, confirm, customer_url, is_asking, submit, words
 
 pytestmark = pytest.mark.usefixtures("starter", "clock")
+CORRECTED = "Corrected the bill for “tokens” after a mistake in the rules: overage 600 → 0."
 
 
 def free(name="requests"):
@@ -109,9 +109,27 @@ def test_a_bill_that_is_corrected_after_the_undo_is_in_changes_and_in_the_custom
     line = "The bill for “tokens” changes for 1 customer: overage 600 → 0."
     assert line in words(admin_client.get(f"{ADMIN}/revision/"))
     assert line in command("revisions")
-    assert LogEntry.objects.get(content_type__model="customer", object_id="org:1").change_message == (
-        "Corrected the bill for “tokens” after a mistake in the rules: overage 600 → 0."
-    )
+    assert CORRECTED in words(admin_client.get(customer_url("org:1", "history")))
+
+
+def test_a_bill_that_a_command_corrects_is_in_that_customers_history_alone(admin_client):
+    edit(limit("1000/month", "tokens", mode="soft", counts="charges"), rate="100/month")
+    charge("org:1", "tokens", 700)
+    charge("org:2", "tokens", 70)
+    mistake = str(last_revision())
+    command("undo", mistake, "--correct-usage", "--dry-run")
+    assert "Corrected" not in words(admin_client.get(customer_url("org:1", "history")))
+    command("undo", mistake, "--correct-usage")
+    assert CORRECTED in words(admin_client.get(customer_url("org:1", "history")))
+    assert "Corrected" not in words(admin_client.get(customer_url("org:2", "history")))
+
+
+@pytest.mark.parametrize("form", [{}, {"correct_usage": "on"}])
+def test_no_to_an_undo_leads_back_to_the_change_with_its_tick(admin_client, form):
+    edit(limit("1000/month", "tokens"), rate="100/month")
+    question = admin_client.post(f"{ADMIN}/revision/{last_revision()}/undo/", form)
+    page = admin_client.get(question.context["back"]).content.decode()
+    assert f'name="correct_usage"{" checked" * bool(form)}>' in page
 
 
 def test_undoing_a_change_of_period_says_that_the_earlier_use_returns(admin_client):

@@ -22,14 +22,16 @@ from ...billing.export import csv_response, statement_csv
 from ...billing.period_bills import bills_of
 from ...core.addresses import UNKNOWN_CLIENT, address_in
 from ...core.subjects import Subject, is_user_id
+from ...db.times import to_datetime
 from ...identity.caller import NamedCaller
 from ...identity.named_caller import named_caller, with_known_label
 from ...identity.users import as_subject, find_user, user_subject
 from ...insights.customers import lookup
 from ...insights.customers.events import describe_logged_name, violations_of
 from ...insights.customers.listing import Filters, customer_ids, customer_rows, members_of
-from ...models import Customer, Plan
+from ...models import Customer, Plan, Revision
 from ...models.base import primary
+from ...rules.revisions.wording import describe_origin
 from ..base import (
     MAX_LISTED,
     BaseAdmin,
@@ -194,7 +196,13 @@ class CustomerAdmin(PageAdmin):
         entries = primary(LogEntry).filter(content_type=content_type_of(Customer), object_id=named.id)
         pages = Paginator(entries.select_related("user").order_by("-pk"), PAGE_SIZE)
         violations = violations_of(named)
+        corrections = primary(Revision).filter(corrects_usage=True).order_by("-pk")
         return {
+            "corrections": [
+                (to_datetime(each.at), describe_origin(each), *bill)
+                for each in corrections
+                for bill in each.bills.get(named.id, ())
+            ],
             "history": pages.get_page(request.GET.get("page")),
             "violations": [
                 (row, describe_logged_name(row.limit_name), self.customer_link(row.member, row.member_label))

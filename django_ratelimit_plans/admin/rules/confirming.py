@@ -31,11 +31,13 @@ def with_impact(
     reported: Sequence[Change] = (),
     *,
     has_form: bool = False,
+    back: str = "",
 ) -> HttpResponse:
     """Runs `edit` and keeps it as a revision, or rolls it back and asks first if it is risky.
 
     `edit` may append its own description of what it did to `reported`. If it does, the person is always
     asked. With `has_form`, "No" comes back here with GOING_BACK, and `edit` then only shows its form.
+    Otherwise "No" leads to the URL `back`, or by default to the list.
     """
     if request.method != "POST" or (has_form and GOING_BACK in request.POST):
         return edit()
@@ -50,7 +52,7 @@ def with_impact(
                 raise _NotConfirmed
             draft.impact += [change.text for change in changes]
     except _NotConfirmed:
-        back = "" if has_form else admin.own_url("changelist")
+        back = "" if has_form else back or admin.own_url("changelist")
         return admin.ask(
             request, _lines(admin, request, [*reported, *changes]), _token(changes, reported), back
         )

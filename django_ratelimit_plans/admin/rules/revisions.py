@@ -11,12 +11,12 @@ from django.utils.translation import gettext
 
 from ...billing.undoing import put_back
 from ...db.times import to_datetime
-from ...models import Customer, Revision
+from ...models import Revision
 from ...rules.impact import Change
 from ...rules.revisions.states import CannotPutBack
 from ...rules.revisions.tracking import newest_revisions, record_untracked_edits
 from ...rules.revisions.wording import describe_change, describe_origin
-from ..base import BaseAdmin, PageAdmin, add_to_history, has_perms, log_action, whole_number
+from ..base import BaseAdmin, PageAdmin, has_perms, log_action, whole_number
 from .confirming import with_impact
 
 PAGE_SIZE = 25
@@ -45,7 +45,8 @@ class RevisionAdmin(PageAdmin):
         if not found or found[0].number != number:
             raise Http404
         title = gettext("Change %(number)d") % {"number": number}
-        return self.page(request, "revision", title, row=revision_rows(self, found)[0])
+        (row,) = revision_rows(self, found)
+        return self.page(request, "revision", title, row=row, is_ticked="correct_usage" in request.GET)
 
     def put_back(self, how: str, request: HttpRequest, number: int) -> HttpResponse:
         """Answers the buttons of a revision. `how` is "undo" or "restore"."""
@@ -66,23 +67,14 @@ class RevisionAdmin(PageAdmin):
                 )
                 title = gettext("Change %(number)d") % {"number": number}
                 log_action(request, Revision, str(number), title, done % {"number": number})
-                _note_corrected_bills(request, reported)
             return HttpResponseRedirect(self.own_url("changelist"))
 
+        back = self.own_url("change", number) + ("?correct_usage" if corrects_usage else "")
         try:
-            return with_impact(self, request, edit, reported)
+            return with_impact(self, request, edit, reported, back=back)
         except CannotPutBack as error:
             messages.error(request, gettext("Nothing was changed. %(reason)s") % {"reason": error})
             return HttpResponseRedirect(self.own_url("changelist"))
-
-
-def _note_corrected_bills(request: HttpRequest, changes: list[Change]) -> None:
-    """Adds a line to the History of each customer whose bill an undo has corrected."""
-    text = gettext("Corrected the bill for “%(name)s” after a mistake in the rules: %(figures)s.")
-    for change in changes:
-        for subject_id, label, figures in change.customers:
-            line = text % {"name": change.billed_quota, "figures": figures}
-            add_to_history(request, Customer, subject_id, label or subject_id, line)
 
 
 def show_revisions(

@@ -27,7 +27,6 @@ class Change(NamedTuple):
     about: str = ""  # the text without its count of customers, if it has one
     customers: Customers = ()
     rule: Rule | None = None  # the limit that callers get, if the change is about just one
-    billed_quota: str = ""  # the name of the quota whose bill is corrected for `customers`
 
 
 class Snapshot:

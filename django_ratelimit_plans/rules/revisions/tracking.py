@@ -44,7 +44,7 @@ def changes_to(model: type[Model], pk: int, *, with_limits: bool = False) -> Any
 
 def newest_revisions(count: int, before: int = 0, changes: Any = None, changes_each: int = 8) -> list[Any]:
     """Returns revisions, each with its first few changes in `shown` and the number of the rest in `more`."""
-    rows = primary(Revision).filter(**({"pk__lt": before} if before else {})).order_by("-pk")
+    rows = primary(Revision).filter(**({"pk__lt": before} if before else {})).defer("bills").order_by("-pk")
     if changes is None:
         changes = primary(RuleChange).all()
     else:
