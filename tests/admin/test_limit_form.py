@@ -43,11 +43,11 @@ def test_a_part_is_open_only_if_something_in_it_is_set_or_faulty(admin_client):
         ({"alert_at": "50"}, True),
     ],
 )
-def test_alerts_and_a_cap_are_not_offered_on_a_sound_limit_that_is_no_quota(admin_client, fields, is_offered):
+def test_alerts_are_not_offered_on_a_sound_limit_that_is_no_quota(admin_client, fields, is_offered):
     row = requests_of("free")
     Limit.objects.filter(pk=row.pk).update(**fields)
     shown = Forms(admin_client.get(f"{ADMIN}/{page_of(row)}")).by_action[""]
-    assert ["alert_at" in shown, "max_overage" in shown] == [is_offered, is_offered]
+    assert ("alert_at" in shown) == is_offered
 
 
 def test_a_key_that_is_not_in_the_list_can_be_typed_and_is_kept(admin_client):

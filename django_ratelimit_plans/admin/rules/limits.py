@@ -89,15 +89,13 @@ class LimitAdmin(ShadowAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         may_edit = obj is None or self.has_change_permission(request, obj)
-        may_be_quota = obj is None or _may_be_quota(obj)
         applies = {
             "traffic": obj is not None,
             "shadow_report": obj is not None and obj.mode == "shadow",
             "per": may_edit,
             "other_per": may_edit,
             "key": not may_edit,
-            "alert_at": may_be_quota,
-            "max_overage": may_be_quota,
+            "alert_at": obj is None or _may_be_quota(obj),
         }
         return [(None, {"fields": [name for name in names if applies.get(name, True)]}) for _, names in PARTS]
 
