@@ -20,7 +20,10 @@ SERVERS = {
     "uwsgi": (3, ("uwsgi", "--master", "--processes", 3)),
     "uvicorn": (1, ("uvicorn",)),
 }
-OPEN_JOURNALS = "from django_ratelimit_plans import stores; print(len(stores.get_store().open_journals()))"
+UNWRITTEN = """
+from django_ratelimit_plans.quotas.ledger import reading
+print(len(reading._unwritten(reading.read_journals())))
+"""
 DATABASE = "database restarted"
 BEFORE, AFTER = "before the database stops", "after the database is back"
 
@@ -110,7 +113,7 @@ class Run:
         # A worker that ended without writing has left its usage only in Redis. To lose that in the next
         # fault would be the manual's one exception, so this waits until another worker has taken it in.
         if self.redis and ("kill -9" in faults or (DATABASE in faults and ENDING_A_WORKER & set(faults))):
-            until(lambda: self.office.site.shell(OPEN_JOURNALS) == "0", 60)
+            until(lambda: self.office.site.shell(UNWRITTEN) == "0", 60)
         statuses = Counter(call.status for call in self.load.calls)
         return Outcome(faults, statuses, billed, *self._count_draws(witness, expected, began_at), mistakes)
 

@@ -12,8 +12,8 @@ from django_ratelimit_plans.core.errors import StoreError
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import QuotaNotice, UsageLine
 from django_ratelimit_plans.quotas import metering, thresholds
-from django_ratelimit_plans.quotas.batches import Batches
-from django_ratelimit_plans.quotas.ledger import writing
+from django_ratelimit_plans.quotas.batches import Batches, batches
+from django_ratelimit_plans.quotas.ledger import reading, writing
 from django_ratelimit_plans.quotas.ledger.reading import read_journals, recover_journals
 from tests.shortcuts import limit, logged_in, passed, send
 
@@ -102,6 +102,33 @@ def test_a_worker_that_was_taken_for_dead_adds_only_the_rest(store, calls, clock
     recover_journals()
     calls(10)
     assert (history(), usage(ME)[0].used) == (40, 40)
+
+
+@pytest.mark.parametrize("when", ["during", "after"])
+def test_a_slow_worker_may_charge_while_its_journal_is_recovered_and_then_die(
+    redis, monkeypatch, clock, when
+):
+    def add_and_charge(*journal):
+        monkeypatch.setattr(reading, "add_journal", writing.add_journal)
+        writing.add_journal(*journal)
+        charge("org:1", "tokens", 23)
+
+    limit("100/month", "tokens", counts="charges")
+    monkeypatch.setattr(writer, "write_due", lambda: None)
+    charge("org:1", "tokens", 1)
+    clock.advance(11)
+    charge("org:1", "tokens", 29)
+    if when == "during":
+        monkeypatch.setattr(reading, "add_journal", add_and_charge)
+    recover_journals()
+    if when == "after":
+        charge("org:1", "tokens", 23)
+    batches.reset()
+    for _ in range(2):
+        assert read_journals()
+        clock.advance(11)
+        recover_journals()
+    assert (history(), read_journals()) == (53, {})
 
 
 def test_an_older_reading_of_a_journal_takes_nothing_back(redis, calls):

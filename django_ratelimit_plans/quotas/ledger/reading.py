@@ -21,7 +21,7 @@ from .references import pending_charges, still_pending
 from .writing import add_journal, not_yet_added, with_true_terms
 
 Journals = Mapping[str, Amounts]  # by id; a worker's batch has the same id as its journal
-# A journal that has been open for this long is taken to be a dead worker's. If it is not, no harm is done.
+# A journal that has been open for this long is taken to be a dead worker's, though it may be a slow one's.
 ABANDONED_AFTER = 10_000
 
 
@@ -79,18 +79,30 @@ def _unwritten(journals: Journals) -> list[PendingUsage]:
 def recover_journals(own_worker: str = "") -> bool:
     """Adds the journals that dead workers have left to the ledger.
 
-    Returns whether other workers have younger journals. Those workers may die too, so the caller looks
-    again.
+    Returns whether other workers still have journals. Those may yet need recovering or deleting, so the
+    caller looks again.
     """
     store, has_others = stores.get_store(), False
     for journal in store.open_journals():
-        if journal.age >= ABANDONED_AFTER:
-            if amounts := store.read_journal(journal.id):
-                add_journal(journal.id, amounts)
+        if journal.age >= ABANDONED_AFTER and _recover(journal.id, store.read_journal(journal.id)):
             store.delete_journal(journal.id)
         elif not (own_worker and journal.id.startswith(own_worker)):
             has_others = True
     return has_others
+
+
+def _recover(journal: str, amounts: Amounts) -> bool:
+    """Adds what the ledger lacks of a journal, and returns whether the journal may be deleted.
+
+    A slow worker may still be adding to it, and what it added around the deletion would be lost if it then
+    died. So the journal stays until its worker has written the batch, or it has long had nothing new.
+    """
+    worker, _, batch = journal.rpartition("-")
+    receipt = primary(Receipt).filter(worker=worker).first() or Receipt()
+    if not_yet_added(receipt, int(batch), amounts):
+        add_journal(journal, amounts)
+        return False
+    return bool(receipt.last_batch >= int(batch) or clock.now() - receipt.written_at >= ABANDONED_AFTER)
 
 
 def recover_charges() -> bool:
