@@ -46,6 +46,7 @@ from .quotas.ledger.groups import clean_tags
 from .quotas.ledger.references import clean_reference
 from .quotas.reservations import Reservation
 from .rules.access import naming
+from .rules.cache import rule_cache
 from .rules.names import check_name, clean_name, evaluate_everywhere, key_of, present_name
 from .subscriptions import assigning
 from .subscriptions.pricing import list_plans as list_plans
@@ -313,7 +314,8 @@ aunlock = sync_to_async(unlock)
 
 
 def _name(name: object) -> str:
-    return present_name(clean_name(name))
+    """The limit's present name. A row that was stored under an outdated one would never apply."""
+    return present_name(clean_name(name), rule_cache.poll_now())
 
 
 def _text(name: str, value: object, length: int | None = None) -> str:

@@ -126,12 +126,12 @@ class RuleCache:
         cached.no_io_until = min(fresh_until, self._next_poll, self._known_as_of + MAX_DELAY)
         return cached.value
 
-    def poll_now(self) -> None:
-        """Polls at once, for an admin page that must show an edit which another worker has just saved."""
+    def poll_now(self) -> Rulebook:
+        """Polls at once, for a caller that must see an edit which another worker has just saved."""
         self._next_poll = self._rulebook.no_io_until = 0
         if not self._rulebook.has_loaded:  # do not wait out the pause after a failure
             self._rulebook.fresh_until = 0
-        self.rulebook()
+        return self.rulebook()
 
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
         # This comes first, since it may replace the cached value.

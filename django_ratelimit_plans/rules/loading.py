@@ -117,7 +117,9 @@ def _build(rows: RuleRows, previous: Rulebook | None) -> Rulebook:
                         field.set_cached_value(row, by_model[field.related_model][pk])
                 by_model[model][row.pk or -id(row)] = row  # a default login rule may have no pk
     book = Rulebook(*(list(table.values()) for table in by_model.values()), previous=previous)  # type: ignore[misc,arg-type]
-    book.rows, book.version, book.keys = rows, rows.version, rows.keys
+    book.rows, book.version = rows, rows.version
+    # A limit's own row comes first, because a rename may have committed between reading it and the keys.
+    book.keys = rows.keys | {limit.name: limit.key for limit in by_model[Limit].values()}
     book.addresses_with_policies = set(rows.addresses)
     return book
 

@@ -51,9 +51,11 @@ def clean_name(name: object) -> str:
 def present_name(name: str, book: Rulebook | None = None) -> str:
     """Returns the name that a limit has now. Code may use a former name until another limit takes it."""
     book = book or rule_cache.rulebook()
-    if name in book.stored.by_name or any(rule.name == name for rule in named_rules()):
-        return name
-    return book.present_names.get(name, name)
+    return name if _is_in_force(name, book) else book.present_names.get(name, name)
+
+
+def _is_in_force(name: str, book: Rulebook) -> bool:
+    return name in book.stored.by_name or any(rule.name == name for rule in named_rules())
 
 
 def check_name(name: str) -> None:
@@ -82,6 +84,8 @@ def evaluate_named(caller: Caller, name: str) -> Evaluation:
     One rulebook serves both steps. Otherwise a rename could arrive between them, and no limit be found.
     """
     book = rule_cache.rulebook()
+    if not (book.may_be_outdated or _is_in_force(present_name(name, book), book)):
+        book = rule_cache.poll_now()  # another process may have just given a limit this name
     return evaluate_everywhere(caller, present_name(name, book), book=book)
 
 

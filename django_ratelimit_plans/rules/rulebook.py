@@ -54,7 +54,7 @@ class Rulebook:
     # loading.py sets the next four.
     rows: object = None  # the RuleRows that the rulebook was built from
     version = 0  # the number of the latest revision
-    keys: Mapping[str, str] = {}  # the limit key by name, where the two differ
+    keys: Mapping[str, str] = {}  # the limit key by name; a name that is missing is its own key
     addresses_with_policies: Collection[str] = ()  # knowing these saves a query for each address in a flood
 
     def __init__(

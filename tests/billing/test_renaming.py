@@ -11,13 +11,15 @@ from django_ratelimit_plans import (
     ratelimit,
     reserve,
     set_overage_cap,
+    set_override,
     statements,
     testing,
 )
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import CreditGrant, OverageCap, Statement, UsageAccount, UsageLine
 from django_ratelimit_plans.quotas.ledger.writing import add_journal
-from django_ratelimit_plans.rules import names
+from django_ratelimit_plans.rules import loading, names
+from django_ratelimit_plans.rules.cache import RuleCache, rule_cache
 from tests.shortcuts import command, edit, last_revision, limit
 
 from ..quotas.helpers import ME, at, go_to, quota
@@ -53,6 +55,50 @@ def test_a_rename_writes_no_row_of_billing_and_all_of_them_follow(clock):
     assert [list(rows.all()) for rows in tables] == before
     assert (quota(name="words").credits, quota(name="words").max_overage) == (7, 40)
     assert [each.name for each in statements()] == [row.name for row in history(ME, "words")] == ["words"]
+
+
+def rename_elsewhere(row, name):
+    """As another process would. This one hears of it at its next poll."""
+    own_state, rule_cache.__dict__ = vars(rule_cache), vars(RuleCache())
+    edit(row, name=name)
+    rule_cache.__dict__ = own_state
+
+
+def test_a_rename_while_the_rules_are_being_read_misfiles_no_usage(monkeypatch, clock):
+    row, read_names = sold("tokens"), loading._names.rows
+
+    def rename_and_read():
+        monkeypatch.setattr(loading._names, "rows", read_names)
+        rename_elsewhere(row, "words")
+        return read_names()
+
+    monkeypatch.setattr(loading._names, "rows", rename_and_read)
+    clock.advance(60)
+    charge(ME, "tokens", 23)
+    clock.advance(2)
+    assert days() == [("words", 153, 53)]
+
+
+@pytest.mark.parametrize("way", ["charge", "reserve"])
+def test_a_new_name_can_be_charged_at_once_in_another_process(clock, way):
+    rename_elsewhere(sold("tokens"), "words")
+    if way == "charge":
+        charge(ME, "words", 23)
+    else:
+        with reserve(ME, "words", 23):
+            pass
+    clock.advance(2)
+    assert days() == [("words", 153, 53)]
+
+
+def test_an_override_and_a_cap_follow_a_rename_that_another_process_has_just_made(clock):
+    row = sold("tokens")
+    rename_elsewhere(row, "words")
+    set_override(ME, "tokens", "1000/month")
+    rename_elsewhere(row, "units")
+    set_overage_cap(ME, "words", 5)
+    clock.advance(2)
+    assert (quota(name="units").limit, quota(name="units").max_overage) == (1000, 5)
 
 
 @pytest.mark.parametrize("in_view", [True, False], ids=["view", "task"])
