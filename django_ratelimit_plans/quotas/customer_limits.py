@@ -142,23 +142,25 @@ class CustomerLimits:
         meters = {rule.name: check for rule, check in checks.items() if rule.is_meter}
         rules = [rule for rule in self.rules if not rule.shadow]
         found = [
-            (
-                _usage(rule.name, checks.get(rule) or meters.get(rule.name), period_overage),
-                rule.source != "code",
-            )
+            (rule.name, checks.get(rule) or meters.get(rule.name), rule.source != "code")
             for rule in rules
             if self.caller.owns(rule.per.text)
         ]
-        unnamed = sorted(meters.keys() - {rule.name for rule in rules})
-        found += [(_usage(name, meters[name], period_overage), False) for name in unnamed]
-        return [
-            item
-            for item, is_always_listed in found
-            if is_always_listed or item.used or item.credits or item.owed or item.billing_period_overage
+        found += [
+            (name, meters[name], False) for name in sorted(meters.keys() - {rule.name for rule in rules})
         ]
+        listed = []
+        for name, check, is_always_listed in found:
+            quota = check if check and check.terms else meters.get(name)
+            item = replace(
+                _usage(name, check), billing_period_overage=period_overage(quota) if quota else None
+            )
+            if is_always_listed or item.used or item.credits or item.owed or item.billing_period_overage:
+                listed.append(item)
+        return listed
 
 
-def _usage(name: str, check: Check | None, period_overage: Callable[[Check], int | None]) -> Usage:
+def _usage(name: str, check: Check | None) -> Usage:
     if check is None:
         return Usage(name, None, 0, None, 0)
     decision = check.decision()
@@ -178,5 +180,4 @@ def _usage(name: str, check: Check | None, period_overage: Callable[[Check], int
         period_start=to_aware(check.terms.period_start),
         period_end=to_aware(check.terms.period_end),
         max_overage=check.terms.max_overage,
-        billing_period_overage=period_overage(check),
     )

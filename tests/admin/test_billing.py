@@ -272,7 +272,10 @@ def test_usage_gives_the_periods_overage_after_a_move_to_a_plan_that_has_none(cl
     assert (quota().soft, quota().billing_period_overage) == (False, 400)
 
 
-def test_usage_keeps_yesterdays_overage_on_a_quota_that_the_new_plan_lacks(clock):
+@pytest.mark.parametrize("new_rate", [None, "10/m"])
+def test_usage_keeps_yesterdays_overage_on_a_quota_that_the_new_plan_lacks(clock, new_rate):
+    if new_rate:
+        limit(new_rate, "calls", of="free", counts="charges")
     set_plan(ME, limit("100/day", "calls", of="small", algorithm="quota", mode="soft", counts="charges").plan)
     charge(ME, "calls", 130)
     clock.advance(86_400)
