@@ -1,7 +1,7 @@
 """put_back(): undoing a change to the rules, with the corrections of the bill that it calls for."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -67,7 +67,7 @@ def _correct_usage(draft: Revision, changes: list[RuleChange]) -> list[Change]:
     effects = list(_effects(changed, found.corrections)) if changed else []
     draft.corrects_usage = bool(changed or changes)
     for subject, name, *sums in effects:
-        draft.bills.setdefault(subject, []).append([name, _figures(*sums)])
+        draft.bills.setdefault(subject, []).append([name, *sums])
     if changed:
         for each in found.just_ended:  # the report may have taken a while
             each.until += clock.now() - draft.at if each.until > draft.at else 0
@@ -130,16 +130,16 @@ def _report(effects: list[Effect]) -> list[Change]:
             "The bill for “%(name)s” changes for %(count)d customer: %(figures)s.",
             "The bill for “%(name)s” changes for %(count)d customers: %(figures)s.",
             len(own),
-        ) % {"name": name, "count": len(own), "figures": _figures(*totals)}
+        ) % {"name": name, "count": len(own), "figures": describe_figures(*totals)}
         customers = tuple(
-            (each, labels.get(each, ""), _figures(before, after)) for each, before, after in own
+            (each, labels.get(each, ""), describe_figures(before, after)) for each, before, after in own
         )
         report.append(Change(text, is_risky=True, about=f"bill {name}", customers=customers))
     adjusted = gettext("A statement that is closed stays as it is, and the next one gets the adjustment.")
     return [*report, Change(adjusted)]
 
 
-def _figures(before: Counter[str], after: Counter[str]) -> str:
+def describe_figures(before: Mapping[str, int], after: Mapping[str, int]) -> str:
     titles = gettext("overage"), gettext("credits spent"), gettext("owed")
     return ", ".join(
         f"{title} {describe_number(before[part])} → {describe_number(after[part])}"

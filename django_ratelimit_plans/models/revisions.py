@@ -24,7 +24,7 @@ class Revision(Table):
     undoes = models.PositiveBigIntegerField(null=True)
     restores = models.PositiveBigIntegerField(null=True)
     corrects_usage = models.BooleanField(default=False)
-    # For each customer whose bill it has changed, by their id: a list of a quota's name and the figures.
+    # By the id of each customer whose bill it has changed: each quota's name, and its sums before and after.
     bills = models.JSONField(default=dict)
 
     class Meta:

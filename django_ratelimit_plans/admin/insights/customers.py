@@ -20,6 +20,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ...billing.export import csv_response, statement_csv
 from ...billing.period_bills import bills_of
+from ...billing.undoing import describe_figures
 from ...core.addresses import UNKNOWN_CLIENT, address_in
 from ...core.subjects import Subject, is_user_id
 from ...db.times import to_datetime
@@ -199,9 +200,9 @@ class CustomerAdmin(PageAdmin):
         corrections = primary(Revision).filter(corrects_usage=True).order_by("-pk")
         return {
             "corrections": [
-                (to_datetime(each.at), describe_origin(each), *bill)
+                (to_datetime(each.at), describe_origin(each), name, describe_figures(*sums))
                 for each in corrections
-                for bill in each.bills.get(named.id, ())
+                for name, *sums in each.bills.get(named.id, ())
             ],
             "history": pages.get_page(request.GET.get("page")),
             "violations": [
