@@ -90,8 +90,8 @@ def test_prune_recovers_what_a_dead_worker_had_not_written(store, calls, clock):
     calls(30)
     writer.discard()
     assert history() == 1
-    clock.advance(11)
-    for _ in range(2):
+    for seconds in (11, 0, 61 * 86_400):  # by the last, the worker's receipt is old enough to be deleted
+        clock.advance(seconds)
         call_command("ratelimit", "prune", verbosity=0)
         assert history() == 30
 

@@ -243,17 +243,21 @@ class Command(BaseCommand):
     def _prune(self, days: int | None, **options: Any) -> Iterator[str]:
         if days is not None and not 1 <= days <= 36_500:
             raise CommandError("--days must be from 1 to 36500.")
-        counts = {**retention.prune(days), "lines of quota history": prune_lines()}
-        yield from (f"Deleted {count} {what}." for what, count in counts.items())
+        failure = None
         recover_charges()
         try:
             # Workers recover journals and send due notices as they serve requests. On a site that has had no
-            # traffic since a worker died, only this command would.
+            # traffic since a worker died, only this command would. It does so before old receipts are
+            # deleted, because a journal without its receipt would be added again.
             recover_journals()
         except StoreError as error:
+            failure = error
+        counts = {**retention.prune(days), "lines of quota history": prune_lines()}
+        yield from (f"Deleted {count} {what}." for what, count in counts.items())
+        if failure:
             raise CommandError(
-                f"Old rows are gone, but history may lack a killed worker's usage. The store said: {error}"
-            ) from error
+                f"Old rows are gone, but history may lack a killed worker's usage. The store said: {failure}"
+            ) from failure
         for notice in take_due_notices():
             send_notice(*notice)
 
