@@ -104,7 +104,7 @@ class RuleCache:
         cached = self._rulebook
         return cached.value if self._last_poll <= now < cached.no_io_until and not self._uncommitted else None
 
-    def rulebook(self, now: int = 0) -> Rulebook:
+    def rulebook(self, now: int = 0, *, must_be_fresh: bool = False) -> Rulebook:
         now = now or clock.now()
         if book := self.warm_rulebook(now):
             return book
@@ -113,7 +113,7 @@ class RuleCache:
             self._poll(now)
         cached: CachedValue[Rulebook] = self._uncommitted_value(RULES) or self._rulebook
         previous = cached.value
-        if not self._refresh(cached, partial(load_rulebook, previous), now):
+        if not self._refresh(cached, partial(load_rulebook, previous), now, must_be_fresh):
             if not (cached.has_loaded or cached.is_uncommitted) and environment.current.may_query():
                 cached.value = (previous is self._no_rules and saved_rules()) or previous
                 cached.value.may_be_outdated = True
@@ -131,7 +131,7 @@ class RuleCache:
         self._next_poll = self._rulebook.no_io_until = 0
         if not self._rulebook.has_loaded:  # do not wait out the pause after a failure
             self._rulebook.fresh_until = 0
-        return self.rulebook()
+        return self.rulebook(must_be_fresh=True)
 
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
         # This comes first, since it may replace the cached value.
@@ -253,11 +253,16 @@ class RuleCache:
         # These come last, since another thread takes them to mean that the changes have been acted on.
         self._cursor, self._known_as_of = cursor, now
 
-    def _refresh(self, cached: CachedValue[T], load: Callable[[], T], now: int) -> bool:
-        """Loads the value, unless it is fresh or another thread is loading it. Returns False on a failure."""
+    def _refresh(
+        self, cached: CachedValue[T], load: Callable[[], T], now: int, must_be_fresh: bool = False
+    ) -> bool:
+        """Loads the value unless it is fresh, and returns False on a failure.
+
+        While another thread is loading it the old value serves, except with `must_be_fresh`.
+        """
         generation = self._generation
         is_fresh = now < cached.fresh_until and cached.generation == generation
-        if is_fresh or (cached.loading and now < cached.usable_until):
+        if is_fresh or (cached.loading and now < cached.usable_until and not must_be_fresh):
             return True
         cached.loading = True
         try:

@@ -36,12 +36,16 @@ def load_rulebook(previous: Rulebook) -> Rulebook:
     """Reads the rules from the database.
 
     The version is read first, so that it never claims an edit that the rows lack. Limits are read before
-    their plans and endpoints, which can then be missing only if they were deleted.
+    their plans and endpoints, which can then be missing only if they were deleted. If a rename commits
+    meanwhile, they are read again, since limits that disagree with the keys would misfile usage.
     """
     (version,) = next(iter(_version.rows()), (0,))
-    tables = [_read(model) for model in reversed(_MODELS)][::-1]
+    names, names_before = dict(_names.rows()), None
+    while names != names_before:
+        tables = [_read(model) for model in reversed(_MODELS)][::-1]
+        names, names_before = dict(_names.rows()), names
     addresses = sorted(address for (address,) in _addresses.rows())
-    return _build(RuleRows(version, tables, keys_by_name(dict(_names.rows())), addresses), previous)
+    return _build(RuleRows(version, tables, keys_by_name(names), addresses), previous)
 
 
 def unstored_login_rules(stored: Iterable[LoginRule]) -> list[LoginRule]:
@@ -117,9 +121,7 @@ def _build(rows: RuleRows, previous: Rulebook | None) -> Rulebook:
                         field.set_cached_value(row, by_model[field.related_model][pk])
                 by_model[model][row.pk or -id(row)] = row  # a default login rule may have no pk
     book = Rulebook(*(list(table.values()) for table in by_model.values()), previous=previous)  # type: ignore[misc,arg-type]
-    book.rows, book.version = rows, rows.version
-    # A limit's own row comes first, because a rename may have committed between reading it and the keys.
-    book.keys = rows.keys | {limit.name: limit.key for limit in by_model[Limit].values()}
+    book.rows, book.version, book.keys = rows, rows.version, rows.keys
     book.addresses_with_policies = set(rows.addresses)
     return book
 

@@ -84,8 +84,12 @@ def evaluate_named(caller: Caller, name: str) -> Evaluation:
     One rulebook serves both steps. Otherwise a rename could arrive between them, and no limit be found.
     """
     book = rule_cache.rulebook()
-    if not (book.may_be_outdated or _is_in_force(present_name(name, book), book)):
-        book = rule_cache.poll_now()  # another process may have just given a limit this name
+    is_known = book.may_be_outdated or _is_in_force(present_name(name, book), book)
+    # Another process may have just given a limit this name. A view may go on naming one that is off, so
+    # requests look only once.
+    if not is_known and (isinstance(caller, NamedCaller) or name not in book.missed_names):
+        book = rule_cache.poll_now()
+        book.missed_names.put(name, True)
     return evaluate_everywhere(caller, present_name(name, book), book=book)
 
 

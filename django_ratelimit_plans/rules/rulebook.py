@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from django.urls import ResolverMatch
 from django.utils.functional import cached_property
 
+from ..core.bounded import BoundedDict
 from ..core.errors import logger
 from ..core.subjects import Subject
 from ..core.text import printable
@@ -54,7 +55,7 @@ class Rulebook:
     # loading.py sets the next four.
     rows: object = None  # the RuleRows that the rulebook was built from
     version = 0  # the number of the latest revision
-    keys: Mapping[str, str] = {}  # the limit key by name; a name that is missing is its own key
+    keys: Mapping[str, str] = {}  # the limit key by name, where the two differ
     addresses_with_policies: Collection[str] = ()  # knowing these saves a query for each address in a flood
 
     def __init__(
@@ -93,6 +94,7 @@ class Rulebook:
         self.stored = LimitsByName(rules, self._authenticated_plan.slug)
         self.present_names = present_names(limits)
         self._past_names: set[str] = set()
+        self.missed_names: BoundedDict[str, bool] = BoundedDict(100)  # code has asked for these in vain
         self._names_on: dict[str, set[str]] = {}
         for rule in rules:
             self._names_on.setdefault(rule.endpoint, set()).add(rule.name)

@@ -1,6 +1,7 @@
 """Billing goes by a limit's key, so a new name changes none of its rows."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -16,9 +17,9 @@ from django_ratelimit_plans import (
     testing,
 )
 from django_ratelimit_plans.db.writer import writer
-from django_ratelimit_plans.models import CreditGrant, OverageCap, Statement, UsageAccount, UsageLine
+from django_ratelimit_plans.models import CreditGrant, Limit, OverageCap, Statement, UsageAccount, UsageLine
 from django_ratelimit_plans.quotas.ledger.writing import add_journal
-from django_ratelimit_plans.rules import loading, names
+from django_ratelimit_plans.rules import cache, loading, names
 from django_ratelimit_plans.rules.cache import RuleCache, rule_cache
 from tests.shortcuts import command, edit, last_revision, limit
 
@@ -65,14 +66,16 @@ def rename_elsewhere(row, name):
 
 
 def test_a_rename_while_the_rules_are_being_read_misfiles_no_usage(monkeypatch, clock):
-    row, read_names = sold("tokens"), loading._names.rows
+    row, read = sold("tokens"), loading._read
 
-    def rename_and_read():
-        monkeypatch.setattr(loading._names, "rows", read_names)
-        rename_elsewhere(row, "words")
-        return read_names()
+    def read_and_rename(model):
+        rows = read(model)
+        if model is Limit:
+            monkeypatch.setattr(loading, "_read", read)
+            rename_elsewhere(row, "words")
+        return rows
 
-    monkeypatch.setattr(loading._names, "rows", rename_and_read)
+    monkeypatch.setattr(loading, "_read", read_and_rename)
     clock.advance(60)
     charge(ME, "tokens", 23)
     clock.advance(2)
@@ -89,6 +92,39 @@ def test_a_new_name_can_be_charged_at_once_in_another_process(clock, way):
             pass
     clock.advance(2)
     assert days() == [("words", 153, 53)]
+
+
+def test_a_new_name_can_be_charged_while_another_thread_is_reloading_the_rules(monkeypatch, clock):
+    load = cache.load_rulebook
+
+    def charge_and_load(previous):
+        monkeypatch.setattr(cache, "load_rulebook", load)
+        charge(ME, "words", 23)
+        return load(previous)
+
+    rename_elsewhere(sold("tokens"), "words")
+    monkeypatch.setattr(cache, "load_rulebook", charge_and_load)
+    rule_cache.poll_now()
+    clock.advance(2)
+    assert days() == [("words", 153, 53)]
+
+
+def test_requests_that_charge_a_limit_which_is_off_ask_for_news_only_once(monkeypatch, rf, store):
+    limit("100/month", "tokens", counts="charges", mode="off")
+    rule_cache.rulebook()
+    monkeypatch.setattr(store, "changes_since", poll := Mock(wraps=store.changes_since))
+    for _ in range(5):
+        charge(rf.get("/"), "tokens", 1)
+    assert poll.call_count == 1
+
+
+def test_a_limit_that_is_made_in_bulk_under_a_former_name_has_its_own_history(clock):
+    row = sold("tokens")
+    edit(row, name="words")
+    Limit.objects.bulk_create([Limit(name="tokens", rate="9/month", counts="charges", endpoint=row.endpoint)])
+    clock.advance(61)
+    charge(ME, "tokens", 7)
+    assert days() == [("tokens", 7, 0), ("words", 130, 30)]
 
 
 def test_an_override_and_a_cap_follow_a_rename_that_another_process_has_just_made(clock):
