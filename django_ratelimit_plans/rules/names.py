@@ -4,6 +4,8 @@ A limit's key is the name that it had first. Billing's rows hold the key, so a r
 and usage that is not yet written cannot get lost.
 """
 
+from django.db import OperationalError
+
 from ..core.text import check_visible
 from ..identity.caller import Caller, NamedCaller
 from ..limiter.evaluation import Evaluation, Past, evaluate
@@ -91,6 +93,17 @@ def evaluate_named(caller: Caller, name: str) -> Evaluation:
         book = rule_cache.poll_now()
         book.missed_names.put(name, True)
     return evaluate_everywhere(caller, present_name(name, book), book=book)
+
+
+def require_rules(name: str) -> None:
+    """Raises if the name is unknown and the rules cannot be read, as in a worker that began in an outage.
+
+    It is for a call that will be retried, which must not seem to have worked when nothing was recorded.
+    """
+    book = rule_cache.rulebook()
+    may_be_missing = book.may_be_outdated and not _is_in_force(present_name(name, book), book)
+    if may_be_missing and rule_cache.poll_now().may_be_outdated:
+        raise OperationalError(f"The limit {name!r} cannot be read, so nothing has been charged.")
 
 
 def plan_is_unknown(caller: NamedCaller, evaluation: Evaluation) -> bool:

@@ -91,7 +91,6 @@ class Witness(NamedTuple):
     all_calls: list
     may_cut_off: bool  # an admitted call, as only a kill can; a stopping server drops those it has not begun
     may_lose_usage: bool
-    may_lack_rules: bool  # a worker may have started where it could read none, and so have charged nothing
     survivors: set[str]
 
     def expected(self, customers):
@@ -103,7 +102,7 @@ class Witness(NamedTuple):
                     uses[call.customer, name].append(Use(call.cost(name), set(call.stages), is_certain))
         # A reference has a row in the database, so it is billed once even where other use may be lost.
         for calls in self.references():
-            possible = self._firsts(calls) or [call for call in calls if self._is_in_doubt(call)]
+            possible = self._firsts(calls) or [call for call in calls if call.is_in_doubt]
             if stages := {stage for call in possible for stage in call.stages}:
                 uses[calls[0].customer, "tokens"].append(Use(calls[0].work.tokens, stages, True))
         return [
@@ -125,8 +124,7 @@ class Witness(NamedTuple):
         return [
             calls[0]
             for calls in self.references()
-            if all(call.charged is None or self._is_in_doubt(call) for call in calls)
-            and any(map(self._is_in_doubt, calls))
+            if all(call.charged is None for call in calls) and any(call.is_in_doubt for call in calls)
         ]
 
     def drawn(self):
@@ -150,17 +148,12 @@ class Witness(NamedTuple):
         mistakes = [f"{customer} got {status}, {times} times" for (customer, status), times in wrong.items()]
         for calls in self.references():
             firsts, is_repeated = len(self._firsts(calls)), any(call.charged is False for call in calls)
-            if firsts > 1 or (is_repeated and not firsts and not any(map(self._is_in_doubt, calls))):
+            if firsts > 1 or (is_repeated and not firsts and not any(call.is_in_doubt for call in calls)):
                 mistakes.append(f"{calls[0].work.reference} of {calls[0].customer} was new {firsts} times")
         return mistakes
 
     def _firsts(self, calls):
-        return [call for call in calls if call.charged and not self._is_in_doubt(call)]
-
-    def _is_in_doubt(self, call):
-        return call.is_in_doubt or bool(
-            call.charged and self.may_lack_rules and call.worker not in self.survivors
-        )
+        return [call for call in calls if call.charged]
 
 
 def audit(office, expected, seconds=30):

@@ -99,7 +99,6 @@ class Run:
             self.load.calls,
             may_cut_off="kill -9" in faults,
             may_lose_usage=may_lose_usage,
-            may_lack_rules=may_lose_usage and DATABASE in faults,
             survivors=workers & self._healthy_workers(),
         )
         for call in witness.to_retry():

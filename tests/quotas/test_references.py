@@ -1,14 +1,16 @@
 """A charge with a reference is held by its row from the commit on, and is added exactly once."""
 
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
-from django.db import transaction
+from django.db import OperationalError, transaction
 
 from django_ratelimit_plans import charge, statements, testing
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import ChargeReference, UsageLine
 from django_ratelimit_plans.quotas.ledger.reading import recover_charges
+from django_ratelimit_plans.rules import cache
 from tests.shortcuts import command, limit
 
 from .helpers import ME, at, go_to, quota, refusal, total
@@ -29,6 +31,20 @@ def charge_without_its_callback():
 
 def written():
     return sum(UsageLine.objects.values_list("used", flat=True))
+
+
+@pytest.mark.parametrize(("in_view", "reference"), [(True, "a"), (False, "a"), (False, None)])
+def test_a_worker_that_has_no_rules_raises_and_the_retry_is_billed(monkeypatch, rf, in_view, reference):
+    who = rf.get("/") if in_view else ME
+    cache.rule_cache.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "load_rulebook", Mock(side_effect=OperationalError))
+        patch.setattr(cache, "saved_rules", lambda: None)
+        with pytest.raises(OperationalError, match="nothing has been charged"):
+            charge(who, "tokens", 23, reference=reference)
+    assert charge(who, "tokens", 23, reference=reference)  # at once, within the pause after the failure
+    writer.stop()
+    assert written() == 23
 
 
 def test_one_whose_callback_never_ran_is_billed_once(clock):
