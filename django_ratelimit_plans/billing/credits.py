@@ -54,7 +54,7 @@ def grant(
         raise ValueError(f"These credits would have expired already, at {to_aware(expires_at)}.")
     if (earlier.aggregate(total=Sum("amount"))["total"] or 0) + amount > MAX_GRANTED:
         raise ValueError("With the earlier grants, that is too large to count exactly.")
-    evaluation = evaluate_named(customer, name)
+    evaluation = evaluate_named(customer, name, can_retry=True)
     if not plan_is_unknown(customer, evaluation):
         _record_terms(evaluation)
     row = CreditGrant(

@@ -23,7 +23,7 @@ from ..limiter.steps import groups_of
 from ..limiter.store_call import run_checks
 from ..models import KnownSubject
 from ..models.base import primary
-from ..rules.names import check_name, evaluate_named, plan_is_unknown, present_name, require_rules
+from ..rules.names import check_name, evaluate_named, plan_is_unknown, present_name
 from .batches import batches, group_of_check
 from .ledger.pending import Amounts, note_of
 from .ledger.reading import ABANDONED_AFTER
@@ -38,13 +38,11 @@ def charge_caller(
     caller: Caller, state: RequestState, name: str, amount: int, reference: str | None, tags: UsageTags
 ) -> bool:
     """Records `amount` on the limit of that name, even past the limit. False for a repeated reference."""
-    if reference:
-        require_rules(name)
     present = present_name(name)
     met = [_as_of_now(check, caller) for check in state.checks if check.rule.name == present]
     checks = list({check.store_key: check for check in met}.values())
     if not checks:
-        evaluation, checks = checks_named(caller, state, name)
+        evaluation, checks = checks_named(caller, state, name, has_reference=bool(reference))
         name = evaluation.query.only
         if not checks and isinstance(caller, NamedCaller):
             check_name(name)
@@ -129,15 +127,15 @@ def check_amount(amount: object, least: int = 0) -> int:
     return amount
 
 
-def checks_named(caller: Caller, state: RequestState, name: str) -> tuple[Evaluation, list[Check]]:
+def checks_named(
+    caller: Caller, state: RequestState, name: str, *, has_reference: bool = False
+) -> tuple[Evaluation, list[Check]]:
     """The caller's checks on the limits of that name, whichever endpoints those limits are on.
 
     There are none if the request's own endpoint is exempt. Without a request, it raises ValueError where
     the bill would depend on a guess about the customer's plan or organisation.
     """
-    if isinstance(caller, NamedCaller):
-        require_rules(name)
-    evaluation = evaluate_named(caller, name)
+    evaluation = evaluate_named(caller, name, can_retry=has_reference or isinstance(caller, NamedCaller))
     name, limits = evaluation.query.only, evaluation.limit_set.limits
     if isinstance(caller, NamedCaller):
         for limit in limits:

@@ -80,30 +80,23 @@ def evaluate_everywhere(
     return evaluate(caller, query, past, book)
 
 
-def evaluate_named(caller: Caller, name: str) -> Evaluation:
+def evaluate_named(caller: Caller, name: str, *, can_retry: bool) -> Evaluation:
     """Evaluates the limits that have or once had this name. `query.only` is their present name.
 
     One rulebook serves both steps. Otherwise a rename could arrive between them, and no limit be found.
+    With `can_retry` it raises if the name is unknown and the rules cannot be read, because the call must
+    not seem to have worked.
     """
     book = rule_cache.rulebook()
-    is_known = book.may_be_outdated or _is_in_force(present_name(name, book), book)
     # Another process may have just given a limit this name. A view may go on naming one that is off, so
     # requests look only once.
-    if not is_known and (isinstance(caller, NamedCaller) or name not in book.missed_names):
+    may_look = can_retry or not (book.may_be_outdated or name in book.missed_names)
+    if may_look and not _is_in_force(present_name(name, book), book):
         book = rule_cache.poll_now()
         book.missed_names.put(name, True)
+        if can_retry and book.may_be_outdated:
+            raise OperationalError(f"The limit {name!r} cannot be read, so nothing has been charged.")
     return evaluate_everywhere(caller, present_name(name, book), book=book)
-
-
-def require_rules(name: str) -> None:
-    """Raises if the name is unknown and the rules cannot be read, as in a worker that began in an outage.
-
-    It is for a call that will be retried, which must not seem to have worked when nothing was recorded.
-    """
-    book = rule_cache.rulebook()
-    may_be_missing = book.may_be_outdated and not _is_in_force(present_name(name, book), book)
-    if may_be_missing and rule_cache.poll_now().may_be_outdated:
-        raise OperationalError(f"The limit {name!r} cannot be read, so nothing has been charged.")
 
 
 def plan_is_unknown(caller: NamedCaller, evaluation: Evaluation) -> bool:

@@ -4,6 +4,7 @@ import json
 from unittest.mock import Mock
 
 import pytest
+from django.db import OperationalError
 
 from django_ratelimit_plans import (
     charge,
@@ -18,6 +19,7 @@ from django_ratelimit_plans import (
 )
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import CreditGrant, Limit, OverageCap, Statement, UsageAccount, UsageLine
+from django_ratelimit_plans.quotas.ledger import stale_terms
 from django_ratelimit_plans.quotas.ledger.writing import add_journal
 from django_ratelimit_plans.rules import cache, loading, names
 from django_ratelimit_plans.rules.cache import RuleCache, rule_cache
@@ -123,8 +125,16 @@ def test_a_limit_that_is_made_in_bulk_under_a_former_name_has_its_own_history(cl
     edit(row, name="words")
     Limit.objects.bulk_create([Limit(name="tokens", rate="9/month", counts="charges", endpoint=row.endpoint)])
     clock.advance(61)
+    assert stale_terms._rules_before(0)[0].keys == rule_cache.rulebook().keys
     charge(ME, "tokens", 7)
     assert days() == [("tokens", 7, 0), ("words", 130, 30)]
+
+
+def test_a_referenced_charge_raises_if_its_new_name_cannot_be_read(monkeypatch, rf):
+    rename_elsewhere(sold("tokens"), "words")
+    monkeypatch.setattr(cache, "load_rulebook", Mock(side_effect=OperationalError))
+    with pytest.raises(OperationalError, match="nothing has been charged"):
+        charge(rf.get("/"), "words", 23, reference="a")
 
 
 def test_an_override_and_a_cap_follow_a_rename_that_another_process_has_just_made(clock):

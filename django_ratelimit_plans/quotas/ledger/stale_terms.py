@@ -166,7 +166,9 @@ def _rules_before(revision: int) -> tuple[Rulebook, dict[str, str]]:
         put(state, (change.kind, change.row_id), change.before)
     names = {present[key]["name"]: state[key]["name"] for key in present.keys() & state if key[0] == "limits"}
     snapshot = snapshot_of(state)
-    snapshot.book.keys = keys_by_name(NamesByKey()) | {limit.name: limit.key for limit in snapshot.limits}
+    # The present keys are right for a name that has not changed, even if its row was made without save().
+    former = {limit.name: limit.key for limit in snapshot.limits if names.get(limit.name) != limit.name}
+    snapshot.book.keys = keys_by_name(NamesByKey()) | former
     return snapshot.book, names
 
 
