@@ -22,7 +22,7 @@ from ..core import clock, environment
 from ..core.bounded import BoundedDict
 from ..core.errors import StoreError
 from ..db.queries import CommitHook, SafeQuery, app_alias, current_transaction
-from .loading import load_rulebook, save_rules, saved_rules
+from .loading import load_rulebook, read_version, save_rules, saved_rules
 from .parsing import default_login_rules
 from .policy import EMPTY_POLICY, SubjectPolicy, policy_from, read_policy_rows, subjects_with_rows
 from .rulebook import Rulebook
@@ -132,6 +132,17 @@ class RuleCache:
         if not self._rulebook.has_loaded:  # do not wait out the pause after a failure
             self._rulebook.fresh_until = 0
         return self.rulebook(must_be_fresh=True)
+
+    def confirmed_rulebook(self) -> Rulebook | None:
+        """Returns the rules that the database has now, or None if it cannot be read.
+
+        A poll is not enough for that, since a store that is down or in memory does not say what has changed.
+        """
+        if (version := self._query.read(read_version)) is None:
+            return None
+        self.drop_if_older(RULES, version)
+        book = self.poll_now()
+        return None if book.may_be_outdated else book
 
     def subject_policy(self, book: Rulebook, subject_id: str) -> SubjectPolicy:
         # This comes first, since it may replace the cached value.

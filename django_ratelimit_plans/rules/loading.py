@@ -32,6 +32,10 @@ class RuleRows(NamedTuple):
     addresses: list[str]
 
 
+def read_version() -> int:
+    return int(next(iter(_version.rows()), (0,))[0])
+
+
 def load_rulebook(previous: Rulebook) -> Rulebook:
     """Reads the rules from the database.
 
@@ -39,7 +43,7 @@ def load_rulebook(previous: Rulebook) -> Rulebook:
     their plans and endpoints, which can then be missing only if they were deleted. If a rename commits
     meanwhile, they are read again, since limits that disagree with the keys would misfile usage.
     """
-    (version,) = next(iter(_version.rows()), (0,))
+    version = read_version()
     names, names_before = dict(_names.rows()), None
     while names != names_before:
         tables = [_read(model) for model in reversed(_MODELS)][::-1]

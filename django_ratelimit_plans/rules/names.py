@@ -92,10 +92,11 @@ def evaluate_named(caller: Caller, name: str, *, can_retry: bool) -> Evaluation:
     # requests look only once.
     may_look = can_retry or not (book.may_be_outdated or name in book.missed_names)
     if may_look and not _is_in_force(present_name(name, book), book):
-        book = rule_cache.poll_now()
-        book.missed_names.put(name, True)
-        if can_retry and book.may_be_outdated:
+        latest = rule_cache.confirmed_rulebook() if can_retry else rule_cache.poll_now()
+        if latest is None:
             raise OperationalError(f"The limit {name!r} cannot be read, so nothing has been charged.")
+        book = latest
+        book.missed_names.put(name, True)
     return evaluate_everywhere(caller, present_name(name, book), book=book)
 
 

@@ -17,6 +17,7 @@ from django_ratelimit_plans import (
     statements,
     testing,
 )
+from django_ratelimit_plans.core.errors import StoreError
 from django_ratelimit_plans.db.writer import writer
 from django_ratelimit_plans.models import CreditGrant, Limit, OverageCap, Statement, UsageAccount, UsageLine
 from django_ratelimit_plans.quotas.ledger import stale_terms
@@ -130,11 +131,20 @@ def test_a_limit_that_is_made_in_bulk_under_a_former_name_has_its_own_history(cl
     assert days() == [("tokens", 7, 0), ("words", 130, 30)]
 
 
-def test_a_referenced_charge_raises_if_its_new_name_cannot_be_read(monkeypatch, rf):
+@pytest.mark.parametrize("query", ["read_version", "load_rulebook"])
+def test_a_referenced_charge_raises_if_its_new_name_cannot_be_read(monkeypatch, rf, query):
     rename_elsewhere(sold("tokens"), "words")
-    monkeypatch.setattr(cache, "load_rulebook", Mock(side_effect=OperationalError))
+    monkeypatch.setattr(cache, query, Mock(side_effect=OperationalError))
     with pytest.raises(OperationalError, match="nothing has been charged"):
         charge(rf.get("/"), "words", 23, reference="a")
+
+
+def test_a_task_finds_a_new_name_that_the_store_could_not_announce(monkeypatch, store):
+    row = sold("tokens")
+    monkeypatch.setattr(type(store), "publish_change", Mock(side_effect=StoreError))
+    rename_elsewhere(row, "words")
+    charge(ME, "words", 23)
+    assert days() == [("words", 153, 53)]
 
 
 def test_an_override_and_a_cap_follow_a_rename_that_another_process_has_just_made(clock):
