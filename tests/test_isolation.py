@@ -13,7 +13,7 @@ from hypothesis import given, settings, strategies
 from hypothesis.extra.django import TestCase as HypothesisTestCase
 from django.core import mail
 from django.test import RequestFactory, SimpleTestCase, TestCase, TransactionTestCase
-from django_ratelimit_plans import Limiter, ratelimit, testing
+from django_ratelimit_plans import Limiter, charge, ratelimit, testing
 from django_ratelimit_plans.models import Endpoint, Limit, Violation
 from django_ratelimit_plans.signals import violation_started
 
@@ -107,6 +107,7 @@ class TestWithoutDatabase(Fresh, SimpleTestCase):
         with self.assertNoLogs("django_ratelimit_plans"):
             assert view(RequestFactory().get("/")).status_code == 429
             assert self.client.get("/a/").status_code == 404
+        assert charge(RequestFactory().get("/"), "tokens", 5, reference="a")
 
 class TestMockedConnection(TestCase):
     def test_its_error_does_not_come_from_us(self):

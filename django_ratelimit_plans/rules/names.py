@@ -89,7 +89,7 @@ def evaluate_named(caller: Caller, name: str, *, can_retry: bool) -> Evaluation:
     """
     book = rule_cache.rulebook()
     # Another process may have just given a limit this name. A view may go on naming one that is off, so
-    # requests look only once.
+    # a call that cannot be retried looks only once.
     may_look = can_retry or not (book.may_be_outdated or name in book.missed_names)
     if may_look and not _is_in_force(present_name(name, book), book):
         latest = rule_cache.confirmed_rulebook() if can_retry else rule_cache.poll_now()
