@@ -20,10 +20,11 @@ from ..quotas.ledger.ledgers import UsageLedger
 from ..quotas.ledger.reading import read_ledgers
 from ..quotas.ledger.writing import bill_again_from
 from ..rules.impact import Change
+from ..rules.loading import read_version
 from ..rules.names import NamesByKey
 from ..rules.revisions.putting_back import restore, undo
 from ..rules.revisions.states import CannotPutBack, changes_between, stored_state
-from ..rules.revisions.tracking import current_draft, latest_number
+from ..rules.revisions.tracking import current_draft
 from ..rules.revisions.wording import describe_change
 from .corrections import corrections_from
 from .wrong_quotas import WrongQuotas
@@ -58,7 +59,7 @@ def put_back(number: int, *, is_undo: bool, corrects_usage: bool) -> list[Change
 
 def _correct_usage(draft: Revision, changes: list[RuleChange]) -> list[Change]:
     """Works out all the corrections again, stores them, and reports the bills that change."""
-    draft.number, draft.at = latest_number() + 1, clock.now()
+    draft.number, draft.at = read_version() + 1, clock.now()
     found = WrongQuotas(draft, changes)
     before, after = (
         {_identity(each): each for each in some} for some in (corrections_from(0), found.corrections)

@@ -33,6 +33,7 @@ class RuleRows(NamedTuple):
 
 
 def read_version() -> int:
+    """The number of the latest revision, or 0 if there is none."""
     return int(next(iter(_version.rows()), (0,))[0])
 
 

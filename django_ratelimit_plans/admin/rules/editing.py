@@ -17,8 +17,9 @@ from django.utils.translation import gettext
 from ...db.times import to_datetime
 from ...models import Revision
 from ...models.base import primary
+from ...rules.loading import read_version
 from ...rules.revisions.states import stored_state
-from ...rules.revisions.tracking import changes_to, latest_number, newest_revisions, record_untracked_edits
+from ...rules.revisions.tracking import changes_to, newest_revisions, record_untracked_edits
 from ..base import GOING_BACK, BaseAdmin, content_type_of, whole_number
 from .confirming import show_impact_of_deleting, with_impact
 from .revisions import revision_rows, show_revisions
@@ -45,7 +46,7 @@ class RulesAdmin(BaseAdmin):
     ) -> HttpResponse:
         if request.method != "POST":
             record_untracked_edits()
-        opened_on = request.POST.get(OPENED_ON) if request.method == "POST" else latest_number()
+        opened_on = request.POST.get(OPENED_ON) if request.method == "POST" else read_version()
         context = {"opened_on": opened_on, **(extra_context or {})}
         edit: Any = partial(super().changeform_view, request, object_id, form_url, context)
         missed = changes_to(self.model, whole_number(object_id)).filter(revision__gt=whole_number(opened_on))

@@ -25,7 +25,7 @@ from ...limiter.state import current_request
 from ...models import LoginRule, Plan, Revision, RuleChange
 from ...models.base import primary
 from ..cache import RULES, rule_cache
-from ..loading import unstored_login_rules
+from ..loading import read_version, unstored_login_rules
 from ..rules_file import MODELS
 from .states import changes_between, recorded_state, stored_state
 
@@ -118,15 +118,11 @@ def _record_differences(source: str, author: str = "") -> None:
             _record(Revision(source=source, author=author))
 
 
-def latest_number() -> int:
-    return primary(Revision).order_by("-pk").values_list("pk", flat=True).first() or 0
-
-
 def _record(revision: Revision) -> None:
     changes = changes_between(recorded_state(), stored_state())
     if not (changes or revision.corrects_usage):
         return
-    revision.number, revision.at = latest_number() + 1, clock.now()
+    revision.number, revision.at = read_version() + 1, clock.now()
     revision.save(force_insert=True)
     for change in changes:
         change.revision = revision
