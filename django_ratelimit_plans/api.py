@@ -315,7 +315,7 @@ aunlock = sync_to_async(unlock)
 
 def _name(name: object) -> str:
     """The limit's present name. A row that was stored under an outdated one would never apply."""
-    return present_name(clean_name(name), rule_cache.poll_now())
+    return present_name(clean_name(name), rule_cache.confirmed_rulebook())
 
 
 def _text(name: str, value: object, length: int | None = None) -> str:

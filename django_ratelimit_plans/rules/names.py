@@ -92,10 +92,10 @@ def evaluate_named(caller: Caller, name: str, *, can_retry: bool) -> Evaluation:
     # a call that cannot be retried looks only once.
     may_look = can_retry or not (book.may_be_outdated or name in book.missed_names)
     if may_look and not _is_in_force(present_name(name, book), book):
-        latest = rule_cache.confirmed_rulebook() if can_retry else rule_cache.poll_now()
-        if latest is None:
+        latest = rule_cache.confirmed_rulebook()
+        if latest is None and can_retry:
             raise OperationalError(f"The limit {name!r} cannot be read, so nothing has been charged.")
-        book = latest
+        book = latest or rule_cache.rulebook()
         book.missed_names.put(name, True)
     return evaluate_everywhere(caller, present_name(name, book), book=book)
 

@@ -139,12 +139,32 @@ def test_a_referenced_charge_raises_if_its_new_name_cannot_be_read(monkeypatch, 
         charge(rf.get("/"), "words", 23, reference="a")
 
 
-def test_a_task_finds_a_new_name_that_the_store_could_not_announce(monkeypatch, store):
+@pytest.fixture
+def unannounced_rename(monkeypatch, store):
     row = sold("tokens")
     monkeypatch.setattr(type(store), "publish_change", Mock(side_effect=StoreError))
     rename_elsewhere(row, "words")
+
+
+def test_a_task_finds_a_new_name_that_the_store_could_not_announce(unannounced_rename):
     charge(ME, "words", 23)
     assert days() == [("words", 153, 53)]
+
+
+def test_a_view_finds_a_new_name_that_the_store_could_not_announce(unannounced_rename, rf):
+    charge(rf.get("/"), "words", 23)
+    assert quota("ip:127.0.0.1", name="words").used == 23
+
+
+def test_a_grant_finds_a_new_name_that_the_store_could_not_announce(unannounced_rename):
+    grant(ME, "words", 5)
+    assert quota(name="words").credits == 5
+
+
+def test_an_override_follows_a_rename_that_the_store_could_not_announce(unannounced_rename, clock):
+    set_override(ME, "tokens", "1000/month")
+    clock.advance(61)
+    assert quota(name="words").limit == 1000
 
 
 def test_an_override_and_a_cap_follow_a_rename_that_another_process_has_just_made(clock):
